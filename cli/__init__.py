@@ -1,0 +1,1 @@
+"""The `nnrt` command: parse, call the library, print."""

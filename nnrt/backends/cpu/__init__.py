@@ -1,0 +1,1 @@
+"""The context that generates its kernels for this processor."""

@@ -1,0 +1,103 @@
+"""Putting each contraction in the form that suits vector code."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from nnrt.backends.memory import strides_of
+from nnrt.graph.contraction import Contract, Labels
+from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.passes.rewriting import rewrite
+from nnrt.graph.reductions import total
+from nnrt.graph.views import Place, reshape, transpose, whole
+
+# A sum this long with this few results is split, so that threads can share it.
+_LONG_SUM, _FEW_RESULTS, _MOST_PARTS = 2048, 2**15, 8
+
+
+def orient_contractions(graph: Graph) -> Graph:
+    """Leave only products whose result is (batch, rows, columns), with columns to fill vectors."""
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if not isinstance(op := node.op, Contract):
+            return None
+        sizes = op.sizes(*(value.shape for value in inputs))
+        op = Contract(
+            *(tuple(i for i in labels if sizes[i] > 1) for labels in (op.left, op.right, op.result))
+        )
+        a, b = (reshape(x, (size for size in x.shape if size > 1)) for x in inputs)
+        return reshape(_oriented(op, a, b, sizes), node.output.shape)
+
+    return rewrite(graph, rule)
+
+
+def _oriented(op: Contract, a: Value, b: Value, sizes: dict[int, int]) -> Value:
+    if op.rows and (not op.columns or op.result[-1] in op.rows):
+        op, a, b = Contract(op.right, op.left, op.result), b, a
+    # With the channel as a batch axis, as in a depthwise layer, vectors run along the batch.
+    depthwise = op.batch and op.batch[-1] in (op.result[-2:] if op.columns else op.result[-1:])
+    narrow = math.prod(sizes[label] for label in op.columns) < 4
+    if not op.summed or not op.columns or (depthwise and (narrow or op.result[-1] in op.batch)):
+        return _multiply_and_sum(op, a, b, sizes)
+
+    order = op.batch + op.rows + op.columns
+    depth = math.prod(sizes[label] for label in op.summed)
+    outermost = op.summed[0]
+    parts = max(n for n in range(1, _MOST_PARTS + 1) if sizes[outermost] % n == 0)
+    if (
+        depth < _LONG_SUM
+        or math.prod(sizes[i] for i in order) > _FEW_RESULTS
+        or parts == 1
+        or not op.rows
+    ):
+        y = Contract(op.left, op.right, order)(a, b)
+    else:
+        part = max(sizes) + 1
+        sizes = sizes | {part: parts, outermost: sizes[outermost] // parts}
+        left, right = (
+            _with_label_before(part, outermost, labels) for labels in (op.left, op.right)
+        )
+        a, b = (reshape(x, (sizes[i] for i in labels)) for x, labels in ((a, left), (b, right)))
+        y = total(Contract(left, right, (part, *order))(a, b), [0])
+        y = reshape(y, y.shape[1:])
+    return transpose(y, map(order.index, op.result))
+
+
+def _with_label_before(new: int, old: int, labels: Labels) -> Labels:
+    at = labels.index(old)
+    return (*labels[:at], new, *labels[at:])
+
+
+def _multiply_and_sum(op: Contract, a: Value, b: Value, sizes: Mapping[int, int]) -> Value:
+    """The contraction as a fused reduction, looping in the larger input's order."""
+    larger, smaller = (op.left, op.right) if a.size >= b.size else (op.right, op.left)
+    order = (*larger, *(label for label in smaller if label not in larger))
+
+    def aligned(x: Value, labels: Labels) -> Value:
+        x = transpose(x, (labels.index(label) for label in order if label in labels))
+        return reshape(x, (sizes[label] if label in labels else 1 for label in order))
+
+    product = aligned(a, op.left) * aligned(b, op.right)
+    kept = [label for label in order if label in op.result]
+    y = reshape(total(product, map(order.index, op.summed)), (sizes[label] for label in kept))
+    return transpose(y, map(kept.index, op.result))
+
+
+def copy_strided_operands(graph: Graph) -> Graph:
+    """Copy a small strided operand of a product first: a kernel would gather it again and again."""
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if not isinstance(node.op, Elementwise):
+            return None
+        return node.op(*(_copied(x) if _worth_copying(x, node.output) else x for x in inputs))
+
+    return rewrite(graph, rule)
+
+
+def _worth_copying(x: Value, result: Value) -> bool:
+    steps = [step for size, step in zip(x.shape, strides_of(x), strict=True) if size > 1]
+    return bool(steps) and steps[-1] not in (0, 1) and 4 * x.size <= result.size
+
+
+def _copied(x: Value) -> Value:
+    return Place(x.shape, (whole(x.shape),))(x)

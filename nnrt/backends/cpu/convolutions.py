@@ -1,0 +1,139 @@
+"""Convolutions as contractions over strided windows of the padded input. No window is copied."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from nnrt.backends.cpu.target import Target
+from nnrt.base.arrays import ceil_div, round_up
+from nnrt.graph.contraction import contract
+from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
+from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.passes.rewriting import rewrite
+from nnrt.graph.views import Place, crop, pad, reshape, whole
+from nnrt.graph.windows import OverlapAdd, Slide, Slides, sizes, windows
+
+
+class _Labels:
+    """The axes of a convolution: each tensor splits its channels into (group, channel)."""
+
+    def __init__(self, rank: int) -> None:
+        batch, group, inputs, outputs, *spatial = range(4 + 2 * rank)
+        place, tap = spatial[:rank], spatial[rank:]
+        self.windows = (batch, *place, *tap, group, inputs)
+        self.weights = (*tap, inputs, group, outputs)
+        self.result = (batch, *place, group, outputs)
+
+
+def lower_convolutions(graph: Graph, target: Target) -> Graph:
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        match node.op:
+            case Convolve(slides, groups):
+                return _forward(inputs[0], inputs[1], slides, groups)
+            case WeightGradient(slides, groups):
+                x, dy = inputs
+                axes = _Labels(len(slides))
+                cells = _grouped(windows(x, slides), groups)
+                dw = contract(cells, axes.windows, _grouped(dy, groups), axes.result, axes.weights)
+                return reshape(dw, node.output.shape)
+            case InputGradient(slides, groups):
+                dy, w = inputs
+                scatter = _scattering_pays(w, slides, groups, target)
+                return (_scattered if scatter else _gathered)(dy, w, slides, groups)
+        return None
+
+    return rewrite(graph, rule)
+
+
+def _grouped(x: Value, groups: int) -> Value:
+    return reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+
+
+def _forward(x: Value, w: Value, slides: Slides, groups: int) -> Value:
+    axes = _Labels(len(slides))
+    cells = _grouped(windows(x, slides), groups)
+    y = contract(cells, axes.windows, _grouped(w, groups), axes.weights, axes.result)
+    return reshape(y, (*y.shape[:-2], w.shape[-1]))
+
+
+def _scattering_pays(w: Value, slides: Slides, groups: int, target: Target) -> bool:
+    """Gathering multiplies the padding, and wastes lanes when the input has few channels."""
+    inputs, outputs = w.shape[-2], w.shape[-1] // groups
+    if inputs == 1 and groups > 1:
+        return False
+    taps = math.prod(slide.kernel for slide in slides)
+    reached = math.prod(slide.size / slide.stride for slide in slides)
+    gathering = reached * taps * round_up(inputs, target.lanes) * outputs
+    windows_ = math.prod(slide.count for slide in slides)
+    # Each scattered vector is stored, read again and added: about as slow as 24 multiply-adds.
+    scattering = windows_ * (
+        round_up(taps * inputs, target.lanes) * outputs + 24 * taps * round_up(inputs, target.lanes)
+    )
+    return scattering < gathering
+
+
+def _scattered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
+    """The input's gradient: compute each window's, then add up the windows."""
+    axes = _Labels(len(slides))
+    cells = contract(
+        _grouped(dy, groups), axes.result, _grouped(w, groups), axes.weights, axes.windows
+    )
+    cells = reshape(cells, (*cells.shape[:-2], groups * w.shape[-2]))
+    dx = OverlapAdd(tuple(slide.padded() for slide in slides))(cells)
+    inside = (range(slide.before, slide.before + slide.size) for slide in slides)
+    return crop(dx, (range(dx.shape[0]), *inside, range(dx.shape[-1])))
+
+
+class _Phase(NamedTuple):
+    """The input cells of one axis that the same taps reach."""
+
+    cells: range
+    taps: range  # last first
+    slide: Slide  # over dy; `before` may be negative
+
+
+def _phases(slide: Slide) -> Iterator[_Phase]:
+    size, kernel, stride, dilation, before, count = slide
+    common = math.gcd(stride, dilation)
+    for tap in range(kernel - 1, max(-1, kernel - 1 - stride // common), -1):
+        first = (tap * dilation - before) % stride
+        if first < size:
+            taps = range(tap, -1, -stride // common)
+            lead = (tap * dilation - before - first) // stride
+            reached = ceil_div(size - first, stride)
+            over_dy = Slide(count, len(taps), 1, dilation // common, lead, reached)
+            yield _Phase(range(first, size, stride), taps, over_dy)
+
+
+def _gathered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
+    """The input's gradient: one convolution of `dy` for each phase of the stride."""
+    batch, channels = dy.shape[0], groups * w.shape[-2]
+    shape = (batch, *sizes(slides), channels)
+    by_axis = [list(_phases(slide)) for slide in slides]
+    if not all(by_axis):
+        return _scattered(dy, w, slides, groups)
+    margins = [
+        (max(0, *(p.slide.before for p in phases)), max(p.slide.after for p in phases))
+        for phases in by_axis
+    ]
+    padded = pad(dy, [(0, 0), *margins, (0, 0)])
+    axes = _Labels(len(slides))
+    *tap, inputs, group, outputs = axes.weights
+    parts, regions = [], []
+    for phases in itertools.product(*by_axis):
+        needed = [
+            range(start := margin - p.slide.before, start + p.slide.count - 1 + p.slide.reach)
+            for p, (margin, _) in zip(phases, margins, strict=True)
+        ]
+        source = crop(padded, (range(batch), *needed, range(dy.shape[-1])))
+        over = tuple(
+            p.slide._replace(size=len(n), before=0) for p, n in zip(phases, needed, strict=True)
+        )
+        filters = crop(w, (*(p.taps for p in phases), *whole(w.shape[-2:])))
+        swapped = (*tap, outputs, group, inputs)
+        cells = _grouped(windows(source, over), groups)
+        part = contract(cells, axes.windows, _grouped(filters, groups), swapped, axes.result)
+        parts.append(reshape(part, (*part.shape[:-2], channels)))
+        regions.append((range(batch), *(p.cells for p in phases), range(channels)))
+    return parts[0] if parts[0].shape == shape else Place(shape, tuple(regions))(*parts)

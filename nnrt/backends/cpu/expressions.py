@@ -1,0 +1,149 @@
+"""Printing a kernel's scalar expression for a block of vectors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nnrt.backends.cpu import vector_math
+from nnrt.backends.cpu.ir import INDEX, POINTER, Function, Index, Type, Var, dot
+from nnrt.backends.kernels import Access, Apply, Expression, Incoming
+from nnrt.base.arrays import DType, Shape
+from nnrt.graph.core import FLOAT32
+
+
+class KernelCode(Function):
+    """`kernel(pointers, begin, end)` does the units of work from `begin` to `end`."""
+
+    def __init__(self, name: str, slots: int) -> None:
+        super().__init__(name, [POINTER, INDEX, INDEX])
+        table, self.begin, self.end = self.parameters
+        self.pointers = [self.load(POINTER, self.offset(table, i, "ptr")) for i in range(slots)]
+
+
+class Work(NamedTuple):
+    """Units are independent, so any thread may do any of them with the same result."""
+
+    units: int
+    cycles: float  # a rough total
+
+
+class Piece(NamedTuple):
+    """One vector of a block: its distance from the block's corner, and its width."""
+
+    shift: Shape
+    width: int
+
+
+@dataclass
+class Block:
+    """Straight-line code around one corner. Loads and operations that repeat are printed once."""
+
+    code: KernelCode
+    corner: Sequence[Index]
+    vector_axis: int
+    # An axis and the block's length along it. What is contiguous there is loaded and transposed.
+    across: tuple[int, int] | None = None
+    _seen: dict[object, Var] = field(default_factory=dict)
+
+    def run(self, expression: Expression, piece: Piece, incoming: Sequence[Var] = ()) -> list[Var]:
+        values: list[Var] = []
+        dtypes: list[DType] = []
+        for term in expression.terms:
+            if isinstance(term, Access):
+                value, dtype = self.load(term, piece), term.dtype
+            elif isinstance(term, Incoming):
+                value, dtype = incoming[term.index], term.dtype
+            elif isinstance(term, Apply):
+                operands = tuple(values[i] for i in term.operands)
+                if (key := (term.op, operands)) not in self._seen:
+                    self._seen[key] = vector_math.apply(
+                        term.op, operands, dtypes[term.operands[-1]]
+                    )
+                value, dtype = self._seen[key], term.op.dtype
+            else:
+                kind = Type(vector_math.ELEMENTS[term.dtype.name], piece.width)
+                value, dtype = self.code.literal(kind, term.evaluate().item()), term.dtype
+            values.append(value)
+            dtypes.append(dtype)
+        for term_index, access, accumulate in expression.stores:
+            value = values[term_index]
+            self.store(access, piece, value + self._read(access, piece) if accumulate else value)
+        return values
+
+    def address(self, access: Access, shift: Shape, extra: int = 0) -> Var:
+        element = _stored_element(access.dtype)
+        if access not in self._seen:
+            start = dot(self.corner, access.strides)
+            self._seen[access] = self.code.offset(self.code.pointers[access.slot], start, element)
+        return self.code.offset(self._seen[access], dot(shift, access.strides) + extra, element)
+
+    def load(self, access: Access, piece: Piece) -> Var:
+        key = (access, dot(piece.shift, access.strides), piece.width)
+        if key not in self._seen:
+            if self.across and is_transposed(access, self.vector_axis, self.across[0]):
+                self._load_transposed(access, piece, *self.across)
+            if key not in self._seen:
+                self._seen[key] = self._read(access, piece)
+        return self._seen[key]
+
+    def store(self, access: Access, piece: Piece, value: Var) -> None:
+        code, step = self.code, access.strides[self.vector_axis]
+        if access.dtype.kind == "b":
+            value = value.convert("zext", "i8")
+        if step == 1:
+            code.store(value, self.address(access, piece.shift))
+        else:
+            for lane in range(piece.width):
+                code.store(code.lane(value, lane), self.address(access, piece.shift, lane * step))
+
+    def _read(self, access: Access, piece: Piece) -> Var:
+        code, step = self.code, access.strides[self.vector_axis]
+        scalar = Type(_stored_element(access.dtype))
+        if step == 1 or piece.width == 1:
+            value = code.load(Type(scalar.element, piece.width), self.address(access, piece.shift))
+        elif step == 0:
+            value = code.splat(code.load(scalar, self.address(access, piece.shift)), piece.width)
+        elif step == 2:
+            # Ends on the last element wanted: one more might lie outside the buffer.
+            span = code.load(
+                Type(scalar.element, 2 * piece.width - 1), self.address(access, piece.shift)
+            )
+            value = code.shuffle(span, span, range(0, 2 * piece.width, 2))
+        else:
+            addresses = (self.address(access, piece.shift, i * step) for i in range(piece.width))
+            value = code.pack([code.load(scalar, address) for address in addresses])
+        return value.compare("ne", "", 0) if access.dtype.kind == "b" else value
+
+    def _load_transposed(self, access: Access, piece: Piece, axis: int, count: int) -> None:
+        """Load the pieces along `axis` together, as rows, and swap rows for columns."""
+        if min(piece.width, count) < 2:
+            return
+        code, step = self.code, access.strides[self.vector_axis]
+        first = (*piece.shift[:axis], 0, *piece.shift[axis + 1 :])
+        side = 1 << (max(piece.width, count) - 1).bit_length()
+        rows = []
+        for lane in range(piece.width):
+            row = code.load(Type("float", count), self.address(access, first, lane * step))
+            rows.append(code.shuffle(row, row, [min(i, count) for i in range(side)]))
+        rows += rows[-1:] * (side - piece.width)
+        half = side // 2
+        for _ in range(half.bit_length()):  # interleaving the halves log2(side) times transposes
+            rows = [
+                code.shuffle(
+                    rows[i], rows[i + half], [start + j // 2 + j % 2 * side for j in range(side)]
+                )
+                for i in range(half)
+                for start in (0, half)
+            ]
+        for i, column in enumerate(rows[:count]):
+            key = (access, dot(first, access.strides) + i, piece.width)
+            self._seen[key] = code.shuffle(column, column, range(piece.width))
+
+
+def is_transposed(access: Access, vector_axis: int, axis: int) -> bool:
+    strided = access.strides[vector_axis] not in (0, 1)
+    return strided and access.strides[axis] == 1 and access.dtype == FLOAT32
+
+
+def _stored_element(dtype: DType) -> str:
+    return "i8" if dtype.kind == "b" else vector_math.ELEMENTS[dtype.name]

@@ -1,0 +1,39 @@
+"""Which nodes have generated kernels, and one module with the code of them all."""
+
+from collections.abc import Sequence
+
+from nnrt.backends.cpu.expressions import KernelCode, Work
+from nnrt.backends.cpu.ir import module_source
+from nnrt.backends.cpu.map_kernel import emit_map
+from nnrt.backends.cpu.product_kernel import emit_product
+from nnrt.backends.cpu.target import Target
+from nnrt.backends.cpu.vector_math import ELEMENTS
+from nnrt.backends.kernels import Head, Kernel, Launch, MapKernel, Step, leaf_steps
+from nnrt.graph.core import FLOAT32, INT32, Node
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.reductions import Reduce
+from nnrt.graph.views import Place
+from nnrt.graph.windows import OverlapAdd
+
+
+def has_kernel(node: Node) -> bool:
+    if isinstance(node.op, Reduce):
+        return node.output.dtype in (FLOAT32, INT32)
+    typed = all(value.dtype.name in ELEMENTS for value in (*node.inputs, *node.outputs))
+    return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | Head)
+
+
+def generate(steps: Sequence[Step], target: Target) -> tuple[str, dict[Kernel, tuple[str, Work]]]:
+    """The module's source, and each distinct kernel's name in it and its amount of work."""
+    functions: list[KernelCode] = []
+    kernels: dict[Kernel, tuple[str, Work]] = {}
+    for step in leaf_steps(steps):
+        if isinstance(step, Launch) and (kernel := step.kernel) not in kernels:
+            code = KernelCode(f"kernel{len(functions)}", len(step.views))
+            if isinstance(kernel, MapKernel):
+                work = emit_map(code, kernel, target)
+            else:
+                work = emit_product(code, kernel, target)
+            functions.append(code)
+            kernels[kernel] = code.name, work
+    return module_source(functions), kernels

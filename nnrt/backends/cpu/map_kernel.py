@@ -1,0 +1,203 @@
+"""The generator for fused elementwise work and reductions: pooling and depthwise layers too."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work
+from nnrt.backends.cpu.ir import Cell, Index, Var, unravel
+from nnrt.backends.cpu.map_blocking import choose_blocking, coalesced, cycles
+from nnrt.backends.cpu.target import Target
+from nnrt.backends.kernels import MapKernel
+from nnrt.base.arrays import Shape, ceil_div
+from nnrt.graph.reductions import Reducer
+
+_ENOUGH_UNITS = 256
+
+
+class _Span(NamedTuple):
+    start: Index
+    length: int
+
+
+_Position = Mapping[int, _Span]  # by axis
+_Visit = Callable[[_Position], None]
+
+
+def emit_map(code: KernelCode, kernel: MapKernel, target: Target) -> Work:
+    return _MapGenerator(code, coalesced(kernel), target).emit()
+
+
+class _MapGenerator:
+    def __init__(self, code: KernelCode, kernel: MapKernel, target: Target) -> None:
+        self.code, self.kernel, self.target = code, kernel, target
+        self.blocking = choose_blocking(kernel, target)
+        self.axes = range(len(kernel.shape))
+        self.blocks = list(map(ceil_div, kernel.shape, self.blocking.sizes))
+
+    def emit(self) -> Work:
+        code, kernel = self.code, self.kernel
+        kept = [axis for axis in self.axes if axis not in kernel.axes]
+        shared: list[int] = []  # the axes that units of work divide
+        units = 1
+        for axis in kept:
+            if units < _ENOUGH_UNITS and not self._collides(axis):
+                shared.append(axis)
+                units *= self.blocks[axis]
+        rest = [axis for axis in kept if axis not in shared]
+
+        def visit(position: _Position) -> None:
+            self._nest(rest, position, self._reduce if kernel.reductions else self._map)
+
+        if not shared:
+            visit({})
+        else:
+            # The last shared axis is a plain inner loop, so that only each row pays for divisions.
+            *outer, last = shared
+            count = self.blocks[last]
+            with code.loop(code.begin // count, (code.end + (count - 1)) // count) as row:
+                first = code.index(row * count)
+                numbers = dict(
+                    zip(outer, unravel(row, [self.blocks[a] for a in outer]), strict=True)
+                )
+                with code.loop(
+                    (code.begin - first).at_least(0), (code.end - first).at_most(count)
+                ) as i:
+                    self._enter([*numbers.items(), (last, i if count > 1 else 0)], {}, visit)
+        return Work(units, cycles(kernel, self.blocking.vector_axis, self.target))
+
+    def _collides(self, axis: int) -> bool:
+        """Whether two indices of `axis` may add to one cell, so that one thread must do both."""
+        targets = [store.access.strides for store in self.kernel.body.stores if store.accumulate]
+        return not all(_stands_apart(axis, self.kernel.shape, strides) for strides in targets)
+
+    def _enter(
+        self, numbers: Sequence[tuple[int, Index]], position: _Position, visit: _Visit
+    ) -> None:
+        """Visit the block with these numbers along its axes. A short last block gets its own code."""
+        if not numbers:
+            visit(position)
+            return
+        (axis, number), *others = numbers
+        size = self.blocking.sizes[axis]
+        whole, tail = divmod(self.kernel.shape[axis], size)
+        if not tail:
+            self._enter(others, {**position, axis: _Span(number * size, size)}, visit)
+            return
+        with self.code.when(self.code.index(number) < whole):
+            self._enter(others, {**position, axis: _Span(number * size, size)}, visit)
+        with self.code.when(self.code.index(number).equals(whole)):
+            self._enter(others, {**position, axis: _Span(whole * size, tail)}, visit)
+
+    def _nest(self, axes: Sequence[int], position: _Position, visit: _Visit) -> None:
+        """Visit every block of `axes`."""
+        if not axes:
+            visit(position)
+            return
+        axis, *others = axes
+        size = self.blocking.sizes[axis]
+        whole, tail = divmod(self.kernel.shape[axis], size)
+        with self.code.loop(0, whole) as number:
+            self._nest(others, {**position, axis: _Span(number * size, size)}, visit)
+        if tail:
+            self._nest(others, {**position, axis: _Span(whole * size, tail)}, visit)
+
+    def _block(self, position: _Position) -> Block:
+        corner = [position[axis].start if axis in position else 0 for axis in self.axes]
+        across = self.blocking.across
+        return Block(
+            self.code,
+            corner,
+            self.blocking.vector_axis,
+            None if across is None else (across, position[across].length),
+        )
+
+    def _pieces(self, position: _Position) -> Iterator[Piece]:
+        vector_axis, lanes = self.blocking.vector_axis, self.target.lanes
+        steps = [range(0, position[a].length, lanes if a == vector_axis else 1) for a in self.axes]
+        for shift in itertools.product(*steps):
+            yield Piece(shift, min(lanes, position[vector_axis].length - shift[vector_axis]))
+
+    def _map(self, position: _Position) -> None:
+        block = self._block(position)
+        for piece in self._pieces(position):
+            block.run(self.kernel.body, piece)
+
+    def _reduce(self, position: _Position) -> None:
+        code, kernel = self.code, self.kernel
+        start = code.bookmark()
+        accumulators: dict[Piece, list[Cell]] = {}
+
+        def result_of(shift: Shape) -> Shape:
+            return tuple(0 if axis in kernel.axes else shift[axis] for axis in self.axes)
+
+        def gather(inner: _Position) -> None:
+            block = self._block(inner)
+            for piece in self._pieces(inner):
+                values = block.run(kernel.body, piece)
+                terms = [(how, values[term]) for how, term in kernel.reductions]
+                if not self.blocking.split_accumulators:
+                    piece = piece._replace(shift=result_of(piece.shift))
+                if piece not in accumulators:
+                    accumulators[piece] = [code.cell(_identity(*term), start) for term in terms]
+                for cell, (how, value) in zip(accumulators[piece], terms, strict=True):
+                    cell.set(_combine(how, cell.get(), value))
+
+        self._nest(kernel.axes, position, gather)
+
+        parts: dict[Shape, list[list[Cell]]] = defaultdict(list)
+        for piece, cells in accumulators.items():
+            parts[result_of(piece.shift)].append(cells)
+        block = self._block(position)
+        for shift, rows in parts.items():
+            results = [
+                self._finish(how, [cell.get() for cell in cells])
+                for (how, _), *cells in zip(kernel.reductions, *rows, strict=True)
+            ]
+            block.run(kernel.epilogue, Piece(shift, results[0].type.lanes), results)
+
+    def _finish(self, how: Reducer, partials: Sequence[Var]) -> Var:
+        """One result from its accumulators."""
+        by_width = itertools.groupby(sorted(partials, key=lambda x: x.type), lambda x: x.type)
+        totals = [reduce(lambda a, b: _combine(how, a, b), same) for _, same in by_width]
+        if self.blocking.vector_axis in self.kernel.axes:
+            totals = [_across_lanes(how, total) for total in totals]
+        return reduce(lambda a, b: _combine(how, a, b), totals)
+
+
+def _stands_apart(axis: int, shape: Shape, strides: Shape) -> bool:
+    """Whether an offset tells the index along `axis`, as a digit of a mixed-radix number would."""
+    step = strides[axis]
+    period = max(1, step * shape[axis])
+    others = [(shape[a], strides[a]) for a in range(len(shape)) if a != axis]
+    finer = sum((size - 1) * stride for size, stride in others if stride % period)
+    return finer < step
+
+
+def _identity(how: Reducer, like: Var) -> Var:
+    largest = math.inf if like.type.is_float else np.iinfo(np.int32).max
+    return like.like({"sum": 0, "min": largest, "max": -largest - 1}[how])
+
+
+def _combine(how: Reducer, total: Var, value: Var) -> Var:
+    if how == "sum":
+        return total + value
+    best = value.at_least(total) if how == "max" else value.at_most(total)
+    return value.compare("", "uno", value).select(value, best) if value.type.is_float else best
+
+
+def _across_lanes(how: Reducer, vector: Var) -> Var:
+    code, lanes = vector.code, vector.type.lanes
+    if lanes <= 3:
+        return reduce(
+            lambda a, b: _combine(how, a, b), (code.lane(vector, i) for i in range(lanes))
+        )
+    half = ceil_div(lanes, 2)  # an odd vector takes its last lane from the identity
+    filler = _identity(how, vector)
+    low, high = (code.shuffle(vector, filler, range(start, start + half)) for start in (0, half))
+    return _across_lanes(how, _combine(how, low, high))

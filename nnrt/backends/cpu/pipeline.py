@@ -1,0 +1,87 @@
+"""The passes of the cpu context, in order, and the plan that they lead to."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nnrt.backends.arena import Arena, lay_out
+from nnrt.backends.cpu.contractions import copy_strided_operands, orient_contractions
+from nnrt.backends.cpu.convolutions import lower_convolutions
+from nnrt.backends.cpu.generation import has_kernel
+from nnrt.backends.cpu.target import Target
+from nnrt.backends.cpu.tiling import tile_products
+from nnrt.backends.kernels import Step
+from nnrt.backends.memory import Buffer, View
+from nnrt.backends.planning import Planner
+from nnrt.backends.program import Computation
+from nnrt.base.arrays import Array
+from nnrt.base.errors import listing, require
+from nnrt.graph.core import Graph, Value
+from nnrt.graph.passes.folding import fold_batch_norm, split_known
+from nnrt.graph.passes.layout import sink_transposes
+from nnrt.graph.passes.simplify import simplify
+from nnrt.graph.passes.split_sums import split_reductions
+
+OPTIONAL_PASSES = ("layout", "batch-norm", "convolutions", "products", "split-sums", "fusion")
+
+
+class Plan(NamedTuple):
+    """Everything about a program that can be known without compiling or allocating."""
+
+    steps: Sequence[Step]
+    arena: Arena
+    feeds: Sequence[View]
+    results: Sequence[View]
+    folded: Graph  # derives weights from the stored arrays
+    resident: dict[Value, Buffer]  # the stored arrays and derived weights
+    constants: dict[Buffer, Array]
+
+
+def make_plan(computation: Computation, target: Target) -> Plan:
+    # A program that writes state is training, or much like it: nothing stored stays fixed for long.
+    fixed = [] if computation.updates else list(computation.stored)
+    graph = _optimize(computation.graph(), fixed, len(computation.updates), target)
+    folded, graph = split_known(graph, fixed)
+
+    views = {value: View.fresh(value) for value in graph.inputs}
+    feeds = [views[value] for value in computation.feeds]
+    results = [View.fresh(value) for value in computation.results]
+    resident = {value: views[value].buffer for value in graph.inputs[len(feeds) :]}
+    inputs, outputs = ([view.buffer for view in group] for group in (feeds, results))
+    planner = Planner(has_kernel, fuse="fusion" not in _skipped_passes())
+    targets = [*outputs, *(resident[value] for value in computation.updates)]
+    steps = planner.plan(graph, list(views.values()), targets)
+    arena = lay_out(steps, inputs, outputs, {*resident.values(), *planner.constants})
+    return Plan(steps, arena, feeds, results, folded, resident, planner.constants)
+
+
+def _skipped_passes() -> set[str]:
+    """`NNRT_SKIP_PASSES` helps to trace a wrong number to one pass."""
+    names = set(os.environ.get("NNRT_SKIP_PASSES", "").replace(",", " ").split())
+    unknown = names.difference(OPTIONAL_PASSES)
+    require(
+        not unknown, f"NNRT_SKIP_PASSES takes {listing(OPTIONAL_PASSES)}; found {listing(unknown)}"
+    )
+    return names
+
+
+def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, target: Target) -> Graph:
+    """`fixed` inputs keep their values between calls; the last `updates` outputs are state."""
+    passes: list[tuple[str, Callable[[Graph], Graph]]] = [
+        ("simplify", simplify),
+        ("layout", lambda graph: sink_transposes(graph, updates)),
+        ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
+        ("convolutions", lambda graph: lower_convolutions(graph, target)),
+        ("products", orient_contractions),
+        ("simplify", simplify),
+        ("layout", lambda graph: sink_transposes(graph, updates)),
+        ("products", lambda graph: tile_products(graph, fixed, target)),
+        ("layout", copy_strided_operands),
+        ("split-sums", split_reductions),
+        ("simplify", simplify),
+    ]
+    skipped = _skipped_passes()
+    for name, run in passes:
+        if name not in skipped:
+            graph = run(graph)
+    return graph

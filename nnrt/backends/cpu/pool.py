@@ -1,0 +1,126 @@
+"""The process's one thread pool. Workers spin in native code while there is work, and sleep here."""
+
+import atexit
+import ctypes
+import math
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from nnrt.backends.cpu import pool_code
+from nnrt.backends.cpu.compiler import Library
+from nnrt.backends.cpu.target import host_target
+from nnrt.base.arrays import aligned_zeros
+from nnrt.base.limits import MAX_THREADS
+
+_CYCLES_WORTH_SHARING = 4_000
+_CYCLES_PER_CHUNK = 30_000
+_MOST_CHUNKS_PER_THREAD = 8
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._library = Library(pool_code.pool_source(host_target()), host_target())
+        address, number = ctypes.c_void_p, ctypes.c_int64
+        self._lead = ctypes.CFUNCTYPE(None, address, address, number, number)(
+            self._library.address("lead")
+        )
+        self._follow = ctypes.CFUNCTYPE(None, address, number)(self._library.address("follow"))
+        self._reset()
+        atexit.register(self._close)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._board = aligned_zeros((pool_code.RANGES + pool_code.SPACING * MAX_THREADS,), "i8")
+        self._board[pool_code.YIELD] = _yield_function()
+        self._address = self._board.ctypes.data
+        self._in_use = threading.Lock()
+        self._wanted = 0
+        self._closed = False
+        self._workers: list[threading.Thread] = []
+        self._asleep: dict[int, threading.Lock] = {}
+
+    def run(self, steps: int, count: int, threads: int) -> None:
+        """Run `count` steps from the table at address `steps`. If the pool is taken, run alone."""
+        if threads == 1 or not self._in_use.acquire(blocking=False):
+            self._lead(self._address, steps, count, 1)
+            return
+        try:
+            self._wanted = threads
+            if self._asleep or len(self._workers) < threads - 1:
+                self._wake(threads)
+            self._lead(self._address, steps, count, threads)
+        finally:
+            self._wanted = 0
+            self._in_use.release()
+
+    def _wake(self, threads: int) -> None:
+        for index in range(1, threads):
+            if index > len(self._workers) and not self._closed:
+                worker = threading.Thread(
+                    target=self._work, args=(index,), name=f"nnrt-{index}", daemon=True
+                )
+                worker.start()
+                self._workers.append(worker)
+            elif alarm := self._asleep.pop(index, None):
+                alarm.release()
+
+    def _work(self, index: int) -> None:
+        alarm = threading.Lock()
+        alarm.acquire()
+        while not self._closed:
+            self._follow(self._address, index)
+            self._asleep[index] = alarm
+            # A call that began just now has not seen this worker lie down.
+            missed = self._wanted > index or self._closed
+            if not (missed and self._asleep.pop(index, None)):
+                alarm.acquire()
+
+    def _close(self) -> None:
+        """Workers must leave the generated code before the interpreter unloads it."""
+        self._closed = True
+        self._wake(len(self._workers) + 1)
+        for worker in self._workers:
+            worker.join(timeout=1)
+
+
+_pool: Pool | None = None
+_creation = threading.Lock()
+
+
+def shared_pool() -> Pool:
+    global _pool
+    with _creation:
+        _pool = _pool or Pool()
+        return _pool
+
+
+def chunk_count(units: int, cycles: float, threads: int) -> int:
+    """Into how many claims to cut a step. Several for each thread let a fast one help a slow one."""
+    sharers = min(threads, int(2 * cycles / _CYCLES_WORTH_SHARING))
+    if sharers < 2:
+        return 1
+    each = min(_MOST_CHUNKS_PER_THREAD, math.ceil(cycles / sharers / _CYCLES_PER_CHUNK))
+    return min(units, sharers * each)
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may run on, capped by its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return min(cores, MAX_THREADS)
+
+
+def _yield_function() -> int:
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

@@ -1,0 +1,224 @@
+"""The generator for matrix products and, over strided windows, for convolutions.
+
+A unit of work is a block of rows times one panel of columns. Its tiles keep their sums in
+registers, broadcasting scalars of the left input against vectors of the panel.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work
+from nnrt.backends.cpu.ir import FLOAT, Cell, Index, Type, Var, dot, unravel
+from nnrt.backends.cpu.target import Target
+from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced
+from nnrt.backends.kernels import HeadKernel
+from nnrt.backends.memory import coalesce, row_major
+from nnrt.base.arrays import CACHE_LINE, ceil_div
+
+_LINE = CACHE_LINE // 4  # floats
+_MOST_PARTIAL_SUMS = 2**14  # floats on the stack
+_ENOUGH_UNITS = 32
+_SHORT_LOOP = 8
+
+
+def emit_product(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
+    return _ProductGenerator(code, kernel, target).emit()
+
+
+class _ProductGenerator:
+    def __init__(self, code: KernelCode, kernel: HeadKernel, target: Target) -> None:
+        op = kernel.op
+        assert isinstance(op, TiledProduct)
+        self.code, self.target = code, target
+        (a_shape, self.a), (b_shape, self.b) = kernel.operands
+        assert self.b.strides[-1] == 1
+        batch, outer = op.batch_rank, op.batch_rank + op.row_rank
+        self.batch_shape, self.rows = a_shape[:batch], math.prod(a_shape[batch:outer])
+        self.row_runs, (self.row_steps,) = coalesce(
+            a_shape[batch:outer], [self.a.strides[batch:outer]]
+        )
+        self.columns, self.panels, self.width = op.columns, b_shape[batch], b_shape[-1]
+        self.height, self.tiles = op.tile_rows, ceil_div(self.rows, op.tile_rows)
+        self.vector = Type("float", target.lanes)
+
+        # The epilogue sees (batch, runs of rows, columns).
+        old = [access.strides for access in kernel.epilogue.accesses()]
+        self.out_runs, new = coalesce(a_shape[batch:outer], [s[batch:outer] for s in old])
+        change = {s: (*s[:batch], *rows, s[-1]) for s, rows in zip(old, new, strict=True)}
+        self.epilogue = kernel.epilogue.restrided(change.__getitem__)
+
+        sums = coalesce(a_shape[outer:], [self.a.strides[outer:], self.b.strides[batch + 1 : -1]])
+        self.sum_shape, (self.a_steps, self.b_steps) = sums if sums[0] else ((1,), [(0,), (0,)])
+        self.depth = math.prod(self.sum_shape)
+        self._choose_blocks(a_shape)
+        packed = self.b.strides[batch:] == row_major(b_shape[batch:])
+        self.streams_panels = packed and 4 * math.prod(b_shape) > target.cache_bytes // 4
+
+    def _choose_blocks(self, a_shape: Sequence[int]) -> None:
+        """Cut the sum into passes and the rows into blocks, so that both inputs stay in L2."""
+        budget = self.target.cache_bytes // 4 // 4  # floats for each input
+        longest = budget // 2 // self.width
+        self.outer_rank = 1  # the leading sum axes, which passes divide
+        while math.prod(self.sum_shape[self.outer_rank :]) > longest:
+            self.outer_rank += 1
+        self.outer_count = math.prod(self.sum_shape[: self.outer_rank])
+        self.inner_count = self.depth // self.outer_count
+        self.pass_length = ceil_div(self.outer_count, ceil_div(self.depth, longest))
+        self.passes = ceil_div(self.outer_count, self.pass_length)
+
+        # Windows overlap, so a row brings in fewer new floats than it reads.
+        batches = math.prod(self.batch_shape)
+        span = sum((n - 1) * abs(s) for n, s in zip(a_shape, self.a.strides, strict=True))
+        per_tile = self.height * min(self.depth, span / (batches * self.rows) + 1)
+        most = max(int(budget / per_tile), 8)
+        most = (
+            min(most, max(1, _MOST_PARTIAL_SUMS // (self.height * self.width)))
+            if self.passes > 1
+            else most
+        )
+        blocks = ceil_div(self.tiles, most)
+        if blocks * batches * self.panels < _ENOUGH_UNITS and self.depth * self.columns <= budget:
+            blocks = ceil_div(_ENOUGH_UNITS, batches * self.panels)
+        elif blocks * batches * self.panels % 2:
+            blocks += 1
+        self.blocks = min(blocks, self.tiles)
+
+    def emit(self) -> Work:
+        code, tile_size = self.code, self.height * self.width
+        most_tiles = ceil_div(self.tiles, self.blocks)
+        partial_sums = code.stack(FLOAT, tile_size * (most_tiles if self.passes > 1 else 1))
+        grid = (*self.batch_shape, self.blocks, self.panels)
+        with code.loop(code.begin, code.end) as unit:
+            *batch, block, panel = unravel(unit, grid)
+            a = code.offset(code.pointers[self.a.slot], dot(batch, self.a.strides[: len(batch)]))
+            b_start = dot([*batch, panel], self.b.strides[: len(batch) + 1])
+            b = code.offset(code.pointers[self.b.slot], b_start)
+            first, last = (n * self.tiles // self.blocks for n in (block, block + 1))
+            with code.loop(0, self.passes) as sweep, code.loop(first, last) as tile:
+                sums = code.offset(
+                    partial_sums, (tile - first) * tile_size if self.passes > 1 else 0
+                )
+                # The last tile moves back to stay inside, and skips the rows that it repeats.
+                top = code.index(tile * self.height).at_most(self.rows - self.height)
+                rows = (tile * self.height, top + self.height)
+                if self.passes == 1:
+                    self._prefetch_epilogue(batch, rows, panel)
+                self._multiply(self._row_pointers(a, top), b, sweep, sums, tile - first)
+                with code.when(code.index(sweep).equals(self.passes - 1)):
+                    self._finish(batch, rows, panel, code.offset(sums, top * -self.width))
+        products = math.prod(grid[:-2]) * self.tiles * self.panels * tile_size * (self.depth + 8)
+        return Work(math.prod(grid), products / self.target.lanes / 2)
+
+    def _row_pointers(self, a: Var, top: Var) -> list[Var]:
+        def pointer(row: Index) -> Var:
+            return self.code.offset(a, dot(unravel(row, self.row_runs), self.row_steps))
+
+        if self.row_runs and evenly_spaced(self.row_runs, self.height):
+            first = pointer(top)
+            return [self.code.offset(first, i * self.row_steps[-1]) for i in range(self.height)]
+        return [pointer(top + i) for i in range(self.height)]
+
+    def _multiply(self, rows: Sequence[Var], b: Var, sweep: Index, sums: Var, tile: Index) -> None:
+        """Add one pass of the sum to the tile at `sums`."""
+        code, lanes = self.code, self.target.lanes
+        starts = range(0, self.width, lanes)
+        places = [
+            [code.offset(sums, i * self.width + j) for j in starts] for i in range(self.height)
+        ]
+        cells = [[code.cell(code.literal(self.vector, 0)) for _ in starts] for _ in rows]
+        pairs = [pair for row in zip(cells, places, strict=True) for pair in zip(*row, strict=True)]
+        if self.passes > 1:
+            with code.when(code.index(sweep) > 0):
+                for cell, place in pairs:
+                    cell.set(code.load(self.vector, place))
+
+        begin = sweep * self.pass_length
+        end: Index = self.outer_count
+        if self.passes > 1:
+            end = code.index(begin + self.pass_length).at_most(end)
+        ahead = self._next_panel_share(b, end, tile) if self.streams_panels else None
+        inner = self.sum_shape[self.outer_rank :]
+        unrolled = (
+            inner[-1]
+            if inner and inner[-1] * len(pairs) <= _SHORT_LOOP * 24 and inner[-1] <= _SHORT_LOOP
+            else 0
+        )
+        with ExitStack() as loops:
+            index = unravel(
+                loops.enter_context(code.loop(begin, end)), self.sum_shape[: self.outer_rank]
+            )
+            index += (
+                loops.enter_context(code.loop(0, n)) for n in inner[: -1 if unrolled else None]
+            )
+            for last in [[k] for k in range(unrolled)] or [[]]:
+                self._step(rows, b, [*index, *last], cells)
+                if ahead:
+                    self._prefetch_panel(*ahead)
+        for cell, place in pairs:
+            code.store(cell.get(), place)
+
+    def _step(
+        self, rows: Sequence[Var], b: Var, index: Sequence[Index], cells: Sequence[Sequence[Cell]]
+    ) -> None:
+        code, lanes = self.code, self.target.lanes
+        along_a, b = dot(index, self.a_steps), code.offset(b, dot(index, self.b_steps))
+        vectors = [code.load(self.vector, code.offset(b, j)) for j in range(0, self.width, lanes)]
+        for row, row_cells in zip(rows, cells, strict=True):
+            scalar = code.splat(code.load(FLOAT, code.offset(row, along_a)), lanes)
+            for cell, vector in zip(row_cells, vectors, strict=True):
+                cell.set(cell.get() + scalar * vector)
+
+    def _next_panel_share(self, b: Var, end: Index, tile: Index) -> tuple[Cell, int]:
+        """Packed weights come in order, and each tile fetches its share of the next pass."""
+        share = ceil_div(self.width, max(1, self.tiles // self.blocks))
+        start = (end * self.width + tile * (self.pass_length * share)) * self.inner_count
+        return self.code.cell(self.code.offset(b, start)), share
+
+    def _prefetch_panel(self, cursor: Cell, share: int) -> None:
+        address = cursor.get()
+        for start in range(0, share, _LINE):
+            self.code.prefetch(self.code.offset(address, start), near=False)
+        cursor.set(self.code.offset(address, share))
+
+    def _block(self, batch: Sequence[Index], row: Index, panel: Index) -> Block:
+        corner = [*batch, *unravel(row, self.out_runs), panel * self.width]
+        return Block(self.code, corner, len(corner) - 1)
+
+    def _prefetch_epilogue(
+        self, batch: Sequence[Index], rows: tuple[Index, Index], panel: Index
+    ) -> None:
+        """What the epilogue reads and writes arrives while the tile is summed."""
+        streams = [
+            x for x in self.epilogue.accesses() if x.strides[-1] == 1 and any(x.strides[:-1])
+        ]
+        if 4 * self.rows * self.columns * len(streams) > self.target.cache_bytes // 2:
+            with self.code.loop(*rows) as row:
+                block = self._block(batch, row, panel)
+                for access in streams:
+                    for start in range(0, self.width, _LINE):
+                        address = block.address(access, (0,) * len(access.strides), start)
+                        self.code.prefetch(address, near=True)
+
+    def _finish(
+        self, batch: Sequence[Index], rows: tuple[Index, Index], panel: Index, sums: Var
+    ) -> None:
+        code, lanes = self.code, self.target.lanes
+
+        def run(columns: int) -> None:
+            with code.loop(*rows) as row:
+                block = self._block(batch, row, panel)
+                for start in range(0, columns, lanes):
+                    piece = Piece((0,) * block.vector_axis + (start,), min(lanes, columns - start))
+                    address = code.offset(sums, row * self.width + start)
+                    block.run(
+                        self.epilogue, piece, [code.load(Type("float", piece.width), address)]
+                    )
+
+        full, tail = divmod(self.columns, self.width)
+        if full:
+            with code.when(code.index(panel) < full):
+                run(self.width)
+        if tail:
+            with code.when(code.index(panel).equals(full)):
+                run(tail)

@@ -1,0 +1,83 @@
+"""Compiling a computation for the processor, and running it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nnrt.backends.cpu.compiler import Library
+from nnrt.backends.cpu.frame import Entry, Frame
+from nnrt.backends.cpu.generation import generate
+from nnrt.backends.cpu.pipeline import make_plan
+from nnrt.backends.cpu.pool import chunk_count, usable_cores
+from nnrt.backends.cpu.target import Target, host_target
+from nnrt.backends.program import Computation
+from nnrt.backends.weights import DerivedWeights, SharedWeights
+from nnrt.base.arrays import Array
+from nnrt.base.limits import check_memory
+
+
+class _Bound(NamedTuple):
+    frame: Frame
+    feeds: Sequence[Array]
+    results: Sequence[Array]
+
+
+class CpuProgram:
+    def __init__(self, computation: Computation, backend: "CpuBackend") -> None:
+        self._threads = backend.threads
+        self.plan = plan = make_plan(computation, backend.target)
+        check_memory(plan.arena.nbytes)
+        source, kernels = generate(plan.steps, backend.target)
+        self._library = Library(source, backend.target)
+        self._entries = {
+            kernel: Entry(
+                self._library.address(name), work.units, chunk_count(*work, self._threads)
+            )
+            for kernel, (name, work) in kernels.items()
+        }
+        fixed = [computation.stored[value] for value in plan.folded.inputs]
+        self._weights = DerivedWeights(plan.folded, fixed, backend.shared_weights)
+        arrays = {**computation.stored, **self._weights.arrays}
+        assert all(
+            x.flags.c_contiguous and x.nbytes == plan.resident[v].nbytes for v, x in arrays.items()
+        )
+        self._external = {
+            plan.resident[value]: array for value, array in arrays.items()
+        } | plan.constants
+        self._idle = [self._bind()]
+
+    def _bind(self) -> _Bound:
+        plan = self.plan
+        frame = Frame(plan.steps, plan.arena, self._external, self._entries, self._threads)
+        feeds, results = (
+            [frame.array(view, {}) for view in views] for views in (plan.feeds, plan.results)
+        )
+        return _Bound(frame, feeds, results)
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        try:
+            bound = self._idle.pop()
+        except IndexError:
+            bound = self._bind()
+        try:
+            for place, feed in zip(bound.feeds, feeds, strict=True):
+                place[...] = feed
+            for action in bound.frame.actions:
+                action()
+            return [result.copy() for result in bound.results]
+        finally:
+            self._idle.append(bound)
+
+    def refresh(self) -> None:
+        self._weights.refresh()
+
+
+class CpuBackend:
+    """The thread count changes only who does the work, never the result."""
+
+    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+        self.threads = threads or usable_cores()
+        self.target = target or host_target()
+        self.shared_weights = SharedWeights()
+
+    def compile(self, computation: Computation) -> CpuProgram:
+        return CpuProgram(computation, self)

@@ -1,0 +1,128 @@
+"""Turning contractions into tiled products: the choice of register tile, and packing."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnrt.backends.cpu.target import Target
+from nnrt.backends.kernels import Head
+from nnrt.backends.memory import coalesce, strides_of
+from nnrt.base.arrays import Array, ceil_div
+from nnrt.graph.contraction import Contract
+from nnrt.graph.core import FLOAT32, Graph, Node, Type, Value
+from nnrt.graph.passes.folding import known_values
+from nnrt.graph.passes.rewriting import rewrite
+from nnrt.graph.views import Place, move_axis, narrow, reshape, transpose, whole
+
+_MOST_ROW_POINTERS = 8  # more would not stay in the integer registers
+_MOST_ROWS = 16
+_WIDEST_UNPACKED_ROW = 128  # longer strides use too few of the cache's sets
+
+
+@dataclass(frozen=True)
+class TiledProduct(Head):
+    """(batch, rows, sum) x (batch, panels, sum, panel width) -> (batch, rows, columns)
+
+    Batch, rows and sum may each have several axes. A register tile is `tile_rows` by one panel.
+    """
+
+    batch_rank: int
+    row_rank: int
+    columns: int
+    tile_rows: int
+
+    def infer(self, *inputs: Value) -> Type:
+        return (*inputs[0].shape[: self.batch_rank + self.row_rank], self.columns), FLOAT32
+
+    def evaluate(self, *arrays: Array) -> Array:
+        a, b = arrays
+        outer = a.shape[: self.batch_rank + self.row_rank]
+        batch, depth = math.prod(outer[: self.batch_rank]), math.prod(a.shape[len(outer) :])
+        b = np.moveaxis(b, self.batch_rank, -2).reshape(batch, depth, -1)[..., : self.columns]
+        product: Array = a.reshape(batch, -1, depth) @ b
+        return product.reshape(*outer, self.columns)
+
+
+def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Graph:
+    """Expects contractions whose result is (batch, rows, columns), with at least one column axis."""
+    known = known_values(graph, fixed)
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        op = node.op
+        if not isinstance(op, Contract) or node.output.dtype != FLOAT32 or node.output in known:
+            return None
+        assert op.result == op.batch + op.rows + op.columns
+        a, b = inputs
+        # Sum in the order of the left input's memory.
+        steps = dict(zip(op.left, strides_of(a), strict=True))
+        summed = tuple(sorted(op.summed, key=lambda label: -abs(steps[label])))
+        a = transpose(a, map(op.left.index, op.batch + op.rows + summed))
+        b = transpose(b, map(op.right.index, op.batch + summed + op.columns))
+        outer = b.shape[: b.ndim - len(op.columns)]
+        b = reshape(b, (*outer, b.size // math.prod(outer)))
+
+        rows = slice(len(op.batch), len(op.batch) + len(op.rows))
+        row_runs, _ = coalesce(a.shape[rows], [strides_of(a)[rows]])
+        tile_rows, width = _choose_tile(row_runs, b.shape[-1], target)
+        reused = math.prod(row_runs) > 2 * tile_rows
+        panels = _panels(b, len(op.batch), width, node.inputs[1] in known, reused)
+        y = TiledProduct(len(op.batch), len(op.rows), b.shape[-1], tile_rows)(a, panels)
+        return reshape(y, node.output.shape)
+
+    return rewrite(graph, rule)
+
+
+def evenly_spaced(row_runs: Sequence[int], tile_rows: int) -> bool:
+    """Whether the rows of every tile lie at constant distances, and so need one pointer."""
+    return len(row_runs) <= 1 or row_runs[-1] % tile_rows == 0
+
+
+def _choose_tile(row_runs: Sequence[int], columns: int, target: Target) -> tuple[int, int]:
+    """The rows and columns of the tile with the fewest estimated cycles."""
+    rows, vectors = math.prod(row_runs), ceil_div(columns, target.lanes)
+
+    def cycles(tile: tuple[int, int]) -> float:
+        height, width = tile
+        # Two multiply-adds and two loads a cycle, a latency of four, and the panel comes from L2.
+        step = max(height * width / 2, (height + width) / 2, 4, width * target.lanes / 8)
+        overhead = 0.05 * height + 0.2 * width + (0 if evenly_spaced(row_runs, height) else 0.2)
+        return ceil_div(rows, height) * ceil_div(vectors, width) * (step + overhead)
+
+    height, width = min(
+        (
+            (height, width)
+            for height in range(1, min(rows, _MOST_ROWS) + 1)
+            for width in range(1, min(vectors, 8) + 1)
+            if (height + 1) * width + 1 <= target.registers
+            and (height <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, height))
+        ),
+        key=cycles,
+    )
+    return height, width * target.lanes
+
+
+def _panels(b: Value, batch_rank: int, width: int, known: bool, reused: bool) -> Value:
+    """(batch, sum, columns) as (batch, panels, sum, width), copied unless it can be read in place."""
+    *outer, columns = b.shape
+    full, tail = divmod(columns, width)
+
+    def split(start: int, count: int, size: int) -> Value:
+        part = narrow(b, b.ndim - 1, start, start + count * size)
+        return move_axis(reshape(part, (*outer, count, size)), -2, batch_rank)
+
+    steps = strides_of(b)
+    near = all(abs(step) <= _WIDEST_UNPACKED_ROW for step in steps[batch_rank:][-2:-1])
+    if not tail and steps[-1] == 1 and not known and (near or not reused):
+        return split(0, full, width)
+
+    shape = (*outer[:batch_rank], ceil_div(columns, width), *outer[batch_rank:], width)
+    parts, regions = [], []
+    for first, count, size in ((0, full, width), (full, 1, tail)):
+        if count and size:
+            region = list(whole(shape))
+            region[batch_rank], region[-1] = range(first, first + count), range(size)
+            parts.append(split(first * width, count, size))
+            regions.append(tuple(region))
+    return Place(shape, tuple(regions))(*parts)

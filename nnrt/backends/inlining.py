@@ -1,0 +1,46 @@
+"""Which elementwise values are computed where they are used, and so never reach memory."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.reductions import Reduce
+
+_LARGEST_TREE = 64
+_CHEAP = 4  # operations that cost less than a trip through memory
+_COSTS = {"divide": 4, "sqrt": 8, "exp": 8, "log": 8, "tanh": 8, "sigmoid": 8}
+
+
+class _Tree(NamedTuple):
+    cost: int
+    full_size_leaves: frozenset[Value]
+
+
+def inlined_values(graph: Graph, supported: Callable[[Node], bool]) -> set[Value]:
+    """A value with one user is inlined. One with several is repeated in each, if that is cheap."""
+    users, outputs = graph.users(), set(graph.outputs)
+    trees: dict[Value, _Tree] = {}
+    for node in graph.nodes:
+        if not (isinstance(node.op, Elementwise) and supported(node)):
+            continue
+        value = node.output
+        cost, leaves = _COSTS.get(node.op.name, 1), set[Value]()
+        for operand in dict.fromkeys(node.inputs):
+            if operand in trees:
+                cost += trees[operand].cost
+                leaves |= trees[operand].full_size_leaves
+            elif operand.size == value.size:
+                leaves.add(operand)
+        if value in outputs or not all(supported(n) and _takes_in(n, value) for n in users[value]):
+            continue
+        if cost <= _LARGEST_TREE if len(users[value]) == 1 else cost <= _CHEAP and len(leaves) <= 1:
+            trees[value] = _Tree(cost, frozenset(leaves))
+    return set(trees)
+
+
+def _takes_in(user: Node, value: Value) -> bool:
+    """A user that stretches the value would compute each element many times."""
+    if isinstance(user.op, Elementwise):
+        return user.output.size == value.size
+    return isinstance(user.op, Reduce)

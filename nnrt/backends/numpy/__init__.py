@@ -1,0 +1,1 @@
+"""The reference context: every primitive's NumPy form, with no optimisation."""

@@ -1,0 +1,34 @@
+"""Running a computation node by node."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnrt.backends.program import Computation
+from nnrt.base.arrays import Array
+from nnrt.base.limits import check_memory
+from nnrt.graph.evaluation import evaluate
+
+
+class NumpyProgram:
+    def __init__(self, computation: Computation) -> None:
+        self._computation, self._graph = computation, computation.graph()
+        for node in self._graph.nodes:
+            check_memory(sum(value.size * value.dtype.itemsize for value in node.outputs))
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        work = self._computation
+        typed = [np.asarray(x, value.dtype) for x, value in zip(feeds, work.feeds, strict=True)]
+        outputs = evaluate(self._graph, [*typed, *work.stored.values()])
+        outputs = [np.array(output, order="C") for output in outputs]
+        for value, output in zip(work.updates, outputs[len(work.results) :], strict=True):
+            work.stored[value][...] = output
+        return outputs[: len(work.results)]
+
+    def refresh(self) -> None:
+        """Nothing is derived from the stored arrays."""
+
+
+class NumpyBackend:
+    def compile(self, computation: Computation) -> NumpyProgram:
+        return NumpyProgram(computation)

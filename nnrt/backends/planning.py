@@ -1,0 +1,138 @@
+"""From a primitive graph to steps over buffers. Views cost nothing: they become strides."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from nnrt.backends.fusion import Fuser
+from nnrt.backends.groups import unreshaped
+from nnrt.backends.in_place import deliver
+from nnrt.backends.inlining import inlined_values
+from nnrt.backends.kernels import Head, HostStep, Repeat, Step
+from nnrt.backends.memory import VIEWS, Alias, Buffer, View, row_major
+from nnrt.base.arrays import Array
+from nnrt.graph.core import Constant, Graph, Node, Value
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.loop import Loop
+from nnrt.graph.reductions import Reduce
+from nnrt.graph.views import Place, Region, whole
+from nnrt.graph.windows import OverlapAdd, Windows
+
+_MOST_GAPS = 6
+
+
+class Planner:
+    """`supported` says which nodes the back end has kernels for."""
+
+    def __init__(self, supported: Callable[[Node], bool], fuse: bool = True) -> None:
+        self._supported, self._fuse = supported, fuse
+        self.constants: dict[Buffer, Array] = {}
+
+    def plan(self, graph: Graph, inputs: Sequence[View], targets: Sequence[Buffer]) -> list[Step]:
+        """Steps that leave each output in its target, which may be the buffer of an input."""
+        views = dict(zip(graph.inputs, inputs, strict=True))
+        inlined = inlined_values(graph, self._supported) if self._fuse else set()
+        fuser = Fuser(views, inlined, self._fuse)
+        for node in graph.nodes:
+            if node.outputs[0] not in inlined:
+                self._add(node, views, fuser)
+
+        # Each output needs a whole buffer to itself, which can then stand in for the target.
+        taken = {view.buffer for view in inputs}.union(self.constants)
+        sources = []
+        for value in graph.outputs:
+            view = views[value]
+            if view.buffer in taken or isinstance(unreshaped(value).op, VIEWS):
+                view = View.fresh(value)
+                fuser.add_copy(value, view)
+            taken.add(view.buffer)
+            sources.append(view.buffer)
+        fuser.read.update(sources)
+        return deliver(fuser.steps(), sources, targets)
+
+    def _add(self, node: Node, views: dict[Value, View], fuser: Fuser) -> None:
+        op = node.op
+        if isinstance(op, VIEWS) and (view := views[node.inputs[0]].through(op)):
+            views[node.output] = view
+            return
+        outputs = [View.fresh(value) for value in node.outputs]
+        views.update(zip(node.outputs, outputs, strict=True))
+        if isinstance(op, Constant):
+            self.constants[outputs[0].buffer] = op.evaluate()
+        elif isinstance(op, VIEWS):
+            source = node.inputs[0]
+            fuser.add_copy(source, View(outputs[0].buffer, source.shape, row_major(source.shape)))
+        elif isinstance(op, Loop):
+            self._add_loop(node, op, views, fuser)
+        elif not self._supported(node):
+            inputs = [views[value] for value in node.inputs]
+            fuser.add_step(HostStep(node, inputs, outputs), inputs, outputs)
+        elif isinstance(op, Place):
+            for gap in _gaps(op):
+                fuser.add_fill(outputs[0].cropped(gap), op.fill)
+            for part, region in zip(node.inputs, op.regions, strict=True):
+                fuser.add_copy(part, outputs[0].cropped(region))
+        elif isinstance(op, OverlapAdd):
+            overlaps = any(slide.reach > slide.stride for slide in op.slides)
+            if overlaps or node.inputs[0].size != node.output.size:
+                fuser.add_fill(outputs[0], 0)
+            fuser.add_copy(node.inputs[0], outputs[0].windowed(Windows(op.slides)), overlaps)
+        elif isinstance(op, Reduce):
+            fuser.add_reduction(node)
+        elif isinstance(op, Head):
+            fuser.add_head(node)
+        else:
+            assert isinstance(op, Elementwise)
+            fuser.add_elementwise(node.output)
+
+    def _add_loop(self, node: Node, loop: Loop, views: Mapping[Value, View], fuser: Fuser) -> None:
+        repeat = Repeat(loop.length)
+
+        def item(sequence: View) -> View:
+            """The part of `sequence` that the current turn works on."""
+            step = sequence.strides[0]
+            first, advance = ((loop.length - 1) * step, -step) if loop.reverse else (0, step)
+            alias = Alias(sequence.buffer, sequence.offset + first, advance, repeat)
+            shape = sequence.shape[1:]
+            return View(
+                Buffer(math.prod(shape), sequence.buffer.dtype, alias), shape, sequence.strides[1:]
+            )
+
+        outputs = [views[value] for value in node.outputs]
+        states, stacks = outputs[: loop.states], outputs[loop.states :]
+        for initial, state in zip(node.inputs, states, strict=False):
+            fuser.add_copy(initial, state)
+        _, sequences, invariants = loop.split([views[value] for value in node.inputs])
+        repeat.steps = self.plan(
+            loop.body,
+            [*states, *map(item, sequences), *invariants],
+            [view.buffer for view in (*states, *map(item, stacks))],
+        )
+        fuser.add_step(repeat, [*states, *sequences, *invariants], outputs)
+
+
+def _gaps(op: Place) -> list[Region]:
+    """Regions that cover what the inputs leave empty."""
+    if sum(math.prod(map(len, region)) for region in op.regions) == math.prod(op.shape):
+        return []
+    everything = [whole(op.shape)]
+    if any(indices.step != 1 for region in op.regions for indices in region):
+        return everything
+    gaps = everything
+    for region in op.regions:
+        gaps = [part for gap in gaps for part in _without(gap, region)]
+        if len(gaps) > _MOST_GAPS:
+            return everything
+    return gaps
+
+
+def _without(box: Region, hole: Region) -> Iterator[Region]:
+    shared = [
+        range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, hole, strict=True)
+    ]
+    if not all(shared):
+        yield box
+        return
+    for axis, (outer, inner) in enumerate(zip(box, shared, strict=True)):
+        for side in (range(outer.start, inner.start), range(inner.stop, outer.stop)):
+            if side:
+                yield (*shared[:axis], side, *box[axis + 1 :])

@@ -1,0 +1,44 @@
+"""Array types and allocation."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from nnrt.base.errors import NnrtError
+from nnrt.base.limits import check_memory
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+CACHE_LINE = 64
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple
+
+
+def aligned_zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    check_memory(size)
+    block = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -block.ctypes.data % CACHE_LINE
+    return block[start : start + size].view(dtype).reshape(shape)
+
+
+def as_numbers(data: object, what: str) -> Array:
+    """`data` as an array of real numbers, or a refusal that calls it `what`."""
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise NnrtError(f"{what} is not an array: {error}") from error
+    if array.dtype.kind not in "fiub":
+        raise NnrtError(f"{what} must hold real numbers, found type {array.dtype}")
+    return array

@@ -1,0 +1,54 @@
+"""The refusals that users see."""
+
+from collections.abc import Iterable
+from typing import Self
+
+
+class NnrtError(Exception):
+    """Base class of every refusal. The message says what was expected and what was found."""
+
+    def within(self, place: object) -> Self:
+        """Put the file, function or row where this happened in front of the message."""
+        if place:
+            self.args = (f"{place}: {self}",)
+        return self
+
+
+class SampleError(NnrtError):
+    """A value in the data is out of range. `row` is its position in the batch."""
+
+    row: int = 0
+
+
+class NnrtWarning(UserWarning):
+    """The work goes on, but probably not as the user means it."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise NnrtError(message)
+
+
+class located:  # noqa: N801 - used like a function, and cheaper than a generator on every call
+    """Name `place` in any refusal from the block, and make refusals of system errors."""
+
+    def __init__(self, place: object) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, NnrtError):
+            error.within(self._place)
+        elif isinstance(error, OSError):
+            raise NnrtError(error.strerror or str(error)).within(self._place) from error
+        elif isinstance(error, MemoryError):
+            raise NnrtError(f"out of memory. {error}".strip()).within(self._place) from error
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quote the first few names for a message."""
+    quoted = [repr(str(name)) for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more if quoted else "none"

@@ -1,0 +1,51 @@
+"""The first values of parameters, and the values of generator variables."""
+
+import math
+import re
+import zlib
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import NnrtError, require
+from nnrt.base.limits import check_memory
+
+GENERATORS = ("Normal", "Uniform", "Constant", "Range")
+_SCALED = re.compile(r"(Normal|Uniform)(Affine|Convolution|CLConv)(He|HeForward|HeBackward|Glorot)")
+
+
+def initial_values(
+    kind: str, multiplier: float, shape: Shape, name: str, seed: int = 0, step: int = 0
+) -> Array:
+    """Each name has its own stream, so values do not depend on what else was initialized."""
+    check_memory(4 * math.prod(shape))
+    if kind == "":
+        return np.zeros(shape, np.float32)
+    if kind == "Constant":
+        return np.full(shape, multiplier, np.float32)
+    if kind == "Range":
+        row = np.arange(shape[-1]) if shape else 0
+        return np.full(shape, multiplier * row, np.float32)
+
+    if match := _SCALED.fullmatch(kind):
+        kind, layer, rule = match.groups()
+        multiplier *= _fan_scale(kind, layer, rule, shape)
+    random = np.random.default_rng([seed, step, zlib.crc32(name.encode())])
+    if kind == "Normal":
+        return np.asarray(multiplier * random.standard_normal(shape, np.float32))
+    if kind == "Uniform":
+        return np.asarray(multiplier * (2 * random.random(shape, np.float32) - 1))
+    raise NnrtError(f"unknown initializer {kind!r}")
+
+
+def _fan_scale(distribution: str, layer: str, rule: str, shape: Shape) -> float:
+    least = 1 if layer == "Affine" else 3
+    require(len(shape) >= least, f"a {layer} initializer needs {least} axes, found shape {shape}")
+    if layer == "Affine":
+        inputs, outputs, area = shape[0], math.prod(shape[1:]), 1
+    elif layer == "Convolution":
+        inputs, outputs, area = shape[-3], shape[0], shape[-2] * shape[-1]
+    else:
+        inputs, outputs, area = shape[-1], shape[0], shape[1] * shape[2]
+    fan = {"Glorot": inputs + outputs, "HeBackward": outputs}.get(rule, inputs)
+    return math.sqrt((2 if distribution == "Normal" else 6) / (area * fan))

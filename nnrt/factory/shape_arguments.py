@@ -1,0 +1,46 @@
+"""What a negative number means in a function's `shape` argument."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from nnrt.base.arrays import Shape
+from nnrt.base.errors import require
+
+
+def resolve_shape(
+    kind: str, shape: Shape, batch_size: int, source: Shape, declared: Sequence[Shape]
+) -> Shape:
+    """`source` is the shape of the function's first input; `declared` has those of its outputs."""
+    if kind == "Reshape":
+        size = math.prod(source)
+        fits = [s for s in _readings(shape, batch_size, size) if math.prod(s) == size]
+        fits = [s for s in fits if min(s, default=1) > 0]
+        require(fits, f"cannot reshape {source} to {shape} at batch size {batch_size}")
+        # At batch size 1 a shape fits with and without the batch axis.
+        return next((s for s in fits if declared and len(s) == len(declared[0])), fits[0])
+    if kind == "Broadcast":
+        return with_batch(shape, batch_size)
+    return _leading_batch(shape, batch_size)
+
+
+def with_batch(shape: Shape, batch_size: int, below: int = 0) -> Shape:
+    return tuple(batch_size if size < below else size for size in shape)
+
+
+def _leading_batch(shape: Shape, batch_size: int) -> Shape:
+    return (batch_size, *shape[1:]) if shape[:1] == (-1,) else shape
+
+
+def _readings(shape: Shape, batch_size: int, size: int) -> Iterator[Shape]:
+    """The meanings that nnabla's loaders have given to a Reshape's argument, best first."""
+    yield _inferred(_leading_batch(shape, batch_size), size)
+    if sum(n < 0 for n in shape) <= 1:
+        yield with_batch(shape, batch_size)
+        yield (batch_size, *with_batch(shape, batch_size))  # Console leaves the batch axis out
+    yield _inferred(shape, size)
+
+
+def _inferred(shape: Shape, size: int) -> Shape:
+    """Give a lone negative axis whatever is left."""
+    rest = math.prod(n for n in shape if n >= 0)
+    return with_batch(shape, size // rest) if rest and sum(n < 0 for n in shape) == 1 else shape

@@ -1,0 +1,1 @@
+"""Bytes to and from a model's description and parameters."""

@@ -1,0 +1,89 @@
+"""The protobuf message, as text and in binary."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError, Message
+
+from nnrt.base.errors import NnrtError, require
+from nnrt.format import model_pb2 as pb
+from nnrt.format import wire_pb2 as wire
+from nnrt.format.bundle import Bundle, StoredParameter
+from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS, parse_any_release
+
+_MAX_MESSAGE_BYTES = 2**31 - 1
+
+
+def read_text(content: bytes, bundle: Bundle) -> None:
+    message = pb.NNablaProtoBuf()
+    try:
+        text_format.Merge(content.decode("utf-8-sig"), message)
+    except (text_format.ParseError, ValueError) as error:
+        found = str(error).splitlines()[0][:200]
+        raise NnrtError(f"expected a model description in UTF-8 protobuf text; {found}") from error
+    _merge(message, bundle)
+
+
+def read_binary(content: bytes, bundle: Bundle) -> None:
+    try:
+        message = parse_any_release(content)
+    except DecodeError as error:
+        raise NnrtError(
+            "expected a binary protobuf model, found a truncated file or another kind of data"
+        ) from error
+    _merge(message, bundle)
+
+
+def _merge(message: pb.NNablaProtoBuf, bundle: Bundle) -> None:
+    for parameter in message.parameter:
+        name, shape = parameter.variable_name, tuple(parameter.shape.dim)
+        require(
+            min(shape, default=0) >= 0 and math.prod(shape) == len(parameter.data),
+            f"parameter {name!r} has shape {shape}, but {len(parameter.data)} values",
+        )
+        data = wire.PackedData.FromString(parameter.SerializeToString()).data
+        array = np.frombuffer(data, "<f4").reshape(shape)
+        bundle.add_parameter(name, StoredParameter(array, parameter.need_grad))
+    message.ClearField("parameter")
+    bundle.description.MergeFrom(message)
+
+
+def with_parameters(
+    description: pb.NNablaProtoBuf, parameters: Mapping[str, StoredParameter]
+) -> pb.NNablaProtoBuf:
+    require(
+        sum(parameter.array.nbytes for parameter in parameters.values()) < _MAX_MESSAGE_BYTES,
+        "a protobuf message holds at most 2 GiB of parameters; save as .nnp or .h5",
+    )
+    message = pb.NNablaProtoBuf()
+    message.CopyFrom(description)
+    for name, (array, need_grad) in parameters.items():
+        shape = pb.Shape(dim=array.shape)
+        entry = message.parameter.add(variable_name=name, shape=shape, need_grad=need_grad)
+        entry.MergeFromString(
+            wire.PackedData(data=array.astype("<f4").tobytes()).SerializeToString()
+        )
+    return message
+
+
+def as_text(message: pb.NNablaProtoBuf) -> bytes:
+    # Escaped, because nnabla reads text in the locale's encoding.
+    return text_format.MessageToString(message, as_utf8=False).encode("ascii")
+
+
+def arguments(holder: pb.Function | pb.Solver) -> dict[str, Any]:
+    """The arguments of a function or solver as Python values. Absent ones are zero or empty."""
+    fields = FUNCTION_FIELDS if isinstance(holder, pb.Function) else SOLVER_FIELDS
+    if holder.type.lower() not in fields:
+        return {}
+    message: Message = getattr(holder, fields[holder.type.lower()])
+    return {f.name: _plain(getattr(message, f.name)) for f in message.DESCRIPTOR.fields}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pb.Shape):
+        return tuple(value.dim)
+    return value if isinstance(value, str | int | float | Message) else tuple(value)

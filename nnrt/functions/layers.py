@@ -1,0 +1,173 @@
+"""Dense layers, convolutions and matrix products."""
+
+import math
+
+from nnrt.base.arrays import Shape
+from nnrt.base.errors import require
+from nnrt.functions.checks import axis_of, expect_shape, per_axis
+from nnrt.functions.registry import function
+from nnrt.functions.sliding import as_images, window_count
+from nnrt.graph.contraction import contract, tensordot
+from nnrt.graph.convolution import Convolve, InputGradient
+from nnrt.graph.core import Value
+from nnrt.graph.views import broadcast, move_axis, reshape, transpose
+from nnrt.graph.windows import Slide
+
+
+@function("Affine")
+def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int) -> Value:
+    features = x.shape[axis_of(x, base_axis, "base_axis") :]
+    require(
+        weight.ndim >= 2 and weight.shape[0] == math.prod(features),
+        f"expected a weight of shape ({math.prod(features)}, outputs) for an input of shape "
+        f"{x.shape}, found {weight.shape}",
+    )
+    units = weight.shape[1:]
+    y = tensordot(x, reshape(weight, features + units), len(features))
+    return _add_bias(y, bias, units)
+
+
+@function("BatchMatmul")
+def batch_matmul(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
+    require(
+        a.ndim == b.ndim >= 3
+        and a.shape[-2 if transpose_a else -1] == b.shape[-1 if transpose_b else -2],
+        f"expected matrices that fit, in inputs of one rank from 3; found {a.shape} and {b.shape}",
+    )
+    batch = tuple(map(max, a.shape[:-2], b.shape[:-2]))
+    *outer, row, column, summed = range(len(batch) + 3)
+    return contract(
+        broadcast(a, batch + a.shape[-2:]),
+        [*outer, summed, row] if transpose_a else [*outer, row, summed],
+        broadcast(b, batch + b.shape[-2:]),
+        [*outer, column, summed] if transpose_b else [*outer, summed, column],
+        [*outer, row, column],
+    )
+
+
+@function("Convolution")
+def convolution(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    base_axis: int,
+    pad: Shape,
+    stride: Shape,
+    dilation: Shape,
+    group: int,
+    channel_last: bool,
+) -> Value:
+    rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
+    images, restore = as_images(x, rank, channel_last)
+    filters = _filters(weight, group, channel_last)
+    require(
+        images.shape[-1] == filters.shape[-2] * group,
+        f"a weight of shape {weight.shape} in {group} group(s) expects "
+        f"{filters.shape[-2] * group} input channels, found {images.shape[-1]} in shape {x.shape}",
+    )
+    slides = tuple(
+        Slide(size, k, s, d, p, window_count(size, (k - 1) * d + 1, s, p))
+        for size, k, s, d, p in zip(
+            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, strict=True
+        )
+    )
+    y = Convolve(slides, group)(images, filters)
+    return restore(_add_bias(y, bias, y.shape[-1:]))
+
+
+@function("DepthwiseConvolution")
+def depthwise_convolution(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    base_axis: int,
+    pad: Shape,
+    stride: Shape,
+    dilation: Shape,
+    multiplier: int,
+) -> Value:
+    channels = x.shape[axis_of(x, base_axis, "base_axis")]
+    require(
+        weight.shape[:1] == (channels * multiplier,),
+        f"expected {channels} x {multiplier} filters, found a weight of shape {weight.shape}",
+    )
+    return convolution(
+        x,
+        reshape(weight, (weight.shape[0], 1, *weight.shape[1:])),
+        bias,
+        base_axis=base_axis,
+        pad=pad,
+        stride=stride,
+        dilation=dilation,
+        group=channels,
+        channel_last=False,
+    )
+
+
+@function("Deconvolution")
+def deconvolution(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    base_axis: int,
+    pad: Shape,
+    stride: Shape,
+    dilation: Shape,
+    group: int,
+    channel_last: bool,
+    output_padding: Shape,
+) -> Value:
+    rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
+    extra = per_axis(output_padding or (0,) * rank, rank, "output_padding", 0)
+    require(
+        all(e < s for e, s in zip(extra, stride, strict=True)),
+        f"output_padding must be under the stride {stride}, found {extra}",
+    )
+    images, restore = as_images(x, rank, channel_last)
+    filters = _filters(weight, group, channel_last)
+    require(
+        images.shape[-1] == filters.shape[-1],
+        f"a weight of shape {weight.shape} expects {filters.shape[-1]} input channels, "
+        f"found {images.shape[-1]} in shape {x.shape}",
+    )
+    slides = tuple(
+        Slide((count - 1) * s + (k - 1) * d + 1 - 2 * p + e, k, s, d, p, count)
+        for count, k, s, d, p, e in zip(
+            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, extra, strict=True
+        )
+    )
+    y = InputGradient(slides, group)(images, filters)
+    return restore(_add_bias(y, bias, y.shape[-1:]))
+
+
+def _spatial_rank(
+    x: Value, weight: Value, base_axis: int, pad: Shape, stride: Shape, dilation: Shape
+) -> int:
+    rank = x.ndim - axis_of(x, base_axis, "base_axis") - 1
+    require(rank >= 1, f"base_axis {base_axis} leaves shape {x.shape} no spatial axis")
+    require(
+        weight.ndim == rank + 2,
+        f"expected a weight with {rank} kernel axes for shape {x.shape}, found {weight.shape}",
+    )
+    per_axis(pad, rank, "pad", 0)
+    per_axis(stride, rank, "stride", 1)
+    per_axis(dilation, rank, "dilation", 1)
+    return rank
+
+
+def _filters(weight: Value, group: int, channel_last: bool) -> Value:
+    """A file's weight as (kernel..., channels per group, filters)."""
+    require(
+        group >= 1 and weight.shape[0] % group == 0,
+        f"group must divide the {weight.shape[0]} filters, found {group}",
+    )
+    if channel_last:
+        return move_axis(weight, 0, -1)
+    return transpose(weight, (*range(2, weight.ndim), 1, 0))
+
+
+def _add_bias(y: Value, bias: Value | None, units: Shape) -> Value:
+    return y if bias is None else y + broadcast(expect_shape(bias, units, "a bias"), y.shape)

@@ -1,0 +1,120 @@
+"""Pooling."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape, ceil_div
+from nnrt.base.errors import require
+from nnrt.functions.checks import per_axis
+from nnrt.functions.registry import function
+from nnrt.functions.sliding import as_images, window_count
+from nnrt.graph.core import Value, constant
+from nnrt.graph.reductions import Reducer, mean, reduce
+from nnrt.graph.views import reshape
+from nnrt.graph.windows import Slide, Slides, counts, windows
+
+
+@function("MaxPooling")
+def max_pooling(
+    x: Value,
+    *,
+    kernel: Shape,
+    stride: Shape,
+    ignore_border: bool,
+    pad: Shape,
+    channel_last: bool,
+    declared: Sequence[Shape],
+) -> Value:
+    images, slides, restore = _prepare(
+        x, kernel, stride, ignore_border, pad, channel_last, declared
+    )
+    _require_real_cells(slides)
+    return restore(_pool("max", images, slides))
+
+
+@function("AveragePooling")
+def average_pooling(
+    x: Value,
+    *,
+    kernel: Shape,
+    stride: Shape,
+    ignore_border: bool,
+    pad: Shape,
+    channel_last: bool,
+    including_pad: bool,
+    declared: Sequence[Shape],
+) -> Value:
+    images, slides, restore = _prepare(
+        x, kernel, stride, ignore_border, pad, channel_last, declared
+    )
+    if not including_pad:
+        _require_real_cells(slides)
+    sums = _pool("sum", images, slides)
+    cells = math.prod(np.ix_(*(_cells(slide, including_pad) for slide in slides)))
+    same = np.min(cells) == np.max(cells)
+    return restore(
+        sums / constant(np.max(cells) if same else np.expand_dims(cells, (0, -1)), x.dtype)
+    )
+
+
+@function("GlobalAveragePooling")
+def global_average_pooling(x: Value) -> Value:
+    require(x.ndim >= 2, f"expected a batch axis and a channel axis, found shape {x.shape}")
+    return reshape(mean(x, range(2, x.ndim)), (*x.shape[:2], 1, 1))
+
+
+def _prepare(
+    x: Value,
+    kernel: Shape,
+    stride: Shape,
+    ignore_border: bool,
+    pad: Shape,
+    channel_last: bool,
+    declared: Sequence[Shape],
+) -> tuple[Value, Slides, Callable[[Value], Value]]:
+    rank = len(kernel)
+    require(
+        1 <= rank <= x.ndim - channel_last,
+        f"the kernel {kernel} does not fit the axes of shape {x.shape}",
+    )
+    per_axis(kernel, rank, "kernel", 1)
+    stride = per_axis(stride or kernel, rank, "stride", 1)
+    per_axis(pad, rank, "pad", 0)
+    bare = x.ndim == rank  # no channel axis
+    images, restore = as_images(reshape(x, (1,) * bare + x.shape), rank, channel_last)
+    axes = list(zip(images.shape[1:-1], kernel, stride, pad, strict=True))
+    if ignore_border:
+        found = tuple(window_count(*axis) for axis in axes)
+    else:
+        found = tuple(ceil_div(size + p, s) for size, _, s, p in axes)
+        # Up to nnabla 1.0.10 both paddings counted. Only the declared shape tells.
+        old = tuple(ceil_div(size + 2 * p, s) for size, _, s, p in axes)
+        if not channel_last and declared and declared[0][-rank:] == old:
+            found = old
+    slides = tuple(
+        Slide(size, k, s, 1, p, count) for (size, k, s, p), count in zip(axes, found, strict=True)
+    )
+    return images, slides, (lambda y: reshape(y, found)) if bare else restore
+
+
+def _pool(kind: Reducer, images: Value, slides: Slides) -> Value:
+    cells = windows(images, slides, -math.inf if kind == "max" else 0.0)
+    pooled = reduce(kind, cells, range(1 + len(slides), cells.ndim - 1))
+    return reshape(pooled, (images.shape[0], *counts(slides), images.shape[-1]))
+
+
+def _cells(slide: Slide, including_pad: bool) -> Array:
+    """How many cells of each window count. What hangs over beyond the padding never does."""
+    starts = np.arange(slide.count) * slide.stride - slide.before
+    margin = slide.before if including_pad else 0
+    return np.minimum(starts + slide.kernel, slide.size + margin) - np.maximum(starts, -margin)
+
+
+def _require_real_cells(slides: Slides) -> None:
+    for s in slides:
+        require(
+            s.before < s.kernel and (s.count - 1) * s.stride - s.before < s.size,
+            f"with kernel {s.kernel} and pad {s.before}, a window lies wholly in the padding",
+        )

@@ -1,0 +1,1 @@
+"""Values, primitives and gradients. Nothing here knows about files or devices."""

@@ -1,0 +1,263 @@
+"""Values, nodes and graphs. Building one allocates no tensor."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nnrt.base.arrays import Array, DType, Shape
+from nnrt.base.errors import NnrtError
+from nnrt.base.limits import MAX_ELEMENTS, MAX_RANK
+
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+UINT32: DType = np.dtype(np.uint32)
+FLOAT32: DType = np.dtype(np.float32)
+
+Type = tuple[Shape, DType]
+
+
+class Origin(NamedTuple):
+    """The function of the model file that a node came from."""
+
+    name: str
+    type: str
+
+    def __str__(self) -> str:
+        return f"function {self.name!r} ({self.type})"
+
+
+class Operation(ABC):
+    """What a node does. Subclasses are frozen dataclasses, so equal operations compare equal."""
+
+    @abstractmethod
+    def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]: ...
+
+    @abstractmethod
+    def run(self, arrays: Sequence[Array]) -> Sequence[Array]: ...
+
+    @abstractmethod
+    def gradients(
+        self, node: Node, arriving: Sequence[Value | None], wanted: Sequence[bool]
+    ) -> Sequence[Value | None]:
+        """A gradient for each wanted input, as more graph. None means zero."""
+
+
+class Primitive(Operation):
+    """An operation with one result: a shape rule, a NumPy form and a gradient."""
+
+    @abstractmethod
+    def infer(self, *inputs: Value) -> Type: ...
+
+    @abstractmethod
+    def evaluate(self, *arrays: Array) -> Array: ...
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value | None:
+        """The gradient for input `index`. The caller sums it over broadcast axes."""
+        return None
+
+    def __call__(self, *inputs: Value) -> Value:
+        return Node(self, inputs).output
+
+    def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]:
+        return [self.infer(*inputs)]
+
+    def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        return [np.asarray(self.evaluate(*arrays))]
+
+    def gradients(
+        self, node: Node, arriving: Sequence[Value | None], wanted: Sequence[bool]
+    ) -> Sequence[Value | None]:
+        (dy,) = arriving
+        assert dy is not None
+        return [self.gradient(node, dy, i) if want else None for i, want in enumerate(wanted)]
+
+
+class Node:
+    """One use of an operation. Nodes run in the order of their creation."""
+
+    __slots__ = ("inputs", "op", "origin", "outputs", "serial")
+    _serials = itertools.count()
+
+    def __init__(self, op: Operation, inputs: Iterable[Value]) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(Value(self, *kind) for kind in op.result_types(self.inputs))
+        self.origin: Origin | None = None
+        self.serial = next(self._serials)
+
+    @property
+    def output(self) -> Value:
+        (output,) = self.outputs
+        return output
+
+
+class Value:
+    """A tensor with a static shape. Operators build elementwise nodes; `==` is identity."""
+
+    __slots__ = ("dtype", "node", "shape", "size")
+
+    def __init__(self, node: Node, shape: Shape, dtype: DType) -> None:
+        self.node, self.shape, self.dtype, self.size = node, shape, dtype, math.prod(shape)
+        if min(shape, default=1) < 1:
+            raise NnrtError(f"every axis needs at least one element, found shape {shape}")
+        if self.size > MAX_ELEMENTS or len(shape) > MAX_RANK:
+            raise NnrtError(
+                f"shape {shape} is past the limit of {MAX_RANK} axes and {MAX_ELEMENTS} elements"
+            )
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def op(self) -> Operation:
+        return self.node.op
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a graph value has no truth value while the graph is built")
+
+    def __add__(self, other: Operand) -> Value:
+        return _apply("add", self, other)
+
+    def __radd__(self, other: float) -> Value:
+        return _apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return _apply("subtract", self, other)
+
+    def __rsub__(self, other: float) -> Value:
+        return _apply("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return _apply("multiply", self, other)
+
+    def __rmul__(self, other: float) -> Value:
+        return _apply("multiply", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return _apply("divide", self, other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return _apply("divide", other, self)
+
+    def __neg__(self) -> Value:
+        return _apply("negative", self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return _apply("less", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return _apply("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return _apply("less", other, self)
+
+    def __ge__(self, other: Operand) -> Value:
+        return _apply("less_equal", other, self)
+
+    def __xor__(self, other: Operand) -> Value:
+        return _apply("xor", self, other)
+
+    def __rshift__(self, other: int) -> Value:
+        return _apply("shift_right", self, other)
+
+
+Operand = Value | float
+
+
+def _apply(name: str, *operands: Operand) -> Value:
+    from nnrt.graph.elementwise import elementwise  # that module builds on this one
+
+    return elementwise(name, *operands)
+
+
+@dataclass(frozen=True, eq=False)
+class Placeholder(Primitive):
+    """A value that the graph's caller supplies."""
+
+    shape: Shape
+    dtype: DType = FLOAT32
+
+    def infer(self, *inputs: Value) -> Type:
+        return self.shape, self.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        raise AssertionError("a placeholder was left out of its graph's inputs")
+
+
+@dataclass(frozen=True)
+class Constant(Primitive):
+    """A small array that is part of the graph."""
+
+    data: bytes
+    shape: Shape
+    dtype: DType
+
+    def infer(self, *inputs: Value) -> Type:
+        return self.shape, self.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+def placeholder(shape: Shape, dtype: DTypeLike = FLOAT32) -> Value:
+    return Placeholder(shape, np.dtype(dtype))()
+
+
+def constant(data: ArrayLike, dtype: DTypeLike) -> Value:
+    with np.errstate(over="ignore"):
+        array = np.asarray(data, dtype)
+    return Constant(array.tobytes(), array.shape, array.dtype)()
+
+
+def scalar_of(value: Value) -> Any:
+    """The number that `value` holds if it is a one-element constant, else None."""
+    return (
+        value.op.evaluate().item() if isinstance(value.op, Constant) and value.size == 1 else None
+    )
+
+
+class Graph:
+    """The nodes that lead from `inputs` to `outputs`, in running order, with no dead ones."""
+
+    def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        given = set(self.inputs)
+        found: set[Node] = set()
+        pending = list(self.outputs)
+        while pending:
+            value = pending.pop()
+            if value not in given and value.node not in found:
+                found.add(value.node)
+                pending += value.node.inputs
+        self.nodes = sorted(found, key=lambda node: node.serial)
+
+    def users(self) -> dict[Value, list[Node]]:
+        """The distinct nodes that read each value."""
+        users: dict[Value, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for value in dict.fromkeys(node.inputs):
+                users[value].append(node)
+        return users
+
+
+def attribute(values: Iterable[Value | None], origin: Origin | None) -> None:
+    """Give `origin` to the nodes behind `values` that have none yet."""
+    pending = [value.node for value in values if value is not None] if origin else []
+    while pending:
+        node = pending.pop()
+        if node.origin is None:
+            node.origin = origin
+            pending += (value.node for value in node.inputs)

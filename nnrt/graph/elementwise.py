@@ -1,0 +1,136 @@
+"""Primitives that work on each element alone. Axes of size 1 stretch; scalars fit anything."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nnrt.base.arrays import Array, DType
+from nnrt.base.errors import NnrtError
+from nnrt.graph.core import BOOL, Node, Operand, Primitive, Type, Value, constant
+
+
+class Rule(NamedTuple):
+    evaluate: Callable[..., Array]
+    # One for each input: (dy, y, *inputs) -> its gradient. Comparisons and bit operations have none.
+    gradients: tuple[Callable[..., Value] | None, ...] = ()
+
+
+# `maximum` and `minimum` give the second input on a tie or a NaN. Their gradients test the result,
+# not the first input, so that training need not keep what went into a ReLU.
+RULES: dict[str, Rule] = {
+    "add": Rule(np.add, (lambda dy, y, a, b: dy, lambda dy, y, a, b: dy)),
+    "subtract": Rule(np.subtract, (lambda dy, y, a, b: dy, lambda dy, y, a, b: -dy)),
+    "multiply": Rule(np.multiply, (lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a)),
+    "divide": Rule(np.divide, (lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -dy * y / b)),
+    "negative": Rule(np.negative, (lambda dy, y, x: -dy,)),
+    "maximum": Rule(
+        lambda a, b: np.where(a > b, a, b),
+        (lambda dy, y, a, b: where(y > b, dy, 0), lambda dy, y, a, b: where(y > b, 0, dy)),
+    ),
+    "minimum": Rule(
+        lambda a, b: np.where(a < b, a, b),
+        (lambda dy, y, a, b: where(y < b, dy, 0), lambda dy, y, a, b: where(y < b, 0, dy)),
+    ),
+    "sqrt": Rule(np.sqrt, (lambda dy, y, x: 0.5 * dy / y,)),
+    "exp": Rule(np.exp, (lambda dy, y, x: dy * y,)),
+    "log": Rule(np.log, (lambda dy, y, x: dy / x,)),
+    "tanh": Rule(np.tanh, (lambda dy, y, x: dy * (1 - y * y),)),
+    "sigmoid": Rule(lambda x: 1 / (1 + np.exp(-x)), (lambda dy, y, x: dy * y * (1 - y),)),
+    "where": Rule(
+        np.where,
+        (None, lambda dy, y, c, a, b: where(c, dy, 0), lambda dy, y, c, a, b: where(c, 0, dy)),
+    ),
+    "less": Rule(np.less),
+    "less_equal": Rule(np.less_equal),
+    "equal": Rule(np.equal),
+    "xor": Rule(np.bitwise_xor),
+    "shift_right": Rule(np.right_shift),
+}
+COMPARISONS = frozenset({"less", "less_equal", "equal"})
+
+
+@dataclass(frozen=True)
+class Elementwise(Primitive):
+    """One of `RULES`, or "cast". `dtype` is the result's."""
+
+    name: str
+    dtype: DType
+
+    def infer(self, *inputs: Value) -> Type:
+        shapes = [value.shape for value in inputs if value.shape]
+        shape = tuple(map(max, zip(*shapes, strict=False)))
+        for other in shapes:
+            if len(other) != len(shape) or any(
+                size not in (1, full) for size, full in zip(other, shape, strict=True)
+            ):
+                raise NnrtError(
+                    "inputs must have the same rank and, on each axis, the same size or 1; "
+                    f"found shapes {' and '.join(map(str, shapes))}"
+                )
+        return shape, self.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        if self.name == "cast":
+            return arrays[0].astype(self.dtype)
+        return RULES[self.name].evaluate(*arrays)
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value | None:
+        if self.name == "cast":
+            return cast(dy, node.inputs[0].dtype)
+        rule = RULES[self.name].gradients[index]
+        return rule(dy, node.output, *node.inputs) if rule else None
+
+
+def elementwise(name: str, *operands: Operand) -> Value:
+    """Apply a rule. Python numbers take the type of the values beside them."""
+    typed = operands[1:] if name == "where" else operands
+    (dtype,) = {operand.dtype for operand in typed if isinstance(operand, Value)}
+    inputs = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
+    return Elementwise(name, BOOL if name in COMPARISONS else dtype)(*inputs)
+
+
+def cast(x: Value, dtype: DTypeLike) -> Value:
+    return x if x.dtype == dtype else Elementwise("cast", np.dtype(dtype))(x)
+
+
+def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    return elementwise("where", condition, if_true, if_false)
+
+
+def equal(a: Value, b: Operand) -> Value:
+    return elementwise("equal", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return elementwise("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return elementwise("minimum", a, b)
+
+
+def absolute(x: Value) -> Value:
+    return where(x < 0, -x, x)
+
+
+def sqrt(x: Value) -> Value:
+    return elementwise("sqrt", x)
+
+
+def exp(x: Value) -> Value:
+    return elementwise("exp", x)
+
+
+def log(x: Value) -> Value:
+    return elementwise("log", x)
+
+
+def tanh(x: Value) -> Value:
+    return elementwise("tanh", x)
+
+
+def sigmoid(x: Value) -> Value:
+    return elementwise("sigmoid", x)

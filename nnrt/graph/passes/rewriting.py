@@ -1,0 +1,64 @@
+"""The machinery that every pass shares."""
+
+from collections.abc import Callable, Sequence
+
+from nnrt.graph.core import Graph, Node, Operation, Placeholder, Value, attribute
+from nnrt.graph.loop import Loop, trace_loop
+
+# (the old node, its inputs in the new graph) -> what replaces its output, or None to keep the node
+Rule = Callable[[Node, Sequence[Value]], Value | None]
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Rebuild `graph` node by node through `rule`, inside loops too. Placeholders stay the same."""
+    return Graph(graph.inputs, _rebuild(graph, graph.inputs, rule))
+
+
+def _rebuild(graph: Graph, inputs: Sequence[Value], rule: Rule) -> list[Value]:
+    new = dict(zip(graph.inputs, inputs, strict=True))
+    used = {value for node in graph.nodes for value in node.inputs}.union(graph.outputs)
+    for node in graph.nodes:
+        assert not isinstance(node.op, Placeholder), "an input is missing from the graph's list"
+        operands = [new[value] for value in node.inputs]
+        old: Sequence[Value] = node.outputs
+        results: Sequence[Value]
+        if isinstance(node.op, Loop):
+            kept = [i for i, y in enumerate(old) if i < node.op.states or y in used]
+            old, results = [old[i] for i in kept], _rebuild_loop(node.op, operands, kept, rule)
+        elif (replacement := rule(node, operands)) is None:
+            results = Node(node.op, operands).outputs
+        else:
+            assert (replacement.shape, replacement.dtype) == (node.output.shape, node.output.dtype)
+            results = [replacement]
+        attribute(results, node.origin)
+        new.update(zip(old, results, strict=True))
+    return [new[value] for value in graph.outputs]
+
+
+def _rebuild_loop(
+    loop: Loop, operands: Sequence[Value], kept: Sequence[int], rule: Rule
+) -> Sequence[Value]:
+    """Tracing the body again moves out whatever the rule adds that no step changes."""
+    states, sequences, invariants = loop.split(operands)
+    body = Graph(loop.body.inputs, [loop.body.outputs[i] for i in kept])
+
+    def step(carried: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        outputs = _rebuild(body, [*carried, *items, *invariants], rule)
+        return outputs[: loop.states], outputs[loop.states :]
+
+    return trace_loop(step, states, sequences, loop.reverse)
+
+
+def merge_repeats(graph: Graph) -> Graph:
+    """Compute each distinct (operation, inputs) once."""
+    seen: dict[tuple[Operation, tuple[Value, ...]], Value] = {}
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if len(node.outputs) > 1:
+            return None
+        key = (node.op, tuple(inputs))
+        if key not in seen:
+            seen[key] = Node(node.op, inputs).output
+        return seen[key]
+
+    return rewrite(graph, rule)

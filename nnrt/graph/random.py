@@ -1,0 +1,61 @@
+"""Counter-based random numbers: a hash of (seed, step, function, element).
+
+They are ordinary integer arithmetic, so they fuse, and agree across contexts and thread counts.
+"""
+
+import hashlib
+import os
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnrt.base.arrays import Array, DType, Shape
+from nnrt.base.errors import require
+from nnrt.graph.core import UINT32, Value, placeholder
+from nnrt.graph.elementwise import cast
+from nnrt.graph.indices import positions
+from nnrt.graph.views import broadcast, pick
+
+_UNSEEDED = -1  # the `seed` argument of a function that fixes none
+
+
+class Keys:
+    """The key of each step of a run."""
+
+    def __init__(self, seed: int | None) -> None:
+        require(seed is None or seed >= 0, f"seed must not be negative, found {seed}")
+        self.seed = int.from_bytes(os.urandom(8)) if seed is None else seed
+        # With no seed from the caller, functions that have their own still repeat from run to run.
+        self._seeds = (self.seed, seed or 0)
+
+    def at(self, step: int, repeat: int = 0) -> Array:
+        texts = (f"{seed} {step} {repeat}".encode() for seed in self._seeds)
+        return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), "<u4")
+
+
+def key_placeholder() -> Value:
+    return placeholder((4,), UINT32)
+
+
+@dataclass(frozen=True)
+class RandomStream:
+    """The draws of the function called `name`."""
+
+    key: Value
+    name: str
+
+    def uniform(self, shape: Shape, dtype: DType, seed: int = _UNSEEDED) -> Value:
+        """Multiples of 2**-24 in [0, 1)."""
+        salt = zlib.crc32(f"{seed} {self.name}".encode())
+        start = 0 if seed == _UNSEEDED else 2
+        first, second = (_mix(pick(self.key, start + i) ^ salt) for i in range(2))
+        bits = _mix(_mix(positions(shape, range(len(shape)), UINT32) + first) ^ second)
+        return broadcast(cast(bits >> 8, dtype) * 2.0**-24, shape)
+
+
+def _mix(bits: Value) -> Value:
+    """The 32-bit finalizer of MurmurHash3."""
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
+    return bits ^ (bits >> 16)

@@ -1,0 +1,69 @@
+"""Sums and extremes over axes."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.graph.core import INT32, Node, Primitive, Type, Value
+from nnrt.graph.elementwise import equal, where
+from nnrt.graph.indices import positions
+from nnrt.graph.views import broadcast, reshape
+
+Reducer = Literal["sum", "max", "min"]
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Reduces `axes` to size 1. A NaN wins; the first extreme takes the whole gradient."""
+
+    kind: Reducer
+    axes: tuple[int, ...]
+
+    def infer(self, *inputs: Value) -> Type:
+        (x,) = inputs
+        return tuple(1 if i in self.axes else size for i, size in enumerate(x.shape)), x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        (x,) = arrays
+        if self.kind == "sum":
+            # NumPy adds pairwise only along the last axis, so long sums need the wider type.
+            wide = np.float64 if x.dtype.kind == "f" else x.dtype
+            return np.asarray(x.sum(self.axes, dtype=wide, keepdims=True), x.dtype)
+        return np.asarray((np.max if self.kind == "max" else np.min)(x, self.axes, keepdims=True))
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        (x,) = node.inputs
+        if self.kind == "sum":
+            return broadcast(dy, x.shape)
+        position = positions(x.shape, self.axes)
+        candidates = where(equal(x, node.output), position, np.iinfo(INT32).max)
+        return where(equal(position, reduce("min", candidates, self.axes)), dy, 0)
+
+
+def reduce(kind: Reducer, x: Value, axes: Iterable[int]) -> Value:
+    axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
+    return Reduce(kind, axes)(x) if axes else x
+
+
+def total(x: Value, axes: Iterable[int]) -> Value:
+    return reduce("sum", x, axes)
+
+
+def mean(x: Value, axes: Iterable[int]) -> Value:
+    summed = total(x, axes)
+    return summed / (x.size // summed.size)
+
+
+def mean_of_all(x: Value) -> Value:
+    return reshape(mean(x, range(x.ndim)), ())
+
+
+def sum_to(x: Value, shape: Shape) -> Value:
+    """Undo a broadcast from `shape`."""
+    if math.prod(shape) == 1:
+        return reshape(total(x, range(x.ndim)), shape)
+    return total(x, [axis for axis, size in enumerate(shape) if size == 1])

@@ -1,0 +1,209 @@
+"""Primitives that rearrange elements without computing any."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnrt.base.arrays import Array, DType, Shape
+from nnrt.base.errors import require
+from nnrt.graph.core import Node, Primitive, Type, Value, constant
+
+# The indices that a part of a tensor has along each axis.
+Region = tuple[range, ...]
+
+
+@dataclass(frozen=True)
+class Reshape(Primitive):
+    shape: Shape
+
+    def infer(self, *inputs: Value) -> Type:
+        (x,) = inputs
+        require(math.prod(self.shape) == x.size, f"cannot reshape {x.shape} to {self.shape}")
+        return self.shape, x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return arrays[0].reshape(self.shape)
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return reshape(dy, node.inputs[0].shape)
+
+
+@dataclass(frozen=True)
+class Transpose(Primitive):
+    axes: tuple[int, ...]
+
+    def infer(self, *inputs: Value) -> Type:
+        (x,) = inputs
+        require(
+            sorted(self.axes) == list(range(x.ndim)),
+            f"axes must list each axis of shape {x.shape} once, found {self.axes}",
+        )
+        return permuted(x.shape, self.axes), x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return arrays[0].transpose(self.axes)
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return transpose(dy, inverse(self.axes))
+
+
+@dataclass(frozen=True)
+class Broadcast(Primitive):
+    """Stretches axes of size 1, or a scalar."""
+
+    shape: Shape
+
+    def infer(self, *inputs: Value) -> Type:
+        return self.shape, inputs[0].dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.broadcast_to(arrays[0], self.shape)
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return dy
+
+
+@dataclass(frozen=True)
+class Slice(Primitive):
+    region: Region
+
+    def infer(self, *inputs: Value) -> Type:
+        _check_inside(self.region, inputs[0].shape)
+        return tuple(map(len, self.region)), inputs[0].dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return arrays[0][as_index(self.region)]
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return Place(node.inputs[0].shape, (self.region,))(dy)
+
+
+@dataclass(frozen=True)
+class Place(Primitive):
+    """A new tensor with each input in its own region and `fill` elsewhere.
+
+    This is padding, concatenation and the gradient of a slice. Regions do not overlap.
+    """
+
+    shape: Shape
+    regions: tuple[Region, ...]
+    fill: float = 0.0
+
+    def infer(self, *inputs: Value) -> Type:
+        for region, part in zip(self.regions, inputs, strict=True):
+            _check_inside(region, self.shape)
+            assert tuple(map(len, region)) == part.shape
+        return self.shape, inputs[0].dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        result = np.full(self.shape, self.fill, arrays[0].dtype)
+        for region, part in zip(self.regions, arrays, strict=True):
+            result[as_index(region)] = part
+        return result
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return crop(dy, self.regions[index])
+
+
+def _check_inside(region: Region, shape: Shape) -> None:
+    # Generated kernels check no bounds, so this is their guard.
+    for indices, size in zip(region, shape, strict=True):
+        assert not indices or (0 <= indices[0] < size and 0 <= indices[-1] < size)
+
+
+def as_index(region: Region) -> tuple[slice, ...]:
+    return tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in region)
+
+
+def whole(shape: Shape) -> Region:
+    return tuple(map(range, shape))
+
+
+def permuted(shape: Sequence[int], axes: Iterable[int]) -> Shape:
+    return tuple(shape[axis] for axis in axes)
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def reshape(x: Value, shape: Iterable[int]) -> Value:
+    shape = tuple(shape)
+    return x if shape == x.shape else Reshape(shape)(x)
+
+
+def transpose(x: Value, axes: Iterable[int]) -> Value:
+    axes = tuple(axes)
+    return x if axes == tuple(range(x.ndim)) else Transpose(axes)(x)
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    axes = list(range(x.ndim))
+    axes.insert(target % x.ndim, axes.pop(source))
+    return transpose(x, axes)
+
+
+def broadcast(x: Value, shape: Shape) -> Value:
+    """Stretch `x` to `shape`, lining the axes up at the right."""
+    aligned = (1,) * (len(shape) - x.ndim) + x.shape
+    require(
+        len(aligned) == len(shape)
+        and all(a in (1, b) for a, b in zip(aligned, shape, strict=True)),
+        f"cannot broadcast {x.shape} to {shape}",
+    )
+    if aligned == shape:
+        return reshape(x, shape)
+    return Broadcast(shape)(reshape(x, aligned) if x.shape else x)
+
+
+def full(shape: Shape, number: float, dtype: DType) -> Value:
+    return broadcast(constant(number, dtype), shape)
+
+
+def zeros_like(x: Value) -> Value:
+    return full(x.shape, 0, x.dtype)
+
+
+def crop(x: Value, region: Iterable[range]) -> Value:
+    region = tuple(region)
+    return x if region == whole(x.shape) else Slice(region)(x)
+
+
+def narrow(x: Value, axis: int, start: int, stop: int) -> Value:
+    """Indices `start` to `stop` of one axis."""
+    region = list(whole(x.shape))
+    region[axis] = range(start, stop)
+    return crop(x, region)
+
+
+def pick(x: Value, index: int, axis: int = 0) -> Value:
+    """One index of `axis`, which is removed."""
+    return reshape(narrow(x, axis, index, index + 1), x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def pad(x: Value, widths: Sequence[tuple[int, int]], fill: float = 0.0) -> Value:
+    """Add (before, after) cells to each axis."""
+    pairs = list(zip(x.shape, widths, strict=True))
+    shape = tuple(before + size + after for size, (before, after) in pairs)
+    region = tuple(range(before, before + size) for size, (before, _) in pairs)
+    return x if shape == x.shape else Place(shape, (region,), fill)(x)
+
+
+def concatenate(parts: Sequence[Value], axis: int) -> Value:
+    before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
+    regions, end = [], 0
+    for part in parts:
+        require(
+            part.ndim == parts[0].ndim
+            and (part.shape[:axis], part.shape[axis + 1 :]) == (before, after),
+            f"shapes may differ only on axis {axis}, found {parts[0].shape} and {part.shape}",
+        )
+        regions.append((*whole(before), range(end, end + part.shape[axis]), *whole(after)))
+        end += part.shape[axis]
+    return Place((*before, end, *after), tuple(regions))(*parts) if len(parts) > 1 else parts[0]
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    return concatenate([reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)

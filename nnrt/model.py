@@ -1,0 +1,69 @@
+"""`Model` and `load`, which tie the parts together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import MutableMapping, Sequence
+from typing import TYPE_CHECKING
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import require
+from nnrt.base.files import PathLike
+from nnrt.runtime.contents import Contents
+
+if TYPE_CHECKING:
+    from nnrt.runtime.executor import Executor
+    from nnrt.training.trainer import Trainer
+
+
+def load(*paths: PathLike) -> Model:
+    """Read `.nnp`, `.nntxt`, `.prototxt`, `.protobuf` and `.h5` files. Later files win."""
+    require(paths, "load needs at least one file")
+    return Model(Contents.read([os.fspath(path) for path in paths]))
+
+
+class Model:
+    """Networks and the parameters that they share. Get one from `nnrt.load`."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @property
+    def parameters(self) -> MutableMapping[str, Array]:
+        """Parameters by name, in the file's layout. Reading gives a copy; assign to change one."""
+        return self._contents.parameters
+
+    def executor(
+        self,
+        name: str | None = None,
+        *,
+        network: str | None = None,
+        ctx: str = "auto",
+        batch_size: int | None = None,
+        threads: int | None = None,
+        wrt: Sequence[str] = (),
+        seed: int | None = None,
+    ) -> Executor:
+        """The executor called `name`, the file's first one, or one for a bare `network`.
+
+        `wrt` names the inputs and parameters that `backward` gives gradients for.
+        """
+        from nnrt.runtime.contexts import open_context
+        from nnrt.runtime.executor import Executor, describe_executor
+
+        description = describe_executor(self._contents, name, network)
+        context = open_context(ctx, threads)
+        return Executor(self._contents, description, context, batch_size, wrt, seed)
+
+    def trainer(
+        self, *, ctx: str = "auto", threads: int | None = None, seed: int | None = None
+    ) -> Trainer:
+        """A trainer for the file's optimizers. It initializes the parameters that are missing."""
+        from nnrt.runtime.contexts import open_context
+        from nnrt.training.trainer import Trainer
+
+        return Trainer(self._contents, open_context(ctx, threads), seed)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, atomically. The extension picks the format; `.h5` holds parameters only."""
+        self._contents.write(path)

@@ -1,0 +1,1 @@
+"""Contexts, parameter storage and executors."""

@@ -1,0 +1,92 @@
+"""A loaded model: its description and the one resident copy of its parameters."""
+
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from nnrt.base.arrays import Array, aligned_zeros, as_numbers
+from nnrt.base.errors import require
+from nnrt.base.files import PathLike
+from nnrt.format import files
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import Bundle, StoredParameter
+
+
+class Parameters(MutableMapping[str, Array]):
+    """Programs hold the addresses of these arrays, so a parameter is only ever changed in place."""
+
+    def __init__(self, stored: Mapping[str, StoredParameter]) -> None:
+        self.stored: dict[str, StoredParameter] = {}
+        self.version = 0  # moves whenever a value does
+        self.made_up: set[str] = set()  # initialized here, and neither trained nor assigned since
+        for name, (array, need_grad) in stored.items():
+            self.stored[name] = StoredParameter(
+                array if array.flags.writeable else _owned(array), need_grad
+            )
+
+    def __getitem__(self, name: str) -> Array:
+        return self.stored[name].array.copy()
+
+    def __setitem__(self, name: str, values: ArrayLike) -> None:
+        array = as_numbers(values, f"parameter {name!r}")
+        if name in self.stored:
+            target = self.stored[name].array
+            require(
+                array.shape == target.shape,
+                f"parameter {name!r}: expected shape {target.shape}, found {array.shape}",
+            )
+            target[...] = array
+        else:
+            self.stored[name] = StoredParameter(_owned(array), need_grad=True)
+        self.made_up.discard(name)
+        self.version += 1
+
+    def __delitem__(self, name: str) -> None:
+        raise TypeError("parameters can be changed and added, but not removed")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.stored)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __repr__(self) -> str:
+        return f"Parameters({ {name: entry.array.shape for name, entry in self.stored.items()} })"
+
+
+def _owned(array: Array) -> Array:
+    copy = aligned_zeros(array.shape)
+    copy[...] = array
+    return copy
+
+
+@dataclass
+class Contents:
+    paths: Sequence[str]
+    description: pb.NNablaProtoBuf
+    parameters: Parameters
+    attachments: Mapping[str, bytes]
+
+    @classmethod
+    def read(cls, paths: Sequence[str]) -> Self:
+        bundle = files.read(paths)
+        return cls(paths, bundle.description, Parameters(bundle.parameters), bundle.attachments)
+
+    @property
+    def label(self) -> str:
+        """How messages name this model."""
+        return ", ".join(self.paths)
+
+    def write(self, path: PathLike) -> None:
+        # A stored solver state belongs to the parameters that it was saved with.
+        attachments = {
+            name: content
+            for name, content in self.attachments.items()
+            if not (self.parameters.version and name.endswith(files.SOLVER_STATE_SUFFIX))
+        }
+        files.write(path, Bundle(self.description, self.parameters.stored, attachments))

@@ -1,0 +1,237 @@
+"""Running a network forward and backward."""
+
+import itertools
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnrt.backends.program import Computation
+from nnrt.base.arrays import Array, Shape, as_numbers
+from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
+from nnrt.base.files import PathLike
+from nnrt.factory.network import free_inputs, free_outputs
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import by_name, find
+from nnrt.graph.autodiff import dense_gradients
+from nnrt.graph.core import Value, placeholder
+from nnrt.graph.random import Keys
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import Context
+from nnrt.runtime.routine import Draw, Routine
+from nnrt.runtime.wiring import Wiring, public_name
+
+
+def describe_executor(contents: Contents, name: str | None, network: str | None) -> pb.Executor:
+    """The file's executor, or one made up for a bare network."""
+    description = contents.description
+    with located(contents.label):
+        require(name is None or network is None, "give an executor or a network, not both")
+        if name is None and network is None:
+            if description.executor:
+                name = description.executor[0].name
+            else:
+                networks = by_name(description.network)
+                require(networks, "expected a network to run, found only parameters or settings")
+                require(
+                    len(networks) == 1,
+                    f"there is no executor; choose a network from {listing(networks)}",
+                )
+                (network,) = networks
+        if name is not None:
+            return find(description.executor, name, "executor")
+        assert network is not None
+        found = find(description.network, network, "network")
+    # A network that feeds all of its buffers back has none free; building it names the cycle.
+    outputs = free_outputs(found) or [y for function in found.function for y in function.output]
+    return pb.Executor(
+        name=network,
+        network_name=network,
+        data_variable=[pb.DataVariable(variable_name=x) for x in free_inputs(found)],
+        output_variable=[pb.OutputVariable(variable_name=y) for y in outputs],
+    )
+
+
+class Executor:
+    """Runs one network. Get one from `Model.executor`. Several threads may call it at once."""
+
+    def __init__(
+        self,
+        contents: Contents,
+        description: pb.Executor,
+        context: Context,
+        batch_size: int | None,
+        wrt: Sequence[str],
+        seed: int | None,
+    ) -> None:
+        self._label, self._description, self._context = contents.label, description, context
+        self._wrt = [wrt] if isinstance(wrt, str) else list(dict.fromkeys(wrt))
+        self._keys, self._steps, self._last = Keys(seed), itertools.count(), threading.local()
+        self._passes = max(1, description.num_evaluations)
+        self._outputs = outputs = {
+            public_name(y): y.variable_name for y in description.output_variable
+        }
+        self._accepted = {public_name(x) for x in description.data_variable}
+
+        def wire(size: int | None) -> Wiring:
+            return Wiring(contents, description, outputs.values(), size)
+
+        with located(self._label):
+            require(outputs, f"executor {description.name!r} has no output")
+            wiring = wire(batch_size)
+            self._accepted.update(wiring.inputs)
+            known = [*wiring.inputs, *wiring.parameters]
+            unknown = [name for name in self._wrt if name not in known]
+            require(
+                not unknown,
+                f"wrt names {listing(unknown)}; the inputs and parameters are {listing(known)}",
+            )
+            _require_weights(wiring, contents, seed)
+        self._forward, self._backward = (
+            Routine(wiring, wire, define, contents.parameters, context.backend)
+            for define in (self._define_forward, self._define_backward)
+        )
+
+    @property
+    def ctx(self) -> str:
+        """The context in use, which is what `auto` chose."""
+        return self._context.name
+
+    @property
+    def inputs(self) -> dict[str, Shape]:
+        return self._forward.wiring.inputs
+
+    @property
+    def outputs(self) -> dict[str, Shape]:
+        return {name: y.shape for name, y in self._output_values(self._forward.wiring).items()}
+
+    def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Run on any number of rows that the network allows. The results are the caller's."""
+        self._last.call = None
+        with located(self._label):
+            arrays = self._forward.arrays(inputs)
+            if not self._accepted.issuperset(inputs):
+                unknown = listing(name for name in inputs if name not in self._accepted)
+                raise NnrtError(f"there is no input {unknown}; the inputs are {listing(arrays)}")
+            variant, step = self._forward.variant(arrays), next(self._steps)
+            passes = [
+                self._forward.run(variant, arrays, Draw(self._keys, step, repeat))
+                for repeat in range(self._passes)
+            ]
+        if self._wrt:
+            self._last.call = {name: x.copy() for name, x in arrays.items()}, step
+        return dict(zip(self._outputs, self._combine(passes), strict=True))
+
+    def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The gradients for `wrt` at this thread's last `forward`. Outputs left out count as zero."""
+        with located(self._label):
+            require(self._wrt, "backward needs an executor made with wrt=")
+            require(
+                getattr(self._last, "call", None),
+                "backward must follow forward, in the same thread",
+            )
+            require(
+                self._passes == 1 or self._description.repeat_evaluation_type != "std",
+                "backward is not defined for the standard deviation of several evaluations",
+            )
+            arrays, step = self._last.call
+            variant = self._backward.variant(arrays)
+            seeds = _seeds(self._output_values(variant.wiring), gradients)
+            last_only = self._description.repeat_evaluation_type == "last"
+            passes = [
+                self._backward.run(variant, arrays, Draw(self._keys, step, repeat), seeds)
+                for repeat in range(self._passes - 1 if last_only else 0, self._passes)
+            ]
+        return dict(
+            zip(self._wrt, passes[0] if len(passes) == 1 else self._combine(passes), strict=True)
+        )
+
+    def prepare(
+        self,
+        source: PathLike | bytes,
+        *,
+        name: str | None = None,
+        scale: float | None = None,
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 1.0,
+        bgr: bool = False,
+        resize: Literal["crop", "pad", "stretch"] = "crop",
+    ) -> Array:
+        """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
+
+        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The default scale is
+        1/255, or 1 if the executor sets `no_image_normalization`.
+        """
+        from nnrt.data.images import ImageSettings, default_scale
+        from nnrt.data.inputs import read_batch
+
+        inputs = self.inputs
+        require(
+            name in inputs or (name is None and len(inputs) == 1),
+            f"choose the input with name=; the inputs are {listing(inputs)}",
+        )
+        if scale is None:
+            scale = default_scale(self._description.no_image_normalization)
+        settings = ImageSettings(scale, mean, std, bgr, resize)
+        return read_batch(source, inputs[name or next(iter(inputs))], settings).array
+
+    def _output_values(self, wiring: Wiring) -> dict[str, Value]:
+        return {name: wiring.graph.value(variable) for name, variable in self._outputs.items()}
+
+    def _define_forward(self, wiring: Wiring) -> Computation:
+        return Computation([], list(self._output_values(wiring).values()), updates=wiring.writes)
+
+    def _define_backward(self, wiring: Wiring) -> Computation:
+        """Computes the forward pass again, with the same draws, and stores no state."""
+        seeds = [(y, placeholder(y.shape, y.dtype)) for y in self._output_values(wiring).values()]
+        groups = [
+            [port.value for port in wiring.ports if port.name == name] or [wiring.parameters[name]]
+            for name in self._wrt
+        ]
+        found = iter(dense_gradients(seeds, [value for group in groups for value in group]))
+        results = [sum((next(found) for _ in group[1:]), start=next(found)) for group in groups]
+        return Computation([seed for _, seed in seeds], results)
+
+    def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:
+        how = self._description.repeat_evaluation_type
+        if how == "last" or (len(passes) == 1 and how != "std"):
+            return passes[-1]
+        statistic = np.std if how == "std" else np.mean
+        return [np.asarray(statistic(values, axis=0)) for values in zip(*passes, strict=True)]
+
+
+def _seeds(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> list[Array]:
+    unknown = [name for name in gradients if name not in outputs]
+    require(
+        not unknown, f"there is no output {listing(unknown)}; the outputs are {listing(outputs)}"
+    )
+    seeds = []
+    for name, output in outputs.items():
+        what = f"the gradient of {name!r}"
+        seed = as_numbers(gradients[name], what) if name in gradients else np.zeros(output.shape)
+        require(
+            seed.shape == output.shape, f"{what}: expected shape {output.shape}, found {seed.shape}"
+        )
+        seeds.append(seed)
+    return seeds
+
+
+def _require_weights(wiring: Wiring, contents: Contents, seed: int | None) -> None:
+    """A model with no weights at all may run, with a warning. One that lacks some is damaged."""
+    parameters = contents.parameters
+    missing = wiring.missing(parameters)
+    require(
+        not missing or len(parameters) == len(parameters.made_up),
+        f"the network needs parameters that are not stored: {listing(missing)}",
+    )
+    wiring.initialize(parameters, seed or 0)
+    if untrained := [name for name in wiring.parameters if name in parameters.made_up]:
+        warnings.warn(
+            f"{contents.label}: no trained weights are stored, so results come from random initial "
+            f"values of {listing(untrained, most=3)}",
+            NnrtWarning,
+            stacklevel=4,
+        )

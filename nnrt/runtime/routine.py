@@ -1,0 +1,113 @@
+"""One computation on a network, compiled for each batch size as it comes."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from nnrt.backends.program import Backend, Computation, Program
+from nnrt.base.arrays import Array, Shape, as_numbers
+from nnrt.base.errors import NnrtError, listing
+from nnrt.graph.random import Keys
+from nnrt.runtime.contents import Parameters
+from nnrt.runtime.wiring import Wiring
+
+_MOST_PROGRAMS = 8
+
+
+class Draw(NamedTuple):
+    """Which random numbers a run gets. Passes of one step share their generator variables."""
+
+    keys: Keys
+    step: int
+    repeat: int = 0
+
+
+@dataclass
+class Variant:
+    """A routine at one batch size."""
+
+    wiring: Wiring
+    program: Program
+    is_random: bool
+    writes: bool
+    version: int  # of the parameters, when the program last looked
+
+
+def _with_network(own: Computation, wiring: Wiring, parameters: Parameters) -> Computation:
+    """Add the network's inputs, parameters and state to what a routine computes from them."""
+    graph = wiring.graph
+    feeds = [port.value for port in wiring.ports] + [graph.sources[n] for n in wiring.generated]
+    stored = {value: parameters.stored[name].array for name, value in wiring.parameters.items()}
+    stored |= {value: wiring.initial(name) for name, value in wiring.preset.items()}
+    return Computation([*feeds, *own.feeds], own.results, stored | dict(own.stored), own.updates)
+
+
+class Routine:
+    """`wire` builds the network at a batch size, and `define` says what to compute from it."""
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        wire: Callable[[int], Wiring],
+        define: Callable[[Wiring], Computation],
+        parameters: Parameters,
+        backend: Backend,
+    ) -> None:
+        self.wiring = wiring  # at the default batch size
+        self._wire, self._define = wire, define
+        self._parameters, self._backend = parameters, backend
+        self._names = list(wiring.inputs)
+        self._variants: dict[tuple[Shape, ...], Variant] = {}
+        self._lock = threading.Lock()
+
+    def arrays(self, data: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The inputs that this routine takes from `data`."""
+        try:
+            return {name: as_numbers(data[name], f"input {name!r}") for name in self._names}
+        except KeyError as error:
+            raise NnrtError(
+                f"expected the inputs {listing(self._names)}, found {listing(data)}"
+            ) from error
+
+    def variant(self, arrays: Mapping[str, Array]) -> Variant:
+        """The program for data of these shapes, compiled if need be."""
+        shapes = tuple([array.shape for array in arrays.values()])
+        with self._lock:
+            variant = self._variants.pop(shapes, None) or self._compile(
+                dict(zip(arrays, shapes, strict=True))
+            )
+            self._variants[shapes] = variant  # the most recently used is last
+            if len(self._variants) > _MOST_PROGRAMS:
+                del self._variants[next(iter(self._variants))]
+            if variant.version != (version := self._parameters.version):
+                variant.program.refresh()
+                variant.version = version
+        return variant
+
+    def run(
+        self, variant: Variant, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] = ()
+    ) -> list[Array]:
+        """`extra` fills the feeds that `define` added."""
+        wiring = variant.wiring
+        feeds = [arrays[port.name] for port in wiring.ports]
+        if wiring.generated:
+            feeds += wiring.generate(draw.keys.seed, draw.step)
+        feeds += extra
+        if variant.is_random:
+            feeds.append(draw.keys.at(draw.step, draw.repeat))
+        results = variant.program.run(feeds)
+        if variant.writes:
+            self._parameters.version += 1
+        return results
+
+    def _compile(self, shapes: Mapping[str, Shape]) -> Variant:
+        size = self.wiring.batch_size_of(shapes)
+        wiring = self.wiring if size == self.wiring.graph.batch_size else self._wire(size)
+        work = _with_network(self._define(wiring), wiring, self._parameters)
+        if is_random := wiring.graph.key.node in work.graph().nodes:
+            work = replace(work, feeds=[*work.feeds, wiring.graph.key])
+        version = self._parameters.version
+        return Variant(wiring, self._backend.compile(work), is_random, bool(work.updates), version)

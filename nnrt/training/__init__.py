@@ -1,0 +1,1 @@
+"""Solvers, schedules, the training step and the epoch loop."""
