@@ -176,7 +176,8 @@ class Executor:
         if scale is None:
             scale = default_scale(self._description.no_image_normalization)
         settings = ImageSettings(scale, mean, std, bgr, resize)
-        return read_batch(source, inputs[name or next(iter(inputs))], settings).array
+        name = next(iter(inputs)) if name is None else name
+        return read_batch(source, name, inputs[name], settings).array
 
     def _output_values(self, wiring: Wiring) -> dict[str, Value]:
         return {name: wiring.graph.value(variable) for name, variable in self._outputs.items()}
@@ -220,13 +221,9 @@ def _seeds(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> 
 
 
 def _require_weights(wiring: Wiring, contents: Contents, seed: int | None) -> None:
-    """A model with no weights at all may run, with a warning. One that lacks some is damaged."""
+    """An untrained model may run, but never without a warning."""
     parameters = contents.parameters
-    missing = wiring.missing(parameters)
-    require(
-        not missing or len(parameters) == len(parameters.made_up),
-        f"the network needs parameters that are not stored: {listing(missing)}",
-    )
+    wiring.require_stored(parameters)
     wiring.initialize(parameters, seed or 0)
     if untrained := [name for name in wiring.parameters if name in parameters.made_up]:
         warnings.warn(

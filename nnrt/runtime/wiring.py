@@ -3,11 +3,11 @@
 Executors, optimizers and monitors all do this in the same way.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import listing, located, require
+from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.factory.initializers import GENERATORS, initial_values
 from nnrt.factory.network import NetworkGraph, is_parameter
 from nnrt.format import model_pb2 as pb
@@ -80,6 +80,16 @@ class Wiring:
         return {port.name: port.value.shape for port in self.ports}
 
     @property
+    def rows(self) -> int:
+        """The length of the inputs' first axis: the batch size, unless the file fixes their shapes."""
+        fixed = self.ports and not any(port.batch_axes for port in self.ports)
+        return (
+            self.ports[0].value.shape[0]
+            if fixed and self.ports[0].value.ndim
+            else self.graph.batch_size
+        )
+
+    @property
     def writes(self) -> dict[Value, Value]:
         """What the network's functions store as they run. A caller's own arrays are left alone."""
         kept = self.parameters | self.preset
@@ -124,8 +134,24 @@ class Wiring:
             )
         return [name for name in self.parameters if name not in parameters]
 
+    def require_stored(self, parameters: Parameters) -> None:
+        """A model with no weights at all is untrained. One that lacks only some is damaged."""
+        missing = self.missing(parameters)
+        require(
+            not missing or len(parameters) == len(parameters.made_up),
+            f"the network needs parameters that are not stored: {listing(missing)}",
+        )
+
     def initialize(self, parameters: Parameters, seed: int) -> None:
         """Give the missing parameters their first values."""
         for name, array in {n: self.initial(n, seed) for n in self.missing(parameters)}.items():
             parameters[name] = array
             parameters.made_up.add(name)
+
+
+def runs_at(wire: Callable[[int], Wiring], rows: int) -> bool:
+    """Whether the network can be built for `rows` rows. Some files pin their batch size."""
+    try:
+        return wire(rows).rows == rows
+    except NnrtError:
+        return False

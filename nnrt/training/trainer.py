@@ -31,7 +31,7 @@ class Trainer:
 
     def step(self, data: Mapping[str, ArrayLike]) -> float:
         """One iteration of the file's optimizers. Returns the sum of their losses before updating."""
-        return self._stepper.step(data)
+        return float(self._stepper.step(data))
 
 
 class Stepper:
@@ -42,10 +42,12 @@ class Stepper:
         contents: Contents,
         context: Context,
         seed: int | None,
-        batch_sizes: Mapping[str, int] | None = None,
+        batch_sizes: Mapping[str, int | None] | None = None,
     ) -> None:
         self._contents, self.keys = contents, Keys(seed)
         self.iteration = 0
+        self.config = pb.TrainingConfig()
+        self.config.CopyFrom(contents.description.training_config)
         self.optimizers: list[Optimizer] = []
         with located(contents.label):
             descriptions = by_name(contents.description.optimizer)
@@ -61,18 +63,18 @@ class Stepper:
         return [optimizer for optimizer in self.optimizers if optimizer.is_active(self.iteration)]
 
     def step(self, data: Mapping[str, ArrayLike]) -> float:
-        return self.step_each(dict.fromkeys(self.active(), data))
-
-    def step_each(self, batches: Mapping[Optimizer, Mapping[str, ArrayLike]]) -> float:
-        loss = 0.0
-        config = self._contents.description.training_config
-        with located(self._contents.label):
-            for number, (optimizer, data) in enumerate(batches.items()):
-                data = with_clock(data, optimizer.wiring, config, self.iteration)
-                loss += optimizer.step(data, Draw(self.keys, self.iteration, number))
-        if batches:
-            self._contents.parameters.made_up.clear()
+        loss = sum(self.run(optimizer, data) for optimizer in self.active())
         self.iteration += 1
+        return loss
+
+    def run(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> float:
+        """One optimizer's part of the current iteration."""
+        draw = Draw(self.keys, self.iteration, self.optimizers.index(optimizer))
+        with located(self._contents.label):
+            loss = optimizer.step(
+                with_clock(data, optimizer.wiring, self.config, self.iteration), draw
+            )
+        self._contents.parameters.made_up.clear()
         return loss
 
 

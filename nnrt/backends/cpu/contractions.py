@@ -12,7 +12,8 @@ from nnrt.graph.reductions import total
 from nnrt.graph.views import Place, reshape, transpose, whole
 
 # A sum this long with this few results is split, so that threads can share it.
-_LONG_SUM, _FEW_RESULTS, _MOST_PARTS = 2048, 2**15, 8
+_LONG_SUM, _FEW_RESULTS, _FEW_COLUMNS = 2048, 2**15, 128
+_MOST_PARTS = 8
 
 
 def orient_contractions(graph: Graph) -> Graph:
@@ -41,15 +42,12 @@ def _oriented(op: Contract, a: Value, b: Value, sizes: dict[int, int]) -> Value:
         return _multiply_and_sum(op, a, b, sizes)
 
     order = op.batch + op.rows + op.columns
-    depth = math.prod(sizes[label] for label in op.summed)
     outermost = op.summed[0]
     parts = max(n for n in range(1, _MOST_PARTS + 1) if sizes[outermost] % n == 0)
-    if (
-        depth < _LONG_SUM
-        or math.prod(sizes[i] for i in order) > _FEW_RESULTS
-        or parts == 1
-        or not op.rows
-    ):
+    depth, rows, results = (
+        math.prod(sizes[i] for i in axes) for axes in (op.summed, op.rows, order)
+    )
+    if parts == 1 or depth < _LONG_SUM or results > _FEW_RESULTS or results > _FEW_COLUMNS * rows:
         y = Contract(op.left, op.right, order)(a, b)
     else:
         part = max(sizes) + 1

@@ -1,0 +1,190 @@
+"""`nnrt infer`"""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+from nnrt_cli import options
+from nnrt_cli.output import counted, note, show, show_json
+
+if TYPE_CHECKING:
+    from nnrt.base.arrays import Array
+    from nnrt.runtime.inference import Outputs
+
+_MOST_VALUES = 10
+_MOST_CHANGES = 4
+
+
+def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(Fraction(part)) for part in text.split(",")]
+    except (ValueError, ArithmeticError) as error:
+        raise click.BadParameter(
+            f"expected numbers such as 0.5 or 1/255, found {text!r}"
+        ) from error
+
+
+def _number(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    numbers = _numbers(ctx, option, text)
+    if numbers and len(numbers) > 1:
+        raise click.BadParameter(f"expected one number, with a decimal point; found {text!r}")
+    return numbers[0] if numbers else None
+
+
+def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> Path | None:
+    if text is not None and not text.lower().endswith(".npz"):
+        raise click.BadParameter(f"expected a name ending in .npz, found {text!r}")
+    return None if text is None else Path(text)
+
+
+@click.command(epilog="Example: nnrt infer model.nnp cat.jpg --mean 0.5 --std 0.5")
+@options.model
+@click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+@options.parameters
+@options.batch_size
+@click.option(
+    "-o",
+    "--out",
+    "out",
+    metavar="OUT.npz",
+    callback=_npz_path,
+    help="Save one array for each output.",
+)
+@click.option("--executor", "executor_name", metavar="NAME", help="Default: the file's first.")
+@click.option("--network", metavar="NAME", help="Run a network that has no executor.")
+@click.option(
+    "--top",
+    type=click.IntRange(min=1),
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="Classes to print.",
+)
+@click.option(
+    "--scale",
+    callback=_number,
+    metavar="X",
+    help="Multiplies pixels of 0 to 255. Default: the file's, 1/255 or 1.",
+)
+@click.option(
+    "--mean", callback=_numbers, default="0", metavar="X[,X,X]", help="Subtracted after scaling."
+)
+@click.option(
+    "--std", callback=_numbers, default="1", metavar="X[,X,X]", help="Divides after that."
+)
+@click.option("--bgr", is_flag=True, help="Put blue first. --mean and --std follow this order.")
+@click.option(
+    "--resize",
+    type=click.Choice(["crop", "pad", "stretch"]),
+    default="crop",
+    show_default=True,
+    help="How an image of other proportions is made to fit.",
+)
+@options.context
+@options.threads
+@options.seed
+@options.as_json
+def infer(
+    model: str,
+    inputs: tuple[str, ...],
+    parameter_files: tuple[str, ...],
+    batch_size: int | None,
+    out: Path | None,
+    executor_name: str | None,
+    network: str | None,
+    top: int,
+    scale: float | None,
+    mean: list[float],
+    std: list[float],
+    bgr: bool,
+    resize: Literal["crop", "pad", "stretch"],
+    ctx: str,
+    threads: int | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Run MODEL on images, .npy, .npz, .csv, .wav, raw .bin files or folders.
+
+    NAME=FILE picks the input. With no INPUT, the model runs on seeded random data.
+    """
+    from nnrt.data.arrays import write_npz
+    from nnrt.data.images import ImageSettings, default_scale
+    from nnrt.runtime.contents import Contents
+    from nnrt.runtime.contexts import open_context
+    from nnrt.runtime.executor import describe_executor
+    from nnrt.runtime.inference import Inference
+
+    contents = Contents.read([model, *parameter_files])
+    description = describe_executor(contents, executor_name, network)
+    context = open_context(ctx, threads)
+    if scale is None:
+        scale = default_scale(description.no_image_normalization)
+    settings = ImageSettings(scale, mean, std, bgr, resize)
+    inference = Inference(contents, description, context, batch_size, seed)
+
+    notes = [f"Ran {description.name!r} on {context.name}"]
+    if inputs:
+        outputs = inference.run_files(inference.assign(inputs), settings)
+    else:
+        outputs = inference.run_random()
+        if inference.executor.inputs:
+            notes.append(f"No input was given, so these results are for random data (seed {seed})")
+    if inference.images:
+        notes.append(f"Prepared {counted(inference.images, 'image')}: {settings}")
+        changes = [f"{count} {change}" for change, count in inference.image_changes.most_common()]
+        notes += changes[:_MOST_CHANGES] + ["and others likewise"] * (len(changes) > _MOST_CHANGES)
+    elif inputs and settings != ImageSettings(
+        default_scale(description.no_image_normalization), [0], [1]
+    ):
+        notes.append("The image options were not applied: no input is an image")
+    if out:
+        write_npz(out, outputs.arrays)
+        notes.append(f"Wrote {out}")
+
+    for line in notes:
+        note(line)
+    classifiers = {name for name in outputs.arrays if inference.is_classifier(name)}
+    results = _results(outputs, classifiers, top)
+    if as_json:
+        for result in results:
+            result["values"] = result["values"].tolist()
+        show_json({"context": context.name, "notes": notes, "results": results})
+    else:
+        for result in results:
+            _show(result, several=len(outputs.arrays) > 1)
+
+
+def _results(outputs: Outputs, classifiers: set[str], top: int) -> list[dict[str, Any]]:
+    """One entry for each row of each output."""
+    results = []
+    for row, source in enumerate(outputs.sources or [None]):
+        for name, array in outputs.arrays.items():
+            values = array if source is None else array[row]
+            result = {"input": source, "output": name, "shape": values.shape, "values": values}
+            if name in classifiers:
+                scores = values.ravel()
+                best = (-scores).argsort(kind="stable")[:top]
+                result["top"] = [{"class": int(i), "score": float(scores[i])} for i in best]
+            results.append(result)
+    return results
+
+
+def _show(result: dict[str, Any], several: bool) -> None:
+    source, name = result["input"], result["output"]
+    title = name if source is None else f"{source} {name}" if several else source
+    if "top" in result:
+        show(f"{title}:")
+        digits = len(str(result["values"].size - 1))
+        for entry in result["top"]:
+            show(f"  class {entry['class']:<{digits}}  {entry['score']:.4f}")
+    else:
+        show(f"{title}: {_brief(result['values'])}")
+
+
+def _brief(values: Array) -> str:
+    if values.size <= _MOST_VALUES:
+        return " ".join(f"{value:.6g}" for value in values.ravel())
+    return f"shape {values.shape}, min {values.min():.6g}, mean {values.mean():.6g}, max {values.max():.6g}"

@@ -1,0 +1,111 @@
+"""`nnrt info`"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+from nnrt_cli import options
+from nnrt_cli.output import counted, show, show_json, show_table
+
+import nnrt
+
+if TYPE_CHECKING:
+    from nnrt.base.arrays import Shape
+    from nnrt.runtime.summary import ModelSummary, NetworkSummary
+
+
+@click.command(epilog="Example: nnrt info model.nnp -b 1")
+@options.model
+@options.parameters
+@options.batch_size
+@click.option(
+    "-v", "--verbose", is_flag=True, help="List every network's functions, and the parameters."
+)
+@options.as_json
+def info(
+    model: str,
+    parameter_files: tuple[str, ...],
+    batch_size: int | None,
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Show MODEL's networks, shapes, parameters, FLOPs and memory, without running it."""
+    from nnrt.runtime.contents import Contents
+    from nnrt.runtime.summary import summarize
+
+    contents = Contents.read([model, *parameter_files])
+    summary = summarize(contents, batch_size)
+    if as_json:
+        show_json(asdict(summary))
+    else:
+        _show_model(summary, verbose)
+    if summary.problem:
+        raise nnrt.NnrtError(summary.problem).within(contents.label)
+
+
+def _show_model(summary: ModelSummary, verbose: bool) -> None:
+    values = sum(map(math.prod, summary.parameters.values()))
+    stored = (
+        f"{counted(len(summary.parameters), 'stored parameter')} with {counted(values, 'value')}"
+    )
+    show(
+        f"{', '.join(summary.files)}: {stored + f' ({_bytes(4 * values)})' if values else 'no stored parameters'}"
+    )
+    if verbose or not summary.networks:
+        show_table([(name, str(shape)) for name, shape in summary.parameters.items()], 2)
+
+    parts = [(f"Executor {e.name!r} on network {e.network!r}", e) for e in summary.executors]
+    parts += [(f"Network {network.name!r}", network) for network in summary.networks]
+    for index, (title, part) in enumerate(parts):
+        show()
+        _show_network(title, part, with_functions=verbose or index == 0)
+
+    if summary.optimizers:
+        show()
+        epochs, steps = summary.training.values()
+        show(f"Training: {counted(epochs, 'epoch')} of {counted(steps, 'step')}")
+    for kind, entries in (
+        ("optimizer", summary.optimizers),
+        ("monitor", summary.monitors),
+        ("dataset", summary.datasets),
+    ):
+        for entry in entries:
+            details = ", ".join(f"{key} {value!r}" for key, value in entry.items() if key != "name")
+            show(f"  {kind} {entry['name']!r}: {details}")
+
+
+def _show_network(title: str, part: NetworkSummary, with_functions: bool) -> None:
+    if part.problem:
+        show(f"{title} cannot run: {part.problem}")
+        return
+    show(f"{title}, batch size {part.batch_size}")
+    show(f"  inputs:  {_shapes(part.inputs)}")
+    show(f"  outputs: {_shapes(part.outputs)}")
+    show(
+        f"  {counted(len(part.functions), 'function')}, {counted(part.parameters, 'parameter')}, "
+        f"{part.flops:,} FLOPs a batch"
+    )
+    show(
+        f"  planned memory: {_bytes(part.arena_bytes)} of activations, {_bytes(4 * part.parameters)} of weights"
+    )
+    if with_functions and part.functions:
+        rows = [
+            (f.name, f.type, ", ".join(map(str, f.outputs)), f"{f.parameters:,}", f"{f.flops:,}")
+            for f in part.functions
+        ]
+        show()
+        show_table([("function", "type", "output", "parameters", "FLOPs"), *rows], numeric_from=3)
+
+
+def _shapes(shapes: Mapping[str, Shape]) -> str:
+    return ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "none"
+
+
+def _bytes(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)

@@ -1,0 +1,35 @@
+"""The command group, and how refusals and warnings reach the user."""
+
+import warnings
+from typing import Any
+
+import click
+from nnrt_cli.infer import infer
+from nnrt_cli.info import info
+from nnrt_cli.output import note, printable
+from nnrt_cli.train import train
+
+import nnrt
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings(action="always", category=nnrt.NnrtWarning):
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            try:
+                return super().invoke(ctx)
+            except nnrt.NnrtError as error:
+                lines = str(error).split("\n")
+                raise click.ClickException("\n".join(map(printable, lines))) from error
+            except MemoryError as error:
+                raise click.ClickException(f"out of memory. {error}") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(nnrt.__version__, prog_name="nnrt")
+def main() -> None:
+    """Run and train the model files of nnabla and Neural Network Console."""
+
+
+for command in (infer, train, info):
+    main.add_command(command)

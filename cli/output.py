@@ -1,0 +1,48 @@
+"""Printing. Results go to standard output and everything else to standard error."""
+
+import json
+import math
+from collections.abc import Sequence
+
+import click
+
+
+def printable(text: object) -> str:
+    """Names come from files, so their control characters must not reach the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def show(line: str = "") -> None:
+    click.echo(printable(line))
+
+
+def note(line: str) -> None:
+    click.echo(printable(line), err=True)
+
+
+def show_json(result: object) -> None:
+    click.echo(json.dumps(_finite(result), indent=1))
+
+
+def _finite(item: object) -> object:
+    """JSON has no NaN or infinity; they become null."""
+    if isinstance(item, dict):
+        return {key: _finite(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_finite(value) for value in item]
+    return None if isinstance(item, float) and not math.isfinite(item) else item
+
+
+def show_table(rows: Sequence[Sequence[str]], numeric_from: int, indent: str = "  ") -> None:
+    """Columns from `numeric_from` on are aligned at the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if i >= numeric_from else cell.ljust(width)
+            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        show((indent + "  ".join(cells)).rstrip())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

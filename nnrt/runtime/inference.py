@@ -1,0 +1,181 @@
+"""Running an executor on files, a batch at a time."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError, SampleError, listing, located, require
+from nnrt.data.images import ImageSettings
+from nnrt.data.inputs import files_in, read_batch
+from nnrt.format import model_pb2 as pb
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import Context
+from nnrt.runtime.executor import Executor
+from nnrt.runtime.wiring import Port, Wiring, public_name, runs_at
+
+_CLASS_FUNCTIONS = {"Softmax", "LogSoftmax"}
+_CLASS_LOSSES = {"SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError"}
+
+
+class Outputs(NamedTuple):
+    """`sources` names each row. It is empty where the network has no axis of samples."""
+
+    arrays: dict[str, Array]
+    sources: list[str]
+
+
+class _Row(NamedTuple):
+    array: Array
+    source: str
+
+
+class Inference:
+    def __init__(
+        self,
+        contents: Contents,
+        description: pb.Executor,
+        context: Context,
+        batch_size: int | None,
+        seed: int,
+    ) -> None:
+        self.executor = Executor(contents, description, context, batch_size, (), seed)
+        self._contents, self._seed = contents, seed
+        self._variables = {public_name(y): y.variable_name for y in description.output_variable}
+        self._wire = functools.partial(Wiring, contents, description, self._variables.values())
+        self._wiring = self._wire(batch_size)
+        self.images = 0
+        self.image_changes = Counter[str]()
+
+    def assign(self, arguments: Sequence[str]) -> dict[str, list[Path]]:
+        """The files of each input, from `FILE`, `FOLDER` and `NAME=FILE` arguments."""
+        names = list(self.executor.inputs)
+        require(names, f"{self._contents.label}: the network takes no input")
+        files: dict[str, list[Path]] = {name: [] for name in names}
+        unnamed = []
+        for argument in arguments:
+            name, equals, path = argument.partition("=")
+            if equals and (name in names or not Path(argument).exists()):
+                require(
+                    name in names, f"there is no input {name!r}; the inputs are {listing(names)}"
+                )
+                files[name].append(Path(path))
+            else:
+                unnamed.append(Path(argument))
+        free = [name for name in names if not files[name]] or names
+        if len(free) == 1 or all(path.suffix.lower() == ".npz" for path in unnamed):
+            for name in free:
+                files[name] += unnamed
+        elif len(free) == len(unnamed):
+            files |= {name: [path] for name, path in zip(free, unnamed, strict=True)}
+        else:
+            raise NnrtError(
+                f"the inputs are {listing(names)}; give each as NAME=FILE, or all in one .npz"
+            )
+        missing = [name for name in names if not files[name]]
+        require(not missing, f"no file is given for the input {listing(missing)}; use NAME=FILE")
+        return {
+            name: [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
+            for name, paths in files.items()
+        }
+
+    def run_random(self) -> Outputs:
+        """Run on seeded numbers from 0 to 1, which are also valid labels."""
+        random = np.random.default_rng(self._seed)
+        inputs = {
+            name: random.random(shape, np.float32) for name, shape in self.executor.inputs.items()
+        }
+        rows = self._wiring.rows if self._has_rows() else 0
+        return Outputs(self.executor.forward(inputs), [f"random[{i}]" for i in range(rows)])
+
+    def run_files(self, files: Mapping[str, Sequence[Path]], settings: ImageSettings) -> Outputs:
+        ports = {port.name: port for port in self._wiring.ports}
+        if not self._has_rows():
+            require(
+                all(len(paths) == 1 for paths in files.values()),
+                "the inputs have no common first axis of samples, so give one file for each",
+            )
+            inputs = {
+                name: self._read(paths[0], ports[name], settings) for name, paths in files.items()
+            }
+            with located(", ".join(dict.fromkeys(str(paths[0]) for paths in files.values()))):
+                return Outputs(self.executor.forward(inputs), [])
+
+        streams = {name: self._rows(paths, ports[name], settings) for name, paths in files.items()}
+        batches, sources = [], []
+        while True:
+            rows = {
+                name: list(itertools.islice(s, self._wiring.rows)) for name, s in streams.items()
+            }
+            counts = {len(group) for group in rows.values()}
+            require(len(counts) == 1, f"the inputs {listing(rows)} have different numbers of rows")
+            if counts == {0}:
+                return Outputs(self._joined(batches), sources)
+            batches.append(self._run_rows(rows))
+            sources += (row.source for row in next(iter(rows.values())))
+
+    def is_classifier(self, name: str) -> bool:
+        """Whether output `name` looks like one score for each class."""
+        _, *sample = self.executor.outputs[name] or (1,)
+        if not self._has_rows() or sum(size > 1 for size in sample) != 1:
+            return False
+        kinds = {f.type for network in self._contents.description.network for f in network.function}
+        last = {
+            c.function.type
+            for c in self._wiring.graph.calls
+            if self._variables[name] in c.function.output
+        }
+        trained_on_classes = bool(kinds & _CLASS_LOSSES) and len(self._variables) == 1
+        untold = not self._contents.description.optimizer and self.images > 0
+        return bool(last & _CLASS_FUNCTIONS) or trained_on_classes or untold
+
+    def _has_rows(self) -> bool:
+        """Whether the first axis of every input and output counts the same samples."""
+        ports, rows = self._wiring.ports, (self._wiring.rows,)
+        shapes = [*self.executor.inputs.values(), *self.executor.outputs.values()]
+        same_axis = {port.batch_axes for port in ports} in ({(0,)}, {()})
+        return same_axis and all(shape[:1] == rows for shape in shapes)
+
+    def _read(self, path: Path, port: Port, settings: ImageSettings) -> Array:
+        array, changes = read_batch(path, port.name, port.value.shape, settings)
+        if changes is not None:
+            self.images += 1
+            self.image_changes.update(changes)
+        return array
+
+    def _rows(self, paths: Sequence[Path], port: Port, settings: ImageSettings) -> Iterator[_Row]:
+        sample = port.value.shape[1:]
+        for path in paths:
+            array = self._read(path, port, settings)
+            require(
+                array.shape[1:] == sample and array.size,
+                f"{path}: input {port.name!r}: expected shape {sample}, or "
+                f"({', '.join(['rows', *map(str, sample)])}) for several; found {array.shape}",
+            )
+            for index, row in enumerate(array):
+                yield _Row(row, f"{path}[{index}]" if len(array) > 1 else str(path))
+
+    def _run_rows(self, rows: Mapping[str, list[_Row]]) -> dict[str, Array]:
+        count, size = len(next(iter(rows.values()))), self._wiring.rows
+        # A network with a pinned batch size is filled up with the last row.
+        extra = 0 if count == size or runs_at(self._wire, count) else size - count
+        inputs = {
+            n: np.stack([r.array for r in group + group[-1:] * extra]) for n, group in rows.items()
+        }
+        try:
+            outputs = self.executor.forward(inputs)
+        except SampleError as error:
+            places = (group[min(error.row, count - 1)].source for group in rows.values())
+            error.within(", ".join(dict.fromkeys(places)))
+            raise
+        return {name: array[:count] if extra else array for name, array in outputs.items()}
+
+    def _joined(self, batches: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+        return {
+            name: np.concatenate([batch[name] for batch in batches]) for name in self._variables
+        }

@@ -1,0 +1,134 @@
+"""What a model holds and what it would cost, found without running or compiling anything."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnrt.backends.cpu.pipeline import make_plan
+from nnrt.backends.cpu.target import host_target
+from nnrt.backends.program import Computation
+from nnrt.base.arrays import Shape
+from nnrt.base.errors import NnrtError
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import by_name
+from nnrt.graph.core import Graph, Origin
+from nnrt.graph.cost import flops
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.wiring import Wiring, public_name
+
+
+@dataclass
+class FunctionSummary:
+    name: str
+    type: str
+    outputs: list[Shape]
+    parameters: int
+    flops: int
+
+
+@dataclass
+class NetworkSummary:
+    """A whole network, or the part of one that an executor runs."""
+
+    name: str
+    network: str
+    problem: str | None = None  # why it cannot run
+    batch_size: int = 0
+    inputs: dict[str, Shape] = field(default_factory=dict)
+    outputs: dict[str, Shape] = field(default_factory=dict)
+    functions: list[FunctionSummary] = field(default_factory=list)
+    parameters: int = 0
+    flops: int = 0
+    arena_bytes: int = 0  # of the forward pass, on the cpu context
+
+
+@dataclass
+class ModelSummary:
+    files: list[str]
+    executors: list[NetworkSummary]
+    networks: list[NetworkSummary]
+    parameters: dict[str, Shape]  # those that are stored
+    training: dict[str, int]
+    optimizers: list[dict[str, object]]
+    monitors: list[dict[str, object]]
+    datasets: list[dict[str, object]]
+
+    @property
+    def problem(self) -> str | None:
+        """What keeps the default executor, or else any network, from running."""
+        return next(
+            (part.problem for part in self.executors[:1] or self.networks if part.problem), None
+        )
+
+
+def summarize(contents: Contents, batch_size: int | None = None) -> ModelSummary:
+    description, config = contents.description, contents.description.training_config
+    bare = [describe_executor(contents, None, name) for name in by_name(description.network)]
+    return ModelSummary(
+        files=list(contents.paths),
+        executors=[
+            _network(contents, e, batch_size) for e in by_name(description.executor).values()
+        ],
+        networks=[_network(contents, executor, batch_size) for executor in bare],
+        parameters={name: entry.array.shape for name, entry in contents.parameters.stored.items()},
+        training={"epochs": config.max_epoch, "steps_per_epoch": config.iter_per_epoch},
+        optimizers=[
+            {
+                "name": name,
+                "solver": o.solver.type,
+                "network": o.network_name,
+                "datasets": list(o.dataset_name),
+            }
+            for name, o in by_name(description.optimizer).items()
+        ],
+        monitors=[
+            {"name": name, "network": m.network_name, "datasets": list(m.dataset_name)}
+            for name, m in by_name(description.monitor).items()
+        ],
+        datasets=[
+            {"name": name, "uri": d.uri, "batch_size": d.batch_size, "shuffle": d.shuffle}
+            for name, d in by_name(description.dataset).items()
+        ],
+    )
+
+
+def _network(contents: Contents, executor: pb.Executor, batch_size: int | None) -> NetworkSummary:
+    variables = {public_name(y): y.variable_name for y in executor.output_variable}
+    try:
+        wiring = Wiring(contents, executor, variables.values(), batch_size)
+        wiring.require_stored(contents.parameters)
+    except NnrtError as error:
+        return NetworkSummary(executor.name, executor.network_name, str(error))
+
+    graph = wiring.graph
+    outputs = {name: graph.value(variable) for name, variable in variables.items()}
+    work = Counter[Origin | None]()
+    for node in Graph([], outputs.values()).nodes:
+        work[node.origin] += flops([node])
+    weights = set(wiring.parameters.values())
+    functions = [
+        FunctionSummary(
+            function.name,
+            function.type,
+            [y.shape for y in results],
+            sum(x.size for x in inputs if x in weights),
+            work[Origin(function.name, function.type)],
+        )
+        for function, inputs, results in graph.calls
+    ]
+    feeds = [graph.key, *(value for value in graph.sources.values() if value not in weights)]
+    unread = dict.fromkeys(wiring.parameters.values(), np.empty(0))  # planning reads no array
+    plan = make_plan(Computation(feeds, list(outputs.values()), unread), host_target())
+    return NetworkSummary(
+        executor.name,
+        executor.network_name,
+        batch_size=graph.batch_size,
+        inputs=wiring.inputs,
+        outputs={name: y.shape for name, y in outputs.items()},
+        functions=functions,
+        parameters=sum(value.size for value in weights),
+        flops=work.total(),
+        arena_bytes=plan.arena.nbytes,
+    )
