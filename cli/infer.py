@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
-from nnrt_cli import options
-from nnrt_cli.output import counted, note, show, show_json
+
+from . import options
+from .output import counted, note, show, show_json
 
 if TYPE_CHECKING:
     from nnrt.base.arrays import Array
@@ -187,4 +188,5 @@ def _show(result: dict[str, Any], several: bool) -> None:
 def _brief(values: Array) -> str:
     if values.size <= _MOST_VALUES:
         return " ".join(f"{value:.6g}" for value in values.ravel())
-    return f"shape {values.shape}, min {values.min():.6g}, mean {values.mean():.6g}, max {values.max():.6g}"
+    low, mean, high = values.min(), values.mean(), values.max()
+    return f"shape {values.shape}, min {low:.6g}, mean {mean:.6g}, max {high:.6g}"

@@ -8,10 +8,11 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
-from nnrt_cli import options
-from nnrt_cli.output import counted, show, show_json, show_table
 
 import nnrt
+
+from . import options
+from .output import counted, show, show_json, show_table
 
 if TYPE_CHECKING:
     from nnrt.base.arrays import Shape
@@ -49,12 +50,9 @@ def info(
 
 def _show_model(summary: ModelSummary, verbose: bool) -> None:
     values = sum(map(math.prod, summary.parameters.values()))
-    stored = (
-        f"{counted(len(summary.parameters), 'stored parameter')} with {counted(values, 'value')}"
-    )
-    show(
-        f"{', '.join(summary.files)}: {stored + f' ({_bytes(4 * values)})' if values else 'no stored parameters'}"
-    )
+    stored = counted(len(summary.parameters), "stored parameter")
+    size = f" with {counted(values, 'value')} ({_bytes(4 * values)})" if values else ""
+    show(f"{', '.join(summary.files)}: {stored}{size}")
     if verbose or not summary.networks:
         show_table([(name, str(shape)) for name, shape in summary.parameters.items()], 2)
 
@@ -90,7 +88,8 @@ def _show_network(title: str, part: NetworkSummary, with_functions: bool) -> Non
         f"{part.flops:,} FLOPs a batch"
     )
     show(
-        f"  planned memory: {_bytes(part.arena_bytes)} of activations, {_bytes(4 * part.parameters)} of weights"
+        f"  planned memory: {_bytes(part.arena_bytes)} of activations, "
+        f"{_bytes(4 * part.parameters)} of weights"
     )
     if with_functions and part.functions:
         rows = [

@@ -4,12 +4,13 @@ import warnings
 from typing import Any
 
 import click
-from nnrt_cli.infer import infer
-from nnrt_cli.info import info
-from nnrt_cli.output import note, printable
-from nnrt_cli.train import train
 
 import nnrt
+
+from .infer import infer
+from .info import info
+from .output import note, printable
+from .train import train
 
 
 class _Commands(click.Group):

@@ -4,11 +4,12 @@ import time
 from datetime import timedelta
 from typing import Self
 
-from nnrt_cli.output import printable
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from nnrt.training.run import Epoch
+
+from .output import printable
 
 _SECONDS_BETWEEN_PLAIN_LINES = 30
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import click
-from nnrt_cli import options
-from nnrt_cli.output import counted, note, show, show_json
+
+from . import options
+from .output import counted, note, show, show_json
 
 
 @click.command(epilog="Example: nnrt train model.nnp -o results --epochs 10")
@@ -43,13 +44,13 @@ def train(
     Writes results.nnp (the best epoch), results_current_<epoch>.nnp (the latest) and
     monitoring_report.yml.
     """
-    from nnrt_cli.progress import TrainingDisplay
-
     from nnrt.base.errors import listing, require
     from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import open_context
     from nnrt.training.results import BEST, ResultFolder
     from nnrt.training.run import TrainingRun
+
+    from .progress import TrainingDisplay
 
     contents = Contents.read([model, *parameter_files])
     stored = len(contents.parameters)
@@ -59,7 +60,8 @@ def train(
 
     total, steps = run.config.max_epoch, run.config.iter_per_epoch
     note(
-        f"Training on {context.name}: {counted(total, 'epoch')} of {counted(steps, 'step')}, batch size {run.batch_size}"
+        f"Training on {context.name}: {counted(total, 'epoch')} of {counted(steps, 'step')}, "
+        f"batch size {run.batch_size}"
     )
     for name, dataset in run.datasets.items():
         note(f"Dataset {name!r}: {counted(len(dataset), 'row')} from {dataset.table.path}")
@@ -67,7 +69,8 @@ def train(
         note(f"Starting from {counted(stored, 'stored parameter')}")
     if run.initialized:
         note(
-            f"Initialized {counted(len(run.initialized), 'parameter')}: {listing(run.initialized, most=3)}"
+            f"Initialized {counted(len(run.initialized), 'parameter')}: "
+            f"{listing(run.initialized, most=3)}"
         )
 
     with TrainingDisplay(total, steps) as display:

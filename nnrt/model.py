@@ -65,5 +65,5 @@ class Model:
         return Trainer(self._contents, open_context(ctx, threads), seed)
 
     def save(self, path: PathLike) -> None:
-        """Write the model, atomically. The extension picks the format; `.h5` holds parameters only."""
+        """Write the model atomically. The extension picks the format; `.h5` has no networks."""
         self._contents.write(path)

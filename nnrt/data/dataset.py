@@ -51,7 +51,8 @@ class Dataset:
                     found = array.shape if len(paths) == 1 else (len(paths), *array.shape)
                     if found != shape and not same_but_for_ones(found, shape):
                         raise NnrtError(
-                            f"{path}: variable {name!r}: the network expects shape {shape}, found {found}"
+                            f"{path}: variable {name!r}: "
+                            f"the network expects shape {shape}, found {found}"
                         )
             for target, (array, divisor) in zip(
                 batch[position].reshape(len(paths), -1), parts, strict=True

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, require
@@ -63,7 +63,7 @@ def decode(file: BinaryIO) -> Image.Image:
         with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
             image = Image.open(file, formats=_FORMATS)
         image.load()
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise NnrtError(f"expected an image ({', '.join(_FORMATS)}), found other data") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise NnrtError(
@@ -112,7 +112,7 @@ def fit(image: Image.Image, shape: Shape, settings: ImageSettings) -> Fitted:
     for name, numbers in (("mean", settings.mean), ("std", settings.std)):
         require(
             np.size(numbers) in (1, channels),
-            f"{name} must be 1 or {channels} numbers, one for each channel; found {np.size(numbers)}",
+            f"{name} must be 1 or {channels} numbers, found {np.size(numbers)}",
         )
     pixels = (pixels * settings.scale - settings.mean) / settings.std
     ordered = pixels if channel_last else pixels.transpose(2, 0, 1)

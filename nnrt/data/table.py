@@ -84,7 +84,8 @@ def _find_header(text: str, wanted: Collection[str]) -> tuple[str, Row, dict[str
     best = max(options, key=lambda option: sum(map(len, option[2].values())))
     require(
         best[2] or not wanted,
-        f"expected a header with the variables {listing(wanted)}, found {listing(options[0][1].cells)}",
+        f"expected a header with the variables {listing(wanted)}, "
+        f"found {listing(options[0][1].cells)}",
     )
     return best
 

@@ -11,6 +11,7 @@ from charset_normalizer import from_bytes
 from nnrt.base.errors import NnrtError, require
 
 DELIMITERS = (",", ";", "\t", "|")
+_ENCODINGS = ["utf_8", "utf_16", "cp932", "cp1252"]
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -21,8 +22,10 @@ class Row(NamedTuple):
 
 
 def decode_text(content: bytes) -> str:
-    match = from_bytes(content).best()
-    require(match is not None, "expected text, found binary data")
+    # Judged by its statistics, valid UTF-8 with a few non-ASCII names is often taken for another
+    # encoding. With no sample to judge, what counts is only that the whole file decodes.
+    match = from_bytes(content, steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
+    require(match is not None, "expected text in UTF-8, UTF-16, Shift-JIS or Windows-1252")
     return str(match)
 
 

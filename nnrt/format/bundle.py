@@ -27,7 +27,7 @@ class Bundle:
         earlier = self.parameters.get(name, parameter).array.shape
         require(
             earlier == parameter.array.shape,
-            f"parameter {name!r} has shape {parameter.array.shape}, but was given as {earlier} before",
+            f"parameter {name!r} has shape {parameter.array.shape}, but {earlier} before",
         )
         self.parameters[name] = parameter
 

@@ -65,7 +65,7 @@ def _extension(path: Path) -> str:
     known = [".nnp", *_READERS]
     require(
         path.suffix.lower() in known,
-        f"expected a model file ending in {', '.join(known)}; found {path.suffix or 'no extension'}",
+        f"expected a model file ending in {', '.join(known)}; found {path.suffix!r}",
     )
     return path.suffix.lower()
 

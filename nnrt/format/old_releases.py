@@ -5,7 +5,7 @@ numbers would drop old arguments, or give them to another function, without an e
 """
 
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -21,6 +21,7 @@ FUNCTION_FIELDS, SOLVER_FIELDS = (
     {
         field.message_type.name.removesuffix("Parameter").lower(): field.name
         for field in holder.DESCRIPTOR.oneofs_by_name["parameter"].fields
+        if field.message_type
     }
     for holder in (pb.Function, pb.Solver)
 )
@@ -64,7 +65,8 @@ def _solver(data: bytes) -> pb.Solver:
 
 
 def _unknown_messages(raw: Message) -> Iterator[tuple[int, bytes]]:
-    for field in UnknownFieldSet(raw):
+    fields: Any = UnknownFieldSet(raw)
+    for field in fields:
         if isinstance(field.data, bytes):
             yield field.field_number, field.data
 
@@ -97,7 +99,7 @@ def _upgrade_layout(
 
 
 def _shaped_channel_last(function: pb.Function, shapes: Mapping[str, Shape]) -> bool:
-    """Whether the declared shapes differ just before the axes that channels-first pooling covers."""
+    """Whether the declared shapes differ on the axis that channels-first pooling leaves alone."""
     axis = -len(function.average_pooling_param.kernel.dim) - 1
     declared = (shapes.get(name, ()) for name in (*function.input, *function.output))
     return len({shape[axis : axis + 1] for shape in declared}) > 1

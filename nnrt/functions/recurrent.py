@@ -1,4 +1,7 @@
-"""Recurrent layers. Sequences are (steps, batch, features), states (layers, directions, batch, units)."""
+"""Recurrent layers.
+
+Sequences are (steps, batch, features), and states (layers, directions, batch, units).
+"""
 
 from collections.abc import Sequence
 
@@ -32,7 +35,7 @@ def lstm(
         expect_shape(state, (num_layers, directions, x.shape[1], units), name)
     require(
         deep <= len(rest) <= deep + 1,
-        f"expected {4 + deep} or {5 + deep} inputs for {num_layers} layer(s), found {4 + len(rest)}",
+        f"expected {4 + deep} or {5 + deep} inputs, found {4 + len(rest)}",
     )
     weights = [expect_shape(weight_l0, (directions, 4, units, x.shape[2] + units), "weight_l0")]
     if deep:

@@ -54,9 +54,8 @@ def crop(x: Value, *, start: Shape, stop: Shape, step: Shape) -> Value:
         f"expected at most {x.ndim} bounds and no step of 0, found {start}, {stop} and {step}",
     )
     bounds = (
-        [None] * (x.ndim - len(numbers)) + [None if n == _OPEN else n for n in numbers]
+        [None if n == _OPEN else n for n in (_OPEN,) * (x.ndim - len(numbers)) + numbers]
         for numbers in (start, stop, step)
     )
-    return views.crop(
-        x, (range(size)[slice(*b)] for size, *b in zip(x.shape, *bounds, strict=True))
-    )
+    per_axis = zip(x.shape, *bounds, strict=True)
+    return views.crop(x, (range(size)[slice(*limits)] for size, *limits in per_axis))

@@ -21,7 +21,7 @@ def as_images(x: Value, rank: int, channel_last: bool) -> tuple[Value, Callable[
 
 
 def window_count(size: int, reach: int, stride: int, pad: int) -> int:
-    """nnabla rounds toward zero, so a window a little larger than its input still gives one output."""
+    """nnabla rounds toward zero, so a window a little larger than its input gives one output."""
     slack = size + 2 * pad - reach
     require(
         slack > -stride,

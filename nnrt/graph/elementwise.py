@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,8 +13,8 @@ from nnrt.graph.core import BOOL, Node, Operand, Primitive, Type, Value, constan
 
 
 class Rule(NamedTuple):
-    evaluate: Callable[..., Array]
-    # One for each input: (dy, y, *inputs) -> its gradient. Comparisons and bit operations have none.
+    evaluate: Callable[..., Any]
+    # One for each input: (dy, y, *inputs) -> its gradient. Comparisons have none.
     gradients: tuple[Callable[..., Value] | None, ...] = ()
 
 
@@ -75,7 +75,7 @@ class Elementwise(Primitive):
     def evaluate(self, *arrays: Array) -> Array:
         if self.name == "cast":
             return arrays[0].astype(self.dtype)
-        return RULES[self.name].evaluate(*arrays)
+        return np.asarray(RULES[self.name].evaluate(*arrays))
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value | None:
         if self.name == "cast":

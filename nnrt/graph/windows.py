@@ -109,7 +109,8 @@ class OverlapAdd(Primitive):
         (x,) = arrays
         result = np.zeros((len(x), *sizes(self.slides), x.shape[-1]), x.dtype)
         for tap, cells in taps(self.slides):
-            result[cells] += x[..., *tap, :]
+            index: tuple[slice | int, ...] = (*(slice(None),) * len(cells), *tap)
+            result[cells] += x[index]
         return result
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:

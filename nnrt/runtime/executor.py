@@ -126,7 +126,7 @@ class Executor:
         return dict(zip(self._outputs, self._combine(passes), strict=True))
 
     def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """The gradients for `wrt` at this thread's last `forward`. Outputs left out count as zero."""
+        """The gradients for `wrt` at this thread's last `forward`. Omitted outputs count as 0."""
         with located(self._label):
             require(self._wrt, "backward needs an executor made with wrt=")
             require(
@@ -162,8 +162,8 @@ class Executor:
     ) -> Array:
         """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
 
-        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The default scale is
-        1/255, or 1 if the executor sets `no_image_normalization`.
+        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The default
+        scale is 1/255, or 1 if the executor sets `no_image_normalization`.
         """
         from nnrt.data.images import ImageSettings, default_scale
         from nnrt.data.inputs import read_batch

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import NnrtError, SampleError, listing, located, require
+from nnrt.base.errors import SampleError, listing, located, require
 from nnrt.data.images import ImageSettings
 from nnrt.data.inputs import files_in, read_batch
 from nnrt.format import model_pb2 as pb
@@ -56,27 +56,29 @@ class Inference:
         """The files of each input, from `FILE`, `FOLDER` and `NAME=FILE` arguments."""
         names = list(self.executor.inputs)
         require(names, f"{self._contents.label}: the network takes no input")
-        files: dict[str, list[Path]] = {name: [] for name in names}
-        unnamed = []
+        given: list[tuple[str | None, Path]] = []
         for argument in arguments:
             name, equals, path = argument.partition("=")
             if equals and (name in names or not Path(argument).exists()):
                 require(
                     name in names, f"there is no input {name!r}; the inputs are {listing(names)}"
                 )
-                files[name].append(Path(path))
+                given.append((name, Path(path)))
             else:
-                unnamed.append(Path(argument))
-        free = [name for name in names if not files[name]] or names
-        if len(free) == 1 or all(path.suffix.lower() == ".npz" for path in unnamed):
-            for name in free:
-                files[name] += unnamed
-        elif len(free) == len(unnamed):
-            files |= {name: [path] for name, path in zip(free, unnamed, strict=True)}
-        else:
-            raise NnrtError(
-                f"the inputs are {listing(names)}; give each as NAME=FILE, or all in one .npz"
+                given.append((None, Path(argument)))
+        unnamed = [path for name, path in given if name is None]
+        free = [name for name in names if name not in dict(given)] or names
+        if len(free) > 1 and any(path.suffix.lower() != ".npz" for path in unnamed):
+            require(
+                len(free) == len(unnamed),
+                f"the inputs are {listing(names)}; give each as NAME=FILE, or all in one .npz",
             )
+            in_order = iter(free)
+            given = [(name or next(in_order), path) for name, path in given]
+        files = {
+            name: [path for owner, path in given if owner == name or (not owner and name in free)]
+            for name in names
+        }
         missing = [name for name in names if not files[name]]
         require(not missing, f"no file is given for the input {listing(missing)}; use NAME=FILE")
         return {
@@ -107,7 +109,8 @@ class Inference:
                 return Outputs(self.executor.forward(inputs), [])
 
         streams = {name: self._rows(paths, ports[name], settings) for name, paths in files.items()}
-        batches, sources = [], []
+        batches: list[dict[str, Array]] = []
+        sources: list[str] = []
         while True:
             rows = {
                 name: list(itertools.islice(s, self._wiring.rows)) for name, s in streams.items()

@@ -64,7 +64,7 @@ class Wiring:
                 kind = generators[name].type
                 require(
                     kind in GENERATORS,
-                    f"generator variable {name!r}: expected one of {listing(GENERATORS)}, found {kind!r}",
+                    f"generator {name!r}: expected one of {listing(GENERATORS)}, found {kind!r}",
                 )
                 self.generated[name] = generators[name]
             elif name not in data and is_parameter(variable):
@@ -81,7 +81,7 @@ class Wiring:
 
     @property
     def rows(self) -> int:
-        """The length of the inputs' first axis: the batch size, unless the file fixes their shapes."""
+        """The batch size or, if the file fixes the inputs' shapes, their first axis."""
         fixed = self.ports and not any(port.batch_axes for port in self.ports)
         return (
             self.ports[0].value.shape[0]

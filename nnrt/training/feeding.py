@@ -68,7 +68,7 @@ class Feed:
                 files = listing(dataset.table.path for dataset in self.datasets.values())
                 require(
                     port.name in CLOCK_NAMES,
-                    f"{job.name!r} needs a variable {port.name!r}, which is not in the header of {files}",
+                    f"{job.name!r} needs a column {port.name!r}, which is not in {files}",
                 )
         self._check_labels()
         self.batch({name: np.arange(1) for name in self.datasets})  # a wrong shape shows at once

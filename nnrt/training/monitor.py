@@ -42,7 +42,7 @@ class Monitor:
         complete: Callable[[Mapping[str, Array]], Mapping[str, ArrayLike]],
         report: Callable[[float, float], None],
     ) -> float:
-        """`complete` adds what no dataset gives. `report` gets the share done and the value so far."""
+        """`complete` adds what no dataset gives. `report` gets the share done and the value."""
         size = feed.batch_size
         count = max(map(len, feed.datasets.values()), default=size)
         total = 0.0

@@ -50,7 +50,7 @@ _SOLVERS: dict[str, _Entry] = {}
 def solver(
     *names: str, rate: str = "lr", slots: tuple[str, ...] = ()
 ) -> Callable[[Definition], Definition]:
-    """Register a solver. Its keyword arguments are those of the file, less the one called `rate`."""
+    """Register a solver. Its keyword arguments are the file's, less the one called `rate`."""
 
     def register(definition: Definition) -> Definition:
         _SOLVERS.update(dict.fromkeys(names, _Entry(definition, rate, slots)))

@@ -30,12 +30,12 @@ class Trainer:
         return self._context.name
 
     def step(self, data: Mapping[str, ArrayLike]) -> float:
-        """One iteration of the file's optimizers. Returns the sum of their losses before updating."""
+        """One iteration of the file's optimizers. Returns their summed loss before the update."""
         return float(self._stepper.step(data))
 
 
 class Stepper:
-    """What `Trainer` and the epoch loop share. Optimizers run at their network's batch size by default."""
+    """What `Trainer` and the epoch loop share."""
 
     def __init__(
         self,

@@ -97,21 +97,9 @@ class Block:
                 code.store(code.lane(value, lane), self.address(access, piece.shift, lane * step))
 
     def _read(self, access: Access, piece: Piece) -> Var:
-        code, step = self.code, access.strides[self.vector_axis]
-        scalar = Type(_stored_element(access.dtype))
-        if step == 1 or piece.width == 1:
-            value = code.load(Type(scalar.element, piece.width), self.address(access, piece.shift))
-        elif step == 0:
-            value = code.splat(code.load(scalar, self.address(access, piece.shift)), piece.width)
-        elif step == 2:
-            # Ends on the last element wanted: one more might lie outside the buffer.
-            span = code.load(
-                Type(scalar.element, 2 * piece.width - 1), self.address(access, piece.shift)
-            )
-            value = code.shuffle(span, span, range(0, 2 * piece.width, 2))
-        else:
-            addresses = (self.address(access, piece.shift, i * step) for i in range(piece.width))
-            value = code.pack([code.load(scalar, address) for address in addresses])
+        kind = Type(_stored_element(access.dtype), piece.width)
+        step = access.strides[self.vector_axis]
+        value = self.code.load_strided(kind, self.address(access, piece.shift), step)
         return value.compare("ne", "", 0) if access.dtype.kind == "b" else value
 
     def _load_transposed(self, access: Access, piece: Piece, axis: int, count: int) -> None:

@@ -195,6 +195,19 @@ class Function:
     def load(self, kind: Type, address: Var) -> Var:
         return self.emit(kind, f"load {kind}, {address}, align 1")
 
+    def load_strided(self, kind: Type, address: Var, step: int) -> Var:
+        scalar = Type(kind.element)
+        if step == 1 or kind.lanes == 1:
+            return self.load(kind, address)
+        if step == 0:
+            return self.splat(self.load(scalar, address), kind.lanes)
+        if step == 2:
+            # Ends on the last element wanted: one more might lie outside the buffer.
+            span = self.load(Type(kind.element, 2 * kind.lanes - 1), address)
+            return self.shuffle(span, span, range(0, 2 * kind.lanes, 2))
+        places = (self.offset(address, i * step, kind.element) for i in range(kind.lanes))
+        return self.pack([self.load(scalar, place) for place in places])
+
     def store(self, value: Var, address: Var) -> None:
         self.line(f"store {value}, {address}, align 1")
 

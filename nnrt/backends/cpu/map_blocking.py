@@ -95,6 +95,6 @@ def _varies(strides: tuple[int, ...], kernel: MapKernel) -> bool:
 
 
 def _even_block(length: int, most: int) -> int:
-    """A large block up to `most`, dividing `length` if that costs little: a tail doubles the code."""
+    """A block up to `most` that divides `length`, if that costs little: a tail doubles the code."""
     dividing = max(size for size in range(1, most + 1) if length % size == 0)
     return dividing if 2 * dividing >= min(most, length) else min(most, length)

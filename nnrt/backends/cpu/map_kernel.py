@@ -79,7 +79,7 @@ class _MapGenerator:
     def _enter(
         self, numbers: Sequence[tuple[int, Index]], position: _Position, visit: _Visit
     ) -> None:
-        """Visit the block with these numbers along its axes. A short last block gets its own code."""
+        """Visit the block with these numbers. A short last block gets its own code."""
         if not numbers:
             visit(position)
             return

@@ -1,4 +1,4 @@
-"""The process's one thread pool. Workers spin in native code while there is work, and sleep here."""
+"""The one thread pool. Workers spin in native code while there is work, and sleep here."""
 
 import atexit
 import ctypes
@@ -76,7 +76,7 @@ class Pool:
             self._asleep[index] = alarm
             # A call that began just now has not seen this worker lie down.
             missed = self._wanted > index or self._closed
-            if not (missed and self._asleep.pop(index, None)):
+            if not missed or self._asleep.pop(index, None) is None:
                 alarm.acquire()
 
     def _close(self) -> None:
@@ -99,7 +99,7 @@ def shared_pool() -> Pool:
 
 
 def chunk_count(units: int, cycles: float, threads: int) -> int:
-    """Into how many claims to cut a step. Several for each thread let a fast one help a slow one."""
+    """Into how many claims to cut a step. Several each let a fast thread help a slow one."""
     sharers = min(threads, int(2 * cycles / _CYCLES_WORTH_SHARING))
     if sharers < 2:
         return 1

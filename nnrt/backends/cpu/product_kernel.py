@@ -32,7 +32,6 @@ class _ProductGenerator:
         assert isinstance(op, TiledProduct)
         self.code, self.target = code, target
         (a_shape, self.a), (b_shape, self.b) = kernel.operands
-        assert self.b.strides[-1] == 1
         batch, outer = op.batch_rank, op.batch_rank + op.row_rank
         self.batch_shape, self.rows = a_shape[:batch], math.prod(a_shape[batch:outer])
         self.row_runs, (self.row_steps,) = coalesce(
@@ -49,7 +48,8 @@ class _ProductGenerator:
         self.epilogue = kernel.epilogue.restrided(change.__getitem__)
 
         sums = coalesce(a_shape[outer:], [self.a.strides[outer:], self.b.strides[batch + 1 : -1]])
-        self.sum_shape, (self.a_steps, self.b_steps) = sums if sums[0] else ((1,), [(0,), (0,)])
+        self.sum_shape = sums[0] or (1,)
+        self.a_steps, self.b_steps = (steps or (0,) for steps in sums[1])
         self.depth = math.prod(self.sum_shape)
         self._choose_blocks(a_shape)
         packed = self.b.strides[batch:] == row_major(b_shape[batch:])
@@ -163,7 +163,9 @@ class _ProductGenerator:
     ) -> None:
         code, lanes = self.code, self.target.lanes
         along_a, b = dot(index, self.a_steps), code.offset(b, dot(index, self.b_steps))
-        vectors = [code.load(self.vector, code.offset(b, j)) for j in range(0, self.width, lanes)]
+        step = self.b.strides[-1]
+        starts = (code.offset(b, j * step) for j in range(0, self.width, lanes))
+        vectors = [code.load_strided(self.vector, start, step) for start in starts]
         for row, row_cells in zip(rows, cells, strict=True):
             scalar = code.splat(code.load(FLOAT, code.offset(row, along_a)), lanes)
             for cell, vector in zip(row_cells, vectors, strict=True):

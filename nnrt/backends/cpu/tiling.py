@@ -46,7 +46,7 @@ class TiledProduct(Head):
 
 
 def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Graph:
-    """Expects contractions whose result is (batch, rows, columns), with at least one column axis."""
+    """Expects the contractions that `orient_contractions` leaves."""
     known = known_values(graph, fixed)
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
@@ -104,7 +104,7 @@ def _choose_tile(row_runs: Sequence[int], columns: int, target: Target) -> tuple
 
 
 def _panels(b: Value, batch_rank: int, width: int, known: bool, reused: bool) -> Value:
-    """(batch, sum, columns) as (batch, panels, sum, width), copied unless it can be read in place."""
+    """(batch, sum, columns) as (batch, panels, sum, width), in place if that reads well."""
     *outer, columns = b.shape
     full, tail = divmod(columns, width)
 

@@ -76,7 +76,7 @@ def merged_reshape(x: Value, shape: Sequence[int]) -> Value:
 
 def merged_transpose(x: Value, axes: Sequence[int]) -> Value:
     if isinstance(x.op, Transpose):
-        x, axes = x.node.inputs[0], permuted(x.op.axes, axes)
+        axes, x = permuted(x.op.axes, axes), x.node.inputs[0]
     moved = [axis for axis in axes if x.shape[axis] > 1]
     if moved == sorted(moved):
         return merged_reshape(x, permuted(x.shape, axes))

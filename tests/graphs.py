@@ -1,0 +1,147 @@
+"""Running graphs and single functions, and comparing contexts and gradients."""
+
+from unittest import mock
+
+import numpy as np
+from descriptions import function, network
+
+from nnrt.backends.arena import Arena
+from nnrt.backends.cpu import frame, pipeline
+from nnrt.backends.cpu.program import CpuBackend
+from nnrt.backends.numpy.program import NumpyBackend
+from nnrt.backends.program import Computation
+from nnrt.base.arrays import aligned_zeros, round_up
+from nnrt.factory.network import NetworkGraph
+from nnrt.graph.autodiff import dense_gradients
+from nnrt.graph.core import constant
+from nnrt.graph.random import Keys
+from nnrt.graph.reductions import total
+from nnrt.graph.views import reshape
+
+GUARD = 256
+POISON = 0xFF  # a NaN in every float
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def assert_close(got, expected, tolerance=1e-4):
+    """Relative to the largest finite magnitude, with NaN and infinity in the same places."""
+    expected = np.asarray(expected, np.float64)
+    assert np.shape(got) == expected.shape
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * largest + 1e-6)
+
+
+def run_reference(feeds, results):
+    """`feeds` maps placeholders to arrays."""
+    return NumpyBackend().compile(Computation(list(feeds), results)).run(list(feeds.values()))
+
+
+def run_guarded(computation, arrays, threads=2, target=None):
+    """Run on cpu in a poisoned arena with guard bytes round every buffer, and check the guards."""
+    lay_out, blocks = pipeline.lay_out, []
+
+    def spread(*arguments):
+        offsets, end = {}, GUARD
+        for buffer in lay_out(*arguments).offsets:
+            offsets[buffer], end = end, end + round_up(buffer.nbytes, 64) + GUARD
+        return Arena(end, offsets)
+
+    def poisoned(shape, dtype):
+        blocks.append(aligned_zeros(shape, dtype))
+        blocks[-1][...] = POISON
+        return blocks[-1]
+
+    with (
+        mock.patch.object(pipeline, "lay_out", spread),
+        mock.patch.object(frame, "aligned_zeros", poisoned),
+    ):
+        program = CpuBackend(threads, target).compile(computation)
+    results = program.run(arrays)
+    untouched = np.ones(blocks[0].size, bool)
+    for buffer, start in program.plan.arena.offsets.items():
+        untouched[start : start + buffer.nbytes] = False
+    assert (blocks[0][untouched] == POISON).all(), "a kernel wrote outside its buffers"
+    return results
+
+
+def assert_contexts_agree(feeds, results, stored=(), **options):
+    """`stored` maps placeholders to arrays that the cpu context may fold and pack."""
+    expected = run_reference({**feeds, **dict(stored)}, results)
+    got = run_guarded(
+        Computation(list(feeds), results, dict(stored)), list(feeds.values()), **options
+    )
+    for array, reference in zip(got, expected, strict=True):
+        assert_close(array, reference)
+    return got
+
+
+def weighted_sum(values, seed=1):
+    """A scalar that every element of `values` affects in its own way."""
+    terms = [
+        reshape(total(y * constant(normal(*y.shape, seed=seed + i), y.dtype), range(y.ndim)), ())
+        for i, y in enumerate(values)
+    ]
+    return sum(terms[1:], start=terms[0])
+
+
+def gradients_of(values, wrt, seed=1):
+    loss = weighted_sum(values, seed)
+    return dense_gradients([(loss, constant(1, loss.dtype))], wrt)
+
+
+class Call:
+    """One function, built as a file would have it. Inputs are arrays, in file order."""
+
+    def __init__(self, kind, *inputs, outputs=1, **arguments):
+        self.inputs = [np.asarray(x, np.float64) for x in inputs]
+        self._names = [f"x{i}" for i in range(len(inputs))]
+        self._outputs = [f"y{i}" for i in range(outputs)]
+        shapes = {name: x.shape for name, x in zip(self._names, self.inputs, strict=True)}
+        self._network = network(
+            [function(kind, self._names, self._outputs, "f", **arguments)], shapes
+        )
+        self.kind = kind
+
+    def __repr__(self):
+        return self.kind
+
+    def build(self, dtype=np.float32):
+        """The feeds with their arrays, the input values and the output values."""
+        graph = NetworkGraph(self._network, self._outputs, 1, np.dtype(dtype))
+        inputs = [graph.sources[name] for name in self._names]
+        feeds = dict(zip(inputs, self.inputs, strict=True)) | {graph.key: Keys(0).at(0)}
+        return feeds, inputs, [graph.value(name) for name in self._outputs]
+
+    def run(self):
+        """The outputs, once both contexts have agreed on them. One output is given bare."""
+        feeds, _, outputs = self.build()
+        results = assert_contexts_agree(feeds, outputs)
+        return results[0] if len(results) == 1 else results
+
+    def check_gradients(self, wrt=None, step=1e-6):
+        """First and second gradients against differences in float64, then cpu against numpy."""
+        chosen = range(len(self.inputs)) if wrt is None else wrt
+        feeds, inputs, values = self.build(np.float64)
+        variables = [inputs[i] for i in chosen]
+        directions = [
+            normal(*x.shape, seed=7 + i).astype(np.float64) for i, x in enumerate(variables)
+        ]
+        for order in (1, 2):
+            loss = weighted_sum(values, seed=order)
+            values = gradients_of(values, variables, seed=order)
+            for x, direction, found in zip(
+                variables, directions, run_reference(feeds, values), strict=True
+            ):
+                up, down = (
+                    run_reference(feeds | {x: feeds[x] + sign * step * direction}, [loss])[0]
+                    for sign in (1, -1)
+                )
+                slope = (up - down) / (2 * step)
+                np.testing.assert_allclose((found * direction).sum(), slope, rtol=1e-5, atol=1e-6)
+        feeds, inputs, outputs = self.build()
+        assert_contexts_agree(
+            feeds, [*outputs, *gradients_of(outputs, [inputs[i] for i in chosen])]
+        )

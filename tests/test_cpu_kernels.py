@@ -1,0 +1,274 @@
+"""The cpu context against the numpy one, on seeded random problems."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from graphs import assert_close, assert_contexts_agree, gradients_of, normal, run_guarded
+
+from nnrt.backends.cpu import pipeline
+from nnrt.backends.cpu.target import host_target
+from nnrt.backends.kernels import HostStep, leaf_steps
+from nnrt.backends.program import Computation
+from nnrt.functions import activations, layers, normalization, pooling
+from nnrt.graph import elementwise as ops
+from nnrt.graph import views
+from nnrt.graph.contraction import contract
+from nnrt.graph.core import placeholder
+from nnrt.graph.loop import scan
+from nnrt.graph.reductions import reduce, total
+
+
+def targets():
+    """This processor, and its narrower ancestors."""
+    host = host_target()
+    older = {8: ("haswell", "+avx,+avx2,+fma"), 4: ("x86-64", "")} if host.is_x86 else {}
+    return [host] + [
+        dataclasses.replace(host, cpu=cpu, features=features)
+        for lanes, (cpu, features) in older.items()
+        if lanes < host.lanes
+    ]
+
+
+class Problem:
+    def __init__(self, seed):
+        self.random, self.feeds = np.random.default_rng(seed), {}
+        self.options = {"threads": 1 + seed % 4, "target": targets()[seed % len(targets())]}
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def several(self, count, *choices):
+        return tuple(self.pick(*choices) for _ in range(count))
+
+    def tensor(self, *shape):
+        value = placeholder(shape)
+        self.feeds[value] = self.random.standard_normal(shape).astype(np.float32)
+        return value
+
+    def check(self, *outputs):
+        """With gradients, then as inference, where all inputs but the first are fixed weights."""
+        results = [*outputs, *gradients_of(outputs, list(self.feeds))]
+        assert_contexts_agree(self.feeds, results, **self.options)
+        first, *rest = self.feeds.items()
+        assert_contexts_agree(dict([first]), list(outputs), dict(rest), **self.options)
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_convolutions(seed):
+    p = Problem(seed)
+    rank, group, channel_last = (
+        p.pick(1, 2, 2, 2, 3),
+        p.pick(1, 1, 1, 2, 3, 19),
+        p.pick(False, True),
+    )
+    inputs, outputs = p.several(2, 1, 1, 2) if group > 3 else p.several(2, 1, 3, 8, 16, 21, 40)
+    kernel, dilation = p.several(rank, 1, 2, 3, 3, 5 - rank // 3), p.several(rank, 1, 1, 2)
+    size = tuple(
+        (k - 1) * d + p.pick(1, 2, 5, 14 // rank) for k, d in zip(kernel, dilation, strict=True)
+    )
+    settings = {"base_axis": 1, "stride": p.several(rank, 1, 1, 2, 3), "dilation": dilation}
+    settings |= {"group": group, "channel_last": channel_last, "pad": p.several(rank, 0, 1, 2)}
+
+    def tensor(first, channels, spatial):
+        return (
+            p.tensor(first, *spatial, channels)
+            if channel_last
+            else p.tensor(first, channels, *spatial)
+        )
+
+    x = tensor(p.pick(1, 2, 5), group * inputs, size)
+    if seed % 4:
+        y = layers.convolution(
+            x, tensor(group * outputs, inputs, kernel), p.tensor(group * outputs), **settings
+        )
+    else:
+        settings["pad"] = tuple(k // 2 * (n > 2) for k, n in zip(kernel, size, strict=True))
+        y = layers.deconvolution(
+            x, tensor(group * inputs, outputs, kernel), output_padding=(), **settings
+        )
+    p.check(ops.tanh(y * 0.1))
+
+
+@pytest.mark.parametrize(
+    ("batch", "channels", "size", "filters"), [(1, 300, 7, 70), (8, 16, 32, 16), (3, 40, 30, 130)]
+)
+def test_convolutions_past_the_cache_blocks(batch, channels, size, filters):
+    p = Problem(batch)
+    x, w = p.tensor(batch, channels, size, size), p.tensor(filters, channels, 3, 3)
+    same = {"pad": (1, 1), "stride": (1, 1), "dilation": (1, 1)}
+    p.check(layers.convolution(x, w, base_axis=1, group=1, channel_last=False, **same))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_contractions(seed):
+    p = Problem(seed)
+    sizes = [p.pick(1, 2, 3), *p.several(2, 1, 7, 64, 101), p.pick(1, 5, 48, 2100), p.pick(1, 3)]
+    batch, row, column, summed, second = range(5)
+    orders = [[batch, row, summed, second], [batch, summed, second, column], [batch, row, column]]
+    left, right, result = (p.random.permutation(order).tolist() for order in orders)
+    a, b = (p.tensor(*(sizes[label] for label in labels)) for labels in (left, right))
+    p.check(contract(a, left, b, right, result))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_pooling(seed):
+    p = Problem(seed)
+    kernel = p.several(p.pick(2, 2, 3), 1, 2, 3, 4)
+    settings = {"kernel": kernel, "stride": p.several(len(kernel), 1, 2, 3), "declared": []}
+    settings |= {
+        "pad": tuple(p.pick(0, k // 2) for k in kernel),
+        "ignore_border": p.pick(True, False),
+    }
+    shape = (p.pick(1, 3), p.pick(1, 5, 36), *p.several(len(kernel), 4, 9, 12))
+    x = p.tensor(*shape)
+    x = views.move_axis(x, 1, -1) if (last := p.pick(False, True)) else x
+    # A floor makes ties, whose gradient goes to the first cell.
+    tied = ops.maximum(x, 0.5)
+    p.check(
+        pooling.max_pooling(tied, channel_last=last, **settings),
+        pooling.average_pooling(
+            x, channel_last=last, including_pad=p.pick(True, False), **settings
+        ),
+    )
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs(seed):
+    p = Problem(seed)
+    values = [p.tensor(*p.several(p.pick(1, 2, 3, 4), 1, 2, 3, 6, 17, 20))]
+    for _ in range(9):
+        x = p.pick(*values[-3:])
+        axis = p.random.integers(x.ndim)
+        axes = [a for a in range(x.ndim) if p.pick(True, False)]
+        match p.random.integers(10):
+            case 0:
+                y = p.pick(ops.tanh, ops.sigmoid, activations.gelu)(x)
+            case 1:
+                y = x * p.tensor(*(p.pick(1, size) for size in x.shape))
+            case 2:
+                y = x - p.pick(*(v for v in values if v.shape == x.shape)) * 0.5
+            case 3:
+                y = views.transpose(x, p.random.permutation(x.ndim).tolist())
+            case 4:
+                y = views.reshape(x, p.random.permutation(x.shape).tolist())
+            case 5:
+                y = reduce(p.pick("sum", "max"), x, axes) * 0.2 + (x if p.pick(True, False) else 1)
+            case 6:
+                y = views.crop(x, (range(size)[:: p.pick(1, 2, -1, -3)] for size in x.shape))
+            case 7:
+                y = views.concatenate([x, ops.tanh(x)], axis) if x.size < 5000 else x
+            case 8:
+                y = views.pad(x, [p.several(2, 0, 0, 1) for _ in x.shape], fill=0.5)
+            case _:
+                y = activations.softmax(x, axis=axis)
+        values.append(y)
+    p.check(values[-1], p.pick(*values))
+
+
+@pytest.mark.parametrize("shape", [(1_000_003,), (70_001, 3), (2, 50_000), (40, 40, 40, 20)])
+def test_long_sums_stay_accurate(shape):
+    x, data = placeholder(shape), np.full(shape, 0.1, np.float32)
+    for axes in ([0], range(len(shape)), range(max(1, len(shape) - 1))):
+        (got,) = run_guarded(Computation([x], [total(x, axes)]), [data])
+        np.testing.assert_allclose(got, data.sum(tuple(axes), np.float64, keepdims=True), rtol=2e-5)
+
+
+@pytest.mark.parametrize("target", targets(), ids=lambda target: str(target.lanes))
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sigmoid", "sqrt"])
+def test_vector_math_over_the_whole_range(name, target):
+    magnitudes = np.concatenate(
+        [np.geomspace(1e-44, 3e38, 20_000), np.linspace(0, 110, 20_000), [np.inf, np.nan]]
+    )
+    data = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    x = placeholder(data.shape)
+    (got,) = run_guarded(Computation([x], [getattr(ops, name)(x)]), [data], target=target)
+    with np.errstate(all="ignore"):
+        expected = ops.RULES[name].evaluate(data.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(got, expected, rtol=5e-7, atol=2e-38)
+
+
+def test_a_nan_survives_reductions():
+    x, data = placeholder((3, 37)), normal(3, 37)
+    data[0, 0] = data[1, 36] = np.nan
+    results = [reduce(kind, x, [axis]) for kind in ("sum", "max", "min") for axis in (0, 1)]
+    assert all(np.isnan(y).sum() == 2 for y in assert_contexts_agree({x: data}, results))
+
+
+def test_loop_states_may_swap_and_nest():
+    p = Problem(0)
+    a, b, rows = p.tensor(3, 5), p.tensor(3, 5), p.tensor(4, 2, 3, 5)
+
+    def outer(states, items):
+        (inner,), _ = scan(
+            lambda s, x: ([ops.tanh(s[0] * x[0] + b)], []), states[:1], items, reverse=True
+        )
+        return [states[1], inner], [inner * states[1]]
+
+    finals, stacks = scan(outer, [a, b], [rows])
+    p.check(*finals, *stacks)
+
+
+def test_updates_read_the_old_values():
+    first, second, third = (placeholder((40, 40)) for _ in range(3))
+    stored = {value: normal(40, 40, seed=i) for i, value in enumerate((first, second, third))}
+    a, b, c = (array.copy() for array in stored.values())
+    updates = {first: second, second: first + 1, third: views.transpose(third, (1, 0)) + third}
+    (result,) = run_guarded(Computation([], [first * third], stored, updates), [])
+    for got, expected in zip([result, *stored.values()], [a * c, b, a + 1, c.T + c], strict=True):
+        assert_close(got, expected)
+
+
+def residual_block(p):
+    same = {"base_axis": 1, "pad": (1, 1), "stride": (1, 1), "dilation": (1, 1), "group": 1}
+    x = h = views.move_axis(p.tensor(4, 12, 12, 16), -1, 1)
+    for shortcut in (0, x):
+        h = layers.convolution(h, p.tensor(16, 16, 3, 3), p.tensor(16), channel_last=False, **same)
+        beta, gamma, mean, root = (p.tensor(1, 16, 1, 1) for _ in range(4))
+        (h, *_), _ = normalization.batch_normalization(
+            h, beta, gamma, mean, root * root + 1, axes=[1], decay_rate=0.9, eps=1e-5,
+            batch_stat=False, no_scale=False, no_bias=False,
+        )  # fmt: skip
+        h = activations.relu(h + shortcut)
+    return views.move_axis(h, 1, -1)
+
+
+def test_inference_fuses_everything_into_the_convolutions():
+    p = Problem(0)
+    y = residual_block(p)
+    x, *weights = p.feeds
+    plan = pipeline.make_plan(
+        Computation([x], [y], {w: p.feeds[w] for w in weights}), host_target()
+    )
+    heads = [step.kernel for step in plan.steps if hasattr(step.kernel, "op")]
+    others = [step.kernel for step in plan.steps if step.kernel not in heads]
+    arithmetic = [[t.op.name for t in k.epilogue.terms if hasattr(t, "op")] for k in heads]
+    assert not any("multiply" in names for names in arithmetic)
+    assert sum(names.count("maximum") for names in arithmetic) == 2
+    assert all(len(kernel.body.terms) == 1 for kernel in others), "only padding may remain"
+    assert plan.arena.nbytes < 6 * 4 * x.size
+
+
+def test_training_needs_no_numpy_step():
+    p = Problem(0)
+    y = residual_block(p)
+    plan = pipeline.make_plan(
+        Computation(list(p.feeds), gradients_of([y], list(p.feeds))), host_target()
+    )
+    assert not any(isinstance(step, HostStep) for step in leaf_steps(plan.steps))
+
+
+@pytest.mark.parametrize("skipped", pipeline.OPTIONAL_PASSES)
+def test_each_pass_can_be_switched_off(skipped, monkeypatch):
+    monkeypatch.setenv("NNRT_SKIP_PASSES", skipped)
+    p = Problem(0)
+    p.check(residual_block(p))
+
+
+def test_the_thread_count_changes_no_bit():
+    p = Problem(0)
+    y = residual_block(p)
+    work = Computation(list(p.feeds), gradients_of([y], list(p.feeds)))
+    single, *others = (run_guarded(work, list(p.feeds.values()), threads) for threads in (1, 2, 7))
+    for results in others:
+        assert all(np.array_equal(a, b) for a, b in zip(single, results, strict=True))

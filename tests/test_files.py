@@ -1,0 +1,178 @@
+"""Reading and writing model files."""
+
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+from descriptions import classifier, description, function, load, network, write
+from graphs import normal
+
+import nnrt
+from nnrt.base.files import atomic_write
+from nnrt.format import files
+from nnrt.format import model_pb2 as pb
+from nnrt.format.messages import as_text
+from nnrt.format.old_releases import parse_any_release
+
+EXTENSIONS = [".nnp", ".nntxt", ".prototxt", ".protobuf", ".h5"]
+
+
+@pytest.fixture
+def model(tmp_path):
+    model = load(tmp_path, classifier(trained=True))
+    model.parameters["unused/日本語"] = np.float32(1 / 3)
+    model.parameters["edge"] = [np.inf, -0.0, 1e-45, 3.4028235e38]
+    return model
+
+
+@pytest.mark.parametrize("extension", EXTENSIONS)
+def test_saving_keeps_every_bit_and_the_order(tmp_path, model, extension):
+    model.save(path := tmp_path / f"copy{extension.upper()}")
+    bundle = files.read([path])
+    assert list(bundle.parameters) == list(model.parameters)
+    for name, (array, _) in bundle.parameters.items():
+        assert (array.shape, array.tobytes()) == (
+            model.parameters[name].shape,
+            model.parameters[name].tobytes(),
+        )
+    assert not bundle.parameters["W"].need_grad
+    assert bundle.parameters["edge"].need_grad
+    assert bundle.description == (pb.NNablaProtoBuf() if extension == ".h5" else classifier())
+
+
+def test_later_files_win(tmp_path):
+    paths = []
+    for value, extension in enumerate([".protobuf", ".h5", ".nntxt"]):
+        paths.append(tmp_path / f"p{extension}")
+        load(tmp_path, description(values={"a" if value == 2 else "w": [value]})).save(paths[-1])
+    assert nnrt.load(*paths).parameters["w"].tolist() == [1]
+    wider = write(tmp_path / "wider.nntxt", description(values={"w": [1, 2]}))
+    with pytest.raises(
+        nnrt.NnrtError, match=r"wider.nntxt: parameter 'w' has shape \(2,\).*\(1,\)"
+    ):
+        nnrt.load(paths[0], wider)
+
+
+def test_an_archive_as_people_zip_it(tmp_path):
+    text = b"\xef\xbb\xbf" + as_text(classifier(trained=True)).replace(b"\n", b"\r\n")
+    members = {"m/": b"", "m/net.nntxt": text, "__MACOSX/m/._net.nntxt": b"\0\5", "NOTES": b"mine"}
+    members["o_Sgd_optimizer.h5.optimizer"] = b"state"
+    with zipfile.ZipFile(tmp_path / "m.nnp", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    model = nnrt.load(tmp_path / "m.nnp")
+    model.save(tmp_path / "same.nnp")
+    model.parameters["b"] = np.zeros(3)
+    model.save(tmp_path / "changed.nnp")
+    assert list(files.read([tmp_path / "same.nnp"]).attachments) == list(members)[-2:]
+    assert files.read([tmp_path / "changed.nnp"]).attachments == {"NOTES": b"mine"}
+
+
+@pytest.mark.parametrize("names", [["a", "a/b"], ["/a"], ["a//b"], ["a/."]])
+def test_names_that_hdf5_cannot_hold(tmp_path, names):
+    model = load(tmp_path, description(values={name: [1] for name in names}))
+    model.save(tmp_path / "m.nnp")
+    assert list(nnrt.load(tmp_path / "m.nnp").parameters) == names
+    with pytest.raises(nnrt.NnrtError, match="HDF5 cannot hold"):
+        model.save(tmp_path / "m.h5")
+
+
+def test_hdf5_converts_types_and_follows_no_link(tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as other:
+        other["secret"] = [1.0]
+    with h5py.File(tmp_path / "p.h5", "w") as file:
+        file["w"] = np.array([1, 2], ">i8")
+        file["link"] = h5py.ExternalLink(str(tmp_path / "other.h5"), "secret")
+    assert {k: v.tolist() for k, v in nnrt.load(tmp_path / "p.h5").parameters.items()} == {
+        "w": [1, 2]
+    }
+    with h5py.File(tmp_path / "p.h5", "a") as file:
+        file.create_dataset("raw", (4,), "f4", external=[(str(tmp_path / "other.h5"), 0, 16)])
+    with pytest.raises(nnrt.NnrtError, match="'raw': its data lie in another file"):
+        nnrt.load(tmp_path / "p.h5")
+
+
+@pytest.mark.parametrize("extension", EXTENSIONS)
+@pytest.mark.parametrize("damage", ["missing", "empty", "truncated", "foreign", "folder"])
+def test_a_bad_file_is_named(tmp_path, model, extension, damage):
+    model.save(path := tmp_path / f"bad{extension}")
+    content = path.read_bytes()
+    path.unlink()
+    if damage == "folder":
+        path.mkdir()
+    elif damage != "missing":
+        path.write_bytes(
+            {"empty": b"", "truncated": content[:-9], "foreign": b"<html>\xff"}[damage]
+        )
+    with pytest.raises(nnrt.NnrtError, match=f"bad{extension}: "):
+        nnrt.load(path)
+
+
+@pytest.mark.parametrize("extension", [".nnp", ".protobuf", ".nntxt"])
+def test_flipped_bytes_give_a_result_or_a_refusal(tmp_path, model, extension):
+    model.save(path := tmp_path / f"m{extension}")
+    content, random, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for _ in range(150):
+        damaged = bytearray(content)
+        damaged[random.integers(len(content))] = random.integers(256)
+        path.write_bytes(damaged)
+        try:
+            nnrt.load(path).executor(ctx="numpy").forward({"x": normal(2, 4)})
+        except nnrt.NnrtError:
+            refused += 1
+    assert refused > 20
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "kept").write_bytes(b"old")
+
+    def fill_the_disk():
+        with atomic_write(path) as file:
+            file.write(b"new")
+            raise OSError(28, "No space left on device")
+
+    with pytest.raises(nnrt.NnrtError, match=r"cannot write .*kept: No space left"):
+        fill_the_disk()
+    assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("kept", b"old")]
+
+
+def field(number, payload):
+    def varint(n):
+        return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + varint(n >> 7)
+
+    return varint(number << 3 | 2) + varint(len(payload)) + payload
+
+
+def old_file(kind, number, arguments):
+    call = function(kind, "x", "y").SerializeToString() + field(
+        number, arguments.SerializeToString()
+    )
+    return parse_any_release(field(100, network([], {}).SerializeToString() + field(200, call)))
+
+
+@pytest.mark.parametrize("number", [1001, 1086, 9001])
+def test_old_binary_files_number_their_arguments_differently(number):
+    assert (
+        old_file("Dropout", number, pb.DropoutParameter(p=0.25))
+        .network[0]
+        .function[0]
+        .dropout_param.p
+        == 0.25
+    )
+
+
+def test_old_average_pooling_has_including_pad_in_field_5():
+    message = old_file("AveragePooling", 1006, pb.AveragePoolingParameter(channel_last=True))
+    assert message.network[0].function[0].average_pooling_param == pb.AveragePoolingParameter(
+        including_pad=True
+    )
+
+
+def test_old_solver_numbers():
+    solver = pb.Solver(type="Adam").SerializeToString() + field(
+        102, pb.AdamParameter(alpha=2).SerializeToString()
+    )
+    assert (
+        parse_any_release(field(400, field(30, solver))).optimizer[0].solver.adam_param.alpha == 2
+    )
