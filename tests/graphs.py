@@ -11,7 +11,7 @@ from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import aligned_zeros, round_up
-from nnrt.factory.network import NetworkGraph
+from nnrt.factory.network import NetworkGraph, Specialization
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import constant
 from nnrt.graph.random import Keys
@@ -110,7 +110,9 @@ class Call:
 
     def build(self, dtype=np.float32):
         """The feeds with their arrays, the input values and the output values."""
-        graph = NetworkGraph(self._network, self._outputs, 1, np.dtype(dtype))
+        graph = NetworkGraph(
+            self._network, self._outputs, Specialization(1, float_type=np.dtype(dtype))
+        )
         inputs = [graph.sources[name] for name in self._names]
         feeds = dict(zip(inputs, self.inputs, strict=True)) | {graph.key: Keys(0).at(0)}
         return feeds, inputs, [graph.value(name) for name in self._outputs]

@@ -26,7 +26,7 @@ def deliver(steps: list[Step], sources: Sequence[Buffer], targets: Sequence[Buff
             for buffer in _owners(view.buffer):
                 first_use.setdefault(buffer, position)
                 last_use[buffer] = position
-        if any(isinstance(leaf, HostStep) for leaf in leaf_steps([step])):
+        if any(isinstance(s, HostStep) and s.node.op.may_refuse for s in leaf_steps([step])):
             last_refusal = position
 
     copies: list[Step] = []

@@ -1,10 +1,11 @@
 """Building a network's graph at one batch size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from nnrt.base.arrays import DType
+from nnrt.base.arrays import DType, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.ordering import depth_first
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
@@ -13,6 +14,7 @@ from nnrt.format.bundle import by_name
 from nnrt.format.messages import arguments
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import FLOAT32, Origin, Value, attribute, placeholder
+from nnrt.graph.elementwise import cast
 from nnrt.graph.random import RandomStream, key_placeholder
 
 
@@ -22,6 +24,29 @@ class Call(NamedTuple):
     function: pb.Function
     inputs: Sequence[Value]
     outputs: Sequence[Value]
+    arguments: Mapping[str, Any]
+
+
+class UnmeasuredError(Exception):
+    """Building stopped at a shape that depends on data. `count` is the value that gives it."""
+
+    def __init__(self, graph: "NetworkGraph", count: Value) -> None:
+        self.graph, self.count = graph, count
+
+
+@dataclass(frozen=True)
+class Specialization:
+    """What one build of a network is for."""
+
+    batch_size: int
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # inputs of other sizes than declared
+    integers: Mapping[str, DType] = field(default_factory=dict)  # inputs that keep their type
+    measured: Sequence[int] | None = None  # the data-dependent sizes known so far; None: no data
+    float_type: DType = FLOAT32
+
+
+# (function, its inputs, its arguments) -> the arguments to build it with
+Adapter = Callable[[pb.Function, Sequence[Value], dict[str, Any]], dict[str, Any]]
 
 
 class NetworkGraph:
@@ -31,15 +56,18 @@ class NetworkGraph:
         self,
         network: pb.Network,
         roots: Iterable[str],
-        batch_size: int,
-        float_type: DType = FLOAT32,
+        purpose: Specialization,
+        adapt: Adapter | None = None,
     ) -> None:
-        self.batch_size, self.float_type = batch_size, float_type
+        self.batch_size, self._purpose, self._adapt = purpose.batch_size, purpose, adapt
         self.variables = by_name(network.variable)
         self.key = key_placeholder()
         self.calls: list[Call] = []
         self.sources: dict[str, Value] = {}  # inputs and parameters
-        self.writes: dict[str, Value] = {}  # the new values of sources that functions overwrite
+        self.private: dict[str, Value] = {}  # the functions' own state
+        self.writes: dict[str, Value] = {}  # the new values of what functions overwrite
+        self.captures: dict[str, Value] = {}  # see `Stateful.captures`
+        self.measurements: list[int] = []
         self._produced: dict[str, Value] = {}
         roots = list(roots)
         with located(f"network {network.name!r}"):
@@ -54,43 +82,76 @@ class NetworkGraph:
         for known in (self._produced, self.writes, self.sources):
             if name in known:
                 return known[name]
-        variable = self._declared(name)
+        variable, purpose = self._declared(name), self._purpose
         shape = tuple(variable.shape.dim)
         if not is_parameter(variable):
-            shape = with_batch(shape, self.batch_size, below=1)
+            shape = purpose.shapes.get(name, with_batch(shape, self.batch_size, below=1))
         with located(f"variable {name!r}"):
-            self.sources[name] = placeholder(shape, self.float_type)
+            self._require_elements(shape)
+            self.sources[name] = placeholder(shape, purpose.integers.get(name, purpose.float_type))
         return self.sources[name]
 
     def _declared(self, name: str) -> pb.Variable:
         require(name in self.variables, f"variable {name!r} is not declared")
         return self.variables[name]
 
+    def _require_elements(self, shape: Shape) -> None:
+        require(
+            0 not in shape or 0 in self.measurements,
+            f"every axis needs at least one element, found shape {shape}",
+        )
+
+    def _measure(self, count: Value, guess: int) -> int:
+        known = self._purpose.measured
+        if known is not None and len(self.measurements) == len(known):
+            raise UnmeasuredError(self, count)
+        self.measurements.append(max(1, guess) if known is None else known[len(self.measurements)])
+        return self.measurements[-1]
+
     def _call(self, function: pb.Function) -> None:
+        definition, float_type = FUNCTIONS[function.type], self._purpose.float_type
         inputs = [self.value(name) for name in function.input]
+        if not definition.keeps_integers:
+            inputs = [cast(value, float_type) for value in inputs]
         declared = [tuple(self._declared(name).shape.dim) for name in function.output]
+        declared = [with_batch(shape, self.batch_size) for shape in declared]
+        names = dict(zip(inputs, function.input, strict=True))
+
+        def state(name: str, shape: Shape) -> Value:
+            name = f"{name} of {function.output[0]}"
+            self.private[name] = value = placeholder(shape, float_type)
+            names[value] = name
+            return value
+
         given = arguments(function)
+        if self._adapt:
+            given = self._adapt(function, inputs, given)
         if "shape" in given:
             source = inputs[0].shape if inputs else ()
             given["shape"] = resolve_shape(
                 function.type, given["shape"], self.batch_size, source, declared
             )
-        given |= {
+        services = {
             "declared": declared,
-            "float_type": self.float_type,
+            "float_type": float_type,
             "random": RandomStream(self.key, function.output[0]),
+            "measure": self._measure,
+            "state": state,
         }
-        outputs, writes = FUNCTIONS[function.type].apply(inputs, given)
+        outputs, writes, captures = definition.apply(inputs, given | services)
         require(
             len(declared) <= len(outputs),
             f"expected at most {len(outputs)} output(s), found {len(declared)}",
         )
+        for output in outputs:
+            self._require_elements(output.shape)
         attribute([*outputs, *writes.values()], _origin(function))
         self._produced.update(zip(function.output, outputs, strict=False))
-        for name, value in zip(function.input, inputs, strict=True):
-            if value in writes and name in self.sources:
-                self.writes[name] = writes[value]
-        self.calls.append(Call(function, inputs, outputs[: len(declared)]))
+        for changes, record in ((writes, self.writes), (captures, self.captures)):
+            record.update(
+                {names[x]: y for x, y in changes.items() if names[x] not in self._produced}
+            )
+        self.calls.append(Call(function, inputs, outputs[: len(declared)], given))
 
 
 def is_parameter(variable: pb.Variable) -> bool:

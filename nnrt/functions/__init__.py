@@ -1,29 +1,14 @@
-"""The functions that a model file can name, each a short definition over primitives."""
+"""The functions that a model file can name, each a short definition over primitives.
 
-from nnrt.functions import (
-    activations,
-    arithmetic,
-    layers,
-    losses,
-    normalization,
-    pooling,
-    recurrent,
-    reductions,
-    shapes,
-    stochastic,
-)
+Every module of this package is imported here, which registers its functions.
+"""
+
+import importlib
+import pkgutil
+
 from nnrt.functions.registry import FUNCTIONS
 
-__all__ = [
-    "FUNCTIONS",
-    "activations",
-    "arithmetic",
-    "layers",
-    "losses",
-    "normalization",
-    "pooling",
-    "recurrent",
-    "reductions",
-    "shapes",
-    "stochastic",
-]
+__all__ = ["FUNCTIONS"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -23,7 +23,7 @@ def relu6(x: Value) -> Value:
 
 
 @function("LeakyReLU")
-def leaky_relu(x: Value, *, alpha: float) -> Value:
+def leaky_relu(x: Value, *, alpha: float = 0.1) -> Value:
     return ops.where(x > 0, x, alpha * x)
 
 
@@ -49,7 +49,7 @@ def gelu(x: Value) -> Value:
 
 
 @function("Softmax")
-def softmax(x: Value, *, axis: int) -> Value:
+def softmax(x: Value, *, axis: int = -1) -> Value:
     axes = [axis_of(x, axis)]
     powers = ops.exp(x - reduce("max", x, axes))
     y = powers / total(powers, axes)
@@ -57,7 +57,7 @@ def softmax(x: Value, *, axis: int) -> Value:
 
 
 @function("LogSoftmax")
-def log_softmax(x: Value, *, axis: int) -> Value:
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
     axes = [axis_of(x, axis)]
     shifted = x - stop_gradient(reduce("max", x, axes))
     return shifted - ops.log(total(ops.exp(shifted), axes))

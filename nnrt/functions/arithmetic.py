@@ -33,22 +33,22 @@ def div2(x0: Value, x1: Value) -> Value:
 
 
 @function("AddScalar")
-def add_scalar(x: Value, *, val: float) -> Value:
+def add_scalar(x: Value, *, val: float = 1.0) -> Value:
     return x + val
 
 
 @function("MulScalar")
-def mul_scalar(x: Value, *, val: float) -> Value:
+def mul_scalar(x: Value, *, val: float = 1.0) -> Value:
     return x * val
 
 
 @function("RSubScalar")
-def r_sub_scalar(x: Value, *, val: float) -> Value:
+def r_sub_scalar(x: Value, *, val: float = 1.0) -> Value:
     return val - x
 
 
 @function("RDivScalar")
-def r_div_scalar(x: Value, *, val: float) -> Value:
+def r_div_scalar(x: Value, *, val: float = 1.0) -> Value:
     return val / x
 
 

@@ -5,6 +5,7 @@ import math
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
 from nnrt.functions.checks import axis_of, expect_shape, per_axis
+from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import as_images, window_count
 from nnrt.graph.contraction import contract, tensordot
@@ -15,7 +16,7 @@ from nnrt.graph.windows import Slide
 
 
 @function("Affine")
-def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int) -> Value:
+def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int = 1) -> Value:
     features = x.shape[axis_of(x, base_axis, "base_axis") :]
     require(
         weight.ndim >= 2 and weight.shape[0] == math.prod(features),
@@ -28,7 +29,9 @@ def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int
 
 
 @function("BatchMatmul")
-def batch_matmul(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool) -> Value:
+def batch_matmul(
+    a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Value:
     require(
         a.ndim == b.ndim >= 3
         and a.shape[-2 if transpose_a else -1] == b.shape[-1 if transpose_b else -2],
@@ -51,12 +54,12 @@ def convolution(
     weight: Value,
     bias: Value | None = None,
     *,
-    base_axis: int,
-    pad: Shape,
-    stride: Shape,
-    dilation: Shape,
-    group: int,
-    channel_last: bool,
+    base_axis: int = 1,
+    pad: Shape = SPATIAL_ZEROS,
+    stride: Shape = SPATIAL_ONES,
+    dilation: Shape = SPATIAL_ONES,
+    group: int = 1,
+    channel_last: bool = False,
 ) -> Value:
     rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
     images, restore = as_images(x, rank, channel_last)
@@ -82,11 +85,11 @@ def depthwise_convolution(
     weight: Value,
     bias: Value | None = None,
     *,
-    base_axis: int,
-    pad: Shape,
-    stride: Shape,
-    dilation: Shape,
-    multiplier: int,
+    base_axis: int = 1,
+    pad: Shape = SPATIAL_ZEROS,
+    stride: Shape = SPATIAL_ONES,
+    dilation: Shape = SPATIAL_ONES,
+    multiplier: int = 1,
 ) -> Value:
     channels = x.shape[axis_of(x, base_axis, "base_axis")]
     require(
@@ -112,13 +115,13 @@ def deconvolution(
     weight: Value,
     bias: Value | None = None,
     *,
-    base_axis: int,
-    pad: Shape,
-    stride: Shape,
-    dilation: Shape,
-    group: int,
-    channel_last: bool,
-    output_padding: Shape,
+    base_axis: int = 1,
+    pad: Shape = SPATIAL_ZEROS,
+    stride: Shape = SPATIAL_ONES,
+    dilation: Shape = SPATIAL_ONES,
+    group: int = 1,
+    channel_last: bool = False,
+    output_padding: Shape = SPATIAL_ZEROS,
 ) -> Value:
     rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
     extra = per_axis(output_padding or (0,) * rank, rank, "output_padding", 0)

@@ -10,20 +10,20 @@ from nnrt.functions.registry import function
 from nnrt.graph.autodiff import with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import absolute, cast, equal, exp, log, maximum, sigmoid, where
-from nnrt.graph.indices import Label, positions
+from nnrt.graph.indices import checked, positions
 from nnrt.graph.reductions import total
 
 _TINY = float(np.finfo(np.float32).tiny)
 
 
 @function("SoftmaxCrossEntropy")
-def softmax_cross_entropy(x: Value, target: Value, *, axis: int) -> Value:
+def softmax_cross_entropy(x: Value, target: Value, *, axis: int = -1) -> Value:
     label = _labels(x, target, axis, may_skip=True)
     return _at_label(-log_softmax(x, axis=axis), label, axis)
 
 
 @function("CategoricalCrossEntropy")
-def categorical_cross_entropy(x: Value, target: Value, *, axis: int) -> Value:
+def categorical_cross_entropy(x: Value, target: Value, *, axis: int = -1) -> Value:
     label = _labels(x, target, axis, may_skip=True)
     return where(label < 0, 0, -log(_floored(_at_label(x, label, axis))))
 
@@ -53,13 +53,13 @@ def squared_error(x0: Value, x1: Value) -> Value:
 
 
 @function("HuberLoss")
-def huber_loss(x0: Value, x1: Value, *, delta: float) -> Value:
+def huber_loss(x0: Value, x1: Value, *, delta: float = 1.0) -> Value:
     distance = absolute(x0 - same_rank(x0, x1))
     return where(distance < delta, distance * distance, delta * (2 * distance - delta))
 
 
 @function("TopNError")
-def top_n_error(x: Value, target: Value, *, axis: int, n: int) -> Value:
+def top_n_error(x: Value, target: Value, *, axis: int = -1, n: int = 1) -> Value:
     """A tie counts as an error, and so does a NaN score."""
     require(n >= 1, f"n must be at least 1, found {n}")
     score = _at_label(x, _labels(x, target, axis, may_skip=False), axis)
@@ -75,7 +75,7 @@ def binary_error(x: Value, target: Value) -> Value:
 def _labels(x: Value, target: Value, axis: int, may_skip: bool) -> Value:
     axis = axis_of(x, axis)
     expect_shape(target, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), "labels")
-    return Label(x.shape[axis], may_skip)(target)
+    return checked(target, x.shape[axis], "skip" if may_skip else "refuse", "a label")
 
 
 def _at_label(x: Value, label: Value, axis: int) -> Value:

@@ -12,16 +12,16 @@ from nnrt.graph.elementwise import sqrt
 from nnrt.graph.reductions import mean
 
 
-@function("BatchNormalization")
+@function("BatchNormalization", extra_outputs=True)
 def batch_normalization(
     x: Value,
     *parameters: Value,
-    axes: Shape,
-    decay_rate: float,
-    eps: float,
-    batch_stat: bool,
-    no_scale: bool,
-    no_bias: bool,
+    axes: Shape = (1,),
+    decay_rate: float = 0.9,
+    eps: float = 1e-05,
+    batch_stat: bool = True,
+    no_scale: bool = False,
+    no_bias: bool = False,
 ) -> Stateful:
     require(len(axes) == 1, f"axes must hold the one channel axis, found {axes}")
     reduced = other_axes(x, axes_of(x, axes))
@@ -50,9 +50,14 @@ def batch_normalization(
     return Stateful([scale_and_shift(normal, gamma, beta), average, variance], writes)
 
 
-@function("LayerNormalization")
+@function("LayerNormalization", extra_outputs=True)
 def layer_normalization(
-    x: Value, *parameters: Value, batch_axis: Shape, eps: float, no_scale: bool, no_bias: bool
+    x: Value,
+    *parameters: Value,
+    batch_axis: Shape = (0,),
+    eps: float = 1e-05,
+    no_scale: bool = False,
+    no_bias: bool = False,
 ) -> Sequence[Value]:
     kept = axes_of(x, batch_axis, "batch_axis")
     beta, gamma = _named(parameters, _collapsed(x, kept), beta=not no_bias, gamma=not no_scale)

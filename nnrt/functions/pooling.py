@@ -8,6 +8,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape, ceil_div
 from nnrt.base.errors import require
 from nnrt.functions.checks import per_axis
+from nnrt.functions.defaults import KERNEL, SPATIAL_ZEROS
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import as_images, window_count
 from nnrt.graph.core import Value, constant
@@ -21,10 +22,10 @@ def max_pooling(
     x: Value,
     *,
     kernel: Shape,
-    stride: Shape,
-    ignore_border: bool,
-    pad: Shape,
-    channel_last: bool,
+    stride: Shape = KERNEL,
+    ignore_border: bool = True,
+    pad: Shape = SPATIAL_ZEROS,
+    channel_last: bool = False,
     declared: Sequence[Shape],
 ) -> Value:
     images, slides, restore = _prepare(
@@ -39,11 +40,11 @@ def average_pooling(
     x: Value,
     *,
     kernel: Shape,
-    stride: Shape,
-    ignore_border: bool,
-    pad: Shape,
-    channel_last: bool,
-    including_pad: bool,
+    stride: Shape = KERNEL,
+    ignore_border: bool = True,
+    pad: Shape = SPATIAL_ZEROS,
+    channel_last: bool = False,
+    including_pad: bool = True,
     declared: Sequence[Shape],
 ) -> Value:
     images, slides, restore = _prepare(

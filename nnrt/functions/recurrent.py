@@ -22,8 +22,8 @@ def lstm(
     c: Value,
     weight_l0: Value,
     *rest: Value,
-    num_layers: int,
-    bidirectional: bool,
+    num_layers: int = 1,
+    bidirectional: bool = False,
 ) -> Sequence[Value]:
     """`rest` is the weight of the later layers, if there are any, then an optional bias."""
     require(

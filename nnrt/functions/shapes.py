@@ -3,6 +3,7 @@
 from nnrt.base.arrays import DType, Shape
 from nnrt.base.errors import require
 from nnrt.functions.checks import axes_of, axis_of
+from nnrt.functions.defaults import INPUT_SHAPE, ONES, ZEROS
 from nnrt.functions.registry import function
 from nnrt.graph import views
 from nnrt.graph.autodiff import stop_gradient
@@ -12,7 +13,7 @@ _OPEN = 2**31 - 1  # how a file writes None in a slice
 
 
 @function("Constant")
-def constant(*, val: float, shape: Shape, float_type: DType) -> Value:
+def constant(*, val: float = 0.0, shape: Shape = (), float_type: DType) -> Value:
     return views.full(shape, val, float_type)
 
 
@@ -42,12 +43,12 @@ def broadcast(x: Value, *, shape: Shape) -> Value:
 
 
 @function("Concatenate")
-def concatenate(first: Value, *rest: Value, axis: int) -> Value:
+def concatenate(first: Value, *rest: Value, axis: int = -1) -> Value:
     return views.concatenate([first, *rest], axis_of(first, axis))
 
 
 @function("Slice")
-def crop(x: Value, *, start: Shape, stop: Shape, step: Shape) -> Value:
+def crop(x: Value, *, start: Shape = ZEROS, stop: Shape = INPUT_SHAPE, step: Shape = ONES) -> Value:
     """Python's rules. Short lists apply to the last axes."""
     require(
         max(len(start), len(stop), len(step)) <= x.ndim and 0 not in step,

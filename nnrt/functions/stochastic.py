@@ -9,8 +9,8 @@ from nnrt.graph.elementwise import cast
 from nnrt.graph.random import RandomStream
 
 
-@function("Dropout")
-def dropout(x: Value, *, p: float, seed: int, random: RandomStream) -> Sequence[Value]:
+@function("Dropout", extra_outputs=True)
+def dropout(x: Value, *, p: float = 0.5, seed: int = -1, random: RandomStream) -> Sequence[Value]:
     """The second output, the mask, is in files from nnabla 1.20 to 1.23."""
     require(0 <= p < 1, f"p must be at least 0 and under 1, found {p}")
     mask = cast(random.uniform(x.shape, x.dtype, seed) >= p, x.dtype)

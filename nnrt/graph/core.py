@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -37,6 +37,8 @@ class Origin(NamedTuple):
 
 class Operation(ABC):
     """What a node does. Subclasses are frozen dataclasses, so equal operations compare equal."""
+
+    may_refuse: ClassVar[bool] = False  # whether running it can raise for bad data
 
     @abstractmethod
     def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]: ...
@@ -107,8 +109,8 @@ class Value:
 
     def __init__(self, node: Node, shape: Shape, dtype: DType) -> None:
         self.node, self.shape, self.dtype, self.size = node, shape, dtype, math.prod(shape)
-        if min(shape, default=1) < 1:
-            raise NnrtError(f"every axis needs at least one element, found shape {shape}")
+        if min(shape, default=0) < 0:
+            raise NnrtError(f"an axis cannot have a negative size, found shape {shape}")
         if self.size > MAX_ELEMENTS or len(shape) > MAX_RANK:
             raise NnrtError(
                 f"shape {shape} is past the limit of {MAX_RANK} axes and {MAX_ELEMENTS} elements"

@@ -61,7 +61,7 @@ class Elementwise(Primitive):
 
     def infer(self, *inputs: Value) -> Type:
         shapes = [value.shape for value in inputs if value.shape]
-        shape = tuple(map(max, zip(*shapes, strict=False)))
+        shape = tuple(min(set(sizes) - {1}, default=1) for sizes in zip(*shapes, strict=False))
         for other in shapes:
             if len(other) != len(shape) or any(
                 size not in (1, full) for size, full in zip(other, shape, strict=True)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
-from nnrt.base.errors import SampleError
+from nnrt.base.errors import SampleError, require
 from nnrt.graph.core import INT32, Primitive, Type, Value, constant
 from nnrt.graph.views import reshape
 
@@ -25,30 +26,46 @@ class Arange(Primitive):
 
 
 @dataclass(frozen=True)
-class Label(Primitive):
-    """Truncates class labels to integers, refusing any outside `classes`.
+class Checked(Primitive):
+    """Truncates numbers from the data to indices, refusing any that is not under `limit`.
 
-    With `may_skip`, a negative label marks a sample to leave out, and becomes -1.
+    A negative one is refused, counts from the end ("wrap"), or becomes -1 ("skip").
     """
 
-    classes: int
-    may_skip: bool
+    limit: int
+    negative: Literal["refuse", "wrap", "skip"]
+    noun: str
+    may_refuse: ClassVar[bool] = True
 
     def infer(self, *inputs: Value) -> Type:
+        require(self.limit <= np.iinfo(INT32).max, f"cannot index an axis of size {self.limit}")
         return inputs[0].shape, INT32
 
     def evaluate(self, *arrays: Array) -> Array:
-        (labels,) = arrays
-        valid = (labels < self.classes) & (labels > (-np.inf if self.may_skip else -1))
+        (numbers,) = arrays
+        lowest = -self.limit if self.negative == "wrap" else 0
+        whole = np.trunc(numbers.astype(np.float64))
+        valid = (whole < self.limit) & (
+            whole > (-np.inf if self.negative == "skip" else lowest - 1)
+        )
         if not valid.all():
             position = np.unravel_index(np.argmin(valid), valid.shape)
             error = SampleError(
-                f"a label must be from 0 to {self.classes - 1}, found {labels[position]:g}"
+                f"{self.noun} must be from {lowest} to {self.limit - 1}, found {numbers[position]:g}"
             )
             error.row = int(position[0]) if position else 0
             raise error
-        indices: Array = np.maximum(labels, -1).astype(INT32)
-        return indices
+        indices: Array = whole % self.limit if self.negative == "wrap" else np.maximum(whole, -1)
+        return indices.astype(INT32)
+
+
+def checked(
+    numbers: Value,
+    limit: int,
+    negative: Literal["refuse", "wrap", "skip"] = "refuse",
+    noun: str = "an index",
+) -> Value:
+    return Checked(limit, negative, noun)(numbers)
 
 
 def positions(shape: Shape, axes: Iterable[int], dtype: DType = INT32) -> Value:

@@ -45,7 +45,7 @@ class Reduce(Primitive):
 
 
 def reduce(kind: Reducer, x: Value, axes: Iterable[int]) -> Value:
-    axes = tuple(sorted(axis for axis in axes if x.shape[axis] > 1))
+    axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
     return Reduce(kind, axes)(x) if axes else x
 
 
@@ -55,7 +55,7 @@ def total(x: Value, axes: Iterable[int]) -> Value:
 
 def mean(x: Value, axes: Iterable[int]) -> Value:
     summed = total(x, axes)
-    return summed / (x.size // summed.size)
+    return summed / (x.size // max(1, summed.size))
 
 
 def mean_of_all(x: Value) -> Value:

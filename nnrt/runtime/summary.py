@@ -116,7 +116,7 @@ def _network(contents: Contents, executor: pb.Executor, batch_size: int | None) 
             sum(x.size for x in inputs if x in weights),
             work[Origin(function.name, function.type)],
         )
-        for function, inputs, results in graph.calls
+        for function, inputs, results, _ in graph.calls
     ]
     feeds = [graph.key, *(value for value in graph.sources.values() if value not in weights)]
     unread = dict.fromkeys(wiring.parameters.values(), np.empty(0))  # planning reads no array

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.factory.initializers import GENERATORS, initial_values
-from nnrt.factory.network import NetworkGraph, is_parameter
+from nnrt.factory.network import NetworkGraph, Specialization, is_parameter
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import find
 from nnrt.graph.core import Value
@@ -46,7 +46,9 @@ class Wiring:
             batch_size is None or batch_size >= 1,
             f"batch size must be at least 1, found {batch_size}",
         )
-        self.graph = graph = NetworkGraph(network, roots, batch_size or max(1, network.batch_size))
+        self.graph = graph = NetworkGraph(
+            network, roots, Specialization(batch_size or max(1, network.batch_size))
+        )
         data = {entry.variable_name: public_name(entry) for entry in job.data_variable}
         generators = {entry.variable_name: entry for entry in job.generator_variable}
         undeclared = [name for name in (*data, *generators) if name not in graph.variables]

@@ -13,7 +13,7 @@ from nnrt.data.table import read_table
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import find
 from nnrt.graph.core import Graph
-from nnrt.graph.indices import Label
+from nnrt.graph.indices import Checked
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.wiring import Wiring
 from nnrt.training.trainer import CLOCK_NAMES
@@ -104,7 +104,7 @@ class Feed:
         graph = self._wiring.graph
         ports = {port.value: port.name for port in self._wiring.ports}
         for node in Graph([], [y for call in graph.calls for y in call.outputs]).nodes:
-            if isinstance(node.op, Label) and (variable := ports.get(node.inputs[0])):
+            if isinstance(node.op, Checked) and (variable := ports.get(node.inputs[0])):
                 for name, dataset in self.datasets.items():
                     if variable in self._shapes[name] and variable in dataset.table.numbers:
                         with self.blaming({name: np.arange(len(dataset))}), located(node.origin):

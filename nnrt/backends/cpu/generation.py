@@ -7,7 +7,7 @@ from nnrt.backends.cpu.ir import module_source
 from nnrt.backends.cpu.map_kernel import emit_map
 from nnrt.backends.cpu.product_kernel import emit_product
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.cpu.vector_math import ELEMENTS
+from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
 from nnrt.backends.kernels import Head, Kernel, Launch, MapKernel, Step, leaf_steps
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise
@@ -19,6 +19,8 @@ from nnrt.graph.windows import OverlapAdd
 def has_kernel(node: Node) -> bool:
     if isinstance(node.op, Reduce):
         return node.output.dtype in (FLOAT32, INT32)
+    if isinstance(node.op, Elementwise) and not has_vector_form(node.op):
+        return False
     typed = all(value.dtype.name in ELEMENTS for value in (*node.inputs, *node.outputs))
     return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | Head)
 

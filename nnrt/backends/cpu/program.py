@@ -9,6 +9,7 @@ from nnrt.backends.cpu.generation import generate
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.pool import chunk_count, usable_cores
 from nnrt.backends.cpu.target import Target, host_target
+from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.backends.program import Computation
 from nnrt.backends.weights import DerivedWeights, SharedWeights
 from nnrt.base.arrays import Array
@@ -79,5 +80,7 @@ class CpuBackend:
         self.target = target or host_target()
         self.shared_weights = SharedWeights()
 
-    def compile(self, computation: Computation) -> CpuProgram:
+    def compile(self, computation: Computation) -> CpuProgram | NumpyProgram:
+        if any(y.size == 0 for node in computation.graph().nodes for y in node.outputs):
+            return NumpyProgram(computation)  # data selected nothing, and no kernel is that small
         return CpuProgram(computation, self)

@@ -19,6 +19,10 @@ _ROUNDER_BITS = 0x4B400000
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
+def has_vector_form(op: Elementwise) -> bool:
+    return op.name == "cast" or op.name in _ORDERED or op.name in _OPERATIONS
+
+
 def apply(op: Elementwise, operands: Sequence[Var], operand_type: DType) -> Var:
     """`operand_type` is that of the last operand."""
     if op.name == "cast":

@@ -1,0 +1,97 @@
+"""Reading and adding at indices, and the order that sorts.
+
+Indices are int32 and must be in range: pass those that come from data through `checked`, or clamp.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.graph.core import INT32, Node, Primitive, Type, Value
+from nnrt.graph.views import broadcast
+
+
+def _joint_shape(a: Shape, b: Shape, axis: int, length: int) -> Shape:
+    """`length` on `axis`; on the others, whichever size is not 1."""
+    pairs = [
+        (length, length) if i == axis else pair for i, pair in enumerate(zip(a, b, strict=True))
+    ]
+    assert all(1 in pair or pair[0] == pair[1] for pair in pairs), (a, b)
+    return tuple(m if n == 1 else n for m, n in pairs)
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """NumPy's `take_along_axis`. On the other axes, size 1 stretches on either side."""
+
+    axis: int
+
+    def infer(self, *inputs: Value) -> Type:
+        x, indices = inputs
+        assert indices.dtype == INT32
+        return _joint_shape(x.shape, indices.shape, self.axis, indices.shape[self.axis]), x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        x, indices = arrays
+        if indices.size == indices.shape[self.axis]:
+            return x.take(indices.ravel(), self.axis)
+        return np.take_along_axis(x, indices, self.axis)
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        x, indices = node.inputs
+        return scatter_add(dy, indices, self.axis, x.shape[self.axis])
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Primitive):
+    """Adds each element to the cell that `Gather` would take it from, starting from zeros."""
+
+    axis: int
+    length: int
+
+    def infer(self, *inputs: Value) -> Type:
+        x, indices = inputs
+        assert indices.dtype == INT32 and indices.shape[self.axis] == x.shape[self.axis]
+        return _joint_shape(x.shape, indices.shape, self.axis, self.length), x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        x, indices = arrays
+        result = np.zeros(_joint_shape(x.shape, indices.shape, self.axis, self.length), x.dtype)
+        steps = [stride // result.itemsize for stride in result.strides]
+        cells = indices.astype(np.intp) * steps[self.axis]
+        for axis, positions in enumerate(np.indices(x.shape, sparse=True)):
+            if axis != self.axis:
+                cells = cells + positions * steps[axis]
+        np.add.at(result.reshape(-1), cells.ravel(), x.ravel())
+        return result
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return gather(dy, node.inputs[1], self.axis)
+
+
+@dataclass(frozen=True)
+class ArgSort(Primitive):
+    """The indices that sort `axis` upward. Ties keep their order, and NaNs go last."""
+
+    axis: int
+
+    def infer(self, *inputs: Value) -> Type:
+        return inputs[0].shape, INT32
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.argsort(arrays[0], self.axis, kind="stable").astype(INT32)
+
+
+def gather(x: Value, indices: Value, axis: int) -> Value:
+    return Gather(axis)(x, indices)
+
+
+def scatter_add(x: Value, indices: Value, axis: int, length: int) -> Value:
+    """The result has `length` cells along `axis`."""
+    shape = _joint_shape(x.shape, indices.shape, axis, indices.shape[axis])
+    return ScatterAdd(axis, length)(broadcast(x, shape), indices)
+
+
+def argsort(x: Value, axis: int) -> Value:
+    return ArgSort(axis)(x)
