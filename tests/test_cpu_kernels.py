@@ -225,7 +225,7 @@ def residual_block(p):
     for shortcut in (0, x):
         h = layers.convolution(h, p.tensor(16, 16, 3, 3), p.tensor(16), channel_last=False, **same)
         beta, gamma, mean, root = (p.tensor(1, 16, 1, 1) for _ in range(4))
-        (h, *_), _ = normalization.batch_normalization(
+        (h, *_), *_ = normalization.batch_normalization(
             h, beta, gamma, mean, root * root + 1, axes=[1], decay_rate=0.9, eps=1e-5,
             batch_stat=False, no_scale=False, no_bias=False,
         )  # fmt: skip

@@ -60,7 +60,8 @@ class ScatterAdd(Primitive):
         result = np.zeros(_joint_shape(x.shape, indices.shape, self.axis, self.length), x.dtype)
         steps = [stride // result.itemsize for stride in result.strides]
         cells = indices.astype(np.intp) * steps[self.axis]
-        for axis, positions in enumerate(np.indices(x.shape, sparse=True)):
+        grid: tuple[Array, ...] = np.indices(x.shape, sparse=True)
+        for axis, positions in enumerate(grid):
             if axis != self.axis:
                 cells = cells + positions * steps[axis]
         np.add.at(result.reshape(-1), cells.ravel(), x.ravel())

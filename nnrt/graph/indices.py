@@ -51,7 +51,8 @@ class Checked(Primitive):
         if not valid.all():
             position = np.unravel_index(np.argmin(valid), valid.shape)
             error = SampleError(
-                f"{self.noun} must be from {lowest} to {self.limit - 1}, found {numbers[position]:g}"
+                f"{self.noun} must be from {lowest} to {self.limit - 1}, "
+                f"found {numbers[position]:g}"
             )
             error.row = int(position[0]) if position else 0
             raise error
