@@ -1,5 +1,6 @@
 """Primitives that work on each element alone. Axes of size 1 stretch; scalars fit anything."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,20 @@ class Rule(NamedTuple):
     evaluate: Callable[..., Any]
     # One for each input: (dy, y, *inputs) -> its gradient. Comparisons have none.
     gradients: tuple[Callable[..., Value] | None, ...] = ()
+
+
+def _erf(x: Array) -> Array:
+    """NumPy has none."""
+    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
+
+
+def _power_by_base(dy: Value, y: Value, a: Value, b: Value) -> Value:
+    # At 0 ** 0 the slope is 0, not 0 times infinity.
+    return dy * b * power(where(logical_and(equal(a, 0), equal(b, 0)), 1, a), b - 1)
+
+
+def _power_by_exponent(dy: Value, y: Value, a: Value, b: Value) -> Value:
+    return dy * y * log(where(equal(a, 0), 1, a))
 
 
 # `maximum` and `minimum` give the second input on a tie or a NaN. Their gradients test the result,
@@ -39,6 +54,30 @@ RULES: dict[str, Rule] = {
     "log": Rule(np.log, (lambda dy, y, x: dy / x,)),
     "tanh": Rule(np.tanh, (lambda dy, y, x: dy * (1 - y * y),)),
     "sigmoid": Rule(lambda x: 1 / (1 + np.exp(-x)), (lambda dy, y, x: dy * y * (1 - y),)),
+    "power": Rule(np.power, (_power_by_base, _power_by_exponent)),
+    "erf": Rule(_erf, (lambda dy, y, x: dy * (2 / math.sqrt(math.pi)) * exp(-x * x),)),
+    "floor": Rule(np.floor, (None,)),
+    "ceil": Rule(np.ceil, (None,)),
+    "rint": Rule(np.rint, (None,)),
+    "fmod": Rule(np.fmod, (None, None)),
+    "sin": Rule(np.sin, (lambda dy, y, x: dy * cos(x),)),
+    "cos": Rule(np.cos, (lambda dy, y, x: -dy * sin(x),)),
+    "tan": Rule(np.tan, (lambda dy, y, x: dy * (1 + y * y),)),
+    "sinh": Rule(np.sinh, (lambda dy, y, x: dy * elementwise("cosh", x),)),
+    "cosh": Rule(np.cosh, (lambda dy, y, x: dy * elementwise("sinh", x),)),
+    "arcsin": Rule(np.arcsin, (lambda dy, y, x: dy / sqrt((1 - x) * (1 + x)),)),
+    "arccos": Rule(np.arccos, (lambda dy, y, x: -dy / sqrt((1 - x) * (1 + x)),)),
+    "arctan": Rule(np.arctan, (lambda dy, y, x: dy / (1 + x * x),)),
+    "arctan2": Rule(
+        np.arctan2,
+        (
+            lambda dy, y, a, b: dy * b / (a * a + b * b),
+            lambda dy, y, a, b: -dy * a / (a * a + b * b),
+        ),
+    ),
+    "arcsinh": Rule(np.arcsinh, (lambda dy, y, x: dy / sqrt(x * x + 1),)),
+    "arccosh": Rule(np.arccosh, (lambda dy, y, x: dy / sqrt((x - 1) * (x + 1)),)),
+    "arctanh": Rule(np.arctanh, (lambda dy, y, x: dy / ((1 - x) * (1 + x)),)),
     "where": Rule(
         np.where,
         (None, lambda dy, y, c, a, b: where(c, dy, 0), lambda dy, y, c, a, b: where(c, 0, dy)),
@@ -104,12 +143,54 @@ def equal(a: Value, b: Operand) -> Value:
     return elementwise("equal", a, b)
 
 
+def logical_and(a: Value, b: Value) -> Value:
+    return where(a, b, a)
+
+
+def logical_or(a: Value, b: Value) -> Value:
+    return where(a, a, b)
+
+
+def logical_not(x: Value) -> Value:
+    return x ^ True
+
+
+def is_nan(x: Value) -> Value:
+    return logical_not(equal(x, x))
+
+
 def maximum(a: Operand, b: Operand) -> Value:
     return elementwise("maximum", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Value:
     return elementwise("minimum", a, b)
+
+
+def clip(x: Value, low: Operand, high: Operand) -> Value:
+    """A NaN stays. At either end, `x` still takes the gradient."""
+    return minimum(high, maximum(low, x))
+
+
+def floor(x: Value) -> Value:
+    return elementwise("floor", x)
+
+
+def ceil(x: Value) -> Value:
+    return elementwise("ceil", x)
+
+
+def rint(x: Value) -> Value:
+    """The nearest integer; halves go to the even one."""
+    return elementwise("rint", x)
+
+
+def round_half_away(x: Value) -> Value:
+    """The nearest integer; halves go away from zero. Adding 0.5 first would round twice."""
+    size = absolute(x)
+    whole = floor(size)
+    nearest = where(size - whole >= 0.5, whole + 1, whole)
+    return where(x < 0, -nearest, nearest)
 
 
 def absolute(x: Value) -> Value:
@@ -134,3 +215,19 @@ def tanh(x: Value) -> Value:
 
 def sigmoid(x: Value) -> Value:
     return elementwise("sigmoid", x)
+
+
+def power(a: Operand, b: Operand) -> Value:
+    return elementwise("power", a, b)
+
+
+def erf(x: Value) -> Value:
+    return elementwise("erf", x)
+
+
+def sin(x: Value) -> Value:
+    return elementwise("sin", x)
+
+
+def cos(x: Value) -> Value:
+    return elementwise("cos", x)
