@@ -9,7 +9,9 @@ from nnrt.graph.reductions import Reduce
 
 _LARGEST_TREE = 64
 _CHEAP = 4  # operations that cost less than a trip through memory
-_COSTS = {"divide": 4, "sqrt": 8, "exp": 8, "log": 8, "tanh": 8, "sigmoid": 8}
+_COSTS = {"divide": 4, "erf": 16, "power": 32} | dict.fromkeys(
+    ("sqrt", "exp", "log", "tanh", "sigmoid"), 8
+)
 
 
 class _Tree(NamedTuple):

@@ -1,9 +1,26 @@
 """Elementwise arithmetic."""
 
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+
 from nnrt.base.errors import require
+from nnrt.functions.checks import expect_shape
+from nnrt.functions.float_arguments import finite, not_nan
 from nnrt.functions.registry import function
 from nnrt.graph import elementwise as ops
-from nnrt.graph.core import Value
+from nnrt.graph.autodiff import with_gradient
+from nnrt.graph.core import Value, constant
+
+# Far cheaper than the general power, and as accurate.
+_SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: ops.sqrt,
+    -0.5: lambda x: 1 / ops.sqrt(x),
+    -1: lambda x: 1 / x,
+}
 
 
 def same_rank(x0: Value, x1: Value) -> Value:
@@ -14,54 +31,154 @@ def same_rank(x0: Value, x1: Value) -> Value:
 
 @function("Add2", "BcAdd2")
 def add2(x0: Value, x1: Value) -> Value:
+    """`x0 + x1`."""
     return x0 + same_rank(x0, x1)
 
 
 @function("Sub2")
 def sub2(x0: Value, x1: Value) -> Value:
+    """`x0 - x1`."""
     return x0 - same_rank(x0, x1)
 
 
 @function("Mul2")
 def mul2(x0: Value, x1: Value) -> Value:
+    """`x0 * x1`."""
     return x0 * same_rank(x0, x1)
 
 
 @function("Div2")
 def div2(x0: Value, x1: Value) -> Value:
+    """`x0 / x1`."""
     return x0 / same_rank(x0, x1)
 
 
 @function("AddScalar")
 def add_scalar(x: Value, *, val: float = 1.0) -> Value:
-    return x + val
+    """`x + val`."""
+    return x + not_nan(val)
 
 
 @function("MulScalar")
 def mul_scalar(x: Value, *, val: float = 1.0) -> Value:
-    return x * val
+    """`x * val`."""
+    return x * not_nan(val)
 
 
 @function("RSubScalar")
 def r_sub_scalar(x: Value, *, val: float = 1.0) -> Value:
-    return val - x
+    """`val - x`."""
+    return not_nan(val) - x
 
 
 @function("RDivScalar")
 def r_div_scalar(x: Value, *, val: float = 1.0) -> Value:
-    return val / x
+    """`val / x`."""
+    return not_nan(val) / x
 
 
 @function("Abs")
 def absolute(x: Value) -> Value:
+    """The absolute value."""
     return ops.absolute(x)
 
 
 @function("Exp")
 def exp(x: Value) -> Value:
+    """The exponential."""
     return ops.exp(x)
 
 
 @function("Log")
 def log(x: Value) -> Value:
+    """The natural logarithm."""
     return ops.log(x)
+
+
+@function("AddN")
+def add_n(*x: Value) -> Value:
+    """The sum of any number of inputs of one shape."""
+    return reduce(operator.add, _alike(x))
+
+
+@function("MulN")
+def mul_n(*x: Value) -> Value:
+    """The product of any number of inputs of one shape."""
+    return reduce(operator.mul, _alike(x))
+
+
+@function("Pow2")
+def pow2(x0: Value, x1: Value) -> Value:
+    """`x0 ** x1`."""
+    return ops.power(x0, same_rank(x0, x1))
+
+
+@function("PowScalar")
+def pow_scalar(x: Value, *, val: float = 1.0) -> Value:
+    """`x ** val`."""
+    return _SIMPLE_POWERS[val](x) if val in _SIMPLE_POWERS else ops.power(x, finite(val, "val"))
+
+
+@function("RPowScalar")
+def r_pow_scalar(x: Value, *, val: float = 1.0) -> Value:
+    """`val ** x`."""
+    return ops.power(finite(val, "val"), x)
+
+
+@function("Maximum2")
+def maximum2(x0: Value, x1: Value) -> Value:
+    """The larger input; `x1` on a tie or a NaN."""
+    return ops.maximum(x0, same_rank(x0, x1))
+
+
+@function("Minimum2")
+def minimum2(x0: Value, x1: Value) -> Value:
+    """The smaller input; `x1` on a tie or a NaN."""
+    return ops.minimum(x0, same_rank(x0, x1))
+
+
+@function("MaximumScalar")
+def maximum_scalar(x: Value, *, val: float = 1.0) -> Value:
+    """`x` where it is over `val`, else `val`."""
+    return ops.maximum(x, not_nan(val))
+
+
+@function("MinimumScalar")
+def minimum_scalar(x: Value, *, val: float = 1.0) -> Value:
+    """`x` where it is under `val`, else `val`."""
+    return ops.minimum(x, not_nan(val))
+
+
+@function("Sign")
+def sign(x: Value, *, alpha: float = 1.0) -> Value:
+    """1 for a positive `x`, -1 for a negative one, else `alpha`. The gradient passes unchanged."""
+    at_zero = constant(finite(alpha, "alpha"), x.dtype)
+    return straight_through(ops.where(x > 0, 1, ops.where(x < 0, -1, at_zero)), x)
+
+
+@function("Round")
+def round_half_away(x: Value) -> Value:
+    """The nearest integer, with halves going away from zero. The gradient passes unchanged."""
+    return straight_through(ops.round_half_away(x), x)
+
+
+@function("Ceil")
+def ceil(x: Value) -> Value:
+    """`x`, rounded up. The gradient passes unchanged."""
+    return straight_through(ops.ceil(x), x)
+
+
+@function("Floor")
+def floor(x: Value) -> Value:
+    """`x`, rounded down. The gradient passes unchanged."""
+    return straight_through(ops.floor(x), x)
+
+
+def straight_through(y: Value, x: Value) -> Value:
+    """`y`, whose gradient goes to `x` unchanged."""
+    return with_gradient(y, [x], lambda dy, y, x: [dy])
+
+
+def _alike(inputs: Sequence[Value]) -> list[Value]:
+    require(inputs, "expected at least 1 input, found 0")
+    return [expect_shape(x, inputs[0].shape, "every input") for x in inputs]

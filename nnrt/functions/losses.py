@@ -1,35 +1,44 @@
 """Losses and metrics. None of them averages over the batch."""
 
+import math
+
 import numpy as np
 
 from nnrt.base.errors import require
 from nnrt.functions.activations import log_softmax
-from nnrt.functions.arithmetic import same_rank
+from nnrt.functions.arithmetic import same_rank, straight_through
 from nnrt.functions.checks import axis_of, expect_shape
+from nnrt.functions.float_arguments import finite
+from nnrt.functions.reductions import extreme_position
 from nnrt.functions.registry import function
 from nnrt.graph.autodiff import with_gradient
-from nnrt.graph.core import Value
+from nnrt.graph.core import INT32, Value
 from nnrt.graph.elementwise import absolute, cast, equal, exp, log, maximum, sigmoid, where
+from nnrt.graph.gathering import scatter_add
 from nnrt.graph.indices import checked, positions
 from nnrt.graph.reductions import total
+from nnrt.graph.views import full, reshape
 
 _TINY = float(np.finfo(np.float32).tiny)
 
 
 @function("SoftmaxCrossEntropy")
 def softmax_cross_entropy(x: Value, target: Value, *, axis: int = -1) -> Value:
+    """Minus the log-softmax of `x` at each label. A negative label gives 0."""
     label = _labels(x, target, axis, may_skip=True)
     return _at_label(-log_softmax(x, axis=axis), label, axis)
 
 
 @function("CategoricalCrossEntropy")
 def categorical_cross_entropy(x: Value, target: Value, *, axis: int = -1) -> Value:
+    """Minus the logarithm of the probability `x` at each label. A negative label gives 0."""
     label = _labels(x, target, axis, may_skip=True)
     return where(label < 0, 0, -log(_floored(_at_label(x, label, axis))))
 
 
 @function("SigmoidCrossEntropy")
 def sigmoid_cross_entropy(x: Value, target: Value) -> Value:
+    """The cross entropy of the logits `x` against targets from 0 to 1."""
     expect_shape(target, x.shape, "a target")
     y = maximum(x, 0) - x * target + log(1 + exp(-absolute(x)))
     return with_gradient(y, [x, target], lambda dy, y, x, t: [dy * (sigmoid(x) - t), None])
@@ -37,6 +46,8 @@ def sigmoid_cross_entropy(x: Value, target: Value) -> Value:
 
 @function("BinaryCrossEntropy")
 def binary_cross_entropy(x: Value, target: Value) -> Value:
+    """The cross entropy of the probabilities `x` against targets from 0 to 1."""
+
     def gradient(dy: Value, y: Value, x: Value, t: Value) -> list[Value]:
         slope = log(_floored(1 - x)) - log(_floored(x))
         return [dy * (x - t) / _floored(x - x * x), dy * slope]
@@ -48,19 +59,58 @@ def binary_cross_entropy(x: Value, target: Value) -> Value:
 
 @function("SquaredError")
 def squared_error(x0: Value, x1: Value) -> Value:
+    """`(x0 - x1) ** 2`."""
     difference = x0 - same_rank(x0, x1)
     return difference * difference
 
 
 @function("HuberLoss")
 def huber_loss(x0: Value, x1: Value, *, delta: float = 1.0) -> Value:
+    """`d ** 2` for a distance `d` under `delta`, else `delta * (2 * d - delta)`."""
+    finite(delta, "delta")
     distance = absolute(x0 - same_rank(x0, x1))
     return where(distance < delta, distance * distance, delta * (2 * distance - delta))
 
 
+@function("AbsoluteError")
+def absolute_error(x0: Value, x1: Value) -> Value:
+    """`abs(x0 - x1)`."""
+    return absolute(same_rank(x0, x1) - x0)  # this order gives `x1` the slope 1 at equality
+
+
+@function("EpsilonInsensitiveLoss")
+def epsilon_insensitive_loss(x0: Value, x1: Value, *, epsilon: float) -> Value:
+    """How far `abs(x0 - x1)` is over `epsilon`, or 0."""
+    return maximum(absolute_error(x0, x1) - finite(epsilon, "epsilon"), 0)
+
+
+@function("KLMultinomial")
+def kl_multinomial(p: Value, q: Value, *, base_axis: int = 1) -> Value:
+    """The Kullback-Leibler divergence of `p` from `q`, over the axes from `base_axis` on."""
+    axis = axis_of(p, base_axis, "base_axis")
+    require(axis > 0, f"base_axis must leave at least one batch axis, found {base_axis}")
+    terms = p * (log(p + 1e-8) - log(expect_shape(q, p.shape, "q") + 1e-8))
+    return reshape(total(terms, range(axis, p.ndim)), (*p.shape[:axis], 1))
+
+
+@function("ConfusionMatrix")
+def confusion_matrix(x: Value, target: Value, *, axis: int = -1) -> Value:
+    """Counts over the whole batch, with a row for each label and a column for each best class."""
+    axis = axis_of(x, axis)
+    classes = x.shape[axis]
+    require(
+        classes**2 <= np.iinfo(INT32).max,
+        f"expected at most {math.isqrt(np.iinfo(INT32).max)} classes, found {classes}",
+    )
+    label = _labels(x, target, axis, may_skip=False)
+    cells = reshape(label * classes + extreme_position("max", x, (axis,)), (label.size,))
+    counts = scatter_add(full(cells.shape, 1, INT32), cells, 0, classes**2)
+    return reshape(cast(counts, x.dtype), (classes, classes))
+
+
 @function("TopNError")
 def top_n_error(x: Value, target: Value, *, axis: int = -1, n: int = 1) -> Value:
-    """A tie counts as an error, and so does a NaN score."""
+    """1 where the label is not among the `n` best scores. A tie or a NaN counts against it."""
     require(n >= 1, f"n must be at least 1, found {n}")
     score = _at_label(x, _labels(x, target, axis, may_skip=False), axis)
     rivals = total(1 - cast(x < score, x.dtype), [axis_of(x, axis)])
@@ -69,6 +119,7 @@ def top_n_error(x: Value, target: Value, *, axis: int = -1, n: int = 1) -> Value
 
 @function("BinaryError")
 def binary_error(x: Value, target: Value) -> Value:
+    """1 where `x` and `target` lie on different sides of 0.5, else 0."""
     return cast((x >= 0.5) ^ (expect_shape(target, x.shape, "a target") >= 0.5), x.dtype)
 
 
@@ -86,4 +137,4 @@ def _at_label(x: Value, label: Value, axis: int) -> Value:
 
 def _floored(x: Value) -> Value:
     """Keep logarithms and quotients finite. A NaN stays, and the gradient passes."""
-    return with_gradient(maximum(_TINY, x), [x], lambda dy, y, x: [dy])
+    return straight_through(maximum(_TINY, x), x)

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import axes_of, expect_shape, other_axes
+from nnrt.functions.activations import relu
+from nnrt.functions.checks import axes_of, axis_of, expect_shape, other_axes
+from nnrt.functions.float_arguments import finite
 from nnrt.functions.registry import Stateful, function
 from nnrt.graph.autodiff import stop_gradient, with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import sqrt
 from nnrt.graph.reductions import mean
+from nnrt.graph.views import reshape
 
 
 @function("BatchNormalization", extra_outputs=True)
@@ -23,7 +26,10 @@ def batch_normalization(
     no_scale: bool = False,
     no_bias: bool = False,
 ) -> Stateful:
+    """Standardizes each channel, by the batch or by running statistics, then scales and shifts."""
     require(len(axes) == 1, f"axes must hold the one channel axis, found {axes}")
+    finite(eps, "eps", least=0)
+    finite(decay_rate, "decay_rate")
     reduced = other_axes(x, axes_of(x, axes))
     beta, gamma, running_mean, running_variance = _named(
         parameters,
@@ -50,6 +56,53 @@ def batch_normalization(
     return Stateful([scale_and_shift(normal, gamma, beta), average, variance], writes)
 
 
+@function("FusedBatchNormalization", extra_outputs=True)
+def fused_batch_normalization(
+    x: Value,
+    beta: Value,
+    gamma: Value,
+    mean: Value,
+    variance: Value,
+    z: Value | None = None,
+    *,
+    axes: Shape = (1,),
+    decay_rate: float = 0.9,
+    eps: float = 1e-05,
+    batch_stat: bool = True,
+    nonlinearity: str = "relu",
+) -> Stateful:
+    """Batch normalization, plus `z` if it is given, and then ReLU."""
+    require(nonlinearity == "relu", f"nonlinearity must be 'relu', found {nonlinearity!r}")
+    parameters = beta, gamma, mean, variance
+    result = batch_normalization(
+        x, *parameters, axes=axes, decay_rate=decay_rate, eps=eps, batch_stat=batch_stat
+    )
+    y, *statistics = result.outputs
+    y = y if z is None else y + expect_shape(z, x.shape, "z")
+    return result._replace(outputs=[relu(y), *statistics])
+
+
+@function("SyncBatchNormalization", extra_outputs=True)
+def sync_batch_normalization(
+    x: Value,
+    beta: Value,
+    gamma: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    group: str = "world",
+    axes: Shape = (1,),
+    decay_rate: float = 0.9,
+    eps: float = 1e-05,
+    batch_stat: bool = True,
+) -> Stateful:
+    """Batch normalization for training in several processes. In one, it is the plain kind."""
+    parameters = beta, gamma, mean, variance
+    return batch_normalization(
+        x, *parameters, axes=axes, decay_rate=decay_rate, eps=eps, batch_stat=batch_stat
+    )
+
+
 @function("LayerNormalization", extra_outputs=True)
 def layer_normalization(
     x: Value,
@@ -59,10 +112,82 @@ def layer_normalization(
     no_scale: bool = False,
     no_bias: bool = False,
 ) -> Sequence[Value]:
+    """Standardizes each sample, then applies `gamma` and `beta`."""
     kept = axes_of(x, batch_axis, "batch_axis")
     beta, gamma = _named(parameters, _collapsed(x, kept), beta=not no_bias, gamma=not no_scale)
     normal, average, variance = standardize(x, other_axes(x, kept), eps)
     return scale_and_shift(normal, gamma, beta), average, variance
+
+
+@function("InstanceNormalization", extra_outputs=True)
+def instance_normalization(
+    x: Value,
+    *parameters: Value,
+    channel_axis: int = 1,
+    batch_axis: Shape = (0,),
+    eps: float = 1e-05,
+    no_scale: bool = False,
+    no_bias: bool = False,
+) -> Sequence[Value]:
+    """Standardizes each channel of each sample, then applies `gamma` and `beta`."""
+    channel, *batch = axes_of(x, (channel_axis, *batch_axis), "channel_axis with batch_axis")
+    reduced = other_axes(x, [channel, *batch])
+    shape = _collapsed(x, reduced)
+    beta, gamma = _named(parameters, shape, batch, beta=not no_bias, gamma=not no_scale)
+    normal, average, variance = standardize(x, reduced, eps)
+    return scale_and_shift(normal, gamma, beta), average, variance
+
+
+@function("GroupNormalization", extra_outputs=True)
+def group_normalization(
+    x: Value,
+    *parameters: Value,
+    num_groups: int = 1,
+    channel_axis: int = 1,
+    batch_axis: Shape = (0,),
+    eps: float = 1e-05,
+    no_scale: bool = False,
+    no_bias: bool = False,
+) -> Sequence[Value]:
+    """Standardizes each run of channels of each sample, then applies `gamma` and `beta`."""
+    channel, *batch = axes_of(x, (channel_axis, *batch_axis), "channel_axis with batch_axis")
+    channels = x.shape[channel]
+    require(
+        num_groups >= 1 and channels % num_groups == 0,
+        f"num_groups must divide the {channels} channels, found {num_groups}",
+    )
+    shape = _collapsed(x, other_axes(x, [channel]))
+    beta, gamma = _named(parameters, shape, beta=not no_bias, gamma=not no_scale)
+    groups = reshape(
+        x, (*x.shape[:channel], num_groups, channels // num_groups, *x.shape[channel + 1 :])
+    )
+    kept = [channel, *(axis + (axis > channel) for axis in batch)]
+    normal, average, variance = standardize(groups, other_axes(groups, kept), eps)
+    return scale_and_shift(reshape(normal, x.shape), gamma, beta), average, variance
+
+
+@function("TensorNormalization", extra_outputs=True)
+def tensor_normalization(
+    x: Value,
+    *parameters: Value,
+    axes: Shape = (1,),
+    eps: float = 1e-05,
+    no_scale: bool = False,
+    no_bias: bool = False,
+) -> Sequence[Value]:
+    """Standardizes over all axes but `axes`, then applies `gamma` and `beta`."""
+    reduced = other_axes(x, axes_of(x, axes))
+    beta, gamma = _named(parameters, _collapsed(x, reduced), beta=not no_bias, gamma=not no_scale)
+    normal, average, variance = standardize(x, reduced, eps)
+    return scale_and_shift(normal, gamma, beta), average, variance
+
+
+@function("WeightStandardization", extra_outputs=True)
+def weight_standardization(
+    w: Value, *, channel_axis: int = 0, eps: float = 1e-05
+) -> Sequence[Value]:
+    """Gives each channel of `w` mean 0 and variance 1."""
+    return standardize(w, other_axes(w, [axis_of(w, channel_axis, "channel_axis")]), eps)
 
 
 def standardize(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
@@ -78,6 +203,7 @@ def standardize(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value
         """Two passes over the data, where the derived gradient takes three."""
         return [(dy - mean(dy, axes) - y * mean(dy * y, axes)) * moments(x)[2]]
 
+    finite(eps, "eps", least=0)
     average, variance, scale = moments(x)
     return with_gradient((x - average) * scale, [x], gradient), average, variance
 
@@ -91,12 +217,22 @@ def _collapsed(x: Value, axes: Sequence[int]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
-def _named(inputs: Sequence[Value], shape: Shape, **present: bool) -> list[Value | None]:
-    """One entry for each name: the next input if that name is present, else None."""
+def _named(
+    inputs: Sequence[Value], shape: Shape, shared: Sequence[int] = (), **present: bool
+) -> list[Value | None]:
+    """One entry for each name: the next input if that name is present, else None.
+
+    Each has `shape`, but may have size 1 on the axes in `shared`.
+    """
+
+    def fitting(x: Value, name: str) -> Value:
+        ones = [axis for axis in shared if x.ndim == len(shape) and x.shape[axis] == 1]
+        return expect_shape(x, tuple(1 if i in ones else n for i, n in enumerate(shape)), name)
+
     names = [name for name, there in present.items() if there]
     require(
         len(inputs) == len(names),
         f"expected the inputs {', '.join(['x', *names])}; found {len(inputs) + 1} inputs",
     )
-    found = {name: expect_shape(x, shape, name) for name, x in zip(names, inputs, strict=True)}
+    found = {name: fitting(x, name) for name, x in zip(names, inputs, strict=True)}
     return [found.get(name) for name in present]

@@ -86,6 +86,7 @@ RULES: dict[str, Rule] = {
     "less_equal": Rule(np.less_equal),
     "equal": Rule(np.equal),
     "xor": Rule(np.bitwise_xor),
+    "shift_left": Rule(np.left_shift),
     "shift_right": Rule(np.right_shift),
 }
 COMPARISONS = frozenset({"less", "less_equal", "equal"})

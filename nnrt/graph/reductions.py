@@ -1,7 +1,7 @@
 """Sums and extremes over axes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,14 +39,18 @@ class Reduce(Primitive):
         (x,) = node.inputs
         if self.kind == "sum":
             return broadcast(dy, x.shape)
-        position = positions(x.shape, self.axes)
-        candidates = where(equal(x, node.output), position, np.iinfo(INT32).max)
-        return where(equal(position, reduce("min", candidates, self.axes)), dy, 0)
+        first = first_position(equal(x, node.output), self.axes, np.iinfo(INT32).max)
+        return where(equal(positions(x.shape, self.axes), first), dy, 0)
 
 
 def reduce(kind: Reducer, x: Value, axes: Iterable[int]) -> Value:
     axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
     return Reduce(kind, axes)(x) if axes else x
+
+
+def first_position(mask: Value, axes: Sequence[int], otherwise: int) -> Value:
+    """The first row-major position among `axes` where `mask` holds. None exceeds `otherwise`."""
+    return reduce("min", where(mask, positions(mask.shape, axes), otherwise), axes)
 
 
 def total(x: Value, axes: Iterable[int]) -> Value:

@@ -5,6 +5,9 @@ The transcendental ones are good to a few units in the last place, and keep NaN 
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
 
 from nnrt.backends.cpu.ir import Var
 from nnrt.base.arrays import DType
@@ -20,6 +23,8 @@ _SQRT_HALF_BITS = 0x3F3504F3
 
 
 def has_vector_form(op: Elementwise) -> bool:
+    if op.name in _FOR_FLOATS:
+        return op.dtype.kind == "f"
     return op.name == "cast" or op.name in _ORDERED or op.name in _OPERATIONS
 
 
@@ -29,7 +34,7 @@ def apply(op: Elementwise, operands: Sequence[Var], operand_type: DType) -> Var:
         return _cast(operands[0], operand_type, op.dtype)
     if op.name in _ORDERED:
         return _ORDERED[op.name]("s" if operand_type.kind == "i" else "u", *operands)
-    return _OPERATIONS[op.name](*operands)
+    return (_OPERATIONS | _FOR_FLOATS)[op.name](*operands)
 
 
 def _cast(x: Var, source: DType, target: DType) -> Var:
@@ -57,11 +62,12 @@ def _polynomial(x: Var, coefficients: Sequence[float]) -> Var:
     return total
 
 
-def _split_exponential(x: Var) -> tuple[Var, Var]:
-    """n and p such that exp(x) = 2**n * (1 + p)."""
-    shifted = x * (1 / math.log(2)) + _ROUNDER
+def _split_exponential(x: Var, extra: Var | None = None) -> tuple[Var, Var]:
+    """n and p such that exp(x + extra) = 2**n * (1 + p). `extra` holds bits that `x` cannot."""
+    shifted = (x if extra is None else x + extra) * (1 / math.log(2)) + _ROUNDER
     n = shifted - _ROUNDER
     rest = x - n * _LN2_HIGH - n * _LN2_LOW
+    rest = rest if extra is None else rest + extra
     series = _polynomial(rest, [1 / math.factorial(power) for power in range(1, 8)])
     return shifted.convert("bitcast", "i32") - _ROUNDER_BITS, rest * series
 
@@ -76,7 +82,10 @@ def _clamp(x: Var, low: float, high: float) -> Var:
 
 
 def exp(x: Var) -> Var:
-    n, p = _split_exponential(_clamp(x, -104, 89))
+    return _join_exponential(*_split_exponential(_clamp(x, -104, 89)))
+
+
+def _join_exponential(n: Var, p: Var) -> Var:
     half = n >> 1  # two factors reach both infinity and the subnormal numbers
     return (p + 1) * _power_of_two(half) * _power_of_two(n - half)
 
@@ -92,15 +101,80 @@ def tanh(x: Var) -> Var:
     return _call("copysign", expm1 / (expm1 + 2), x)
 
 
-def log(x: Var) -> Var:
+def _split_logarithm(x: Var) -> tuple[Var, Var]:
+    """n and m such that x = 2**n * m, with m within a factor of sqrt(2) of 1."""
     subnormal = x < 2.0**-126
     bits = subnormal.select(x * 2.0**23, x).convert("bitcast", "i32") - _SQRT_HALF_BITS
     n = (bits >> 23).convert("sitofp", "float") - subnormal.select(x.like(23), 0)
-    m = ((bits & 0x7FFFFF) + _SQRT_HALF_BITS).convert("bitcast", "float")
+    return n, ((bits & 0x7FFFFF) + _SQRT_HALF_BITS).convert("bitcast", "float")
+
+
+def log(x: Var) -> Var:
+    n, m = _split_logarithm(x)
     s = (m - 1) / (m + 1)  # log(m) = 2 atanh(s)
     result = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)]) + n * _LN2_LOW + n * _LN2_HIGH
     outside = x.equals(0).select(x.like(-math.inf), (x > 0).select(x, math.nan))
     return ((x > 0) & (x < math.inf)).select(result, outside)
+
+
+def _leading_bits(x: Var) -> Var:
+    """The first 12 significant bits. A product of two such numbers is exact."""
+    return (x.convert("bitcast", "i32") & -(2**12)).convert("bitcast", "float")
+
+
+def _precise_log(x: Var) -> tuple[Var, Var]:
+    """The leading bits of the logarithm of a positive, finite `x`, and the remainder."""
+    n, m = _split_logarithm(x)
+    f, inverse = m - 1, 1 / (m + 1)
+    s_high, f_high = _leading_bits(f * inverse), _leading_bits(f)
+    s_low = (f - s_high * 2 - s_high * f_high - s_high * (f - f_high)) * inverse
+    s = s_high + s_low
+    square = s * s
+    tail = s * square * _polynomial(square, [2 / k for k in (3, 5, 7, 9, 11)])
+    small = tail + (s_low * 2 + n * _LN2_LOW)
+    high = _leading_bits(n * _LN2_HIGH + s_high * 2 + small)
+    return high, n * _LN2_HIGH - high + s_high * 2 + small
+
+
+def power(a: Var, b: Var) -> Var:
+    """exp(b * log(a)). The exponential magnifies errors, so the product is kept in two parts."""
+    size = _call("fabs", a)
+    high, low = _precise_log(size)
+    b_high = _leading_bits(b)
+    y = _join_exponential(*_split_exponential(b_high * high, (b - b_high) * high + b * low))
+
+    ordinary = (size > 0) & (size < math.inf)
+    rough = b * ordinary.select(high + low, (size - 1) * math.inf)
+    beyond = (rough < 0).select(a.like(0), rough * math.inf)
+    y = (_call("fabs", rough) < 104).select(y, beyond)
+    y = (size.equals(1) & b.equals(b)).select(a.like(1), y)
+
+    whole, half = _call("floor", b).equals(b), b * 0.5
+    y = (whole & (_call("floor", half) < half)).select(_call("copysign", y, a), y)
+    y = whole.select(y, ((a < 0) & ordinary).select(a.like(math.nan), y))
+    return (a.equals(1) | b.equals(0)).select(a.like(1), y)
+
+
+@cache
+def _fit(curve: Callable[[float], float], end: float, degree: int) -> list[float]:
+    """The coefficients of a polynomial that follows `curve` from 0 to `end`."""
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(curve), degree, [0, end])
+    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _erf_slope(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _log_erfc_past_one(excess: float) -> float:
+    return math.log(math.erfc(1 + excess))
+
+
+def erf(x: Var) -> Var:
+    size = _clamp(_call("fabs", x), 0, 4)  # from there on the result rounds to 1
+    near = size * _polynomial(size * size, _fit(_erf_slope, 1, 6))
+    far = 1 - exp(_polynomial(size - 1, _fit(_log_erfc_past_one, 3, 8)))
+    return _call("copysign", (size < 1).select(near, far), x)
 
 
 _OPERATIONS: dict[str, Callable[..., Var]] = {
@@ -112,6 +186,14 @@ _OPERATIONS: dict[str, Callable[..., Var]] = {
     "where": Var.select,
     "equal": Var.equals,
     "xor": Var.__xor__,
+    "shift_left": Var.__lshift__,
+}
+_FOR_FLOATS: dict[str, Callable[..., Var]] = {
+    "floor": lambda x: _call("floor", x),
+    "ceil": lambda x: _call("ceil", x),
+    "rint": lambda x: _call("rint", x),
+    "power": power,
+    "erf": erf,
     "sqrt": lambda x: _call("sqrt", x),
     "exp": exp,
     "log": log,
