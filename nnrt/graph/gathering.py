@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import require
 from nnrt.graph.core import INT32, Node, Primitive, Type, Value
-from nnrt.graph.views import broadcast
+from nnrt.graph.views import broadcast, reshape
 
 
 def _joint_shape(a: Shape, b: Shape, axis: int, length: int) -> Shape:
@@ -34,7 +35,7 @@ class Gather(Primitive):
 
     def evaluate(self, *arrays: Array) -> Array:
         x, indices = arrays
-        if indices.size == indices.shape[self.axis]:
+        if all(size == 1 for axis, size in enumerate(indices.shape) if axis != self.axis):
             return x.take(indices.ravel(), self.axis)
         return np.take_along_axis(x, indices, self.axis)
 
@@ -78,10 +79,32 @@ class ArgSort(Primitive):
     axis: int
 
     def infer(self, *inputs: Value) -> Type:
+        indexable(inputs[0].shape[self.axis])
         return inputs[0].shape, INT32
 
     def evaluate(self, *arrays: Array) -> Array:
         return np.argsort(arrays[0], self.axis, kind="stable").astype(INT32)
+
+
+@dataclass(frozen=True)
+class RowRanks(Primitive):
+    """For each row of a matrix, how many distinct rows come before it in dictionary order."""
+
+    def infer(self, *inputs: Value) -> Type:
+        return (indexable(inputs[0].shape[0]),), INT32
+
+    def evaluate(self, *arrays: Array) -> Array:
+        (rows,) = arrays
+        ranks = np.zeros(len(rows), INT32)
+        if rows.size:
+            order = np.lexsort(rows.T[::-1])
+            ranks[order[1:]] = np.cumsum((rows[order[1:]] != rows[order[:-1]]).any(axis=1))
+        return ranks
+
+
+def indexable(size: int) -> int:
+    require(size <= np.iinfo(INT32).max, f"cannot index an axis of size {size}")
+    return size
 
 
 def gather(x: Value, indices: Value, axis: int) -> Value:
@@ -96,3 +119,20 @@ def scatter_add(x: Value, indices: Value, axis: int, length: int) -> Value:
 
 def argsort(x: Value, axis: int) -> Value:
     return ArgSort(axis)(x)
+
+
+def take(x: Value, indices: Value, axis: int = 0) -> Value:
+    """NumPy's `take`: the axes of `indices` replace `axis`."""
+    along = (indices.size if i == axis else 1 for i in range(x.ndim))
+    taken = gather(x, reshape(indices, along), axis)
+    return reshape(taken, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+def add_rows(rows: Value, indices: Value, length: int) -> Value:
+    """`length` rows of zeros, with each of `rows` added at its index."""
+    return scatter_add(rows, per_row(indices, rows), 0, length)
+
+
+def per_row(x: Value, rows: Value) -> Value:
+    """`x`, which has a cell for each of `rows`, shaped so that it stretches along them."""
+    return reshape(x, (x.size,) + (1,) * (rows.ndim - 1))

@@ -1,0 +1,40 @@
+"""Functions that steer what a pass writes and which gradients it sends."""
+
+
+from nnrt.base.errors import require
+from nnrt.functions.arithmetic import straight_through
+from nnrt.functions.checks import axis_of, expect_shape
+from nnrt.functions.float_arguments import finite
+from nnrt.functions.registry import Stateful, function
+from nnrt.graph.autodiff import stop_gradient, with_gradient
+from nnrt.graph.core import Value, constant
+from nnrt.graph.elementwise import sqrt
+from nnrt.graph.reductions import total
+from nnrt.graph.views import full
+
+
+@function("Assign")
+def assign(dst: Value, src: Value) -> Stateful:
+    """Overwrite `dst` with `src` and return it. The gradient goes to `dst`."""
+    y = straight_through(expect_shape(src, dst.shape, "src"), dst)
+    return Stateful([y], {dst: y})
+
+
+@function("Sink")
+def sink(first: Value, *rest: Value, one_input_grad: bool = True) -> Value:
+    """Join the inputs into one 0. With `one_input_grad`, each gets a gradient of ones."""
+
+    def gradient(dy: Value, y: Value, *inputs: Value) -> list[Value | None]:
+        return [full(x.shape, 1, x.dtype) if one_input_grad else None for x in inputs]
+
+    return with_gradient(constant(0, first.dtype), [first, *rest], gradient)
+
+
+@function("VATNoise")
+def vat_noise(x: Value, w: Value, *, base_axis: int = 1, eps: float = 1.0) -> Stateful:
+    """Scale each sample to length `eps`. A backward pass stores `eps` times its gradient in `w`."""
+    axis = axis_of(x, base_axis, "base_axis")
+    require(axis > 0, f"base_axis must leave a batch axis, found {base_axis}")
+    finite(eps, "eps")
+    direction = stop_gradient(x / sqrt(total(x * x, range(axis, x.ndim)) + 1e-8))
+    return Stateful([direction * eps], {}, {expect_shape(w, x.shape, "w"): direction})
