@@ -10,11 +10,15 @@ from graphs import assert_close
 from PIL import Image
 
 import nnrt
-from nnrt.data.dataset import Dataset, RowOrder
-from nnrt.data.table import read_table
+from nnrt.data.dataset import RowOrder, open_dataset
+from nnrt.data.storage import Budget
 
 CLEAN = "x__0,#note,x__1:width,y:label;cat;dog\n0.5,first,-2,1\n1.25,猫の写真です,3,0\n"
 SEMICOLONS = 'x__0;#note;x__1;"y:label;cat;dog"\n0,5;a;-2;1\n1,25;b;3;0\n'
+
+
+def opened(path, budget=2**20, normalize=True):
+    return open_dataset(path, ["x", "y"], normalize, Budget(budget))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +37,7 @@ SEMICOLONS = 'x__0;#note;x__1;"y:label;cat;dog"\n0,5;a;-2;1\n1,25;b;3;0\n'
 )
 def test_a_csv_as_people_save_it(tmp_path, content):
     (path := tmp_path / "data.csv").write_bytes(content)
-    numbers = read_table(path, ["x", "y"]).numbers
+    numbers = opened(path).batch(np.arange(2), {"x": (2,), "y": (1,)})
     assert numbers["x"].tolist() == [[0.5, -2], [1.25, 3]]
     assert numbers["y"].tolist() == [[1], [0]]
 
@@ -58,7 +62,7 @@ def test_a_csv_as_people_save_it(tmp_path, content):
 def test_bad_rows_are_named(tmp_path, text, message):
     (path := tmp_path / "data.csv").write_text(text)
     with pytest.raises(nnrt.NnrtError, match=f"data.csv: .*{message}"):
-        read_table(path, ["x", "y"])
+        opened(path)
 
 
 def test_cells_that_name_files(tmp_path):
@@ -81,7 +85,7 @@ def test_cells_that_name_files(tmp_path):
     }
     for name, values in expected.items():
         (path := tmp_path / "data.csv").write_text(f"x\n.\\データ\\{name}\n", encoding="utf-8")
-        dataset = Dataset(read_table(path, ["x"]), normalize_images=True)
+        dataset = opened(path)
         assert_close(dataset.batch(np.arange(1), {"x": values.shape})["x"], [values])
         with pytest.raises(nnrt.NnrtError, match=f"line 2: .*{name}: .*expects shape \\(5, 5\\)"):
             dataset.batch(np.arange(1), {"x": (5, 5)})

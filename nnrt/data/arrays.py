@@ -1,9 +1,10 @@
 """Files that hold arrays of numbers: `.npy`, `.npz`, `.csv` and `.wav`."""
 
+import io
 import wave
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from tokenize import TokenError
 from typing import BinaryIO
 
@@ -37,9 +38,9 @@ def read_matrix(file: BinaryIO) -> Array:
     """A CSV of numbers with no header, as (rows, columns)."""
     text = decode_text(file.read())
     delimiter = next((mark for mark in reversed(DELIMITERS) if mark in text), ",")
-    numbers, matrix = Numbers(delimiter), list[list[float | None]]()
-    for line, cells in rows_of(text, delimiter):
-        matrix.append(row := [numbers.read(cell, line) for cell in cells])
+    numbers, matrix = Numbers(delimiter), list[Sequence[float | None]]()
+    for line, cells in rows_of(io.StringIO(text, newline=""), delimiter):
+        matrix.append(row := numbers.read_all(cells, line))
         if None in row:
             raise NnrtError(f"line {line}: expected a number, found {cells[row.index(None)]!r}")
         require(

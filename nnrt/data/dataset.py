@@ -1,80 +1,105 @@
-"""Batches from a dataset's CSV."""
+"""Batches from a dataset's CSV or cache folder."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import NnrtError, located, require
-from nnrt.data.arrays import ARRAY_READERS, same_but_for_ones
-from nnrt.data.images import as_stored, decode
+from nnrt.base.errors import located, require
+from nnrt.data.cache import ORIGINAL, Cache, is_cache
+from nnrt.data.columns import Column, NumberColumn
+from nnrt.data.sheet import Sheet
+from nnrt.data.storage import Budget
 from nnrt.data.table import Table
 
-_MOST_CACHED_BYTES = 2**30  # for each dataset
+_NUMBERS_AT_ONCE = 2**16
 
 
+@dataclass
 class Dataset:
     """Decodes each file when it is first needed. Nothing is resized and no channel is converted."""
 
-    def __init__(self, table: Table, normalize_images: bool) -> None:
-        self.table, self._normalize = table, normalize_images
-        self._cache: dict[Path, tuple[Array, int]] = {}
-        self._room = _MOST_CACHED_BYTES
+    table: Table | Cache  # gives the `path`, and the `place` of a row for a message
+    columns: Mapping[str, Column]
 
     def __len__(self) -> int:
-        return len(self.table.lines)
+        return len(self.table)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.table.numbers or name in self.table.files
+        return name in self.columns
 
     def batch(self, rows: Array, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         """`shapes` has the shape of one sample of each variable."""
-        return {name: self._column(name, rows, shape) for name, shape in shapes.items()}
+        return {name: self.columns[name].read(rows, shape) for name, shape in shapes.items()}
 
-    def _column(self, name: str, rows: Array, shape: Shape) -> Array:
-        if name in self.table.numbers:
-            numbers = self.table.numbers[name]
-            require(
-                numbers.shape[1] == math.prod(shape),
-                f"{self.table.path}: variable {name!r}: the network expects shape {shape}, "
-                f"found {numbers.shape[1]} column(s)",
-            )
-            return numbers[rows].reshape(-1, *shape)
-        batch = np.empty((len(rows), *shape), np.float32)
-        for position, row in enumerate(rows):
-            paths = self.table.files[name][row]
-            with located(self.table.place(row)):
-                parts = [self._decoded(path) for path in paths]
-                for path, (array, _) in zip(paths, parts, strict=True):
-                    found = array.shape if len(paths) == 1 else (len(paths), *array.shape)
-                    if found != shape and not same_but_for_ones(found, shape):
-                        raise NnrtError(
-                            f"{path}: variable {name!r}: "
-                            f"the network expects shape {shape}, found {found}"
-                        )
-            for target, (array, divisor) in zip(
-                batch[position].reshape(len(paths), -1), parts, strict=True
-            ):
-                np.divide(array.ravel(), np.float32(divisor), out=target)
-        return batch
+    def prefetch(self, rows: Array, shapes: Mapping[str, Shape]) -> None:
+        """Start decoding for a later `batch`, which gives the same results and errors without."""
+        for name, shape in shapes.items():
+            self.columns[name].prefetch(rows, shape)
 
-    def _decoded(self, path: Path) -> tuple[Array, int]:
-        """A file's values as it stores them, and what to divide them by."""
-        if entry := self._cache.get(path):
-            return entry
-        with located(path), path.open("rb") as file:
-            if reader := ARRAY_READERS.get(path.suffix.lower()):
-                entry = reader(file), 1
-            else:
-                pixels = np.ascontiguousarray(as_stored(decode(file)))
-                scaled = self._normalize and pixels.dtype.kind == "u"
-                entry = pixels, np.iinfo(pixels.dtype).max if scaled else 1
-        if entry[0].nbytes <= self._room:
-            self._room -= entry[0].nbytes
-            self._cache[path] = entry
-        return entry
+    def numbers(self, name: str) -> Iterator[tuple[Array, Array]]:
+        """All rows and their values, a block at a time, if the CSV itself holds the variable."""
+        if isinstance(column := self.columns[name], NumberColumn):
+            shape = column.sample_shape()
+            step = max(1, _NUMBERS_AT_ONCE // shape[0])
+            for start in range(0, len(self), step):
+                rows = np.arange(start, min(start + step, len(self)))
+                yield rows, column.read(rows, shape)
+
+
+def open_dataset(
+    path: Path, wanted: Collection[str], normalize_images: bool, budget: Budget
+) -> Dataset:
+    """The variables in `wanted` that the CSV or cache folder at `path` has."""
+    if path.is_dir():
+        cache = _open_cache(path)
+        names = [name for name in wanted if name in cache.variables]
+        columns = {name: cache.column(name, normalize_images, budget) for name in names}
+        return Dataset(cache, columns)
+    sheet = Sheet(path, wanted)
+    table = Table(sheet, budget)
+    columns = {name: table.column(name, normalize_images) for name in sheet.columns}
+    return Dataset(table, columns)
+
+
+class Overview(NamedTuple):
+    rows: int
+    variables: list[str]  # all of them, spelled as the caller expects where only the case differs
+    class_names: dict[str, list[str]]
+    widths: dict[str, int]  # the columns of each variable or, in a cache, its elements
+
+
+def overview(path: Path, expected: Collection[str]) -> Overview:
+    """What a dataset holds, without checking its rows. `expected` helps to find the header."""
+    if path.is_dir():
+        cache = _open_cache(path)
+        has_copy = (path / ORIGINAL).is_file()
+        names = overview(path / ORIGINAL, cache.variables).class_names if has_copy else {}
+        return Overview(len(cache), cache.variables, names, cache.widths)
+    sheet = Sheet(path, expected)
+    spelled = {name.lower(): name for name in sheet.columns}
+    sheet = Sheet(
+        path,
+        [n if n in sheet.columns else spelled.get(n.lower(), n) for n in sheet.variables],
+    )
+    with located(path):
+        rows = sum(1 for _ in sheet.rows())
+        require(rows, "expected rows of samples below the header, found none")
+    names = {name: sheet.class_names(name) for name in sheet.columns}
+    widths = {name: len(indices) for name, indices in sheet.columns.items()}
+    return Overview(rows, list(sheet.columns), names, widths)
+
+
+def _open_cache(folder: Path) -> Cache:
+    require(
+        is_cache(folder),
+        f"{folder}: expected a CSV file or a cache folder, found another folder; "
+        "`nnrt dataset FOLDER -o DIR` makes CSVs from class folders",
+    )
+    return Cache(folder)
 
 
 class RowOrder:
@@ -83,21 +108,27 @@ class RowOrder:
     def __init__(self, count: int, shuffle: bool, seed: tuple[int, ...]) -> None:
         self._count, self._shuffle, self._seed = count, shuffle, seed
         self.position = 0
-        self._pass: tuple[int, Array] = (-1, np.arange(0))
+        self._passes: dict[int, Array] = {}  # the latest two, since `peek` looks into the next
 
     def take(self, count: int) -> Array:
-        parts = []
-        while count:
-            number, start = divmod(self.position, self._count)
-            parts.append(self._order(number)[start : start + count])
-            self.position += len(parts[-1])
-            count -= len(parts[-1])
+        rows = self.peek(count)
+        self.position += count
+        return rows
+
+    def peek(self, count: int) -> Array:
+        """The rows that `take` would give."""
+        parts, position, end = [np.arange(0)], self.position, self.position + count
+        while position < end:
+            number, start = divmod(position, self._count)
+            parts.append(self._order(number)[start : start + end - position])
+            position += len(parts[-1])
         return np.concatenate(parts)
 
     def _order(self, number: int) -> Array:
-        if self._pass[0] != number:
+        if number not in self._passes:
             rows = np.arange(self._count)
             if self._shuffle:
                 np.random.default_rng([*self._seed, number]).shuffle(rows)
-            self._pass = number, rows
-        return self._pass[1]
+            self._passes = {n: r for n, r in self._passes.items() if n == number - 1}
+            self._passes[number] = rows
+        return self._passes[number]

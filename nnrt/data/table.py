@@ -1,133 +1,154 @@
-"""A dataset's CSV: a header of variables, then one sample a row."""
+"""Checking a dataset's CSV and storing its cells, with no Python object for each row."""
 
-import itertools
-import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import io
+import os
+from array import array
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from nnrt.base.arrays import Array
-from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.errors import NnrtError, located, require
 from nnrt.data.arrays import ARRAY_READERS
-from nnrt.data.images import IMAGE_EXTENSIONS
-from nnrt.data.text import DELIMITERS, Numbers, Row, decode_text, rows_of
+from nnrt.data.columns import Column, DecodedColumn, NumberColumn, Sample
+from nnrt.data.images import IMAGE_EXTENSIONS, as_stored, decode
+from nnrt.data.png import read_plain_png
+from nnrt.data.sheet import Sheet
+from nnrt.data.storage import Budget, Spool
+from nnrt.data.text import Numbers, Row
 
-_HEADER_SEARCH = 20  # rows; a title may stand above the header
+FILE_EXTENSIONS = (*IMAGE_EXTENSIONS, *ARRAY_READERS)
 _MOST_PROBLEMS = 10
 
 
-@dataclass
-class Table:
-    """For each variable, either its numbers or its files, as (rows, columns)."""
+class _Cells:
+    """One variable's cells: float32 numbers, or paths with `ends` to tell the rows apart."""
 
-    path: Path
-    lines: Sequence[int]  # where each row stands in the file
-    numbers: dict[str, Array]
-    files: dict[str, list[list[Path]]]
+    def __init__(self, indices: list[int], budget: Budget) -> None:
+        self.indices = indices
+        self.content = Spool(budget)
+        self.ends = array("q", [0])
+        self.are_files: bool | None = None  # the first sound row decides
+
+    def paths(self, row: int) -> list[str]:
+        return self.content.read(self.ends[row], self.ends[row + 1]).decode().split("\0")
+
+
+class Table:
+    """The wanted variables of a sheet. All bad rows are reported together."""
+
+    def __init__(self, sheet: Sheet, budget: Budget) -> None:
+        self.path, self._headings, self._budget = sheet.path, sheet.headings, budget
+        self._folder = os.path.join(sheet.path.parent, "")  # noqa: PTH118 - pathlib is too slow here
+        self._cells = {name: _Cells(indices, budget) for name, indices in sheet.columns.items()}
+        self._numbers = Numbers(sheet.delimiter)
+        self._width = max(i for i, cell in enumerate(sheet.headings) if cell) + 1
+        self._least = max((max(indices) + 1 for indices in sheet.columns.values()), default=0)
+        self._lines = array("q")  # where each row stands in the file
+        problems, count = [], 0
+        with located(sheet.path):
+            for row in sheet.rows():
+                for problem in self._add(row):
+                    if (count := count + 1) <= _MOST_PROBLEMS:
+                        problems.append(f"line {row.line}: {problem}")
+            require(self._lines, "expected rows of samples below the header, found none")
+            more = [f"and {count - _MOST_PROBLEMS} more"] * (count > _MOST_PROBLEMS)
+            require(not problems, "\n  ".join(problems + more))
+            self._numbers.finish()
+
+    def __len__(self) -> int:
+        return len(self._lines)
 
     def place(self, row: int) -> str:
-        return f"{self.path}, line {self.lines[row]}"
+        return f"{self.path}, line {self._lines[row]}"
 
+    def column(self, name: str, normalize_images: bool) -> Column:
+        cells = self._cells[name]
+        if not cells.are_files:
+            label = f"{self.path}: variable {name!r}"
+            return NumberColumn(label, cells.content, len(cells.indices))
 
-def read_table(path: Path, wanted: Collection[str]) -> Table:
-    """Read the variables in `wanted` that the header has. All bad rows are reported together."""
-    with located(path):
-        text = decode_text(path.read_bytes())
-        delimiter, header, columns = _find_header(text, wanted)
-        rows = [row for row in rows_of(text, delimiter) if row.line > header.line]
-        require(rows, "expected rows of samples below the header, found none")
-        reader = _RowReader(path.parent, header, columns, Numbers(delimiter))
-        problems = []
-        for row in rows:
+        def sample(row: int) -> Sample:
             try:
-                reader.add(row)
+                return _stacked([_read(path, normalize_images) for path in self._paths(cells, row)])
             except NnrtError as error:
-                problems.append(f"line {row.line}: {error}")
-        more = [f"and {len(problems) - _MOST_PROBLEMS} more"] * (len(problems) > _MOST_PROBLEMS)
-        require(not problems, "\n  ".join(problems[:_MOST_PROBLEMS] + more))
-        reader.parser.finish()
-    with np.errstate(over="ignore"):
-        numbers = {name: np.array(values, np.float32) for name, values in reader.numbers.items()}
-    return Table(path, [row.line for row in rows], numbers, reader.files)
+                error.within(self.place(row))
+                raise
 
+        def describe(row: int) -> str:
+            return f"{self.place(row)}: {Path(self._paths(cells, row)[0])}: variable {name!r}"
 
-def variable_of(heading: str) -> str:
-    """The name in `name[__index][:label]`."""
-    return re.split("__|:", heading, maxsplit=1)[0].strip()
+        return DecodedColumn(len(self), sample, describe, self._budget)
 
+    def _paths(self, cells: _Cells, row: int) -> list[str]:
+        return [self._resolved(cell) for cell in cells.paths(row)]
 
-def _find_header(text: str, wanted: Collection[str]) -> tuple[str, Row, dict[str, list[int]]]:
-    """The delimiter and the row that name the most wanted columns."""
+    def _resolved(self, cell: str) -> str:
+        path = cell.replace("\\", "/")
+        return path if os.path.isabs(path) else self._folder + path  # noqa: PTH117
 
-    def columns_in(row: Row) -> dict[str, list[int]]:
-        names = [variable_of(cell) for cell in row.cells]
-        found = {
-            name: [i for i, other in enumerate(names) if other == name]
-            or [
-                i
-                for i, other in enumerate(names)
-                if other.lower() == name.lower() and other not in wanted
-            ]
-            for name in wanted
-        }
-        return {name: indices for name, indices in found.items() if indices}
-
-    head = "".join(text.splitlines(keepends=True)[: 10 * _HEADER_SEARCH])
-    options = [
-        (delimiter, row, columns_in(row))
-        for delimiter in DELIMITERS
-        for row in itertools.islice(rows_of(head, delimiter), _HEADER_SEARCH)
-    ]
-    require(options, "expected a header and rows of samples, found an empty file")
-    best = max(options, key=lambda option: sum(map(len, option[2].values())))
-    require(
-        best[2] or not wanted,
-        f"expected a header with the variables {listing(wanted)}, "
-        f"found {listing(options[0][1].cells)}",
-    )
-    return best
-
-
-class _RowReader:
-    def __init__(
-        self, folder: Path, header: Row, columns: dict[str, list[int]], parser: Numbers
-    ) -> None:
-        self._folder, self._columns, self.parser = folder, columns, parser
-        self._headings = header.cells
-        self._width = max(i for i, cell in enumerate(header.cells) if cell) + 1
-        self._least = max((max(indices) + 1 for indices in columns.values()), default=0)
-        self.numbers: dict[str, list[list[float]]] = {}
-        self.files: dict[str, list[list[Path]]] = {}
-
-    def add(self, row: Row) -> None:
-        line, cells = row
-        if len(cells) < self._least or any(cells[len(self._headings) :]):
-            raise NnrtError(f"expected {self._width} cells, found {len(cells)}")
-        for name, indices in self._columns.items():
-            values = [self.parser.read(cells[i], line) for i in indices]
-            numbers = [value for value in values if value is not None]
-            if len(numbers) == len(values) and name not in self.files:
-                self.numbers.setdefault(name, []).append(numbers)
-            elif (numbers[:1] and name not in self.files) or name in self.numbers:
-                index = indices[values.index(None)]
-                raise NnrtError(
-                    f"column {self._headings[index]!r}: expected a number, found {cells[index]!r}"
+    def _add(self, row: Row) -> list[str]:
+        """Store a row, and say what is wrong with it."""
+        line, texts = row
+        self._lines.append(line)
+        if len(texts) < self._least or any(texts[len(self._headings) :]):
+            return [f"expected {self._width} cells, found {len(texts)}"]
+        problems = []
+        for cells in self._cells.values():
+            own = [texts[i] for i in cells.indices]
+            values = () if cells.are_files else self._numbers.read_all(own, line)
+            if values and None not in values:
+                cells.are_files = False
+                cells.content.append(array("f", cast(Sequence[float], values)).tobytes())
+            elif cells.are_files is False or values.count(None) < len(values):
+                index = cells.indices[values.index(None)]
+                problems.append(
+                    f"column {self._headings[index]!r}: expected a number, found {texts[index]!r}"
                 )
             else:
-                paths = [
-                    self._file(cells[i], self._headings[i], name in self.files) for i in indices
-                ]
-                self.files.setdefault(name, []).append(paths)
+                problems += self._add_files(cells, own)
+        return problems
 
-    def _file(self, cell: str, heading: str, after_files: bool) -> Path:
-        path = self._folder / cell.replace("\\", "/")
-        with located(f"column {heading!r}"):
-            require(
-                path.suffix.lower() in (*IMAGE_EXTENSIONS, *ARRAY_READERS),
-                f"expected {'' if after_files else 'a number or '}the path of an image, .npy, .csv "
-                f"or .wav file, found {cell!r}",
-            )
-            require(path.is_file(), f"there is no file {cell!r} (looked for {path})")
-        return path
+    def _add_files(self, cells: _Cells, own: Sequence[str]) -> list[str]:
+        for index, cell in zip(cells.indices, own, strict=True):
+            if not cell.lower().endswith(FILE_EXTENSIONS):
+                problem = (
+                    f"expected {'' if cells.are_files else 'a number or '}the path of an image, "
+                    f".npy, .csv or .wav file, found {cell!r}"
+                )
+            else:
+                cells.are_files = True
+                if "://" in cell:
+                    problem = f"expected a local file, found {cell!r}; nothing is downloaded"
+                elif os.path.isfile(path := self._resolved(cell)):  # noqa: PTH113
+                    continue
+                else:
+                    problem = f"there is no file {cell!r} (looked for {Path(path)})"
+            return [f"column {self._headings[index]!r}: {problem}"]
+        cells.content.append("\0".join(own).encode())
+        cells.ends.append(cells.content.size)
+        return []
+
+
+def _read(path: str, normalize_images: bool) -> Sample:
+    with located(path), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        content = file.readall()
+        if reader := ARRAY_READERS.get(path[path.rfind(".") :].lower()):
+            return Sample(reader(io.BytesIO(content)))
+        pixels = read_plain_png(content)
+        if pixels is None:
+            pixels = as_stored(decode(io.BytesIO(content)))
+    scaled = normalize_images and pixels.dtype.kind == "u"
+    return Sample(pixels, 256**pixels.itemsize - 1 if scaled else 1)
+
+
+def _stacked(parts: Sequence[Sample]) -> Sample:
+    """The files of `x__0`, `x__1`, ... on a new first axis."""
+    if len(parts) == 1:
+        return parts[0]
+    shapes = list(dict.fromkeys(part.values.shape for part in parts))
+    require(len(shapes) == 1, f"expected files of one shape, found {shapes[0]} and {shapes[-1]}")
+    if len({part.divisor for part in parts}) == 1:
+        return Sample(np.stack([part.values for part in parts]), parts[0].divisor)
+    return Sample(np.stack([part.values / np.float32(part.divisor) for part in parts]))

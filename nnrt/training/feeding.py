@@ -1,15 +1,19 @@
 """Which dataset fills which input of an optimizer or a monitor."""
 
+import os
+import shlex
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import NnrtError, SampleError, listing, located, require
-from nnrt.data.dataset import Dataset
-from nnrt.data.table import read_table
+from nnrt.base.errors import NnrtError, NnrtWarning, SampleError, listing, located, require
+from nnrt.data.cache import is_cache, is_made_from
+from nnrt.data.dataset import Dataset, open_dataset
+from nnrt.data.storage import DEFAULT_MEMORY_BUDGET, Budget
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import find
 from nnrt.graph.core import Graph
@@ -29,28 +33,64 @@ def batch_size_for(contents: Contents, job: pb.Optimizer | pb.Monitor) -> int | 
     return max(sizes, default=0) or None
 
 
-def open_datasets(contents: Contents, readers: Sequence[Reader]) -> dict[str, Dataset]:
+def open_datasets(
+    contents: Contents, readers: Sequence[Reader], memory_budget: int = DEFAULT_MEMORY_BUDGET
+) -> dict[str, Dataset]:
+    """`memory_budget` is in bytes, for all datasets together. Their faults are reported at once."""
     wanted: dict[str, set[str]] = {}
     for job, wiring in readers:
         for name in job.dataset_name:
             wanted.setdefault(name, set()).update(set(wiring.inputs).difference(CLOCK_NAMES))
-    datasets = {}
+    datasets, problems, budget = {}, [], Budget(memory_budget)
     for name, variables in wanted.items():
         description = find(contents.description.dataset, name, "dataset")
-        with located(f"dataset {name!r}"):
-            table = read_table(_locate(description.uri, contents.paths), sorted(variables))
-        datasets[name] = Dataset(table, not description.no_image_normalization)
+        normalize = not description.no_image_normalization
+        try:
+            path = locate_dataset(description, contents.paths)
+            datasets[name] = open_dataset(path, sorted(variables), normalize, budget)
+        except NnrtError as error:
+            problems.append(f"dataset {name!r}: {error}")
+    require(not problems, "\n".join(problems))
     return datasets
 
 
-def _locate(uri: str, model_paths: Sequence[str]) -> Path:
-    """Beside the model, then in the working folder. Nothing is ever downloaded."""
+def locate_dataset(description: pb.Dataset, model_paths: Sequence[str]) -> Path:
+    """The CSV or the cache folder to read. Nothing is ever downloaded."""
+    uri = description.uri
+    places = _places(uri, model_paths)
+    source = next(filter(os.path.exists, places), None)
+    cache = next(
+        filter(is_cache, filter(os.path.isdir, _places(description.cache_dir, model_paths))), None
+    )
+    if cache and not source:
+        return cache
+    if source and cache and source.is_file() and not description.overwrite_cache:
+        if is_made_from(cache, source):
+            return cache
+        message = f"the cache {cache} was not made from {source} as it is now, so it is not used"
+        warnings.warn(message, NnrtWarning, stacklevel=2)
+    if source:
+        return source
+    if not uri:
+        cause = "the model names no file"
+    elif "://" in uri:
+        cause = f"'{uri}' is a URL, and nothing is downloaded"
+    elif not places:
+        cause = f"'{uri}' is a path on another machine"
+    else:
+        cause = f"there is no CSV file '{uri}' (looked for {' and '.join(map(str, places))})"
+    flag = shlex.quote(f"{description.name}=FILE")
+    raise NnrtError(f"{cause}; name your copy with --dataset {flag}, or new data with --data FILE")
+
+
+def _places(uri: str, model_paths: Sequence[str]) -> list[Path]:
+    """Beside the model, then in the working folder."""
+    on_windows_drive = PureWindowsPath(uri).drive and not uri.startswith("/")
+    if not uri or "://" in uri or (on_windows_drive and os.name != "nt"):
+        return []
     relative = uri.replace("\\", "/")
-    places = dict.fromkeys([Path(model_paths[0]).parent / relative, Path(relative)])
-    for path in places:
-        if path.is_file():
-            return path
-    raise NnrtError(f"there is no CSV file {uri!r}; looked for {' and '.join(map(str, places))}")
+    beside = [Path(path).parent / relative for path in model_paths[:1]]
+    return list(dict.fromkeys([*beside, Path(relative)]))
 
 
 class Feed:
@@ -85,6 +125,12 @@ class Feed:
             for variable, array in dataset.batch(rows[name], self._shapes[name]).items()
         }
 
+    def prefetch(self, rows: Mapping[str, Array]) -> None:
+        """Start decoding, in the background, the rows of a later call of `batch`."""
+        for name, dataset in self.datasets.items():
+            if name in rows:
+                dataset.prefetch(rows[name], self._shapes[name])
+
     @contextmanager
     def blaming(self, rows: Mapping[str, Array]) -> Iterator[None]:
         """Name the line of the CSV in a refusal of one sample."""
@@ -106,6 +152,7 @@ class Feed:
         for node in Graph([], [y for call in graph.calls for y in call.outputs]).nodes:
             if isinstance(node.op, Checked) and (variable := ports.get(node.inputs[0])):
                 for name, dataset in self.datasets.items():
-                    if variable in self._shapes[name] and variable in dataset.table.numbers:
-                        with self.blaming({name: np.arange(len(dataset))}), located(node.origin):
-                            node.op.evaluate(dataset.table.numbers[variable])
+                    blocks = dataset.numbers(variable) if variable in self._shapes[name] else ()
+                    for rows, labels in blocks:
+                        with self.blaming({name: rows}), located(node.origin):
+                            node.op.evaluate(labels)

@@ -1,0 +1,174 @@
+"""nnabla's cache folders: chunks of rows as `.npy` or `.h5` files. They are read, never written."""
+
+import bisect
+import filecmp
+import io
+import itertools
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from tokenize import TokenError
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array, DType, Shape
+from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.limits import check_memory
+from nnrt.data.columns import Column, DecodedColumn, Sample
+from nnrt.data.storage import Budget
+from nnrt.data.text import Row, decode_text, rows_of
+
+_INDEX, _NAMES, ORIGINAL = "cache_index.csv", "cache_info.csv", "original.csv"
+_DIVISORS = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
+
+
+def is_cache(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in (_INDEX, "cache_*.npy", "cache_*.h5"))
+
+
+def is_made_from(folder: Path, csv: Path) -> bool:
+    """Whether the CSV is still what it was when the cache was made."""
+    with located(folder):
+        if (folder / ORIGINAL).is_file():
+            return filecmp.cmp(folder / ORIGINAL, csv, shallow=False)
+        return all(file.stat().st_mtime >= csv.stat().st_mtime for file in folder.iterdir())
+
+
+class _Block(NamedTuple):
+    """The rows of one variable in one chunk."""
+
+    shape: Shape
+    dtype: DType
+    offset: int | None  # in the file; None where only h5py can find the values
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder
+        self._lock = threading.Lock()
+        names = self._listed(_NAMES)
+        self._names = [row.cells[0] for row in names]
+        files = [PureWindowsPath(row.cells[0]).name for row in self._listed(_INDEX)]
+        self._files = files or sorted(
+            path.name for path in folder.glob("cache_*.npy" if names else "cache_*.h5")
+        )
+        require(self._files, f"{folder}: expected the chunks of a cache, found none")
+        self._blocks = [self._survey(folder / name) for name in self._files]
+        self.variables = list(self._blocks[0])
+        self.widths = {name: math.prod(b.shape[1:]) for name, b in self._blocks[0].items()}
+        counts = []
+        for name, blocks in zip(self._files, self._blocks, strict=True):
+            sizes = {block.shape[0] for block in blocks.values()}
+            require(
+                len(sizes) == 1 and set(blocks) == set(self.variables),
+                f"{folder / name}: expected as many rows for each of {listing(self.variables)}, "
+                f"found { {variable: block.shape[0] for variable, block in blocks.items()} }",
+            )
+            counts.append(sizes.pop())
+        self._starts = [0, *itertools.accumulate(counts)]
+        require(len(self), f"{folder}: expected rows of samples, found none")
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def place(self, row: int) -> str:
+        chunk, within = self._find(row)
+        return f"{self.path / self._files[chunk]}, row {within}"
+
+    def column(self, name: str, normalize_images: bool, budget: Budget) -> Column:
+        def sample(row: int) -> Sample:
+            values = self._read(name, row)
+            return Sample(values, _DIVISORS.get(values.dtype, 1) if normalize_images else 1)
+
+        return DecodedColumn(
+            len(self), sample, lambda row: f"{self.place(row)}: variable {name!r}", budget
+        )
+
+    def _find(self, row: int) -> tuple[int, int]:
+        chunk = bisect.bisect_right(self._starts, row) - 1
+        return chunk, row - self._starts[chunk]
+
+    def _listed(self, name: str) -> list[Row]:
+        with located(path := self.path / name):
+            text = decode_text(path.read_bytes()) if path.is_file() else ""
+            return list(rows_of(io.StringIO(text, newline=""), ","))
+
+    def _read(self, name: str, row: int) -> Array:
+        chunk, within = self._find(row)
+        path, (shape, dtype, offset) = self.path / self._files[chunk], self._blocks[chunk][name]
+        with located(path):
+            if offset is None:
+                with self._lock, _opened_h5(path) as chunk_file:
+                    return np.asarray(chunk_file[name][within])
+            size = math.prod(shape[1:]) * dtype.itemsize
+            with path.open("rb") as file:
+                file.seek(offset + within * size)
+                content = file.read(size)
+            require(len(content) == size, "the chunk is truncated")
+            return np.frombuffer(content, dtype).reshape(shape[1:])
+
+    def _survey(self, path: Path) -> dict[str, _Block]:
+        with located(path):
+            blocks = _survey_h5(path) if path.suffix == ".h5" else self._survey_npy(path)
+            require(blocks, f"expected variables, named in {_NAMES} for .npy chunks; found none")
+            for name, (shape, dtype, offset) in blocks.items():
+                require(
+                    dtype.kind in "fiub" and shape and min(shape) >= 0,
+                    f"variable {name!r}: expected rows of numbers, found {dtype} of shape {shape}",
+                )
+                check_memory(math.prod(shape[1:]) * dtype.itemsize)
+                end = 0 if offset is None else offset + math.prod(shape) * dtype.itemsize
+                require(end <= path.stat().st_size, "the chunk is truncated")
+        return blocks
+
+    def _survey_npy(self, path: Path) -> dict[str, _Block]:
+        """The arrays stand one after another in the file. Only their headers are read."""
+        blocks, npy = {}, np.lib.format
+        with path.open("rb") as file:
+            for name in self._names:
+                try:
+                    old = npy.read_magic(file) == (1, 0)
+                    read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+                    shape, fortran_order, dtype = read_header(file)
+                    blocks[name] = _Block(shape, dtype, file.tell())
+                    file.seek(math.prod(shape) * dtype.itemsize, io.SEEK_CUR)
+                except (ValueError, SyntaxError, TokenError, OverflowError) as error:
+                    raise NnrtError(
+                        f"expected a NumPy array for {name!r}, found a truncated file or other data"
+                    ) from error
+                require(not dtype.hasobject, f"variable {name!r}: expected numbers, found objects")
+                require(not fortran_order, f"variable {name!r}: expected C order, found Fortran's")
+        return blocks
+
+
+@contextmanager
+def _opened_h5(path: Path) -> Iterator[Any]:
+    import h5py
+
+    try:
+        with path.open("rb") as file, h5py.File(file, "r") as chunk:
+            yield chunk
+    except (KeyError, ValueError, RuntimeError, TypeError) as error:
+        raise NnrtError(f"expected an HDF5 chunk, found damaged data ({error})") from error
+
+
+def _survey_h5(path: Path) -> dict[str, _Block]:
+    import h5py
+
+    blocks = {}
+    with _opened_h5(path) as chunk:
+        for name in chunk:
+            # Links and external storage would make us read other files than the one named.
+            own = isinstance(chunk.get(name, getlink=True), h5py.HardLink)
+            entry = chunk[name] if own else None
+            require(
+                isinstance(entry, h5py.Dataset) and not entry.external and not entry.is_virtual,
+                f"expected {name!r} to be an array in the file itself, found a link or a group",
+            )
+            blocks[name] = _Block(
+                chunk[name].shape or (), chunk[name].dtype, chunk[name].id.get_offset()
+            )
+    return blocks

@@ -1,0 +1,147 @@
+"""One variable of a dataset: numbers from the CSV itself, or samples that must be decoded."""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import NnrtError, require
+from nnrt.data.arrays import same_but_for_ones
+from nnrt.data.storage import Budget, Spool
+
+_MOST_PENDING = 3  # batches
+_MOST_THREADS = 8
+# Decoding a smaller sample is mostly Python, so a second thread would only wait for the first.
+_WORTH_THREADS = 2**14
+
+
+class Column(Protocol):
+    def read(self, rows: Array, shape: Shape) -> Array:
+        """A new float32 array of these rows, each of `shape`."""
+
+    def prefetch(self, rows: Array, shape: Shape) -> None:
+        """Get ready for that `read`."""
+
+    def sample_shape(self) -> Shape:
+        """Of the first row."""
+
+
+class NumberColumn:
+    def __init__(self, label: str, values: Spool, width: int) -> None:
+        self._label, self._values, self._width = label, values, width
+
+    def read(self, rows: Array, shape: Shape) -> Array:
+        require(
+            self._width == math.prod(shape),
+            f"{self._label}: the network expects shape {shape}, found {self._width} column(s)",
+        )
+        return self._values.records(rows, self._width).reshape(-1, *shape)
+
+    def prefetch(self, rows: Array, shape: Shape) -> None:
+        """Numbers need no decoding."""
+
+    def sample_shape(self) -> Shape:
+        return (self._width,)
+
+
+class Sample(NamedTuple):
+    values: Array  # as stored, which takes the least room
+    divisor: int = 1
+
+    @property
+    def form(self) -> tuple[object, ...]:
+        return self.values.shape, self.values.dtype, self.divisor
+
+
+class DecodedColumn:
+    """Keeps as many of the first rows as the budget allows, and decodes the others each time.
+
+    Every pass reads each row once, so no other choice of rows would be found more often.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        decode: Callable[[int], Sample],
+        label: Callable[[int], str],
+        budget: Budget,
+    ) -> None:
+        self._decode, self._label = decode, label
+        self._first = first = decode(0)
+        slots = min(count, max(0, budget.left) // max(1, first.values.nbytes))
+        budget.left -= slots * first.values.nbytes
+        self._kept = np.empty((slots, *first.values.shape), first.values.dtype)
+        self._is_kept = np.zeros(count, bool)
+        self._pending: dict[tuple[bytes, Shape], tuple[Array, list[Future[None]]]] = {}
+        self._threads = 1
+        if first.values.size >= _WORTH_THREADS:
+            self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        self._pool = ThreadPoolExecutor(self._threads, "nnrt-decode")
+        self._lock = threading.Lock()
+
+    def sample_shape(self) -> Shape:
+        return tuple(self._first.values.shape)
+
+    def read(self, rows: Array, shape: Shape) -> Array:
+        with self._lock:
+            started = self._pending.pop((rows.tobytes(), shape), None)
+        if started is None:
+            batch = np.empty((len(rows), *shape), np.float32)
+            self._fill(batch, rows)
+            return batch
+        batch, parts = started
+        for part in parts:
+            part.result()
+        return batch
+
+    def prefetch(self, rows: Array, shape: Shape) -> None:
+        key = rows.tobytes(), shape
+        with self._lock:
+            if key in self._pending or self._is_kept[rows].all():
+                return
+            if len(self._pending) == _MOST_PENDING:
+                for part in self._pending.pop(next(iter(self._pending)))[1]:
+                    part.cancel()
+            batch = np.empty((len(rows), *shape), np.float32)
+            shares = (np.array_split(array, self._threads) for array in (batch, rows.copy()))
+            parts = [self._pool.submit(self._fill, *share) for share in zip(*shares, strict=True)]
+            self._pending[key] = batch, parts
+
+    def _fill(self, batch: Array, rows: Array) -> None:
+        shape, usual = batch.shape[1:], self._first.form
+        usual_fits = _fits(self._first.values.shape, shape)
+        kept = self._is_kept[rows] & usual_fits
+        for position in np.flatnonzero(~kept).tolist():
+            row = int(rows[position])
+            values, divisor = sample = self._decode(row)
+            is_usual = usual_fits and sample.form == usual
+            if not (is_usual or _fits(values.shape, shape)):
+                raise NnrtError(
+                    f"{self._label(row)}: the network expects shape {shape}, found {values.shape}"
+                    "; samples are not resized when read, but `nnrt dataset` converts images"
+                )
+            if is_usual and row < len(self._kept):
+                self._kept[row] = values
+                self._is_kept[row] = kept[position] = True
+            else:
+                batch[position] = _scaled(values, divisor).reshape(shape)
+        if kept.all() and len(rows):
+            _scaled(self._kept[rows].reshape(batch.shape), self._first.divisor, batch)
+        elif kept.any():
+            batch[kept] = _scaled(self._kept[rows[kept]], self._first.divisor).reshape(-1, *shape)
+
+
+def _scaled(values: Array, divisor: int, out: Array | None = None) -> Array:
+    with np.errstate(over="ignore"):
+        return np.asarray(np.divide(values, np.float32(divisor), out=out, dtype=np.float32))
+
+
+def _fits(found: Shape, expected: Shape) -> bool:
+    """A flat list of values suits any shape of its size. A 56x14 picture is not a 28x28 one."""
+    flat = min(sum(size > 1 for size in shape) for shape in (found, expected)) <= 1
+    return same_but_for_ones(found, expected) or (flat and math.prod(found) == math.prod(expected))

@@ -1,0 +1,99 @@
+"""A dataset's CSV as text: a header of variables, then one sample a row."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.data.text import DELIMITERS, Row, encoding_of, rows_of
+
+_HEADER_SEARCH = 20  # rows; a title may stand above the header
+
+
+def variable_of(heading: str) -> str:
+    """The name in `name[__index][:label[;class0;class1...]]`."""
+    return re.split("__|:", heading, maxsplit=1)[0].strip()
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    row: Row
+    columns: dict[str, list[int]]
+    next_width: int  # of the row below
+
+    def merit(self) -> tuple[int, bool, int]:
+        width = len(self.row.cells)
+        return sum(map(len, self.columns.values())), width == self.next_width, width
+
+
+class Sheet:
+    """Finds the header that names the most of the `wanted` variables. Rows are read as a stream."""
+
+    def __init__(self, path: Path, wanted: Collection[str]) -> None:
+        self.path = path
+        with located(path):
+            self._encoding = encoding_of(path)
+            head = list(itertools.islice(self._lines(), 5 * _HEADER_SEARCH))
+            options = [header for mark in DELIMITERS for header in _headers(head, mark, wanted)]
+            require(options, "expected a header and rows of samples, found an empty file")
+            best = max(options, key=_Header.merit) if wanted else options[0]
+            require(
+                best.columns or not wanted,
+                f"expected a header with the variables {listing(wanted)}, "
+                f"found {listing(options[0].row.cells)}",
+            )
+        self.delimiter, (self._header_line, self.headings), self.columns, _ = best
+
+    @property
+    def variables(self) -> list[str]:
+        """All that the header names, wanted or not."""
+        names = dict.fromkeys(map(variable_of, self.headings))
+        return [name for name in names if name and not name.startswith("#")]
+
+    def class_names(self, variable: str) -> list[str]:
+        """The names in `y:label;cat;dog`."""
+        label = self.headings[self.columns[variable][0]].partition(":")[2]
+        return [name.strip() for name in label.rstrip("; ").split(";")[1:]]
+
+    def rows(self) -> Iterator[Row]:
+        for row in rows_of(self._lines(), self.delimiter):
+            if row.line > self._header_line:
+                yield row
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            with self.path.open(encoding=self._encoding, newline="") as file:
+                yield file.readline().removeprefix("\N{BYTE ORDER MARK}")
+                yield from file
+        except UnicodeError as error:
+            raise NnrtError(
+                f"expected all the text in one encoding, found {self._encoding} and then another; "
+                "save the file as UTF-8"
+            ) from error
+
+
+def _headers(lines: Sequence[str], delimiter: str, wanted: Collection[str]) -> Iterator[_Header]:
+    rows: list[Row] = []
+    # With the wrong delimiter, a wide row is one cell that is too long.
+    with contextlib.suppress(NnrtError):
+        rows.extend(itertools.islice(rows_of(lines, delimiter), _HEADER_SEARCH))
+    for row, below in itertools.zip_longest(rows, rows[1:]):
+        yield _Header(delimiter, row, _columns(row.cells, wanted), len(below.cells) if below else 0)
+
+
+def _columns(headings: Sequence[str], wanted: Collection[str]) -> dict[str, list[int]]:
+    """A name in other letter case counts only where the exact one is absent."""
+    names = [variable_of(heading) for heading in headings]
+    found = {
+        name: [i for i, other in enumerate(names) if other == name]
+        or [
+            i
+            for i, other in enumerate(names)
+            if other.lower() == name.lower() and other not in wanted
+        ]
+        for name in wanted
+    }
+    return {name: indices for name, indices in found.items() if indices}
