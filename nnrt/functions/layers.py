@@ -1,6 +1,7 @@
 """Dense layers, convolutions and matrix products."""
 
 import math
+from collections.abc import Callable
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
@@ -12,11 +13,12 @@ from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.convolution import Convolve, InputGradient
 from nnrt.graph.core import Value
 from nnrt.graph.views import broadcast, move_axis, reshape, transpose
-from nnrt.graph.windows import Slide
+from nnrt.graph.windows import Slide, Slides, sizes
 
 
 @function("Affine")
 def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int = 1) -> Value:
+    """A dense layer: the axes from `base_axis` on, flattened, times `weight`, plus `bias`."""
     features = x.shape[axis_of(x, base_axis, "base_axis") :]
     require(
         weight.ndim >= 2 and weight.shape[0] == math.prod(features),
@@ -25,13 +27,14 @@ def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int
     )
     units = weight.shape[1:]
     y = tensordot(x, reshape(weight, features + units), len(features))
-    return _add_bias(y, bias, units)
+    return add_bias(y, bias, units)
 
 
 @function("BatchMatmul")
 def batch_matmul(
     a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
+    """Multiply the matrices in the last two axes; the axes before them broadcast."""
     require(
         a.ndim == b.ndim >= 3
         and a.shape[-2 if transpose_a else -1] == b.shape[-1 if transpose_b else -2],
@@ -61,22 +64,12 @@ def convolution(
     group: int = 1,
     channel_last: bool = False,
 ) -> Value:
-    rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
-    images, restore = as_images(x, rank, channel_last)
-    filters = _filters(weight, group, channel_last)
-    require(
-        images.shape[-1] == filters.shape[-2] * group,
-        f"a weight of shape {weight.shape} in {group} group(s) expects "
-        f"{filters.shape[-2] * group} input channels, found {images.shape[-1]} in shape {x.shape}",
-    )
-    slides = tuple(
-        Slide(size, k, s, d, p, window_count(size, (k - 1) * d + 1, s, p))
-        for size, k, s, d, p in zip(
-            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, strict=True
-        )
+    """Slide each filter of `weight` over the spatial axes of `x`, and add `bias`."""
+    images, filters, slides, restore = convolution_parts(
+        x, weight, base_axis, pad, stride, dilation, group, channel_last
     )
     y = Convolve(slides, group)(images, filters)
-    return restore(_add_bias(y, bias, y.shape[-1:]))
+    return restore(add_bias(y, bias, y.shape[-1:]))
 
 
 @function("DepthwiseConvolution")
@@ -91,6 +84,7 @@ def depthwise_convolution(
     dilation: Shape = SPATIAL_ONES,
     multiplier: int = 1,
 ) -> Value:
+    """Convolve each channel alone, with `multiplier` filters of its own."""
     channels = x.shape[axis_of(x, base_axis, "base_axis")]
     require(
         weight.shape[:1] == (channels * multiplier,),
@@ -123,6 +117,7 @@ def deconvolution(
     channel_last: bool = False,
     output_padding: Shape = SPATIAL_ZEROS,
 ) -> Value:
+    """The transposed convolution: each cell of `x` adds a scaled filter to the output."""
     rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
     extra = per_axis(output_padding or (0,) * rank, rank, "output_padding", 0)
     require(
@@ -142,8 +137,72 @@ def deconvolution(
             images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, extra, strict=True
         )
     )
+    require(min(sizes(slides)) >= 1, f"pad {pad} leaves nothing of the output for shape {x.shape}")
     y = InputGradient(slides, group)(images, filters)
-    return restore(_add_bias(y, bias, y.shape[-1:]))
+    return restore(add_bias(y, bias, y.shape[-1:]))
+
+
+@function("DepthwiseDeconvolution")
+def depthwise_deconvolution(
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    base_axis: int = 1,
+    pad: Shape = SPATIAL_ZEROS,
+    stride: Shape = SPATIAL_ONES,
+    dilation: Shape = SPATIAL_ONES,
+    divisor: int = 1,
+) -> Value:
+    """Deconvolve each channel alone, and add up each run of `divisor` channels."""
+    channels = x.shape[axis_of(x, base_axis, "base_axis")]
+    require(
+        divisor >= 1 and channels % divisor == 0,
+        f"divisor must divide the {channels} channels, found {divisor}",
+    )
+    require(
+        weight.shape[:1] == (channels,),
+        f"expected {channels} filters, found a weight of shape {weight.shape}",
+    )
+    return deconvolution(
+        x,
+        reshape(weight, (channels, 1, *weight.shape[1:])),
+        bias,
+        base_axis=base_axis,
+        pad=pad,
+        stride=stride,
+        dilation=dilation,
+        group=channels // divisor,
+        output_padding=(),
+    )
+
+
+def convolution_parts(
+    x: Value,
+    weight: Value,
+    base_axis: int,
+    pad: Shape,
+    stride: Shape,
+    dilation: Shape,
+    group: int,
+    channel_last: bool,
+) -> tuple[Value, Value, Slides, Callable[[Value], Value]]:
+    """The checked images, filters and slides, and a function that turns a result back."""
+    rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
+    images, restore = as_images(x, rank, channel_last)
+    filters = _filters(weight, group, channel_last)
+    require(
+        images.shape[-1] == filters.shape[-2] * group,
+        f"a weight of shape {weight.shape} in {group} group(s) expects "
+        f"{filters.shape[-2] * group} input channels, found {images.shape[-1]} in shape {x.shape}",
+    )
+    slides = tuple(
+        Slide(size, k, s, d, p, window_count(size, (k - 1) * d + 1, s, p))
+        for size, k, s, d, p in zip(
+            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, strict=True
+        )
+    )
+    return images, filters, slides, restore
 
 
 def _spatial_rank(
@@ -172,5 +231,5 @@ def _filters(weight: Value, group: int, channel_last: bool) -> Value:
     return transpose(weight, (*range(2, weight.ndim), 1, 0))
 
 
-def _add_bias(y: Value, bias: Value | None, units: Shape) -> Value:
+def add_bias(y: Value, bias: Value | None, units: Shape) -> Value:
     return y if bias is None else y + broadcast(expect_shape(bias, units, "a bias"), y.shape)

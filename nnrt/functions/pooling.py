@@ -1,16 +1,20 @@
 """Pooling."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnrt.base.arrays import Array, Shape, ceil_div
+from nnrt.base.arrays import Array, DType, Shape, ceil_div
 from nnrt.base.errors import require
-from nnrt.functions.checks import per_axis
+from nnrt.functions.checks import expect_shape, per_axis
 from nnrt.functions.defaults import KERNEL, SPATIAL_ZEROS
 from nnrt.functions.registry import function
+from nnrt.functions.settings import require_tables
 from nnrt.functions.sliding import as_images, window_count
+from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Value, constant
 from nnrt.graph.reductions import Reducer, mean, reduce
 from nnrt.graph.views import reshape
@@ -28,6 +32,7 @@ def max_pooling(
     channel_last: bool = False,
     declared: Sequence[Shape],
 ) -> Value:
+    """The largest cell of each window over the last axes."""
     images, slides, restore = _prepare(
         x, kernel, stride, ignore_border, pad, channel_last, declared
     )
@@ -47,21 +52,60 @@ def average_pooling(
     including_pad: bool = True,
     declared: Sequence[Shape],
 ) -> Value:
+    """The mean of each window over the last axes."""
     images, slides, restore = _prepare(
         x, kernel, stride, ignore_border, pad, channel_last, declared
     )
     if not including_pad:
         _require_real_cells(slides)
-    sums = _pool("sum", images, slides)
-    cells = math.prod(np.ix_(*(_cells(slide, including_pad) for slide in slides)))
-    same = np.min(cells) == np.max(cells)
-    return restore(
-        sums / constant(np.max(cells) if same else np.expand_dims(cells, (0, -1)), x.dtype)
+    return restore(_pool("sum", images, slides) / _divisor(slides, including_pad, x.dtype))
+
+
+@function("SumPooling")
+def sum_pooling(
+    x: Value,
+    *,
+    kernel: Shape,
+    stride: Shape = KERNEL,
+    ignore_border: bool = True,
+    pad: Shape = SPATIAL_ZEROS,
+    channel_last: bool = False,
+    declared: Sequence[Shape],
+) -> Value:
+    """The sum of each window over the last axes."""
+    images, slides, restore = _prepare(
+        x, kernel, stride, ignore_border, pad, channel_last, declared
     )
+    return restore(_pool("sum", images, slides))
+
+
+@function("MaxPoolingBackward")
+def max_pooling_backward(
+    dy: Value,
+    x: Value,
+    *,
+    kernel: Shape,
+    stride: Shape = KERNEL,
+    ignore_border: bool = True,
+    pad: Shape = SPATIAL_ZEROS,
+    channel_last: bool = False,
+) -> Value:
+    """Add each cell of `dy` at the place where max pooling finds its window's largest `x`."""
+    y = max_pooling(
+        x,
+        kernel=kernel,
+        stride=stride,
+        ignore_border=ignore_border,
+        pad=pad,
+        channel_last=channel_last,
+        declared=[dy.shape],
+    )
+    return dense_gradients([(y, expect_shape(dy, y.shape, "dy"))], [x])[0]
 
 
 @function("GlobalAveragePooling")
 def global_average_pooling(x: Value) -> Value:
+    """The mean of each channel, with shape (batch, channels, 1, 1)."""
     require(x.ndim >= 2, f"expected a batch axis and a channel axis, found shape {x.shape}")
     return reshape(mean(x, range(2, x.ndim)), (*x.shape[:2], 1, 1))
 
@@ -101,14 +145,30 @@ def _prepare(
 
 
 def _pool(kind: Reducer, images: Value, slides: Slides) -> Value:
-    cells = windows(images, slides, -math.inf if kind == "max" else 0.0)
+    cells = windows(images, tuple(map(_trimmed, slides)), -math.inf if kind == "max" else 0.0)
     pooled = reduce(kind, cells, range(1 + len(slides), cells.ndim - 1))
     return reshape(pooled, (images.shape[0], *counts(slides), images.shape[-1]))
 
 
+def _trimmed(slide: Slide) -> Slide:
+    """Without the kernel's ends that meet only padding, so that a huge kernel costs nothing."""
+    end = min(slide.kernel, slide.before + slide.size)
+    start = min(max(0, slide.before - (slide.count - 1) * slide.stride), end - 1)
+    return slide._replace(kernel=end - start, before=slide.before - start)
+
+
+def _divisor(slides: Slides, including_pad: bool, dtype: DType) -> Value:
+    require_tables(counts(slides), "the output size")
+    cells: tuple[Array, ...] = np.ix_(*(_cells(slide, including_pad) for slide in slides))
+    if all(np.ptp(along) == 0 for along in cells):
+        return constant(math.prod(along.max() for along in cells), dtype)
+    first, *others = (constant(np.expand_dims(along, (0, -1)), dtype) for along in cells)
+    return functools.reduce(operator.mul, others, first)
+
+
 def _cells(slide: Slide, including_pad: bool) -> Array:
     """How many cells of each window count. What hangs over beyond the padding never does."""
-    starts = np.arange(slide.count) * slide.stride - slide.before
+    starts = np.arange(slide.count, dtype=np.float64) * slide.stride - slide.before
     margin = slide.before if including_pad else 0
     return np.minimum(starts + slide.kernel, slide.size + margin) - np.maximum(starts, -margin)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from nnrt.base.errors import require
 from nnrt.graph.core import Value
 from nnrt.graph.views import move_axis, reshape
+from nnrt.graph.windows import Slide, windows
 
 
 def as_images(x: Value, rank: int, channel_last: bool) -> tuple[Value, Callable[[Value], Value]]:
@@ -18,6 +19,13 @@ def as_images(x: Value, rank: int, channel_last: bool) -> tuple[Value, Callable[
         return reshape(y, batch + y.shape[1:])
 
     return (images if channel_last else move_axis(images, 1, -1)), restore
+
+
+def windows_along(x: Value, axis: int, slide: Slide) -> Value:
+    """`x` with `axis` replaced by two: the windows, and the cells of each."""
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    rows = reshape(x, (math.prod(before), x.shape[axis], math.prod(after)))
+    return reshape(windows(rows, (slide,)), (*before, slide.count, slide.kernel, *after))
 
 
 def window_count(size: int, reach: int, stride: int, pad: int) -> int:

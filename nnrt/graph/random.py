@@ -4,6 +4,7 @@ They are ordinary integer arithmetic, so they fuse, and agree across contexts an
 """
 
 import hashlib
+import math
 import os
 import zlib
 from dataclasses import dataclass
@@ -12,12 +13,13 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import require
-from nnrt.graph.core import UINT32, Value, placeholder
-from nnrt.graph.elementwise import cast
+from nnrt.graph.core import FLOAT32, UINT32, Value, placeholder
+from nnrt.graph.elementwise import cast, cos, floor, log, sqrt
 from nnrt.graph.indices import positions
 from nnrt.graph.views import broadcast, pick
 
 _UNSEEDED = -1  # the `seed` argument of a function that fixes none
+_FAIR_IN_24_BITS = 2**12
 
 
 class Keys:
@@ -45,13 +47,34 @@ class RandomStream:
     key: Value
     name: str
 
-    def uniform(self, shape: Shape, dtype: DType, seed: int = _UNSEEDED) -> Value:
-        """Multiples of 2**-24 in [0, 1)."""
+    def branch(self, label: str) -> "RandomStream":
+        """A stream that is independent of this one, and of its other branches."""
+        return RandomStream(self.key, f"{self.name}\0{label}")
+
+    def words(self, seed: int = _UNSEEDED) -> tuple[Value, Value]:
+        """The two 32-bit numbers that decide this stream's draws in a step."""
         salt = zlib.crc32(f"{seed} {self.name}".encode())
         start = 0 if seed == _UNSEEDED else 2
-        first, second = (_mix(pick(self.key, start + i) ^ salt) for i in range(2))
+        return _mix(pick(self.key, start) ^ salt), _mix(pick(self.key, start + 1) ^ salt)
+
+    def uniform(self, shape: Shape, dtype: DType, seed: int = _UNSEEDED) -> Value:
+        """Multiples of 2**-24 in [0, 1)."""
+        first, second = self.words(seed)
         bits = _mix(_mix(positions(shape, range(len(shape)), UINT32) + first) ^ second)
         return broadcast(cast(bits >> 8, dtype) * 2.0**-24, shape)
+
+    def normal(self, shape: Shape, dtype: DType, seed: int = _UNSEEDED) -> Value:
+        """Standard normal numbers, by the Box-Muller transform."""
+        radius, turn = (self.branch(part).uniform(shape, dtype, seed) for part in ("r", "t"))
+        return sqrt(-2 * log(1 - radius)) * cos(2 * math.pi * turn)
+
+    def below(self, limit: int, shape: Shape, seed: int = _UNSEEDED) -> Value:
+        """Whole numbers in [0, `limit`), in a float type that is wide enough to be fair."""
+        if limit <= _FAIR_IN_24_BITS:
+            return floor(self.uniform(shape, FLOAT32, seed) * limit)
+        wide = np.dtype(np.float64)
+        low_bits = self.branch("low bits").uniform(shape, wide, seed) * 2.0**-24
+        return floor((self.uniform(shape, wide, seed) + low_bits) * float(limit))
 
 
 def _mix(bits: Value) -> Value:

@@ -1,0 +1,186 @@
+"""Resizing. Positions are computed in float32, as nnabla does, because they are then rounded."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import require
+from nnrt.functions.checks import per_axis
+from nnrt.functions.registry import function
+from nnrt.functions.settings import following_batch, require_finite, require_mode, require_tables
+from nnrt.functions.taps import Taps, along, repeated, resample
+from nnrt.graph.core import Value
+from nnrt.graph.elementwise import where
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_TRANSFORMS = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+    "tf_half_pixel_for_nn",
+)
+
+
+@function("Unpooling")
+def unpooling(x: Value, *, kernel: Shape, channel_last: bool = False) -> Value:
+    """Repeat each cell `kernel` times along the last axes."""
+    axes = _last_axes(x, per_axis(kernel, len(kernel), "kernel", 1), channel_last, "kernel")
+    for axis, count in zip(axes, kernel, strict=True):
+        x = repeated(x, axis, count)
+    return x
+
+
+@function("Interpolate")
+def interpolate(
+    x: Value,
+    *,
+    output_size: Shape,
+    mode: str,
+    align_corners: bool = True,
+    half_pixel: bool = False,
+    half_pixel_for_nn: bool = False,
+    channel_last: bool = False,
+) -> Value:
+    """Resize the last axes to `output_size`; `mode` is "linear" or "nearest"."""
+    require_mode(mode, ("linear", "nearest"))
+    require(not (align_corners and half_pixel), "align_corners and half_pixel exclude each other")
+    require_tables(output_size, "output_size")
+    axes = _last_axes(x, output_size, channel_last, "output_size")
+    for axis, count in reversed(list(zip(axes, output_size, strict=True))):
+        size, outputs = x.shape[axis], np.arange(count, dtype=np.float32)
+        if mode == "nearest" and half_pixel_for_nn:
+            position = (outputs + 0.5) * _ratio(size, count)
+        elif count == 1:
+            position = outputs
+        elif half_pixel:
+            position = (outputs + 0.5) * _ratio(size, count) - 0.5
+        else:
+            position = outputs * _ratio(size - align_corners, count - align_corners)
+        taps = _linear(position, size) if mode == "linear" else _nearest(np.floor(position), size)
+        x = resample(x, axis, taps)
+    return x
+
+
+@function("ONNXResize")
+def onnx_resize(
+    x: Value,
+    *,
+    roi: tuple[float, ...] = (),
+    scales: tuple[float, ...] = (),
+    sizes: Shape = (),
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    nearest_mode: str = "round_prefer_floor",
+    declared: Sequence[Shape] = (),
+) -> Value:
+    """ONNX's Resize, to `sizes` or by `scales`, which have an entry for each axis."""
+    transform = coordinate_transformation_mode
+    require_mode(mode, ("nearest", "linear", "cubic"))
+    require_mode(transform, _TRANSFORMS, "coordinate_transformation_mode")
+    if mode == "nearest" or nearest_mode:
+        require_mode(nearest_mode, _ROUNDINGS, "nearest_mode")
+    require_finite(roi=roi, scales=scales, cubic_coeff_a=cubic_coeff_a)
+    crops = transform == "tf_crop_and_resize"
+    require(
+        not crops or len(roi) == 2 * x.ndim,
+        f"roi must be {x.ndim} starts and then {x.ndim} ends, found {roi}",
+    )
+    targets = _targets(x, scales, following_batch(sizes, x, declared))
+    beyond = []
+    for axis, (count, scale) in reversed(list(enumerate(targets))):
+        size = x.shape[axis]
+        if scale == 1:
+            continue
+        with np.errstate(over="ignore", invalid="ignore"):
+            position = _transformed(transform, size, count, scale, roi[axis :: x.ndim])
+        position = np.clip(np.nan_to_num(position.astype(np.float64), nan=-1), -1, size)
+        if mode == "nearest":
+            taps = _nearest(_ROUNDINGS[nearest_mode](position), size)
+        elif mode == "linear":
+            taps = _linear(position, size)
+        else:
+            taps = _cubic(position, size, cubic_coeff_a, bool(exclude_outside))
+        x = resample(x, axis, taps)
+        if crops and (outside := (position < 0) | (position > size - 1)).any():
+            beyond.append(along(outside, x, axis))
+    for mask in beyond:
+        x = where(mask, extrapolation_value, x)
+    return x
+
+
+def _last_axes(x: Value, entries: Shape, channel_last: bool, name: str) -> range:
+    end = x.ndim - channel_last
+    require(1 <= len(entries) <= end, f"{name} {entries} does not fit the axes of shape {x.shape}")
+    return range(end - len(entries), end)
+
+
+def _ratio(dividend: float, divisor: float) -> np.float32:
+    return np.float32(dividend) / np.float32(divisor)
+
+
+def _targets(x: Value, scales: tuple[float, ...], sizes: Shape) -> list[tuple[int, np.float32]]:
+    """The output size and the scale of each axis."""
+    require(
+        sorted((len(scales), len(sizes))) == [0, x.ndim],
+        f"expected either {x.ndim} scales or {x.ndim} sizes, found {scales} and {sizes}",
+    )
+    if scales:
+        require(all(0 < s < 2**40 for s in scales), f"scales must be positive, found {scales}")
+        factors = [np.float32(scale) for scale in scales]
+        sizes = tuple(math.floor(size * f) for size, f in zip(x.shape, factors, strict=True))
+    else:
+        factors = [_ratio(count, size) for count, size in zip(sizes, x.shape, strict=True)]
+    require_tables(sizes, "the output size")
+    return list(zip(sizes, factors, strict=True))
+
+
+def _transformed(
+    transform: str, size: int, count: int, scale: np.float32, roi: Sequence[float]
+) -> Array:
+    """Where in the input each output lies."""
+    outputs: Array = np.arange(count, dtype=np.float32)
+    if transform == "tf_crop_and_resize":
+        start, end = map(np.float32, roi)
+        if count == 1:
+            return outputs + 0.5 * (start + end) * (size - 1)
+        return start * (size - 1) + outputs * (end - start) * (size - 1) / (count - 1)
+    if transform == "align_corners":
+        return outputs * (size - 1) / max(1, count - 1)
+    if transform == "asymmetric" or (transform == "pytorch_half_pixel" and count == 1):
+        return outputs / scale
+    centres: Array = (outputs + 0.5) / scale
+    return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
+
+
+def _nearest(whole: Array, size: int) -> Taps:
+    return Taps(np.clip(whole.astype(np.int64), 0, size - 1)[None], np.ones((1, len(whole))))
+
+
+def _linear(position: Array, size: int) -> Taps:
+    position = np.clip(position.astype(np.float64), 0, size - 1)
+    low = position.astype(np.int64)
+    share = position - low
+    return Taps(np.stack([low, np.minimum(low + 1, size - 1)]), np.stack([1 - share, share]))
+
+
+def _cubic(position: Array, size: int, a: float, exclude_outside: bool) -> Taps:
+    cells = np.floor(position).astype(np.int64) + np.arange(-1, 3)[:, None]
+    d = np.abs(cells - position)
+    weights = np.where(d <= 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
+    if exclude_outside:
+        inner = np.where((cells >= 0) & (cells < size), weights, 0)
+        sums = inner.sum(axis=0)
+        weights = np.divide(inner, sums, out=weights, where=sums != 0)
+    return Taps(np.clip(cells, 0, size - 1), weights)
