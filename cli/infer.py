@@ -57,6 +57,13 @@ def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 @click.option("--executor", "executor_name", metavar="NAME", help="Default: the file's first.")
 @click.option("--network", metavar="NAME", help="Run a network that has no executor.")
 @click.option(
+    "--output",
+    "variables",
+    multiple=True,
+    metavar="NAME",
+    help="Return this variable of the network instead of its outputs. May be repeated.",
+)
+@click.option(
     "--top",
     type=click.IntRange(min=1),
     default=5,
@@ -79,10 +86,11 @@ def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 @click.option("--bgr", is_flag=True, help="Put blue first. --mean and --std follow this order.")
 @click.option(
     "--resize",
-    type=click.Choice(["crop", "pad", "stretch"]),
+    type=click.Choice(["crop", "pad", "stretch", "none"]),
     default="crop",
     show_default=True,
-    help="How an image of other proportions is made to fit.",
+    help="How an image of other proportions is made to fit. "
+    "none keeps its size, for a fully convolutional network.",
 )
 @options.context
 @options.threads
@@ -96,12 +104,13 @@ def infer(
     out: Path | None,
     executor_name: str | None,
     network: str | None,
+    variables: tuple[str, ...],
     top: int,
     scale: float | None,
     mean: list[float],
     std: list[float],
     bgr: bool,
-    resize: Literal["crop", "pad", "stretch"],
+    resize: Literal["crop", "pad", "stretch", "none"],
     ctx: str,
     threads: int | None,
     seed: int,
@@ -119,7 +128,7 @@ def infer(
     from nnrt.runtime.inference import Inference
 
     contents = Contents.read([model, *parameter_files])
-    description = describe_executor(contents, executor_name, network)
+    description = describe_executor(contents, executor_name, network, variables)
     context = open_context(ctx, threads)
     if scale is None:
         scale = default_scale(description.no_image_normalization)

@@ -43,15 +43,17 @@ class Model:
         threads: int | None = None,
         wrt: Sequence[str] = (),
         seed: int | None = None,
+        outputs: Sequence[str] = (),
     ) -> Executor:
         """The executor called `name`, the file's first one, or one for a bare `network`.
 
-        `wrt` names the inputs and parameters that `backward` gives gradients for.
+        `wrt` names the inputs and parameters that `backward` gives gradients for. `outputs` names
+        variables of the network to return in place of its own outputs.
         """
         from nnrt.runtime.contexts import open_context
         from nnrt.runtime.executor import Executor, describe_executor
 
-        description = describe_executor(self._contents, name, network)
+        description = describe_executor(self._contents, name, network, outputs)
         context = open_context(ctx, threads)
         return Executor(self._contents, description, context, batch_size, wrt, seed)
 

@@ -11,7 +11,8 @@ from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import aligned_zeros, round_up
-from nnrt.factory.network import NetworkGraph, Specialization
+from nnrt.factory.network import NetworkGraph, Specialization, UnmeasuredError
+from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import constant
 from nnrt.graph.random import Keys
@@ -60,6 +61,8 @@ def run_guarded(computation, arrays, threads=2, target=None):
     ):
         program = CpuBackend(threads, target).compile(computation)
     results = program.run(arrays)
+    if not blocks:  # a graph with empty tensors has no arena
+        return results
     untouched = np.ones(blocks[0].size, bool)
     for buffer, start in program.plan.arena.offsets.items():
         untouched[start : start + buffer.nbytes] = False
@@ -96,8 +99,13 @@ class Call:
     """One function, built as a file would have it. Inputs are arrays, in file order."""
 
     def __init__(self, kind, *inputs, outputs=1, **arguments):
-        self.inputs = [np.asarray(x, np.float64) for x in inputs]
         self._names = [f"x{i}" for i in range(len(inputs))]
+        arrays = dict(zip(self._names, map(np.asarray, inputs), strict=True))
+        exact = FUNCTIONS[kind].keeps_integers if kind in FUNCTIONS else False
+        self._integers = {n: x.dtype for n, x in arrays.items() if exact and x.dtype.kind in "iu"}
+        self.inputs = [
+            x if n in self._integers else x.astype(np.float64) for n, x in arrays.items()
+        ]
         self._outputs = [f"y{i}" for i in range(outputs)]
         shapes = {name: x.shape for name, x in zip(self._names, self.inputs, strict=True)}
         self._network = network(
@@ -110,12 +118,21 @@ class Call:
 
     def build(self, dtype=np.float32):
         """The feeds with their arrays, the input values and the output values."""
-        graph = NetworkGraph(
-            self._network, self._outputs, Specialization(1, float_type=np.dtype(dtype))
-        )
+        measured = []
+        while True:
+            purpose = Specialization(1, {}, self._integers, measured, np.dtype(dtype))
+            try:
+                graph = NetworkGraph(self._network, self._outputs, purpose)
+                break
+            except UnmeasuredError as stop:
+                measured.append(int(run_reference(self._feeds(stop.graph), [stop.count])[0].item()))
         inputs = [graph.sources[name] for name in self._names]
-        feeds = dict(zip(inputs, self.inputs, strict=True)) | {graph.key: Keys(0).at(0)}
-        return feeds, inputs, [graph.value(name) for name in self._outputs]
+        return self._feeds(graph), inputs, [graph.value(name) for name in self._outputs]
+
+    def _feeds(self, graph):
+        feeds = {graph.sources[n]: x for n, x in zip(self._names, self.inputs, strict=True)}
+        state = {value: np.zeros(value.shape) for value in graph.private.values()}
+        return feeds | state | {graph.key: Keys(0).at(0)}
 
     def run(self):
         """The outputs, once both contexts have agreed on them. One output is given bare."""

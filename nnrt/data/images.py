@@ -31,12 +31,12 @@ class ImageSettings:
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
     bgr: bool = False
-    resize: Literal["crop", "pad", "stretch"] = "crop"
+    resize: Literal["crop", "pad", "stretch", "none"] = "crop"
 
     def __post_init__(self) -> None:
         require(
-            self.resize in ("crop", "pad", "stretch"),
-            f"resize must be crop, pad or stretch, found {self.resize!r}",
+            self.resize in ("crop", "pad", "stretch", "none"),
+            f"resize must be crop, pad, stretch or none, found {self.resize!r}",
         )
         numbers = np.hstack([self.scale, self.mean, self.std])
         require(np.isfinite(numbers).all(), "scale, mean and std must be finite")
@@ -98,7 +98,11 @@ def fit(image: Image.Image, shape: Shape, settings: ImageSettings) -> Fitted:
         image = Image.fromarray(np.asarray(image, np.float32) / (1 if image.mode == "F" else 257))
     else:
         image = image.convert("RGBA").convert(mode) if image.mode == "P" else image.convert(mode)
-    if image.size != (width, height):
+    if settings.resize == "none":
+        if len(shape) > 1:
+            start = int(len(shape) == 3 and not channel_last)
+            shape = (*shape[:start], image.height, image.width, *shape[start + 2 :])
+    elif image.size != (width, height):
         changes.append(
             f"resized from {image.width}x{image.height} to {width}x{height} ({settings.resize})"
         )

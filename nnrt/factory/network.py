@@ -24,7 +24,6 @@ class Call(NamedTuple):
     function: pb.Function
     inputs: Sequence[Value]
     outputs: Sequence[Value]
-    arguments: Mapping[str, Any]
 
 
 class UnmeasuredError(Exception):
@@ -151,7 +150,7 @@ class NetworkGraph:
             record.update(
                 {names[x]: y for x, y in changes.items() if names[x] not in self._produced}
             )
-        self.calls.append(Call(function, inputs, outputs[: len(declared)], given))
+        self.calls.append(Call(function, inputs, outputs[: len(declared)]))
 
 
 def is_parameter(variable: pb.Variable) -> bool:

@@ -1,17 +1,18 @@
 """A loaded model: its description and the one resident copy of its parameters."""
 
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from numpy.typing import ArrayLike
 
-from nnrt.base.arrays import Array, aligned_zeros, as_numbers
+from nnrt.base.arrays import Array, Shape, aligned_zeros, as_numbers
 from nnrt.base.errors import require
 from nnrt.base.files import PathLike
+from nnrt.factory.loops import Expansion
 from nnrt.format import files
 from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import Bundle, StoredParameter
+from nnrt.format.bundle import Bundle, StoredParameter, find
 
 
 class Parameters(MutableMapping[str, Array]):
@@ -71,6 +72,9 @@ class Contents:
     description: pb.NNablaProtoBuf
     parameters: Parameters
     attachments: Mapping[str, bytes]
+    # State of the networks that is not saved with the parameters, by name and shape.
+    buffers: dict[tuple[str, Shape], Array] = field(default_factory=dict)
+    _expansions: dict[bytes, Expansion] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def read(cls, paths: Sequence[str]) -> Self:
@@ -81,6 +85,17 @@ class Contents:
     def label(self) -> str:
         """How messages name this model."""
         return ", ".join(self.paths)
+
+    def expansion(self, name: str) -> Expansion:
+        network = find(self.description.network, name, "network")
+        key = network.SerializeToString()  # the description may be edited
+        if key not in self._expansions:
+            self._expansions[key] = Expansion(pb.Network.FromString(key))
+        return self._expansions[key]
+
+    def network(self, name: str) -> pb.Network:
+        """A network with its loops expanded."""
+        return self.expansion(name).network
 
     def write(self, path: PathLike) -> None:
         # A stored solver state belongs to the parameters that it was saved with.

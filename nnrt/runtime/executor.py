@@ -1,5 +1,6 @@
 """Running a network forward and backward."""
 
+import difflib
 import itertools
 import threading
 import warnings
@@ -21,30 +22,37 @@ from nnrt.graph.core import Value, placeholder
 from nnrt.graph.random import Keys
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.routine import Draw, Routine
+from nnrt.runtime.routine import Draw, Routine, Variant, stored_arrays
 from nnrt.runtime.wiring import Wiring, public_name
 
 
-def describe_executor(contents: Contents, name: str | None, network: str | None) -> pb.Executor:
-    """The file's executor, or one made up for a bare network."""
-    description = contents.description
+def describe_executor(
+    contents: Contents, name: str | None, network: str | None, outputs: Sequence[str] = ()
+) -> pb.Executor:
+    """The file's executor or one for a bare network, with other `outputs` if any are named."""
+    description, executor = contents.description, pb.Executor()
     with located(contents.label):
         require(name is None or network is None, "give an executor or a network, not both")
-        if name is None and network is None:
-            if description.executor:
-                name = description.executor[0].name
-            else:
-                networks = by_name(description.network)
-                require(networks, "expected a network to run, found only parameters or settings")
-                require(
-                    len(networks) == 1,
-                    f"there is no executor; choose a network from {listing(networks)}",
-                )
-                (network,) = networks
-        if name is not None:
-            return find(description.executor, name, "executor")
-        assert network is not None
-        found = find(description.network, network, "network")
+        if name is None and network is None and not description.executor:
+            networks = by_name(description.network)
+            require(networks, "expected a network to run, found only parameters or settings")
+            require(
+                len(networks) == 1,
+                f"there is no executor; choose a network from {listing(networks)}",
+            )
+            (network,) = networks
+        if network is not None:
+            executor = bare_executor(contents, network)
+        else:
+            name = description.executor[0].name if name is None else name
+            executor.CopyFrom(find(description.executor, name, "executor"))
+        if outputs:
+            _choose_outputs(executor, contents.network(executor.network_name), outputs)
+    return executor
+
+
+def bare_executor(contents: Contents, network: str) -> pb.Executor:
+    found = contents.network(network)
     # A network that feeds all of its buffers back has none free; building it names the cycle.
     outputs = free_outputs(found) or [y for function in found.function for y in function.output]
     return pb.Executor(
@@ -53,6 +61,20 @@ def describe_executor(contents: Contents, name: str | None, network: str | None)
         data_variable=[pb.DataVariable(variable_name=x) for x in free_inputs(found)],
         output_variable=[pb.OutputVariable(variable_name=y) for y in outputs],
     )
+
+
+def _choose_outputs(executor: pb.Executor, network: pb.Network, names: Sequence[str]) -> None:
+    known = {variable.name: variable.name for variable in network.variable}
+    known |= {public_name(y): y.variable_name for y in executor.output_variable}
+    executor.ClearField("output_variable")
+    for name in [names] if isinstance(names, str) else names:
+        near = difflib.get_close_matches(name, known, cutoff=0.5) if name not in known else []
+        require(
+            name in known,
+            f"network {network.name!r} has no variable {name!r}"
+            + (f"; the nearest are {listing(near)}" if near else ""),
+        )
+        executor.output_variable.add(variable_name=known[name], data_name=name)
 
 
 class Executor:
@@ -68,6 +90,7 @@ class Executor:
         seed: int | None,
     ) -> None:
         self._label, self._description, self._context = contents.label, description, context
+        self._parameters = contents.parameters
         self._wrt = [wrt] if isinstance(wrt, str) else list(dict.fromkeys(wrt))
         self._keys, self._steps, self._last = Keys(seed), itertools.count(), threading.local()
         self._passes = max(1, description.num_evaluations)
@@ -117,12 +140,14 @@ class Executor:
                 unknown = listing(name for name in inputs if name not in self._accepted)
                 raise NnrtError(f"there is no input {unknown}; the inputs are {listing(arrays)}")
             variant, step = self._forward.variant(arrays), next(self._steps)
+            # Backward must start from the state that this pass finds, not from what it leaves.
+            state = self._state(variant, arrays, step) if self._wrt else []
             passes = [
                 self._forward.run(variant, arrays, Draw(self._keys, step, repeat))
                 for repeat in range(self._passes)
             ]
         if self._wrt:
-            self._last.call = {name: x.copy() for name, x in arrays.items()}, step
+            self._last.call = {name: x.copy() for name, x in arrays.items()}, step, state
         return dict(zip(self._outputs, self._combine(passes), strict=True))
 
     def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -137,9 +162,10 @@ class Executor:
                 self._passes == 1 or self._description.repeat_evaluation_type != "std",
                 "backward is not defined for the standard deviation of several evaluations",
             )
-            arrays, step = self._last.call
+            arrays, step, state = self._last.call
             variant = self._backward.variant(arrays)
-            seeds = _seeds(self._output_values(variant.wiring), gradients)
+            variant = self._backward.measured(variant, arrays, Draw(self._keys, step))
+            seeds = [*_seeds(self._output_values(variant.wiring), gradients), *state]
             last_only = self._description.repeat_evaluation_type == "last"
             passes = [
                 self._backward.run(variant, arrays, Draw(self._keys, step, repeat), seeds)
@@ -158,7 +184,7 @@ class Executor:
         mean: float | Sequence[float] = 0.0,
         std: float | Sequence[float] = 1.0,
         bgr: bool = False,
-        resize: Literal["crop", "pad", "stretch"] = "crop",
+        resize: Literal["crop", "pad", "stretch", "none"] = "crop",
     ) -> Array:
         """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
 
@@ -182,11 +208,16 @@ class Executor:
     def _output_values(self, wiring: Wiring) -> dict[str, Value]:
         return {name: wiring.graph.value(variable) for name, variable in self._outputs.items()}
 
+    def _state(self, variant: Variant, arrays: Mapping[str, Array], step: int) -> list[Array]:
+        wiring = self._forward.measured(variant, arrays, Draw(self._keys, step)).wiring
+        stored = stored_arrays(wiring, self._parameters) if wiring.writes else {}
+        return [stored[value].copy() for value in wiring.writes]
+
     def _define_forward(self, wiring: Wiring) -> Computation:
         return Computation([], list(self._output_values(wiring).values()), updates=wiring.writes)
 
     def _define_backward(self, wiring: Wiring) -> Computation:
-        """Computes the forward pass again, with the same draws, and stores no state."""
+        """Computes the forward pass again, with the same draws and from the same state."""
         seeds = [(y, placeholder(y.shape, y.dtype)) for y in self._output_values(wiring).values()]
         groups = [
             [port.value for port in wiring.ports if port.name == name] or [wiring.parameters[name]]
@@ -194,7 +225,9 @@ class Executor:
         ]
         found = iter(dense_gradients(seeds, [value for group in groups for value in group]))
         results = [sum((next(found) for _ in group[1:]), start=next(found)) for group in groups]
-        return Computation([seed for _, seed in seeds], results)
+        captured = dense_gradients(seeds, list(wiring.captures.values()))
+        updates = dict(zip(wiring.captures, captured, strict=True))
+        return Computation([*(seed for _, seed in seeds), *wiring.writes], results, updates=updates)
 
     def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:
         how = self._description.repeat_evaluation_type

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import SampleError, listing, located, require
+from nnrt.base.errors import NnrtError, SampleError, listing, located, require
 from nnrt.data.images import ImageSettings
 from nnrt.data.inputs import files_in, read_batch
 from nnrt.format import model_pb2 as pb
@@ -152,13 +152,19 @@ class Inference:
         return array
 
     def _rows(self, paths: Sequence[Path], port: Port, settings: ImageSettings) -> Iterator[_Row]:
-        sample = port.value.shape[1:]
+        sample, first = port.value.shape[1:], None
         for path in paths:
             array = self._read(path, port, settings)
             require(
-                array.shape[1:] == sample and array.size,
+                array.ndim == port.value.ndim and array.size,
                 f"{path}: input {port.name!r}: expected shape {sample}, or "
                 f"({', '.join(['rows', *map(str, sample)])}) for several; found {array.shape}",
+            )
+            first = first or (path, array.shape[1:])
+            require(
+                array.shape[1:] == first[1],
+                f"{path} has shape {array.shape[1:]} but {first[0]} has {first[1]}; "
+                "one run takes one size",
             )
             for index, row in enumerate(array):
                 yield _Row(row, f"{path}[{index}]" if len(array) > 1 else str(path))
@@ -172,8 +178,9 @@ class Inference:
         }
         try:
             outputs = self.executor.forward(inputs)
-        except SampleError as error:
-            places = (group[min(error.row, count - 1)].source for group in rows.values())
+        except NnrtError as error:
+            row = min(error.row, count - 1) if isinstance(error, SampleError) else 0
+            places = (group[row].source for group in rows.values())
             error.within(", ".join(dict.fromkeys(places)))
             raise
         return {name: array[:count] if extra else array for name, array in outputs.items()}

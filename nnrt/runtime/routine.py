@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
 from nnrt.backends.program import Backend, Computation, Program
-from nnrt.base.arrays import Array, Shape, as_numbers
+from nnrt.base.arrays import Array, as_numbers
 from nnrt.base.errors import NnrtError, listing
+from nnrt.graph.core import Graph, Value
 from nnrt.graph.random import Keys
 from nnrt.runtime.contents import Parameters
 from nnrt.runtime.wiring import Wiring
@@ -27,8 +29,9 @@ class Draw(NamedTuple):
 
 @dataclass
 class Variant:
-    """A routine at one batch size."""
+    """A routine for data of one shape. If its wiring has a pending size, it computes only that."""
 
+    key: tuple[object, ...]
     wiring: Wiring
     program: Program
     is_random: bool
@@ -40,9 +43,15 @@ def _with_network(own: Computation, wiring: Wiring, parameters: Parameters) -> C
     """Add the network's inputs, parameters and state to what a routine computes from them."""
     graph = wiring.graph
     feeds = [port.value for port in wiring.ports] + [graph.sources[n] for n in wiring.generated]
-    stored = {value: parameters.stored[name].array for name, value in wiring.parameters.items()}
-    stored |= {value: wiring.initial(name) for name, value in wiring.preset.items()}
+    stored = {
+        x: array for x, array in stored_arrays(wiring, parameters).items() if x not in own.feeds
+    }
     return Computation([*feeds, *own.feeds], own.results, stored | dict(own.stored), own.updates)
+
+
+def stored_arrays(wiring: Wiring, parameters: Parameters) -> dict[Value, Array]:
+    stored = {value: parameters.stored[name].array for name, value in wiring.parameters.items()}
+    return stored | {value: wiring.buffer(name) for name, value in wiring.preset.items()}
 
 
 class Routine:
@@ -60,7 +69,8 @@ class Routine:
         self._wire, self._define = wire, define
         self._parameters, self._backend = parameters, backend
         self._names = list(wiring.inputs)
-        self._variants: dict[tuple[Shape, ...], Variant] = {}
+        self._typed = [port.name for port in wiring.typed_inputs]
+        self._variants: dict[tuple[object, ...], Variant] = {}
         self._lock = threading.Lock()
 
     def arrays(self, data: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -74,23 +84,26 @@ class Routine:
 
     def variant(self, arrays: Mapping[str, Array]) -> Variant:
         """The program for data of these shapes, compiled if need be."""
-        shapes = tuple([array.shape for array in arrays.values()])
-        with self._lock:
-            variant = self._variants.pop(shapes, None) or self._compile(
-                dict(zip(arrays, shapes, strict=True))
-            )
-            self._variants[shapes] = variant  # the most recently used is last
-            if len(self._variants) > _MOST_PROGRAMS:
-                del self._variants[next(iter(self._variants))]
-            if variant.version != (version := self._parameters.version):
-                variant.program.refresh()
-                variant.version = version
+        key = (*[array.shape for array in arrays.values()], *[arrays[n].dtype for n in self._typed])
+        return self._variant(key, lambda: self.wiring.fitted(arrays))
+
+    def measured(self, variant: Variant, arrays: Mapping[str, Array], draw: Draw) -> Variant:
+        """The variant for the shapes that these data give inside the network."""
+        while (wiring := variant.wiring).pending is not None:
+            count = int(self._execute(variant, arrays, draw, ())[0].item())
+            purpose = replace(wiring.purpose, measured=[*wiring.graph.measurements, count])
+            variant = self._variant((*variant.key, count), partial(wiring.respecialized, purpose))
         return variant
 
     def run(
         self, variant: Variant, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] = ()
     ) -> list[Array]:
         """`extra` fills the feeds that `define` added."""
+        return self._execute(self.measured(variant, arrays, draw), arrays, draw, extra)
+
+    def _execute(
+        self, variant: Variant, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array]
+    ) -> list[Array]:
         wiring = variant.wiring
         feeds = [arrays[port.name] for port in wiring.ports]
         if wiring.generated:
@@ -103,11 +116,22 @@ class Routine:
             self._parameters.version += 1
         return results
 
-    def _compile(self, shapes: Mapping[str, Shape]) -> Variant:
-        size = self.wiring.batch_size_of(shapes)
-        wiring = self.wiring if size == self.wiring.graph.batch_size else self._wire(size)
-        work = _with_network(self._define(wiring), wiring, self._parameters)
-        if is_random := wiring.graph.key.node in work.graph().nodes:
+    def _variant(self, key: tuple[object, ...], build: Callable[[], Wiring]) -> Variant:
+        with self._lock:
+            variant = self._variants.pop(key, None) or self._compile(key, build())
+            self._variants[key] = variant  # the most recently used is last
+            if len(self._variants) > _MOST_PROGRAMS * (1 + len(self.wiring.graph.measurements)):
+                del self._variants[next(iter(self._variants))]
+            if variant.version != (version := self._parameters.version):
+                variant.program.refresh()
+                variant.version = version
+        return variant
+
+    def _compile(self, key: tuple[object, ...], wiring: Wiring) -> Variant:
+        own = self._define(wiring) if wiring.pending is None else Computation([], [wiring.pending])
+        work = _with_network(own, wiring, self._parameters)
+        if is_random := wiring.graph.key.node in Graph([], work.graph().outputs).nodes:
             work = replace(work, feeds=[*work.feeds, wiring.graph.key])
         version = self._parameters.version
-        return Variant(wiring, self._backend.compile(work), is_random, bool(work.updates), version)
+        program = self._backend.compile(work)
+        return Variant(key, wiring, program, is_random, bool(work.updates), version)

@@ -15,7 +15,7 @@ from nnrt.format.bundle import by_name
 from nnrt.graph.core import Graph, Origin
 from nnrt.graph.cost import flops
 from nnrt.runtime.contents import Contents
-from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.executor import bare_executor
 from nnrt.runtime.wiring import Wiring, public_name
 
 
@@ -65,7 +65,7 @@ class ModelSummary:
 
 def summarize(contents: Contents, batch_size: int | None = None) -> ModelSummary:
     description, config = contents.description, contents.description.training_config
-    bare = [describe_executor(contents, None, name) for name in by_name(description.network)]
+    bare = [pb.Executor(name=name, network_name=name) for name in by_name(description.network)]
     return ModelSummary(
         files=list(contents.paths),
         executors=[
@@ -95,8 +95,10 @@ def summarize(contents: Contents, batch_size: int | None = None) -> ModelSummary
 
 
 def _network(contents: Contents, executor: pb.Executor, batch_size: int | None) -> NetworkSummary:
-    variables = {public_name(y): y.variable_name for y in executor.output_variable}
     try:
+        if not executor.output_variable:
+            executor = bare_executor(contents, executor.network_name)
+        variables = {public_name(y): y.variable_name for y in executor.output_variable}
         wiring = Wiring(contents, executor, variables.values(), batch_size)
         wiring.require_stored(contents.parameters)
     except NnrtError as error:
@@ -116,9 +118,12 @@ def _network(contents: Contents, executor: pb.Executor, batch_size: int | None) 
             sum(x.size for x in inputs if x in weights),
             work[Origin(function.name, function.type)],
         )
-        for function, inputs, results, _ in graph.calls
+        for function, inputs, results in graph.calls
     ]
-    feeds = [graph.key, *(value for value in graph.sources.values() if value not in weights)]
+    feeds = [
+        graph.key,
+        *(value for value in (graph.sources | graph.private).values() if value not in weights),
+    ]
     unread = dict.fromkeys(wiring.parameters.values(), np.empty(0))  # planning reads no array
     plan = make_plan(Computation(feeds, list(outputs.values()), unread), host_target())
     return NetworkSummary(

@@ -4,14 +4,16 @@ Executors, optimizers and monitors all do this in the same way.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.factory.initializers import GENERATORS, initial_values
-from nnrt.factory.network import NetworkGraph, Specialization, is_parameter
+from nnrt.factory.network import Specialization, UnmeasuredError, is_parameter
+from nnrt.factory.resizing import build_network, saved_batch_size
 from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import find
+from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import Value
 from nnrt.runtime.contents import Contents, Parameters
 
@@ -22,13 +24,13 @@ class Port(NamedTuple):
     """An input that the caller fills."""
 
     name: str
+    variable: str
     value: Value
     batch_axes: tuple[int, ...]
 
     def shape_at(self, batch_size: int) -> Shape:
-        return tuple(
-            batch_size if i in self.batch_axes else n for i, n in enumerate(self.value.shape)
-        )
+        sizes = enumerate(self.value.shape)
+        return tuple(batch_size if axis in self.batch_axes else size for axis, size in sizes)
 
 
 def public_name(entry: pb.DataVariable | pb.OutputVariable) -> str:
@@ -36,28 +38,55 @@ def public_name(entry: pb.DataVariable | pb.OutputVariable) -> str:
 
 
 class Wiring:
-    """The network of `job` at one batch size, as far as the variables in `roots` need it."""
+    """The network of `job` at one size, as far as the variables in `roots` need it."""
 
     def __init__(
-        self, contents: Contents, job: Job, roots: Iterable[str], batch_size: int | None
+        self,
+        contents: Contents,
+        job: Job,
+        roots: Iterable[str],
+        batch_size: int | Specialization | None,
     ) -> None:
-        network = find(contents.description.network, job.network_name, "network")
-        require(
-            batch_size is None or batch_size >= 1,
-            f"batch size must be at least 1, found {batch_size}",
-        )
-        self.graph = graph = NetworkGraph(
-            network, roots, Specialization(batch_size or max(1, network.batch_size))
-        )
-        data = {entry.variable_name: public_name(entry) for entry in job.data_variable}
-        generators = {entry.variable_name: entry for entry in job.generator_variable}
-        undeclared = [name for name in (*data, *generators) if name not in graph.variables]
-        require(not undeclared, f"network {network.name!r} has no variable {listing(undeclared)}")
+        self._contents, self._job, self._roots = contents, job, list(roots)
+        self._expansion = contents.expansion(job.network_name)
+        network = self._expansion.network
+        self._saved_size = saved_batch_size(network)
+        self._data = {entry.variable_name: public_name(entry) for entry in job.data_variable}
+        if not isinstance(batch_size, Specialization):
+            batch_size = self._at_batch_size(self._saved_size if batch_size is None else batch_size)
+        self.purpose = batch_size
+        self.pending: Value | None = None  # the size that data must give before the rest is built
+        try:
+            self.graph = build_network(network, self._roots, self.purpose)
+        except UnmeasuredError as stop:
+            self.graph, self.pending = stop.graph, stop.count
 
         self.ports: list[Port] = []
         self.generated: dict[str, pb.GeneratorVariable] = {}
         self.parameters: dict[str, Value] = {}
-        self.preset: dict[str, Value] = {}  # buffers that an initializer fills once
+        # What an initializer fills once, and the functions' own state.
+        self.preset: dict[str, Value] = dict(self.graph.private)
+        self._sort_sources()
+
+    def _at_batch_size(self, size: int) -> Specialization:
+        require(size >= 1, f"batch size must be at least 1, found {size}")
+        if size == self._saved_size:
+            return Specialization(size)
+        saved = self.respecialized(Specialization(self._saved_size))
+        return saved.purpose_for({port.name: port.shape_at(size) for port in saved.ports}, size)
+
+    def _sort_sources(self) -> None:
+        graph, data = self.graph, self._data
+        generators = {
+            name: entry
+            for entry in self._job.generator_variable
+            for name in self.copies(entry.variable_name)
+        }
+        undeclared = [name for name in (*data, *generators) if name not in graph.variables]
+        require(
+            not undeclared,
+            f"network {self._job.network_name!r} has no variable {listing(undeclared)}",
+        )
         for name in dict.fromkeys([*data, *graph.sources]):
             if name not in graph.sources:
                 continue
@@ -75,45 +104,99 @@ class Wiring:
                 self.preset[name] = value
             else:
                 axes = tuple(axis for axis, size in enumerate(variable.shape.dim) if size < 1)
-                self.ports.append(Port(data.get(name, name), value, axes))
+                self.ports.append(Port(data.get(name, name), name, value, axes))
+        # Where the file fixes the batch size, it is unambiguous if every input starts with it.
+        self._fixed_batch = bool(self.ports) and not any(port.batch_axes for port in self.ports)
+        self._fixed_batch &= all(self._starts_with_batch(port.variable) for port in self.ports)
+        if self._fixed_batch:
+            self.ports = [port._replace(batch_axes=(0,)) for port in self.ports]
+
+    def _starts_with_batch(self, name: str) -> bool:
+        return self.graph.variables[name].shape.dim[:1] == [self._saved_size]
+
+    def respecialized(self, purpose: Specialization) -> "Wiring":
+        return Wiring(self._contents, self._job, self._roots, purpose)
+
+    def copies(self, name: str) -> list[str]:
+        """The variables that a name from the file stands for, once loops are expanded."""
+        return self._expansion.copies.get(name, [name])
 
     @property
     def inputs(self) -> dict[str, Shape]:
         return {port.name: port.value.shape for port in self.ports}
 
     @property
+    def typed_inputs(self) -> list[Port]:
+        """The inputs of functions that treat integer arrays differently."""
+        calls = (call for call in self.graph.calls if FUNCTIONS[call.function.type].keeps_integers)
+        names = {name for call in calls for name in call.function.input}
+        return [port for port in self.ports if port.variable in names]
+
+    @property
     def rows(self) -> int:
-        """The batch size or, if the file fixes the inputs' shapes, their first axis."""
-        fixed = self.ports and not any(port.batch_axes for port in self.ports)
-        return (
-            self.ports[0].value.shape[0]
-            if fixed and self.ports[0].value.ndim
-            else self.graph.batch_size
-        )
+        """The batch size or, if no input follows it, the first input's first axis."""
+        if self.ports and not any(port.batch_axes for port in self.ports):
+            return (*self.ports[0].value.shape, self.graph.batch_size)[0]
+        return self.graph.batch_size
 
     @property
     def writes(self) -> dict[Value, Value]:
         """What the network's functions store as they run. A caller's own arrays are left alone."""
+        return self._kept(self.graph.writes)
+
+    @property
+    def captures(self) -> dict[Value, Value]:
+        """What a backward pass stores: the gradient that arrives at each of these values."""
+        return self._kept(self.graph.captures)
+
+    def _kept(self, changes: Mapping[str, Value]) -> dict[Value, Value]:
         kept = self.parameters | self.preset
-        return {kept[name]: new for name, new in self.graph.writes.items() if name in kept}
+        return {kept[name]: value for name, value in changes.items() if name in kept}
 
     def rows_in(self, shapes: Mapping[str, Shape]) -> int:
         """The batch size that the first input with a batch axis shows."""
-        for name, value, axes in self.ports:
-            if axes and len(shapes.get(name, ())) == value.ndim:
-                return shapes[name][axes[0]]
+        for port in self.ports:
+            if port.batch_axes and len(shapes.get(port.name, ())) == port.value.ndim:
+                return shapes[port.name][port.batch_axes[0]]
         return self.graph.batch_size
 
-    def batch_size_of(self, shapes: Mapping[str, Shape]) -> int:
-        """The batch size that data of these shapes call for, or a refusal."""
-        rows = self.rows_in(shapes)
+    def purpose_for(self, shapes: Mapping[str, Shape], rows: int | None = None) -> Specialization:
+        """What to build for data of these shapes. Images and sequences may have other sizes."""
+        rows = rows or self.rows_in(shapes)
+        others: dict[str, Shape] = {}
         for port in self.ports:
             expected, found = port.shape_at(rows), shapes[port.name]
             require(0 not in found, f"input {port.name!r} is empty: found shape {found}")
-            require(
-                found == expected, f"input {port.name!r}: expected shape {expected}, found {found}"
+            same_rows = len(found) == len(expected) and all(
+                found[i] == rows for i in port.batch_axes
             )
-        return rows
+            require(
+                found == expected or (same_rows and len(found) >= 3 and port.batch_axes),
+                f"input {port.name!r}: expected shape {expected}, found {found}",
+            )
+            if found != expected or (self._fixed_batch and rows != self._saved_size):
+                others[port.variable] = found
+        for name in (*self.generated, *self.preset) if self._fixed_batch and others else ():
+            if name in self.graph.variables and self._starts_with_batch(name):
+                others[name] = (rows, *self.graph.sources[name].shape[1:])
+        return Specialization(rows, others)
+
+    def fitted(self, arrays: Mapping[str, Array]) -> "Wiring":
+        """This network for these data, as far as their first data-dependent shape."""
+        shapes = {name: array.shape for name, array in arrays.items()}
+        types = {port.variable: arrays[port.name].dtype for port in self.typed_inputs}
+        integers = {name: dtype for name, dtype in types.items() if dtype.kind in "iu"}
+        if shapes == self.inputs and not integers and not self.graph.measurements:
+            return self
+        purpose = replace(self.purpose_for(shapes), integers=integers, measured=())
+        try:
+            return self.respecialized(purpose)
+        except NnrtError as error:
+            name = next((name for name in shapes if shapes[name] != self.inputs[name]), None)
+            if name is not None:
+                found = f"expected shape {self.inputs[name]}, found {shapes[name]}"
+                error.within(f"input {name!r}: {found}, which does not fit")
+            raise
 
     def generate(self, seed: int, step: int) -> list[Array]:
         return [
@@ -121,8 +204,15 @@ class Wiring:
             for name, g in self.generated.items()
         ]
 
-    def initial(self, name: str, seed: int = 0) -> Array:
-        initializer, shape = self.graph.variables[name].initializer, self.graph.sources[name].shape
+    def buffer(self, name: str) -> Array:
+        """The array behind a preset variable, which all of a model's networks share by name."""
+        key, buffers = (name, self.preset[name].shape), self._contents.buffers
+        if key not in buffers:
+            buffers[key] = self._initial(name, self.preset[name].shape)
+        return buffers[key]
+
+    def _initial(self, name: str, shape: Shape, seed: int = 0) -> Array:
+        initializer = self.graph.variables.get(name, pb.Variable()).initializer
         with located(f"variable {name!r}"):
             return initial_values(initializer.type, initializer.multiplier, shape, name, seed)
 
@@ -146,7 +236,10 @@ class Wiring:
 
     def initialize(self, parameters: Parameters, seed: int) -> None:
         """Give the missing parameters their first values."""
-        for name, array in {n: self.initial(n, seed) for n in self.missing(parameters)}.items():
+        shapes = {name: self.parameters[name].shape for name in self.missing(parameters)}
+        for name, array in {
+            n: self._initial(n, shape, seed) for n, shape in shapes.items()
+        }.items():
             parameters[name] = array
             parameters.made_up.add(name)
 

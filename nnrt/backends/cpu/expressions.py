@@ -61,8 +61,14 @@ class Block:
                     )
                 value, dtype = self._seen[key], term.op.dtype
             else:
-                kind = Type(vector_math.ELEMENTS[term.dtype.name], piece.width)
-                value, dtype = self.code.literal(kind, term.evaluate().item()), term.dtype
+                element = "i1" if term.dtype.kind == "b" else _stored_element(term.dtype)
+                number = term.evaluate().view(
+                    FLOAT32 if element == "float" else f"i{term.dtype.itemsize}"
+                )
+                value, dtype = (
+                    self.code.literal(Type(element, piece.width), number.item()),
+                    term.dtype,
+                )
             values.append(value)
             dtypes.append(dtype)
         for term_index, access, accumulate in expression.stores:
@@ -134,4 +140,5 @@ def is_transposed(access: Access, vector_axis: int, axis: int) -> bool:
 
 
 def _stored_element(dtype: DType) -> str:
-    return "i8" if dtype.kind == "b" else vector_math.ELEMENTS[dtype.name]
+    """Types with no arithmetic here are still copied, as integers of their size."""
+    return "float" if dtype == FLOAT32 else f"i{8 * dtype.itemsize}"
