@@ -10,33 +10,24 @@ from nnrt.base.arrays import ceil_div, round_up
 from nnrt.graph.contraction import contract
 from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.passes.products import (
+    ConvolutionAxes,
+    convolution_as_product,
+    grouped,
+    weight_gradient_as_product,
+)
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.views import Place, crop, pad, reshape, whole
 from nnrt.graph.windows import OverlapAdd, Slide, Slides, sizes, windows
-
-
-class _Labels:
-    """The axes of a convolution: each tensor splits its channels into (group, channel)."""
-
-    def __init__(self, rank: int) -> None:
-        batch, group, inputs, outputs, *spatial = range(4 + 2 * rank)
-        place, tap = spatial[:rank], spatial[rank:]
-        self.windows = (batch, *place, *tap, group, inputs)
-        self.weights = (*tap, inputs, group, outputs)
-        self.result = (batch, *place, group, outputs)
 
 
 def lower_convolutions(graph: Graph, target: Target) -> Graph:
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         match node.op:
             case Convolve(slides, groups):
-                return _forward(inputs[0], inputs[1], slides, groups)
-            case WeightGradient(slides, groups):
-                x, dy = inputs
-                axes = _Labels(len(slides))
-                cells = _grouped(windows(x, slides), groups)
-                dw = contract(cells, axes.windows, _grouped(dy, groups), axes.result, axes.weights)
-                return reshape(dw, node.output.shape)
+                return convolution_as_product(inputs[0], inputs[1], slides, groups)
+            case WeightGradient() as op:
+                return weight_gradient_as_product(op, *inputs)
             case InputGradient(slides, groups):
                 dy, w = inputs
                 scatter = _scattering_pays(w, slides, groups, target)
@@ -44,17 +35,6 @@ def lower_convolutions(graph: Graph, target: Target) -> Graph:
         return None
 
     return rewrite(graph, rule)
-
-
-def _grouped(x: Value, groups: int) -> Value:
-    return reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
-
-
-def _forward(x: Value, w: Value, slides: Slides, groups: int) -> Value:
-    axes = _Labels(len(slides))
-    cells = _grouped(windows(x, slides), groups)
-    y = contract(cells, axes.windows, _grouped(w, groups), axes.weights, axes.result)
-    return reshape(y, (*y.shape[:-2], w.shape[-1]))
 
 
 def _scattering_pays(w: Value, slides: Slides, groups: int, target: Target) -> bool:
@@ -75,9 +55,9 @@ def _scattering_pays(w: Value, slides: Slides, groups: int, target: Target) -> b
 
 def _scattered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
     """The input's gradient: compute each window's, then add up the windows."""
-    axes = _Labels(len(slides))
+    axes = ConvolutionAxes(len(slides))
     cells = contract(
-        _grouped(dy, groups), axes.result, _grouped(w, groups), axes.weights, axes.windows
+        grouped(dy, groups), axes.result, grouped(w, groups), axes.weights, axes.windows
     )
     cells = reshape(cells, (*cells.shape[:-2], groups * w.shape[-2]))
     dx = OverlapAdd(tuple(slide.padded() for slide in slides))(cells)
@@ -118,7 +98,7 @@ def _gathered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
         for phases in by_axis
     ]
     padded = pad(dy, [(0, 0), *margins, (0, 0)])
-    axes = _Labels(len(slides))
+    axes = ConvolutionAxes(len(slides))
     *tap, inputs, group, outputs = axes.weights
     parts, regions = [], []
     for phases in itertools.product(*by_axis):
@@ -132,8 +112,8 @@ def _gathered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
         )
         filters = crop(w, (*(p.taps for p in phases), *whole(w.shape[-2:])))
         swapped = (*tap, outputs, group, inputs)
-        cells = _grouped(windows(source, over), groups)
-        part = contract(cells, axes.windows, _grouped(filters, groups), swapped, axes.result)
+        cells = grouped(windows(source, over), groups)
+        part = contract(cells, axes.windows, grouped(filters, groups), swapped, axes.result)
         parts.append(reshape(part, (*part.shape[:-2], channels)))
         regions.append((range(batch), *(p.cells for p in phases), range(channels)))
     return parts[0] if parts[0].shape == shape else Place(shape, tuple(regions))(*parts)
