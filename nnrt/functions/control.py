@@ -1,6 +1,5 @@
 """Functions that steer what a pass writes and which gradients it sends."""
 
-
 from nnrt.base.errors import require
 from nnrt.functions.arithmetic import straight_through
 from nnrt.functions.checks import axis_of, expect_shape

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.float_arguments import finite
+from nnrt.functions.float_arguments import finite, not_nan
 from nnrt.functions.masking import coordinate, declared_size, true_cells
 from nnrt.functions.registry import Measure, function
 from nnrt.graph.autodiff import stop_gradient
@@ -71,7 +71,7 @@ def onnx_non_max_suppression(
     limit = max_output_boxes_per_class
     require(limit >= 0, f"max_output_boxes_per_class must not be negative, found {limit}")
     finite(iou_threshold, "iou_threshold")
-    require(not math.isnan(score_threshold), "score_threshold must be a number, found nan")
+    not_nan(score_threshold, "score_threshold")
     if center_point_box:
         low, high = _corners_from_centres(boxes)
     else:  # either pair of opposite corners, in either order

@@ -7,7 +7,7 @@ from nnrt.graph.elementwise import cast, equal, where
 from nnrt.graph.gathering import indexable
 from nnrt.graph.indices import positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse, transposed
-from nnrt.graph.views import Place, crop, move_axis, reshape, whole
+from nnrt.graph.views import Place, broadcast, crop, move_axis, reshape, whole
 
 
 @function("MatrixDiag")
@@ -41,7 +41,7 @@ def trilu(x: Value, *, k: int = 0, upper: bool = True) -> Value:
 def eye_like(x: Value, *, k: int = 0) -> Value:
     """A matrix of the shape of `x`, with ones on diagonal `k` and zeros elsewhere."""
     require(x.ndim == 2, f"expected a matrix, found shape {x.shape}")
-    return reshape(cast(equal(*_offsets(x, k)), x.dtype), x.shape)
+    return broadcast(cast(equal(*_offsets(x, k)), x.dtype), x.shape)
 
 
 @function("BatchDet")
