@@ -1,70 +1,90 @@
-"""The progress of a training run: a bar on a terminal, plain lines anywhere else."""
+"""The progress of a training run, as plain lines. `live_table` adds the form for a terminal."""
 
+import os
+import sys
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from nnrt.training.history import COST, Epoch, Tally
+from nnrt.training.preparation import Setup
 
-from nnrt.training.run import Epoch
-
-from .output import printable
+from .machine_load import GpuWatcher, LoadMeter
+from .output import note
 
 _SECONDS_BETWEEN_PLAIN_LINES = 30
 
 
-class TrainingDisplay:
+def display_for(setup: Setup, history: Sequence[Epoch]) -> "PlainLines":
+    epochs, steps = setup.config.max_epoch, setup.config.iter_per_epoch
+    if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        from .live_table import LiveTable  # only a terminal pays for importing rich
+
+        return LiveTable(epochs, steps, history)
+    return PlainLines(epochs, steps)
+
+
+def heading(name: str) -> str:
+    return "loss" if name == COST else name
+
+
+def figure(value: float) -> str:
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e4 else f"{value:.2e}"
+
+
+class PlainLines:
     def __init__(self, epochs: int, steps_per_epoch: int) -> None:
-        self._epochs, self._total = epochs, epochs * steps_per_epoch
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=None),
-            TextColumn("{task.fields[status]}", markup=False),
-            console=self._console,
-            transient=True,
-            refresh_per_second=4,
-            disable=not self._console.is_interactive,
-        )
-        self._task = self._bar.add_task("compiling", total=self._total, status="")
-        self._steps = self._samples = 0
-        self._began = self._last_line = time.monotonic()
+        self._epochs, self._steps = epochs, epochs * steps_per_epoch
+        self._gpus = GpuWatcher()
+        self._epoch_meter = LoadMeter(self._gpus)
+        self._first: tuple[int, float] | None = None  # this process's first step, and its end
+        self._last_line = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._bar.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        self._gpus.close()
 
-    def stepped(self, epoch: int, cost: float, samples: int) -> None:
-        if self._steps:
-            self._samples += samples
-        else:
-            self._began = time.monotonic()  # the first step compiles, and would spoil the rate
-        self._steps += 1
-        title, status = f"epoch {epoch}/{self._epochs}", f"loss {cost:.4f}  {self._pace()}"
-        self._bar.update(self._task, completed=self._steps, description=title, status=status)
-        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
-            self._line(f"{title}  {self._steps / self._total:.0%}  {status}")
+    def stepped(self, epoch: int, iteration: int, tally: Tally) -> None:
+        self._first = self._first or (iteration, time.monotonic())
+        self._show_step(epoch, iteration, tally)
+
+    def _show_step(self, epoch: int, iteration: int, tally: Tally) -> None:
+        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
+            share = f"{iteration / self._steps:.0%}"
+            self._line(epoch, share, self._status(iteration, tally))
 
     def monitoring(self, name: str, share: float) -> None:
-        self._bar.update(self._task, status=f"{printable(name)} {share:.0%}")
+        """Too brief for a line of its own."""
 
     def finished(self, epoch: Epoch) -> None:
-        values = {"loss" if name == "cost" else name: value for name, value in epoch.values.items()}
-        figures = "  ".join(f"{name} {value:.4f}" for name, value in values.items())
-        self._line(f"epoch {epoch.number}/{self._epochs}  {figures}  {self._pace()}")
+        self._line(
+            epoch.number,
+            *(f"{heading(name)} {figure(value)}" for name, value in epoch.values.items()),
+            _pace(epoch.samples_per_second),
+            str(self._epoch_meter.read()),
+            self._time_left(self._steps * epoch.number // self._epochs),
+        )
 
-    def _pace(self) -> str:
-        elapsed = time.monotonic() - self._began
-        if self._steps < 2 or not elapsed:
+    def _status(self, iteration: int, tally: Tally) -> str:
+        loss = f"loss {figure(tally.cost)}"
+        parts = (loss, _pace(tally.samples_per_second), self._time_left(iteration))
+        return "  ".join(filter(None, parts))
+
+    def _time_left(self, iteration: int) -> str:
+        """From the pace since the first step, which compiles. Monitors and saving count."""
+        if not self._first or iteration in (self._first[0], self._steps):
             return ""
-        left = timedelta(seconds=round(elapsed / (self._steps - 1) * (self._total - self._steps)))
-        return f"{self._samples / elapsed:,.0f} samples/s  {left} left"
+        step_seconds = (time.monotonic() - self._first[1]) / (iteration - self._first[0])
+        seconds = min(step_seconds * (self._steps - iteration), timedelta.max.days)
+        return f"{timedelta(seconds=round(seconds))} left"
 
-    def _line(self, text: str) -> None:
-        self._console.print(printable(text).rstrip(), soft_wrap=True)
+    def _line(self, epoch: int, *parts: str) -> None:
+        note("  ".join([f"epoch {epoch}/{self._epochs}", *filter(None, parts)]))
         self._last_line = time.monotonic()
+
+
+def _pace(samples_per_second: float | None) -> str:
+    return f"{samples_per_second:,.0f} samples/s" if samples_per_second else ""

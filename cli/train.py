@@ -1,99 +1,190 @@
 """`nnrt train`"""
 
-from pathlib import Path
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from . import options
+from . import options, train_options
 from .output import counted, note, show, show_json
+
+if TYPE_CHECKING:
+    from nnrt.training.checkpoint import Checkpoint, Settings
+    from nnrt.training.preparation import Setup
+    from nnrt.training.results import ResultFolder
+    from nnrt.training.run import TrainingRun
+    from nnrt.training.stopping import Ending
+
+_SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 
 
 @click.command(epilog="Example: nnrt train model.nnp -o results --epochs 10")
-@options.model
+@click.argument("model", required=False)
 @options.parameters
-@click.option(
-    "-o",
-    "--outdir",
-    type=Path,
-    default="results",
-    show_default=True,
-    metavar="DIR",
-    help="Where the results go.",
-)
-@click.option("--overwrite", is_flag=True, help="Replace an earlier run's results.")
-@click.option("--epochs", type=click.IntRange(min=0), metavar="N", help="Default: the file's.")
+@train_options.folder
+@train_options.duration
 @options.batch_size
+@train_options.controls
+@train_options.data
 @options.context
 @options.threads
-@options.seed
 @options.as_json
-def train(
-    model: str,
-    parameter_files: tuple[str, ...],
-    outdir: Path,
-    overwrite: bool,
-    epochs: int | None,
-    batch_size: int | None,
-    ctx: str,
-    threads: int | None,
-    seed: int,
-    as_json: bool,
-) -> None:
-    """Train MODEL on the CSV datasets that it names.
+@train_options.nnabla_spellings
+def train(**flags: Any) -> None:
+    """Train MODEL on the datasets that it names, or fine-tune it on --data.
 
-    Writes results.nnp (the best epoch), results_current_<epoch>.nnp (the latest) and
-    monitoring_report.yml.
+    Writes results.nnp (the best epoch), results_current_<epoch>.nnp (the checkpoint),
+    monitoring_report.yml, metrics.jsonl and learning_curve.svg. Ctrl-C saves and stops, and
+    --resume goes on.
     """
-    from nnrt.base.errors import listing, require
+    from nnrt.training import checkpoint as checkpoints
+    from nnrt.training.lock import claimed
+    from nnrt.training.results import ResultFolder
+    from nnrt.training.run import TrainingRun
+    from nnrt.training.stopping import Stopper
+
+    from .progress import display_for
+
+    given = train_options.Flags.of(flags)
+    stopper = Stopper(given.patience, given.time_limit)
+    with claimed(given.outdir):
+        folder = ResultFolder(given.outdir, resume=given.resume, overwrite=given.overwrite)
+        checkpoint = checkpoints.read(folder.latest) if folder.latest else None
+        setup, lines = _prepare(given, checkpoint)
+        run = TrainingRun(setup, folder, stopper)
+        if checkpoint:
+            run.resume(checkpoint)
+            lines.append(f"Resuming from {checkpoint.path}, {_place(run)}")
+            del checkpoint  # its weights are a second copy
+        elif given.resume:
+            lines.append(f"There is nothing to resume in {given.outdir}, so this run starts afresh")
+        with stopper.catching_signals():
+            for line in lines:
+                note(line)
+            with display_for(setup, run.history) as display:
+                ending = run.train(display)
+    _report(setup, run, folder, ending, given.as_json)
+    if ending == "interrupted" and stopper.signal:
+        raise SystemExit(_SIGNAL_STATUS + stopper.signal)
+
+
+def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple[Setup, list[str]]:
+    """The checked run, and lines that describe it."""
+    from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
     from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import open_context
-    from nnrt.training.results import BEST, ResultFolder
-    from nnrt.training.run import TrainingRun
+    from nnrt.training.finetune import retarget
+    from nnrt.training.preparation import Setup
+    from nnrt.training.resuming import inherited
 
-    from .progress import TrainingDisplay
-
-    contents = Contents.read([model, *parameter_files])
-    stored = len(contents.parameters)
-    context = open_context(ctx, threads)
-    run = TrainingRun(contents, context, epochs=epochs, batch_size=batch_size, seed=seed)
-    folder = ResultFolder(outdir, contents, overwrite)
-
-    total, steps = run.config.max_epoch, run.config.iter_per_epoch
-    note(
-        f"Training on {context.name}: {counted(total, 'epoch')} of {counted(steps, 'step')}, "
-        f"batch size {run.batch_size}"
+    settings, changed = inherited(_settings(given), checkpoint)
+    contents = Contents.read([given.model, *given.parameter_files])
+    context = open_context(given.ctx, given.threads)
+    chosen = retarget(
+        contents,
+        data=given.data,
+        valid=given.valid,
+        loss=given.loss,
+        classes=given.classes,
+        batch_size=settings.batch_size,
+        datasets=given.datasets,
     )
-    for name, dataset in run.datasets.items():
-        note(f"Dataset {name!r}: {counted(len(dataset), 'row')} from {dataset.table.path}")
-    if stored:
-        note(f"Starting from {counted(stored, 'stored parameter')}")
-    if run.initialized:
-        note(
-            f"Initialized {counted(len(run.initialized), 'parameter')}: "
-            f"{listing(run.initialized, most=3)}"
+    setup = Setup(
+        contents,
+        context,
+        settings,
+        epochs=given.epochs,
+        memory_budget=DEFAULT_MEMORY_BUDGET if given.data_memory is None else given.data_memory,
+        fresh_solvers=bool(checkpoint or given.data or given.classes or given.loss),
+    )
+    lines = [*chosen, *_plan(setup)]
+    if not checkpoint:
+        lines += _starting_point(setup)
+    if changed:
+        names = ", ".join(name.replace("_", " ") for name in changed)
+        lines.append(f"Changed since the checkpoint: {names}. This run will differ from the first")
+    return setup, lines
+
+
+def _settings(given: train_options.Flags) -> Settings:
+    from nnrt.training.checkpoint import Settings
+    from nnrt.training.controls import Controls
+
+    controls = Controls(given.learning_rate, given.freeze, given.clip_norm, given.lr_dropout)
+    return Settings(given.seed, given.batch_size, controls)
+
+
+def _plan(setup: Setup) -> list[str]:
+    from nnrt.base.errors import listing
+
+    config, stepper = setup.config, setup.stepper
+    lines = [
+        f"Training on {stepper.context.name}: {counted(config.max_epoch, 'epoch')} of "
+        f"{counted(config.iter_per_epoch, 'step')}, batch size {setup.batch_size}"
+    ]
+    for name, dataset in setup.datasets.items():
+        lines.append(f"Dataset {name!r}: {counted(len(dataset), 'row')} from {dataset.table.path}")
+    if frozen := list(filter(setup.settings.controls.freezes, stepper.contents.parameters)):
+        lines.append(f"Froze {counted(len(frozen), 'parameter')}: {listing(frozen, most=3)}")
+    return lines
+
+
+def _starting_point(setup: Setup) -> list[str]:
+    from nnrt.base.errors import listing
+
+    lines, new = [], setup.initialized
+    if stored := len(setup.stepper.contents.parameters) - len(new):
+        lines.append(f"Starting from {counted(stored, 'stored parameter')}")
+    if setup.stepper.restored:
+        lines.append(f"Restored the stored solver state of {listing(setup.stepper.restored)}")
+    if new:
+        lines.append(f"Initialized {counted(len(new), 'parameter')}: {listing(new, most=3)}")
+    return lines
+
+
+def _place(run: TrainingRun) -> str:
+    if run.steps_into_epoch:
+        return f"after step {run.steps_into_epoch:,} of epoch {len(run.history) + 1}"
+    return f"after epoch {len(run.history)}"
+
+
+def _report(
+    setup: Setup, run: TrainingRun, folder: ResultFolder, ending: Ending, as_json: bool
+) -> None:
+    from nnrt.base.errors import require
+    from nnrt.training.history import best_of
+    from nnrt.training.results import BEST, as_record
+    from nnrt.training.stopping import Ending
+
+    best, path = best_of(run.history), folder.path / BEST
+    saved = f"{_place(run)}. The run is saved in {folder.latest}; go on with --resume"
+    if ending is Ending.INTERRUPTED:
+        note(f"Interrupted {saved}")
+    elif ending is Ending.TIME_LIMIT:
+        note(f"Reached the time limit {saved}")
+    else:
+        if ending is Ending.EARLY:
+            note(f"Stopped early {_place(run)}, as the last epochs brought no gain")
+        require(
+            best or not run.history,
+            f"no epoch with a finite valid_error was saved as {path}; the last is {folder.latest}",
         )
-
-    with TrainingDisplay(total, steps) as display:
-        history = run.train(folder, display)
-    best = next((epoch for epoch in reversed(history) if epoch.saved_as_best), None)
-    require(
-        best or not history,
-        f"valid_error was never finite, so there is no best epoch; the last is in {folder.latest}",
-    )
     if as_json:
         show_json(
             {
-                "context": context.name,
-                "best": str(outdir / BEST),
+                "context": setup.stepper.context.name,
+                "ending": ending.value,
+                "best": str(path) if path.exists() else None,
                 "best_epoch": best.number if best else 0,
                 "latest": folder.latest and str(folder.latest),
-                "epochs": [
-                    {"epoch": e.number, "seconds": e.seconds, "values": e.values} for e in history
-                ],
+                "epochs": [as_record(epoch) for epoch in run.history],
             }
         )
     elif best:
         values = ", ".join(f"{name} {value:.4g}" for name, value in best.values.items())
-        show(f"Wrote {outdir / BEST}: epoch {best.number}, {values}")
-    else:
-        show(f"Wrote {outdir / BEST}: the initial parameters")
+        show(f"Wrote {path}: epoch {best.number}, {values}")
+    elif ending is Ending.TIME_LIMIT:
+        show(f"Wrote {path}: the parameters {_place(run)}")
+    elif not folder.latest:
+        show(f"Wrote {path}: the initial parameters")

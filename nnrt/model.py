@@ -58,13 +58,29 @@ class Model:
         return Executor(self._contents, description, context, batch_size, wrt, seed)
 
     def trainer(
-        self, *, ctx: str = "auto", threads: int | None = None, seed: int | None = None
+        self,
+        *,
+        ctx: str = "auto",
+        threads: int | None = None,
+        seed: int | None = None,
+        learning_rate: float | None = None,
+        freeze: str | Sequence[str] = (),
+        clip_norm: float | None = None,
+        lr_dropout: float | None = None,
     ) -> Trainer:
-        """A trainer for the file's optimizers. It initializes the parameters that are missing."""
+        """A trainer for the file's optimizers. It initializes the parameters that are missing.
+
+        `learning_rate` replaces the file's, whose schedule still applies. `freeze` has patterns of
+        parameter or layer names, with `*` and `?`. `clip_norm` bounds the joint norm of each
+        optimizer's gradients. `lr_dropout` is the share of the weights that each update leaves out.
+        """
         from nnrt.runtime.contexts import open_context
+        from nnrt.training.controls import Controls
         from nnrt.training.trainer import Trainer
 
-        return Trainer(self._contents, open_context(ctx, threads), seed)
+        patterns = (freeze,) if isinstance(freeze, str) else tuple(freeze)
+        controls = Controls(learning_rate, patterns, clip_norm, lr_dropout)
+        return Trainer(self._contents, open_context(ctx, threads), seed, controls)
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. The extension picks the format; `.h5` has no networks."""

@@ -48,6 +48,8 @@ def test_train_writes_its_results_and_monitors_every_row_once(ctx):
     result = run(f"train model.nntxt -o out --epochs 7 --ctx {ctx}")
     assert "samples/s" in result.stderr
     assert sorted(path.name for path in Path("out").iterdir()) == [
+        "learning_curve.svg",
+        "metrics.jsonl",
         "monitoring_report.yml",
         "progress.txt",
         "results.nnp",
@@ -70,7 +72,7 @@ def test_train_keeps_the_best_epoch():
     write(Path("model.nntxt"), message)
     assert json.loads(run("train model.nntxt -o three --epochs 3 --json").stdout)["best_epoch"] == 1
     run("train model.nntxt -o one --epochs 1")
-    assert Path("three/results.nnp").read_bytes() == Path("one/results_current_1.nnp").read_bytes()
+    assert Path("three/results.nnp").read_bytes() == Path("one/results.nnp").read_bytes()
 
 
 def test_train_replaces_results_only_when_asked():

@@ -1,64 +1,68 @@
-"""Monitors: a network's mean value over every row of its dataset, each counted once."""
+"""Monitors: a network's mean value over every row of its data, each counted once."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Backend, Computation
+from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.random import Keys
-from nnrt.runtime.contents import Contents
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.runtime.wiring import Wiring, runs_at
-from nnrt.training.feeding import Feed
+from nnrt.training.clock import rows_of, with_clock
+from nnrt.training.optimizer import unfrozen
+from nnrt.training.stepper import Stepper
+
+
+class Span(NamedTuple):
+    """One batch of a pass over the data."""
+
+    positions: Array  # to be taken modulo the number of rows
+    real: int  # how many count; the others only fill a pinned batch size
 
 
 class Monitor:
     def __init__(
-        self, contents: Contents, description: pb.Monitor, backend: Backend, batch_size: int | None
+        self,
+        stepper: Stepper,
+        description: pb.Monitor,
+        batch_size: int | None,
+        is_frozen: Callable[[str], bool],
     ) -> None:
-        self.description = description
+        self.description, self._stepper = description, stepper
         names = [entry.variable_name for entry in description.monitor_variable]
         require(names, "expected a monitor_variable, found none")
-        self._wire = functools.partial(Wiring, contents, description, names)
-        self.wiring = self._wire(batch_size)
-        self._runs_at = functools.cache(functools.partial(runs_at, self._wire))
+        wire = functools.partial(Wiring, stepper.contents, description, names)
+        self.wiring = wire(batch_size)
+        self._runs_at = functools.cache(functools.partial(runs_at, wire))
 
         def define(wiring: Wiring) -> Computation:
-            return Computation(
-                [], [wiring.graph.value(name) for name in names], updates=wiring.writes
-            )
+            values = [wiring.graph.value(name) for name in names]
+            return Computation([], values, updates=unfrozen(wiring.writes, wiring, is_frozen))
 
-        self._routine = Routine(self.wiring, self._wire, define, contents.parameters, backend)
+        parameters = stepper.contents.parameters
+        self._routine = Routine(self.wiring, wire, define, parameters, stepper.context.backend)
 
-    def evaluate(
-        self,
-        feed: Feed,
-        keys: Keys,
-        complete: Callable[[Mapping[str, Array]], Mapping[str, ArrayLike]],
-        report: Callable[[float, float], None],
-    ) -> float:
-        """`complete` adds what no dataset gives. `report` gets the share done and the value."""
-        size = feed.batch_size
-        count = max(map(len, feed.datasets.values()), default=size)
-        total = 0.0
-        for step, start in enumerate(range(0, count, size)):
+    def spans(self, count: int) -> Iterator[Span]:
+        size = self.wiring.rows
+        for start in range(0, count, size):
             real = min(size, count - start)
-            # A network with a pinned batch size is filled up, and the extra rows are left out.
             length = real if real == size or self._runs_at(real) else size
-            rows = {
-                name: np.arange(start, start + length) % len(d) for name, d in feed.datasets.items()
-            }
-            arrays = self._routine.arrays(complete(feed.batch(rows)))
-            with feed.blaming(rows):
-                results = self._routine.run(self._routine.variant(arrays), arrays, Draw(keys, step))
-            for result in results:
-                counted = result[:real] if result.shape[:1] == (length,) else result
-                with np.errstate(all="ignore"):
-                    total += real * float(counted.mean(dtype=np.float64))
-            report((start + real) / count, total / (start + real))
-        return total / count
+            yield Span(np.arange(start, start + length), real)
+
+    def total(self, data: Mapping[str, ArrayLike], number: int, real: int) -> float:
+        """The value of batch `number` of a pass, times its `real` rows."""
+        stepper, length = self._stepper, rows_of(data, self.wiring)
+        keys = Keys(stepper.keys.seed + stepper.iteration)  # apart from the optimizers' draws
+        arrays = self._routine.arrays(
+            with_clock(data, self.wiring, stepper.config, stepper.iteration)
+        )
+        results = self._routine.run(self._routine.variant(arrays), arrays, Draw(keys, number))
+        counted = (y[:real] if y.shape[:1] == (length,) else y for y in results)
+        with np.errstate(all="ignore"):
+            return real * sum(float(y.mean(dtype=np.float64)) for y in counted)

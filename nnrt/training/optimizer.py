@@ -1,31 +1,43 @@
 """One optimizer of a file. Forward, backward and the update are one program."""
 
 import functools
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
 from nnrt.backends.program import Backend, Computation
-from nnrt.base.arrays import Array, aligned_zeros
+from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.autodiff import gradients
 from nnrt.graph.core import Value, constant, placeholder
-from nnrt.graph.reductions import mean_of_all
+from nnrt.graph.elementwise import absolute, minimum, sqrt, where
+from nnrt.graph.random import RandomStream
+from nnrt.graph.reductions import mean_of_all, sum_to
 from nnrt.graph.views import zeros_like
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.runtime.wiring import Wiring
+from nnrt.training.controls import Controls
+from nnrt.training.divergence import TracingBackend
 from nnrt.training.schedules import schedule_of
+from nnrt.training.solver_memory import ACCUMULATED, SolverMemory
 from nnrt.training.solvers import Solver
-
-_ACCUMULATED = "accumulated gradient"
 
 
 def summed_means(wiring: Wiring, names: Iterable[str]) -> Value:
     """A loss or a monitor's value: the sum of each variable's mean over all its elements."""
     first, *rest = (mean_of_all(wiring.graph.value(name)) for name in names)
     return sum(rest, start=first)
+
+
+def unfrozen(
+    updates: Mapping[Value, Value], wiring: Wiring, is_frozen: Callable[[str], bool]
+) -> dict[Value, Value]:
+    """Freezing also holds what functions overwrite as they run, such as running statistics."""
+    frozen = {value for name, value in wiring.parameters.items() if is_frozen(name)}
+    return {old: new for old, new in updates.items() if old not in frozen}
 
 
 class Optimizer:
@@ -35,30 +47,37 @@ class Optimizer:
         description: pb.Optimizer,
         backend: Backend,
         batch_size: int | None,
+        controls: Controls,
     ) -> None:
-        self.description = description
+        self.description, self._controls = description, controls
         self._losses = [entry.variable_name for entry in description.loss_variable]
         require(self._losses, "expected a loss_variable, found none")
-        self._solver, self._schedule = Solver(description.solver), schedule_of(description.solver)
+        self._schedule = schedule_of(description.solver)
         self._interval = max(1, description.update_interval)
-        self._updates = 0
-        self._state: dict[tuple[str, str], Array] = {}  # by parameter and slot
+        self._new_solver = functools.partial(Solver, description.solver, controls.learning_rate)
+        # Parameters that came with different counts of updates need different coefficients.
+        self._solvers = {0: self._new_solver()}
+        self.compilations = 0
 
         wire = functools.partial(Wiring, contents, description, self._losses)
         self.wiring = wire(batch_size)
+        self.memory = SolverMemory(description.name, self._solvers[0], self.wiring)
         # The multiplier is only a switch.
         listed = {
-            p.variable_name: p.learning_rate_multiplier for p in description.parameter_variable
+            name: entry.learning_rate_multiplier
+            for entry in description.parameter_variable
+            for name in self.wiring.copies(entry.variable_name)
         }
-        self.trained = [name for name in self.wiring.parameters if listed.get(name, 0) > 0]
+        self.trained = [
+            name
+            for name in self.wiring.parameters
+            if listed.get(name, 0) > 0 and not controls.freezes(name)
+        ]
+        self._routine = functools.partial(
+            Routine, self.wiring, wire, parameters=contents.parameters
+        )
         self._accumulating, self._updating = (
-            Routine(
-                self.wiring,
-                wire,
-                functools.partial(self._define, update),
-                contents.parameters,
-                backend,
-            )
+            self._routine(functools.partial(self._define, update), backend=backend)
             for update in (False, True)
         )
 
@@ -67,42 +86,95 @@ class Optimizer:
         return iteration + 1 >= start and not 0 < end < iteration + 1
 
     def step(self, data: Mapping[str, ArrayLike], draw: Draw) -> float:
-        """Run iteration `draw.step`, and return the loss before the update."""
+        """Run iteration `draw.step`, and return the loss before the update.
+
+        A loss that is not finite changes nothing, so `explain` sees what this call saw.
+        """
         update = (draw.step + 1) % self._interval == 0
-        routine, extra = self._accumulating, []
-        if update:
-            rate = self._solver.base_rate * self._schedule(draw.step)
-            routine, extra = self._updating, self._solver.coefficients.at(rate, self._updates + 1)
+        routine = self._updating if update else self._accumulating
         arrays = routine.arrays(data)
-        (loss,) = routine.run(routine.variant(arrays), arrays, draw, extra)
-        self._updates += update
-        return float(loss)
+        variant, coefficients = routine.measured(routine.variant(arrays), arrays, draw), []
+        if update:
+            factor, t = self._schedule(draw.step), self.memory.updates + 1
+            for earlier, solver in self._solvers.items():
+                coefficients += solver.coefficients.at(factor, earlier + t)
+        loss = float(routine.run(variant, arrays, draw, coefficients)[0])
+        self.memory.updates += update and math.isfinite(loss)
+        return loss
+
+    def explain(self, data: Mapping[str, ArrayLike], draw: Draw) -> str:
+        """Why the loss of `step` was not finite."""
+        tracer, built = TracingBackend(), []
+
+        def define(wiring: Wiring) -> Computation:
+            built.append((summed_means(wiring, self._losses), wiring))
+            return Computation([], [built[-1][0]])
+
+        routine = self._routine(define, backend=tracer)
+        arrays = routine.arrays(data)
+        routine.run(routine.variant(arrays), arrays, draw)
+        return tracer.cause(*built[-1])
 
     def _define(self, update: bool, wiring: Wiring) -> Computation:
+        self.compilations += 1
         loss = summed_means(wiring, self._losses)
+        finite = absolute(loss) < math.inf
         stored: dict[Value, Array] = {}
-        updates = wiring.writes
 
         def slot(name: str, kind: str) -> Value:
-            value = placeholder(wiring.parameters[name].shape)
-            if (name, kind) not in self._state:
-                self._state[name, kind] = aligned_zeros(value.shape)
-            stored[value] = self._state[name, kind]
+            array = self.memory.slot(name, kind)
+            stored[value := placeholder(array.shape)] = array
             return value
 
-        weights = [wiring.parameters[name] for name in self.trained]
-        found = gradients([(loss, constant(1, loss.dtype))], weights)
-        for name, weight, gradient in zip(self.trained, weights, found, strict=True):
-            if gradient is None:
-                continue
-            if self._interval > 1:  # batches are summed, not averaged
-                earlier = slot(name, _ACCUMULATED)
-                gradient = earlier + gradient
-                updates[earlier] = zeros_like(earlier) if update else gradient
-            if update:
-                slots = [slot(name, kind) for kind in self._solver.slots]
-                new = self._solver.update(updates.get(weight, weight), gradient, slots)
-                updates.update(zip([weight, *slots], new, strict=True))
-        return Computation(
-            self._solver.coefficients.feeds if update else [], [loss], stored, updates
+        found, captured = self._gradients(loss, wiring)
+        updates = unfrozen(wiring.writes | captured, wiring, self._controls.freezes)
+        if self._interval > 1:  # batches are summed, not averaged
+            for name, gradient in found.items():
+                earlier = slot(name, ACCUMULATED)
+                found[name] = earlier + gradient
+                updates[earlier] = zeros_like(earlier) if update else found[name]
+        if update:
+            for name, gradient in _clipped(found, self._controls.clip_norm).items():
+                weight, solver = wiring.parameters[name], self._solver_for(name)
+                before, slots = updates.get(weight, weight), [slot(name, k) for k in solver.slots]
+                after, *new_slots = solver.update(before, gradient, slots)
+                updates[weight] = self._thinned(before, after, name, wiring)
+                updates.update(zip(slots, new_slots, strict=True))
+        feeds = [x for solver in self._solvers.values() for x in solver.coefficients.feeds]
+        guarded = {old: where(finite, new, old) for old, new in updates.items()}
+        return Computation(feeds if update else [], [loss], stored, guarded)
+
+    def _gradients(
+        self, loss: Value, wiring: Wiring
+    ) -> tuple[dict[str, Value], dict[Value, Value]]:
+        """Those of the parameters that the loss depends on, and those that functions store."""
+        weights, captures = {n: wiring.parameters[n] for n in self.trained}, wiring.captures
+        wanted = [*weights.values(), *captures.values()]
+        found = gradients([(loss, constant(1, loss.dtype))], wanted)
+        arrived = {x: g for x, g in zip(wanted, found, strict=True) if g is not None}
+        return (
+            {name: arrived[x] for name, x in weights.items() if x in arrived},
+            {target: arrived[x] for target, x in captures.items() if x in arrived},
         )
+
+    def _solver_for(self, name: str) -> Solver:
+        earlier = self.memory.enroll(name)
+        if earlier not in self._solvers:
+            self._solvers[earlier] = self._new_solver()
+        return self._solvers[earlier]
+
+    def _thinned(self, before: Value, after: Value, name: str, wiring: Wiring) -> Value:
+        """Learning-rate dropout: some weights sit this update out, and their moments go on."""
+        if not (share := self._controls.lr_dropout):
+            return after
+        random = RandomStream(wiring.graph.key, f"learning-rate dropout of {name}")
+        return where(random.uniform(before.shape, before.dtype) < share, before, after)
+
+
+def _clipped(found: Mapping[str, Value], limit: float | None) -> Mapping[str, Value]:
+    """Scale the gradients together, so that their joint norm is at most `limit`."""
+    if limit is None or not found:
+        return found
+    squares: Sequence[Value] = [sum_to(g * g, ()) for g in found.values()]
+    scale = minimum(1, limit / sqrt(sum(squares[1:], start=squares[0])))
+    return {name: gradient * scale for name, gradient in found.items()}

@@ -1,72 +1,129 @@
 """The files that a training run writes."""
 
+import json
+import math
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
-from nnrt.base.errors import listing, located, require
+from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import atomic_write
-from nnrt.runtime.contents import Contents
+from nnrt.format import files
+from nnrt.format.bundle import Bundle
+from nnrt.training.curves import learning_curves
+from nnrt.training.history import Epoch
 
 BEST, REPORT, PROGRESS = "results.nnp", "monitoring_report.yml", "progress.txt"
-_LATEST = "results_current_{}.nnp"
+METRICS, CURVES = "metrics.jsonl", "learning_curve.svg"
+_CHECKPOINT = re.compile(r"results_current_([0-9]+)\.nnp")
+_DRAFTS = ".nnrt-*.tmp"  # what `atomic_write` leaves behind when it is killed
+
+
+def epoch_of(checkpoint: Path) -> int:
+    """The finished epochs that a checkpoint's name states, or -1 for any other file."""
+    match = _CHECKPOINT.fullmatch(checkpoint.name)
+    return int(match[1]) if match else -1
 
 
 class ResultFolder:
-    """Nothing is created until there is something to write."""
+    """A folder that the caller has claimed. An earlier run's files stay until one replaces them."""
 
-    def __init__(self, path: Path, contents: Contents, overwrite: bool) -> None:
-        self.path, self._contents = path, contents
+    def __init__(self, path: Path, *, resume: bool, overwrite: bool) -> None:
+        self.path = path
         with located(path):
+            checkpoints = sorted((p for p in path.iterdir() if epoch_of(p) >= 0), key=epoch_of)
+            others = [path / n for n in (BEST, REPORT, METRICS, CURVES) if (path / n).exists()]
+            self.latest = checkpoints[-1] if resume and checkpoints else None
+            self._outdated = checkpoints if self.latest else checkpoints + others
+            advice = "pass --resume to go on with it, or " if checkpoints else "pass "
             require(
-                path.is_dir() or not path.exists(),
-                "expected a folder for the results, found a file",
+                self.latest or overwrite or not self._outdated,
+                f"an earlier run left {listing(p.name for p in self._outdated)} here"
+                f"{' and no checkpoint to resume' if resume else ''}; "
+                f"choose another folder with -o, or {advice}--overwrite",
             )
-            self._outdated = sorted(path.glob(_LATEST.format("[0-9]*")))
-            earlier = [p for p in (path / BEST, path / REPORT, *self._outdated) if p.exists()]
-            require(
-                overwrite or not earlier,
-                f"an earlier run left {listing(p.name for p in earlier)} here; "
-                "choose another folder with -o, or pass --overwrite",
-            )
-        self.latest: Path | None = None
-        self._report = ""
+        self._report: list[str] = []
         self._progress_time = time.monotonic()
 
-    def write_best(self) -> None:
-        self._contents.write(self._prepared(BEST))
+    def sweep(self) -> None:
+        """Remove what a killed run left: half-written files, and a checkpoint it had replaced."""
+        with located(self.path):
+            for draft in self.path.glob(_DRAFTS):
+                draft.unlink(missing_ok=True)
+        if self.latest:
+            self._remove_outdated()
 
-    def write_epoch(self, epoch: int, values: Mapping[str, float]) -> None:
+    def write_checkpoint(self, epochs_done: int, bundle: Bundle) -> None:
         """The new checkpoint is durable before the old one goes."""
-        self.latest = self._prepared(_LATEST.format(epoch))
-        self._contents.write(self.latest)
+        path = self.path / f"results_current_{epochs_done}.nnp"
+        files.write(path, bundle)
+        self.latest = path
+        self._remove_outdated()
+
+    def write_best(self, bundle: Bundle) -> None:
+        files.write(self.path / BEST, bundle)
+
+    def write_initial(self, bundle: Bundle) -> None:
+        """The whole result of a run of no epochs."""
+        self.write_best(bundle)
+        self._outdated = [path for path in self._outdated if path.name != BEST]
+        self._remove_outdated()
+
+    def _remove_outdated(self) -> None:
         for path in self._outdated:
             if path != self.latest:
                 with located(path):
                     path.unlink(missing_ok=True)
-        self._outdated = [self.latest]
+        self._outdated = [self.latest] if self.latest else []
+
+    def write_history(self, history: Sequence[Epoch]) -> None:
         # The report's keys count from 0, as nnabla's do.
-        self._report += yaml.safe_dump(
-            {epoch - 1: dict(values)}, sort_keys=False, allow_unicode=True
+        self._report += (
+            yaml.safe_dump({epoch.number - 1: epoch.values}, sort_keys=False, allow_unicode=True)
+            for epoch in history[len(self._report) :]
         )
-        self._write_text(REPORT, self._report)
+        self._write_text(REPORT, "".join(self._report))
+        self._write_text(METRICS, "".join(f"{json.dumps(as_record(e))}\n" for e in history))
+        self._write_text(CURVES, learning_curves(history))
+
+    def read_report(self) -> dict[int, dict[str, float]]:
+        """The values of each epoch, from 1, as far as the report can be read."""
+        try:
+            report = yaml.safe_load((self.path / REPORT).read_bytes())
+            return {
+                int(key) + 1: {str(name): float(value) for name, value in values.items()}
+                for key, values in report.items()
+            }
+        except (OSError, yaml.YAMLError, ValueError, TypeError, AttributeError):
+            return {}
 
     def write_progress(self, line: str) -> None:
         """At most once a second, for programs that poll the file."""
         if time.monotonic() - self._progress_time >= 1:
             self._progress_time = time.monotonic()
-            self._write_text(PROGRESS, line)
+            with suppress(NnrtError):  # not worth a run
+                self._write_text(PROGRESS, line)
 
-    def finish(self) -> None:
-        self._write_text(PROGRESS, "")
+    def clear_progress(self) -> None:
+        if self.latest or (self.path / PROGRESS).exists():
+            with suppress(NnrtError):
+                self._write_text(PROGRESS, "")
 
     def _write_text(self, name: str, text: str) -> None:
-        with atomic_write(self._prepared(name)) as file:
+        with atomic_write(self.path / name) as file:
             file.write(text.encode())
 
-    def _prepared(self, name: str) -> Path:
-        with located(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-        return self.path / name
+
+def as_record(epoch: Epoch) -> dict[str, object]:
+    """An epoch for scripts. JSON has no NaN or infinity; they become null."""
+    return {
+        "epoch": epoch.number,
+        "seconds": epoch.seconds,
+        "samples_per_second": epoch.samples_per_second,
+        "saved_as_best": epoch.saved_as_best,
+        "values": {n: value if math.isfinite(value) else None for n, value in epoch.values.items()},
+    }

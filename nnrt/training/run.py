@@ -1,38 +1,30 @@
 """The epoch loop: training as the file describes it, from its datasets to its result files."""
 
-import functools
-import math
+import itertools
 import time
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
+from nnrt.base.arrays import Array
 from nnrt.base.errors import located, require
-from nnrt.data.dataset import RowOrder
-from nnrt.factory.initializers import initial_values
-from nnrt.factory.network import is_parameter
-from nnrt.format.bundle import by_name, find
-from nnrt.graph.random import Keys
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.contexts import Context
-from nnrt.training.feeding import Feed, batch_size_for, open_datasets
-from nnrt.training.monitor import Monitor
-from nnrt.training.optimizer import Optimizer
-from nnrt.training.results import ResultFolder
-from nnrt.training.trainer import Stepper, with_clock
+from nnrt.training.checkpoint import Checkpoint, RunState
+from nnrt.training.feeding import Feed
+from nnrt.training.history import COST, DECIDING_MONITOR, Epoch, Tally, is_lowest
+from nnrt.training.monitor import Monitor, Span
+from nnrt.training.preparation import Setup
+from nnrt.training.results import BEST, ResultFolder, epoch_of
+from nnrt.training.resuming import as_checkpoint, as_model, history_from_report, restore
+from nnrt.training.stepper import DivergenceError
+from nnrt.training.stopping import Ending, Stopper
 
 _ALWAYS_MONITORED = 5  # the first epochs
 _DEFAULT_MONITOR_INTERVAL = 10
-_DECIDING_MONITOR = "valid_error"
-
-
-class Epoch(NamedTuple):
-    number: int  # from 1
-    values: dict[str, float]  # "cost", then each monitor that ran
-    seconds: float
-    saved_as_best: bool
+_SECONDS_BETWEEN_CHECKPOINTS = 180  # within an epoch
+_MOST_NNABLA_EPOCHS = 10**6  # a file's name is all that gives their number
 
 
 class Observer(Protocol):
-    def stepped(self, epoch: int, cost: float, samples: int) -> None: ...
+    def stepped(self, epoch: int, iteration: int, tally: Tally) -> None: ...
 
     def monitoring(self, name: str, share: float) -> None: ...
 
@@ -40,128 +32,189 @@ class Observer(Protocol):
 
 
 class TrainingRun:
-    """Making one checks the model and every dataset, and writes nothing."""
+    def __init__(self, setup: Setup, folder: ResultFolder, stopper: Stopper) -> None:
+        self._setup, self._folder, self._stopper = setup, folder, stopper
+        self._stepper, self._config = setup.stepper, setup.config
+        self._contents = setup.stepper.contents
+        self._state = RunState(setup.settings, setup.layout)
+        self._saved_at = time.monotonic()
 
-    def __init__(
-        self,
-        contents: Contents,
-        context: Context,
-        *,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        seed: int = 0,
-    ) -> None:
-        self._contents, description = contents, contents.description
-        stored = set(contents.parameters)
-        with located(contents.label):
-            sizes = {
-                o.name: batch_size or batch_size_for(contents, o) for o in description.optimizer
-            }
-        self._stepper = stepper = Stepper(contents, context, seed, sizes)
-        self.config = stepper.config
-        if epochs is not None:
-            self.config.max_epoch = epochs
-        with located(contents.label):
+    @property
+    def history(self) -> list[Epoch]:
+        return self._state.history
+
+    @property
+    def steps_into_epoch(self) -> int:
+        return self._stepper.iteration - len(self.history) * self._config.iter_per_epoch
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Go on from `checkpoint` as if there had been no break. This writes nothing."""
+        restore(self._stepper, checkpoint, self._state.layout)
+        with located(checkpoint.path):
+            self._state = state = checkpoint.run or self._state_after(epoch_of(checkpoint.path))
+            self._stepper.iteration = state.iteration
             require(
-                self.config.max_epoch == 0
-                or min(self.config.max_epoch, self.config.iter_per_epoch) > 0,
-                f"expected max_epoch and iter_per_epoch above 0, found {self.config.max_epoch} "
-                f"and {self.config.iter_per_epoch}",
+                0 <= self.steps_into_epoch <= self._config.iter_per_epoch,
+                f"it is damaged: step {state.iteration} is not in epoch {len(self.history) + 1}",
             )
-            self._monitors = []
-            for name, entry in by_name(description.monitor).items():
-                with located(f"monitor {name!r}"):
-                    size = batch_size or batch_size_for(contents, entry)
-                    self._monitors.append(
-                        monitor := Monitor(contents, entry, context.backend, size)
-                    )
-                    monitor.wiring.initialize(contents.parameters, seed)
-            initialize_remaining(contents, seed)
-        self.initialized = [name for name in contents.parameters if name not in stored]
+        state.settings = self._setup.settings
+        for name, order in self._setup.orders.items():
+            order.position = state.positions.get(name, 0)
+        if not (self._folder.path / BEST).exists() and not self._is_at_best():
+            state.history = [epoch._replace(saved_as_best=False) for epoch in self.history]
 
-        jobs: list[Optimizer | Monitor] = [*stepper.optimizers, *self._monitors]
-        self.datasets = open_datasets(contents, [(job.description, job.wiring) for job in jobs])
-        self._feeds = {job: Feed((job.description, job.wiring), self.datasets) for job in jobs}
-        self.batch_size = max(self._feeds[optimizer].batch_size for optimizer in stepper.optimizers)
-        self._orders = {
-            name: RowOrder(len(data), find(description.dataset, name, "dataset").shuffle, (seed, i))
-            for i, (name, data) in enumerate(self.datasets.items())
-        }
+    def _state_after(self, epochs: int) -> RunState:
+        """What a checkpoint of nnabla's leaves out, as far as it can be worked out."""
+        require(epochs <= _MOST_NNABLA_EPOCHS, f"expected at most {_MOST_NNABLA_EPOCHS} epochs")
+        state, feeds = self._state, [self._setup.feeds[o] for o in self._stepper.optimizers]
+        state.iteration = epochs * self._config.iter_per_epoch
+        state.positions = {n: state.iteration * f.batch_size for f in feeds for n in f.datasets}
+        state.history = history_from_report(self._folder.read_report(), epochs)
+        return state
 
-    def train(self, folder: ResultFolder, observer: Observer) -> list[Epoch]:
-        epochs: list[Epoch] = []
-        lowest = math.inf
-        for number in range(1, self.config.max_epoch + 1):
-            start = time.perf_counter()
-            values = {"cost": self._epoch(number, folder, observer)}
-            if best := self._is_monitored(number):
-                values |= {
-                    m.description.name: self._monitor(m, folder, observer) for m in self._monitors
-                }
-                if self.config.save_best and _DECIDING_MONITOR in values:
-                    error = values[_DECIDING_MONITOR]
-                    if best := math.isfinite(error) and error <= lowest:
-                        lowest = error
-            if best:
-                folder.write_best()
-            folder.write_epoch(number, values)
-            epochs.append(Epoch(number, values, time.perf_counter() - start, best))
-            observer.finished(epochs[-1])
-        if not epochs:
-            folder.write_best()
-        folder.finish()
-        return epochs
+    def train(self, observer: Observer) -> Ending:
+        folder = self._folder
+        folder.sweep()
+        if self.history:  # a kill may have come between a checkpoint and these files
+            self._write_results()
+        elif not self._config.max_epoch and not folder.latest:
+            folder.write_initial(as_model(self._contents))
+        try:
+            while not (ending := self._ending()):
+                if ending := self._epoch(observer):
+                    if self.steps_into_epoch:
+                        self._write_checkpoint()
+                    break
+            if ending is Ending.TIME_LIMIT and not any(e.saved_as_best for e in self.history):
+                folder.write_best(as_model(self._contents))  # the time was asked for a model
+        except DivergenceError as error:
+            kept = f"The last good checkpoint is {folder.latest}. " if folder.latest else ""
+            error.args = (f"{error}. {kept}Check the data, or try a lower --lr or --clip-norm",)
+            raise
+        finally:
+            folder.clear_progress()
+        return ending
+
+    def _ending(self) -> Ending | None:
+        if len(self.history) >= self._config.max_epoch:
+            return Ending.COMPLETED
+        if self._stopper.is_out_of_patience([epoch.values for epoch in self.history]):
+            return Ending.EARLY
+        return None
+
+    def _epoch(self, observer: Observer) -> Ending | None:
+        """Finish the epoch under way, unless there is a reason to stop, which is returned."""
+        tally, number = self._state.tally, len(self.history) + 1
+        while self.steps_into_epoch < self._config.iter_per_epoch:
+            self._step(number, tally)
+            observer.stepped(number, self._stepper.iteration, tally)
+            if self.steps_into_epoch < self._config.iter_per_epoch:
+                if ending := self._stopper.due():
+                    return ending
+                if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                    self._write_checkpoint()
+
+        start, values = time.perf_counter(), {COST: tally.cost}
+        if best := self._is_monitored(number):
+            if (errors := self._monitor_all(observer)) is None:
+                return Ending.INTERRUPTED
+            values |= errors
+            if DECIDING_MONITOR in values and (self._config.save_best or self._stopper.patience):
+                best = is_lowest(values[DECIDING_MONITOR], self.history)
+        seconds = tally.seconds + time.perf_counter() - start
+        self.history.append(Epoch(number, values, seconds, tally.samples_per_second, best))
+        self._state.tally = Tally()
+        self._write_checkpoint()
+        self._write_results()
+        observer.finished(self.history[-1])
+        return None if self._ending() else self._stopper.due()
+
+    def _step(self, epoch: int, tally: Tally) -> None:
+        stepper, orders, start = self._stepper, self._setup.orders, time.perf_counter()
+        compilations = stepper.compilations
+        feeds = {optimizer: self._setup.feeds[optimizer] for optimizer in stepper.active()}
+        # A dataset advances once in an iteration, and all its optimizers get that batch.
+        sizes = {name: feed.batch_size for feed in feeds.values() for name in feed.datasets}
+        rows = {name: orders[name].take(size) for name, size in sizes.items()}
+        batches = {optimizer: feed.batch(rows) for optimizer, feed in feeds.items()}
+        coming = {name: orders[name].peek(size) for name, size in sizes.items()}
+        for feed in feeds.values():
+            feed.prefetch(coming)
+        for optimizer, feed in feeds.items():
+            with feed.blaming(rows):
+                tally.total += stepper.run_checked(optimizer, batches[optimizer], epoch)
+        stepper.iteration += 1
+
+        seconds = time.perf_counter() - start
+        tally.counted += bool(feeds)
+        tally.seconds += seconds
+        if stepper.compilations == compilations:
+            tally.timed_samples += max((feed.batch_size for feed in feeds.values()), default=0)
+            tally.timed_seconds += seconds
+        share = stepper.iteration / (self._config.max_epoch * self._config.iter_per_epoch)
+        self._folder.write_progress(f"Training : cost={tally.cost:.6f} ({share:.2%})")
 
     def _is_monitored(self, epoch: int) -> bool:
-        interval = self.config.monitor_interval or _DEFAULT_MONITOR_INTERVAL
-        return epoch <= _ALWAYS_MONITORED or epoch % interval == 0 or epoch == self.config.max_epoch
+        interval = self._config.monitor_interval or _DEFAULT_MONITOR_INTERVAL
+        is_due = epoch <= _ALWAYS_MONITORED or epoch % interval == 0
+        return is_due or epoch == self._config.max_epoch or bool(self._stopper.patience)
 
-    def _epoch(self, number: int, folder: ResultFolder, observer: Observer) -> float:
-        """The mean loss over the iterations in which any optimizer was active."""
-        stepper, total, counted = self._stepper, 0.0, 0
-        for _ in range(self.config.iter_per_epoch):
-            feeds = {optimizer: self._feeds[optimizer] for optimizer in stepper.active()}
-            # A dataset advances once in an iteration, and all its optimizers get that batch.
-            sizes = {name: feed.batch_size for feed in feeds.values() for name in feed.datasets}
-            rows = {name: self._orders[name].take(size) for name, size in sizes.items()}
-            for optimizer, feed in feeds.items():
-                with feed.blaming(rows):
-                    total += (loss := stepper.run(optimizer, feed.batch(rows)))
-                require(
-                    math.isfinite(loss),
-                    f"{self._contents.label}: optimizer {optimizer.description.name!r}: the loss "
-                    f"became {loss} in epoch {number}, at step {stepper.iteration + 1}; "
-                    "check the data, or lower the learning rate",
-                )
-            stepper.iteration += 1
-            counted += bool(feeds)
-            cost = total / max(1, counted)
-            share = stepper.iteration / (self.config.max_epoch * self.config.iter_per_epoch)
-            folder.write_progress(f"Training : cost={cost:.6f} ({share:.2%})")
-            observer.stepped(number, cost, max(sizes.values(), default=0))
-        return cost
+    def _monitor_all(self, observer: Observer) -> dict[str, float] | None:
+        """None if a signal cut them short. They will run again, so what they wrote is undone."""
+        monitors, stored = self._setup.monitors, self._contents.parameters.stored
+        written = {x for monitor in monitors for x in monitor.wiring.writes}
+        arrays = [
+            stored[name].array if name in wiring.parameters else wiring.buffer(name)
+            for wiring in (monitor.wiring for monitor in monitors)
+            for name, value in (wiring.parameters | wiring.preset).items()
+            if value in written
+        ]
+        before, values = [array.copy() for array in arrays], {}
+        for monitor in monitors:
+            if (value := self._monitor(monitor, observer)) is None:
+                for array, earlier in zip(arrays, before, strict=True):
+                    array[...] = earlier
+                return None
+            values[monitor.description.name] = value
+        return values
 
-    def _monitor(self, monitor: Monitor, folder: ResultFolder, observer: Observer) -> float:
-        name, stepper = monitor.description.name, self._stepper
-
-        def report(share: float, value: float) -> None:
-            folder.write_progress(f'Evaluating "{name}" : error={value:.6f} ({share:.2%})')
+    def _monitor(self, monitor: Monitor, observer: Observer) -> float | None:
+        name, feed = monitor.description.name, self._setup.feeds[monitor]
+        count = max(map(len, feed.datasets.values()), default=feed.batch_size)
+        total, done = 0.0, 0
+        spans = itertools.pairwise(itertools.chain(monitor.spans(count), [None]))
+        for number, (span, following) in enumerate(spans):
+            if self._stopper.signal or span is None:
+                return None
+            batch = feed.batch(rows := _rows(feed, span))
+            if following:
+                feed.prefetch(_rows(feed, following))
+            with located(self._contents.label), feed.blaming(rows):
+                total, done = total + monitor.total(batch, number, span.real), done + span.real
+            share = done / count
+            self._folder.write_progress(
+                f'Evaluating "{name}" : error={total / done:.6f} ({share:.2%})'
+            )
             observer.monitoring(name, share)
+        return total / count
 
-        complete = functools.partial(
-            with_clock, wiring=monitor.wiring, config=self.config, iteration=stepper.iteration
-        )
-        keys = Keys(stepper.keys.seed + stepper.iteration)  # apart from the optimizers' draws
-        return monitor.evaluate(self._feeds[monitor], keys, complete, report)
+    def _write_checkpoint(self) -> None:
+        state = self._state
+        self._stepper.require_finite_parameters()
+        state.iteration = self._stepper.iteration
+        state.positions = {name: order.position for name, order in self._setup.orders.items()}
+        self._folder.write_checkpoint(len(self.history), as_checkpoint(self._stepper, state))
+        self._saved_at = time.monotonic()
+
+    def _is_at_best(self) -> bool:
+        return bool(self.history) and self.history[-1].saved_as_best and not self.steps_into_epoch
+
+    def _write_results(self) -> None:
+        """These come after the checkpoint, because they can be made again from it."""
+        if self._is_at_best():
+            self._folder.write_best(as_model(self._contents))
+        self._folder.write_history(self.history)
 
 
-def initialize_remaining(contents: Contents, seed: int) -> None:
-    """Give values to the parameters that only other networks use, so that the result runs whole."""
-    for network in by_name(contents.description.network).values():
-        for variable in network.variable:
-            name, shape = variable.name, tuple(variable.shape.dim)
-            wanted = is_parameter(variable) and not variable.repeat_id and min(shape, default=1) > 0
-            if wanted and name not in contents.parameters:
-                with located(f"variable {name!r}"):
-                    kind, multiplier = variable.initializer.type, variable.initializer.multiplier
-                    contents.parameters[name] = initial_values(kind, multiplier, shape, name, seed)
+def _rows(feed: Feed, span: Span) -> Mapping[str, Array]:
+    return {name: span.positions % len(dataset) for name, dataset in feed.datasets.items()}

@@ -1,0 +1,214 @@
+"""The flags of `nnrt train`."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import click
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+@dataclass(frozen=True)
+class Flags:
+    model: str
+    parameter_files: tuple[str, ...]
+    outdir: Path
+    resume: bool
+    overwrite: bool
+    epochs: int | None
+    patience: int | None
+    time_limit: float | None
+    batch_size: int | None
+    learning_rate: float | None
+    freeze: tuple[str, ...]
+    clip_norm: float | None
+    lr_dropout: float | None
+    seed: int | None
+    data: Path | None
+    valid: Path | None
+    loss: str | None
+    classes: int | None
+    datasets: Mapping[str, Path]
+    data_memory: int | None
+    ctx: str
+    threads: int | None
+    as_json: bool
+
+    @classmethod
+    def of(cls, parsed: dict[str, Any]) -> Self:
+        """Fold nnabla's spellings into ours."""
+        models = [name for name in (parsed.pop("model"), parsed.pop("config")) if name]
+        if len(models) != 1:
+            raise click.UsageError(f"expected one MODEL, found {len(models)}")
+        parsed["ctx"] = parsed.pop("context") or parsed["ctx"]
+        return cls(model=models[0], **parsed)
+
+
+class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in later releases
+    """A number with an optional unit."""
+
+    name = "quantity"
+
+    def __init__(self, kind: Callable[[float], float], units: Mapping[str, float], example: str):
+        self._kind, self._units, self._example = kind, units, example
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) *([a-z]*)", str(value).lower())
+        if not match or match[2] not in self._units:
+            self.fail(f"expected something like {self._example}, found {value!r}", param, ctx)
+        return self._kind(float(match[1]) * self._units[match[2]])
+
+
+_SECONDS = _Quantity(float, {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}, "90s, 30m or 1.5h")
+_BYTES = _Quantity(
+    int,
+    {"": 1, "b": 1}
+    | {
+        prefix + ending: base**power
+        for power, prefix in enumerate("kmgt", 1)
+        for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
+    },
+    "500MB or 2GiB",
+)
+
+
+class _Loss(click.ParamType):  # type: ignore[type-arg]  # generic only in later releases
+    """A choice whose list is imported only when needed, so that other commands start quickly."""
+
+    name = "loss"
+
+    def _choice(self) -> "click.Choice[str]":
+        from nnrt.training.finetune import LOSSES
+
+        return click.Choice(list(LOSSES))
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return self._choice().convert(value, param, ctx)
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str | None:
+        return self._choice().get_metavar(param, ctx)
+
+
+def _named_files(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, Path]:
+    pairs = [value.partition("=")[::2] for value in values]
+    for value, pair in zip(values, pairs, strict=True):
+        if not all(pair):
+            raise click.BadParameter(f"expected NAME=FILE, found {value!r}")
+    return {name: Path(file) for name, file in pairs}
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+folder = _together(
+    click.option(
+        "-o",
+        "--outdir",
+        type=Path,
+        default="results",
+        show_default=True,
+        metavar="DIR",
+        help="Where the results go.",
+    ),
+    click.option("-r", "--resume", is_flag=True, help="Go on from the folder's checkpoint."),
+    click.option("--overwrite", is_flag=True, help="Replace an earlier run's results."),
+)
+
+duration = _together(
+    click.option(
+        "--epochs", type=click.IntRange(0, 2**31), metavar="N", help="Default: the file's."
+    ),
+    click.option(
+        "--patience",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Stop early after N epochs with no lower valid_error.",
+    ),
+    click.option(
+        "--time-limit", type=_SECONDS, metavar="TIME", help="Save and stop after 90s, 30m, 2h, ..."
+    ),
+)
+
+controls = _together(
+    click.option(
+        "--lr",
+        "--learning-rate",
+        "learning_rate",
+        type=click.FloatRange(min=0),
+        metavar="RATE",
+        help="Default: the file's. Its schedule still applies.",
+    ),
+    click.option(
+        "--freeze",
+        multiple=True,
+        metavar="PATTERN",
+        help="Leave these parameters or layers as they are, such as 'conv*'. May be repeated.",
+    ),
+    click.option(
+        "--clip-norm",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="NORM",
+        help="Scale the gradients down to this joint norm.",
+    ),
+    click.option(
+        "--lr-dropout",
+        type=click.FloatRange(0, 1, max_open=True),
+        metavar="SHARE",
+        help="Leave this random share of the weights out of each update.",
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Seeds every random choice. Default: 0.",
+    ),
+)
+
+data = _together(
+    click.option("--data", type=Path, metavar="FILE", help="Fine-tune on this dataset."),
+    click.option("--valid", type=Path, metavar="FILE", help="Validate on this dataset."),
+    click.option("--loss", type=_Loss(), help="The loss to fine-tune with."),
+    click.option(
+        "--classes",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Replace the last weighted layer with one for N classes.",
+    ),
+    click.option(
+        "--dataset",
+        "datasets",
+        multiple=True,
+        callback=_named_files,
+        metavar="NAME=FILE",
+        help="Where one of the model's own datasets is. May be repeated.",
+    ),
+    click.option(
+        "--data-memory",
+        type=_BYTES,
+        metavar="SIZE",
+        help="The most memory for decoded samples, such as 500MB.",
+    ),
+)
+
+nnabla_spellings = _together(
+    click.option("-c", "--config", hidden=True),
+    click.option("-C", "--context", hidden=True),
+    # These tune nnabla's swapping of GPU memory, and change no result.
+    click.option("-O", "--enable-ooc", is_flag=True, hidden=True, expose_value=False),
+    click.option("-m", "--ooc-gpu-memory-size", hidden=True, expose_value=False),
+    click.option("-w", "--ooc-window-length", hidden=True, expose_value=False),
+)

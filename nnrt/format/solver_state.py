@@ -1,0 +1,128 @@
+"""Solvers' states, in the layouts that nnabla reads and writes."""
+
+import io
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError, located, require
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import Bundle
+from nnrt.format.files import SOLVER_STATE_SUFFIX
+from nnrt.format.hdf5 import can_name, read_h5
+
+_MESSAGE_MEMBER = f"optimizer.protobuf{SOLVER_STATE_SUFFIX}"
+
+
+class ParameterState(NamedTuple):
+    t: int  # the updates so far
+    slots: Mapping[str, Array]
+
+
+class OptimizerId(NamedTuple):
+    name: str
+    solver: str
+
+    @property
+    def member(self) -> str:
+        return f"{self.name}_{self.solver}_optimizer.h5{SOLVER_STATE_SUFFIX}"
+
+
+SolverState = Mapping[str, ParameterState]  # by parameter
+
+
+def read_state(
+    optimizer: OptimizerId, description: pb.NNablaProtoBuf, members: Mapping[str, bytes]
+) -> SolverState:
+    """The state that is stored for `optimizer`. Empty if there is none."""
+    if optimizer.member in members:
+        with located(optimizer.member):
+            return _from_h5(members[optimizer.member])
+    entries = list(description.optimizer)
+    if _MESSAGE_MEMBER in members:
+        try:
+            entries += pb.NNablaProtoBuf.FromString(members[_MESSAGE_MEMBER]).optimizer
+        except DecodeError as error:
+            raise NnrtError(
+                f"{_MESSAGE_MEMBER}: expected a binary protobuf message, found other data"
+            ) from error
+    return {
+        name: _from_message(state)
+        for entry in entries
+        if (entry.name, entry.solver.type.lower()) == (optimizer.name, optimizer.solver.lower())
+        for name, state in entry.solver.states.items()
+    }
+
+
+def as_members(states: Mapping[OptimizerId, SolverState]) -> dict[str, bytes]:
+    """The archive members that hold `states`."""
+    members, message = {}, pb.NNablaProtoBuf()
+    for optimizer, state in states.items():
+        if not can_name(state) or "\0" in optimizer.name:
+            solver = message.optimizer.add(name=optimizer.name).solver
+            solver.type = optimizer.solver
+            for name, entry in state.items():
+                solver.states[name].CopyFrom(_as_message(entry))
+        elif state:
+            members[optimizer.member] = _as_h5(state)
+    if message.optimizer:
+        members[_MESSAGE_MEMBER] = message.SerializeToString(deterministic=True)
+    return members
+
+
+def _from_message(state: pb.SolverState) -> ParameterState:
+    slots = {}
+    for slot, stored in state.state_parameter.items():
+        shape = tuple(stored.shape.dim)
+        require(
+            min(shape, default=0) >= 0 and math.prod(shape) == len(stored.data),
+            f"solver state {slot!r} has shape {shape}, but {len(stored.data)} values",
+        )
+        slots[slot] = np.array(stored.data, np.float32).reshape(shape)
+    return ParameterState(state.t, slots)
+
+
+def _as_message(state: ParameterState) -> pb.SolverState:
+    message = pb.SolverState(t=state.t)
+    for slot, array in state.slots.items():
+        message.state_parameter[slot].shape.dim.extend(array.shape)
+        message.state_parameter[slot].data.extend(array.ravel().tolist())
+    return message
+
+
+def _from_h5(content: bytes) -> SolverState:
+    import h5py
+
+    read_h5(content, datasets := Bundle())
+    groups: dict[str, dict[str, Array]] = {}
+    for path, stored in datasets.parameters.items():
+        name, _, slot = path.rpartition("/")
+        groups.setdefault(name, {})[slot] = stored.array
+    state = {}
+    with h5py.File(io.BytesIO(content), "r") as file:
+        for name, slots in groups.items():
+            rounded = slots.pop("t", np.empty(0))
+            require(
+                rounded.shape == () and 0 <= rounded < 2**62,
+                f"parameter {name!r}: expected a count of updates in 't', found {rounded}",
+            )
+            state[name] = ParameterState(int(file[f"{name}/t"][()]), slots)
+    return state
+
+
+def _as_h5(state: SolverState) -> bytes:
+    import h5py
+
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        for index, (name, (t, slots)) in enumerate(state.items()):
+            group = file.create_group(name)
+            group.attrs["index"] = index
+            group["t"] = np.int64(t)
+            for position, (slot, array) in enumerate(slots.items()):
+                group.create_dataset(slot, data=array).attrs["index"] = position
+    return buffer.getvalue()

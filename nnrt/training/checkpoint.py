@@ -1,0 +1,150 @@
+"""Checkpoints: an ordinary `.nnp`, with all else that a run needs to go on in further members.
+
+docs/training.md describes the format. A change that older releases would misread needs a new
+`FORMAT_VERSION`, and `read` must go on opening every earlier one.
+"""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError, located, require
+from nnrt.format import files
+from nnrt.format.bundle import Bundle
+from nnrt.format.solver_state import OptimizerId, SolverState, as_members
+from nnrt.training.controls import Controls
+from nnrt.training.history import Epoch, Tally
+
+FORMAT_VERSION = 1
+_RUN_MEMBER, _ARRAYS_MEMBER = "nnrt_run.json", "nnrt_run.npz"
+
+
+class Settings(NamedTuple):
+    """The user's choices that decide a run's numbers. None and empty mean "not given"."""
+
+    seed: int | None = None
+    batch_size: int | None = None
+    controls: Controls = Controls()
+
+
+@dataclass
+class RunState:
+    settings: Settings
+    layout: dict[str, int | str]  # facts that must still hold for the rest to have a meaning
+    iteration: int = 0  # with the seed, this is the schedule's and every random draw's state
+    positions: dict[str, int] = field(default_factory=dict)  # rows taken from each dataset
+    tally: Tally = field(default_factory=Tally)
+    history: list[Epoch] = field(default_factory=list)
+
+
+class HeldArray(NamedTuple):
+    optimizer: str | None  # whose summed gradient this is; None for a network's own state
+    name: str
+    array: Array
+
+
+class Checkpoint(NamedTuple):
+    path: Path
+    model: Bundle
+    run: RunState | None  # None in one that nnabla wrote
+    arrays: list[HeldArray]
+
+
+def without_run_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {name: x for name, x in members.items() if name not in (_RUN_MEMBER, _ARRAYS_MEMBER)}
+
+
+def without_any_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
+    kept = without_run_state(members)
+    return {name: x for name, x in kept.items() if not name.endswith(files.SOLVER_STATE_SUFFIX)}
+
+
+def as_attachments(
+    run: RunState, solvers: Mapping[OptimizerId, SolverState], arrays: list[HeldArray]
+) -> dict[str, bytes]:
+    record = {
+        "format_version": FORMAT_VERSION,
+        "seed": run.settings.seed,
+        "batch_size": run.settings.batch_size,
+        "controls": asdict(run.settings.controls),
+        "layout": run.layout,
+        "iteration": run.iteration,
+        "positions": run.positions,
+        "tally": asdict(run.tally),
+        "history": [epoch._asdict() for epoch in run.history],
+        "arrays": [{"optimizer": held.optimizer, "name": held.name} for held in arrays],
+    }
+    members = as_members(solvers) | {_RUN_MEMBER: json.dumps(record).encode()}
+    if arrays:
+        np.savez(buffer := io.BytesIO(), *(held.array for held in arrays))
+        members[_ARRAYS_MEMBER] = buffer.getvalue()
+    return members
+
+
+def read(path: Path) -> Checkpoint:
+    model = files.read([path])
+    if _RUN_MEMBER not in model.attachments:
+        return Checkpoint(path, model, None, [])
+    with located(path):
+        try:
+            record = json.loads(model.attachments[_RUN_MEMBER])
+            version = _count(record["format_version"])
+            require(
+                version <= FORMAT_VERSION,
+                f"this checkpoint has format version {version}, and this release of nnrt reads up "
+                f"to {FORMAT_VERSION}; upgrade nnrt to resume it. It still loads as a model",
+            )
+            return Checkpoint(path, model, _run_state(record), _arrays(record, model.attachments))
+        except (ValueError, TypeError, LookupError, AttributeError, EOFError) as error:
+            raise _damaged(error) from error
+        except (OverflowError, RecursionError, zipfile.BadZipFile) as error:
+            raise _damaged(error) from error
+
+
+def _damaged(error: Exception) -> NnrtError:
+    return NnrtError(f"expected a run's state in {_RUN_MEMBER}, found it damaged ({error!r})")
+
+
+def _count(number: Any) -> int:
+    if type(number) is not int or number < 0:
+        raise ValueError(f"{number!r} is not a count")
+    return number
+
+
+def _run_state(record: dict[str, Any]) -> RunState:
+    controls = Controls(**record["controls"] | {"freeze": tuple(record["controls"]["freeze"])})
+    batch_size, tally = record["batch_size"], record["tally"]
+    return RunState(
+        Settings(_count(record["seed"]), batch_size and _count(batch_size), controls),
+        dict(record["layout"]),
+        _count(record["iteration"]),
+        {name: _count(position) for name, position in record["positions"].items()},
+        Tally(**{name: type(zero)(tally[name]) for name, zero in asdict(Tally()).items()}),
+        [
+            Epoch(
+                number,
+                {name: float(value) for name, value in epoch["values"].items()},
+                float(epoch["seconds"]),
+                epoch["samples_per_second"] and float(epoch["samples_per_second"]),
+                bool(epoch["saved_as_best"]),
+            )
+            for number, epoch in enumerate(record["history"], 1)
+        ],
+    )
+
+
+def _arrays(record: dict[str, Any], members: Mapping[str, bytes]) -> list[HeldArray]:
+    if not record["arrays"]:
+        return []
+    with np.load(io.BytesIO(members[_ARRAYS_MEMBER])) as arrays:
+        return [
+            HeldArray(entry["optimizer"], str(entry["name"]), arrays[f"arr_{i}"].astype(np.float32))
+            for i, entry in enumerate(record["arrays"])
+        ]

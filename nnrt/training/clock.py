@@ -1,0 +1,43 @@
+"""The data names that ask how far training has come."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnrt.base.arrays import Array, as_numbers
+from nnrt.format import model_pb2 as pb
+from nnrt.runtime.wiring import Wiring
+
+CLOCK_NAMES = ("%iter", "%max_iter", "%epoch", "%epochf", "%max_epoch", "%progress")
+
+
+def rows_of(data: Mapping[str, ArrayLike], wiring: Wiring) -> int:
+    """The batch size of `data`."""
+    names = (name for name in wiring.inputs if name in data)
+    return wiring.rows_in({n: as_numbers(data[n], f"input {n!r}").shape for n in names})
+
+
+def with_clock(
+    data: Mapping[str, ArrayLike], wiring: Wiring, config: pb.TrainingConfig, iteration: int
+) -> Mapping[str, ArrayLike]:
+    """Add the inputs that `CLOCK_NAMES` fill."""
+    wanted = [port for port in wiring.ports if port.name in CLOCK_NAMES]
+    if not wanted:
+        return data
+    per_epoch = max(1, config.iter_per_epoch)
+    last = config.max_epoch * per_epoch
+    numbers = (
+        iteration,
+        last,
+        iteration // per_epoch,
+        iteration / per_epoch,
+        config.max_epoch,
+        iteration / max(1, last),
+    )
+    clock = dict(zip(CLOCK_NAMES, numbers, strict=True))
+    rows = rows_of(data, wiring)
+    filled: dict[str, Array] = {
+        port.name: np.full(port.shape_at(rows), float(clock[port.name])) for port in wanted
+    }
+    return {**filled, **data}

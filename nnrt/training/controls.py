@@ -1,0 +1,51 @@
+"""What a user may set beyond the model file, for the command and for `Model.trainer` alike."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from nnrt.base.errors import listing, require
+
+
+@dataclass(frozen=True)
+class Controls:
+    learning_rate: float | None = None
+    freeze: tuple[str, ...] = ()
+    clip_norm: float | None = None
+    lr_dropout: float | None = None
+
+    def __post_init__(self) -> None:
+        rate, norm, share = self.learning_rate, self.clip_norm, self.lr_dropout
+        require(
+            rate is None or 0 <= rate < math.inf,
+            f"the learning rate must be finite and not negative, found {rate}",
+        )
+        require(
+            norm is None or 0 < norm < math.inf,
+            f"the norm to clip gradients to must be finite and above 0, found {norm}",
+        )
+        require(
+            share is None or 0 <= share < 1,
+            f"learning-rate dropout must be at least 0 and below 1, found {share}",
+        )
+        require(
+            all(isinstance(pattern, str) for pattern in self.freeze),
+            f"expected patterns of parameter names to freeze, found {self.freeze}",
+        )
+
+    def freezes(self, name: str) -> bool:
+        return any(_matches(name, pattern) for pattern in self.freeze)
+
+    def require_matches(self, names: Collection[str]) -> None:
+        for pattern in self.freeze:
+            require(
+                any(_matches(name, pattern) for name in names),
+                f"there is nothing to freeze: {pattern!r} matches none of {listing(names)}",
+            )
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A pattern names a parameter or a layer. Brackets are literal, as in a loop's `Conv[1]`."""
+    pattern = pattern.replace("[", "[[]").removesuffix("/")
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")

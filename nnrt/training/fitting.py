@@ -1,0 +1,168 @@
+"""Epochs over data that a Python caller holds: arrays, or an iterable of batches."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from numpy.typing import ArrayLike
+
+from nnrt.base.arrays import Array, as_numbers, ceil_div
+from nnrt.base.errors import listing, located, require
+from nnrt.data.dataset import RowOrder
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import by_name
+from nnrt.training.clock import rows_of
+from nnrt.training.history import COST, DECIDING_MONITOR, Tally
+from nnrt.training.monitor import Monitor
+from nnrt.training.stepper import Stepper
+from nnrt.training.stopping import Stopper
+
+Batch = Mapping[str, ArrayLike]
+Data = Batch | Iterable[Batch]
+
+
+def training_epochs(
+    stepper: Stepper,
+    data: Data,
+    epochs: int,
+    batch_size: int | None,
+    steps: int | None,
+    shuffle: bool,
+) -> Iterator[Iterable[Batch]]:
+    """The batches of each epoch."""
+    if isinstance(data, Mapping):
+        wirings = [optimizer.wiring for optimizer in stepper.optimizers]
+        arrays, count = _columns(data, {name for w in wirings for name in w.inputs})
+        size = batch_size or max(wiring.rows for wiring in wirings)
+        order = RowOrder(count, shuffle, (stepper.keys.seed, stepper.iteration))
+        stream: Iterator[Batch] = (_taken(arrays, order.take(size)) for _ in itertools.count())
+        steps = steps or ceil_div(count, size)
+    else:
+        _require_batches(data, passes=1 if steps else epochs)
+        if steps is None:
+            return (_checked(data) for _ in range(epochs))
+        stream = _checked(data) if isinstance(data, Iterator) else _repeated(data)
+    return (itertools.islice(stream, steps) for _ in range(epochs))
+
+
+class Validation:
+    """The file's `valid_error` monitor or, without one, the first optimizer's loss."""
+
+    def __init__(self, stepper: Stepper, data: Data, epochs: int, batch_size: int | None) -> None:
+        contents = stepper.contents
+        description = by_name(contents.description.monitor).get(DECIDING_MONITOR)
+        description = description or _as_monitor(stepper.optimizers[0].description)
+        with located(f"monitor {description.name!r}"):
+            # Held-out rows must not reach the running statistics.
+            self._monitor = Monitor(stepper, description, batch_size, is_frozen=lambda name: True)
+            self._monitor.wiring.initialize(contents.parameters, stepper.keys.seed)
+        self._data = data
+        with located("valid"):
+            if isinstance(data, Mapping):
+                self._arrays, self._count = _columns(data, self._monitor.wiring.inputs)
+            else:
+                _require_batches(data, passes=epochs)
+
+    def error(self) -> float:
+        total, count = 0.0, 0
+        with located("valid"):
+            for number, (batch, real) in enumerate(self._batches()):
+                total, count = total + self._monitor.total(batch, number, real), count + real
+            require(count, "expected at least one batch, found none")
+        return total / count
+
+    def _batches(self) -> Iterator[tuple[Batch, int]]:
+        if isinstance(self._data, Mapping):
+            for positions, real in self._monitor.spans(self._count):
+                yield _taken(self._arrays, positions % self._count), real
+        else:
+            for batch in _checked(self._data):
+                yield batch, rows_of(batch, self._monitor.wiring)
+
+
+def fit(
+    stepper: Stepper,
+    epochs: Iterable[Iterable[Batch]],
+    validation: Validation | None,
+    stopper: Stopper,
+) -> list[dict[str, float]]:
+    parameters = stepper.contents.parameters
+    history: list[dict[str, float]] = []
+    lowest, best = math.inf, {}
+    for number, batches in enumerate(epochs, 1):
+        tally, began = Tally(), stepper.iteration
+        for batch in batches:
+            active = stepper.active()
+            tally.total += sum(stepper.run_checked(each, batch, number) for each in active)
+            tally.counted += bool(active)
+            stepper.iteration += 1
+            if stopper.due():
+                break
+        if stepper.iteration == began:  # an iterator has run out
+            require(history, "expected at least one batch, found none")
+            break
+        stepper.require_finite_parameters()
+        history.append({COST: tally.cost})
+        if validation:
+            history[-1][DECIDING_MONITOR] = error = validation.error()
+            if stopper.patience and error <= lowest:
+                lowest, best = error, dict(parameters)
+        if stopper.due() or stopper.is_out_of_patience(history):
+            break
+    parameters.update(best)
+    return history
+
+
+def _as_monitor(optimizer: pb.Optimizer) -> pb.Monitor:
+    return pb.Monitor(
+        name=DECIDING_MONITOR,
+        network_name=optimizer.network_name,
+        data_variable=optimizer.data_variable,
+        generator_variable=optimizer.generator_variable,
+        monitor_variable=[{"variable_name": x.variable_name} for x in optimizer.loss_variable],
+    )
+
+
+def _columns(data: Batch, wanted: Collection[str]) -> tuple[dict[str, Array], int]:
+    """The arrays that the network takes, and their common number of rows."""
+    arrays = {name: as_numbers(data[name], f"input {name!r}") for name in data if name in wanted}
+    require(arrays, f"expected the inputs {listing(sorted(wanted))}, found {listing(data)}")
+    counts = {len(array) if array.ndim else 0 for array in arrays.values()}
+    shapes = ", ".join(f"{array.shape} in {name!r}" for name, array in arrays.items())
+    require(
+        len(counts) == 1 and 0 not in counts,
+        f"expected the same number of rows in each array, and at least one; found {shapes}",
+    )
+    return arrays, counts.pop()
+
+
+def _taken(arrays: Mapping[str, Array], rows: Array) -> Batch:
+    return {name: array[rows] for name, array in arrays.items()}
+
+
+def _require_batches(data: object, passes: int) -> None:
+    require(
+        isinstance(data, Iterable),
+        f"expected arrays by name or an iterable of batches, found {type(data).__name__}",
+    )
+    require(
+        passes <= 1 or not isinstance(data, Iterator),
+        f"an iterator can be read only once, and {passes} epochs would each read it whole; "
+        "pass a list, or for training data give steps_per_epoch",
+    )
+
+
+def _checked(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        require(
+            isinstance(batch, Mapping),
+            f"expected each batch to map input names to arrays, found {type(batch).__name__}",
+        )
+        yield batch
+
+
+def _repeated(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Pass after pass, until one is empty."""
+    while (first := next(rest := _checked(batches), None)) is not None:
+        yield first
+        yield from rest

@@ -1,0 +1,90 @@
+"""All that a run needs before its first step. Making it checks the model and every dataset."""
+
+from nnrt.base.errors import NnrtError, located, require
+from nnrt.data.dataset import RowOrder
+from nnrt.factory.initializers import initial_values
+from nnrt.factory.network import is_parameter
+from nnrt.format.bundle import by_name, find
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import Context
+from nnrt.training.checkpoint import Settings
+from nnrt.training.feeding import Feed, batch_size_for, open_datasets
+from nnrt.training.monitor import Monitor
+from nnrt.training.optimizer import Optimizer
+from nnrt.training.stepper import Stepper
+
+
+class Setup:
+    def __init__(
+        self,
+        contents: Contents,
+        context: Context,
+        settings: Settings,
+        *,
+        epochs: int | None,
+        memory_budget: int,
+        fresh_solvers: bool,
+    ) -> None:
+        seed, batch_size, controls = settings.seed or 0, settings.batch_size, settings.controls
+        self.settings = settings._replace(seed=seed)
+        description, stored = contents.description, set(contents.parameters)
+        with located(contents.label):
+            sizes = {
+                o.name: batch_size or batch_size_for(contents, o) for o in description.optimizer
+            }
+        self.stepper = stepper = Stepper(
+            contents, context, seed, controls, sizes, fresh_solvers=fresh_solvers
+        )
+        self.config = config = stepper.config
+        if epochs is not None:
+            config.max_epoch = epochs
+        self.monitors: list[Monitor] = []
+        with located(contents.label):
+            require(
+                config.max_epoch == 0 or min(config.max_epoch, config.iter_per_epoch) > 0,
+                f"expected max_epoch and iter_per_epoch above 0, found {config.max_epoch} "
+                f"and {config.iter_per_epoch}",
+            )
+            for name, entry in by_name(description.monitor).items():
+                with located(f"monitor {name!r}"):
+                    size = batch_size or batch_size_for(contents, entry)
+                    self.monitors.append(Monitor(stepper, entry, size, controls.freezes))
+                    self.monitors[-1].wiring.initialize(contents.parameters, seed)
+            initialize_remaining(contents, seed)
+        self.initialized = [name for name in contents.parameters if name not in stored]
+
+        jobs: list[Optimizer | Monitor] = [*stepper.optimizers, *self.monitors]
+        readers = {job: (job.description, job.wiring) for job in jobs}
+        self.datasets = open_datasets(contents, list(readers.values()), memory_budget)
+        self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
+        self.batch_size = max(self.feeds[optimizer].batch_size for optimizer in stepper.optimizers)
+        self.orders = {
+            name: RowOrder(len(data), find(description.dataset, name, "dataset").shuffle, (seed, i))
+            for i, (name, data) in enumerate(self.datasets.items())
+        }
+
+    @property
+    def layout(self) -> dict[str, int | str]:
+        """What a checkpoint's counts and solver states take for granted."""
+        solvers = (optimizer.memory.id for optimizer in self.stepper.optimizers)
+        return {
+            "the number of steps in an epoch": self.config.iter_per_epoch,
+            **{f"the solver of {name!r}": solver for name, solver in solvers},
+            **{f"the number of rows in {name!r}": len(x) for name, x in self.datasets.items()},
+        }
+
+
+def initialize_remaining(contents: Contents, seed: int) -> None:
+    """Give values to the parameters that only other networks use, so that the result runs whole."""
+    for network in by_name(contents.description.network):
+        try:
+            variables = contents.network(network).variable
+        except NnrtError:  # a network that is not being run may be faulty
+            continue
+        for variable in variables:
+            name, shape = variable.name, tuple(variable.shape.dim)
+            wanted = is_parameter(variable) and min(shape, default=1) > 0
+            if wanted and name not in contents.parameters:
+                with located(f"variable {name!r}"):
+                    kind, multiplier = variable.initializer.type, variable.initializer.multiplier
+                    contents.parameters[name] = initial_values(kind, multiplier, shape, name, seed)

@@ -1,0 +1,90 @@
+"""Moving a run's whole state into a checkpoint, and back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from nnrt.base.arrays import aligned_zeros
+from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.format.bundle import Bundle
+from nnrt.format.solver_state import read_state
+from nnrt.runtime.contents import Contents
+from nnrt.training import checkpoint as checkpoints
+from nnrt.training.checkpoint import Checkpoint, HeldArray, RunState, Settings
+from nnrt.training.controls import Controls
+from nnrt.training.history import DECIDING_MONITOR, Epoch, is_lowest
+from nnrt.training.stepper import Stepper
+
+
+def as_model(contents: Contents, state: Mapping[str, bytes] | None = None) -> Bundle:
+    """The model as it is now, with no state of a run but `state`."""
+    attachments = checkpoints.without_any_state(contents.attachments) | dict(state or {})
+    return Bundle(contents.description, contents.parameters.stored, attachments)
+
+
+def as_checkpoint(stepper: Stepper, run: RunState) -> Bundle:
+    memories = [optimizer.memory for optimizer in stepper.optimizers]
+    arrays = [HeldArray(None, name, x) for (name, _), x in stepper.contents.buffers.items()]
+    arrays += [HeldArray(m.id.name, *entry) for m in memories for entry in m.accumulated().items()]
+    solvers = {memory.id: memory.state() for memory in memories}
+    return as_model(stepper.contents, checkpoints.as_attachments(run, solvers, arrays))
+
+
+def inherited(given: Settings, checkpoint: Checkpoint | None) -> tuple[Settings, list[str]]:
+    """Fill what was not given from the checkpoint. Also returns what was given otherwise."""
+    if checkpoint is None or checkpoint.run is None:
+        return given, []
+    before, now = (
+        {"seed": each.seed, "batch_size": each.batch_size, **asdict(each.controls)}
+        for each in (checkpoint.run.settings, given)
+    )
+    merged = {name: before[name] if value in (None, ()) else value for name, value in now.items()}
+    changed = [name for name in merged if merged[name] != before[name]]
+    return Settings(merged.pop("seed"), merged.pop("batch_size"), Controls(**merged)), changed
+
+
+def restore(stepper: Stepper, checkpoint: Checkpoint, layout: Mapping[str, int | str]) -> None:
+    """Put a checkpoint's numbers in place. No step may have run yet."""
+    contents, model = stepper.contents, checkpoint.model
+    with located(checkpoint.path):
+        try:
+            _require_same_run(contents, checkpoint, layout)
+            for name, (array, _) in model.parameters.items():
+                contents.parameters[name] = array
+        except NnrtError as error:
+            raise NnrtError(
+                f"it belongs to another run: {error}. To train on from its weights, "
+                "pass it with -p and choose another folder with -o"
+            ) from error
+        for memory in (optimizer.memory for optimizer in stepper.optimizers):
+            memory.restore(
+                read_state(memory.id, model.description, model.attachments),
+                {x.name: x.array for x in checkpoint.arrays if x.optimizer == memory.id.name},
+            )
+    for _, name, array in (held for held in checkpoint.arrays if held.optimizer is None):
+        contents.buffers.setdefault((name, array.shape), aligned_zeros(array.shape))[...] = array
+
+
+def _require_same_run(
+    contents: Contents, checkpoint: Checkpoint, layout: Mapping[str, int | str]
+) -> None:
+    ours, theirs = set(contents.parameters), set(checkpoint.model.parameters)
+    if checkpoint.run is None:  # nnabla saves only the parameters of the networks that it built
+        ours &= theirs
+    require(
+        ours == theirs, f"only one of the two has the parameters {listing(sorted(ours ^ theirs))}"
+    )
+    saved = checkpoint.run.layout if checkpoint.run else layout
+    for fact in {**saved, **layout}:
+        before, now = saved.get(fact, "none"), layout.get(fact, "none")
+        require(before == now, f"{fact} was {before}, and is now {now}")
+
+
+def history_from_report(report: Mapping[int, dict[str, float]], epochs: int) -> list[Epoch]:
+    """The history behind a checkpoint of nnabla's, which holds none."""
+    history: list[Epoch] = []
+    for number in range(1, epochs + 1):
+        values = report.get(number, {})
+        best = is_lowest(values.get(DECIDING_MONITOR, math.nan), history)
+        history.append(Epoch(number, values, 0.0, None, best))
+    return history

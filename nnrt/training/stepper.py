@@ -1,0 +1,124 @@
+"""The training step: every optimizer of a file, in order."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import by_name
+from nnrt.format.solver_state import read_state
+from nnrt.graph.random import Keys
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import Context
+from nnrt.runtime.routine import Draw
+from nnrt.training.checkpoint import without_run_state
+from nnrt.training.clock import with_clock
+from nnrt.training.controls import Controls
+from nnrt.training.optimizer import Optimizer
+
+
+class DivergenceError(NnrtError):
+    """The loss or a parameter is no longer finite."""
+
+
+class Stepper:
+    """What `Trainer` and the epoch loop share."""
+
+    def __init__(
+        self,
+        contents: Contents,
+        context: Context,
+        seed: int | None,
+        controls: Controls,
+        batch_sizes: Mapping[str, int | None] | None = None,
+        *,
+        fresh_solvers: bool = False,
+    ) -> None:
+        self.contents, self.context, self.keys = contents, context, Keys(seed)
+        self.iteration = 0
+        self.config = pb.TrainingConfig()
+        self.config.CopyFrom(contents.description.training_config)
+        self.optimizers: list[Optimizer] = []
+        with located(contents.label):
+            descriptions = by_name(contents.description.optimizer)
+            require(descriptions, "expected an optimizer to train with, found none")
+            for name, description in descriptions.items():
+                with located(f"optimizer {name!r}"):
+                    size = (batch_sizes or {}).get(name)
+                    self.optimizers.append(
+                        Optimizer(contents, description, context.backend, size, controls)
+                    )
+            controls.require_matches(self._parameter_names())
+            # A stored state belongs to the parameters that it was saved with.
+            stale = fresh_solvers or contents.parameters.version > 0
+            self.restored = [] if stale else self._restore_solvers()
+            for optimizer in self.optimizers:
+                optimizer.wiring.initialize(contents.parameters, seed or 0)
+        contents.attachments = without_run_state(contents.attachments)
+        for description in contents.description.optimizer:
+            description.solver.states.clear()
+        if controls.freeze and not any(optimizer.trained for optimizer in self.optimizers):
+            warnings.warn("every parameter is frozen", NnrtWarning, stacklevel=4)
+
+    def _parameter_names(self) -> list[str]:
+        return list(dict.fromkeys(n for o in self.optimizers for n in o.wiring.parameters))
+
+    def _restore_solvers(self) -> list[str]:
+        """Returns the optimizers for which the model holds a state."""
+        restored = []
+        for memory in (optimizer.memory for optimizer in self.optimizers):
+            if state := read_state(memory.id, self.contents.description, self.contents.attachments):
+                memory.restore(state, {})
+                restored.append(memory.id.name)
+        return restored
+
+    @property
+    def compilations(self) -> int:
+        return sum(optimizer.compilations for optimizer in self.optimizers)
+
+    def active(self) -> list[Optimizer]:
+        return [optimizer for optimizer in self.optimizers if optimizer.is_active(self.iteration)]
+
+    def run(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> float:
+        """One optimizer's part of the current iteration."""
+        with located(self.contents.label):
+            loss = optimizer.step(*self._arguments(optimizer, data))
+        self.contents.parameters.made_up.clear()
+        return loss
+
+    def run_checked(self, optimizer: Optimizer, data: Mapping[str, ArrayLike], epoch: int) -> float:
+        """As `run`, but refuses a loss that is not finite."""
+        if not math.isfinite(loss := self.run(optimizer, data)):
+            raise DivergenceError(
+                f"{self.contents.label}: optimizer {optimizer.description.name!r}: "
+                f"the loss became {loss} in epoch {epoch}, at step {self.iteration + 1}: "
+                f"{optimizer.explain(*self._arguments(optimizer, data))}"
+            )
+        return loss
+
+    def require_finite_parameters(self) -> None:
+        """An update can spoil weights while the loss before it is still finite."""
+        stored = self.contents.parameters.stored
+        for optimizer in self.optimizers:
+            names = [n for n in optimizer.trained if not np.isfinite(stored[n].array).all()]
+            if names:
+                # A bad gradient flows towards the input, so it began nearest to the last of them.
+                calls = optimizer.wiring.graph.calls
+                last = [c.function for c in calls if set(c.function.input) & set(names)][-1:]
+                place = "".join(f"; the last is in function {f.name!r} ({f.type})" for f in last)
+                raise DivergenceError(
+                    f"{self.contents.label}: optimizer {optimizer.description.name!r}: after step "
+                    f"{self.iteration}, NaN or infinity is in {listing(names, most=3)}{place}"
+                )
+
+    def _arguments(
+        self, optimizer: Optimizer, data: Mapping[str, ArrayLike]
+    ) -> tuple[Mapping[str, ArrayLike], Draw]:
+        return (
+            with_clock(data, optimizer.wiring, self.config, self.iteration),
+            Draw(self.keys, self.iteration, self.optimizers.index(optimizer)),
+        )
