@@ -8,6 +8,7 @@ from nnrt.functions.registry import function
 from nnrt.graph.core import BOOL, INT32, UINT32, Value
 from nnrt.graph.elementwise import cast, elementwise, logical_and, where
 from nnrt.graph.indices import checked
+from nnrt.graph.refusal import required
 
 _SHIFTS = {"LEFT": "shift_left", "RIGHT": "shift_right"}
 
@@ -19,6 +20,8 @@ def mod2(x0: Value, x1: Value, *, fmod: bool = False) -> Value:
     joint = np.promote_types(x0.dtype, same_rank(x0, x1).dtype)
     dtype = x0.dtype if joint.kind == "f" else joint
     divisor = cast(x1, dtype)
+    if dtype.kind != "f":  # integers have no NaN to give
+        divisor = required(divisor, cast(divisor, BOOL), "an integer divisor must not be 0")
     rest = elementwise("fmod", cast(x0, dtype), divisor)
     if fmod or dtype.kind != "i":
         return rest

@@ -87,9 +87,17 @@ def epsilon_insensitive_loss(x0: Value, x1: Value, *, epsilon: float) -> Value:
 @function("KLMultinomial")
 def kl_multinomial(p: Value, q: Value, *, base_axis: int = 1) -> Value:
     """The Kullback-Leibler divergence of `p` from `q`, over the axes from `base_axis` on."""
+
+    def log_ratio(p: Value, q: Value) -> Value:
+        return log(p + 1e-8) - log(q + 1e-8)
+
+    def gradient(dy: Value, y: Value, p: Value, q: Value) -> list[Value]:
+        """The derived form would lose the 1 where `p` is 0."""
+        return [dy * (log_ratio(p, q) + 1), -dy * p / (q + 1e-8)]
+
     axis = axis_of(p, base_axis, "base_axis")
     require(axis > 0, f"base_axis must leave at least one batch axis, found {base_axis}")
-    terms = p * (log(p + 1e-8) - log(expect_shape(q, p.shape, "q") + 1e-8))
+    terms = with_gradient(p * log_ratio(p, expect_shape(q, p.shape, "q")), [p, q], gradient)
     return reshape(total(terms, range(axis, p.ndim)), (*p.shape[:axis], 1))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
 from nnrt.functions.activations import relu
+from nnrt.functions.arithmetic import same_rank
 from nnrt.functions.checks import axes_of, axis_of, expect_shape, other_axes
 from nnrt.functions.float_arguments import finite
 from nnrt.functions.registry import Stateful, function
@@ -12,7 +13,7 @@ from nnrt.graph.autodiff import stop_gradient, with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import sqrt
 from nnrt.graph.reductions import mean
-from nnrt.graph.views import reshape
+from nnrt.graph.views import broadcast, reshape
 
 
 @function("BatchNormalization", extra_outputs=True)
@@ -78,7 +79,7 @@ def fused_batch_normalization(
         x, *parameters, axes=axes, decay_rate=decay_rate, eps=eps, batch_stat=batch_stat
     )
     y, *statistics = result.outputs
-    y = y if z is None else y + expect_shape(z, x.shape, "z")
+    y = y if z is None else y + broadcast(same_rank(x, z), x.shape)
     return result._replace(outputs=[relu(y), *statistics])
 
 

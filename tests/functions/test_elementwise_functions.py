@@ -196,6 +196,7 @@ def test_arange_counts_as_numpy_unless_the_file_declares_one_more(stop, step, de
         (Call("Arange", start=2, stop=1, step=1), "at least one number"),
         (Call("Linspace", stop=1), "num must be at least 1"),
         (Call("Linspace", stop=1, num=2**62), "past the limit"),
+        (Call("Mod2", [1], [0]), "divisor must not be 0"),
         (Call("BitShift", [1], [1], direction="UP"), "found 'UP'"),
         (Call("BitShift", [1], [-1], direction="LEFT"), "a shift must be from 0"),
     ],

@@ -50,7 +50,7 @@ def standardized(x, axes, eps):
         Call(
             "FusedBatchNormalization",
             *BATCH_NORM,
-            normal(2, 4, 5, seed=1),
+            normal(2, 1, 5),
             axes=[1],
             batch_stat=True,
             nonlinearity="relu",
@@ -95,6 +95,7 @@ def test_values(call, expected):
         (Call("Max", [NAN, 2, 2], axes=[0]), 3, [0, 3, 0]),
         (Call("Prod", [2, 0, 3], axes=[0]), 1, [0, 6, 0]),
         (Call("Norm", [0, 0], p=2, axes=[0]), 1, [0, 0]),
+        (Call("KLMultinomial", [[0, 1]], [[0, 1]], base_axis=1), [[1]], [[1, 1]]),
         (Call("AbsoluteError", [1], [1]), [1], [-1]),
         (Call("ClipGradByValue", [0, 0, 0], [-1] * 3, [2] * 3), [-5, 1, 5], [-1, 1, 2]),
         (
