@@ -154,8 +154,8 @@ def _transformed(
     if transform == "tf_crop_and_resize":
         start, end = map(np.float32, roi)
         if count == 1:
-            return outputs + 0.5 * (start + end) * (size - 1)
-        return start * (size - 1) + outputs * (end - start) * (size - 1) / (count - 1)
+            return np.full(1, 0.5 * (start + end) * (size - 1))
+        return np.asarray(start * (size - 1) + outputs * (end - start) * (size - 1) / (count - 1))
     if transform == "align_corners":
         return outputs * (size - 1) / max(1, count - 1)
     if transform == "asymmetric" or (transform == "pytorch_half_pixel" and count == 1):

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from nnrt.base.arrays import DType
 from nnrt.base.errors import require
 from nnrt.graph.core import INT32, Value
-from nnrt.graph.elementwise import cast, floor, logical_and, maximum, minimum, where
+from nnrt.graph.elementwise import cast, clip, floor, logical_and, maximum, minimum, where
 from nnrt.graph.gathering import gather
 from nnrt.graph.indices import Arange
 from nnrt.graph.views import reshape
@@ -32,11 +32,6 @@ def counting(count: int, axis: int, rank: int, dtype: DType = INT32) -> Value:
     return reshape(Arange(count, dtype)(), (count if i == axis else 1 for i in range(rank)))
 
 
-def clamped(x: Value, low: float, high: float) -> Value:
-    """Keeps NaN, and has no gradient at the bounds."""
-    return where(x <= low, low, where(x >= high, high, x))
-
-
 def sample_cells(
     images: Value, image: Value, coordinates: Sequence[Value], outside: Outside
 ) -> Value:
@@ -51,7 +46,7 @@ def sample_linear(
     """A blend of the two neighbours along each axis."""
     axes = []
     for position, size in zip(coordinates, images.shape[1:-1], strict=True):
-        position = clamped(position, -2, size + 1)  # so that infinity has a fraction
+        position = clip(position, -2, size + 1)  # so that infinity has a fraction
         low = floor(position)
         share = _with_channels(position - low)
         axes.append((_tap(low, size, outside), _tap(low + 1, size, outside), share))

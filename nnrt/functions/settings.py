@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
+from nnrt.functions.float_arguments import finite
 from nnrt.graph.core import Value
 
 # Tables along one axis are computed while the graph is built, and float32 counts only this far.
@@ -17,8 +18,8 @@ def require_mode(mode: str, known: Collection[str], name: str = "mode") -> None:
 
 def require_finite(**arguments: float | Sequence[float]) -> None:
     for name, given in arguments.items():
-        numbers = given if isinstance(given, Sequence) else [given]
-        require(all(map(math.isfinite, numbers)), f"{name} must be finite, found {given}")
+        for number in given if isinstance(given, Sequence) else [given]:
+            finite(number, name)
 
 
 def require_positive(**arguments: float) -> None:

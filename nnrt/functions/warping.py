@@ -4,12 +4,12 @@ from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
 from nnrt.functions.checks import expect_shape, per_axis
 from nnrt.functions.registry import function
-from nnrt.functions.sampling import Outside, clamped, counting, sample_cells, sample_linear
+from nnrt.functions.sampling import Outside, counting, sample_cells, sample_linear
 from nnrt.functions.settings import require_finite, require_mode
 from nnrt.functions.sliding import as_images
 from nnrt.graph.boxes import MAX_SAMPLES, BoxAverage
 from nnrt.graph.core import Value, constant
-from nnrt.graph.elementwise import absolute, floor, round_half_away, where
+from nnrt.graph.elementwise import absolute, clip, floor, round_half_away, where
 from nnrt.graph.indices import checked
 from nnrt.graph.views import broadcast, move_axis, narrow, pick, reshape
 
@@ -70,7 +70,7 @@ def _in_cells(coordinate: Value, size: int, padding_mode: str, align_corners: bo
         offset = absolute(offset)
         offset = offset - floor(offset / (2 * span)) * (2 * span)
         offset = where(offset > span, 2 * span - offset, offset)
-    return clamped(offset + start, 0, size - 1)
+    return clip(offset + start, 0, size - 1)
 
 
 @function("WarpByFlow")
