@@ -13,7 +13,7 @@ from nnrt.functions.normalization import batch_normalization
 from nnrt.functions.registry import Stateful, function
 from nnrt.functions.sampling import counting, sample_linear
 from nnrt.functions.settings import require_finite, require_mode
-from nnrt.functions.sliding import as_images, windows_along
+from nnrt.functions.sliding import as_images, bounded, windows_along
 from nnrt.graph import views
 from nnrt.graph.contraction import contract
 from nnrt.graph.core import Value
@@ -263,7 +263,7 @@ def patch_correlation(
     require(
         min(slacks) >= 0, f"the patch {patch} does not fit shape {x1.shape} with padding {padding}"
     )
-    patches = tuple(
+    patches = bounded(
         Slide(size, k, s, 1, before, slack // s + 1)
         for size, k, s, before, slack in zip(
             (height, width), patch, patch_step, padding[::2], slacks, strict=True

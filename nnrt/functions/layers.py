@@ -8,7 +8,7 @@ from nnrt.base.errors import require
 from nnrt.functions.checks import axis_of, expect_shape, per_axis
 from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
 from nnrt.functions.registry import function
-from nnrt.functions.sliding import as_images, window_count
+from nnrt.functions.sliding import as_images, bounded, window_count
 from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.convolution import Convolve, InputGradient
 from nnrt.graph.core import Value
@@ -138,7 +138,7 @@ def deconvolution(
         )
     )
     require(min(sizes(slides)) >= 1, f"pad {pad} leaves nothing of the output for shape {x.shape}")
-    y = InputGradient(slides, group)(images, filters)
+    y = InputGradient(bounded(slides), group)(images, filters)
     return restore(add_bias(y, bias, y.shape[-1:]))
 
 
@@ -202,7 +202,7 @@ def convolution_parts(
             images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, strict=True
         )
     )
-    return images, filters, slides, restore
+    return images, filters, bounded(slides), restore
 
 
 def _spatial_rank(

@@ -13,7 +13,7 @@ from nnrt.functions.checks import expect_shape, per_axis
 from nnrt.functions.defaults import KERNEL, SPATIAL_ZEROS
 from nnrt.functions.registry import function
 from nnrt.functions.settings import require_tables
-from nnrt.functions.sliding import as_images, window_count
+from nnrt.functions.sliding import as_images, bounded, window_count
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Value, constant
 from nnrt.graph.reductions import Reducer, mean, reduce
@@ -145,7 +145,7 @@ def _prepare(
 
 
 def _pool(kind: Reducer, images: Value, slides: Slides) -> Value:
-    cells = windows(images, tuple(map(_trimmed, slides)), -math.inf if kind == "max" else 0.0)
+    cells = windows(images, bounded(map(_trimmed, slides)), -math.inf if kind == "max" else 0.0)
     pooled = reduce(kind, cells, range(1 + len(slides), cells.ndim - 1))
     return reshape(pooled, (images.shape[0], *counts(slides), images.shape[-1]))
 

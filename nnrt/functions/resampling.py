@@ -157,9 +157,9 @@ def _transformed(
             return np.full(1, 0.5 * (start + end) * (size - 1))
         return np.asarray(start * (size - 1) + outputs * (end - start) * (size - 1) / (count - 1))
     if transform == "align_corners":
-        return outputs * (size - 1) / max(1, count - 1)
+        return np.asarray(outputs * (size - 1) / max(1, count - 1))
     if transform == "asymmetric" or (transform == "pytorch_half_pixel" and count == 1):
-        return outputs / scale
+        return np.asarray(outputs / scale)
     centres: Array = (outputs + 0.5) / scale
     return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
 

@@ -168,3 +168,18 @@ def test_a_huge_pooling_kernel_reads_only_the_cells_that_exist():
 def test_refusals(call, message):
     with pytest.raises(nnrt.NnrtError, match=message):
         call.build()
+
+
+def test_a_stride_that_is_never_taken_may_be_any_size():
+    once = {"stride": (2**62, 2**62), "pad": (0, 0)}
+    pooled = Call("MaxPooling", IMAGE, kernel=(2, 2), **once).run()
+    assert_close(pooled, IMAGE[..., :2, :2].max((2, 3), keepdims=True))
+    w = normal(3, 4, 1, 1)
+    y = Call("Convolution", IMAGE, w, base_axis=1, dilation=(2**62, 1), group=1, **once).run()
+    assert_close(y[..., 0, 0], IMAGE[..., 0, 0] @ w[..., 0, 0].T)
+
+
+def test_padding_past_the_limit_is_refused_however_few_the_outputs():
+    far = WINDOW | {"stride": (2**40, 2**40), "pad": (2**40, 2**40)}
+    with pytest.raises(nnrt.NnrtError, match="padded size"):
+        Call("Convolution", IMAGE, FILTERS, group=2, **far).build()
