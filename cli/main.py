@@ -7,6 +7,8 @@ import click
 
 import nnrt
 
+from .dataset import dataset
+from .forward import forward
 from .infer import infer
 from .info import info
 from .output import note, printable
@@ -32,5 +34,5 @@ def main() -> None:
     """Run and train the model files of nnabla and Neural Network Console."""
 
 
-for command in (infer, train, info):
+for command in (infer, train, forward, dataset, info):
     main.add_command(command)

@@ -22,6 +22,7 @@ from nnrt.data.storage import Budget
 from nnrt.data.text import Row, decode_text, rows_of
 
 _INDEX, _NAMES, ORIGINAL = "cache_index.csv", "cache_info.csv", "original.csv"
+_ORDER = "order.csv"
 _DIVISORS = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
@@ -77,6 +78,13 @@ class Cache:
     def place(self, row: int) -> str:
         chunk, within = self._find(row)
         return f"{self.path / self._files[chunk]}, row {within}"
+
+    def original_order(self) -> Array | None:
+        """For each row of the copied CSV, its row here. None if the cache does not say."""
+        pairs = [row.cells[:2] for row in self._listed(_ORDER)]
+        origins = [int(pair[-1]) if pair[-1].isdecimal() else -1 for pair in pairs]
+        complete = sorted(origins) == list(range(len(self)))
+        return np.argsort(origins) if complete and (self.path / ORIGINAL).is_file() else None
 
     def column(self, name: str, normalize_images: bool, budget: Budget) -> Column:
         def sample(row: int) -> Sample:

@@ -21,6 +21,8 @@ _WORTH_THREADS = 2**14
 
 
 class Column(Protocol):
+    divisor: int  # what the stored values of the first row are divided by
+
     def read(self, rows: Array, shape: Shape) -> Array:
         """A new float32 array of these rows, each of `shape`."""
 
@@ -32,6 +34,8 @@ class Column(Protocol):
 
 
 class NumberColumn:
+    divisor = 1
+
     def __init__(self, label: str, values: Spool, width: int) -> None:
         self._label, self._values, self._width = label, values, width
 
@@ -73,6 +77,7 @@ class DecodedColumn:
     ) -> None:
         self._decode, self._label = decode, label
         self._first = first = decode(0)
+        self.divisor = first.divisor
         slots = min(count, max(0, budget.left) // max(1, first.values.nbytes))
         budget.left -= slots * first.values.nbytes
         self._kept = np.empty((slots, *first.values.shape), first.values.dtype)

@@ -1,9 +1,10 @@
 """Batches from a dataset's CSV or cache folder."""
 
-from collections.abc import Collection, Iterator, Mapping
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,11 +19,22 @@ from nnrt.data.table import Table
 _NUMBERS_AT_ONCE = 2**16
 
 
+class Source(Protocol):
+    """Where a dataset's rows come from."""
+
+    path: Path
+
+    def __len__(self) -> int: ...
+
+    def place(self, row: int) -> str:
+        """How messages name a row."""
+
+
 @dataclass
 class Dataset:
     """Decodes each file when it is first needed. Nothing is resized and no channel is converted."""
 
-    table: Table | Cache  # gives the `path`, and the `place` of a row for a message
+    table: Source
     columns: Mapping[str, Column]
 
     def __len__(self) -> int:
@@ -50,6 +62,16 @@ class Dataset:
                 yield rows, column.read(rows, shape)
 
 
+def places_of(uri: str, model_paths: Sequence[str]) -> list[Path]:
+    """Where a model's dataset may be: beside the model, then in the working folder."""
+    on_windows_drive = PureWindowsPath(uri).drive and not uri.startswith("/")
+    if not uri or "\0" in uri or "://" in uri or (on_windows_drive and os.name != "nt"):
+        return []
+    relative = uri.replace("\\", "/")
+    beside = [Path(path).parent / relative for path in model_paths[:1]]
+    return list(dict.fromkeys([*beside, Path(relative)]))
+
+
 def open_dataset(
     path: Path, wanted: Collection[str], normalize_images: bool, budget: Budget
 ) -> Dataset:
@@ -66,6 +88,7 @@ def open_dataset(
 
 
 class Overview(NamedTuple):
+    path: Path
     rows: int
     variables: list[str]  # all of them, spelled as the caller expects where only the case differs
     class_names: dict[str, list[str]]
@@ -78,7 +101,7 @@ def overview(path: Path, expected: Collection[str]) -> Overview:
         cache = _open_cache(path)
         has_copy = (path / ORIGINAL).is_file()
         names = overview(path / ORIGINAL, cache.variables).class_names if has_copy else {}
-        return Overview(len(cache), cache.variables, names, cache.widths)
+        return Overview(path, len(cache), cache.variables, names, cache.widths)
     sheet = Sheet(path, expected)
     spelled = {name.lower(): name for name in sheet.columns}
     sheet = Sheet(
@@ -90,7 +113,7 @@ def overview(path: Path, expected: Collection[str]) -> Overview:
         require(rows, "expected rows of samples below the header, found none")
     names = {name: sheet.class_names(name) for name in sheet.columns}
     widths = {name: len(indices) for name, indices in sheet.columns.items()}
-    return Overview(rows, list(sheet.columns), names, widths)
+    return Overview(path, rows, list(sheet.columns), names, widths)
 
 
 def _open_cache(folder: Path) -> Cache:

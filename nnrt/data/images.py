@@ -1,8 +1,10 @@
 """Decoding images, and fitting them to a network's input."""
 
 import math
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -17,6 +19,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _MODE_NAMES = {"L": "grey", "LA": "grey with alpha", "1": "1-bit", "P": "palette"}
 _ORIENTATION_TAG = 0x0112
+_FILTERS = threading.Lock()  # warning filters belong to the whole process
 
 
 def default_scale(no_image_normalization: bool) -> float:
@@ -59,10 +62,21 @@ class Fitted(NamedTuple):
 
 
 def decode(file: BinaryIO) -> Image.Image:
-    try:
-        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-            image = Image.open(file, formats=_FORMATS)
+    with opened(file) as image:
         image.load()
+    return image
+
+
+@contextmanager
+def opened(file: BinaryIO) -> Iterator[Image.Image]:
+    """An image of which only the header has been read."""
+    try:
+        with (
+            _FILTERS,
+            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+        ):
+            image = Image.open(file, formats=_FORMATS)
+        yield image
     except UnidentifiedImageError as error:
         raise NnrtError(f"expected an image ({', '.join(_FORMATS)}), found other data") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -71,23 +85,36 @@ def decode(file: BinaryIO) -> Image.Image:
         ) from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise NnrtError(f"the image is damaged: {error}") from error
-    return image
+
+
+def is_upright(image: Image.Image) -> bool:
+    return bool(image.getexif().get(_ORIENTATION_TAG, 1) == 1)
+
+
+def _dataset_mode(image: Image.Image) -> str:
+    if image.mode.startswith("I") or image.mode in (*_MODES.values(), "F"):
+        return image.mode
+    return "L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB"
+
+
+def channels_of(image: Image.Image) -> int:
+    """As `as_stored` gives them."""
+    return Image.getmodebands(_dataset_mode(image))
 
 
 def as_stored(image: Image.Image) -> Array:
     """(channels, height, width) in the image's own depth, as a dataset gives it."""
     if image.mode.startswith("I"):
         return np.asarray(image).astype(np.uint16)[None]
-    if image.mode not in (*_MODES.values(), "F"):
-        colour = "RGBA" if image.has_transparency_data else "RGB"
-        image = image.convert("L" if image.mode == "1" else colour)
+    if image.mode != (mode := _dataset_mode(image)):
+        image = image.convert(mode)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
 def fit(image: Image.Image, shape: Shape, settings: ImageSettings) -> Fitted:
     """Convert, resize and scale `image` to one sample of `shape`."""
     changes = []
-    if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+    if not is_upright(image):
         image = ImageOps.exif_transpose(image) or image
         changes.append("turned upright")
     channels, height, width, channel_last = _layout(shape, image)

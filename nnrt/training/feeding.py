@@ -5,14 +5,14 @@ import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, NnrtWarning, SampleError, listing, located, require
 from nnrt.data.cache import is_cache, is_made_from
-from nnrt.data.dataset import Dataset, open_dataset
+from nnrt.data.dataset import Dataset, open_dataset, places_of
 from nnrt.data.storage import DEFAULT_MEMORY_BUDGET, Budget
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import find
@@ -57,10 +57,10 @@ def open_datasets(
 def locate_dataset(description: pb.Dataset, model_paths: Sequence[str]) -> Path:
     """The CSV or the cache folder to read. Nothing is ever downloaded."""
     uri = description.uri
-    places = _places(uri, model_paths)
+    places = places_of(uri, model_paths)
     source = next(filter(os.path.exists, places), None)
     cache = next(
-        filter(is_cache, filter(os.path.isdir, _places(description.cache_dir, model_paths))), None
+        filter(is_cache, filter(os.path.isdir, places_of(description.cache_dir, model_paths))), None
     )
     if cache and not source:
         return cache
@@ -81,16 +81,6 @@ def locate_dataset(description: pb.Dataset, model_paths: Sequence[str]) -> Path:
         cause = f"there is no CSV file '{uri}' (looked for {' and '.join(map(str, places))})"
     flag = shlex.quote(f"{description.name}=FILE")
     raise NnrtError(f"{cause}; name your copy with --dataset {flag}, or new data with --data FILE")
-
-
-def _places(uri: str, model_paths: Sequence[str]) -> list[Path]:
-    """Beside the model, then in the working folder."""
-    on_windows_drive = PureWindowsPath(uri).drive and not uri.startswith("/")
-    if not uri or "://" in uri or (on_windows_drive and os.name != "nt"):
-        return []
-    relative = uri.replace("\\", "/")
-    beside = [Path(path).parent / relative for path in model_paths[:1]]
-    return list(dict.fromkeys([*beside, Path(relative)]))
 
 
 class Feed:

@@ -8,7 +8,9 @@ from pathlib import Path
 from nnrt.base.arrays import ceil_div
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.data.class_names import with_class_names
-from nnrt.data.dataset import Overview, overview
+from nnrt.data.columns import Column
+from nnrt.data.dataset import Overview, open_dataset, overview
+from nnrt.data.storage import Budget
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
 from nnrt.format.files import SOLVER_STATE_SUFFIX
@@ -16,7 +18,14 @@ from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
 from nnrt.runtime.wiring import public_name, runs_at
 from nnrt.training.feeding import batch_size_for, locate_dataset
-from nnrt.training.finetune_jobs import Ends, add_monitors, add_training, jobs_of, roots_of
+from nnrt.training.finetune_jobs import (
+    Ends,
+    add_monitors,
+    add_training,
+    inputs_of,
+    jobs_of,
+    main_output,
+)
 from nnrt.training.finetune_network import (
     BINARY,
     CROSS_ENTROPY,
@@ -113,15 +122,13 @@ def _rebuild(
     executor = describe_executor(contents, None, None)
     if not description.executor:
         description.executor.append(executor)
-        executor = description.executor[0]
-    require(executor.output_variable, f"executor {executor.name!r} has no output")
-    editor, output = Editor(contents, executor.network_name), roots_of(executor)[0]
+    executor = find(description.executor, executor.name, "executor")  # not a copy: it is edited
+    editor, output = Editor(contents, executor.network_name), main_output(executor).variable_name
     if data and not description.optimizer:
         lines += _match_input(executor, data)
-    target = _target_name(description, executor, data)
+    target = _target_name(contents, executor, data)
     if loss is None:
         loss = CROSS_ENTROPY if classes is not None else _usual_loss(editor, output, data, target)
-    ends = functools.partial(Ends, contents, executor, target, loss)
     if data and not description.optimizer:
         size = batch_size or min(data.rows, _DEFAULT_BATCH_SIZE)
         if not (batch_size or runs_at(functools.partial(editor.wiring, output), size)):
@@ -140,16 +147,29 @@ def _rebuild(
         config.max_epoch = config.max_epoch or _DEFAULT_EPOCHS
         config.monitor_interval, config.save_best = 1, True
         lines.append(f"Made a training network from {executor.network_name!r}")
+    is_map, divisor = editor.is_map(output), 1
+    if data and is_map and (labels := _target_column(contents, data, target)):
+        is_map = math.prod(labels.sample_shape()) > 1
+        divisor = labels.divisor if loss == CROSS_ENTROPY else 1
+    ends = Ends(contents, executor, target, loss, divisor)
     if classes is None:
-        ends().set_loss()
+        ends.set_loss()
     else:
         least = 2 if loss == CROSS_ENTROPY else 1
         require(classes >= least, f"{loss} needs at least {least} classes, found {classes}")
-        lines.append(ends().replace_head(classes))
+        lines.append(ends.replace_head(classes, is_map))
         contents.attachments = with_class_names(contents.attachments, [])
     measure = "the share of wrong answers" if LOSSES[loss].activation else "the loss"
-    name = public_name(executor.output_variable[0])
+    name = public_name(main_output(executor))
     return [*lines, f"Loss: {loss} of {name!r} against column {target!r}; monitors give {measure}"]
+
+
+def _target_column(contents: Contents, data: Overview, target: str) -> Column | None:
+    description = contents.description
+    names = description.optimizer[0].dataset_name
+    owner = find(description.dataset, names[0], "dataset") if names else description.executor[0]
+    dataset = open_dataset(data.path, [target], not owner.no_image_normalization, Budget(0))
+    return dataset.columns.get(target)
 
 
 def _match_input(executor: pb.Executor, data: Overview) -> list[str]:
@@ -162,17 +182,16 @@ def _match_input(executor: pb.Executor, data: Overview) -> list[str]:
     return [f"Input {name!r} reads column {_USUAL_INPUT!r}, and has that name from now on"]
 
 
-def _target_name(
-    description: pb.NNablaProtoBuf, executor: pb.Executor, data: Overview | None
-) -> str:
+def _target_name(contents: Contents, executor: pb.Executor, data: Overview | None) -> str:
     """The data variable that holds the right answers."""
-    inputs = {public_name(entry) for entry in executor.data_variable}
+    description, inputs = contents.description, inputs_of(contents, executor)
+    require(inputs, f"executor {executor.name!r} takes no data, so it has nothing to predict")
     if description.optimizer:
         names = [public_name(x) for job in description.optimizer for x in job.data_variable]
     else:
         names = data.variables if data else []
     others = [name for name in dict.fromkeys(names) if name not in inputs and name[:1] != "%"]
-    for name in (public_name(executor.output_variable[0]).rstrip("'"), _USUAL_TARGET):
+    for name in (public_name(main_output(executor)).rstrip("'"), _USUAL_TARGET):
         if name in others:
             return name
     require(
@@ -256,10 +275,10 @@ def _name_classes(contents: Contents, data: Overview, replaced: bool) -> list[st
     if not (names and contents.description.executor):
         return []
     executor = describe_executor(contents, None, None)
-    editor, outputs = Editor(contents, executor.network_name), roots_of(executor)
-    if not outputs or len(shape := editor.shape(outputs[0])) < 2:
+    editor, output = Editor(contents, executor.network_name), main_output(executor).variable_name
+    if len(shape := editor.shape(output)) < 2:
         return []
-    count = max(2, shape[editor.class_axis(outputs[0])])
+    count = max(2, shape[editor.class_axis(output)])
     mismatch = f"the data name {len(names)} classes, but the network has {count}"
     require(len(names) <= count, f"{mismatch}; use --classes {len(names)}")
     padded = [*names, *map(str, range(len(names), count))]

@@ -43,6 +43,19 @@ def roots_of(job: Job) -> list[str]:
     return [entry.variable_name for entry in _results(job)]
 
 
+def main_output(executor: pb.Executor) -> pb.OutputVariable:
+    """The prediction of `y`, as Console names it, or else the first output."""
+    require(executor.output_variable, f"executor {executor.name!r} has no output")
+    named = (y for y in executor.output_variable if public_name(y) in ("y'", "y"))
+    return next(named, executor.output_variable[0])
+
+
+def inputs_of(contents: Contents, executor: pb.Executor) -> set[str]:
+    """The data that the main output is computed from."""
+    needed = Editor(contents, executor.network_name).upstream([main_output(executor).variable_name])
+    return {public_name(x) for x in executor.data_variable if x.variable_name in needed}
+
+
 def _copy_network(contents: Contents, name: str, new_name: str) -> pb.Network:
     original = Editor(contents, name).network
     new_name = unused(new_name, by_name(contents.description.network))
@@ -67,7 +80,7 @@ def add_training(contents: Contents, executor: pb.Executor, batch_size: int) -> 
     network = _copy_network(contents, executor.network_name, "Training")
     # The statistics of a single row would be meaningless.
     _use_batch_statistics(network, in_training=batch_size > 1)
-    output = roots_of(executor)[0]
+    output = main_output(executor).variable_name
     names = Editor(contents, network.name).parameters([output])
     fixed = {
         name
@@ -114,18 +127,23 @@ def add_monitors(contents: Contents, names: Sequence[str]) -> list[pb.Monitor]:
 class Ends:
     """Rewrites what follows the prediction, or the last weighted layer, in every network."""
 
-    def __init__(self, contents: Contents, executor: pb.Executor, target: str, loss: str) -> None:
+    def __init__(
+        self, contents: Contents, executor: pb.Executor, target: str, loss: str, label_divisor: int
+    ) -> None:
+        self._label_divisor = label_divisor
         self._contents, self._executor, self._target, self._loss = contents, executor, target, loss
-        self._inputs = {public_name(entry) for entry in executor.data_variable}
+        self._inputs, self._output = (
+            inputs_of(contents, executor),
+            main_output(executor).variable_name,
+        )
         self._jobs = jobs_of(contents.description)
 
-    def replace_head(self, outputs: int) -> str:
+    def replace_head(self, outputs: int, is_map: bool) -> str:
         """Returns a line that says what was replaced."""
-        contents, output = self._contents, roots_of(self._executor)[0]
+        contents = self._contents
         main = Editor(contents, self._executor.network_name)
-        old = main.last_weighted(output)
+        old = main.last_weighted(self._output)
         old_name, weight = old.name, old.input[1]
-        is_map = sum(size > 1 for size in main.shape(output)[1:]) > 1
         before = _parameter_names(contents)
         name = unused("Classifier", {n.partition("/")[0] for n in [*before, *contents.parameters]})
         for editor, jobs in self._networks():
@@ -157,14 +175,20 @@ class Ends:
 
     def set_loss(self) -> None:
         """In the optimizers and monitors that have a target or, if just made, no loss yet."""
+        trains = False
         for editor, jobs in self._networks():
             changed = False
             for job in jobs:
                 if not isinstance(job, pb.Executor) and (found := self._prediction(editor, job)):
                     self._finish(editor, job, found, {found})
-                    changed = True
+                    changed, trains = True, trains or isinstance(job, pb.Optimizer)
             if changed:
                 _tidy(editor, jobs, [])
+        require(
+            trains,
+            f"expected an optimizer that compares the executor's output with {self._target!r}, "
+            "found none, so the loss cannot be replaced",
+        )
 
     def _networks(self) -> Iterator[tuple[Editor, list[Job]]]:
         for name in by_name(self._contents.description.network):
@@ -176,8 +200,7 @@ class Ends:
     def _prediction(self, editor: Editor, job: Job) -> str | None:
         """What the job compares with its target: the last such value, if there are several."""
         if not self._targets(job):
-            is_new = roots_of(job) == roots_of(self._executor)[:1]
-            return roots_of(job)[0] if is_new else None
+            return self._output if roots_of(job) == [self._output] else None
         labelled = set(editor.downstream(self._targets(job)))
         inputs = [x.variable_name for x in job.data_variable if public_name(x) in self._inputs]
         computed = set(editor.downstream(inputs)).intersection(editor.upstream(roots_of(job)))
@@ -188,12 +211,17 @@ class Ends:
             for name in function.input
             if name in computed and name not in labelled
         ]
-        return found[-1] if found else None
+        sample = Editor(self._contents, self._executor.network_name).shape(self._output)[1:]
+        plain = (
+            name for name in reversed(found) if not by_name(editor.network.variable)[name].repeat_id
+        )
+        return next((name for name in plain if editor.shape(name)[1:] == sample), None)
 
     def _finish(self, editor: Editor, job: Job, prediction: str, gone: set[str]) -> None:
         """Put the new result in place of those in `gone` and those that need the old target."""
         if isinstance(job, pb.Executor):
-            first = next(y for y in job.output_variable if y.variable_name in gone)
+            outputs = [main_output(job), *job.output_variable]
+            first = next(y for y in outputs if y.variable_name in gone)
             first.data_name, first.variable_name = public_name(first), prediction
             keep_only(job.output_variable, lambda y: y.variable_name not in gone)
             keep_only(job.loss_variable, lambda y: y.variable_name not in gone)
@@ -201,6 +229,8 @@ class Ends:
         gone = gone.union(editor.downstream(self._targets(job)))
         target = editor.add_target(prediction, self._loss)
         job.data_variable.add(variable_name=target, data_name=self._target)
+        if self._label_divisor > 1:
+            target = editor.add_unscaling(target, self._label_divisor)
         if isinstance(job, pb.Optimizer):
             keep_only(job.loss_variable, lambda y: y.variable_name not in gone)
             job.loss_variable.add(variable_name=editor.add_loss(prediction, target, self._loss))

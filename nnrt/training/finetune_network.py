@@ -61,6 +61,11 @@ class Editor:
         free = any(size < 1 for sizes in declared for size in sizes)
         return (-1, *shape[1:]) if free and shape[:1] == (wiring.rows,) else shape
 
+    def is_map(self, variable: str) -> bool:
+        """Whether a sample has values for many places, not just one vector."""
+        sample = self.shape(variable)[1:]
+        return sum(size > 1 for size in sample) > 1
+
     def producer(self, variable: str) -> pb.Function | None:
         return next((f for f in self.network.function if variable in f.output), None)
 
@@ -225,6 +230,13 @@ class Editor:
             )
             shape[axis] = 1
         return self.add_buffer("Target", tuple(shape))
+
+    def add_unscaling(self, target: str, divisor: int) -> str:
+        """An image of labels is scaled like any other, so the network takes that back."""
+        scaled = self.add(
+            "MulScalar", [target], "TargetUnscaled", mul_scalar_param={"val": divisor}
+        )
+        return self.add("Round", [scaled], "TargetLabels")
 
     def add_loss(self, prediction: str, target: str, loss: str) -> str:
         kind, arguments = LOSSES[loss].function, dict[str, Any]()

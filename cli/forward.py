@@ -1,0 +1,141 @@
+"""`nnrt forward`"""
+
+from __future__ import annotations
+
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .output import counted, note, printable, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from nnrt.evaluation.scores import Tally
+
+_MOST_IN_A_PRINTED_MATRIX = 20
+_MOST_IN_A_JSON_MATRIX = 2000
+
+
+@click.command(epilog="Example: nnrt forward results.nnp -d test.csv -o evaluation")
+@options.model
+@click.option(
+    "-d",
+    "--dataset",
+    "data",
+    required=True,
+    type=Path,
+    metavar="DATA",
+    help="A CSV, a cache folder or a folder of images.",
+)
+@click.option("-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the results.")
+@options.parameters
+@options.batch_size
+@click.option(
+    "--replace-path",
+    "--replace_path",
+    "absolute_paths",
+    is_flag=True,
+    help="Write the dataset's paths as absolute ones.",
+)
+@options.context
+@options.threads
+@options.seed
+@options.as_json
+def forward(
+    model: str,
+    data: Path,
+    outdir: Path,
+    parameter_files: tuple[str, ...],
+    batch_size: int | None,
+    absolute_paths: bool,
+    ctx: str,
+    threads: int | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Run every executor of MODEL on a dataset, and write output_result.csv.
+
+    Where there are labels, it also gives accuracy, precision, recall and a confusion matrix.
+    """
+    from nnrt.evaluation.forward import Forward
+    from nnrt.runtime.contents import Contents
+    from nnrt.runtime.contexts import open_context
+
+    contents = Contents.read([model, *parameter_files])
+    context = open_context(ctx, threads)
+    run = Forward(
+        contents,
+        context,
+        data,
+        outdir,
+        batch_size=batch_size,
+        seed=seed,
+        absolute_paths=absolute_paths,
+    )
+    with click.progressbar(
+        length=run.rows,
+        file=sys.stderr,
+        hidden=not sys.stderr.isatty(),
+        update_min_steps=max(1, run.rows // 200),
+    ) as bar:
+        files = run.run(lambda: bar.update(1))
+
+    note(f"Ran {counted(run.rows, 'row')} on {context.name}")
+    if run.is_folder:
+        scale = "1/255" if run.normalizes else "1"
+        note(f"Images were converted and cropped to fit the input, with scale {scale}")
+    note(f"Wrote {', '.join(map(str, files))}")
+    if as_json:
+        result = {"context": context.name, "rows": run.rows, "files": list(map(str, files))}
+        show_json(result | {"outputs": [_as_json(tally) for tally in run.tallies]})
+    else:
+        for tally in run.tallies:
+            (_show_scores if tally.has_labels else _show_counts)(tally)
+
+
+def _as_json(tally: Tally) -> dict[str, Any]:
+    classes = tally.by_class()
+    entries = [{"class": s.number, "name": s.name, "predicted": s.predicted} for s in classes]
+    result = {"output": tally.output, "total": tally.total, "classes": entries}
+    if tally.has_labels:
+        for entry, score in zip(entries, classes, strict=True):
+            entry |= {
+                "labelled": score.labelled,
+                "precision": score.precision,
+                "recall": score.recall,
+            }
+        matrix = tally.matrix().tolist() if len(classes) <= _MOST_IN_A_JSON_MATRIX else None
+        result |= {"correct": tally.correct, "accuracy": tally.accuracy, "confusion_matrix": matrix}
+    return result
+
+
+def _share(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.4f}"
+
+
+def _show_counts(tally: Tally) -> None:
+    show(f"{tally.output}: no labels were found, so there is no accuracy")
+    rows = [[printable(s.name), f"{s.predicted:,}"] for s in tally.by_class() if s.predicted]
+    show_table([["class", "predicted"], *rows], numeric_from=1)
+
+
+def _show_scores(tally: Tally) -> None:
+    classes = tally.by_class()
+    names = [printable(score.name) for score in classes]
+    show(
+        f"{tally.output}: accuracy {_share(tally.accuracy)} ({tally.correct:,} of {tally.total:,})"
+    )
+    show()
+    rows = [
+        [name, _share(score.precision), _share(score.recall), f"{score.labelled:,}"]
+        for name, score in zip(names, classes, strict=True)
+    ]
+    show_table([["class", "precision", "recall", "labelled"], *rows], numeric_from=1)
+    if len(classes) <= _MOST_IN_A_PRINTED_MATRIX:
+        show()
+        counts = tally.matrix().tolist()
+        rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
+        show_table([["label \\ predicted", *names], *rows], numeric_from=1)

@@ -1,0 +1,183 @@
+"""Running all executors of a model over a dataset, and writing the results."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import SampleError, listing, require
+from nnrt.data.cache import is_cache
+from nnrt.data.class_names import class_names_in
+from nnrt.data.dataset import places_of
+from nnrt.data.staging import csv_writer, staged
+from nnrt.evaluation.judging import Judge, decision_for, judge_for, label_variables
+from nnrt.evaluation.pictures import class_map_picture, confusion_picture
+from nnrt.evaluation.result_cells import ResultCells
+from nnrt.evaluation.runner import Runner
+from nnrt.evaluation.samples import USUAL_INPUT, Samples, read_dataset, read_images
+from nnrt.evaluation.scores import Tally
+from nnrt.format.bundle import by_name
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import Context
+from nnrt.runtime.executor import describe_executor
+
+RESULT_FILE = "output_result.csv"
+_MOST_DRAWN_CLASSES = 2000
+
+
+class _Output(NamedTuple):
+    runner: Runner
+    name: str
+    cells: ResultCells
+    judge: Judge | None
+
+
+class Forward:
+    """Making one checks the model and the data, and writes nothing."""
+
+    def __init__(
+        self,
+        contents: Contents,
+        context: Context,
+        data: Path,
+        out: Path,
+        *,
+        batch_size: int | None,
+        seed: int,
+        absolute_paths: bool,
+    ) -> None:
+        self._contents, self._out = contents, out
+        names: list[str | None] = [*by_name(contents.description.executor)] or [None]
+        self._runners = [
+            Runner(contents, describe_executor(contents, name, None), context, batch_size, seed)
+            for name in names
+        ]
+        self.is_folder = data.is_dir() and not is_cache(data)
+        self.normalizes = not self._forbids_scaling(data)
+        self._samples = self._read(data, absolute_paths)
+        self._columns = [self._columns_for(runner) for runner in self._runners]
+        self._outputs: list[_Output] = []
+        for runner in self._runners:
+            is_deviation = runner.description.repeat_evaluation_type == "std"
+            for name, shape in runner.outputs.items():
+                cells = ResultCells(len(self._outputs), name, shape, is_deviation)
+                judge = None if is_deviation else judge_for(contents, runner, name, self._samples)
+                self._outputs.append(_Output(runner, name, cells, judge))
+
+    @property
+    def rows(self) -> int:
+        return len(self._samples.order)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return [output.judge.tally for output in self._outputs if output.judge]
+
+    def _forbids_scaling(self, data: Path) -> bool:
+        datasets = [
+            dataset
+            for dataset in self._contents.description.dataset
+            if data.resolve() in map(Path.resolve, places_of(dataset.uri, self._contents.paths))
+        ]
+        executors = [runner.description for runner in self._runners]
+        return any(
+            entry.no_image_normalization for group in (datasets, executors) for entry in group
+        )
+
+    def _read(self, data: Path, absolute_paths: bool) -> Samples:
+        inputs = {name: shape for runner in self._runners for name, shape in runner.inputs.items()}
+        if self.is_folder:
+            first = self._runners[0]
+            decision, _ = decision_for(self._contents, first, next(iter(first.outputs)))
+            count = decision.classes if decision and max(decision.places, default=1) == 1 else 0
+            classes = class_names_in(self._contents.attachments, count) or map(str, range(count))
+            return read_images(data, inputs, self.normalizes, list(classes), self._out)
+        labels = [n for r in self._runners for y in r.outputs for n in label_variables(r, y)]
+        wanted = [*inputs, *[USUAL_INPUT] * (len(inputs) == 1), *labels] if inputs else []
+        return read_dataset(data, list(dict.fromkeys(wanted)), self.normalizes, absolute_paths)
+
+    def _columns_for(self, runner: Runner) -> dict[str, str]:
+        """The variable that each input reads. A lone input may have any name, and reads `x`."""
+        dataset = self._samples.dataset
+        columns = {name: name for name in runner.inputs}
+        if len(columns) == 1 and USUAL_INPUT in dataset:
+            columns = {name: name if name in dataset else USUAL_INPUT for name in columns}
+        missing = [name for name in columns.values() if name not in dataset]
+        require(
+            not missing,
+            f"{dataset.table.path}: executor {runner.description.name!r} needs a column "
+            f"{listing(missing)}; found {listing(self._samples.headings)}",
+        )
+        return columns
+
+    def run(self, report: Callable[[], None]) -> list[Path]:
+        """`report` is called for each row. Returns the tables and pictures that it wrote."""
+        with staged(self._out) as draft:
+            with csv_writer(draft / RESULT_FILE) as write:
+                added = [heading for output in self._outputs for heading in output.cells.headings]
+                write([*self._samples.headings, *added], ())
+                for cells in self._results(draft):
+                    write(next(self._samples.cells), cells)
+                    report()
+            names = [RESULT_FILE, *self._write_matrices(draft)]
+        return [self._out / name for name in names]
+
+    def _results(self, folder: Path) -> Iterator[list[str]]:
+        """The added cells of each row."""
+        dataset, order, size = (
+            self._samples.dataset,
+            self._samples.order,
+            self._runners[0].batch_size,
+        )
+        for start in range(0, len(order), size):
+            rows, later = order[start : start + size], order[start + size : start + 2 * size]
+            cells: list[list[str]] = [[] for _ in rows]
+            for runner, columns in zip(self._runners, self._columns, strict=True):
+                shapes = {columns[name]: shape for name, shape in runner.inputs.items()}
+                batch = dataset.batch(rows, shapes)
+                dataset.prefetch(later, shapes)
+                inputs = {name: batch[column] for name, column in columns.items()}
+                try:
+                    results = runner.run(inputs, len(rows))
+                    for output in (o for o in self._outputs if o.runner is runner):
+                        values = results[output.name]
+                        for position, own in enumerate(cells):
+                            own += output.cells.write(folder, start + position, values[position])
+                        if judge := output.judge:
+                            labels = list(dataset.batch(rows, judge.shapes).values())
+                            _draw_maps(
+                                output.cells, folder, start, judge.add(values, labels), inputs
+                            )
+                except SampleError as error:
+                    error.within(dataset.table.place(rows[error.row]))
+                    raise
+            yield from cells
+
+    def _write_matrices(self, folder: Path) -> Iterator[str]:
+        scored = [tally for tally in self.tallies if tally.has_labels and tally.total]
+        for number, tally in enumerate(scored):
+            stem = "confusion_matrix" + f"_{number}" * (number > 0)
+            if len(classes := tally.by_class()) > _MOST_DRAWN_CLASSES:
+                continue
+            matrix = tally.matrix()
+            with csv_writer(folder / f"{stem}.csv") as write:
+                write(["label \\ predicted", *(score.name for score in classes)], ())
+                for score, counts in zip(classes, matrix.tolist(), strict=True):
+                    write([score.name], map(str, counts))
+            title = f"Accuracy {tally.accuracy:.2%} ({tally.correct:,} of {tally.total:,})"
+            confusion_picture(matrix, classes, title).save(folder / f"{stem}.png")
+            yield from (f"{stem}.csv", f"{stem}.png")
+
+
+def _draw_maps(
+    cells: ResultCells, folder: Path, start: int, classes: Array, inputs: Mapping[str, Array]
+) -> None:
+    size: Sequence[int] = [n for n in classes.shape[1:] if n > 1]
+    if len(size) != 2:
+        return
+    pictures = [x for x in inputs.values() if x.ndim == 4 and min(x.shape[1], x.shape[3]) <= 4]
+    pictures = [x if x.shape[1] <= 4 else x.transpose(0, 3, 1, 2) for x in pictures]
+    for position, found in enumerate(classes):
+        picture = class_map_picture(
+            found.reshape(size), pictures[0][position] if pictures else None
+        )
+        picture.save(folder / cells.place(folder, start + position, "classes_", ".png"))

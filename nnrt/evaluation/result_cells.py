@@ -1,0 +1,62 @@
+"""The columns of `output_result.csv` for one output, and the files that they name."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from nnrt.base.arrays import Array, Shape
+
+_FILES_IN_A_FOLDER = 1000
+
+
+def as_text(values: Array) -> list[str]:
+    """The shortest text that gives the same number."""
+    return list(values.ravel().astype(str).tolist())
+
+
+def as_pixels(values: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.nan_to_num(values * np.float32(255)).clip(0, 255).astype(np.uint8)
+
+
+class ResultCells:
+    """File names are made of numbers alone, so nothing in a model can steer where they go."""
+
+    def __init__(self, number: int, name: str, shape: Shape, is_deviation: bool) -> None:
+        self._number, self._shape = number, shape
+        if len(shape) == 3 and shape[0] not in (1, 3):
+            self.headings = [f"{name}__{channel}" for channel in range(shape[0])]
+        elif len(shape) in (2, 3):
+            self.headings = [name]
+        elif math.prod(shape) == 1:
+            self.headings = ["Uncertainty(Std)" if is_deviation else name]
+        else:
+            self.headings = [f"{name}__{index}" for index in range(math.prod(shape))]
+
+    def place(self, folder: Path, row: int, prefix: str, extension: str) -> str:
+        """Where a file of this row goes, relative to `folder`."""
+        parent = f"{self._number}_{row // _FILES_IN_A_FOLDER:04d}"
+        (folder / parent).mkdir(exist_ok=True)
+        return f"./{parent}/{prefix}{row}{extension}"
+
+    def write(self, folder: Path, row: int, values: Array) -> list[str]:
+        """The cells of one sample."""
+        if values.ndim == 2:
+            name = self.place(folder, row, "", ".csv")
+            (folder / name).write_bytes(
+                "".join(",".join(as_text(v)) + "\n" for v in values).encode()
+            )
+            return [name]
+        if values.ndim != 3:
+            return as_text(values)
+        pixels = as_pixels(values)
+        if len(pixels) in (1, 3):
+            planes = {"": pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)}
+        else:
+            planes = {f"{channel}_": plane for channel, plane in enumerate(pixels)}
+        names = [self.place(folder, row, prefix, ".png") for prefix in planes]
+        for name, plane in zip(names, planes.values(), strict=True):
+            Image.fromarray(plane).save(folder / name)
+        return names

@@ -1,0 +1,62 @@
+"""One executor on batches of any length, and what its outputs mean."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import SampleError, located, require
+from nnrt.format import model_pb2 as pb
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import Context
+from nnrt.runtime.inference import Inference
+from nnrt.runtime.wiring import Wiring, public_name, runs_at
+
+
+class Runner:
+    def __init__(
+        self,
+        contents: Contents,
+        description: pb.Executor,
+        context: Context,
+        batch_size: int | None,
+        seed: int,
+    ) -> None:
+        self.description = description
+        inference = Inference(contents, description, context, batch_size, seed)
+        self._executor, self.is_classifier = inference.executor, inference.is_classifier
+        variables = {public_name(y): y.variable_name for y in description.output_variable}
+        wire = functools.partial(Wiring, contents, description, list(variables.values()))
+        wiring = wire(batch_size)
+        self.batch_size, self._runs_at = wiring.rows, functools.partial(runs_at, wire)
+        self.inputs = self._samples(self._executor.inputs, contents.label)
+        self.outputs = self._samples(self._executor.outputs, contents.label)
+        calls = {y: call for call in wiring.graph.calls for y in call.function.output}
+        self.last_calls = {name: calls.get(variable) for name, variable in variables.items()}
+
+    def _samples(self, shapes: Mapping[str, Shape], label: str) -> dict[str, Shape]:
+        with located(f"{label}: executor {self.description.name!r}"):
+            for name, shape in shapes.items():
+                require(
+                    shape[:1] == (self.batch_size,),
+                    f"expected {name!r} to have a first axis of {self.batch_size} samples, found "
+                    f"shape {shape}; `nnrt infer` runs such a network",
+                )
+        return {name: shape[1:] for name, shape in shapes.items()}
+
+    def run(self, inputs: Mapping[str, Array], count: int) -> dict[str, Array]:
+        """The outputs for exactly `count` rows."""
+        parts = []
+        for start in range(0, count, self.batch_size):
+            real = min(self.batch_size, count - start)
+            # A network with a pinned batch size is filled up with the last row.
+            length = real if real == self.batch_size or self._runs_at(real) else self.batch_size
+            rows = start + np.arange(length).clip(max=real - 1)
+            try:
+                outputs = self._executor.forward({name: inputs[name][rows] for name in self.inputs})
+            except SampleError as error:
+                error.row = start + min(error.row, real - 1)
+                raise
+            parts.append({name: array[:real] for name, array in outputs.items()})
+        return {name: np.concatenate([part[name] for part in parts]) for name in self.outputs}

@@ -1,0 +1,138 @@
+"""Turning an output into classes, and counting how often they are right."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import SampleError
+from nnrt.base.limits import check_memory
+
+_ALWAYS_LISTED = 100  # with more classes, only those that occur are listed
+
+
+class Decision(NamedTuple):
+    """How scores of `shape` become classes: the highest along `axis`, or a lone one from 0.5."""
+
+    shape: Shape  # of one sample
+    axis: int | None
+
+    @property
+    def classes(self) -> int:
+        return 2 if self.axis is None else self.shape[self.axis]
+
+    @property
+    def places(self) -> Shape:
+        """The shape of one sample's classes."""
+        return tuple(size for axis, size in enumerate(self.shape) if axis != self.axis)
+
+    def predicted(self, scores: Array) -> Array:
+        """-1 where a score is NaN, which is never right."""
+        if self.axis is None:
+            return np.where(np.isnan(scores), -1, scores >= 0.5)
+        return np.where(np.isnan(scores).any(self.axis + 1), -1, scores.argmax(self.axis + 1))
+
+    def label_shape(self, stored: Shape) -> Shape | None:
+        """How to read labels: a number for each place, or one-hot. None if they are neither."""
+        return next(
+            (s for s in (self.places, self.shape) if math.prod(s) == math.prod(stored)), None
+        )
+
+    def expected(self, labels: Array) -> Array:
+        """The classes of a batch of labels. A negative one means that there is no label."""
+        if self.axis is not None and labels.shape[1:] == self.shape:
+            return np.where(labels.any(self.axis + 1), labels.argmax(self.axis + 1), -1)
+        if self.axis is None:
+            valid, classes = labels <= 1, np.where(labels < 0, -1, labels >= 0.5)
+        else:
+            valid, classes = (labels == np.round(labels)) & (labels < self.classes), labels
+        if not valid.all():
+            position = np.unravel_index(np.argmin(valid), valid.shape)
+            error = SampleError(
+                f"expected a label from 0 to {self.classes - 1}, found {labels[position]:g}"
+            )
+            error.row = int(position[0])
+            raise error
+        return np.maximum(classes, -1).astype(np.int64)
+
+
+class ClassScore(NamedTuple):
+    number: int
+    name: str
+    labelled: int
+    predicted: int
+    correct: int
+
+    @property
+    def precision(self) -> float:
+        return self.correct / self.predicted if self.predicted else math.nan
+
+    @property
+    def recall(self) -> float:
+        return self.correct / self.labelled if self.labelled else math.nan
+
+
+@dataclass
+class Tally:
+    """Counts by (label, prediction). With no labels, the label is -1."""
+
+    output: str
+    decision: Decision
+    names: Sequence[str]  # of the classes; may be empty
+    has_labels: bool
+    pairs: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+    def add(self, predicted: Array, expected: Array | None) -> None:
+        if expected is None:
+            expected = np.full_like(predicted, -1)
+        else:
+            predicted, expected = predicted[expected >= 0], expected[expected >= 0]
+        base = self.decision.classes + 1
+        codes, counts = np.unique((expected + 1) * base + predicted + 1, return_counts=True)
+        for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
+            self.pairs[code // base - 1, code % base - 1] += count
+
+    @property
+    def total(self) -> int:
+        return self.pairs.total()
+
+    @property
+    def correct(self) -> int:
+        return sum(count for (label, answer), count in self.pairs.items() if label == answer >= 0)
+
+    @property
+    def accuracy(self) -> float:
+        return self.correct / self.total if self.total else math.nan
+
+    def by_class(self) -> list[ClassScore]:
+        labelled, predicted = Counter[int](), Counter[int]()
+        for (label, answer), count in self.pairs.items():
+            labelled[label] += count
+            predicted[answer] += count
+        listed = {*labelled, *predicted} - {-1}
+        if self.decision.classes <= _ALWAYS_LISTED:
+            listed.update(range(self.decision.classes))
+        return [
+            ClassScore(
+                n,
+                self.names[n] if self.names else str(n),
+                labelled[n],
+                predicted[n],
+                self.pairs[n, n],
+            )
+            for n in sorted(listed)
+        ]
+
+    def matrix(self) -> Array:
+        """Labels down and predictions across, both as `by_class` lists them."""
+        positions = {score.number: i for i, score in enumerate(self.by_class())}
+        check_memory(8 * len(positions) ** 2)
+        matrix = np.zeros((len(positions),) * 2, np.int64)
+        for (label, answer), count in self.pairs.items():
+            if min(label, answer) >= 0:
+                matrix[positions[label], positions[answer]] = count
+        return matrix
