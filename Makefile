@@ -3,11 +3,10 @@ BIN := .venv/bin
 READY := .venv/.installed
 DEMO := build/demo
 
-.PHONY: demo test check lint corpora proto clean
+.PHONY: demo test check lint corpora generated proto clean
 
 demo: $(READY)
-	$(BIN)/python models/mnist_csv.py $(DEMO)
-	cp models/lenet_untrained.nnp $(DEMO)/lenet.nnp
+	$(BIN)/python models/lenet.py $(DEMO)
 	$(BIN)/nnrt train $(DEMO)/lenet.nnp -o $(DEMO)/results --overwrite
 	$(BIN)/nnrt infer $(DEMO)/results/results.nnp $(DEMO)/mnist/test/000[0-4]_*.png --top 2
 
@@ -24,6 +23,9 @@ lint: $(READY)
 
 corpora: $(READY)
 	$(BIN)/pytest -q -n auto -m corpus
+
+generated: $(READY)
+	$(BIN)/python tools/generate.py
 
 # The generator's version sets the lower bound on protobuf in pyproject.toml.
 proto:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import DType, Shape
 from nnrt.graph.core import Operation, Value
+from nnrt.graph.passes.recompute import Reread
 from nnrt.graph.views import Broadcast, Region, Reshape, Slice, Transpose, permuted
 from nnrt.graph.windows import Windows, counts, kernel_shape
 
-VIEWS = (Reshape, Transpose, Broadcast, Slice, Windows)
+VIEWS = (Reread, Reshape, Transpose, Broadcast, Slice, Windows)
 
 
 class Alias(NamedTuple):
@@ -97,6 +98,8 @@ class View:
                 return self.stretched(shape)
             case Slice(region):
                 return self.cropped(region)
+            case Reread():
+                return self
             case Windows():
                 return self.windowed(op)
         raise AssertionError(op)

@@ -1,7 +1,8 @@
 """Building a network's graph at one batch size."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -57,8 +58,10 @@ class NetworkGraph:
         roots: Iterable[str],
         purpose: Specialization,
         adapt: Adapter | None = None,
+        scope: str = "",
     ) -> None:
         self.batch_size, self._purpose, self._adapt = purpose.batch_size, purpose, adapt
+        self._scope = scope  # keeps the draws of a network that is used twice apart
         self.variables = by_name(network.variable)
         self.key = key_placeholder()
         self.calls: list[Call] = []
@@ -70,7 +73,7 @@ class NetworkGraph:
         self._produced: dict[str, Value] = {}
         roots = list(roots)
         with located(f"network {network.name!r}"):
-            for function in _in_order(network, roots):
+            for function in in_running_order(network, roots):
                 with located(_origin(function)):
                     self._call(function)
             for name in roots:
@@ -100,9 +103,10 @@ class NetworkGraph:
             f"every axis needs at least one element, found shape {shape}",
         )
 
-    def _measure(self, count: Value, guess: int) -> int:
+    def _measure(self, origin: Origin, count: Value, guess: int) -> int:
         known = self._purpose.measured
         if known is not None and len(self.measurements) == len(known):
+            attribute([count], origin)
             raise UnmeasuredError(self, count)
         self.measurements.append(max(1, guess) if known is None else known[len(self.measurements)])
         return self.measurements[-1]
@@ -133,8 +137,8 @@ class NetworkGraph:
         services = {
             "declared": declared,
             "float_type": float_type,
-            "random": RandomStream(self.key, function.output[0]),
-            "measure": self._measure,
+            "random": RandomStream(self.key, self._scope + function.output[0]),
+            "measure": partial(self._measure, _origin(function)),
             "state": state,
         }
         outputs, writes, captures = definition.apply(inputs, given | services)
@@ -184,8 +188,13 @@ def _origin(function: pb.Function) -> Origin:
     return Origin(function.name, function.type)
 
 
-def _in_order(network: pb.Network, roots: Sequence[str]) -> list[pb.Function]:
-    """The functions that `roots` depend on, each after those that feed it."""
+def in_running_order(
+    network: pb.Network, roots: Sequence[str], given: Collection[str] = ()
+) -> list[pb.Function]:
+    """The functions that `roots` depend on, each after those that feed it.
+
+    Nothing is needed to make the variables in `given`.
+    """
     functions = list(network.function)
     producers: dict[str, int] = {}
     for index, function in enumerate(functions):
@@ -195,6 +204,7 @@ def _in_order(network: pb.Network, roots: Sequence[str]) -> list[pb.Function]:
                 raise NnrtError(f"variable {name!r} is produced by both {first} and {second}")
             producers[name] = index
 
+    producers = {name: index for name, index in producers.items() if name not in given}
     feeders: dict[int, list[int]] = {}
     pending = [producers[name] for name in roots if name in producers]
     while pending:

@@ -41,25 +41,28 @@ def build_network(
         reference = NetworkGraph(network, roots, saved)
     except NnrtError:  # the fault is not one of size, or the saved size is the wrong one
         return NetworkGraph(network, roots, purpose)
-    errors: dict[_Freedom, NnrtError] = {}
+    failures = []
     for freedom in list(_Freedom)[bool(purpose.shapes) :]:
+        adapter = _Adapter(reference, purpose, freedom)
         try:
-            return NetworkGraph(network, roots, purpose, _Adapter(reference, purpose, freedom))
+            return NetworkGraph(network, roots, purpose, adapter)
         except NnrtError as error:
-            errors[freedom] = error
-    raise errors[_Freedom.CERTAIN]
+            failures.append((adapter.calls, freedom == _Freedom.CERTAIN, error))
+    # The attempt that came furthest met the function that really pins the size.
+    raise max(failures, key=lambda failure: failure[:2])[2]
 
 
 class _Adapter:
     def __init__(self, reference: NetworkGraph, purpose: Specialization, freedom: _Freedom) -> None:
         self._twins = {call.function.output[0]: call for call in reference.calls}
         self._old_batch, self._new_batch = reference.batch_size, purpose.batch_size
-        self._freedom = freedom
+        self._freedom, self.calls = freedom, 0
         self._changes: dict[Shape, Shape] = {}  # what became of each saved shape so far
 
     def __call__(
         self, function: pb.Function, inputs: Sequence[Value], arguments: dict[str, Any]
     ) -> dict[str, Any]:
+        self.calls += 1
         twin, kind = self._twins[function.output[0]], function.type
         shapes = [(old.shape, new.shape) for old, new in zip(twin.inputs, inputs, strict=True)]
         self._changes.update((old, new) for old, new in shapes if old != new)

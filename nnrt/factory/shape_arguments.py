@@ -14,7 +14,7 @@ def resolve_shape(
     if kind == "Reshape":
         size = math.prod(source)
         fits = [s for s in _readings(shape, batch_size, size) if math.prod(s) == size]
-        fits = [s for s in fits if min(s, default=1) > 0]
+        fits = [s for s in fits if min(s, default=0) >= 0]
         require(fits, f"cannot reshape {source} to {shape} at batch size {batch_size}")
         # At batch size 1 a shape fits with and without the batch axis.
         return next((s for s in fits if declared and len(s) == len(declared[0])), fits[0])

@@ -83,6 +83,22 @@ def arguments(holder: pb.Function | pb.Solver) -> dict[str, Any]:
     return {f.name: _plain(getattr(message, f.name)) for f in message.DESCRIPTOR.fields}
 
 
+def set_arguments(holder: pb.Function | pb.Solver, values: Mapping[str, Any]) -> None:
+    fields = FUNCTION_FIELDS if isinstance(holder, pb.Function) else SOLVER_FIELDS
+    if holder.type.lower() not in fields:
+        return
+    message = getattr(holder, fields[holder.type.lower()])
+    message.SetInParent()
+    for name, value in values.items():
+        current = getattr(message, name)
+        if isinstance(current, str | int | float):
+            setattr(message, name, value)
+        elif isinstance(current, pb.Shape):
+            current.CopyFrom(pb.Shape(dim=value))
+        elif not isinstance(current, Message):
+            current[:] = value
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, pb.Shape):
         return tuple(value.dim)

@@ -52,9 +52,13 @@ Definition = TypeVar("Definition", bound=Callable[..., Result])
 
 class Function:
     def __init__(
-        self, definition: Callable[..., Result], extra_outputs: bool, keeps_integers: bool
+        self,
+        definition: Callable[..., Result],
+        extra_outputs: bool = False,
+        keeps_integers: bool = False,
+        built_in: bool = True,
     ) -> None:
-        self.definition = definition
+        self.definition, self.built_in = definition, built_in
         self.extra_outputs, self.keeps_integers = extra_outputs, keeps_integers
         parameters = inspect.signature(definition).parameters.values()
         self.inputs = [p for p in parameters if p.kind != p.KEYWORD_ONLY]

@@ -96,6 +96,12 @@ class Node:
         self.origin: Origin | None = None
         self.serial = next(self._serials)
 
+    def copy(self, inputs: Iterable[Value]) -> tuple[Value, ...]:
+        """The outputs of the same operation, from the same function, on other inputs."""
+        node = Node(self.op, inputs)
+        node.origin = self.origin
+        return node.outputs
+
     @property
     def output(self) -> Value:
         (output,) = self.outputs

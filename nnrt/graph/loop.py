@@ -91,9 +91,8 @@ def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     new = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
         if any(value in new for value in node.inputs):
-            copy = Node(node.op, (new.get(value, value) for value in node.inputs))
-            copy.origin = node.origin
-            new.update(zip(node.outputs, copy.outputs, strict=True))
+            outputs = node.copy(new.get(value, value) for value in node.inputs)
+            new.update(zip(node.outputs, outputs, strict=True))
     return [new.get(value, value) for value in graph.outputs]
 
 

@@ -12,7 +12,7 @@ class Context(NamedTuple):
     backend: Backend
 
 
-def open_context(name: str, threads: int | None) -> Context:
+def open_context(name: str, threads: int | None, recompute: bool = False) -> Context:
     """A context that is asked for by name never falls back to another."""
     require(
         threads is None or 1 <= threads <= MAX_THREADS,
@@ -21,8 +21,9 @@ def open_context(name: str, threads: int | None) -> Context:
     if name in ("cpu", "auto"):
         from nnrt.backends.cpu.program import CpuBackend
 
-        return Context("cpu", CpuBackend(threads))
+        return Context("cpu", CpuBackend(threads, recompute=recompute))
     if name == "numpy":
+        require(not recompute, "recomputing needs the cpu context; numpy runs the graph as it is")
         from nnrt.backends.numpy.program import NumpyBackend
 
         return Context("numpy", NumpyBackend())

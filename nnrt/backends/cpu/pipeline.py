@@ -19,6 +19,7 @@ from nnrt.base.errors import listing, require
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.passes.folding import fold_batch_norm, split_known
 from nnrt.graph.passes.layout import sink_transposes
+from nnrt.graph.passes.recompute import recompute_activations
 from nnrt.graph.passes.simplify import simplify
 from nnrt.graph.passes.split_sums import split_reductions
 
@@ -37,11 +38,13 @@ class Plan(NamedTuple):
     constants: dict[Buffer, Array]
 
 
-def make_plan(computation: Computation, target: Target) -> Plan:
+def make_plan(computation: Computation, target: Target, recompute: bool = False) -> Plan:
     # A program that writes state is training, or much like it: nothing stored stays fixed for long.
     fixed = [] if computation.updates else list(computation.stored)
     graph = _optimize(computation.graph(), fixed, len(computation.updates), target)
     folded, graph = split_known(graph, fixed)
+    if recompute and computation.updates:
+        graph = recompute_activations(graph, len(computation.results))
 
     views = {value: View.fresh(value) for value in graph.inputs}
     feeds = [views[value] for value in computation.feeds]

@@ -25,7 +25,7 @@ class _Bound(NamedTuple):
 class CpuProgram:
     def __init__(self, computation: Computation, backend: "CpuBackend") -> None:
         self._threads = backend.threads
-        self.plan = plan = make_plan(computation, backend.target)
+        self.plan = plan = make_plan(computation, backend.target, backend.recompute)
         check_memory(plan.arena.nbytes)
         source, kernels = generate(plan.steps, backend.target)
         self._library = Library(source, backend.target)
@@ -75,7 +75,10 @@ class CpuProgram:
 class CpuBackend:
     """The thread count changes only who does the work, never the result."""
 
-    def __init__(self, threads: int | None = None, target: Target | None = None) -> None:
+    def __init__(
+        self, threads: int | None = None, target: Target | None = None, recompute: bool = False
+    ) -> None:
+        self.recompute = recompute
         self.threads = threads or usable_cores()
         self.target = target or host_target()
         self.shared_weights = SharedWeights()

@@ -1,0 +1,254 @@
+"""Writing a primitive graph back as the format's functions, so that a gradient can be saved.
+
+The graph is built at both probe sizes and the two are walked together, which shows the sizes and
+the numbers that follow the batch. Booleans and integers become floats, as they are in files.
+"""
+
+import math
+import string
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnrt.base.arrays import Shape
+from nnrt.base.errors import NnrtError, located, require
+from nnrt.builder.decomposition import decomposed
+from nnrt.builder.sources import table
+from nnrt.builder.variables import OPEN, PROBES, Variable, ancestry, apply, joint_shape
+from nnrt.functions import FUNCTIONS
+from nnrt.graph import gathering, linear_algebra, views
+from nnrt.graph.autodiff import dense_gradients
+from nnrt.graph.contraction import Contract
+from nnrt.graph.convolution import Convolve, InputGradient
+from nnrt.graph.core import Constant, Graph, Node, Placeholder, Value
+from nnrt.graph.cumulative import Cumulative
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.fourier import Fourier
+from nnrt.graph.indices import Arange, Checked
+from nnrt.graph.reductions import Reduce
+from nnrt.graph.refusal import Required
+
+_TWO_INPUTS = {
+    "add": "Add2",
+    "subtract": "Sub2",
+    "multiply": "Mul2",
+    "divide": "Div2",
+    "power": "Pow2",
+    "maximum": "Maximum2",
+    "minimum": "Minimum2",
+    "less": "Less",
+    "less_equal": "LessEqual",
+    "equal": "Equal",
+    "xor": "LogicalXor",
+    "fmod": "Mod2",
+}
+
+
+def lifted_gradients(y: Variable, wrt: Sequence[Variable]) -> list[Variable]:
+    known = ancestry([y, *wrt])
+    graphs = []
+    for probe in range(2):
+        output = y._values[probe]
+        seed = views.full(output.shape, 1, output.dtype)
+        found = dense_gradients([(output, seed)], [x._values[probe] for x in wrt])
+        graph = Graph([x._values[probe] for x in known], found)
+        require(
+            not any(isinstance(node.op, Placeholder) for node in graph.nodes),
+            "grad: a gradient cannot be saved through a random function other than Dropout, "
+            "or through one with state of its own",
+        )
+        graphs.append(decomposed(graph))
+
+    first, second = graphs
+    require(
+        [type(node.op) for node in first.nodes] == [type(node.op) for node in second.nodes],
+        "grad: the gradient's form follows the batch size; give the inputs a fixed one",
+    )
+    variables = dict(zip(first.inputs, known, strict=True))
+    for node, twin in zip(first.nodes, second.nodes, strict=True):
+        with located("grad"):
+            variables[node.output] = _lift(node, twin, [variables[x] for x in node.inputs])
+    return [variables[value] for value in first.outputs]
+
+
+def _lift(node: Node, twin: Node, inputs: Sequence[Variable]) -> Variable:
+    shape = joint_shape(node.output.shape, twin.output.shape)
+    match node.op:
+        case Constant():
+            return _constant(node.output, twin.output)
+        case Arange():
+            return _counting(node.output.size)
+        case Elementwise(name):
+            return _elementwise(node, name, inputs, shape)
+        case views.Reshape():
+            return inputs[0].reshape(*shape)
+        case views.Transpose(axes):
+            return inputs[0].transpose(*axes)
+        case views.Broadcast():
+            return _broadcast(inputs[0], node.output)
+        case views.Slice(region):
+            return _slice(inputs[0], region, node.inputs[0].shape)
+        case views.Place(full, (region,), fill):
+            widths = [
+                n for r, size in zip(region, full, strict=True) for n in (r.start, size - r.stop)
+            ]
+            return apply("Pad", *inputs, pad_width=widths, mode="constant", constant_value=fill)
+        case Reduce(kind, axes):
+            return apply(kind.title(), *inputs, axes=axes, keep_dims=True)
+        case Contract(left, right, result):
+            a, b, c = ("".join(string.ascii_letters[i] for i in x) for x in (left, right, result))
+            return apply("Einsum", *inputs, equation=f"{a},{b}->{c}")
+        case Convolve() | InputGradient() as op:
+            return _convolution(op, *inputs)
+        case Checked(limit, negative):
+            return inputs[0] + (inputs[0] < 0) * limit if negative == "wrap" else inputs[0]
+        case gathering.Gather(axis):
+            return _gather(node, inputs[0], inputs[1], axis)
+        case gathering.ScatterAdd(axis):
+            zeros = _broadcast(apply("Constant", val=0, shape=()), node.output)
+            return apply(
+                "ScatterAdd", zeros, _broadcast(inputs[1], node.inputs[0]), inputs[0], axis=axis
+            )
+        case gathering.ArgSort(axis):
+            return apply("Sort", *inputs, axis=axis, only_index=True)
+        case Required():
+            return inputs[0]
+        case Cumulative(how, axis, reverse):
+            return apply(
+                "CumSum" if how == "sum" else "CumProd", *inputs, axis=axis, reverse=reverse
+            )
+        case Fourier(rank, inverse):
+            scale = math.prod(shape[-rank - 1 : -1]) if inverse else 1
+            return apply("IFFT" if inverse else "FFT", *inputs, signal_ndim=rank) * scale
+        case linear_algebra.Determinant(logarithm):
+            return apply("BatchLogdet" if logarithm else "BatchDet", *inputs)
+        case linear_algebra.Inverse():
+            return apply("BatchInv", *inputs)
+        case linear_algebra.Cholesky():
+            return apply("BatchCholesky", *inputs)
+    raise _unwritable(type(node.op).__name__)
+
+
+def _unwritable(what: str) -> NnrtError:
+    return NnrtError(
+        f"the gradient needs {what}, which cannot be written as the format's functions"
+    )
+
+
+def _constant(value: Value, twin: Value) -> Variable:
+    assert isinstance(value.op, Constant) and isinstance(twin.op, Constant)
+    array, other = value.op.evaluate(), twin.op.evaluate()
+    if value.op == twin.op:
+        return (
+            apply("Constant", val=float(array.item()), shape=array.shape)
+            if array.size == 1
+            else table(array)
+        )
+    # The count of a mean over the batch, or its like.
+    ratio = float(other.item() / array.item()) if array.size == 1 and array.item() else math.nan
+    power = math.log(ratio, PROBES[1] / PROBES[0]) if ratio > 0 else math.nan
+    require(
+        abs(power - np.rint(power)) < 1e-5,
+        "the gradient holds numbers that follow the batch size; give the inputs a fixed one",
+    )
+    rows = apply("ReduceSum", apply("Constant", val=1, shape=(-1,)))
+    factor = float(array.item() / PROBES[0] ** round(power))
+    return (rows ** round(power) * factor).reshape(*array.shape)
+
+
+def _ones(size: int) -> Variable:
+    """A vector that has `size` ones at the first probe."""
+    if size % PROBES[0]:
+        return apply("Constant", val=1, shape=(size,))
+    return apply("Constant", val=1, shape=(-1, size // PROBES[0])).reshape(-1)
+
+
+def _counting(size: int) -> Variable:
+    """0, 1, 2, ..., up to `size` at the first probe."""
+    return apply("CumSum", _ones(size), axis=0, exclusive=True)
+
+
+def _along(vector: Variable, axis: int, rank: int) -> Variable:
+    return vector.reshape(*(vector.shape[0] if i == axis else 1 for i in range(rank)))
+
+
+def _elementwise(node: Node, name: str, inputs: Sequence[Variable], shape: Shape) -> Variable:
+    inputs = [x if x.ndim == len(shape) else x.reshape(*(1,) * len(shape)) for x in inputs]
+    x = inputs[0]
+    if name == "cast":
+        if node.output.dtype.kind == "b":
+            return apply("NotEqualScalar", x, val=0)
+        truncates = node.output.dtype.kind != "f" and node.inputs[0].dtype.kind == "f"
+        return apply("Unlink", apply("Floor", abs(x)) * apply("Sign", x)) if truncates else x
+    if name == "where":
+        return apply("Where", *(_broadcast(x, node.output) for x in inputs))
+    if name == "negative":
+        return -x
+    if name == "rint":  # Round sends halves away from zero, and this to the even number
+        x = apply("Unlink", x)
+        is_half = apply("EqualScalar", x - apply("Floor", x), val=0.5)
+        return apply("Where", is_half, apply("Round", x * 0.5) * 2, apply("Round", x))
+    if name == "sqrt":
+        return x**0.5
+    plain = name.replace("arc", "a").replace("_", "")
+    kind = _TWO_INPUTS.get(name) or next((k for k in FUNCTIONS if k.lower() == plain), None)
+    if kind is None:
+        raise _unwritable(name)
+    # nnabla has no gradient for a comparison, and passes one straight through a rounding.
+    if node.output.dtype.kind == "b" or name in ("floor", "ceil"):
+        inputs = [apply("Unlink", x) for x in inputs]
+    return apply(kind, *inputs)
+
+
+def _broadcast(x: Variable, like: Value) -> Variable:
+    """nnabla's Broadcast knows the batch size only as a whole first axis, so this avoids it."""
+    x = x if x.ndim == like.ndim else x.reshape(*(1,) * like.ndim)
+    growing = {axis: size for axis, size in enumerate(like.shape) if x.shape[axis] == 1 != size}
+    repeats = [
+        size if size % PROBES[0] else 1 for size in (growing.get(i, 1) for i in range(x.ndim))
+    ]
+    x = apply("Tile", x, reps=repeats) if max(repeats, default=1) > 1 else x
+    for axis, size in growing.items():
+        if size % PROBES[0] == 0:
+            x = x * _along(_ones(size), axis, x.ndim)
+    return x
+
+
+def _slice(x: Variable, region: views.Region, shape: Shape) -> Variable:
+    stops = [
+        OPEN if not 0 <= r.stop < size else r.stop for r, size in zip(region, shape, strict=True)
+    ]
+    return apply(
+        "Slice", x, start=[r.start for r in region], stop=stops, step=[r.step for r in region]
+    )
+
+
+def _gather(node: Node, x: Variable, indices: Variable, axis: int) -> Variable:
+    if all(size == 1 for i, size in enumerate(indices.shape) if i != axis):
+        return apply("Gather", x, indices.reshape(indices.shape[axis]), axis=axis)
+    coordinates = [
+        _broadcast(indices if i == axis else _along(_counting(size), i, x.ndim), node.output)
+        for i, size in enumerate(node.inputs[0].shape)
+    ]
+    return apply("GatherNd", x, apply("Stack", *coordinates, axis=0))
+
+
+def _convolution(op: Convolve | InputGradient, x: Variable, w: Variable) -> Variable:
+    """nnabla convolves on the CPU only with channels first."""
+    spatial, slides = range(1, x.ndim - 1), op.slides
+    x, w = x.transpose(0, -1, *spatial), w.transpose(-1, -2, *range(len(slides)))
+    settings = {
+        "base_axis": 1,
+        "pad": [slide.before for slide in slides],
+        "stride": [slide.stride for slide in slides],
+        "dilation": [slide.dilation for slide in slides],
+        "group": op.groups,
+    }
+    if isinstance(op, Convolve):
+        y = apply("Convolution", x, w, **settings)
+    else:
+        spare = [s.size + 2 * s.before - (s.count - 1) * s.stride - s.reach for s in slides]
+        y = apply("Deconvolution", x, w, output_padding=[max(0, n) for n in spare], **settings)
+        if min(spare) < 0:
+            y = y[:, :, *(slice(slide.size) for slide in slides)]
+    return y.transpose(0, *(axis + 1 for axis in spatial), 1)

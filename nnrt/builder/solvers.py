@@ -1,0 +1,94 @@
+"""Solvers and learning-rate schedules, with nnabla's defaults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from nnrt.base.errors import listing, require
+from nnrt.format import model_pb2 as pb
+from nnrt.format.messages import arguments, set_arguments
+
+SolverName = Literal[
+    "Sgd", "SgdW", "Momentum", "Nesterov", "Lars", "Adagrad", "Adadelta", "RMSprop",
+    "RMSpropGraves", "Adam", "AdamW", "Adamax", "AMSGRAD", "AdaBound", "AMSBound", "AdaBelief",
+    "Lamb", "Lion",
+]  # fmt: skip
+
+_MOMENTS = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+_BOUNDS = {"final_lr": 0.1, "gamma": 1e-3}
+# The first setting of each is its learning rate.
+_DEFAULTS: dict[str, dict[str, float]] = {
+    "Sgd": {"lr": 1e-3},
+    "SgdW": {"lr": 1e-3, "momentum": 0.9, "wd": 1e-4},
+    "Momentum": {"lr": 1e-3, "momentum": 0.9},
+    "Nesterov": {"lr": 1e-3, "momentum": 0.9},
+    "Lars": {"lr": 1e-3, "momentum": 0.9, "coefficient": 1e-3, "eps": 1e-6},
+    "Adagrad": {"lr": 1e-2, "eps": 1e-8},
+    "Adadelta": {"lr": 1.0, "decay": 0.95, "eps": 1e-6},
+    "RMSprop": {"lr": 1e-3, "decay": 0.9, "eps": 1e-8},
+    "RMSpropGraves": {"lr": 1e-4, "decay": 0.95, "momentum": 0.9, "eps": 1e-4},
+    "Adam": {"alpha": 1e-3, **_MOMENTS},
+    "AdamW": {"alpha": 1e-3, **_MOMENTS, "wd": 1e-4},
+    "Adamax": {"alpha": 2e-3, **_MOMENTS},
+    "AMSGRAD": {"alpha": 1e-3, **_MOMENTS},
+    "AdaBound": {"alpha": 1e-3, **_MOMENTS, **_BOUNDS},
+    "AMSBound": {"alpha": 1e-3, **_MOMENTS, **_BOUNDS},
+    "AdaBelief": {"alpha": 1e-3, **_MOMENTS},
+    "Lamb": {"eta": 1e-3, **_MOMENTS, "eps": 1e-6, "gamma_l": 1e-6, "gamma_u": 10.0},
+    "Lion": {"lr": 1e-4, "beta1": 0.9, "beta2": 0.99},
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How the learning rate falls, by steps. Make one with the methods of this class."""
+
+    _kind: str
+    _settings: dict[str, object]
+
+    @classmethod
+    def cosine(cls, steps: int) -> "Schedule":
+        return cls("Cosine", {"max_iter": steps})
+
+    @classmethod
+    def polynomial(cls, steps: int, power: float = 1.0) -> "Schedule":
+        return cls("Polynomial", {"max_iter": steps, "power": power})
+
+    @classmethod
+    def exponential(cls, factor: float, every: int = 1) -> "Schedule":
+        return cls("Exponential", {"gamma": factor, "iter_interval": every})
+
+    @classmethod
+    def step(cls, factor: float, at: Sequence[int]) -> "Schedule":
+        return cls("Step", {"gamma": factor, "iter_steps": list(at)})
+
+
+class Solver:
+    """`settings` are the solver's own, as the file names them: `momentum`, `beta1`, ..."""
+
+    def __init__(
+        self,
+        name: SolverName,
+        rate: float | None = None,
+        *,
+        weight_decay: float = 0.0,
+        schedule: Schedule | None = None,
+        warmup_steps: int = 0,
+        **settings: float,
+    ) -> None:
+        require(
+            name in _DEFAULTS, f"expected a solver from {listing(_DEFAULTS, 18)}, found {name!r}"
+        )
+        self._message = message = pb.Solver(type=name, weight_decay=weight_decay)
+        known = arguments(message)
+        unknown = [key for key in settings if key not in known]
+        require(not unknown, f"{name} has no setting {listing(unknown)}; it has {listing(known)}")
+        chosen = _DEFAULTS[name] | settings
+        set_arguments(message, chosen if rate is None else chosen | {next(iter(chosen)): rate})
+        if schedule:
+            field = f"{schedule._kind.lower()}_scheduler_param"
+            message.lr_scheduler_type = schedule._kind
+            getattr(message, field).CopyFrom(type(getattr(message, field))(**schedule._settings))
+        if warmup_steps:
+            message.lr_warmup_scheduler_type = "Linear"
+            message.linear_warmup_scheduler_param.warmup_iter = warmup_steps
