@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nnrt.training.preparation import Setup
     from nnrt.training.results import ResultFolder
     from nnrt.training.run import TrainingRun
-    from nnrt.training.stopping import Ending
+    from nnrt.training.stopping import Ending, Stopper
 
 _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 
@@ -38,10 +38,9 @@ def train(**flags: Any) -> None:
     monitoring_report.yml, metrics.jsonl and learning_curve.svg. Ctrl-C saves and stops, and
     --resume goes on.
     """
-    from nnrt.training import checkpoint as checkpoints
     from nnrt.training.lock import claimed
     from nnrt.training.results import ResultFolder
-    from nnrt.training.run import TrainingRun
+    from nnrt.training.stepper import DivergenceError
     from nnrt.training.stopping import Stopper
 
     from .progress import display_for
@@ -50,36 +49,62 @@ def train(**flags: Any) -> None:
     stopper = Stopper(given.patience, given.time_limit)
     with claimed(given.outdir):
         folder = ResultFolder(given.outdir, resume=given.resume, overwrite=given.overwrite)
-        checkpoint = checkpoints.read(folder.latest) if folder.latest else None
-        setup, lines = _prepare(given, checkpoint)
-        run = TrainingRun(setup, folder, stopper)
-        if checkpoint:
-            run.resume(checkpoint)
-            lines.append(f"Resuming from {checkpoint.path}, {_place(run)}")
-            del checkpoint  # its weights are a second copy
-        elif given.resume:
-            lines.append(f"There is nothing to resume in {given.outdir}, so this run starts afresh")
-        with stopper.catching_signals():
-            for line in lines:
-                note(line)
-            with display_for(setup, run.history) as display:
+        setup, run, lines = _open_run(given, folder, stopper)
+        for line in lines:
+            note(line)
+        try:
+            with stopper.catching_signals(), display_for(setup, run.history) as display:
                 ending = run.train(display)
+        except DivergenceError as error:
+            cause = _spoiling_update(setup, given, folder, stopper) or error
+            kept = f"The last good checkpoint is {folder.latest}. " if folder.latest else ""
+            raise DivergenceError(
+                f"{cause}. {kept}Check the data, or try a lower --lr or --clip-norm"
+            ) from error
     _report(setup, run, folder, ending, given.as_json)
     if ending == "interrupted" and stopper.signal:
         raise SystemExit(_SIGNAL_STATUS + stopper.signal)
 
 
+def _open_run(
+    given: train_options.Flags, folder: ResultFolder, stopper: Stopper
+) -> tuple[Setup, TrainingRun, list[str]]:
+    """The run, at the folder's checkpoint if it has one, and lines that describe it."""
+    from nnrt.training import checkpoint as checkpoints
+    from nnrt.training.run import TrainingRun
+
+    checkpoint = checkpoints.read(folder.latest) if folder.latest else None
+    setup, lines = _prepare(given, checkpoint)
+    run = TrainingRun(setup, folder, stopper)
+    if checkpoint:
+        run.resume(checkpoint)
+        lines.append(f"Resuming from {checkpoint.path}, {_place(run)}")
+    elif given.resume:
+        lines.append(f"There is nothing to resume in {given.outdir}, so this run starts afresh")
+    return setup, run, lines
+
+
+def _spoiling_update(
+    failed: Setup, given: train_options.Flags, folder: ResultFolder, stopper: Stopper
+) -> str | None:
+    """Weights that are not finite show only the effect. The cause lies in an earlier step."""
+    from nnrt.training.replay import first_bad_update
+
+    if not failed.stepper.spoilt_parameters():
+        return None
+    note("Some weights are no longer finite. Repeating the last steps to find the cause")
+    return first_bad_update(_open_run(given, folder, stopper)[0], failed.stepper.iteration)
+
+
 def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple[Setup, list[str]]:
-    """The checked run, and lines that describe it."""
     from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
-    from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import open_context
     from nnrt.training.finetune import retarget
-    from nnrt.training.preparation import Setup
+    from nnrt.training.preparation import Setup, read_model
     from nnrt.training.resuming import inherited
 
     settings, changed = inherited(_settings(given), checkpoint)
-    contents = Contents.read([given.model, *given.parameter_files])
+    contents = read_model(given.model, given.parameter_files)
     context = open_context(given.ctx, given.threads)
     chosen = retarget(
         contents,

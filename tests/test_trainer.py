@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from descriptions import classifier, load, softmax
 from graphs import assert_close, normal
+from training_runs import stateful
 
 import nnrt
 from nnrt.format import model_pb2 as pb
@@ -18,51 +19,100 @@ def loss_and_gradient(w, b):
     return -np.log(p[range(4), LABELS[:, 0]]).mean(), X.T @ (p - np.eye(3)[LABELS[:, 0]]) / 4
 
 
-def sgd(g, t, state):
-    return 0.1 * g
-
-
-def momentum(g, t, state):
-    state["m"] = 0.9 * state.get("m", 0) + 0.1 * g
-    return state["m"]
-
-
-def adam(g, t, state):
-    state["m"] = 0.8 * state.get("m", 0) + 0.2 * g
-    state["v"] = 0.9 * state.get("v", 0) + 0.1 * g * g
-    return 0.1 * np.sqrt(1 - 0.9**t) / (1 - 0.8**t) * state["m"] / (np.sqrt(state["v"]) + 1e-3)
-
-
 @pytest.mark.parametrize("interval", [1, 2])
-@pytest.mark.parametrize(
-    ("solver", "settings", "change"),
-    [
-        ("Sgd", {"lr": 0.1}, sgd),
-        ("Momentum", {"lr": 0.1, "momentum": 0.9}, momentum),
-        ("Adam", {"alpha": 0.1, "beta1": 0.8, "beta2": 0.9, "eps": 1e-3}, adam),
-    ],
-)
-def test_solvers_with_weight_decay_and_a_frozen_bias(
-    tmp_path, ctx, solver, settings, change, interval
-):
-    message = classifier(solver=solver, trained=True, **settings)
+def test_steps_with_weight_decay_and_a_frozen_bias(tmp_path, ctx, interval):
+    message = classifier(solver="Momentum", trained=True, lr=0.1, momentum=0.9)
     message.optimizer[0].solver.weight_decay = 0.05
     message.optimizer[0].update_interval = interval
     message.optimizer[0].parameter_variable[1].learning_rate_multiplier = 0
     model = load(tmp_path, message)
     trainer, executor = model.trainer(ctx=ctx), model.executor(ctx=ctx)
-    w, b, state = model.parameters["W"], model.parameters["b"], {}
-    for t in range(1, 5):
+    w, b, velocity = model.parameters["W"], model.parameters["b"], 0
+    for _ in range(4):
         loss, gradient = loss_and_gradient(w, b)
         assert [trainer.step(BATCH) for _ in range(interval)] == pytest.approx(
             [loss] * interval, rel=1e-4
         )
-        w = w - change(interval * gradient + 0.05 * w, t, state)
+        velocity = 0.9 * velocity + 0.1 * (interval * gradient + 0.05 * w)
+        w = w - velocity
         assert_close(executor.forward({"x": X})["y"], softmax(X @ w + b))
     model.save(tmp_path / "trained.nnp")
     saved = nnrt.load(tmp_path / "trained.nnp").parameters
     assert_close(saved["W"], w)
     assert np.array_equal(saved["b"], b)
+
+
+def changes(model, batch=BATCH, **controls):
+    """What one step does to each parameter."""
+    before = dict(model.parameters)
+    model.trainer(**controls).step(batch)
+    return {name: model.parameters[name] - array for name, array in before.items()}
+
+
+def test_the_learning_rate_replaces_the_files(tmp_path):
+    given = changes(load(tmp_path, classifier(trained=True)), learning_rate=0.3)
+    stated = changes(load(tmp_path, classifier(trained=True, lr=0.3)))
+    assert given["W"].any() and np.array_equal(given["W"], stated["W"])
+
+
+@pytest.mark.parametrize("limit", [0.01, 100])
+def test_clipping_scales_all_gradients_together(tmp_path, ctx, limit):
+    plain = changes(load(tmp_path, classifier(trained=True, lr=1)), ctx=ctx)
+    clipped = changes(load(tmp_path, classifier(trained=True, lr=1)), ctx=ctx, clip_norm=limit)
+    scale = min(1, limit / np.sqrt(sum((change**2).sum() for change in plain.values())))
+    assert (scale < 1) == (limit < 1)
+    for name, change in plain.items():
+        np.testing.assert_allclose(clipped[name], scale * change, atol=1e-6)
+
+
+def test_learning_rate_dropout_leaves_out_a_new_share_each_step(tmp_path, ctx):
+    message, batch = classifier((400,), trained=True), {"x": normal(4, 400) / 20, "y": LABELS}
+    plain, model = changes(load(tmp_path, message), batch, ctx=ctx)["W"], load(tmp_path, message)
+    trainer, weights = model.trainer(ctx=ctx, seed=1, lr_dropout=0.25), [model.parameters["W"]]
+    for _ in range(2):
+        trainer.step(batch)
+        weights.append(model.parameters["W"])
+    first, second = np.diff(weights, axis=0)
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.04)
+    assert ((first == 0) & (second == 0)).mean() == pytest.approx(0.25**2, abs=0.03)
+    np.testing.assert_allclose(first[first != 0], plain[first != 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("freeze", "still"),
+    [
+        ("W", {"W"}),
+        (["?"], {"W", "b"}),
+        ("norm[0]", {"norm[0]/beta", "norm[0]/gamma", "norm[0]/mean", "norm[0]/var"}),
+        (["*/gamma", "b"], {"norm[0]/gamma", "b"}),
+    ],
+)
+def test_freezing_by_pattern_holds_running_statistics_too(tmp_path, freeze, still):
+    model = load(tmp_path, stateful())
+    model.trainer(ctx="numpy")  # initializes the parameters
+    moved = changes(model, ctx="numpy", seed=0, freeze=freeze)
+    assert {name for name, change in moved.items() if not change.any()} == still
+
+
+@pytest.mark.parametrize(
+    ("controls", "message"),
+    [
+        ({"freeze": ["W", "conv*"]}, r"'conv\*' matches none of 'W', 'b'"),
+        ({"learning_rate": float("nan")}, "learning rate must be finite"),
+        ({"clip_norm": 0}, "above 0, found 0"),
+        ({"lr_dropout": 1}, "below 1, found 1"),
+    ],
+)
+def test_bad_controls_are_refused(tmp_path, controls, message):
+    with pytest.raises(nnrt.NnrtError, match=message):
+        load(tmp_path, classifier()).trainer(**controls)
+
+
+def test_a_loss_that_is_not_finite_changes_nothing(tmp_path, ctx):
+    message = classifier(solver="Adam", trained=True, alpha=0.1, beta1=0.9, beta2=0.99, eps=1e-8)
+    clean, troubled = (load(tmp_path, message).trainer(ctx=ctx) for _ in range(2))
+    assert np.isnan(troubled.step({"x": X * np.nan, "y": LABELS}))
+    assert [clean.step(BATCH) for _ in range(3)] == [troubled.step(BATCH) for _ in range(3)]
 
 
 def test_a_refused_batch_changes_nothing(tmp_path, ctx):

@@ -58,6 +58,21 @@ def read_state(
     }
 
 
+def take_states(bundle: Bundle, source: Bundle) -> None:
+    """Replace the states in `bundle` with those of `source`, whose parameters it has taken."""
+    for optimizer in bundle.description.optimizer:
+        optimizer.solver.states.clear()
+    bundle.attachments = {n: x for n, x in bundle.attachments.items() if not is_state(n)}
+    if described := [entry for entry in source.description.optimizer if entry.solver.states]:
+        message = pb.NNablaProtoBuf(optimizer=described)
+        bundle.attachments[_MESSAGE_MEMBER] = message.SerializeToString()
+    bundle.attachments |= {n: x for n, x in source.attachments.items() if is_state(n)}
+
+
+def is_state(member: str) -> bool:
+    return member.endswith(SOLVER_STATE_SUFFIX)
+
+
 def as_members(states: Mapping[OptimizerId, SolverState]) -> dict[str, bytes]:
     """The archive members that hold `states`."""
     members, message = {}, pb.NNablaProtoBuf()

@@ -18,7 +18,7 @@ from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.format import files
 from nnrt.format.bundle import Bundle
-from nnrt.format.solver_state import OptimizerId, SolverState, as_members
+from nnrt.format.solver_state import OptimizerId, SolverState, as_members, is_state
 from nnrt.training.controls import Controls
 from nnrt.training.history import Epoch, Tally
 
@@ -63,7 +63,7 @@ def without_run_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
 
 def without_any_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
     kept = without_run_state(members)
-    return {name: x for name, x in kept.items() if not name.endswith(files.SOLVER_STATE_SUFFIX)}
+    return {name: x for name, x in kept.items() if not is_state(name)}
 
 
 def as_attachments(

@@ -1,4 +1,4 @@
-"""Finding where a NaN or an infinity in a loss came from, by running the step again in NumPy."""
+"""Finding where a NaN or an infinity came from, by running the step again in NumPy."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
-from nnrt.graph.core import Constant, Origin, Value
+from nnrt.graph.core import Constant, Value
 from nnrt.graph.evaluation import stream
 from nnrt.runtime.wiring import Wiring
 
@@ -22,28 +22,26 @@ class TracingBackend:
     def compile(self, computation: Computation) -> "_TracingProgram":
         return _TracingProgram(computation, self.faults)
 
-    def cause(self, loss: Value, wiring: Wiring) -> str:
-        """Follow the fault back from `loss`, so that a mask of -inf elsewhere is not blamed."""
-        if loss not in self.faults:
-            return "the numpy context gives a finite loss here; try --ctx numpy"
-        value, origin = loss, None
+    def cause(self, loss: Value, gradients: Sequence[Value], wiring: Wiring) -> str:
+        """Follow the fault back from a result, so that a mask of -inf elsewhere is not blamed."""
+        spoilt = [x for x in (loss, *gradients) if x in self.faults]
+        if not spoilt:
+            return "the numpy context finds the loss and all gradients finite"
+        value, origin = min(spoilt, key=lambda x: x.node.serial), None
         while True:
             origin = value.node.origin or origin
             earlier = [x for x in value.node.inputs if x in self.faults]
             if not earlier:
                 break
             value = min(earlier, key=lambda x: (self.faults[x] != _NAN, x.node.serial))
-        return self._worded(value, origin, wiring)
 
-    def _worded(self, value: Value, origin: Origin | None, wiring: Wiring) -> str:
-        fault, where = self.faults[value], origin or "the mean of the loss"
-        for port in wiring.ports:
-            if port.value is value:
-                return f"it starts in {where}, whose input {port.name!r} holds {fault}"
-        for name, parameter in wiring.parameters.items():
-            if parameter is value:
-                return f"it starts in {where}, whose parameter {name!r} holds {fault}"
-        return f"it starts in {where}, which gave {fault} from finite inputs"
+        fault, place = self.faults[value], origin or "the mean of the loss"
+        sources = {port.value: f"input {port.name!r}" for port in wiring.ports}
+        sources |= {x: f"parameter {name!r}" for name, x in wiring.parameters.items()}
+        if value in sources:
+            return f"it starts in {place}, whose {sources[value]} holds {fault}"
+        part = "the gradient of " if value.node.serial > loss.node.serial else ""
+        return f"it starts in {part}{place}, which gave {fault} from finite inputs"
 
 
 class _TracingProgram:

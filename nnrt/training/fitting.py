@@ -54,7 +54,7 @@ class Validation:
         description = description or _as_monitor(stepper.optimizers[0].description)
         with located(f"monitor {description.name!r}"):
             # Held-out rows must not reach the running statistics.
-            self._monitor = Monitor(stepper, description, batch_size, is_frozen=lambda name: True)
+            self._monitor = Monitor(stepper, description, batch_size, read_only=True)
             self._monitor.wiring.initialize(contents.parameters, stepper.keys.seed)
         self._data = data
         with located("valid"):

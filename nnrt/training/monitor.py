@@ -1,7 +1,7 @@
 """Monitors: a network's mean value over every row of its data, each counted once."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,8 @@ class Monitor:
         stepper: Stepper,
         description: pb.Monitor,
         batch_size: int | None,
-        is_frozen: Callable[[str], bool],
+        *,
+        read_only: bool = False,
     ) -> None:
         self.description, self._stepper = description, stepper
         names = [entry.variable_name for entry in description.monitor_variable]
@@ -43,7 +44,8 @@ class Monitor:
 
         def define(wiring: Wiring) -> Computation:
             values = [wiring.graph.value(name) for name in names]
-            return Computation([], values, updates=unfrozen(wiring.writes, wiring, is_frozen))
+            writes = {} if read_only else unfrozen(wiring.writes, wiring, stepper.controls)
+            return Computation([], values, updates=writes)
 
         parameters = stepper.contents.parameters
         self._routine = Routine(self.wiring, wire, define, parameters, stepper.context.backend)

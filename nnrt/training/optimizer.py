@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
@@ -33,10 +33,10 @@ def summed_means(wiring: Wiring, names: Iterable[str]) -> Value:
 
 
 def unfrozen(
-    updates: Mapping[Value, Value], wiring: Wiring, is_frozen: Callable[[str], bool]
+    updates: Mapping[Value, Value], wiring: Wiring, controls: Controls
 ) -> dict[Value, Value]:
     """Freezing also holds what functions overwrite as they run, such as running statistics."""
-    frozen = {value for name, value in wiring.parameters.items() if is_frozen(name)}
+    frozen = {value for name, value in wiring.parameters.items() if controls.freezes(name)}
     return {old: new for old, new in updates.items() if old not in frozen}
 
 
@@ -103,12 +103,13 @@ class Optimizer:
         return loss
 
     def explain(self, data: Mapping[str, ArrayLike], draw: Draw) -> str:
-        """Why the loss of `step` was not finite."""
+        """Where a NaN or an infinity in this step begins. It changes nothing."""
         tracer, built = TracingBackend(), []
 
         def define(wiring: Wiring) -> Computation:
-            built.append((summed_means(wiring, self._losses), wiring))
-            return Computation([], [built[-1][0]])
+            loss = summed_means(wiring, self._losses)
+            built.append((loss, list(self._gradients(loss, wiring)[0].values()), wiring))
+            return Computation([], [loss, *built[-1][1]])
 
         routine = self._routine(define, backend=tracer)
         arrays = routine.arrays(data)
@@ -127,7 +128,7 @@ class Optimizer:
             return value
 
         found, captured = self._gradients(loss, wiring)
-        updates = unfrozen(wiring.writes | captured, wiring, self._controls.freezes)
+        updates = unfrozen(wiring.writes | captured, wiring, self._controls)
         if self._interval > 1:  # batches are summed, not averaged
             for name, gradient in found.items():
                 earlier = slot(name, ACCUMULATED)

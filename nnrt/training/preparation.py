@@ -1,17 +1,46 @@
 """All that a run needs before its first step. Making it checks the model and every dataset."""
 
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.data.dataset import RowOrder
 from nnrt.factory.initializers import initial_values
 from nnrt.factory.network import is_parameter
+from nnrt.format import files
 from nnrt.format.bundle import by_name, find
-from nnrt.runtime.contents import Contents
+from nnrt.format.solver_state import take_states
+from nnrt.runtime.contents import Contents, Parameters
 from nnrt.runtime.contexts import Context
 from nnrt.training.checkpoint import Settings
 from nnrt.training.feeding import Feed, batch_size_for, open_datasets
 from nnrt.training.monitor import Monitor
 from nnrt.training.optimizer import Optimizer
 from nnrt.training.stepper import Stepper
+
+
+class Turn(NamedTuple):
+    """One optimizer's data for one iteration."""
+
+    optimizer: Optimizer
+    feed: Feed
+    rows: Mapping[str, Array]
+    batch: Mapping[str, Array]
+
+
+def read_model(model: str, parameter_files: Sequence[str]) -> Contents:
+    """Parameter files give weights and solver states, but never the set-up they were saved with."""
+    bundle = files.read([model])
+    for path in parameter_files:
+        later = files.read([path])
+        with located(path):
+            require(later.parameters, "expected parameters, found none")
+            for name, parameter in later.parameters.items():
+                bundle.add_parameter(name, parameter)
+        take_states(bundle, later)
+    parameters = Parameters(bundle.parameters)
+    return Contents([model, *parameter_files], bundle.description, parameters, bundle.attachments)
 
 
 class Setup:
@@ -48,7 +77,7 @@ class Setup:
             for name, entry in by_name(description.monitor).items():
                 with located(f"monitor {name!r}"):
                     size = batch_size or batch_size_for(contents, entry)
-                    self.monitors.append(Monitor(stepper, entry, size, controls.freezes))
+                    self.monitors.append(Monitor(stepper, entry, size))
                     self.monitors[-1].wiring.initialize(contents.parameters, seed)
             initialize_remaining(contents, seed)
         self.initialized = [name for name in contents.parameters if name not in stored]
@@ -62,6 +91,17 @@ class Setup:
             name: RowOrder(len(data), find(description.dataset, name, "dataset").shuffle, (seed, i))
             for i, (name, data) in enumerate(self.datasets.items())
         }
+
+    def next_turns(self) -> list[Turn]:
+        """A dataset advances once in an iteration, and all its optimizers get that batch."""
+        feeds = {optimizer: self.feeds[optimizer] for optimizer in self.stepper.active()}
+        sizes = {name: feed.batch_size for feed in feeds.values() for name in feed.datasets}
+        rows = {name: self.orders[name].take(size) for name, size in sizes.items()}
+        turns = [Turn(optimizer, feed, rows, feed.batch(rows)) for optimizer, feed in feeds.items()]
+        coming = {name: self.orders[name].peek(size) for name, size in sizes.items()}
+        for feed in feeds.values():
+            feed.prefetch(coming)
+        return turns
 
     @property
     def layout(self) -> dict[str, int | str]:

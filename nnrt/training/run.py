@@ -14,7 +14,6 @@ from nnrt.training.monitor import Monitor, Span
 from nnrt.training.preparation import Setup
 from nnrt.training.results import BEST, ResultFolder, epoch_of
 from nnrt.training.resuming import as_checkpoint, as_model, history_from_report, restore
-from nnrt.training.stepper import DivergenceError
 from nnrt.training.stopping import Ending, Stopper
 
 _ALWAYS_MONITORED = 5  # the first epochs
@@ -87,10 +86,6 @@ class TrainingRun:
                     break
             if ending is Ending.TIME_LIMIT and not any(e.saved_as_best for e in self.history):
                 folder.write_best(as_model(self._contents))  # the time was asked for a model
-        except DivergenceError as error:
-            kept = f"The last good checkpoint is {folder.latest}. " if folder.latest else ""
-            error.args = (f"{error}. {kept}Check the data, or try a lower --lr or --clip-norm",)
-            raise
         finally:
             folder.clear_progress()
         return ending
@@ -130,26 +125,18 @@ class TrainingRun:
         return None if self._ending() else self._stopper.due()
 
     def _step(self, epoch: int, tally: Tally) -> None:
-        stepper, orders, start = self._stepper, self._setup.orders, time.perf_counter()
-        compilations = stepper.compilations
-        feeds = {optimizer: self._setup.feeds[optimizer] for optimizer in stepper.active()}
-        # A dataset advances once in an iteration, and all its optimizers get that batch.
-        sizes = {name: feed.batch_size for feed in feeds.values() for name in feed.datasets}
-        rows = {name: orders[name].take(size) for name, size in sizes.items()}
-        batches = {optimizer: feed.batch(rows) for optimizer, feed in feeds.items()}
-        coming = {name: orders[name].peek(size) for name, size in sizes.items()}
-        for feed in feeds.values():
-            feed.prefetch(coming)
-        for optimizer, feed in feeds.items():
+        stepper, start = self._stepper, time.perf_counter()
+        compilations, turns = stepper.compilations, self._setup.next_turns()
+        for optimizer, feed, rows, batch in turns:
             with feed.blaming(rows):
-                tally.total += stepper.run_checked(optimizer, batches[optimizer], epoch)
+                tally.total += stepper.run_checked(optimizer, batch, epoch)
         stepper.iteration += 1
 
         seconds = time.perf_counter() - start
-        tally.counted += bool(feeds)
+        tally.counted += bool(turns)
         tally.seconds += seconds
         if stepper.compilations == compilations:
-            tally.timed_samples += max((feed.batch_size for feed in feeds.values()), default=0)
+            tally.timed_samples += max((turn.feed.batch_size for turn in turns), default=0)
             tally.timed_seconds += seconds
         share = stepper.iteration / (self._config.max_epoch * self._config.iter_per_epoch)
         self._folder.write_progress(f"Training : cost={tally.cost:.6f} ({share:.2%})")

@@ -39,7 +39,7 @@ class Stepper:
         fresh_solvers: bool = False,
     ) -> None:
         self.contents, self.context, self.keys = contents, context, Keys(seed)
-        self.iteration = 0
+        self.controls, self.iteration = controls, 0
         self.config = pb.TrainingConfig()
         self.config.CopyFrom(contents.description.training_config)
         self.optimizers: list[Optimizer] = []
@@ -96,24 +96,25 @@ class Stepper:
             raise DivergenceError(
                 f"{self.contents.label}: optimizer {optimizer.description.name!r}: "
                 f"the loss became {loss} in epoch {epoch}, at step {self.iteration + 1}: "
-                f"{optimizer.explain(*self._arguments(optimizer, data))}"
+                f"{self.explain(optimizer, data)}"
             )
         return loss
 
-    def require_finite_parameters(self) -> None:
+    def explain(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> str:
+        return optimizer.explain(*self._arguments(optimizer, data))
+
+    def spoilt_parameters(self) -> list[str]:
         """An update can spoil weights while the loss before it is still finite."""
         stored = self.contents.parameters.stored
-        for optimizer in self.optimizers:
-            names = [n for n in optimizer.trained if not np.isfinite(stored[n].array).all()]
-            if names:
-                # A bad gradient flows towards the input, so it began nearest to the last of them.
-                calls = optimizer.wiring.graph.calls
-                last = [c.function for c in calls if set(c.function.input) & set(names)][-1:]
-                place = "".join(f"; the last is in function {f.name!r} ({f.type})" for f in last)
-                raise DivergenceError(
-                    f"{self.contents.label}: optimizer {optimizer.description.name!r}: after step "
-                    f"{self.iteration}, NaN or infinity is in {listing(names, most=3)}{place}"
-                )
+        trained = dict.fromkeys(name for each in self.optimizers for name in each.trained)
+        return [name for name in trained if not np.isfinite(stored[name].array).all()]
+
+    def require_finite_parameters(self) -> None:
+        if names := self.spoilt_parameters():
+            raise DivergenceError(
+                f"{self.contents.label}: after step {self.iteration}, "
+                f"NaN or infinity is in {listing(names, most=3)}"
+            )
 
     def _arguments(
         self, optimizer: Optimizer, data: Mapping[str, ArrayLike]
