@@ -36,10 +36,6 @@ _TWO_INPUTS = {
     "power": "Pow2",
     "maximum": "Maximum2",
     "minimum": "Minimum2",
-    "less": "Less",
-    "less_equal": "LessEqual",
-    "equal": "Equal",
-    "xor": "LogicalXor",
     "fmod": "Mod2",
 }
 
@@ -101,7 +97,7 @@ def _lift(node: Node, twin: Node, inputs: Sequence[Variable]) -> Variable:
         case Convolve() | InputGradient() as op:
             return _convolution(op, *inputs)
         case Checked(limit, negative):
-            return inputs[0] + (inputs[0] < 0) * limit if negative == "wrap" else inputs[0]
+            return inputs[0] + _compare("less", inputs[0], 0) * (limit if negative == "wrap" else 0)
         case gathering.Gather(axis):
             return _gather(node, inputs[0], inputs[1], axis)
         case gathering.ScatterAdd(axis):
@@ -177,27 +173,36 @@ def _elementwise(node: Node, name: str, inputs: Sequence[Variable], shape: Shape
     x = inputs[0]
     if name == "cast":
         if node.output.dtype.kind == "b":
-            return apply("NotEqualScalar", x, val=0)
+            return _compare("xor", x, 0)
         truncates = node.output.dtype.kind != "f" and node.inputs[0].dtype.kind == "f"
         return apply("Unlink", apply("Floor", abs(x)) * apply("Sign", x)) if truncates else x
+    if node.output.dtype.kind == "b" and name != "where":
+        return _compare(name, *inputs)
     if name == "where":
         return apply("Where", *(_broadcast(x, node.output) for x in inputs))
     if name == "negative":
         return -x
     if name == "rint":  # Round sends halves away from zero, and this to the even number
-        x = apply("Unlink", x)
-        is_half = apply("EqualScalar", x - apply("Floor", x), val=0.5)
-        return apply("Where", is_half, apply("Round", x * 0.5) * 2, apply("Round", x))
+        is_half = _compare("equal", x - apply("Floor", x), 0.5)
+        return apply(
+            "Unlink", apply("Where", is_half, apply("Round", x / 2) * 2, apply("Round", x))
+        )
     if name == "sqrt":
         return x**0.5
     plain = name.replace("arc", "a").replace("_", "")
     kind = _TWO_INPUTS.get(name) or next((k for k in FUNCTIONS if k.lower() == plain), None)
     if kind is None:
         raise _unwritable(name)
-    # nnabla has no gradient for a comparison, and passes one straight through a rounding.
-    if node.output.dtype.kind == "b" or name in ("floor", "ceil"):
-        inputs = [apply("Unlink", x) for x in inputs]
-    return apply(kind, *inputs)
+    y = apply(kind, *inputs)
+    return apply("Unlink", y) if name in ("floor", "ceil") else y  # theirs pass a gradient
+
+
+def _compare(name: str, a: Variable, b: Variable | float) -> Variable:
+    """By signs, as nnabla refuses to run backward through its own comparisons."""
+    sign = apply("Sign", b - a, alpha=float(name == "less_equal"))
+    if name in ("equal", "xor"):
+        return apply("Unlink", 1 - abs(sign) if name == "equal" else abs(sign))
+    return apply("Unlink", apply("ReLU", sign))
 
 
 def _broadcast(x: Variable, like: Value) -> Variable:
