@@ -1,15 +1,19 @@
 """Checking a dataset's CSV and storing its cells, with no Python object for each row."""
 
 import io
+import math
 import os
+import re
+import unicodedata
+import warnings
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.errors import NnrtError, NnrtWarning, located, require
 from nnrt.data.arrays import ARRAY_READERS
 from nnrt.data.columns import Column, DecodedColumn, NumberColumn, Sample
 from nnrt.data.images import IMAGE_EXTENSIONS, as_stored, decode
@@ -20,6 +24,7 @@ from nnrt.data.text import Numbers, Row
 
 FILE_EXTENSIONS = (*IMAGE_EXTENSIONS, *ARRAY_READERS)
 _MOST_PROBLEMS = 10
+_INDEX = re.compile(r"[^:]*__(\d{1,9})")
 
 
 class _Cells:
@@ -46,6 +51,7 @@ class Table:
         self._width = max(i for i, cell in enumerate(sheet.headings) if cell) + 1
         self._least = max((max(indices) + 1 for indices in sheet.columns.values()), default=0)
         self._lines = array("q")  # where each row stands in the file
+        self._not_finite = 0  # the first line with such a number
         problems, count = [], 0
         with located(sheet.path):
             for row in sheet.rows():
@@ -56,6 +62,18 @@ class Table:
             more = [f"and {count - _MOST_PROBLEMS} more"] * (count > _MOST_PROBLEMS)
             require(not problems, "\n  ".join(problems + more))
             self._numbers.finish()
+        for doubt in self._doubts():
+            warnings.warn(f"{self.path}: {doubt}", NnrtWarning, stacklevel=2)
+
+    def _doubts(self) -> Iterator[str]:
+        """What the format allows, but a user is unlikely to mean."""
+        if self._not_finite:
+            yield f"line {self._not_finite} is the first that holds a NaN or an infinity"
+        for name, cells in self._cells.items():
+            matches = [_INDEX.match(self._headings[index]) for index in cells.indices]
+            indices = [int(match[1]) for match in matches if match]
+            if indices != sorted(indices):
+                yield f"the elements of {name!r} are read in column order, not by their indices"
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -88,6 +106,14 @@ class Table:
         path = cell.replace("\\", "/")
         return path if os.path.isabs(path) else self._folder + path  # noqa: PTH117
 
+    def _spelling_on_disk(self, cell: str) -> str | None:
+        """macOS writes an accented letter as two characters, and other systems as one."""
+        for form in (None, "NFC", "NFD"):
+            spelling = unicodedata.normalize(form, cell) if form else cell
+            if os.path.isfile(self._resolved(spelling)):  # noqa: PTH113
+                return spelling
+        return None
+
     def _add(self, row: Row) -> list[str]:
         """Store a row, and say what is wrong with it."""
         line, texts = row
@@ -100,7 +126,10 @@ class Table:
             values = () if cells.are_files else self._numbers.read_all(own, line)
             if values and None not in values:
                 cells.are_files = False
-                cells.content.append(array("f", cast(Sequence[float], values)).tobytes())
+                numbers = cast(Sequence[float], values)
+                cells.content.append(array("f", numbers).tobytes())
+                if not math.isfinite(sum(numbers)):
+                    self._not_finite = self._not_finite or line
             elif cells.are_files is False or values.count(None) < len(values):
                 index = cells.indices[values.index(None)]
                 problems.append(
@@ -111,6 +140,7 @@ class Table:
         return problems
 
     def _add_files(self, cells: _Cells, own: Sequence[str]) -> list[str]:
+        found = []
         for index, cell in zip(cells.indices, own, strict=True):
             if not cell.lower().endswith(FILE_EXTENSIONS):
                 problem = (
@@ -121,12 +151,13 @@ class Table:
                 cells.are_files = True
                 if "://" in cell:
                     problem = f"expected a local file, found {cell!r}; nothing is downloaded"
-                elif os.path.isfile(path := self._resolved(cell)):  # noqa: PTH113
+                elif spelling := self._spelling_on_disk(cell):
+                    found.append(spelling)
                     continue
                 else:
-                    problem = f"there is no file {cell!r} (looked for {Path(path)})"
+                    problem = f"there is no file {cell!r} (looked for {Path(self._resolved(cell))})"
             return [f"column {self._headings[index]!r}: {problem}"]
-        cells.content.append("\0".join(own).encode())
+        cells.content.append("\0".join(found).encode())
         cells.ends.append(cells.content.size)
         return []
 

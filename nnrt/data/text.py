@@ -12,7 +12,7 @@ from nnrt.base.errors import NnrtError, require
 
 DELIMITERS = (",", ";", "\t", "|")
 _ENCODINGS = ["utf_8", "utf_16", "cp932", "cp1252"]
-_BLOCK = 2**18
+_BLOCK = 2**16
 _NUMBER = re.compile(r"[-+]((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")

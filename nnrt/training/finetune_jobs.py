@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
 from nnrt.factory.initializers import initial_values
 from nnrt.factory.network import is_parameter
@@ -175,12 +176,13 @@ class Ends:
 
     def set_loss(self) -> None:
         """In the optimizers and monitors that have a target or, if just made, no loss yet."""
+        activation = Editor(self._contents, self._executor.network_name).activation(self._output)
         trains = False
         for editor, jobs in self._networks():
             changed = False
             for job in jobs:
                 if not isinstance(job, pb.Executor) and (found := self._prediction(editor, job)):
-                    self._finish(editor, job, found, {found})
+                    self._finish(editor, job, editor.ending_like(found, activation), {found})
                     changed, trains = True, trains or isinstance(job, pb.Optimizer)
             if changed:
                 _tidy(editor, jobs, [])
@@ -211,11 +213,11 @@ class Ends:
             for name in function.input
             if name in computed and name not in labelled
         ]
-        sample = Editor(self._contents, self._executor.network_name).shape(self._output)[1:]
+        sample = Editor(self._contents, self._executor.network_name).shape(self._output)
         plain = (
             name for name in reversed(found) if not by_name(editor.network.variable)[name].repeat_id
         )
-        return next((name for name in plain if editor.shape(name)[1:] == sample), None)
+        return next((name for name in plain if _alike(editor.shape(name), sample)), None)
 
     def _finish(self, editor: Editor, job: Job, prediction: str, gone: set[str]) -> None:
         """Put the new result in place of those in `gone` and those that need the old target."""
@@ -238,6 +240,11 @@ class Ends:
             del job.monitor_variable[:]
             error = editor.add_error(prediction, target, self._loss)
             job.monitor_variable.add(variable_name=error, type="Error")
+
+
+def _alike(first: Shape, second: Shape) -> bool:
+    """Two networks that pin their batch sizes may pin different ones."""
+    return first[1:] == second[1:] and (-1 in first) == (-1 in second)
 
 
 def _tidy(editor: Editor, jobs: Sequence[Job], also: Sequence[str]) -> None:

@@ -105,7 +105,7 @@ class Editor:
                 return layer
         raise NnrtError(
             f"network {self.network.name!r}: expected an Affine or Convolution layer to replace, "
-            "found none outside a loop"
+            "found none that comes last"
         )
 
     def prune(self, roots: Iterable[str]) -> None:
@@ -122,10 +122,10 @@ class Editor:
 
     def natural_loss(self, prediction: str) -> str | None:
         """The loss that the activation before `prediction` calls for."""
-        last = self._activation(prediction)
+        last = self.activation(prediction)
         return _ACTIVATIONS[last.type] if last else None
 
-    def _activation(self, prediction: str) -> pb.Function | None:
+    def activation(self, prediction: str) -> pb.Function | None:
         last = self.producer(prediction)
         for _ in self.network.function:
             if last and last.type in _UNCHANGING and last.input:
@@ -201,6 +201,17 @@ class Editor:
             )
         return list(entries)
 
+    def ending_like(self, prediction: str, model: pb.Function | None) -> str:
+        """`prediction` with the activation of another network. A loss may have held its own."""
+        own = self.activation(prediction)
+        if (own and own.type) == (model and model.type):
+            return prediction
+        scores = own.input[0] if own else prediction
+        if model is None:
+            return scores
+        field = model.WhichOneof("parameter")
+        return self.add(model.type, [scores], **({field: getattr(model, field)} if field else {}))
+
     def add_activation(self, scores: str, loss: str) -> str:
         kind = LOSSES[loss].activation
         if kind == "Softmax":
@@ -213,7 +224,7 @@ class Editor:
         long = [axis for axis in range(1, len(shape)) if shape[axis] > 1]
         if len(long) <= 1:
             return long[0] if long else 1
-        last = self._activation(prediction) or self.producer(prediction) or pb.Function()
+        last = self.activation(prediction) or self.producer(prediction) or pb.Function()
         if last.type in ("Softmax", "LogSoftmax"):
             return (last.softmax_param.axis or last.log_softmax_param.axis) % len(shape)
         channel_last = last.convolution_param.channel_last or last.deconvolution_param.channel_last
@@ -244,7 +255,7 @@ class Editor:
             arguments["softmax_cross_entropy_param"] = {"axis": self.class_axis(prediction)}
         elif kind == "HuberLoss":
             arguments["huber_loss_param"] = {"delta": 1}
-        last = self._activation(prediction)
+        last = self.activation(prediction)
         scores = last.input[0] if last and _ACTIVATIONS[last.type] == loss else prediction
         return self.add(kind, [scores, target], "Loss", **arguments)
 
