@@ -2,8 +2,7 @@
 
 import math
 
-from nnrt.functions.checks import axis_of, expect_shape
-from nnrt.functions.float_arguments import finite
+from nnrt.functions.checks import axis_of, expect_shape, finite
 from nnrt.functions.registry import function
 from nnrt.graph import elementwise as ops
 from nnrt.graph.autodiff import stop_gradient, with_gradient

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from nnrt.base.errors import require
-from nnrt.functions.checks import expect_shape
-from nnrt.functions.float_arguments import finite, not_nan
+from nnrt.functions.checks import expect_shape, finite, not_nan, same_rank
 from nnrt.functions.registry import function
 from nnrt.graph import elementwise as ops
-from nnrt.graph.autodiff import with_gradient
+from nnrt.graph.autodiff import straight_through
 from nnrt.graph.core import Value, constant
 
 # Far cheaper than the general power, and as accurate.
@@ -21,12 +20,6 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
     -0.5: lambda x: 1 / ops.sqrt(x),
     -1: lambda x: 1 / x,
 }
-
-
-def same_rank(x0: Value, x1: Value) -> Value:
-    """`x1`, if it may broadcast with `x0`."""
-    require(x0.ndim == x1.ndim, f"expected inputs of one rank, found {x0.shape} and {x1.shape}")
-    return x1
 
 
 @function("Add2", "BcAdd2")
@@ -172,11 +165,6 @@ def ceil(x: Value) -> Value:
 def floor(x: Value) -> Value:
     """`x`, rounded down. The gradient passes unchanged."""
     return straight_through(ops.floor(x), x)
-
-
-def straight_through(y: Value, x: Value) -> Value:
-    """`y`, whose gradient goes to `x` unchanged."""
-    return with_gradient(y, [x], lambda dy, y, x: [dy])
 
 
 def _alike(inputs: Sequence[Value]) -> list[Value]:

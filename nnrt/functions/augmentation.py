@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import axes_of, axis_of
+from nnrt.functions.checks import axes_of, axis_of, following_batch, require_finite, require_mode
 from nnrt.functions.defaults import INPUT_SHAPE, LAST_AXIS, ZEROS
+from nnrt.functions.image_sampling import counting
 from nnrt.functions.padding import flip
 from nnrt.functions.registry import function
-from nnrt.functions.sampling import counting
-from nnrt.functions.settings import following_batch, require_finite, require_mode
 from nnrt.graph.autodiff import with_gradient
 from nnrt.graph.contraction import contract
 from nnrt.graph.core import INT32, Value

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
 from nnrt.functions import activations, padding
-from nnrt.functions.checks import axis_of, expect_shape, per_axis
+from nnrt.functions.checks import axis_of, expect_shape, per_axis, require_finite, require_mode
 from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
+from nnrt.functions.image_sampling import counting, sample_linear
 from nnrt.functions.layers import add_bias, convolution, convolution_parts
 from nnrt.functions.normalization import batch_normalization
 from nnrt.functions.registry import Stateful, function
-from nnrt.functions.sampling import counting, sample_linear
-from nnrt.functions.settings import require_finite, require_mode
 from nnrt.functions.sliding import as_images, bounded, windows_along
 from nnrt.graph import views
 from nnrt.graph.contraction import contract

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.float_arguments import finite, not_nan
+from nnrt.functions.checks import finite, not_nan
 from nnrt.functions.masking import coordinate, declared_size, true_cells
 from nnrt.functions.registry import Measure, function
 from nnrt.graph.autodiff import stop_gradient

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import per_axis
+from nnrt.functions.checks import following_batch, per_axis, require_finite, require_positive
 from nnrt.functions.defaults import INPUT_SHAPE
+from nnrt.functions.image_sampling import counting, sample_linear
 from nnrt.functions.registry import function
-from nnrt.functions.sampling import counting, sample_linear
-from nnrt.functions.settings import following_batch, require_finite, require_positive
 from nnrt.functions.sliding import as_images
 from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.core import Value

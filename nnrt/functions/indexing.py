@@ -4,10 +4,10 @@ import math
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.arithmetic import straight_through
 from nnrt.functions.checks import axis_of, expect_shape
 from nnrt.functions.registry import function
 from nnrt.graph import gathering
+from nnrt.graph.autodiff import straight_through
 from nnrt.graph.core import INT32, Value
 from nnrt.graph.elementwise import absolute, cast, equal, where
 from nnrt.graph.gathering import add_rows, argsort, indexable, per_row, take

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from nnrt.base.errors import require
-from nnrt.functions.arithmetic import same_rank
+from nnrt.functions.checks import require_mode, same_rank
 from nnrt.functions.registry import function
 from nnrt.graph.core import BOOL, INT32, UINT32, Value
 from nnrt.graph.elementwise import cast, elementwise, logical_and, where
@@ -31,7 +30,7 @@ def mod2(x0: Value, x1: Value, *, fmod: bool = False) -> Value:
 @function("BitShift", keeps_integers=True)
 def bit_shift(x: Value, shift: Value, *, direction: str = "LEFT") -> Value:
     """`x` moved `shift` bits to the "LEFT" or "RIGHT". All but unsigned types count as 32 bits."""
-    require(direction in _SHIFTS, f"direction must be 'LEFT' or 'RIGHT', found {direction!r}")
+    require_mode(direction, _SHIFTS, "direction")
     bits, distance = _unsigned(x, "a number to shift"), _unsigned(same_rank(x, shift), "a shift")
     fits = distance < 8 * bits.dtype.itemsize
     moved = elementwise(_SHIFTS[direction], bits, cast(where(fits, distance, 0), bits.dtype))

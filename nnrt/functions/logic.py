@@ -3,9 +3,7 @@
 import math
 
 from nnrt.base.errors import require
-from nnrt.functions.arithmetic import same_rank
-from nnrt.functions.checks import expect_shape
-from nnrt.functions.float_arguments import not_nan
+from nnrt.functions.checks import expect_shape, not_nan, same_rank
 from nnrt.functions.registry import function
 from nnrt.graph import elementwise as ops
 from nnrt.graph.core import BOOL, INT32, Value

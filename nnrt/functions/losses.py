@@ -6,12 +6,10 @@ import numpy as np
 
 from nnrt.base.errors import require
 from nnrt.functions.activations import log_softmax
-from nnrt.functions.arithmetic import same_rank, straight_through
-from nnrt.functions.checks import axis_of, expect_shape
-from nnrt.functions.float_arguments import finite
+from nnrt.functions.checks import axis_of, expect_shape, finite, same_rank
 from nnrt.functions.reductions import extreme_position
 from nnrt.functions.registry import function
-from nnrt.graph.autodiff import with_gradient
+from nnrt.graph.autodiff import straight_through, with_gradient
 from nnrt.graph.core import INT32, Value
 from nnrt.graph.elementwise import absolute, cast, equal, exp, log, maximum, sigmoid, where
 from nnrt.graph.gathering import scatter_add

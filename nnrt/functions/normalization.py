@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
 from nnrt.functions.activations import relu
-from nnrt.functions.arithmetic import same_rank
-from nnrt.functions.checks import axes_of, axis_of, expect_shape, other_axes
-from nnrt.functions.float_arguments import finite
+from nnrt.functions.checks import (
+    axes_of,
+    axis_of,
+    expect_shape,
+    finite,
+    other_axes,
+    require_mode,
+    same_rank,
+)
 from nnrt.functions.registry import Stateful, function
 from nnrt.graph.autodiff import stop_gradient, with_gradient
 from nnrt.graph.core import Value
@@ -73,7 +79,7 @@ def fused_batch_normalization(
     nonlinearity: str = "relu",
 ) -> Stateful:
     """Batch normalization, plus `z` if it is given, and then ReLU."""
-    require(nonlinearity == "relu", f"nonlinearity must be 'relu', found {nonlinearity!r}")
+    require_mode(nonlinearity, ["relu"], "nonlinearity")
     parameters = beta, gamma, mean, variance
     result = batch_normalization(
         x, *parameters, axes=axes, decay_rate=decay_rate, eps=eps, batch_stat=batch_stat

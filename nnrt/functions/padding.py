@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from nnrt.base.arrays import Shape, ceil_div
-from nnrt.base.errors import listing, require
-from nnrt.functions.checks import axes_of
+from nnrt.base.errors import require
+from nnrt.functions.checks import axes_of, require_mode
 from nnrt.functions.defaults import LAST_AXIS, ZEROS
 from nnrt.functions.registry import function
 from nnrt.graph import views
@@ -18,7 +18,7 @@ def pad(
     x: Value, *, pad_width: Shape, mode: str = "constant", constant_value: float = 0.0
 ) -> Value:
     """Add cells to the last axes; `pad_width` holds a (before, after) pair for each."""
-    require(mode in _PAD_MODES, f"mode must be one of {listing(_PAD_MODES)}, found {mode!r}")
+    require_mode(mode, _PAD_MODES)
     require(
         len(pad_width) % 2 == 0 and len(pad_width) <= 2 * x.ndim and min(pad_width, default=0) >= 0,
         f"pad_width must be at most {x.ndim} pairs of numbers from 0, found {pad_width}",

@@ -9,10 +9,9 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape, ceil_div
 from nnrt.base.errors import require
-from nnrt.functions.checks import expect_shape, per_axis
+from nnrt.functions.checks import expect_shape, per_axis, require_tables
 from nnrt.functions.defaults import KERNEL, SPATIAL_ZEROS
 from nnrt.functions.registry import function
-from nnrt.functions.settings import require_tables
 from nnrt.functions.sliding import as_images, bounded, window_count
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Value, constant

@@ -4,12 +4,10 @@ import math
 
 import numpy as np
 
-from nnrt.base.errors import listing, require
-from nnrt.functions.arithmetic import straight_through
-from nnrt.functions.checks import expect_shape
-from nnrt.functions.float_arguments import finite
+from nnrt.base.errors import require
+from nnrt.functions.checks import expect_shape, finite, require_mode
 from nnrt.functions.registry import Stateful, function
-from nnrt.graph.autodiff import stop_gradient, with_gradient
+from nnrt.graph.autodiff import stop_gradient, straight_through, with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import (
     absolute,
@@ -149,10 +147,7 @@ def quantize_linear(
 ) -> Value:
     """`round(x / scale) + zero_point`, clipped to int8 (`dtype` 1) or uint8 (`dtype` 2)."""
     _require_stretchable(x, scale=scale, zero_point=zero_point)
-    require(
-        round_mode in _ROUNDINGS,
-        f"round_mode must be one of {listing(_ROUNDINGS)}, found {round_mode!r}",
-    )
+    require_mode(round_mode, _ROUNDINGS, "round_mode")
     require(dtype in _INTEGER_RANGES, f"dtype must be 1 (int8) or 2 (uint8), found {dtype}")
     rounded, (low, high) = _ROUNDINGS[round_mode], _INTEGER_RANGES[dtype]
     low += narrow_range

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.arithmetic import straight_through
-from nnrt.functions.checks import expect_shape
+from nnrt.functions.checks import expect_shape, finite
 from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
-from nnrt.functions.float_arguments import finite
-from nnrt.functions.incremental import incremental_weight
+from nnrt.functions.incremental_quantization import incremental_weight
 from nnrt.functions.layers import affine, convolution
 from nnrt.functions.registry import State, Stateful, function
-from nnrt.graph.autodiff import stop_gradient
+from nnrt.graph.autodiff import stop_gradient, straight_through
 from nnrt.graph.core import Value, constant
 from nnrt.graph.elementwise import absolute, where
 from nnrt.graph.random import RandomStream

@@ -7,7 +7,7 @@ import numpy as np
 
 from nnrt.base.arrays import DType, Shape
 from nnrt.base.errors import require
-from nnrt.functions.float_arguments import finite
+from nnrt.functions.checks import finite
 from nnrt.functions.registry import function
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import cast

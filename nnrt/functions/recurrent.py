@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import expect_shape
+from nnrt.functions.checks import expect_shape, require_mode
 from nnrt.functions.registry import function
-from nnrt.functions.settings import require_mode
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import maximum, sigmoid, tanh

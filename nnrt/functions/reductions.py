@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.functions.arithmetic import pow_scalar
-from nnrt.functions.checks import axes_of, axis_of, other_axes
+from nnrt.functions.checks import axes_of, axis_of, finite, other_axes
 from nnrt.functions.defaults import ALL_AXES
-from nnrt.functions.float_arguments import finite
 from nnrt.functions.registry import function
 from nnrt.graph import reductions as ops
 from nnrt.graph.autodiff import with_gradient

@@ -7,9 +7,14 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import per_axis
+from nnrt.functions.checks import (
+    following_batch,
+    per_axis,
+    require_finite,
+    require_mode,
+    require_tables,
+)
 from nnrt.functions.registry import function
-from nnrt.functions.settings import following_batch, require_finite, require_mode, require_tables
 from nnrt.functions.taps import Taps, along, repeated, resample
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import where

@@ -1,16 +1,15 @@
-"""Scaling data, weights and gradients by their norms, and subtracting a running mean."""
+"""Scaling data and weights by their norms, and subtracting a running mean."""
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, require
-from nnrt.functions.checks import axes_of, axis_of, expect_shape, other_axes
+from nnrt.functions.checks import axis_of, expect_shape, finite, other_axes
 from nnrt.functions.defaults import ALL_AXES
-from nnrt.functions.float_arguments import finite
 from nnrt.functions.reductions import norm
 from nnrt.functions.registry import Stateful, function
 from nnrt.graph.autodiff import stop_gradient, with_gradient
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.core import Value
-from nnrt.graph.elementwise import clip, equal, sqrt, where
+from nnrt.graph.elementwise import equal, sqrt, where
 from nnrt.graph.reductions import mean, total
 from nnrt.graph.views import move_axis, reshape
 
@@ -80,21 +79,6 @@ def mean_subtraction(
         x - new, [x, count], lambda dy, y, x, count: [dy * (1 - 1 / (count * rows)), None]
     )
     return Stateful([y], {rmean: reshape(new, rmean.shape), t: reshape(count, t.shape)})
-
-
-@function("ClipGradByValue")
-def clip_grad_by_value(x: Value, min: Value, max: Value) -> Value:
-    """`x` unchanged. Its gradient is clipped to the range from `min` to `max`."""
-    inputs = [x, expect_shape(min, x.shape, "min"), expect_shape(max, x.shape, "max")]
-    return with_gradient(x, inputs, lambda dy, y, x, low, high: [clip(dy, low, high), None, None])
-
-
-@function("ClipGradByNorm")
-def clip_grad_by_norm(x: Value, *, clip_norm: float = 1.0, axes: Shape = ALL_AXES) -> Value:
-    """`x` unchanged. Its gradient is scaled, up or down, to the length `clip_norm` over `axes`."""
-    finite(clip_norm, "clip_norm")
-    axes = axes_of(x, axes)
-    return with_gradient(x, [x], lambda dy, y, x: [clip_norm * norm_normalization(dy, axes=axes)])
 
 
 def _length(x: Value, axes: Shape, eps: float) -> Value:

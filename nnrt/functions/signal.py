@@ -8,9 +8,8 @@ import numpy as np
 from nnrt.base.arrays import Array, DType, ceil_div
 from nnrt.base.errors import require
 from nnrt.functions import padding
-from nnrt.functions.checks import expect_shape
+from nnrt.functions.checks import MAX_TABLE, expect_shape, require_mode
 from nnrt.functions.registry import function
-from nnrt.functions.settings import MAX_TABLE, require_mode
 from nnrt.functions.sliding import windows_along
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Value, constant, placeholder

@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 
 from nnrt.base.errors import require
-from nnrt.functions.arithmetic import straight_through
 from nnrt.functions.checks import axis_of
 from nnrt.functions.registry import function
-from nnrt.graph.autodiff import with_gradient
+from nnrt.graph.autodiff import straight_through, with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import absolute, cast
 from nnrt.graph.gathering import argsort, gather, scatter_add

@@ -7,9 +7,8 @@ import numpy as np
 
 from nnrt.base.arrays import DType, Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import expect_shape, per_axis
+from nnrt.functions.checks import expect_shape, per_axis, require_finite, require_positive
 from nnrt.functions.registry import function
-from nnrt.functions.settings import require_finite, require_positive
 from nnrt.graph.autodiff import with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.distributions import Choose, Draw

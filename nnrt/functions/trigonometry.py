@@ -1,6 +1,6 @@
 """Trigonometric and hyperbolic functions, and the error function. Angles are in radians."""
 
-from nnrt.functions.arithmetic import same_rank
+from nnrt.functions.checks import same_rank
 from nnrt.functions.registry import function
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import elementwise

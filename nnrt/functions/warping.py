@@ -2,10 +2,9 @@
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import expect_shape, per_axis
+from nnrt.functions.checks import expect_shape, per_axis, require_finite, require_mode
+from nnrt.functions.image_sampling import Outside, counting, sample_cells, sample_linear
 from nnrt.functions.registry import function
-from nnrt.functions.sampling import Outside, counting, sample_cells, sample_linear
-from nnrt.functions.settings import require_finite, require_mode
 from nnrt.functions.sliding import as_images
 from nnrt.graph.boxes import MAX_SAMPLES, BoxAverage
 from nnrt.graph.core import Value, constant

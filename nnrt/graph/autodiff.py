@@ -42,6 +42,11 @@ def stop_gradient(x: Value) -> Value:
     return with_gradient(x, [], lambda dy, y: [])
 
 
+def straight_through(y: Value, x: Value) -> Value:
+    """`y`, whose gradient goes to `x` unchanged."""
+    return with_gradient(y, [x], lambda dy, y, x: [dy])
+
+
 def gradients(seeds: Sequence[tuple[Value, Value]], wrt: Sequence[Value]) -> list[Value | None]:
     """Carry each (output, its gradient) back to `wrt`. None where no gradient arrives."""
     nodes = Graph([], [output for output, _ in seeds]).nodes

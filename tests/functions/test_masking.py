@@ -101,6 +101,10 @@ REFUSALS = [
     (Call("BoolScatter", [1, 2], MASK), "selected cells must be from 0 to 2, found 3"),
     (Call("BoolScatter", [1, 2, 3], MASK, X), r"output of shape \(3, 2\)"),
     (Call("BoolFill", X, [1, 0, 1]), "cannot broadcast"),
+    (Call("PackPaddedSequence", X, [1, 2]), "at least the next, found 1 at position 0"),
+    (Call("PackPaddedSequence", X, [4, 2]), "from 0 to 3, found 4"),
+    (Call("PackPaddedSequence", X, [1, -1]), "found -1"),
+    (Call("PadPackedSequence", X, [1, 2]), "at least the next"),
     (Call("PadPackedSequence", X, [2, 2]), "sum of batch_sizes must be from 0 to 3, found 4"),
     (Call("PadPackedSequence", X, [2, 1], total_length=2**62), "past the limit"),
     (Call("NmsDetection2d", X), r"5 \+ classes"),
@@ -113,18 +117,3 @@ REFUSALS = [
 def test_refusals(call, message):
     with pytest.raises(nnrt.NnrtError, match=rf"\({call.kind}\): .*{message}"):
         call.run()
-
-
-@pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (Call("PackPaddedSequence", X, [1, 2]), "at least the next, found 1 at position 0"),
-        (Call("PackPaddedSequence", X, [4, 2]), "from 0 to 3, found 4"),
-        (Call("PackPaddedSequence", X, [1, -1]), "found -1"),
-        (Call("PadPackedSequence", X, [1, 2]), "at least the next"),
-    ],
-    ids=str,
-)
-def test_bad_lengths_are_refused_before_they_size_an_output(call, message):
-    with pytest.raises(nnrt.NnrtError, match=message):
-        call.build()

@@ -1,13 +1,14 @@
 """Functions that steer what a pass writes and which gradients it sends."""
 
+from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.arithmetic import straight_through
-from nnrt.functions.checks import axis_of, expect_shape
-from nnrt.functions.float_arguments import finite
+from nnrt.functions.checks import axes_of, axis_of, expect_shape, finite
+from nnrt.functions.defaults import ALL_AXES
 from nnrt.functions.registry import Stateful, function
-from nnrt.graph.autodiff import stop_gradient, with_gradient
+from nnrt.functions.rescaling import norm_normalization
+from nnrt.graph.autodiff import stop_gradient, straight_through, with_gradient
 from nnrt.graph.core import Value, constant
-from nnrt.graph.elementwise import sqrt
+from nnrt.graph.elementwise import clip, sqrt
 from nnrt.graph.reductions import total
 from nnrt.graph.views import full
 
@@ -37,3 +38,18 @@ def vat_noise(x: Value, w: Value, *, base_axis: int = 1, eps: float = 1.0) -> St
     finite(eps, "eps")
     direction = stop_gradient(x / sqrt(total(x * x, range(axis, x.ndim)) + 1e-8))
     return Stateful([direction * eps], {}, {expect_shape(w, x.shape, "w"): direction})
+
+
+@function("ClipGradByValue")
+def clip_grad_by_value(x: Value, min: Value, max: Value) -> Value:
+    """`x` unchanged. Its gradient is clipped to the range from `min` to `max`."""
+    inputs = [x, expect_shape(min, x.shape, "min"), expect_shape(max, x.shape, "max")]
+    return with_gradient(x, inputs, lambda dy, y, x, low, high: [clip(dy, low, high), None, None])
+
+
+@function("ClipGradByNorm")
+def clip_grad_by_norm(x: Value, *, clip_norm: float = 1.0, axes: Shape = ALL_AXES) -> Value:
+    """`x` unchanged. Its gradient is scaled, up or down, to the length `clip_norm` over `axes`."""
+    finite(clip_norm, "clip_norm")
+    axes = axes_of(x, axes)
+    return with_gradient(x, [x], lambda dy, y, x: [clip_norm * norm_normalization(dy, axes=axes)])

@@ -1,12 +1,10 @@
 """Incremental network quantization: weights become powers of two, a share at a time."""
 
 from nnrt.base.arrays import Shape
-from nnrt.base.errors import listing, require
-from nnrt.functions.arithmetic import straight_through
-from nnrt.functions.checks import expect_shape
+from nnrt.functions.checks import expect_shape, require_mode
 from nnrt.functions.quantization import free_bits, nearest_exponent
 from nnrt.functions.registry import State
-from nnrt.graph.autodiff import stop_gradient
+from nnrt.graph.autodiff import stop_gradient, straight_through
 from nnrt.graph.core import INT32, Value, constant
 from nnrt.graph.elementwise import (
     absolute,
@@ -38,10 +36,7 @@ def incremental_weight(
     state: State,
 ) -> tuple[Value, dict[Value, Value]]:
     """The weight of this pass, and what the pass overwrites."""
-    require(
-        selection in _SELECTIONS,
-        f"selection_algorithm must be one of {listing(_SELECTIONS)}, found {selection!r}",
-    )
+    require_mode(selection, _SELECTIONS, "selection_algorithm")
     exponents = 2.0 ** (free_bits(bits, 1, "num_bits") - 1)
     free = equal(expect_shape(indicator, weight.shape, "indicator_fixedweights"), 0)
     last_weight, last_fixed = state("weight", weight.shape), state("fixed", weight.shape)
