@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from descriptions import description, function, load, network
 from graphs import Call, assert_close, normal
 
 import nnrt
@@ -36,6 +37,10 @@ DIFFERENTIABLE = [
         **DEEP,
     ),
     Call("GRU", X, H[:1, :1], normal(1, 3, 3, 7), normal(1, 1, 4, 3), num_layers=1, outputs=2),
+    Call(
+        "GRU", X, H, normal(2, 3, 3, 7) / 3, normal(1, 2, 3, 3, 9) / 3, normal(2, 2, 4, 3), **DEEP
+    ),
+    Call("Deconvolution", IMAGE, normal(4, 3, 3, 2), normal(6), group=2, **WINDOW),
     Call("DepthwiseDeconvolution", IMAGE, normal(4, 3, 2), normal(2), divisor=2, **WINDOW),
     Call("DeformableConvolution", IMAGE, FILTERS, OFFSETS, MASK, normal(6), **DEFORMED),
     Call("AdaptiveSeparableConvolution", IMAGE, normal(2, 3, 4, 4), normal(2, 2, 4, 4)),
@@ -122,6 +127,20 @@ def test_a_huge_pooling_kernel_reads_only_the_cells_that_exist():
         "ignore_border": True,
     }
     assert_close(Call("SumPooling", IMAGE, **huge).run()[..., 0, 0], IMAGE.sum((2, 3)))
+
+
+@pytest.mark.parametrize("batch_stat", [False, True])
+def test_fused_convolution_updates_running_statistics_only_in_training(tmp_path, ctx, batch_stat):
+    values = dict(zip(["w", "beta", "gamma", "mean", "var"], [FILTERS, *STATISTICS], strict=True))
+    settings = {"batch_stat": batch_stat, "decay_rate": 0.75, **FUSED}
+    call = function("FusedConvolution", ["x", *values], "y", **settings)
+    shapes = {name: array.shape for name, array in values.items()}
+    model = load(tmp_path, description(network([call], {"x": IMAGE.shape}, shapes), values=values))
+    model.executor(ctx=ctx).forward({"x": IMAGE})
+    plain, share = Call("Convolution", IMAGE, FILTERS, group=2, **WINDOW).run(), 0.25 * batch_stat
+    over = {"axis": (0, 2, 3), "keepdims": True}
+    for name, batch in (("mean", plain.mean(**over)), ("var", plain.var(ddof=1, **over))):
+        assert_close(model.parameters[name], (1 - share) * values[name] + share * batch)
 
 
 @pytest.mark.parametrize(

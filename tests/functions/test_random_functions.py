@@ -123,6 +123,18 @@ def test_augmentation_rotates_about_the_centre():
     assert (turns.min(), turns.max()) == pytest.approx((-0.5, 0.5), abs=0.02)
 
 
+def test_distortion_moves_each_cell_along_its_radius():
+    cells = np.indices((8, 8))
+    ramps = np.broadcast_to(cells, (500, 2, 8, 8))
+    y = Call("ImageAugmentation", ramps, shape=(8, 8), distortion=0.4, **NEUTRAL).run()
+    # Halfway out, the factor is (1 + d / 4) / (1 + d), which gives each image's d.
+    halfway = (y[:, 1, 4, 6].astype(np.float64) - 4) / 2
+    d = ((1 - halfway) / (halfway - 0.25)).reshape(500, 1, 1, 1)
+    assert (np.log1p(d.min()), np.log1p(d.max())) == pytest.approx((-0.4, 0.4), abs=0.02)
+    squared_radius = (((cells - 4) / 4) ** 2).sum(0)
+    assert_close(y, (4 + (cells - 4) * (1 + d * squared_radius) / (1 + d)).clip(0, 7))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

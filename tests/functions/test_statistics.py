@@ -45,6 +45,8 @@ def standardized(x, axes, eps):
         Call("WeightStandardization", X, channel_axis=-1, eps=0.1, outputs=3),
         Call("TensorNormalization", X, BETA, GAMMA, axes=[-2], eps=0.1, outputs=3),
         Call("InstanceNormalization", X, normal(2, 4, 1), GAMMA, **CHANNELS, outputs=3),
+        Call("LayerNormalization", X, normal(1, 4, 5), X[:1], batch_axis=[0], eps=0.1, outputs=3),
+        Call("BcAdd2", MATRIX, normal(3, 1)),
         Call("GroupNormalization", X, BETA, GAMMA, num_groups=2, **CHANNELS, outputs=3),
         Call("SyncBatchNormalization", *BATCH_NORM, axes=[1], eps=0.1, batch_stat=True),
         Call(
