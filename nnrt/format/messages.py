@@ -1,6 +1,8 @@
 """The protobuf message, as text and in binary."""
 
 import math
+import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
-from nnrt.base.errors import NnrtError, require
+from nnrt.base.errors import NnrtError, NnrtWarning, listing, require
 from nnrt.format import model_pb2 as pb
 from nnrt.format import wire_pb2 as wire
 from nnrt.format.bundle import Bundle, StoredParameter
@@ -24,7 +26,24 @@ def read_text(content: bytes, bundle: Bundle) -> None:
     except (text_format.ParseError, ValueError) as error:
         found = str(error).splitlines()[0][:200]
         raise NnrtError(f"expected a model description in UTF-8 protobuf text; {found}") from error
+    _warn_of_unstated_order(message, content)
     _merge(message, bundle)
+
+
+def _warn_of_unstated_order(message: pb.NNablaProtoBuf, text: bytes) -> None:
+    """TopKData took the largest values until nnabla 1.31 added `largest` and `with_index`."""
+    found = [f for network in message.network for f in network.function if f.type == "TopKData"]
+    # A writer that names either argument anywhere knows them, and means what it leaves out.
+    if not found or any(f.top_k_data_param.with_index for f in found):
+        return
+    if not re.search(rb"\blargest\s*:", text):
+        warnings.warn(
+            f"TopKData {listing(dict.fromkeys(f.name for f in found))} has no `largest` and takes "
+            "the smallest values, as in nnabla 1.39. Add `largest: true` if a release before 1.31 "
+            "wrote the file, and otherwise `largest: false`",
+            NnrtWarning,
+            stacklevel=2,
+        )
 
 
 def read_binary(content: bytes, bundle: Bundle) -> None:
@@ -71,7 +90,16 @@ def with_parameters(
 
 def as_text(message: pb.NNablaProtoBuf) -> bytes:
     # Escaped, because nnabla reads text in the locale's encoding.
-    return text_format.MessageToString(message, as_utf8=False).encode("ascii")
+    text = text_format.MessageToString(message, as_utf8=False, message_formatter=_stating_order)
+    return text.encode("ascii")
+
+
+def _stating_order(message: Message, indent: int, as_one_line: bool) -> str | None:
+    """Protobuf leaves out a false `largest`, which would then look like that of an old file."""
+    if not isinstance(message, pb.TopKDataParameter) or message.largest:
+        return None
+    lines = [*text_format.MessageToString(message).splitlines(), "largest: false"]
+    return f"\n{' ' * indent}".join(lines)
 
 
 def arguments(holder: pb.Function | pb.Solver) -> dict[str, Any]:
