@@ -30,7 +30,7 @@ def heading(name: str) -> str:
 
 
 def figure(value: float) -> str:
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e4 else f"{value:.2e}"
+    return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e4 else f"{value:.2e}"
 
 
 class PlainLines:

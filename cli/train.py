@@ -50,11 +50,12 @@ def train(**flags: Any) -> None:
     with claimed(given.outdir):
         folder = ResultFolder(given.outdir, resume=given.resume, overwrite=given.overwrite)
         setup, run, lines = _open_run(given, folder, stopper)
-        for line in lines:
-            note(line)
         try:
-            with stopper.catching_signals(), display_for(setup, run.history) as display:
-                ending = run.train(display)
+            with stopper.catching_signals():
+                for line in lines:
+                    note(line)
+                with display_for(setup, run.history) as display:
+                    ending = run.train(display)
         except DivergenceError as error:
             cause = _spoiling_update(setup, given, folder, stopper) or error
             kept = f"The last good checkpoint is {folder.latest}. " if folder.latest else ""

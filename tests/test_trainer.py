@@ -99,6 +99,7 @@ def test_freezing_by_pattern_holds_running_statistics_too(tmp_path, freeze, stil
     [
         ({"freeze": ["W", "conv*"]}, r"'conv\*' matches none of 'W', 'b'"),
         ({"learning_rate": float("nan")}, "learning rate must be finite"),
+        ({"learning_rate": 1e60}, "learning rate must be finite"),
         ({"clip_norm": 0}, "above 0, found 0"),
         ({"lr_dropout": 1}, "below 1, found 1"),
     ],

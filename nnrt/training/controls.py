@@ -1,11 +1,14 @@
 """What a user may set beyond the model file, for the command and for `Model.trainer` alike."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+import numpy as np
+
 from nnrt.base.errors import listing, require
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,12 @@ class Controls:
     def __post_init__(self) -> None:
         rate, norm, share = self.learning_rate, self.clip_norm, self.lr_dropout
         require(
-            rate is None or 0 <= rate < math.inf,
-            f"the learning rate must be finite and not negative, found {rate}",
+            rate is None or 0 <= rate <= _LARGEST,
+            f"the learning rate must be finite in float32 and not negative, found {rate}",
         )
         require(
-            norm is None or 0 < norm < math.inf,
-            f"the norm to clip gradients to must be finite and above 0, found {norm}",
+            norm is None or 0 < norm <= _LARGEST,
+            f"the norm to clip gradients to must be finite in float32 and above 0, found {norm}",
         )
         require(
             share is None or 0 <= share < 1,
