@@ -19,8 +19,16 @@ _MOST_IN_A_PRINTED_MATRIX = 20
 _MOST_IN_A_JSON_MATRIX = 2000
 
 
+def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -> int | None:
+    if size is None or size == -1:  # nnabla's way to ask for the file's
+        return None
+    if size < 1:
+        raise click.BadParameter(f"expected at least 1, found {size}")
+    return size
+
+
 @click.command(epilog="Example: nnrt forward results.nnp -d test.csv -o evaluation")
-@options.model
+@click.argument("model", required=False)
 @click.option(
     "-d",
     "--dataset",
@@ -32,7 +40,15 @@ _MOST_IN_A_JSON_MATRIX = 2000
 )
 @click.option("-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the results.")
 @options.parameters
-@options.batch_size
+@click.option(
+    "-b",
+    "--batch-size",
+    "--batch_size",
+    type=int,
+    callback=_batch_size,
+    metavar="N",
+    help="Default: the file's.",
+)
 @click.option(
     "--replace-path",
     "--replace_path",
@@ -40,17 +56,31 @@ _MOST_IN_A_JSON_MATRIX = 2000
     is_flag=True,
     help="Write the dataset's paths as absolute ones.",
 )
+@click.option(
+    "-f",
+    "--outfile",
+    default="output_result.csv",
+    show_default=True,
+    metavar="NAME",
+    help="The table of results, in DIR.",
+)
+# nnabla's spellings
+@click.option("-c", "--config", hidden=True)
+@click.option("--result_outdir", "subfolder", default="", hidden=True)
 @options.context
 @options.threads
 @options.seed
 @options.as_json
 def forward(
-    model: str,
+    model: str | None,
     data: Path,
     outdir: Path,
     parameter_files: tuple[str, ...],
     batch_size: int | None,
     absolute_paths: bool,
+    outfile: str,
+    config: str | None,
+    subfolder: str,
     ctx: str,
     threads: int | None,
     seed: int,
@@ -64,7 +94,10 @@ def forward(
     from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import open_context
 
-    contents = Contents.read([model, *parameter_files])
+    models = [name for name in (model, config) if name]
+    if len(models) != 1:
+        raise click.UsageError(f"expected one MODEL, found {len(models)}")
+    contents = Contents.read([*models, *parameter_files])
     context = open_context(ctx, threads)
     run = Forward(
         contents,
@@ -81,7 +114,7 @@ def forward(
         hidden=not sys.stderr.isatty(),
         update_min_steps=max(1, run.rows // 200),
     ) as bar:
-        files = run.run(lambda: bar.update(1))
+        files = run.run(lambda: bar.update(1), outfile, subfolder)
 
     note(f"Ran {counted(run.rows, 'row')} on {context.name}")
     if run.is_folder:

@@ -121,6 +121,7 @@ def infer(
     NAME=FILE picks the input. With no INPUT, the model runs on seeded random data.
     """
     from nnrt.data.arrays import write_npz
+    from nnrt.data.class_names import class_names_in
     from nnrt.data.images import ImageSettings, default_scale
     from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import open_context
@@ -156,7 +157,11 @@ def infer(
 
     for line in notes:
         note(line)
-    classifiers = {name for name in outputs.arrays if inference.is_classifier(name)}
+    classifiers = {
+        name: class_names_in(contents.attachments, array[0].size)
+        for name, array in outputs.arrays.items()
+        if inference.is_classifier(name)
+    }
     results = _results(outputs, classifiers, top)
     if as_json:
         for result in results:
@@ -167,8 +172,8 @@ def infer(
             _show(result, several=len(outputs.arrays) > 1)
 
 
-def _results(outputs: Outputs, classifiers: set[str], top: int) -> list[dict[str, Any]]:
-    """One entry for each row of each output."""
+def _results(outputs: Outputs, classifiers: dict[str, list[str]], top: int) -> list[dict[str, Any]]:
+    """One entry for each row of each output. `classifiers` has each one's class names, if any."""
     results = []
     for row, source in enumerate(outputs.sources or [None]):
         for name, array in outputs.arrays.items():
@@ -178,6 +183,8 @@ def _results(outputs: Outputs, classifiers: set[str], top: int) -> list[dict[str
                 scores = values.ravel()
                 best = (-scores).argsort(kind="stable")[:top]
                 result["top"] = [{"class": int(i), "score": float(scores[i])} for i in best]
+                for entry in result["top"] if classifiers[name] else ():
+                    entry["name"] = classifiers[name][entry["class"]]
             results.append(result)
     return results
 
@@ -189,7 +196,8 @@ def _show(result: dict[str, Any], several: bool) -> None:
         show(f"{title}:")
         digits = len(str(result["values"].size - 1))
         for entry in result["top"]:
-            show(f"  class {entry['class']:<{digits}}  {entry['score']:.4f}")
+            line = f"  class {entry['class']:<{digits}}  {entry['score']:.4f}"
+            show(f"{line}  {entry['name']}" if "name" in entry else line)
     else:
         show(f"{title}: {_brief(result['values'])}")
 

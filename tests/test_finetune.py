@@ -142,6 +142,17 @@ def test_a_convolution_gives_a_map_only_for_a_map_of_labels(tmp_path, label, sha
         assert_close(loss, -np.log(np.take_along_axis(shares, mask[None, None], 1)).mean())
 
 
+def test_pixels_are_scaled_once_and_batch_sizes_agree(tmp_path):
+    message = inference_only()
+    message.network[0].function[0].input[0] = "scaled"
+    message.network[0].function.append(function("MulScalar", "in", "scaled", val=1 / 255))
+    message.network[0].variable.add(name="scaled", type="Buffer")
+    data = table(tmp_path, np.zeros(10))
+    changed = retargeted(tmp_path, message, data=data, valid=data, batch_size=5)[0].description
+    assert [d.no_image_normalization for d in (*changed.dataset, *changed.executor)] == [True] * 3
+    assert [entry.batch_size for entry in (*changed.network, *changed.dataset)] == [1, 5, 5, 5, 5]
+
+
 def test_a_dataset_is_moved_and_nothing_else_changes(tmp_path):
     data = table(tmp_path, np.zeros(10))
     contents, _ = retargeted(tmp_path, classifier(), datasets={"rows": data})

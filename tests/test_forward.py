@@ -125,6 +125,16 @@ def test_outputs_become_files_by_their_rank(tmp_path):
     assert np.array_equal(Image.open(out / row[4]), pixels[6:].reshape(2, 3))
 
 
+def test_nnabla_s_spellings_stay_inside_the_folder(tmp_path, table):
+    model = model_of(tmp_path, [function("Reshape", "in", "out", shape=(-1, 3, 1))], (-1, 3))
+    command = ["forward", "-c", model, "-d", table, "-o", tmp_path / "out", "--batch_size", -1]
+    run(*command, "-f", "mine.csv", "--result_outdir", "files", "--ctx", "numpy")
+    assert (cell := rows_in(tmp_path / "out/mine.csv")[1][-1]) == "./files/0_0000/0.csv"
+    assert rows_in(tmp_path / "out" / cell) == [["9.0"], ["0.0"], ["0.0"]]
+    for flag, name in (("-f", "../mine.csv"), ("--result_outdir", tmp_path)):
+        assert "inside the output folder" in run(*command, flag, name, status=1).stderr
+
+
 def test_a_map_of_classes_is_drawn_and_judged_by_pixel(tmp_path):
     pixels = np.array([[[200, 0, 0], [0, 200, 0]], [[0, 0, 200], [200, 0, 0]]], np.uint8)
     Image.fromarray(pixels).save(tmp_path / "a.png")

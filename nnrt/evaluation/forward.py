@@ -1,7 +1,7 @@
 """Running all executors of a model over a dataset, and writing the results."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from nnrt.base.arrays import Array
@@ -12,7 +12,7 @@ from nnrt.data.dataset import places_of
 from nnrt.data.staging import csv_writer, staged
 from nnrt.evaluation.judging import Judge, decision_for, judge_for, label_variables
 from nnrt.evaluation.pictures import class_map_picture, confusion_picture
-from nnrt.evaluation.result_cells import ResultCells
+from nnrt.evaluation.result_cells import Place, ResultCells
 from nnrt.evaluation.runner import Runner
 from nnrt.evaluation.samples import USUAL_INPUT, Samples, read_dataset, read_images
 from nnrt.evaluation.scores import Tally
@@ -21,7 +21,6 @@ from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import describe_executor
 
-RESULT_FILE = "output_result.csv"
 _MOST_DRAWN_CLASSES = 2000
 
 
@@ -109,19 +108,25 @@ class Forward:
         )
         return columns
 
-    def run(self, report: Callable[[], None]) -> list[Path]:
-        """`report` is called for each row. Returns the tables and pictures that it wrote."""
+    def run(self, report: Callable[[], None], table: str, subfolder: str) -> list[Path]:
+        """`report` is called for each row. Returns the tables and pictures that it wrote.
+
+        `table` names the CSV of results, and `subfolder` is for the files that its cells name.
+        """
+        name, below = _inside(table), _inside(subfolder)
+        require(len(name.parts) == 1, f"expected a file name with no folder, found {table!r}")
         with staged(self._out) as draft:
-            with csv_writer(draft / RESULT_FILE) as write:
+            place = Place(draft, below.parts)
+            with csv_writer(draft / name.name) as write:
                 added = [heading for output in self._outputs for heading in output.cells.headings]
                 write([*self._samples.headings, *added], ())
-                for cells in self._results(draft):
+                for cells in self._results(place):
                     write(next(self._samples.cells), cells)
                     report()
-            names = [RESULT_FILE, *self._write_matrices(draft)]
-        return [self._out / name for name in names]
+            names = [name.name, *self._write_matrices(draft)]
+        return [self._out / file for file in names]
 
-    def _results(self, folder: Path) -> Iterator[list[str]]:
+    def _results(self, place: Place) -> Iterator[list[str]]:
         """The added cells of each row."""
         dataset, order, size = (
             self._samples.dataset,
@@ -141,11 +146,11 @@ class Forward:
                     for output in (o for o in self._outputs if o.runner is runner):
                         values = results[output.name]
                         for position, own in enumerate(cells):
-                            own += output.cells.write(folder, start + position, values[position])
+                            own += output.cells.write(place, start + position, values[position])
                         if judge := output.judge:
                             labels = list(dataset.batch(rows, judge.shapes).values())
                             _draw_maps(
-                                output.cells, folder, start, judge.add(values, labels), inputs
+                                output.cells, place, start, judge.add(values, labels), inputs
                             )
                 except SampleError as error:
                     error.within(dataset.table.place(rows[error.row]))
@@ -168,8 +173,17 @@ class Forward:
             yield from (f"{stem}.csv", f"{stem}.png")
 
 
+def _inside(name: str) -> PureWindowsPath:
+    path = PureWindowsPath(name)  # takes both kinds of slash
+    require(
+        not path.anchor and ".." not in path.parts,
+        f"expected a name inside the output folder, found {name!r}",
+    )
+    return path
+
+
 def _draw_maps(
-    cells: ResultCells, folder: Path, start: int, classes: Array, inputs: Mapping[str, Array]
+    cells: ResultCells, place: Place, start: int, classes: Array, inputs: Mapping[str, Array]
 ) -> None:
     size: Sequence[int] = [n for n in classes.shape[1:] if n > 1]
     if len(size) != 2:
@@ -180,4 +194,4 @@ def _draw_maps(
         picture = class_map_picture(
             found.reshape(size), pictures[0][position] if pictures else None
         )
-        picture.save(folder / cells.place(folder, start + position, "classes_", ".png"))
+        picture.save(place.root / cells.name_of(place, start + position, "classes_", ".png"))

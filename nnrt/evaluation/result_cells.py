@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -9,6 +10,13 @@ from PIL import Image
 from nnrt.base.arrays import Array, Shape
 
 _FILES_IN_A_FOLDER = 1000
+
+
+class Place(NamedTuple):
+    """Where the files of outputs go."""
+
+    root: Path
+    subfolder: tuple[str, ...]
 
 
 def as_text(values: Array) -> list[str]:
@@ -25,7 +33,7 @@ class ResultCells:
     """File names are made of numbers alone, so nothing in a model can steer where they go."""
 
     def __init__(self, number: int, name: str, shape: Shape, is_deviation: bool) -> None:
-        self._number, self._shape = number, shape
+        self._number = number
         if len(shape) == 3 and shape[0] not in (1, 3):
             self.headings = [f"{name}__{channel}" for channel in range(shape[0])]
         elif len(shape) in (2, 3):
@@ -35,17 +43,17 @@ class ResultCells:
         else:
             self.headings = [f"{name}__{index}" for index in range(math.prod(shape))]
 
-    def place(self, folder: Path, row: int, prefix: str, extension: str) -> str:
-        """Where a file of this row goes, relative to `folder`."""
-        parent = f"{self._number}_{row // _FILES_IN_A_FOLDER:04d}"
-        (folder / parent).mkdir(exist_ok=True)
+    def name_of(self, place: Place, row: int, prefix: str, extension: str) -> str:
+        """Where a file of this row goes, relative to the root."""
+        parent = "/".join([*place.subfolder, f"{self._number}_{row // _FILES_IN_A_FOLDER:04d}"])
+        (place.root / parent).mkdir(parents=True, exist_ok=True)
         return f"./{parent}/{prefix}{row}{extension}"
 
-    def write(self, folder: Path, row: int, values: Array) -> list[str]:
+    def write(self, place: Place, row: int, values: Array) -> list[str]:
         """The cells of one sample."""
         if values.ndim == 2:
-            name = self.place(folder, row, "", ".csv")
-            (folder / name).write_bytes(
+            name = self.name_of(place, row, "", ".csv")
+            (place.root / name).write_bytes(
                 "".join(",".join(as_text(v)) + "\n" for v in values).encode()
             )
             return [name]
@@ -56,7 +64,7 @@ class ResultCells:
             planes = {"": pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)}
         else:
             planes = {f"{channel}_": plane for channel, plane in enumerate(pixels)}
-        names = [self.place(folder, row, prefix, ".png") for prefix in planes]
+        names = [self.name_of(place, row, prefix, ".png") for prefix in planes]
         for name, plane in zip(names, planes.values(), strict=True):
-            Image.fromarray(plane).save(folder / name)
+            Image.fromarray(plane).save(place.root / name)
         return names

@@ -1,5 +1,6 @@
 """Editing the end of a network: cutting it off, a new last layer, a loss."""
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -60,6 +61,15 @@ class Editor:
         declared = (wiring.graph.variables[port.variable].shape.dim for port in wiring.ports)
         free = any(size < 1 for sizes in declared for size in sizes)
         return (-1, *shape[1:]) if free and shape[:1] == (wiring.rows,) else shape
+
+    def resize(self, roots: Sequence[str], batch_size: int) -> bool:
+        """Record another batch size, unless shapes in the network are written for the old one."""
+        old, self.network.batch_size = self.network.batch_size, batch_size
+        with contextlib.suppress(NnrtError):
+            if old == batch_size or all(self.shape(root)[:1] == (-1,) for root in roots):
+                return True
+        self.network.batch_size = old
+        return False
 
     def is_map(self, variable: str) -> bool:
         """Whether a sample has values for many places, not just one vector."""
