@@ -26,7 +26,7 @@ class TracingBackend:
         """Follow the fault back from a result, so that a mask of -inf elsewhere is not blamed."""
         spoilt = [x for x in (loss, *gradients) if x in self.faults]
         if not spoilt:
-            return "NumPy finds no fault in the loss or the gradients, so the step is probably too large"
+            return "the loss and gradients are finite in NumPy, so the step is probably too large"
         value, origin = min(spoilt, key=lambda x: x.node.serial), None
         while True:
             origin = value.node.origin or origin
