@@ -564,7 +564,7 @@ def istft(
     fft_size: int,
     window_type: str = "hanning",
     center: bool = True,
-    pad_mode: str = "reflect",
+    pad_mode: str = ...,
     as_stft_backward: bool = False,
 ) -> Variable:
     """The signals (batch, time) whose `stft` is `y_r` and `y_i`."""

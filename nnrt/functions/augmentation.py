@@ -7,7 +7,14 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import axes_of, axis_of, following_batch, require_finite, require_mode
+from nnrt.functions.checks import (
+    axes_of,
+    axis_of,
+    following_batch,
+    not_nan,
+    require_finite,
+    require_mode,
+)
 from nnrt.functions.defaults import INPUT_SHAPE, LAST_AXIS, ZEROS
 from nnrt.functions.image_sampling import counting
 from nnrt.functions.padding import flip
@@ -73,6 +80,7 @@ def random_shift(
 ) -> Value:
     """Move each sample along the last axes by up to `shifts` cells either way."""
     require_mode(border_mode, ("nearest", "reflect", "constant"), "border_mode")
+    not_nan(constant_value, "constant_value")
     base_axis = axis_of(x, base_axis, "base_axis")
     require(
         len(shifts) <= x.ndim and all(0 <= reach <= _MAX_SHIFT for reach in shifts),

@@ -8,10 +8,10 @@ from nnrt.base.arrays import Shape
 
 class Derived(NamedTuple):
     meaning: str
-    compute: Callable[[Shape, Mapping[str, Any]], Shape]
+    compute: Callable[[Shape, Mapping[str, Any]], Shape | str]
 
 
-def _derived(meaning: str, compute: Callable[[Shape, Mapping[str, Any]], Shape]) -> Any:
+def _derived(meaning: str, compute: Callable[[Shape, Mapping[str, Any]], Shape | str]) -> Any:
     return Derived(meaning, compute)
 
 
@@ -29,3 +29,8 @@ LAST_AXIS = _derived("the last axis", lambda x, a: (len(x) - 1,))
 ZEROS = _derived("0 for each axis", lambda x, a: (0,) * len(x))
 ONES = _derived("1 for each axis", lambda x, a: (1,) * len(x))
 INPUT_SHAPE = _derived("the input's shape", lambda x, a: x)
+# nnabla's own default is always "reflect", with which it refuses to load a plain ISTFT.
+ISTFT_PADDING = _derived(
+    "'reflect' with as_stft_backward, else 'constant'",
+    lambda x, a: "reflect" if a["as_stft_backward"] else "constant",
+)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import axis_of, expect_shape
+from nnrt.functions.checks import axis_of, expect_shape, not_nan
 from nnrt.functions.registry import Measure, function
 from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.core import INT32, Value
@@ -20,7 +20,7 @@ from nnrt.graph.views import broadcast, full, move_axis, narrow, pad, reshape, s
 @function("BoolFill")
 def bool_fill(data: Value, mask: Value, *, value: float = 0.0) -> Value:
     """Put `value` where `mask`, stretched from the last axes, is not zero."""
-    return where(equal(broadcast(mask, data.shape), 0), data, value)
+    return where(equal(broadcast(mask, data.shape), 0), data, not_nan(value, "value"))
 
 
 @function("BoolGather")

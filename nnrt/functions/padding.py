@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.base.errors import require
-from nnrt.functions.checks import axes_of, require_mode
+from nnrt.functions.checks import axes_of, not_nan, require_mode
 from nnrt.functions.defaults import LAST_AXIS, ZEROS
 from nnrt.functions.registry import function
 from nnrt.graph import views
@@ -26,7 +26,7 @@ def pad(
     numbers = (0,) * (2 * x.ndim - len(pad_width)) + tuple(pad_width)
     widths = list(zip(numbers[::2], numbers[1::2], strict=True))
     if mode == "constant":
-        return views.pad(x, widths, constant_value)
+        return views.pad(x, widths, not_nan(constant_value, "constant_value"))
     for axis, (before, after) in enumerate(widths):
         if before or after:
             require(x.shape[axis], f"cannot {mode} the empty axis {axis} of shape {x.shape}")

@@ -9,6 +9,7 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import require
 from nnrt.functions.checks import (
     following_batch,
+    not_nan,
     per_axis,
     require_finite,
     require_mode,
@@ -97,6 +98,7 @@ def onnx_resize(
     if mode == "nearest" or nearest_mode:
         require_mode(nearest_mode, _ROUNDINGS, "nearest_mode")
     require_finite(roi=roi, scales=scales, cubic_coeff_a=cubic_coeff_a)
+    not_nan(extrapolation_value, "extrapolation_value")
     crops = transform == "tf_crop_and_resize"
     require(
         not crops or len(roi) == 2 * x.ndim,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import DType, Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import axes_of, axis_of, expect_shape
+from nnrt.functions.checks import axes_of, axis_of, expect_shape, not_nan
 from nnrt.functions.defaults import INPUT_SHAPE, ONES, ZEROS
 from nnrt.functions.registry import function
 from nnrt.graph import core, views
@@ -17,7 +17,7 @@ _OPEN = 2**31 - 1  # how a file writes None in a slice
 @function("Constant")
 def constant(*, val: float = 0.0, shape: Shape = (), float_type: DType) -> Value:
     """A tensor with `val` in every cell."""
-    return views.full(shape, val, float_type)
+    return views.full(shape, not_nan(val), float_type)
 
 
 @function("Identity")

@@ -9,6 +9,7 @@ from nnrt.base.arrays import Array, DType, ceil_div
 from nnrt.base.errors import require
 from nnrt.functions import padding
 from nnrt.functions.checks import MAX_TABLE, expect_shape, require_mode
+from nnrt.functions.defaults import ISTFT_PADDING
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import windows_along
 from nnrt.graph.autodiff import dense_gradients
@@ -80,7 +81,7 @@ def istft(
     fft_size: int,
     window_type: str = "hanning",
     center: bool = True,
-    pad_mode: str = "reflect",
+    pad_mode: str = ISTFT_PADDING,
     as_stft_backward: bool = False,
 ) -> Value:
     """The signals (batch, time) whose `stft` is `y_r` and `y_i`."""
