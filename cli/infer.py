@@ -182,9 +182,12 @@ def _results(outputs: Outputs, classifiers: dict[str, list[str]], top: int) -> l
             if name in classifiers:
                 scores = values.ravel()
                 best = (-scores).argsort(kind="stable")[:top]
-                result["top"] = [{"class": int(i), "score": float(scores[i])} for i in best]
-                for entry in result["top"] if classifiers[name] else ():
-                    entry["name"] = classifiers[name][entry["class"]]
+                names = classifiers[name]
+                result["top"] = [
+                    {"class": int(i), "score": float(scores[i])}
+                    | ({"name": names[i]} if names else {})
+                    for i in best
+                ]
             results.append(result)
     return results
 
