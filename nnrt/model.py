@@ -54,7 +54,7 @@ class Model:
         from nnrt.runtime.executor import Executor, describe_executor
 
         description = describe_executor(self._contents, name, network, outputs)
-        context = open_context(ctx, threads)
+        context = open_context(ctx, threads, description=self._contents.description)
         return Executor(self._contents, description, context, batch_size, wrt, seed)
 
     def trainer(
@@ -67,6 +67,7 @@ class Model:
         freeze: str | Sequence[str] = (),
         clip_norm: float | None = None,
         lr_dropout: float | None = None,
+        recompute: bool = False,
     ) -> Trainer:
         """A trainer for the file's optimizers. It initializes the parameters that are missing.
 
@@ -80,7 +81,8 @@ class Model:
 
         patterns = (freeze,) if isinstance(freeze, str) else tuple(freeze)
         controls = Controls(learning_rate, patterns, clip_norm, lr_dropout)
-        return Trainer(self._contents, open_context(ctx, threads), seed, controls)
+        context = open_context(ctx, threads, recompute, description=self._contents.description)
+        return Trainer(self._contents, context, seed, controls)
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. The extension picks the format; `.h5` has no networks."""

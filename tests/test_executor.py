@@ -123,7 +123,7 @@ def test_bad_inputs(model, inputs, message):
     ("options", "message"),
     [
         ({"name": "other"}, "no executor called 'other'; the model has 'runtime'"),
-        ({"ctx": "cuda"}, "context 'cuda' is not available"),
+        ({"ctx": "tpu"}, "context 'tpu' is not available"),
         ({"wrt": ["V"]}, "wrt names 'V'"),
         ({"batch_size": 0}, "batch size must be at least 1"),
         ({"threads": 0}, "threads must be"),

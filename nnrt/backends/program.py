@@ -1,11 +1,14 @@
 """What every back end is given, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from nnrt.base.arrays import Array
 from nnrt.graph.core import Graph, Value
+
+Precision = Literal["float32", "tf32", "half"]  # of products and convolutions
 
 
 @dataclass(frozen=True)
@@ -31,3 +34,23 @@ class Program(Protocol):
 
 class Backend(Protocol):
     def compile(self, computation: Computation) -> Program: ...
+
+
+class DeviceCopies(ABC):
+    """Copies of the stored arrays in other memory. Updates stay there until `write_back`."""
+
+    version = 0  # of the parameters, when the copies last took notice
+
+    @abstractmethod
+    def write_back(self) -> None:
+        """Bring the stored arrays up to date."""
+
+    @abstractmethod
+    def invalidate(self) -> None:
+        """Take notice that someone else has changed the stored arrays."""
+
+
+class DeviceBackend:
+    """A back end whose programs work on `copies`."""
+
+    copies: DeviceCopies

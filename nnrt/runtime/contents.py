@@ -6,6 +6,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
+from nnrt.backends.program import DeviceCopies
 from nnrt.base.arrays import Array, Shape, aligned_zeros, as_numbers
 from nnrt.base.errors import require
 from nnrt.base.files import PathLike
@@ -19,13 +20,38 @@ class Parameters(MutableMapping[str, Array]):
     """Programs hold the addresses of these arrays, so a parameter is only ever changed in place."""
 
     def __init__(self, stored: Mapping[str, StoredParameter]) -> None:
-        self.stored: dict[str, StoredParameter] = {}
+        self._stored: dict[str, StoredParameter] = {}
+        self._ahead: DeviceCopies | None = None  # where values are newer than here
         self.version = 0  # moves whenever a value does
         self.made_up: set[str] = set()  # initialized here, and neither trained nor assigned since
         for name, (array, need_grad) in stored.items():
             self.stored[name] = StoredParameter(
                 array if array.flags.writeable else _owned(array), need_grad
             )
+
+    @property
+    def stored(self) -> dict[str, StoredParameter]:
+        self.settle()
+        return self._stored
+
+    def settle(self) -> None:
+        """Fetch what a device has changed: parameters, and also buffers and solver state."""
+        if ahead := self._ahead:
+            ahead.write_back()
+            self._ahead = None
+
+    def ready_for(self, copies: DeviceCopies | None) -> None:
+        """Let a program see the latest values, in its `copies` or, with None, in the arrays."""
+        if self._ahead is not copies:
+            self.settle()
+        if copies and copies.version != self.version:
+            copies.invalidate()
+            copies.version = self.version
+
+    def written_by(self, copies: DeviceCopies | None) -> None:
+        self.version += 1
+        if copies:
+            self._ahead, copies.version = copies, self.version
 
     def __getitem__(self, name: str) -> Array:
         return self.stored[name].array.copy()
@@ -48,13 +74,13 @@ class Parameters(MutableMapping[str, Array]):
         raise TypeError("parameters can be changed and added, but not removed")
 
     def __contains__(self, name: object) -> bool:
-        return name in self.stored
+        return name in self._stored
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.stored)
+        return iter(self._stored)
 
     def __len__(self) -> int:
-        return len(self.stored)
+        return len(self._stored)
 
     def __repr__(self) -> str:
         return f"Parameters({ {name: entry.array.shape for name, entry in self.stored.items()} })"

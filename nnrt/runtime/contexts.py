@@ -1,30 +1,133 @@
 """Choosing a back end by name."""
 
+import re
+import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from nnrt.backends.program import Backend
-from nnrt.base.errors import NnrtError, require
+from nnrt.backends.program import Backend, Precision
+from nnrt.base.errors import NnrtError, NnrtWarning, located, require
 from nnrt.base.limits import MAX_THREADS
+from nnrt.format import model_pb2 as pb
+
+_GPU_KINDS = ("cudnn", "cuda")  # the fastest first
+_PRECISIONS: dict[str, Precision] = {
+    "float": "float32",  # as nnabla spells it
+    "float32": "float32",
+    "tf32": "tf32",
+    "half": "half",
+}
+_NAME = re.compile(
+    rf"(?:(?P<host>auto|cpu|numpy)|(?P<gpu>cuda|cudnn)(?::(?P<index>[0-9]{{1,4}}))?)"
+    rf"(?::(?P<precision>{'|'.join(_PRECISIONS)}))?"
+)
 
 
 class Context(NamedTuple):
     name: str
     backend: Backend
+    precision: Precision = "float32"
 
 
-def open_context(name: str, threads: int | None, recompute: bool = False) -> Context:
-    """A context that is asked for by name never falls back to another."""
+class Availability(NamedTuple):
+    name: str
+    works: bool
+    detail: str  # what it runs on, or why it cannot and what to do
+
+
+def open_context(
+    name: str,
+    threads: int | None,
+    recompute: bool = False,
+    *,
+    precision: str | None = None,
+    description: pb.NNablaProtoBuf | None = None,
+) -> Context:
+    """A context that is asked for by name never falls back to another.
+
+    `name` may end in a precision. Where none is asked for, a GPU takes that of the `description`.
+    """
     require(
         threads is None or 1 <= threads <= MAX_THREADS,
         f"threads must be from 1 to {MAX_THREADS}, found {threads}",
     )
-    if name in ("cpu", "auto"):
-        from nnrt.backends.cpu.program import CpuBackend
-
-        return Context("cpu", CpuBackend(threads, recompute=recompute))
-    if name == "numpy":
+    if not (parts := _NAME.fullmatch(str(name))):
+        raise NnrtError(
+            f"context {name!r} is not available; choose cpu, numpy, cuda[:N], cudnn[:N] or auto"
+        )
+    asked = {_PRECISIONS[each] for each in (precision, parts["precision"]) if each}
+    require(len(asked) <= 1, f"context {name!r} contradicts the precision {precision}")
+    on_host = next(iter(asked), _PRECISIONS["float32"])
+    on_gpu = on_host if asked else _hinted_precision(description)
+    if kind := parts["gpu"]:
+        return _open_gpu(kind, parts["index"], on_gpu, recompute)
+    if parts["host"] == "auto" and (context := _any_gpu(on_gpu, recompute)):
+        return context
+    if parts["host"] == "numpy":
         require(not recompute, "recomputing needs the cpu context; numpy runs the graph as it is")
+        require(on_host != "tf32", "tf32 needs the cuda or cudnn context")
         from nnrt.backends.numpy.program import NumpyBackend
 
-        return Context("numpy", NumpyBackend())
-    raise NnrtError(f"context {name!r} is not available; choose cpu, numpy or auto")
+        return Context(_label("numpy", on_host), NumpyBackend(on_host == "half"), on_host)
+    require(
+        on_host == "float32",
+        f"precision {on_host} needs the cuda or cudnn context (numpy emulates half); "
+        "cpu computes in float32",
+    )
+    from nnrt.backends.cpu.program import CpuBackend
+
+    return Context("cpu", CpuBackend(threads, recompute=recompute))
+
+
+def survey() -> Iterator[Availability]:
+    """Try each context."""
+    from nnrt.backends.cpu.pool import usable_cores
+    from nnrt.backends.cuda.program import open_gpu
+
+    yield Availability("cpu", True, f"generated kernels; cores: {usable_cores()}")
+    yield Availability("numpy", True, "the reference; slow")
+    for kind in reversed(_GPU_KINDS):
+        index, count = 0, 1
+        while index < count:
+            name = f"{kind}:{index}" if index else kind
+            try:
+                device = open_gpu(index).device
+                count = device.count
+                open_context(name, None)
+                yield Availability(name, True, device.name)
+            except NnrtError as error:
+                yield Availability(name, False, str(error).removeprefix(f"context {name!r}: "))
+            index += 1
+
+
+def _hinted_precision(description: pb.NNablaProtoBuf | None) -> Precision:
+    named = description.global_config.default_context.backends if description else ()
+    return "half" if any(f"{kind}:half" in named for kind in _GPU_KINDS) else "float32"
+
+
+def _label(name: str, precision: Precision) -> str:
+    return name if precision == "float32" else f"{name}:{precision}"
+
+
+def _open_gpu(kind: str, index: str | None, precision: Precision, recompute: bool) -> Context:
+    from nnrt.backends.cuda.pipeline import Options
+    from nnrt.backends.cuda.program import CudaBackend
+
+    name = kind if index is None else f"{kind}:{int(index)}"
+    with located(f"context {name!r}"):
+        backend = CudaBackend(int(index or 0), Options(kind == "cudnn", precision, recompute))
+    return Context(_label(name, precision), backend, precision)
+
+
+def _any_gpu(precision: Precision, recompute: bool) -> Context | None:
+    from nnrt.backends.cuda import libraries
+
+    if not (libraries.has_driver() and libraries.has_cupy()):
+        return None
+    for kind in _GPU_KINDS:
+        try:
+            return _open_gpu(kind, None, precision, recompute)
+        except NnrtError as error:
+            failure = error
+    warnings.warn(f"auto passes over the GPU: {failure}", NnrtWarning, stacklevel=4)
+    return None

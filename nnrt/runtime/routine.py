@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Backend, Computation, Program
+from nnrt.backends.program import Backend, Computation, DeviceBackend, Program
 from nnrt.base.arrays import Array, as_numbers
 from nnrt.base.errors import NnrtError, listing
 from nnrt.graph.core import Graph, Value
@@ -68,6 +68,7 @@ class Routine:
         self.wiring = wiring  # at the default batch size
         self._wire, self._define = wire, define
         self._parameters, self._backend = parameters, backend
+        self._copies = backend.copies if isinstance(backend, DeviceBackend) else None
         self._names = list(wiring.inputs)
         self._typed = [port.name for port in wiring.typed_inputs]
         self._variants: dict[tuple[object, ...], Variant] = {}
@@ -111,9 +112,10 @@ class Routine:
         feeds += extra
         if variant.is_random:
             feeds.append(draw.keys.at(draw.step, draw.repeat))
+        self._parameters.ready_for(self._copies)
         results = variant.program.run(feeds)
         if variant.writes:
-            self._parameters.version += 1
+            self._parameters.written_by(self._copies)
         return results
 
     def _variant(self, key: tuple[object, ...], build: Callable[[], Wiring]) -> Variant:
@@ -123,6 +125,7 @@ class Routine:
             if len(self._variants) > _MOST_PROGRAMS * (1 + len(self.wiring.graph.measurements)):
                 del self._variants[next(iter(self._variants))]
             if variant.version != (version := self._parameters.version):
+                self._parameters.ready_for(self._copies)
                 variant.program.refresh()
                 variant.version = version
         return variant
@@ -132,6 +135,7 @@ class Routine:
         work = _with_network(own, wiring, self._parameters)
         if is_random := wiring.graph.key.node in Graph([], work.graph().outputs).nodes:
             work = replace(work, feeds=[*work.feeds, wiring.graph.key])
+        self._parameters.ready_for(self._copies)
         version = self._parameters.version
         program = self._backend.compile(work)
         return Variant(key, wiring, program, is_random, bool(work.updates), version)

@@ -8,11 +8,13 @@ from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
 from nnrt.base.limits import check_memory
 from nnrt.graph.evaluation import evaluate
+from nnrt.graph.passes.half import round_products
 
 
 class NumpyProgram:
-    def __init__(self, computation: Computation) -> None:
-        self._computation, self._graph = computation, computation.graph()
+    def __init__(self, computation: Computation, half: bool = False) -> None:
+        graph = computation.graph()
+        self._computation, self._graph = computation, round_products(graph) if half else graph
         for node in self._graph.nodes:
             check_memory(sum(value.size * value.dtype.itemsize for value in node.outputs))
 
@@ -30,5 +32,8 @@ class NumpyProgram:
 
 
 class NumpyBackend:
+    def __init__(self, half: bool = False) -> None:
+        self._half = half
+
     def compile(self, computation: Computation) -> NumpyProgram:
-        return NumpyProgram(computation)
+        return NumpyProgram(computation, self._half)

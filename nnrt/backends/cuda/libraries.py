@@ -1,0 +1,58 @@
+"""Finding the driver, CuPy and NVIDIA's libraries, and saying what to do if one is missing."""
+
+import ctypes
+import importlib.util
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nnrt.base.errors import NnrtError
+
+INSTALL = (
+    "in nnrt's source folder, run pip install '.[cuda13]' "
+    "(or '.[cuda12]' for a driver older than 580)"
+)
+
+
+def has_driver() -> bool:
+    """Far cheaper than importing CuPy."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def has_cupy() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def cupy_cuda() -> Any:
+    """The module `cupy.cuda`."""
+    try:
+        import cupy
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"cannot be imported ({error})"
+        raise NnrtError(f"CuPy {cause}; {INSTALL}") from error
+    return cupy.cuda
+
+
+def shared_library(name: str) -> Any:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return ctypes.CDLL(load_nvidia_dynamic_lib(name.lower()).abs_path)
+    except (ImportError, RuntimeError, OSError) as error:
+        raise NnrtError(f"{name} cannot be loaded; {INSTALL}") from error
+
+
+def bind(name: str, signatures: Mapping[str, Sequence[type]]) -> dict[str, Any]:
+    """A library's functions. Without `argtypes`, ctypes would cut pointers to 32 bits."""
+    library, functions = shared_library(name), {}
+    for symbol, argument_types in signatures.items():
+        try:
+            functions[symbol] = getattr(library, symbol)
+        except AttributeError as error:
+            raise NnrtError(f"this {name} is too old: it lacks {symbol}; {INSTALL}") from error
+        functions[symbol].argtypes = argument_types
+    return functions

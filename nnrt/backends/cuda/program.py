@@ -1,0 +1,105 @@
+"""Compiling a computation for a GPU, and running it."""
+
+import functools
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnrt.backends.cuda.frame import Frame, Gpu, Staging
+from nnrt.backends.cuda.mirrors import Mirrors
+from nnrt.backends.cuda.pipeline import Options, make_plan
+from nnrt.backends.cuda.refusals import refuse
+from nnrt.backends.numpy.program import NumpyProgram
+from nnrt.backends.program import Computation, DeviceBackend, Program
+from nnrt.backends.weights import DerivedWeights, SharedWeights
+from nnrt.base.arrays import Array
+
+open_gpu = functools.cache(Gpu)
+
+
+class CudaProgram:
+    """Calls from several threads take turns."""
+
+    def __init__(self, computation: Computation, backend: "CudaBackend") -> None:
+        self._work, self._mirrors, self._device = computation, backend.copies, backend.gpu.device
+        self._plan = plan = make_plan(computation, backend.options)
+        fixed = [computation.stored[value] for value in plan.folded.inputs]
+        if fixed:
+            self._mirrors.write_back()
+        self._weights = DerivedWeights(plan.folded, fixed, backend.shared_weights)
+        arrays = {**computation.stored, **self._weights.arrays}
+        held = {buffer: arrays[value] for value, buffer in plan.resident.items()} | plan.constants
+        assert all(array.nbytes == buffer.nbytes for buffer, array in held.items())
+        with self._device.active():
+            self._held = {buffer: self._mirrors.of(array) for buffer, array in held.items()}
+            self._written = {self._held[plan.resident[value]] for value in computation.updates}
+            self._feeds = Staging(self._device, plan.feeds)
+            self._results = Staging(self._device, plan.results)
+            external = {buffer: mirror.block.ptr for buffer, mirror in self._held.items()}
+            external |= self._feeds.addresses | self._results.addresses
+            self._frame = Frame(plan, backend.gpu, external, backend.options.precision != "float32")
+        self._uses_graphs, self._is_warm = backend.uses_graphs, False
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        device = self._device
+        with device.active():
+            for place, feed in zip(self._feeds.arrays, feeds, strict=True):
+                place[...] = feed
+            try:
+                self._mirrors.upload()
+                device.upload(self._feeds.block.ptr, self._feeds.host)
+                self._mirrors.changed_on_device(self._written)
+                # The libraries load code in their first call, which a capture does not allow.
+                self._frame.replay() if self._is_warm else self._frame.run()
+                device.download(self._results.host, self._results.block.ptr)
+            finally:
+                device.synchronize()
+            self._is_warm = self._uses_graphs
+            results: list[Array] = [np.array(result) for result in self._results.arrays]
+            if self._plan.has_flag and not results.pop(0):
+                self._mirrors.write_back()
+                refuse(self._work.graph(), [*self._feeds.arrays, *self._work.stored.values()])
+            return results
+
+    def refresh(self) -> None:
+        if self._plan.folded.inputs:
+            with self._device.active():
+                self._mirrors.write_back()
+                self._weights.refresh()
+                self._mirrors.changed_on_host(self._weights.arrays.values())
+
+
+class _EmptyProgram:
+    """For data that selected nothing: no kernel is that small."""
+
+    def __init__(self, computation: Computation, mirrors: Mirrors) -> None:
+        self._program, self._mirrors = NumpyProgram(computation), mirrors
+        self._written = [computation.stored[value] for value in computation.updates]
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        self._mirrors.write_back()
+        results = self._program.run(feeds)
+        self._mirrors.changed_on_host(self._written)
+        return results
+
+    def refresh(self) -> None:
+        """Nothing is derived from the stored arrays."""
+
+
+class CudaBackend(DeviceBackend):
+    copies: Mirrors
+
+    def __init__(self, index: int, options: Options) -> None:
+        self.gpu, self.options = open_gpu(index), options
+        if options.cudnn:
+            _ = self.gpu.cudnn  # refuse now if it is missing
+        self.copies, self.shared_weights = Mirrors(self.gpu.device), SharedWeights()
+        self.uses_graphs = os.environ.get("NNRT_CUDA_GRAPHS") != "0"
+
+    def compile(self, computation: Computation) -> Program:
+        graph = computation.graph()
+        values = [*graph.inputs, *(y for node in graph.nodes for y in node.outputs)]
+        if any(value.size == 0 for value in values):
+            return _EmptyProgram(computation, self.copies)
+        return CudaProgram(computation, self)

@@ -1,0 +1,89 @@
+"""Elementwise primitives as CUDA C expressions. A float16 is a `float` outside memory."""
+
+from collections.abc import Sequence
+
+from nnrt.base.arrays import Array, DType
+from nnrt.graph.elementwise import Elementwise
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_ARITHMETIC = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "negative": "-{}"}
+_ANY_TYPE = {
+    "maximum": "{0} > {1} ? {0} : {1}",
+    "minimum": "{0} < {1} ? {0} : {1}",
+    "where": "{} ? {} : {}",
+    "less": "{} < {}",
+    "less_equal": "{} <= {}",
+    "equal": "{} == {}",
+    "xor": "{} ^ {}",
+    "cast": "{}",
+}
+_SHIFTS = ("shift_left", "shift_right")
+_INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+_SAME_NAME = ("sqrt", "exp", "log", "erf", "floor", "ceil", "rint", "fmod")
+_LIBRARY = {
+    **{name: name for name in (*_SAME_NAME, "sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": f"a{name}" for name in _INVERSES},
+    "power": "pow",
+}
+
+
+def has_expression(op: Elementwise) -> bool:
+    if op.name in _LIBRARY or op.name in ("divide", "sigmoid"):
+        return op.dtype.kind == "f"
+    return op.name in _ARITHMETIC or op.name in _ANY_TYPE or op.name in _SHIFTS
+
+
+def register_type(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    if dtype.kind == "b":
+        return "bool"
+    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "unsigned short" if dtype == "float16" else register_type(dtype)
+
+
+def loaded(cell: str, dtype: DType) -> str:
+    return f"from_half({cell})" if dtype == "float16" else cell
+
+
+def stored(value: str, dtype: DType) -> str:
+    return f"to_half({value})" if dtype == "float16" else value
+
+
+def literal(number: Array) -> str:
+    """By its bits, because NVRTC has no names for infinity and NaN."""
+    if number.dtype == "float64":
+        return f"__longlong_as_double((long long){number.view('u8').item():#x}ull)"
+    if number.dtype.kind == "f":
+        return f"__uint_as_float({number.astype('f4').view('u4').item():#x}u)"
+    return f"({register_type(number.dtype)}){int(number.item()) % 2**64:#x}ull"
+
+
+def expression(op: Elementwise, operands: Sequence[str]) -> str:
+    result = f"({register_type(op.dtype)})({_unrounded(op, operands)})"
+    return loaded(stored(result, op.dtype), op.dtype)
+
+
+def _unrounded(op: Elementwise, operands: Sequence[str]) -> str:
+    name, size = op.name, op.dtype.itemsize
+    single = "" if size == 8 else "f"
+    unsigned = "(unsigned long long)" if size == 8 else "(unsigned)"
+    if name in _LIBRARY:
+        return f"{_LIBRARY[name]}{single}({', '.join(operands)})"
+    if name == "divide":
+        return " / ".join(operands)
+    if name == "sigmoid":
+        return f"1 / (1 + exp{single}(-{operands[0]}))"
+    if name in _SHIFTS:  # NumPy shifts every bit out, where C leaves the result undefined
+        x, count = operands
+        inside = f"{unsigned}{count} < {8 * size}"
+        if name == "shift_left":
+            return f"{inside} ? {unsigned}{x} << {count} : 0"
+        return f"{inside} ? {x} >> {count} : {x} >> {8 * size - 1} >> 1"
+    if name in _ARITHMETIC:  # only unsigned numbers may wrap around
+        prefix = "" if op.dtype.kind == "f" else unsigned
+        return _ARITHMETIC[name].format(*(prefix + operand for operand in operands))
+    return _ANY_TYPE[name].format(*operands)
