@@ -12,6 +12,7 @@ from .forward import forward
 from .infer import infer
 from .info import info
 from .output import note, printable
+from .profile import profile
 from .train import train
 
 
@@ -34,5 +35,5 @@ def main() -> None:
     """Run and train the model files of nnabla and Neural Network Console."""
 
 
-for command in (infer, train, forward, dataset, info):
+for command in (infer, train, forward, dataset, info, profile):
     main.add_command(command)

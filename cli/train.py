@@ -27,6 +27,7 @@ _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 @options.batch_size
 @train_options.controls
 @train_options.data
+@train_options.recompute
 @options.context
 @options.threads
 @options.as_json
@@ -106,7 +107,7 @@ def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple
 
     settings, changed = inherited(_settings(given), checkpoint)
     contents = read_model(given.model, given.parameter_files)
-    context = open_context(given.ctx, given.threads)
+    context = open_context(given.ctx, given.threads, given.recompute)
     chosen = retarget(
         contents,
         data=given.data,

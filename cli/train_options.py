@@ -34,6 +34,7 @@ class Flags:
     classes: int | None
     datasets: Mapping[str, Path]
     data_memory: int | None
+    recompute: bool
     ctx: str
     threads: int | None
     as_json: bool
@@ -202,6 +203,10 @@ data = _together(
         metavar="SIZE",
         help="The most memory for decoded samples, such as 500MB.",
     ),
+)
+
+recompute = click.option(
+    "--recompute", is_flag=True, help="Keep fewer activations, and compute the others again."
 )
 
 nnabla_spellings = _together(

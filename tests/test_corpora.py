@@ -8,9 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import nnrt
 from nnrt.format import model_pb2 as pb
-from nnrt.functions import FUNCTIONS
 
 SHARED = Path(os.environ.get("NNRT_SHARED") or Path(__file__).parents[2] / "shared")
 pytestmark = [
@@ -32,8 +30,6 @@ def cases(name):
 
 @pytest.mark.parametrize(("check", "case"), cases("functions"))
 def test_function(check, case, ctx):
-    if case.function not in FUNCTIONS:
-        pytest.skip("the function is not built")
     check(case, ctx)
 
 
@@ -41,12 +37,7 @@ def test_function(check, case, ctx):
 def test_whole_file(check, case, ctx):
     if str(case).startswith("report_onnx_"):
         pytest.skip("needs ONNX import or export")
-    try:
-        check(case, ctx)
-    except (nnrt.NnrtError, AssertionError) as error:
-        if "unsupported function type" in str(error) or "is not supported" in str(error):
-            pytest.skip("needs a function or solver that is not built")
-        raise
+    check(case, ctx)
 
 
 def test_the_proto_covers_the_schema():

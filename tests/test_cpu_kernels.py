@@ -1,20 +1,30 @@
 """The cpu context against the numpy one, on seeded random problems."""
 
 import dataclasses
+import re
+from unittest import mock
 
 import numpy as np
 import pytest
 from graphs import assert_close, assert_contexts_agree, gradients_of, normal, run_guarded
 
-from nnrt.backends.cpu import pipeline
-from nnrt.backends.cpu.target import host_target
-from nnrt.backends.kernels import HostStep, leaf_steps
+from nnrt.backends.cpu import compiler, pipeline, winograd
+from nnrt.backends.cpu.generation import generate
+from nnrt.backends.cpu.pool_code import pool_source
+from nnrt.backends.cpu.target import Target, host_target
+from nnrt.backends.kernels import Head, HostStep, leaf_steps
 from nnrt.backends.program import Computation
+from nnrt.builder import Builder, Solver
+from nnrt.builder import data as fed
+from nnrt.builder import functions as F
+from nnrt.builder import layers as built
 from nnrt.functions import activations, layers, normalization, pooling
 from nnrt.graph import elementwise as ops
 from nnrt.graph import views
 from nnrt.graph.contraction import contract
-from nnrt.graph.core import placeholder
+from nnrt.graph.core import Graph, constant, placeholder
+from nnrt.graph.evaluation import evaluate
+from nnrt.graph.gathering import gather
 from nnrt.graph.loop import scan
 from nnrt.graph.reductions import reduce, total
 
@@ -98,6 +108,29 @@ def test_convolutions_past_the_cache_blocks(batch, channels, size, filters):
     x, w = p.tensor(batch, channels, size, size), p.tensor(filters, channels, 3, 3)
     same = {"pad": (1, 1), "stride": (1, 1), "dilation": (1, 1)}
     p.check(layers.convolution(x, w, base_axis=1, group=1, channel_last=False, **same))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_winograd_convolutions(seed, monkeypatch):
+    p = Problem(seed)
+    monkeypatch.setattr(winograd, "_direct_cycles", lambda *_: np.inf)
+    monkeypatch.setattr(winograd, "_POINTS", {(m := p.pick(2, 4)): winograd._POINTS[m]})
+    inputs, outputs = p.several(2, 3, 16, 24, 70)
+    x, w = (
+        p.tensor(p.pick(1, 3), inputs, *p.several(2, 3, 4, 9, 22)),
+        p.tensor(outputs, inputs, 3, 3),
+    )
+    p.check(
+        y := layers.convolution(x, w, pad=p.several(2, 0, 1, 2), stride=(1, 1), dilation=(1, 1))
+    )
+
+    graph = Graph(p.feeds, [y, *gradients_of([y], [x, w])])
+    lowered = winograd.use_winograd(graph, [], p.options["target"])
+    assert sum(isinstance(node.op, Head) for node in lowered.nodes) == 3
+    for got, expected in zip(
+        *(evaluate(g, list(p.feeds.values())) for g in (lowered, graph)), strict=True
+    ):
+        assert_close(got, expected, 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -207,6 +240,54 @@ def test_loop_states_may_swap_and_nest():
 
     finals, stacks = scan(outer, [a, b], [rows])
     p.check(*finals, *stacks)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_gathers(seed):
+    p = Problem(seed)
+    shape = p.several(p.pick(1, 2, 3), 2, 5, 37)
+    axis = p.random.integers(len(shape))
+    x = p.tensor(*(size if i == axis else p.pick(1, size, size) for i, size in enumerate(shape)))
+    layout = [p.pick(1, 21) if i == axis else p.pick(1, size) for i, size in enumerate(shape)]
+    p.check(
+        ops.tanh(gather(x, constant(p.random.integers(shape[axis], size=layout), np.int32), axis))
+    )
+
+
+def test_recomputing_saves_memory_and_changes_no_bit():
+    x = h = fed("x", (-1, 16, 12, 12))
+    for _ in range(16):
+        h = h + F.relu(built.dropout(built.batch_norm(built.convolution(h, 16, 3)), 0.1))
+    builder = Builder(8)
+    builder.optimizer((h - x) ** 2, Solver("Adam"))
+    results, sizes, lay_out = [], [], pipeline.lay_out
+    for recompute in (False, True):
+        model = builder.model()
+        trainer = model.trainer(ctx="cpu", seed=0, recompute=recompute)
+        with mock.patch.object(
+            pipeline, "lay_out", lambda *a: sizes.append(lay_out(*a)) or sizes[-1]
+        ):
+            losses = [trainer.step({"x": normal(8, 16, 12, 12, seed=i)}) for i in range(3)]
+        results.append((losses, [array.tobytes() for array in model.parameters.values()]))
+    assert results[0] == results[1]
+    assert sizes[1].nbytes < 0.6 * sizes[0].nbytes
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        (Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"), r"vfmadd\w+\s.*ymm"),
+        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), r"vfmadd\w+\s.*zmm"),
+        (Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), r"fmla\s+v\d+\.4s"),
+    ],
+    ids=["AVX2", "AVX-512", "NEON"],
+)
+def test_kernels_compile_to_vector_code_for_each_processor(target, instruction):
+    p = Problem(0)
+    y = residual_block(p)
+    plan = pipeline.make_plan(Computation(list(p.feeds), gradients_of([y], list(p.feeds))), target)
+    assert re.search(instruction, compiler.assembly(generate(plan.steps, target)[0], target))
+    assert compiler.compile_object(pool_source(target), target)
 
 
 def test_updates_read_the_old_values():

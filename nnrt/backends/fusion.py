@@ -1,12 +1,13 @@
 """Fusing elementwise work into its neighbours, into reductions and into the ends of heads."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from nnrt.backends.groups import Copy, Group, KernelWriter, Stage, is_literal, unreshaped
 from nnrt.backends.kernels import Step
-from nnrt.backends.memory import Buffer, View, refines
+from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import Shape
 from nnrt.base.ordering import depth_first
 from nnrt.graph.core import Node, Value, constant
@@ -51,7 +52,7 @@ class Fuser:
         while isinstance(op := value.op, Transpose) and op.axes[-1] == value.ndim - 1:
             value, target = value.node.inputs[0], target.transposed(inverse(op.axes))
         fills = [g for g in self._writers[target.buffer] if g.rank == _ALWAYS_FIRST]
-        group, stage = self._place(value.shape, [value], accumulate=accumulate)
+        group, stage = self._place(value.shape, [value], target=target, accumulate=accumulate)
         stage.copies.append(Copy(value, target, accumulate))
         group.needs.update(dict.fromkeys(fills))
         self._writers[target.buffer].append(group)
@@ -97,15 +98,19 @@ class Fuser:
         shape: Shape,
         operands: Sequence[Value],
         reduction: Reduce | None = None,
+        target: View | None = None,
         accumulate: bool = False,
     ) -> tuple[Group, Stage]:
         """Find or open the stage for work over `shape`, and record what it reads."""
         leaves = self._leaves(operands)
+        walked = [self._views[leaf].stretched(shape) for leaf in leaves]
+        walked += [target] if target else []
         options = (
             (group, stage)
             for group in (self._candidates(leaves) if self._fuse else ())
             for stage in _stages(group, shape, reduction, accumulate)
             if self._can_join(group, stage, leaves)
+            and all(view.reshaped(stage.shape) for view in walked)
         )
         if found := next(options, None):
             group, stage = found
@@ -164,4 +169,6 @@ def _stages(
         if body and body.shape == shape and not group.producers:
             yield body
     else:
-        yield from (s for s in (body, group.epilogue) if s and refines(s.shape, shape))
+        yield from (
+            s for s in (body, group.epilogue) if s and math.prod(s.shape) == math.prod(shape)
+        )

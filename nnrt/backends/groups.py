@@ -11,6 +11,7 @@ from nnrt.backends.kernels import (
     Head,
     HeadKernel,
     Incoming,
+    Kernel,
     Launch,
     MapKernel,
     Step,
@@ -77,8 +78,13 @@ class KernelWriter:
         self._slots: dict[View, int] = {}
         self._terms: dict[Term, int] = {}
         self._known: dict[Value, int] = {}
+        self._origins = [node.origin for node in group.producers]
 
     def launch(self) -> Launch:
+        kernel = self._kernel()
+        return Launch(kernel, list(self._slots), self._origins)
+
+    def _kernel(self) -> Kernel:
         group = self._group
         incoming = {n.output: Incoming(i, n.output.dtype) for i, n in enumerate(group.producers)}
         if group.body is None:
@@ -86,20 +92,17 @@ class KernelWriter:
             assert isinstance(head.op, Head) and group.epilogue
             operands = tuple((x.shape, self._access(self._views[x])) for x in head.inputs)
             epilogue = self._expression(group.epilogue, incoming)
-            kernel = HeadKernel(head.op, operands, group.epilogue.shape, epilogue)
-            return Launch(kernel, list(self._slots))
+            return HeadKernel(head.op, operands, group.epilogue.shape, epilogue)
 
         body = self._expression(group.body, {})
         if group.epilogue is None:
-            return Launch(MapKernel(group.body.shape, body), list(self._slots))
+            return MapKernel(group.body.shape, body)
         reducers = [(n.op, n.inputs[0]) for n in group.producers if isinstance(n.op, Reduce)]
         reductions = tuple((op.kind, self._term(x, x.shape, group.body)) for op, x in reducers)
         body = Expression(tuple(self._terms), body.stores)
         epilogue = self._expression(group.epilogue, incoming)
         axes = reducers[0][0].axes
-        return Launch(
-            MapKernel(group.body.shape, body, axes, reductions, epilogue), list(self._slots)
-        )
+        return MapKernel(group.body.shape, body, axes, reductions, epilogue)
 
     def _expression(self, stage: Stage, incoming: Mapping[Value, Incoming]) -> Expression:
         self._terms = {}
@@ -112,6 +115,7 @@ class KernelWriter:
                 stores.append(Store(self._known[value], self._access(view, stage)))
         for value, target, accumulate in stage.copies:
             term = self._term(value, value.shape, stage)
+            self._origins.append(value.node.origin)
             stores.append(Store(term, self._access(target, stage), accumulate))
         return Expression(tuple(self._terms), tuple(stores))
 
@@ -129,6 +133,7 @@ class KernelWriter:
     def _apply(self, value: Value, stage: Stage) -> int:
         assert isinstance(value.op, Elementwise)
         operands = tuple(self._term(x, value.shape, stage) for x in value.node.inputs)
+        self._origins.append(value.node.origin)
         return self._add(Apply(value.op, operands))
 
     def _add(self, term: Term) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from nnrt.backends.kernels import Head
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
@@ -19,6 +20,10 @@ class _Tree(NamedTuple):
     full_size_leaves: frozenset[Value]
 
 
+def operation_cost(op: Elementwise) -> int:
+    return _COSTS.get(op.name, 1)
+
+
 def inlined_values(graph: Graph, supported: Callable[[Node], bool]) -> set[Value]:
     """A value with one user is inlined. One with several is repeated in each, if that is cheap."""
     users, outputs = graph.users(), set(graph.outputs)
@@ -27,7 +32,7 @@ def inlined_values(graph: Graph, supported: Callable[[Node], bool]) -> set[Value
         if not (isinstance(node.op, Elementwise) and supported(node)):
             continue
         value = node.output
-        cost, leaves = _COSTS.get(node.op.name, 1), set[Value]()
+        cost, leaves = operation_cost(node.op), set[Value]()
         for operand in dict.fromkeys(node.inputs):
             if operand in trees:
                 cost += trees[operand].cost
@@ -36,7 +41,10 @@ def inlined_values(graph: Graph, supported: Callable[[Node], bool]) -> set[Value
                 leaves.add(operand)
         if value in outputs or not all(supported(n) and _takes_in(n, value) for n in users[value]):
             continue
-        if cost <= _LARGEST_TREE if len(users[value]) == 1 else cost <= _CHEAP and len(leaves) <= 1:
+        # Work on what a head gives to nothing else is free in that head's epilogue.
+        in_epilogue = any(isinstance(x.op, Head) and len(users[x]) == 1 for x in leaves)
+        repeatable = cost <= _CHEAP and len(leaves) <= 1 and not in_epilogue
+        if repeatable or (len(users[value]) == 1 and cost <= _LARGEST_TREE):
             trees[value] = _Tree(cost, frozenset(leaves))
     return set(trees)
 

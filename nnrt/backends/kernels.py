@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nnrt.backends.memory import View
 from nnrt.base.arrays import DType, Shape
-from nnrt.graph.core import Constant, Node, Primitive
+from nnrt.graph.core import Constant, Node, Origin, Primitive
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reducer
 
@@ -101,6 +101,7 @@ class Launch:
 
     kernel: Kernel
     views: Sequence[View]
+    origins: Sequence[Origin | None] = ()
 
 
 @dataclass(eq=False)

@@ -134,9 +134,3 @@ def coalesce(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]
             sizes.append(size)
             kept.append(axis)
     return tuple(sizes), [permuted(steps, kept) for steps in strides]
-
-
-def refines(fine: Shape, coarse: Shape) -> bool:
-    """Whether `fine` is `coarse` with some axes split, so that any view of one reshapes to it."""
-    cuts = [{math.prod(shape[:end]) for end in range(len(shape) + 1)} for shape in (fine, coarse)]
-    return math.prod(fine) == math.prod(coarse) and cuts[0] >= cuts[1]

@@ -33,7 +33,8 @@ class DerivedWeights:
         shared.update({keys[value]: self.arrays[value] for value in missing})
 
     def refresh(self) -> None:
-        self._compute(self._graph.outputs)
+        if self._stored:  # or else they follow from constants alone
+            self._compute(self._graph.outputs)
 
     def _compute(self, values: Collection[Value]) -> None:
         wanted = set(values)

@@ -191,6 +191,11 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: float = 0.0) -> Value
     return x if shape == x.shape else Place(shape, (region,), fill)(x)
 
 
+def contiguous(x: Value) -> Value:
+    """A copy of `x` in row-major order. No pass undoes it."""
+    return Place(x.shape, (whole(x.shape),))(x)
+
+
 def concatenate(parts: Sequence[Value], axis: int) -> Value:
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     regions, end = [], 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, SampleError, listing, located, require
 from nnrt.data.images import ImageSettings
 from nnrt.data.inputs import files_in, read_batch
@@ -33,6 +33,12 @@ class Outputs(NamedTuple):
 class _Row(NamedTuple):
     array: Array
     source: str
+
+
+def random_inputs(shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:
+    """Numbers from 0 to 1, which are also valid labels."""
+    random = np.random.default_rng(seed)
+    return {name: random.random(shape, np.float32) for name, shape in shapes.items()}
 
 
 class Inference:
@@ -87,11 +93,7 @@ class Inference:
         }
 
     def run_random(self) -> Outputs:
-        """Run on seeded numbers from 0 to 1, which are also valid labels."""
-        random = np.random.default_rng(self._seed)
-        inputs = {
-            name: random.random(shape, np.float32) for name, shape in self.executor.inputs.items()
-        }
+        inputs = random_inputs(self.executor.inputs, self._seed)
         rows = self._wiring.rows if self._has_rows() else 0
         return Outputs(self.executor.forward(inputs), [f"random[{i}]" for i in range(rows)])
 

@@ -20,7 +20,7 @@ from nnrt.graph.core import Graph
 from nnrt.graph.indices import Checked
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.wiring import Wiring
-from nnrt.training.trainer import CLOCK_NAMES
+from nnrt.training.clock import CLOCK_NAMES
 
 Reader = tuple[pb.Optimizer | pb.Monitor, Wiring]
 

@@ -83,6 +83,12 @@ class Stepper:
     def active(self) -> list[Optimizer]:
         return [optimizer for optimizer in self.optimizers if optimizer.is_active(self.iteration)]
 
+    def step(self, data: Mapping[str, ArrayLike]) -> float:
+        """One iteration, with the same data for every optimizer."""
+        loss = sum(self.run(optimizer, data) for optimizer in self.active())
+        self.iteration += 1
+        return float(loss)
+
     def run(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> float:
         """One optimizer's part of the current iteration."""
         with located(self.contents.label):

@@ -8,7 +8,6 @@ from nnrt.base.errors import require
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.training import fitting
-from nnrt.training.clock import CLOCK_NAMES as CLOCK_NAMES
 from nnrt.training.controls import Controls
 from nnrt.training.stepper import Stepper
 from nnrt.training.stopping import Stopper
@@ -32,10 +31,7 @@ class Trainer:
 
         An optimizer whose loss is NaN or infinite changes nothing.
         """
-        stepper = self._stepper
-        loss = sum(stepper.run(optimizer, data) for optimizer in stepper.active())
-        stepper.iteration += 1
-        return float(loss)
+        return self._stepper.step(data)
 
     def fit(
         self,

@@ -9,10 +9,9 @@ import llvmlite.binding as llvm
 
 from nnrt.backends.cpu import cache
 from nnrt.backends.cpu.target import Target
+from nnrt.backends.dump import dump
 
-_OPTIONS = (
-    "sroa instcombine simplifycfg O3"  # part of the cache key: change it with `compile_object`
-)
+_OPTIONS = "sroa instcombine simplifycfg O3"  # part of the cache key: change it with `_optimized`
 _LLVM_LOCK = threading.Lock()
 
 
@@ -23,6 +22,8 @@ class Library:
         recipe = f"{target} {llvm.llvm_version_info} {_OPTIONS} {source}"
         key = hashlib.sha256(recipe.encode()).hexdigest()
         with _LLVM_LOCK:
+            dump("kernels.ll", lambda: source)
+            dump("kernels.s", lambda: assembly(source, target))
             if (code := cache.fetch(key)) is None:
                 code = compile_object(source, target)
                 cache.keep(key, code)
@@ -37,6 +38,16 @@ class Library:
 
 
 def compile_object(source: str, target: Target) -> bytes:
+    code: bytes = _machine(target).emit_object(_optimized(source, target))
+    return code
+
+
+def assembly(source: str, target: Target) -> str:
+    text: str = _machine(target).emit_assembly(_optimized(source, target))
+    return text
+
+
+def _optimized(source: str, target: Target) -> Any:
     """The generators write vector code themselves, so a few cheap passes are enough."""
     machine = _machine(target)
     module = llvm.parse_assembly(source, llvm.create_context())
@@ -47,8 +58,7 @@ def compile_object(source: str, target: Target) -> bytes:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    code: bytes = machine.emit_object(module)
-    return code
+    return module
 
 
 def _machine(target: Target) -> Any:
@@ -60,5 +70,5 @@ def _machine(target: Target) -> Any:
 
 @functools.cache
 def _initialize() -> None:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()

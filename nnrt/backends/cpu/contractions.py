@@ -9,7 +9,7 @@ from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import total
-from nnrt.graph.views import Place, reshape, transpose, whole
+from nnrt.graph.views import contiguous, reshape, transpose
 
 # A sum this long with this few results is split, so that threads can share it.
 _LONG_SUM, _FEW_RESULTS, _FEW_COLUMNS = 2048, 2**15, 128
@@ -87,7 +87,7 @@ def copy_strided_operands(graph: Graph) -> Graph:
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if not isinstance(node.op, Elementwise):
             return None
-        return node.op(*(_copied(x) if _worth_copying(x, node.output) else x for x in inputs))
+        return node.op(*(contiguous(x) if _worth_copying(x, node.output) else x for x in inputs))
 
     return rewrite(graph, rule)
 
@@ -95,7 +95,3 @@ def copy_strided_operands(graph: Graph) -> Graph:
 def _worth_copying(x: Value, result: Value) -> bool:
     steps = [step for size, step in zip(x.shape, strides_of(x), strict=True) if size > 1]
     return bool(steps) and steps[-1] not in (0, 1) and 4 * x.size <= result.size
-
-
-def _copied(x: Value) -> Value:
-    return Place(x.shape, (whole(x.shape),))(x)

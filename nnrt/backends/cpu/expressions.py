@@ -1,6 +1,6 @@
 """Printing a kernel's scalar expression for a block of vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ from nnrt.graph.core import FLOAT32
 
 
 class KernelCode(Function):
-    """`kernel(pointers, begin, end)` does the units of work from `begin` to `end`."""
+    """`kernel(pointers, begin, end, scratch)` does the units of work from `begin` to `end`."""
 
     def __init__(self, name: str, slots: int) -> None:
-        super().__init__(name, [POINTER, INDEX, INDEX])
-        table, self.begin, self.end = self.parameters
+        super().__init__(name, [POINTER, INDEX, INDEX, POINTER])
+        table, self.begin, self.end, self.scratch = self.parameters
         self.pointers = [self.load(POINTER, self.offset(table, i, "ptr")) for i in range(slots)]
 
 
@@ -25,6 +25,7 @@ class Work(NamedTuple):
 
     units: int
     cycles: float  # a rough total
+    setup: float = 0  # the cycles that each separate range of units pays again
 
 
 class Piece(NamedTuple):
@@ -75,6 +76,13 @@ class Block:
             value = values[term_index]
             self.store(access, piece, value + self._read(access, piece) if accumulate else value)
         return values
+
+    def run_along(self, epilogue: Expression, results: Var, count: int, lanes: int) -> None:
+        """Run `epilogue` on `count` floats at `results`, which lie along the last axis."""
+        for start in range(0, count, lanes):
+            piece = Piece((0,) * self.vector_axis + (start,), min(lanes, count - start))
+            vector = self.code.load(Type("float", piece.width), self.code.offset(results, start))
+            self.run(epilogue, piece, [vector])
 
     def address(self, access: Access, shift: Shape, extra: int = 0) -> Var:
         element = _stored_element(access.dtype)
@@ -132,6 +140,17 @@ class Block:
         for i, column in enumerate(rows[:count]):
             key = (access, dot(first, access.strides) + i, piece.width)
             self._seen[key] = code.shuffle(column, column, range(piece.width))
+
+
+def panel_widths(code: Function, panel: Index, columns: int, width: int) -> Iterator[int]:
+    """The body of a loop over this is printed for a whole panel and for a short last one."""
+    full, tail = divmod(columns, width)
+    if full:
+        with code.when(code.index(panel) < full):
+            yield width
+    if tail:
+        with code.when(code.index(panel).equals(full)):
+            yield tail
 
 
 def is_transposed(access: Access, vector_axis: int, axis: int) -> bool:

@@ -2,19 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from nnrt.backends.addressing import Turns, locate
 from nnrt.backends.arena import Arena
 from nnrt.backends.cpu.pool import shared_pool
-from nnrt.backends.kernels import HostStep, Kernel, Launch, Repeat, Step
+from nnrt.backends.cpu.target import SCRATCH_BYTES
+from nnrt.backends.kernels import HostStep, Kernel, Launch
 from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.graph.evaluation import run_node
-
-_Turns = Mapping[object, int]  # the turn that each enclosing loop is in
 
 
 class Entry(NamedTuple):
@@ -30,61 +30,51 @@ class Frame:
 
     def __init__(
         self,
-        steps: Sequence[Step],
         arena: Arena,
         external: Mapping[Buffer, Array],
         entries: Mapping[Kernel, Entry],
         threads: int,
     ) -> None:
+        self._entries, self._threads = entries, threads
         block = aligned_zeros((arena.nbytes,), np.uint8)
         self._memory = {b: block[start : start + b.nbytes] for b, start in arena.offsets.items()}
         self._memory.update(external)
         self._addresses = {buffer: array.ctypes.data for buffer, array in self._memory.items()}
-        self._tables: list[Array] = []
-        self.actions: list[Callable[[], None]] = []
-        for native, run in itertools.groupby(
-            _unrolled(steps, {}), lambda x: isinstance(x[0], Launch)
-        ):
-            items = list(run)
-            if native:
-                self._add_native(
-                    [(s, t) for s, t in items if isinstance(s, Launch)], entries, threads
-                )
-            else:
-                self.actions += (
-                    self._host_action(s, t) for s, t in items if isinstance(s, HostStep)
-                )
+        self._scratch = aligned_zeros((SCRATCH_BYTES,), np.uint8)
+        self._tables: list[Array] = []  # kept alive for native code
 
-    def array(self, view: View, turns: _Turns) -> Array:
-        root, offset = _locate(view, turns)
+    def array(self, view: View, turns: Turns) -> Array:
+        root, offset = locate(view, turns)
         dtype = view.buffer.dtype
         strides = tuple(step * dtype.itemsize for step in view.strides)
         return np.ndarray(view.shape, dtype, self._memory[root], offset, strides)
 
-    def _add_native(
-        self,
-        launches: Sequence[tuple[Launch, _Turns]],
-        entries: Mapping[Kernel, Entry],
-        threads: int,
-    ) -> None:
-        places = (_locate(view, turns) for launch, turns in launches for view in launch.views)
+    def actions(self, steps: Iterable[tuple[Launch | HostStep, Turns]]) -> list[Callable[[], None]]:
+        """One call for each run of native steps, and one for each step in NumPy."""
+        actions = []
+        for _, run in itertools.groupby(steps, lambda item: type(item[0])):
+            items = list(run)
+            if launches := [(step, turns) for step, turns in items if isinstance(step, Launch)]:
+                actions.append(self._native_action(launches))
+            actions += (self._host_action(s, t) for s, t in items if isinstance(s, HostStep))
+        return actions
+
+    def _native_action(self, launches: Sequence[tuple[Launch, Turns]]) -> Callable[[], None]:
+        places = (locate(view, turns) for launch, turns in launches for view in launch.views)
         pointers = np.array([self._addresses[root] + offset for root, offset in places], np.uint64)
-        by_launch = {
-            launch: entries[launch.kernel] for launch in {launch for launch, _ in launches}
-        }
+        entries = {launch: self._entries[launch.kernel] for launch in dict(launches)}
         rows, position = [], pointers.ctypes.data
         for launch, _ in launches:
-            address, units, chunks = by_launch[launch]
+            address, units, chunks = entries[launch]
             rows.append((address, position, units, chunks))
             position += pointers.itemsize * len(launch.views)
         table = np.array(rows, np.uint64)
         self._tables += [pointers, table]
-        threads = min(threads, max(entry.chunks for entry in by_launch.values()))
-        self.actions.append(
-            functools.partial(shared_pool().run, table.ctypes.data, len(rows), threads)
-        )
+        threads = min(self._threads, max(entry.chunks for entry in entries.values()))
+        scratch = self._scratch.ctypes.data
+        return functools.partial(shared_pool().run, table.ctypes.data, len(rows), threads, scratch)
 
-    def _host_action(self, step: HostStep, turns: _Turns) -> Callable[[], None]:
+    def _host_action(self, step: HostStep, turns: Turns) -> Callable[[], None]:
         inputs = [self.array(view, turns) for view in step.inputs]
         outputs = [self.array(view, turns) for view in step.outputs]
 
@@ -93,24 +83,3 @@ class Frame:
                 output[...] = result
 
         return action
-
-
-def _unrolled(steps: Sequence[Step], turns: _Turns) -> Iterator[tuple[Step, _Turns]]:
-    """A loop's turns share their code and differ only in addresses."""
-    for step in steps:
-        if isinstance(step, Repeat):
-            for turn in range(step.count):
-                yield from _unrolled(step.steps, {**turns, step: turn})
-        else:
-            yield step, turns
-
-
-def _locate(view: View, turns: _Turns) -> tuple[Buffer, int]:
-    """The buffer that owns the view's memory, and the view's offset there in bytes."""
-    buffer, offset = view.buffer, view.offset
-    while alias := buffer.alias:
-        buffer, offset = (
-            alias.buffer,
-            offset + alias.offset + alias.advance * turns.get(alias.loop, 0),
-        )
-    return buffer, offset * buffer.dtype.itemsize

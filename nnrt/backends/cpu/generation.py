@@ -1,19 +1,30 @@
 """Which nodes have generated kernels, and one module with the code of them all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nnrt.backends.cpu.expressions import KernelCode, Work
+from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
 from nnrt.backends.cpu.ir import module_source
 from nnrt.backends.cpu.map_kernel import emit_map
 from nnrt.backends.cpu.product_kernel import emit_product
 from nnrt.backends.cpu.target import Target
+from nnrt.backends.cpu.tiling import TiledProduct
 from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
-from nnrt.backends.kernels import Head, Kernel, Launch, MapKernel, Step, leaf_steps
+from nnrt.backends.cpu.winograd import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.cpu.winograd_kernels import emit_winograd, emit_winograd_gradient
+from nnrt.backends.kernels import Head, HeadKernel, Kernel, Launch, MapKernel, Step, leaf_steps
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.views import Place
 from nnrt.graph.windows import OverlapAdd
+
+_HEADS: dict[type[Head], Callable[[KernelCode, HeadKernel, Target], Work]] = {
+    TiledProduct: emit_product,
+    FusedGather: emit_gather,
+    WinogradConvolve: emit_winograd,
+    WinogradWeightGradient: emit_winograd_gradient,
+}
 
 
 def has_kernel(node: Node) -> bool:
@@ -35,7 +46,7 @@ def generate(steps: Sequence[Step], target: Target) -> tuple[str, dict[Kernel, t
             if isinstance(kernel, MapKernel):
                 work = emit_map(code, kernel, target)
             else:
-                work = emit_product(code, kernel, target)
+                work = _HEADS[type(kernel.op)](code, kernel, target)
             functions.append(code)
             kernels[kernel] = code.name, work
     return module_source(functions), kernels

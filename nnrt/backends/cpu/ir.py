@@ -79,6 +79,11 @@ class Var:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def rounded(self, for_integers: str, for_floats: str, other: Var) -> Var:
+        """As `binary`, but never merged with a neighbour into a multiply-add."""
+        opcode = for_floats if self.type.is_float else for_integers
+        return self.code.emit(self.type, f"{opcode} {self}, {other.name}")
+
     def __sub__(self, other: Var | float) -> Var:
         return self.binary("sub", "fsub", other)
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from nnrt.backends.cpu.expressions import is_transposed
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.kernels import MapKernel
+from nnrt.backends.inlining import operation_cost
+from nnrt.backends.kernels import Apply, MapKernel
 from nnrt.backends.memory import coalesce, row_major
 from nnrt.base.arrays import ceil_div
 
@@ -68,7 +69,9 @@ def choose_blocking(kernel: MapKernel, target: Target) -> Blocking:
     if unrolled:
         return Blocking(vector_axis, tuple(sizes))
     # Several accumulators hide the latency of each.
-    room = max(1, min(room, 4))
+    # Their number decides the order of the sums, so it must not depend on what else is fused in.
+    together = math.prod(sizes) // sizes[vector_axis]
+    room = max(1, target.registers // 8 // together)
     vectors = _even_block(ceil_div(shape[vector_axis], target.lanes), room)
     sizes[vector_axis] = min(shape[vector_axis], vectors * target.lanes)
     if kernel.axes[-1] != vector_axis:
@@ -80,7 +83,7 @@ def cycles(kernel: MapKernel, vector_axis: int, target: Target) -> float:
     """A rough time for the kernel with its vectors along `vector_axis`."""
     length = kernel.shape[vector_axis]
     width = length / ceil_div(length, target.lanes)
-    cost = 1 + len(kernel.body.terms) / 2
+    cost = 1 + sum(operation_cost(t.op) for t in kernel.body.terms if isinstance(t, Apply)) / 2
     cost += sum(1 if x.strides[vector_axis] in (0, 1) else width for x in kernel.body.loads())
     cost += sum(2 if x.access.strides[vector_axis] == 1 else 3 * width for x in kernel.body.stores)
     size = math.prod(kernel.shape)

@@ -13,7 +13,7 @@ from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work
 from nnrt.backends.cpu.ir import Cell, Index, Var, unravel
 from nnrt.backends.cpu.map_blocking import choose_blocking, coalesced, cycles
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.kernels import MapKernel
+from nnrt.backends.kernels import Access, Apply, MapKernel
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.graph.reductions import Reducer
 
@@ -140,7 +140,7 @@ class _MapGenerator:
             block = self._block(inner)
             for piece in self._pieces(inner):
                 values = block.run(kernel.body, piece)
-                terms = [(how, values[term]) for how, term in kernel.reductions]
+                terms = [(how, self._term(values, term)) for how, term in kernel.reductions]
                 if not self.blocking.split_accumulators:
                     piece = piece._replace(shift=result_of(piece.shift))
                 if piece not in accumulators:
@@ -160,6 +160,15 @@ class _MapGenerator:
                 for (how, _), *cells in zip(kernel.reductions, *rows, strict=True)
             ]
             block.run(kernel.epilogue, Piece(shift, results[0].type.lanes), results)
+
+    def _term(self, values: Sequence[Var], index: int) -> Var:
+        """A product of two loads along the sum, as in a depthwise layer, is a multiply-add."""
+        terms = self.kernel.body.terms
+        if isinstance(term := terms[index], Apply) and term.op.name == "multiply":
+            factors = (terms[i] for i in term.operands)
+            if all(isinstance(x, Access) and x.strides[self.kernel.axes[-1]] for x in factors):
+                return values[term.operands[0]] * values[term.operands[1]]
+        return values[index]
 
     def _finish(self, how: Reducer, partials: Sequence[Var]) -> Var:
         """One result from its accumulators."""

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from nnrt.backends.arena import Arena, lay_out
 from nnrt.backends.cpu.contractions import copy_strided_operands, orient_contractions
 from nnrt.backends.cpu.convolutions import lower_convolutions
+from nnrt.backends.cpu.gather_kernel import fuse_gathers
 from nnrt.backends.cpu.generation import has_kernel
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import tile_products
+from nnrt.backends.cpu.winograd import use_winograd
+from nnrt.backends.dump import dump, graph_text
 from nnrt.backends.kernels import Step
 from nnrt.backends.memory import Buffer, View
 from nnrt.backends.planning import Planner
@@ -23,7 +27,16 @@ from nnrt.graph.passes.recompute import recompute_activations
 from nnrt.graph.passes.simplify import simplify
 from nnrt.graph.passes.split_sums import split_reductions
 
-OPTIONAL_PASSES = ("layout", "batch-norm", "convolutions", "products", "split-sums", "fusion")
+OPTIONAL_PASSES = (
+    "layout",
+    "batch-norm",
+    "winograd",
+    "convolutions",
+    "products",
+    "gathers",
+    "split-sums",
+    "fusion",
+)
 
 
 class Plan(NamedTuple):
@@ -74,17 +87,21 @@ def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, target: Target
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
+        ("winograd", lambda graph: use_winograd(graph, fixed, target)),
         ("convolutions", lambda graph: lower_convolutions(graph, target)),
         ("products", orient_contractions),
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("products", lambda graph: tile_products(graph, fixed, target)),
         ("layout", copy_strided_operands),
+        ("gathers", fuse_gathers),
         ("split-sums", split_reductions),
         ("simplify", simplify),
     ]
     skipped = _skipped_passes()
+    dump("given.txt", partial(graph_text, graph))
     for name, run in passes:
         if name not in skipped:
             graph = run(graph)
+            dump(f"{name}.txt", partial(graph_text, graph))
     return graph

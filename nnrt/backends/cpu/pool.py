@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nnrt.backends.cpu import pool_code
 from nnrt.backends.cpu.compiler import Library
-from nnrt.backends.cpu.target import host_target
+from nnrt.backends.cpu.target import SCRATCH_BYTES, host_target
 from nnrt.base.arrays import aligned_zeros
 from nnrt.base.limits import MAX_THREADS
 
@@ -24,10 +24,12 @@ class Pool:
     def __init__(self) -> None:
         self._library = Library(pool_code.pool_source(host_target()), host_target())
         address, number = ctypes.c_void_p, ctypes.c_int64
-        self._lead = ctypes.CFUNCTYPE(None, address, address, number, number)(
+        self._lead = ctypes.CFUNCTYPE(None, address, address, number, number, address)(
             self._library.address("lead")
         )
-        self._follow = ctypes.CFUNCTYPE(None, address, number)(self._library.address("follow"))
+        self._follow = ctypes.CFUNCTYPE(None, address, number, address)(
+            self._library.address("follow")
+        )
         self._reset()
         atexit.register(self._close)
         if hasattr(os, "register_at_fork"):
@@ -43,16 +45,16 @@ class Pool:
         self._workers: list[threading.Thread] = []
         self._asleep: dict[int, threading.Lock] = {}
 
-    def run(self, steps: int, count: int, threads: int) -> None:
-        """Run `count` steps from the table at address `steps`. If the pool is taken, run alone."""
+    def run(self, steps: int, count: int, threads: int, scratch: int) -> None:
+        """Run `count` steps of the table at address `steps`. If the pool is taken, run alone."""
         if threads == 1 or not self._in_use.acquire(blocking=False):
-            self._lead(self._address, steps, count, 1)
+            self._lead(self._address, steps, count, 1, scratch)
             return
         try:
             self._wanted = threads
             if self._asleep or len(self._workers) < threads - 1:
                 self._wake(threads)
-            self._lead(self._address, steps, count, threads)
+            self._lead(self._address, steps, count, threads, scratch)
         finally:
             self._wanted = 0
             self._in_use.release()
@@ -69,10 +71,11 @@ class Pool:
                 alarm.release()
 
     def _work(self, index: int) -> None:
+        scratch = aligned_zeros((SCRATCH_BYTES,), "u1")
         alarm = threading.Lock()
         alarm.acquire()
         while not self._closed:
-            self._follow(self._address, index)
+            self._follow(self._address, index, scratch.ctypes.data)
             self._asleep[index] = alarm
             # A call that began just now has not seen this worker lie down.
             missed = self._wanted > index or self._closed
@@ -98,12 +101,14 @@ def shared_pool() -> Pool:
         return _pool
 
 
-def chunk_count(units: int, cycles: float, threads: int) -> int:
+def chunk_count(units: int, cycles: float, setup: float, threads: int) -> int:
     """Into how many claims to cut a step. Several each let a fast thread help a slow one."""
     sharers = min(threads, int(2 * cycles / _CYCLES_WORTH_SHARING))
     if sharers < 2:
         return 1
-    each = min(_MOST_CHUNKS_PER_THREAD, math.ceil(cycles / sharers / _CYCLES_PER_CHUNK))
+    each = min(
+        _MOST_CHUNKS_PER_THREAD, math.ceil(cycles / sharers / max(_CYCLES_PER_CHUNK, 30 * setup))
+    )
     return min(units, sharers * each)
 
 

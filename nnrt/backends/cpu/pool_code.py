@@ -43,8 +43,8 @@ def pool_source(target: Target) -> str:
 
 
 def _lead(target: Target) -> Function:
-    code = Function("lead", [POINTER, POINTER, INDEX, INDEX])
-    board, steps, count, threads = code.parameters
+    code = Function("lead", [POINTER, POINTER, INDEX, INDEX, POINTER])
+    board, steps, count, threads, _ = code.parameters
     sharing = threads > 1  # a caller without the pool must not touch the board
     with code.when(sharing):
         _publish(threads, _word(board, ACTIVE))
@@ -70,8 +70,8 @@ def _lead(target: Target) -> Function:
 
 def _follow(target: Target) -> Function:
     """Works on whatever comes, and returns after a while with nothing to do."""
-    code = Function("follow", [POINTER, INDEX])
-    board, thread = code.parameters
+    code = Function("follow", [POINTER, INDEX, POINTER])
+    board, thread, _ = code.parameters
     with _spinning(board, target) as (leave, spins):
         with code.when(_has_chunks(_observe(_range_of(board, thread)))):
             _drain(board, thread, _observe(_word(board, ACTIVE)).at_least(thread + 1))
@@ -122,7 +122,8 @@ def _spinning(board: Var, target: Target) -> Iterator[tuple[Exit, Cell]]:
 
 def _call(step: Var, begin: Var, end: Var) -> None:
     kernel, pointers = (step.code.load(POINTER, _word(step, i)) for i in (KERNEL, POINTERS))
-    step.code.line(f"call void {kernel.name}({pointers}, {begin}, {end})")
+    scratch = step.code.parameters[-1]  # in `lead` and in `follow`
+    step.code.line(f"call void {kernel.name}({pointers}, {begin}, {end}, {scratch})")
 
 
 def _has_chunks(claims: Var) -> Var:

@@ -8,18 +8,17 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work
-from nnrt.backends.cpu.ir import FLOAT, Cell, Index, Type, Var, dot, unravel
+from nnrt.backends.cpu.expressions import Block, KernelCode, Work, panel_widths
+from nnrt.backends.cpu.ir import Index, Var, dot, unravel
+from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced
 from nnrt.backends.kernels import HeadKernel
 from nnrt.backends.memory import coalesce, row_major
-from nnrt.base.arrays import CACHE_LINE, ceil_div
+from nnrt.base.arrays import ceil_div
 
-_LINE = CACHE_LINE // 4  # floats
-_MOST_PARTIAL_SUMS = 2**14  # floats on the stack
 _ENOUGH_UNITS = 32
-_SHORT_LOOP = 8
+_SHORT_LOOP = 4
 
 
 def emit_product(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
@@ -39,7 +38,6 @@ class _ProductGenerator:
         )
         self.columns, self.panels, self.width = op.columns, b_shape[batch], b_shape[-1]
         self.height, self.tiles = op.tile_rows, ceil_div(self.rows, op.tile_rows)
-        self.vector = Type("float", target.lanes)
 
         # The epilogue sees (batch, runs of rows, columns).
         old = [access.strides for access in kernel.epilogue.accesses()]
@@ -72,11 +70,8 @@ class _ProductGenerator:
         span = sum((n - 1) * abs(s) for n, s in zip(a_shape, self.a.strides, strict=True))
         per_tile = self.height * min(self.depth, span / (batches * self.rows) + 1)
         most = max(int(budget / per_tile), 8)
-        most = (
-            min(most, max(1, _MOST_PARTIAL_SUMS // (self.height * self.width)))
-            if self.passes > 1
-            else most
-        )
+        if self.passes > 1:
+            most = min(most, budget // 4 // (self.height * self.width))  # for the partial sums
         blocks = ceil_div(self.tiles, most)
         if blocks * batches * self.panels < _ENOUGH_UNITS and self.depth * self.columns <= budget:
             blocks = ceil_div(_ENOUGH_UNITS, batches * self.panels)
@@ -86,8 +81,6 @@ class _ProductGenerator:
 
     def emit(self) -> Work:
         code, tile_size = self.code, self.height * self.width
-        most_tiles = ceil_div(self.tiles, self.blocks)
-        partial_sums = code.stack(FLOAT, tile_size * (most_tiles if self.passes > 1 else 1))
         grid = (*self.batch_shape, self.blocks, self.panels)
         with code.loop(code.begin, code.end) as unit:
             *batch, block, panel = unravel(unit, grid)
@@ -97,7 +90,7 @@ class _ProductGenerator:
             first, last = (n * self.tiles // self.blocks for n in (block, block + 1))
             with code.loop(0, self.passes) as sweep, code.loop(first, last) as tile:
                 sums = code.offset(
-                    partial_sums, (tile - first) * tile_size if self.passes > 1 else 0
+                    code.scratch, (tile - first) * tile_size if self.passes > 1 else 0
                 )
                 # The last tile moves back to stay inside, and skips the rows that it repeats.
                 top = code.index(tile * self.height).at_most(self.rows - self.height)
@@ -119,69 +112,37 @@ class _ProductGenerator:
             return [self.code.offset(first, i * self.row_steps[-1]) for i in range(self.height)]
         return [pointer(top + i) for i in range(self.height)]
 
-    def _multiply(self, rows: Sequence[Var], b: Var, sweep: Index, sums: Var, tile: Index) -> None:
-        """Add one pass of the sum to the tile at `sums`."""
-        code, lanes = self.code, self.target.lanes
-        starts = range(0, self.width, lanes)
-        places = [
-            [code.offset(sums, i * self.width + j) for j in starts] for i in range(self.height)
-        ]
-        cells = [[code.cell(code.literal(self.vector, 0)) for _ in starts] for _ in rows]
-        pairs = [pair for row in zip(cells, places, strict=True) for pair in zip(*row, strict=True)]
-        if self.passes > 1:
-            with code.when(code.index(sweep) > 0):
-                for cell, place in pairs:
-                    cell.set(code.load(self.vector, place))
-
+    def _multiply(
+        self, rows: Sequence[Var], b: Var, sweep: Index, sums: Var, number: Index
+    ) -> None:
+        """Add one pass of the sum to the tile at `sums`, which has this `number` in its block."""
+        code, tile = self.code, RegisterTile(self.code, self.height, self.width, self.target)
         begin = sweep * self.pass_length
         end: Index = self.outer_count
         if self.passes > 1:
             end = code.index(begin + self.pass_length).at_most(end)
-        ahead = self._next_panel_share(b, end, tile) if self.streams_panels else None
-        inner = self.sum_shape[self.outer_rank :]
-        unrolled = (
-            inner[-1]
-            if inner and inner[-1] * len(pairs) <= _SHORT_LOOP * 24 and inner[-1] <= _SHORT_LOOP
-            else 0
-        )
+            with code.when(code.index(sweep) > 0):
+                tile.load(sums, self.width)
+        ahead = None
+        if self.streams_panels:
+            share = ceil_div(self.width, self.tiles // self.blocks)
+            start = (end * self.width + number * (self.pass_length * share)) * self.inner_count
+            ahead = Prefetcher(code.offset(b, start), share)
+
+        outer, inner = self.sum_shape[: self.outer_rank], self.sum_shape[self.outer_rank :]
+        unrolled = bool(inner) and inner[-1] <= _SHORT_LOOP
         with ExitStack() as loops:
-            index = unravel(
-                loops.enter_context(code.loop(begin, end)), self.sum_shape[: self.outer_rank]
-            )
-            index += (
-                loops.enter_context(code.loop(0, n)) for n in inner[: -1 if unrolled else None]
-            )
-            for last in [[k] for k in range(unrolled)] or [[]]:
-                self._step(rows, b, [*index, *last], cells)
+            index = unravel(loops.enter_context(code.loop(begin, end)), outer)
+            index += (loops.enter_context(code.loop(0, n)) for n in inner[: len(inner) - unrolled])
+            for position in [[*index, k] for k in range(inner[-1])] if unrolled else [index]:
+                along = dot(position, self.a_steps)
+                panel_row = code.offset(b, dot(position, self.b_steps))
+                tile.add_product(
+                    [code.offset(row, along) for row in rows], panel_row, self.b.strides[-1]
+                )
                 if ahead:
-                    self._prefetch_panel(*ahead)
-        for cell, place in pairs:
-            code.store(cell.get(), place)
-
-    def _step(
-        self, rows: Sequence[Var], b: Var, index: Sequence[Index], cells: Sequence[Sequence[Cell]]
-    ) -> None:
-        code, lanes = self.code, self.target.lanes
-        along_a, b = dot(index, self.a_steps), code.offset(b, dot(index, self.b_steps))
-        step = self.b.strides[-1]
-        starts = (code.offset(b, j * step) for j in range(0, self.width, lanes))
-        vectors = [code.load_strided(self.vector, start, step) for start in starts]
-        for row, row_cells in zip(rows, cells, strict=True):
-            scalar = code.splat(code.load(FLOAT, code.offset(row, along_a)), lanes)
-            for cell, vector in zip(row_cells, vectors, strict=True):
-                cell.set(cell.get() + scalar * vector)
-
-    def _next_panel_share(self, b: Var, end: Index, tile: Index) -> tuple[Cell, int]:
-        """Packed weights come in order, and each tile fetches its share of the next pass."""
-        share = ceil_div(self.width, max(1, self.tiles // self.blocks))
-        start = (end * self.width + tile * (self.pass_length * share)) * self.inner_count
-        return self.code.cell(self.code.offset(b, start)), share
-
-    def _prefetch_panel(self, cursor: Cell, share: int) -> None:
-        address = cursor.get()
-        for start in range(0, share, _LINE):
-            self.code.prefetch(self.code.offset(address, start), near=False)
-        cursor.set(self.code.offset(address, share))
+                    ahead.step()
+        tile.store(sums, self.width)
 
     def _block(self, batch: Sequence[Index], row: Index, panel: Index) -> Block:
         corner = [*batch, *unravel(row, self.out_runs), panel * self.width]
@@ -198,29 +159,16 @@ class _ProductGenerator:
             with self.code.loop(*rows) as row:
                 block = self._block(batch, row, panel)
                 for access in streams:
-                    for start in range(0, self.width, _LINE):
+                    for start in range(0, self.width, LINE):
                         address = block.address(access, (0,) * len(access.strides), start)
                         self.code.prefetch(address, near=True)
 
     def _finish(
         self, batch: Sequence[Index], rows: tuple[Index, Index], panel: Index, sums: Var
     ) -> None:
-        code, lanes = self.code, self.target.lanes
-
-        def run(columns: int) -> None:
-            with code.loop(*rows) as row:
-                block = self._block(batch, row, panel)
-                for start in range(0, columns, lanes):
-                    piece = Piece((0,) * block.vector_axis + (start,), min(lanes, columns - start))
-                    address = code.offset(sums, row * self.width + start)
-                    block.run(
-                        self.epilogue, piece, [code.load(Type("float", piece.width), address)]
-                    )
-
-        full, tail = divmod(self.columns, self.width)
-        if full:
-            with code.when(code.index(panel) < full):
-                run(self.width)
-        if tail:
-            with code.when(code.index(panel).equals(full)):
-                run(tail)
+        for columns in panel_widths(self.code, panel, self.columns, self.width):
+            with self.code.loop(*rows) as row:
+                results = self.code.offset(sums, row * self.width)
+                self._block(batch, row, panel).run_along(
+                    self.epilogue, results, columns, self.target.lanes
+                )

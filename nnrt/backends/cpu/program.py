@@ -1,8 +1,9 @@
 """Compiling a computation for the processor, and running it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nnrt.backends.addressing import unrolled
 from nnrt.backends.cpu.compiler import Library
 from nnrt.backends.cpu.frame import Entry, Frame
 from nnrt.backends.cpu.generation import generate
@@ -16,9 +17,10 @@ from nnrt.base.arrays import Array
 from nnrt.base.limits import check_memory
 
 
-class _Bound(NamedTuple):
+class Bound(NamedTuple):
     frame: Frame
     feeds: Sequence[Array]
+    actions: Sequence[Callable[[], None]]
     results: Sequence[Array]
 
 
@@ -38,31 +40,27 @@ class CpuProgram:
         fixed = [computation.stored[value] for value in plan.folded.inputs]
         self._weights = DerivedWeights(plan.folded, fixed, backend.shared_weights)
         arrays = {**computation.stored, **self._weights.arrays}
-        assert all(
-            x.flags.c_contiguous and x.nbytes == plan.resident[v].nbytes for v, x in arrays.items()
-        )
-        self._external = {
-            plan.resident[value]: array for value, array in arrays.items()
-        } | plan.constants
-        self._idle = [self._bind()]
+        for value, array in arrays.items():  # native code trusts these sizes
+            assert array.flags.c_contiguous and array.nbytes == plan.resident[value].nbytes
+        self._external = plan.constants | {plan.resident[x]: array for x, array in arrays.items()}
+        self._idle = [self.bind()]
 
-    def _bind(self) -> _Bound:
+    def bind(self) -> Bound:
         plan = self.plan
-        frame = Frame(plan.steps, plan.arena, self._external, self._entries, self._threads)
-        feeds, results = (
-            [frame.array(view, {}) for view in views] for views in (plan.feeds, plan.results)
-        )
-        return _Bound(frame, feeds, results)
+        frame = Frame(plan.arena, self._external, self._entries, self._threads)
+        feeds = [frame.array(view, {}) for view in plan.feeds]
+        results = [frame.array(view, {}) for view in plan.results]
+        return Bound(frame, feeds, frame.actions(unrolled(plan.steps, {})), results)
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         try:
             bound = self._idle.pop()
         except IndexError:
-            bound = self._bind()
+            bound = self.bind()
         try:
             for place, feed in zip(bound.feeds, feeds, strict=True):
                 place[...] = feed
-            for action in bound.frame.actions:
+            for action in bound.actions:
                 action()
             return [result.copy() for result in bound.results]
         finally:

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass
 
+SCRATCH_BYTES = 2**21  # that each thread has to itself
+
 
 @dataclass(frozen=True)
 class Target:

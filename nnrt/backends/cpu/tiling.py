@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.kernels import Head
 from nnrt.backends.memory import coalesce, strides_of
@@ -17,7 +18,8 @@ from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.views import Place, move_axis, narrow, reshape, transpose, whole
 
 _MOST_ROW_POINTERS = 8  # more would not stay in the integer registers
-_MOST_ROWS = 16
+# Rows this many floats apart share a set of the first-level cache, which holds only so many.
+_CACHE_PERIOD, _CACHE_WAYS = 1024, 8
 _WIDEST_UNPACKED_ROW = 128  # longer strides use too few of the cache's sets
 
 
@@ -64,8 +66,8 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
         b = reshape(b, (*outer, b.size // math.prod(outer)))
 
         rows = slice(len(op.batch), len(op.batch) + len(op.rows))
-        row_runs, _ = coalesce(a.shape[rows], [strides_of(a)[rows]])
-        tile_rows, width = _choose_tile(row_runs, b.shape[-1], target)
+        row_runs, (row_steps,) = coalesce(a.shape[rows], [strides_of(a)[rows]])
+        tile_rows, width = _choose_tile(row_runs, (1, *row_steps)[-1], b.shape[-1], target)
         reused = math.prod(row_runs) > 2 * tile_rows
         panels = _panels(b, len(op.batch), width, node.inputs[1] in known, reused)
         y = TiledProduct(len(op.batch), len(op.rows), b.shape[-1], tile_rows)(a, panels)
@@ -79,27 +81,22 @@ def evenly_spaced(row_runs: Sequence[int], tile_rows: int) -> bool:
     return len(row_runs) <= 1 or row_runs[-1] % tile_rows == 0
 
 
-def _choose_tile(row_runs: Sequence[int], columns: int, target: Target) -> tuple[int, int]:
+def _choose_tile(
+    row_runs: Sequence[int], row_step: int, columns: int, target: Target
+) -> tuple[int, int]:
     """The rows and columns of the tile with the fewest estimated cycles."""
     rows, vectors = math.prod(row_runs), ceil_div(columns, target.lanes)
 
     def cycles(tile: tuple[int, int]) -> float:
         height, width = tile
-        # Two multiply-adds and two loads a cycle, a latency of four, and the panel comes from L2.
-        step = max(height * width / 2, (height + width) / 2, 4, width * target.lanes / 8)
-        overhead = 0.05 * height + 0.2 * width + (0 if evenly_spaced(row_runs, height) else 0.2)
-        return ceil_div(rows, height) * ceil_div(vectors, width) * (step + overhead)
+        step = step_cycles(height, width, target) + (0 if evenly_spaced(row_runs, height) else 0.2)
+        if row_step % _CACHE_PERIOD == 0 and height > _CACHE_WAYS:
+            step *= 1.25
+        return ceil_div(rows, height) * ceil_div(vectors, width) * step
 
-    height, width = min(
-        (
-            (height, width)
-            for height in range(1, min(rows, _MOST_ROWS) + 1)
-            for width in range(1, min(vectors, 8) + 1)
-            if (height + 1) * width + 1 <= target.registers
-            and (height <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, height))
-        ),
-        key=cycles,
-    )
+    shapes = tile_shapes(rows, vectors, target)
+    fitting = (s for s in shapes if s[0] <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, s[0]))
+    height, width = min(fitting, key=cycles)
     return height, width * target.lanes
 
 

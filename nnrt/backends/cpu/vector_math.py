@@ -178,9 +178,10 @@ def erf(x: Var) -> Var:
 
 
 _OPERATIONS: dict[str, Callable[..., Var]] = {
-    "add": Var.__add__,
-    "subtract": Var.__sub__,
-    "multiply": Var.__mul__,
+    # Each is rounded, so that a value does not depend on what it happens to be fused with.
+    "add": lambda a, b: a.rounded("add", "fadd", b),
+    "subtract": lambda a, b: a.rounded("sub", "fsub", b),
+    "multiply": lambda a, b: a.rounded("mul", "fmul", b),
     "divide": Var.__truediv__,
     "negative": Var.__neg__,
     "where": Var.select,

@@ -11,7 +11,17 @@ from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.passes.rewriting import merge_repeats, rewrite
 from nnrt.graph.passes.simplify import merged_reshape, merged_transpose
 from nnrt.graph.reductions import Reduce, reduce
-from nnrt.graph.views import Place, Region, Reshape, Slice, Transpose, crop, inverse, permuted
+from nnrt.graph.views import (
+    Place,
+    Region,
+    Reshape,
+    Slice,
+    Transpose,
+    crop,
+    inverse,
+    permuted,
+    whole,
+)
 
 Axes = tuple[int, ...]
 
@@ -46,6 +56,8 @@ def sink_transposes(graph: Graph, updates: int = 0) -> Graph:
             return merged_reshape(inputs[0], op.shape)
         if not isinstance(op, Elementwise | Reduce | Slice | Place):
             return None
+        if isinstance(op, Place) and op.regions == (whole(op.shape),):
+            return None  # `contiguous`
         axes = _dominant_order(inputs)
         if axes is None or (isinstance(op, Elementwise) and node.output in pinned):
             return None

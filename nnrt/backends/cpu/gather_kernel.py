@@ -1,0 +1,72 @@
+"""The generator for reading at indices: embeddings, warps and resampling."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work, panel_widths
+from nnrt.backends.cpu.ir import FLOAT, INDEX, Type, Var, dot, unravel
+from nnrt.backends.cpu.target import Target
+from nnrt.backends.kernels import Head, HeadKernel
+from nnrt.base.arrays import ceil_div
+from nnrt.graph.core import FLOAT32, Graph, Node, Value
+from nnrt.graph.gathering import Gather
+from nnrt.graph.passes.rewriting import rewrite
+
+
+@dataclass(frozen=True)
+class FusedGather(Gather, Head):
+    """A `Gather` that takes on the elementwise work after it."""
+
+
+def fuse_gathers(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if isinstance(node.op, Gather) and node.output.dtype == FLOAT32:
+            return FusedGather(node.op.axis)(*inputs)
+        return None
+
+    return rewrite(graph, rule)
+
+
+def emit_gather(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
+    """A unit of work is one row of the result."""
+    assert isinstance(kernel.op, FusedGather)
+    axis, shape, lanes = kernel.op.axis, kernel.shape, target.lanes
+    (x_shape, x), (index_shape, indices) = kernel.operands
+    along = max((i for i, size in enumerate(shape) if size > 1), default=0)
+    x_steps = [0 if i == axis or x_shape[i] == 1 else step for i, step in enumerate(x.strides)]
+    index_steps = [
+        0 if size == 1 else step for size, step in zip(index_shape, indices.strides, strict=True)
+    ]
+    rows = [1 if i == along else size for i, size in enumerate(shape)]
+
+    def cell(base: Var, index_address: Var) -> Var:
+        # Indices are checked or clamped before they come here. This only keeps a fault inside x.
+        index = code.load(Type("i32"), index_address).convert("zext", INDEX.element)
+        return code.offset(base, index.at_most(x_shape[axis] - 1) * x.strides[axis])
+
+    with (
+        code.loop(code.begin, code.end) as row,
+        code.loop(0, ceil_div(shape[along], lanes)) as part,
+    ):
+        corner = unravel(row, rows)
+        corner[along] = part * lanes
+        base = code.offset(code.pointers[x.slot], dot(corner, x_steps))
+        first = code.offset(code.pointers[indices.slot], dot(corner, index_steps), "i32")
+        for width in panel_widths(code, part, shape[along], lanes):
+            if index_steps[along] == 0 or width == 1:
+                vector = code.load_strided(Type("float", width), cell(base, first), x_steps[along])
+            else:
+                cells = (
+                    cell(
+                        code.offset(base, i * x_steps[along]),
+                        code.offset(first, i * index_steps[along], "i32"),
+                    )
+                    for i in range(width)
+                )
+                vector = code.pack([code.load(FLOAT, address) for address in cells])
+            Block(code, corner, along).run(
+                kernel.epilogue, Piece((0,) * len(shape), width), [vector]
+            )
+    size = math.prod(shape)
+    return Work(math.prod(rows), size * (2 if index_steps[along] else 4 / lanes))

@@ -1,0 +1,74 @@
+"""The inner kernel of every product: a few rows by a few vectors of sums, kept in registers."""
+
+from collections.abc import Iterator, Sequence
+
+from nnrt.backends.cpu.ir import FLOAT, Cell, Function, Type, Var
+from nnrt.backends.cpu.target import Target
+from nnrt.base.arrays import CACHE_LINE
+
+LINE = CACHE_LINE // 4  # floats
+_MOST_ROWS, _MOST_VECTORS = 16, 8
+
+
+def tile_shapes(rows: int, vectors: int, target: Target) -> Iterator[tuple[int, int]]:
+    """The (rows, vectors) that fit the registers beside one row of the panel and one scalar."""
+    for height in range(1, min(rows, _MOST_ROWS) + 1):
+        for width in range(1, min(vectors, _MOST_VECTORS) + 1):
+            if (height + 1) * width + 1 <= target.registers:
+                yield height, width
+
+
+def step_cycles(height: int, vectors: int, target: Target) -> float:
+    """One term of a tile's sums: two multiply-adds and two loads a cycle, with a latency of four
+    and the panel coming from the second-level cache.
+    """
+    bound = max(height * vectors / 2, (height + vectors) / 2, 4, vectors * target.lanes / 8)
+    return bound + 0.05 * height + 0.2 * vectors
+
+
+class RegisterTile:
+    """Starts as zeros. `width` counts floats."""
+
+    def __init__(self, code: Function, height: int, width: int, target: Target) -> None:
+        self._code, self._vector = code, Type("float", target.lanes)
+        self._starts = range(0, width, target.lanes)
+        zero = code.literal(self._vector, 0)
+        self._cells = [[code.cell(zero) for _ in self._starts] for _ in range(height)]
+
+    def load(self, corner: Var, pitch: int) -> None:
+        for cell, address in self._places(corner, pitch):
+            cell.set(self._code.load(self._vector, address))
+
+    def store(self, corner: Var, pitch: int) -> None:
+        for cell, address in self._places(corner, pitch):
+            self._code.store(cell.get(), address)
+
+    def add_product(self, scalars: Sequence[Var], panel_row: Var, step: int = 1) -> None:
+        """Add to each row the scalar at its address times the floats from `panel_row` on."""
+        code = self._code
+        starts = (code.offset(panel_row, start * step) for start in self._starts)
+        vectors = [code.load_strided(self._vector, start, step) for start in starts]
+        for address, cells in zip(scalars, self._cells, strict=True):
+            scalar = code.splat(code.load(FLOAT, address), self._vector.lanes)
+            for cell, vector in zip(cells, vectors, strict=True):
+                cell.set(cell.get() + scalar * vector)
+
+    def _places(self, corner: Var, pitch: int) -> Iterator[tuple[Cell, Var]]:
+        for row, cells in enumerate(self._cells):
+            for start, cell in zip(self._starts, cells, strict=True):
+                yield cell, self._code.offset(corner, row * pitch + start)
+
+
+class Prefetcher:
+    """Fetches `share` more floats in each step. The tiles that use one stretch of packed weights
+    divide the next stretch among them, so that memory is never idle and never waited for.
+    """
+
+    def __init__(self, start: Var, share: int) -> None:
+        self._cursor, self._share = start.code.cell(start), share
+
+    def step(self) -> None:
+        address = self._cursor.get()
+        for start in range(0, self._share, LINE):
+            address.code.prefetch(address.code.offset(address, start), near=False)
+        self._cursor.set(address.code.offset(address, self._share))

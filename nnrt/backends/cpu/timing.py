@@ -1,0 +1,125 @@
+"""Timing a program step by step, and the processor's own limits to hold the times against."""
+
+import functools
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nnrt.backends.addressing import unrolled
+from nnrt.backends.cpu.program import CpuBackend, CpuProgram
+from nnrt.backends.cpu.tiling import TiledProduct
+from nnrt.backends.cpu.winograd import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.kernels import Apply, Expression, HostStep, Launch, MapKernel
+from nnrt.backends.memory import View
+from nnrt.backends.program import Computation
+from nnrt.base.arrays import Array, aligned_zeros
+from nnrt.graph.contraction import tensordot
+from nnrt.graph.core import Origin, placeholder
+
+
+class StepTime(NamedTuple):
+    """One step, over all its turns if it is in a loop."""
+
+    kind: str
+    functions: list[Origin]
+    seconds: float
+    flops: int  # as the direct method would count them
+    nbytes: int
+
+
+class Peaks(NamedTuple):
+    flops_per_second: float
+    bytes_per_second: float
+
+
+def time_steps(program: CpuProgram, feeds: Sequence[Array], seconds: float) -> list[StepTime]:
+    """Run the program in its own order, one step at a time, for about `seconds`."""
+    bound = program.bind()
+    actions = [(x[0], bound.frame.actions([x])[0]) for x in unrolled(program.plan.steps, {})]
+    rounds: list[list[float]] = []
+    end = time.perf_counter() + seconds
+    while len(rounds) < 3 or time.perf_counter() < end:
+        for place, feed in zip(bound.feeds, feeds, strict=True):
+            place[...] = feed
+        rounds.append([_timed(action) for _, action in actions])
+    turns: dict[Launch | HostStep, list[float]] = defaultdict(list)
+    for (step, _), times in zip(actions, zip(*rounds, strict=True), strict=True):
+        turns[step].append(statistics.median(times))
+    return [
+        StepTime(
+            _kind(step),
+            _functions(step),
+            sum(times),
+            len(times) * _flops(step),
+            len(times) * sum(map(_touched, step.views)),
+        )
+        for step, times in turns.items()
+    ]
+
+
+def measure_peaks(backend: CpuBackend) -> Peaks:
+    """The best of a product that stays in the caches, and of a pass over memory that does not."""
+    a, y = (placeholder((672 * backend.threads, 256)) for _ in range(2))
+    b, large = placeholder((256, 256)), placeholder((2**24,))
+    product = Computation(
+        [], [], {x: aligned_zeros(x.shape) for x in (a, b, y)}, {y: tensordot(a, b)}
+    )
+    sweep = Computation([], [], {large: aligned_zeros(large.shape)}, {large: large + 1})
+    fastest = []
+    for work in (product, sweep):
+        program = backend.compile(work)
+        fastest.append(min(_timed(functools.partial(program.run, [])) for _ in range(30)))
+    return Peaks(2 * a.size * 256 / fastest[0], 8 * large.size / fastest[1])
+
+
+def _timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _functions(step: Launch | HostStep) -> list[Origin]:
+    origins = step.origins if isinstance(step, Launch) else [step.node.origin]
+    return [origin for origin in dict.fromkeys(origins) if origin]
+
+
+def _kind(step: Launch | HostStep) -> str:
+    if isinstance(step, HostStep):
+        return "NumPy"
+    if isinstance(kernel := step.kernel, MapKernel):
+        computes = any(isinstance(term, Apply) for term in kernel.body.terms)
+        return "reduction" if kernel.reductions else "elementwise" if computes else "copy"
+    if isinstance(kernel.op, WinogradConvolve | WinogradWeightGradient):
+        return f"Winograd F({kernel.op.m},3)"
+    return "product" if isinstance(kernel.op, TiledProduct) else "gather"
+
+
+def _flops(step: Launch | HostStep) -> int:
+    if isinstance(step, HostStep):
+        return 0
+    kernel, size = step.kernel, math.prod(step.kernel.shape)
+    if isinstance(kernel, MapKernel):
+        return size * (_operations(kernel.body) + len(kernel.reductions))
+    (first, _), (second, _) = kernel.operands
+    match kernel.op:
+        case TiledProduct():
+            products = math.prod(first) * kernel.op.columns
+        case WinogradConvolve():
+            products = 9 * size * first[-1]
+        case WinogradWeightGradient():
+            products = 9 * math.prod(second) * first[-1]
+        case _:
+            products = 0
+    return 2 * products + size * _operations(kernel.epilogue)
+
+
+def _operations(expression: Expression) -> int:
+    return sum(isinstance(term, Apply) for term in expression.terms)
+
+
+def _touched(view: View) -> int:
+    cells = math.prod(size for size, step in zip(view.shape, view.strides, strict=True) if step)
+    return min(cells * view.buffer.dtype.itemsize, view.buffer.nbytes)

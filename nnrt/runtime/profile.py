@@ -1,0 +1,93 @@
+"""Where the time of a forward pass or a training step goes, on the cpu context."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from nnrt.backends.cpu.program import CpuBackend, CpuProgram
+from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
+from nnrt.backends.program import Computation, Program
+from nnrt.base.arrays import Array
+from nnrt.base.files import PathLike, atomic_write
+
+
+class Profile(NamedTuple):
+    seconds: float  # of a whole call, Python included
+    steps: list[StepTime]
+    peaks: Peaks
+    threads: int
+
+    def share_of_peak(self, step: StepTime) -> float:
+        """Of whichever limit the step is nearer. Winograd and cached data can pass 1."""
+        limits = (
+            step.flops / self.peaks.flops_per_second,
+            step.nbytes / self.peaks.bytes_per_second,
+        )
+        return max(limits) / step.seconds
+
+    def write_trace(self, path: PathLike) -> None:
+        """In the Trace Event format, which Perfetto opens."""
+        events, start = [], 0.0
+        for step in self.steps:
+            name = ", ".join(origin.name for origin in step.functions) or step.kind
+            length = step.seconds * 1e6
+            events.append(
+                {
+                    "name": name,
+                    "cat": step.kind,
+                    "ph": "X",
+                    "ts": start,
+                    "dur": length,
+                    "pid": 0,
+                    "tid": 0,
+                }
+            )
+            start += length
+        with atomic_write(path) as file:
+            file.write(json.dumps({"traceEvents": events}).encode())
+
+
+class _Recorded:
+    """A program that remembers its last feeds."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.feeds: Sequence[Array] | None = None
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        self.feeds = feeds
+        return self.program.run(feeds)
+
+    def refresh(self) -> None:
+        self.program.refresh()
+
+
+class Profiler:
+    """A back end to build an executor or a trainer on. Then `profile` a call of that."""
+
+    def __init__(self, threads: int | None) -> None:
+        self._backend = CpuBackend(threads)
+        self._programs: list[_Recorded] = []
+
+    def compile(self, computation: Computation) -> Program:
+        self._programs.append(_Recorded(self._backend.compile(computation)))
+        return self._programs[-1]
+
+    def profile(self, call: Callable[[], object], seconds: float = 1.0) -> Profile:
+        call()
+        times, end = list[float](), time.perf_counter() + seconds
+        while len(times) < 3 or time.perf_counter() < end:
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        steps = [
+            step
+            for recorded in self._programs
+            if isinstance(recorded.program, CpuProgram) and recorded.feeds is not None
+            for step in time_steps(recorded.program, recorded.feeds, seconds)
+        ]
+        return Profile(
+            statistics.median(times), steps, measure_peaks(self._backend), self._backend.threads
+        )
