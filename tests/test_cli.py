@@ -107,7 +107,7 @@ def test_infer_says_what_it_made_up():
         ),
         ("infer model.nntxt z=wrong.npy", "there is no input 'z'"),
         ("infer model.nntxt gone.png", "gone.png: No such file"),
-        ("infer model.nntxt --ctx cuda", "context 'cuda' is not available"),
+        ("infer model.nntxt --ctx tpu", "context 'tpu' is not available"),
         ("infer model.nntxt -o nowhere/out.npz", "cannot write nowhere/out.npz"),
         ("info wrong.npy", "expected a model file"),
         ("train model.nntxt -o data.csv", "expected a folder"),
