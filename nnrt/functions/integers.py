@@ -18,6 +18,10 @@ def mod2(x0: Value, x1: Value, *, fmod: bool = False) -> Value:
     # The type of `x0` decides, but is widened to hold an integer divisor.
     joint = np.promote_types(x0.dtype, same_rank(x0, x1).dtype)
     dtype = x0.dtype if joint.kind == "f" else joint
+    if dtype.kind != "f" and x1.dtype.kind == "f":  # processors cast the others differently
+        bounds = np.iinfo(dtype)
+        fits = logical_and(x1 >= float(bounds.min), x1 < float(bounds.max + 1))
+        x1 = required(x1, fits, f"the divisor of integers must fit their type {dtype}")
     divisor = cast(x1, dtype)
     if dtype.kind != "f":  # integers have no NaN to give
         divisor = required(divisor, cast(divisor, BOOL), "an integer divisor must not be 0")

@@ -34,6 +34,13 @@ def test_a_fill_may_be_infinite_but_not_nan(kind, inputs, name, others):
         Call(kind, *inputs, **others, **{name: np.nan}).build()
 
 
+@pytest.mark.parametrize("divisor", [np.inf, np.nan, 2.0**31, -3e9])
+def test_a_float_divisor_of_integers_must_fit_their_type(divisor):
+    assert_array_equal(Call("Mod2", np.int32([7, -7]), [3.0]).run(), [1, 2])
+    with pytest.raises(nnrt.NnrtError, match=r"\(Mod2\): .*must fit their type int32"):
+        Call("Mod2", np.int32([7, -7]), [divisor]).run()
+
+
 def test_shift_takes_any_other_mode_for_nearest():
     assert_array_equal(Call("Shift", [1, 2, 3], shifts=[1], border_mode="wrap").run(), [1, 1, 2])
 
