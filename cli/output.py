@@ -35,10 +35,13 @@ def _finite(item: object) -> object:
 
 def show_table(rows: Sequence[Sequence[str]], numeric_from: int, indent: str = "  ") -> None:
     """Columns from `numeric_from` on are aligned at the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    from rich.cells import cell_len, set_cell_size
+
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
-            cell.rjust(width) if i >= numeric_from else cell.ljust(width)
+            cell.rjust(width) if i >= numeric_from else set_cell_size(cell, width)
             for i, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         show((indent + "  ".join(cells)).rstrip())

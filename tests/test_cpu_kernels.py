@@ -330,6 +330,15 @@ def test_inference_fuses_everything_into_the_convolutions():
     assert plan.arena.nbytes < 6 * 4 * x.size
 
 
+def test_an_input_in_the_files_layout_does_not_turn_the_network_back():
+    p = Problem(0)
+    x = p.tensor(2, 16, 12, 12)
+    h = layers.convolution(x, p.tensor(16, 16, 1, 1), pad=(0, 0), stride=(1, 1), dilation=(1, 1))
+    y = pooling.global_average_pooling(activations.relu(h + x))
+    plan = pipeline.make_plan(Computation(list(p.feeds), [y]), host_target())
+    assert all(step.kernel.shape[-1] == 16 for step in plan.steps)
+
+
 def test_training_needs_no_numpy_step():
     p = Problem(0)
     y = residual_block(p)

@@ -1,6 +1,5 @@
 """One executor on batches of any length, and what its outputs mean."""
 
-import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,7 +10,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.inference import Inference
-from nnrt.runtime.wiring import Wiring, public_name, runs_at
+from nnrt.runtime.wiring import public_name
 
 
 class Runner:
@@ -25,13 +24,12 @@ class Runner:
     ) -> None:
         self.description = description
         inference = Inference(contents, description, context, batch_size, seed)
-        self._executor, self.is_classifier = inference.executor, inference.is_classifier
+        self._run_batch, self.is_classifier = inference.run_batch, inference.is_classifier
         variables = {public_name(y): y.variable_name for y in description.output_variable}
-        wire = functools.partial(Wiring, contents, description, list(variables.values()))
-        wiring = wire(batch_size)
-        self.batch_size, self._runs_at = wiring.rows, functools.partial(runs_at, wire)
-        self.inputs = self._samples(self._executor.inputs, contents.label)
-        self.outputs = self._samples(self._executor.outputs, contents.label)
+        wiring = inference.wiring
+        self.batch_size = wiring.rows
+        self.inputs = self._samples(inference.executor.inputs, contents.label)
+        self.outputs = self._samples(inference.executor.outputs, contents.label)
         calls = {y: call for call in wiring.graph.calls for y in call.function.output}
         self.last_calls = {name: calls.get(variable) for name, variable in variables.items()}
 
@@ -49,14 +47,12 @@ class Runner:
         """The outputs for exactly `count` rows."""
         parts = []
         for start in range(0, count, self.batch_size):
-            real = min(self.batch_size, count - start)
-            # A network with a pinned batch size is filled up with the last row.
-            length = real if real == self.batch_size or self._runs_at(real) else self.batch_size
-            rows = start + np.arange(length).clip(max=real - 1)
+            stop = min(start + self.batch_size, count)
             try:
-                outputs = self._executor.forward({name: inputs[name][rows] for name in self.inputs})
+                parts.append(
+                    self._run_batch({n: inputs[n][start:stop] for n in self.inputs}, stop - start)
+                )
             except SampleError as error:
-                error.row = start + min(error.row, real - 1)
+                error.row += start
                 raise
-            parts.append({name: array[:real] for name, array in outputs.items()})
         return {name: np.concatenate([part[name] for part in parts]) for name in self.outputs}

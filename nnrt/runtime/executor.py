@@ -99,12 +99,9 @@ class Executor:
         }
         self._accepted = {public_name(x) for x in description.data_variable}
 
-        def wire(size: int | None) -> Wiring:
-            return Wiring(contents, description, outputs.values(), size)
-
         with located(self._label):
             require(outputs, f"executor {description.name!r} has no output")
-            wiring = wire(batch_size)
+            wiring = Wiring(contents, description, outputs.values(), batch_size)
             self._accepted.update(wiring.inputs)
             known = [*wiring.inputs, *wiring.parameters]
             unknown = [name for name in self._wrt if name not in known]
@@ -114,7 +111,7 @@ class Executor:
             )
             _require_weights(wiring, contents, seed)
         self._forward, self._backward = (
-            Routine(wiring, wire, define, contents.parameters, context.backend)
+            Routine(wiring, define, contents.parameters, context.backend)
             for define in (self._define_forward, self._define_backward)
         )
 

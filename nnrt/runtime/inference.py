@@ -1,6 +1,5 @@
 """Running an executor on files, a batch at a time."""
 
-import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import Executor
-from nnrt.runtime.wiring import Port, Wiring, public_name, runs_at
+from nnrt.runtime.wiring import Port, Wiring, public_name
 
 _CLASS_FUNCTIONS = {"Softmax", "LogSoftmax"}
 _CLASS_LOSSES = {"SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError"}
@@ -53,8 +52,7 @@ class Inference:
         self.executor = Executor(contents, description, context, batch_size, (), seed)
         self._contents, self._seed = contents, seed
         self._variables = {public_name(y): y.variable_name for y in description.output_variable}
-        self._wire = functools.partial(Wiring, contents, description, self._variables.values())
-        self._wiring = self._wire(batch_size)
+        self.wiring = Wiring(contents, description, self._variables.values(), batch_size)
         self.images = 0
         self.image_changes = Counter[str]()
 
@@ -94,11 +92,11 @@ class Inference:
 
     def run_random(self) -> Outputs:
         inputs = random_inputs(self.executor.inputs, self._seed)
-        rows = self._wiring.rows if self._has_rows() else 0
+        rows = self.wiring.rows if self._has_rows() else 0
         return Outputs(self.executor.forward(inputs), [f"random[{i}]" for i in range(rows)])
 
     def run_files(self, files: Mapping[str, Sequence[Path]], settings: ImageSettings) -> Outputs:
-        ports = {port.name: port for port in self._wiring.ports}
+        ports = {port.name: port for port in self.wiring.ports}
         if not self._has_rows():
             require(
                 all(len(paths) == 1 for paths in files.values()),
@@ -115,7 +113,7 @@ class Inference:
         sources: list[str] = []
         while True:
             rows = {
-                name: list(itertools.islice(s, self._wiring.rows)) for name, s in streams.items()
+                name: list(itertools.islice(s, self.wiring.rows)) for name, s in streams.items()
             }
             counts = {len(group) for group in rows.values()}
             require(len(counts) == 1, f"the inputs {listing(rows)} have different numbers of rows")
@@ -132,7 +130,7 @@ class Inference:
         kinds = {f.type for network in self._contents.description.network for f in network.function}
         last = {
             c.function.type
-            for c in self._wiring.graph.calls
+            for c in self.wiring.graph.calls
             if self._variables[name] in c.function.output
         }
         trained_on_classes = bool(kinds & _CLASS_LOSSES) and len(self._variables) == 1
@@ -141,7 +139,7 @@ class Inference:
 
     def _has_rows(self) -> bool:
         """Whether the first axis of every input and output counts the same samples."""
-        ports, rows = self._wiring.ports, (self._wiring.rows,)
+        ports, rows = self.wiring.ports, (self.wiring.rows,)
         shapes = [*self.executor.inputs.values(), *self.executor.outputs.values()]
         same_axis = {port.batch_axes for port in ports} in ({(0,)}, {()})
         return same_axis and all(shape[:1] == rows for shape in shapes)
@@ -171,21 +169,23 @@ class Inference:
             for index, row in enumerate(array):
                 yield _Row(row, f"{path}[{index}]" if len(array) > 1 else str(path))
 
+    def run_batch(self, inputs: Mapping[str, Array], count: int) -> dict[str, Array]:
+        """The outputs for `count` rows. A pinned batch size is filled up with the last of them."""
+        length = self.wiring.length_for(count)
+        if length == count:
+            return self.executor.forward(inputs)
+        rows = np.arange(length).clip(max=count - 1)
+        outputs = self.executor.forward({name: array[rows] for name, array in inputs.items()})
+        return {name: array[:count] for name, array in outputs.items()}
+
     def _run_rows(self, rows: Mapping[str, list[_Row]]) -> dict[str, Array]:
-        count, size = len(next(iter(rows.values()))), self._wiring.rows
-        # A network with a pinned batch size is filled up with the last row.
-        extra = 0 if count == size or runs_at(self._wire, count) else size - count
-        inputs = {
-            n: np.stack([r.array for r in group + group[-1:] * extra]) for n, group in rows.items()
-        }
+        inputs = {name: np.stack([row.array for row in group]) for name, group in rows.items()}
         try:
-            outputs = self.executor.forward(inputs)
+            return self.run_batch(inputs, len(next(iter(rows.values()))))
         except NnrtError as error:
-            row = min(error.row, count - 1) if isinstance(error, SampleError) else 0
-            places = (group[row].source for group in rows.values())
-            error.within(", ".join(dict.fromkeys(places)))
+            row = error.row if isinstance(error, SampleError) else 0
+            error.within(", ".join(dict.fromkeys(group[row].source for group in rows.values())))
             raise
-        return {name: array[:count] if extra else array for name, array in outputs.items()}
 
     def _joined(self, batches: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
         return {

@@ -55,18 +55,17 @@ def stored_arrays(wiring: Wiring, parameters: Parameters) -> dict[Value, Array]:
 
 
 class Routine:
-    """`wire` builds the network at a batch size, and `define` says what to compute from it."""
+    """`define` says what to compute from the network, at whichever size it is built."""
 
     def __init__(
         self,
         wiring: Wiring,
-        wire: Callable[[int], Wiring],
         define: Callable[[Wiring], Computation],
         parameters: Parameters,
         backend: Backend,
     ) -> None:
         self.wiring = wiring  # at the default batch size
-        self._wire, self._define = wire, define
+        self._define = define
         self._parameters, self._backend = parameters, backend
         self._copies = backend.copies if isinstance(backend, DeviceBackend) else None
         self._names = list(wiring.inputs)

@@ -3,7 +3,7 @@
 Executors, optimizers and monitors all do this in the same way.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -160,6 +160,18 @@ class Wiring:
                 return shapes[port.name][port.batch_axes[0]]
         return self.graph.batch_size
 
+    def length_for(self, rows: int) -> int:
+        """`rows` if the network can run that many, or else the number that it pins."""
+        try:
+            if (
+                rows == self.rows
+                or Wiring(self._contents, self._job, self._roots, rows).rows == rows
+            ):
+                return rows
+        except NnrtError:
+            pass
+        return self.rows
+
     def purpose_for(self, shapes: Mapping[str, Shape], rows: int | None = None) -> Specialization:
         """What to build for data of these shapes. Images and sequences may have other sizes."""
         rows = rows or self.rows_in(shapes)
@@ -242,11 +254,3 @@ class Wiring:
         }.items():
             parameters[name] = array
             parameters.made_up.add(name)
-
-
-def runs_at(wire: Callable[[int], Wiring], rows: int) -> bool:
-    """Whether the network can be built for `rows` rows. Some files pin their batch size."""
-    try:
-        return wire(rows).rows == rows
-    except NnrtError:
-        return False

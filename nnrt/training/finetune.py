@@ -1,6 +1,5 @@
 """Pointing a model at other data, with a new loss or last layer if they are asked for."""
 
-import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ from nnrt.format.bundle import by_name, find
 from nnrt.format.files import SOLVER_STATE_SUFFIX
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.wiring import public_name, runs_at
+from nnrt.runtime.wiring import public_name
 from nnrt.training.finetune_data import (
     DEFAULT_EPOCHS,
     drop_validation,
@@ -125,9 +124,7 @@ def _rebuild(
     if loss is None:
         loss = CROSS_ENTROPY if classes is not None else _usual_loss(editor, output, data, target)
     if data and not description.optimizer:
-        size = batch_size or min(data.rows, _DEFAULT_BATCH_SIZE)
-        if not (batch_size or runs_at(functools.partial(editor.wiring, output), size)):
-            size = editor.wiring(output).rows
+        size = batch_size or editor.wiring(output).length_for(min(data.rows, _DEFAULT_BATCH_SIZE))
         add_training(contents, executor, size)
         dataset = description.dataset.add(
             name=unused("Training", by_name(description.dataset)),

@@ -13,7 +13,7 @@ from nnrt.base.errors import require
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.random import Keys
 from nnrt.runtime.routine import Draw, Routine
-from nnrt.runtime.wiring import Wiring, runs_at
+from nnrt.runtime.wiring import Wiring
 from nnrt.training.clock import rows_of, with_clock
 from nnrt.training.optimizer import unfrozen
 from nnrt.training.stepper import Stepper
@@ -38,9 +38,8 @@ class Monitor:
         self.description, self._stepper = description, stepper
         names = [entry.variable_name for entry in description.monitor_variable]
         require(names, "expected a monitor_variable, found none")
-        wire = functools.partial(Wiring, stepper.contents, description, names)
-        self.wiring = wire(batch_size)
-        self._runs_at = functools.cache(functools.partial(runs_at, wire))
+        self.wiring = Wiring(stepper.contents, description, names, batch_size)
+        self._length_for = functools.cache(self.wiring.length_for)
 
         def define(wiring: Wiring) -> Computation:
             values = [wiring.graph.value(name) for name in names]
@@ -48,14 +47,13 @@ class Monitor:
             return Computation([], values, updates=writes)
 
         parameters = stepper.contents.parameters
-        self._routine = Routine(self.wiring, wire, define, parameters, stepper.context.backend)
+        self._routine = Routine(self.wiring, define, parameters, stepper.context.backend)
 
     def spans(self, count: int) -> Iterator[Span]:
         size = self.wiring.rows
         for start in range(0, count, size):
             real = min(size, count - start)
-            length = real if real == size or self._runs_at(real) else size
-            yield Span(np.arange(start, start + length), real)
+            yield Span(np.arange(start, start + self._length_for(real)), real)
 
     def total(self, data: Mapping[str, ArrayLike], number: int, real: int) -> float:
         """The value of batch `number` of a pass, times its `real` rows."""

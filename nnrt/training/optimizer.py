@@ -59,8 +59,7 @@ class Optimizer:
         self._solvers = {0: self._new_solver()}
         self.compilations = 0
 
-        wire = functools.partial(Wiring, contents, description, self._losses)
-        self.wiring = wire(batch_size)
+        self.wiring = Wiring(contents, description, self._losses, batch_size)
         self.memory = SolverMemory(description.name, self._solvers[0], self.wiring)
         # The multiplier is only a switch.
         listed = {
@@ -73,9 +72,7 @@ class Optimizer:
             for name in self.wiring.parameters
             if listed.get(name, 0) > 0 and not controls.freezes(name)
         ]
-        self._routine = functools.partial(
-            Routine, self.wiring, wire, parameters=contents.parameters
-        )
+        self._routine = functools.partial(Routine, self.wiring, parameters=contents.parameters)
         self._accumulating, self._updating = (
             self._routine(functools.partial(self._define, update), backend=backend)
             for update in (False, True)

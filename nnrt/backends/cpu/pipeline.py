@@ -91,7 +91,7 @@ def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, target: Target
         ("convolutions", lambda graph: lower_convolutions(graph, target)),
         ("products", orient_contractions),
         ("simplify", simplify),
-        ("layout", lambda graph: sink_transposes(graph, updates)),
+        ("layout", lambda graph: sink_transposes(graph, updates, only_unopposed=True)),
         ("products", lambda graph: tile_products(graph, fixed, target)),
         ("layout", copy_strided_operands),
         ("gathers", fuse_gathers),

@@ -28,8 +28,12 @@ Axes = tuple[int, ...]
 _DEEPEST_PULL = 32
 
 
-def sink_transposes(graph: Graph, updates: int = 0) -> Graph:
-    """The last `updates` outputs replace stored arrays, so their arithmetic keeps its layout."""
+def sink_transposes(graph: Graph, updates: int = 0, only_unopposed: bool = False) -> Graph:
+    """The last `updates` outputs replace stored arrays, so their arithmetic keeps its layout.
+
+    Once layouts are chosen, the transposes that remain are where two meet. `only_unopposed` leaves
+    those, or a second run would turn everything back.
+    """
     pinned = set(graph.outputs[len(graph.outputs) - updates :])
     for node in reversed(graph.nodes):
         if isinstance(node.op, Elementwise) and node.output in pinned:
@@ -58,7 +62,7 @@ def sink_transposes(graph: Graph, updates: int = 0) -> Graph:
             return None
         if isinstance(op, Place) and op.regions == (whole(op.shape),):
             return None  # `contiguous`
-        axes = _dominant_order(inputs)
+        axes = _dominant_order(inputs, only_unopposed)
         if axes is None or (isinstance(op, Elementwise) and node.output in pinned):
             return None
         back = inverse(axes)
@@ -78,13 +82,13 @@ def sink_transposes(graph: Graph, updates: int = 0) -> Graph:
     return merge_repeats(rewrite(graph, rule))
 
 
-def _dominant_order(inputs: Sequence[Value]) -> Axes | None:
+def _dominant_order(inputs: Sequence[Value], unanimous: bool) -> Axes | None:
     """The transpose of the first of the largest inputs that has one."""
     largest = max(value.size for value in inputs)
-    for value in inputs:
-        if isinstance(value.op, Transpose) and value.size == largest:
-            return value.op.axes
-    return None
+    orders = [
+        x.op.axes if isinstance(x.op, Transpose) else None for x in inputs if x.size == largest
+    ]
+    return None if unanimous and len(set(orders)) > 1 else next(filter(None, orders), None)
 
 
 def _reordered(region: Region, axes: Axes) -> Region:
