@@ -93,6 +93,7 @@ def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> 
     "none keeps its size, for a fully convolutional network.",
 )
 @options.context
+@options.precision
 @options.threads
 @options.seed
 @options.as_json
@@ -112,6 +113,7 @@ def infer(
     bgr: bool,
     resize: Literal["crop", "pad", "stretch", "none"],
     ctx: str,
+    precision: str | None,
     threads: int | None,
     seed: int,
     as_json: bool,
@@ -130,7 +132,7 @@ def infer(
 
     contents = Contents.read([model, *parameter_files])
     description = describe_executor(contents, executor_name, network, variables)
-    context = open_context(ctx, threads)
+    context = open_context(ctx, threads, precision=precision, description=contents.description)
     if scale is None:
         scale = default_scale(description.no_image_normalization)
     settings = ImageSettings(scale, mean, std, bgr, resize)

@@ -7,7 +7,9 @@ import click
 
 import nnrt
 
+from .check import check
 from .dataset import dataset
+from .devices import devices
 from .forward import forward
 from .infer import infer
 from .info import info
@@ -35,5 +37,5 @@ def main() -> None:
     """Run and train the model files of nnabla and Neural Network Console."""
 
 
-for command in (infer, train, forward, dataset, info, profile):
+for command in (infer, train, forward, dataset, info, profile, check, devices):
     main.add_command(command)

@@ -17,7 +17,17 @@ batch_size = click.option(
     "-b", "--batch-size", type=click.IntRange(min=1), metavar="N", help="Default: the file's."
 )
 context = click.option(
-    "--ctx", default="auto", show_default=True, metavar="NAME", help="cpu, numpy or auto."
+    "--ctx",
+    default="auto",
+    show_default=True,
+    metavar="NAME",
+    help="cpu, cuda[:N], cudnn[:N], numpy or auto.",
+)
+precision = click.option(
+    "--precision",
+    type=click.Choice(["float32", "tf32", "half"]),
+    help="Of products and convolutions; tf32 and half use a GPU's tensor cores. "
+    "Default: float32, or half on a GPU if the file says so.",
 )
 threads = click.option(
     "--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="Default: all cores."
