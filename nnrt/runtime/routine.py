@@ -135,6 +135,6 @@ class Routine:
         if is_random := wiring.graph.key.node in Graph([], work.graph().outputs).nodes:
             work = replace(work, feeds=[*work.feeds, wiring.graph.key])
         self._parameters.ready_for(self._copies)
-        version = self._parameters.version
         program = self._backend.compile(work)
-        return Variant(key, wiring, program, is_random, bool(work.updates), version)
+        # It may share derived weights with a program that has not looked since they changed.
+        return Variant(key, wiring, program, is_random, bool(work.updates), version=0)
