@@ -2,8 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 DEMO := build/demo
+CUDA_ENV := build/cuda
+GPU_ENV := build/gpu
+GPU_EXTRA ?= cuda13
+NNRT_SHARED ?= ../shared
 
-.PHONY: demo test check lint corpora generated proto clean
+.PHONY: demo test check check-cuda check-gpu lint corpora generated proto clean
 
 demo: $(READY)
 	$(BIN)/python models/lenet.py $(DEMO)
@@ -24,6 +28,21 @@ lint: $(READY)
 corpora: $(READY)
 	$(BIN)/pytest -q -n auto -m corpus
 
+# Needs g++ and no GPU.
+check-cuda: $(CUDA_ENV)/.installed
+	$(CUDA_ENV)/bin/pytest -q tests/cuda
+
+# Needs a GPU. Each part runs even if an earlier one fails.
+check-gpu: $(GPU_ENV)/.installed
+	$(GPU_ENV)/bin/nnrt devices
+	status=0; \
+	$(GPU_ENV)/bin/pytest -q -n auto --maxprocesses 12 -m "" tests/cuda/real_gpu.py || status=1; \
+	for mode in infer train; do \
+		$(GPU_ENV)/bin/python $(NNRT_SHARED)/bench/run.py $$mode --ctx cudnn --seeded --quick \
+			--engines nnrt,torch --min-geomean 1.5 --min-worst 1.0 || status=1; \
+	done; \
+	exit $$status
+
 generated: $(READY)
 	$(BIN)/python tools/generate.py
 
@@ -39,4 +58,17 @@ clean:
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# cuDNN is pinned because the description of a device that it plans for changes between releases.
+$(CUDA_ENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(CUDA_ENV)
+	$(CUDA_ENV)/bin/pip install --quiet --editable . pytest "cupy-cuda13x>=14.2,<15" \
+		nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cublas nvidia-cudnn-cu13==9.19.0.56
+	touch $@
+
+$(GPU_ENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(GPU_ENV)
+	$(GPU_ENV)/bin/pip install --quiet --editable ".[$(GPU_EXTRA)]" pytest pytest-xdist \
+		torch onnx onnxscript
 	touch $@

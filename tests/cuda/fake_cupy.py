@@ -1,0 +1,217 @@
+"""A stand-in for the part of `cupy.cuda` that nnrt calls, on host memory.
+
+It is strict where a GPU is: work waits until the stream is synchronized, new memory holds NaNs, only
+live device addresses are accepted, and a capture allows no copy, wait or allocation.
+`test_bindings.py` compares every signature here with CuPy's.
+"""
+
+import bisect
+import ctypes
+import weakref
+from collections import Counter
+from types import SimpleNamespace
+
+import host_kernels
+import numpy as np
+
+ELEMENT_BYTES = {"double": 8, "long": 8, "float": 4, "int": 4, "short": 2}
+HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+
+machine = SimpleNamespace(devices=1, status=0, bytes=2**33, current=None, capturing=False)
+counts = Counter()
+_streams, _starts, _sizes, _pinned = {}, [], {}, weakref.WeakValueDictionary()
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"status {status}")
+        self.status = status
+
+
+class CUDADriverError(RuntimeError):
+    pass
+
+
+class NVRTCError(RuntimeError):
+    pass
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def require_device_memory(address, size=1):
+    at = bisect.bisect(_starts, address) - 1
+    inside = at >= 0 and address + size <= _starts[at] + _sizes[_starts[at]]
+    assert inside, "not inside live device memory"
+
+
+def device_array(address, shape, strides, dtype):
+    """`strides` count elements."""
+    size = np.dtype(dtype).itemsize
+    reach = size * (1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True)))
+    require_device_memory(address, reach)
+    memory = (ctypes.c_char * reach).from_address(address)
+    return np.ndarray(shape, dtype, memory, 0, [step * size for step in strides])
+
+
+def enqueue(handle, work):
+    stream = _streams[handle]
+    assert machine.current == stream.device, "the stream's device is not the current one"
+    stream.queue.append(work)
+
+
+class Device:
+    compute_capability = "90"
+
+    def __init__(self, device=None):
+        self.id, self._before = device, []
+
+    def __enter__(self):
+        self._before.append(machine.current)
+        machine.current = self.id
+
+    def __exit__(self, *args):
+        machine.current = self._before.pop()
+
+
+class Stream:
+    def __init__(self, null=False, non_blocking=False):
+        assert non_blocking
+        # Above 32 bits, so that a handle that has been cut short is not found.
+        self.ptr, self.device, self.queue = 2**40 + len(_streams), machine.current, []
+        _streams[self.ptr] = self
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, *args):
+        pass
+
+    def synchronize(self):
+        assert not machine.capturing, "waiting during a capture"
+        queue, self.queue = self.queue, []
+        for work in queue:
+            work()
+
+    def begin_capture(self, mode=None):
+        assert not machine.capturing
+        machine.capturing, self._waiting, self.queue = True, self.queue, []
+
+    def end_capture(self):
+        assert machine.capturing
+        graph, machine.capturing, self.queue = Graph(self.queue), False, self._waiting
+        return graph
+
+
+class Graph:
+    def __init__(self, work):
+        self._work = work
+
+    def launch(self, stream=None):
+        counts["graph launches"] += 1
+        for work in self._work:
+            enqueue(stream.ptr, work)
+
+
+class Module:
+    def load(self, cubin):
+        assert not machine.capturing and cubin.endswith(b"\0")
+        self._kernels = host_kernels.build(cubin[:-1].decode())
+
+    def get_function(self, name):
+        return Function(self._kernels[name])
+
+
+class Function:
+    def __init__(self, kernel):
+        self._kernel = kernel
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        assert type(grid) is type(block) is tuple and len(grid) == len(block) == 1
+        assert all(type(address) is int for address in args), "expected device addresses"
+        counts["kernel launches"] += not machine.capturing
+
+        def work():
+            for address, kind in zip(args, self._kernel.parameters, strict=True):
+                require_device_memory(address)
+                assert address % ELEMENT_BYTES.get(kind.split()[-1].rstrip("*"), 1) == 0
+            self._kernel(*grid, *block, args)
+
+        enqueue(stream.ptr, work)
+
+
+class _Memory:
+    GUARD = 512
+
+    def __init__(self, size):
+        self._bytes = np.full(size + 2 * self.GUARD, 0xFF, np.uint8)
+        self._start = -self._bytes.ctypes.data % 256 + 256
+        self.ptr, self._size = self._bytes.ctypes.data + self._start, size
+        _sizes[self.ptr] = size
+        bisect.insort(_starts, self.ptr)
+
+    def __del__(self):
+        _starts.remove(self.ptr)
+        del _sizes[self.ptr]
+        guards = self._bytes[: self._start], self._bytes[self._start + self._size :]
+        counts["overruns"] += any((guard != 0xFF).any() for guard in guards)
+
+
+def alloc(size):
+    assert not machine.capturing and machine.current is not None
+    if size > mem_get_info()[0]:
+        raise OutOfMemoryError
+    return _Memory(size)
+
+
+def alloc_pinned_memory(size):
+    memory = np.full(size, 0xFF, np.uint8)
+    _pinned[memory.ctypes.data] = memory
+    return memory
+
+
+def mem_get_info():
+    return machine.bytes - sum(_sizes.copy().values()), machine.bytes
+
+
+def memcpy_async(dst, src, size, kind, stream):
+    assert not machine.capturing, "a copy to or from the host during a capture"
+    device, host = {HOST_TO_DEVICE: (dst, src), DEVICE_TO_HOST: (src, dst)}[kind]
+    require_device_memory(device, size)
+    memory = "pinned" if host in _pinned else "pageable"
+    counts[f"{memory} bytes {'in' if kind == HOST_TO_DEVICE else 'out'}"] += size
+    enqueue(stream, lambda: ctypes.memmove(dst, src, size))
+
+
+def get_device_count():
+    if machine.status:
+        raise CUDARuntimeError(machine.status)
+    return machine.devices
+
+
+def _compile(prog, options):
+    assert "-arch=sm_90" in options
+
+
+runtime = SimpleNamespace(
+    CUDARuntimeError=CUDARuntimeError,
+    getDeviceCount=get_device_count,
+    getDeviceProperties=lambda device: {"name": b"Stand-in"},
+    memGetInfo=mem_get_info,
+    memcpyAsync=memcpy_async,
+    memcpyHostToDevice=HOST_TO_DEVICE,
+    memcpyDeviceToHost=DEVICE_TO_HOST,
+)
+driver = SimpleNamespace(CUDADriverError=CUDADriverError)
+memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+# A program is its source, and so is its "cubin", which `Module.load` builds for the host.
+nvrtc = SimpleNamespace(
+    NVRTCError=NVRTCError,
+    getVersion=lambda: ("stand-in",),
+    createProgram=lambda src, name, headers, include_names: src,
+    compileProgram=_compile,
+    getCUBIN=lambda prog: prog.encode(),
+    getProgramLog=lambda prog: "",
+    destroyProgram=lambda prog: None,
+)

@@ -1,0 +1,66 @@
+"""Generated CUDA C, built for the host with g++."""
+
+import ctypes
+import re
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+HEADER = Path(__file__).with_name("host.h")
+KERNEL = re.compile(
+    r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n.*?(?=extern "C"|\Z)',
+    re.DOTALL,
+)
+KERNELS_IN_A_RUN = 400
+
+
+class HostKernel(NamedTuple):
+    library: ctypes.CDLL
+    name: str
+    parameters: list[str]
+    most_threads: int
+    has_barriers: bool
+
+    def __call__(self, grid, block, addresses):
+        assert grid >= 1 and block % 32 == 0 and 0 < block <= self.most_threads <= 1024
+        assert len(addresses) == len(self.parameters)
+        table = (ctypes.c_void_p * len(addresses))(*addresses)
+        entry = getattr(self.library, f"run_{self.name}")
+        stuck = self.library.launch(entry, table, grid, block, self.has_barriers)
+        assert not stuck, "some threads returned before a barrier"
+
+
+built: dict[str, HostKernel] = {}
+
+
+def in_batches(work, items):
+    batches = [items[i : i + KERNELS_IN_A_RUN] for i in range(0, len(items), KERNELS_IN_A_RUN)]
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(work, batches))
+
+
+def build(source):
+    """The kernels in `source`, by name. Each is built once in a process."""
+    found = {match[2]: match for match in KERNEL.finditer(source)}
+    in_batches(_build, [match for name, match in found.items() if name not in built])
+    return {name: built[name] for name in found}
+
+
+def _build(matches):
+    text, parameters = [], {}
+    for match in matches:
+        name = match[2]
+        parameters[name] = types = [part.rsplit(" ", 1)[0] for part in match[3].split(", ")]
+        arguments = ", ".join(f"({kind})p[{i}]" for i, kind in enumerate(types))
+        text += [match[0], f'extern "C" void run_{name}(void** p) {{ {name}({arguments}); }}\n']
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "kernels.so"
+        flags = ["-O0", "-ffp-contract=off", "-fno-exceptions", "-shared", "-fPIC"]
+        command = ["g++", *flags, "-include", HEADER, "-x", "c++", "-", "-o", path]
+        subprocess.run(command, input="".join(text), text=True, check=True)
+        library = ctypes.CDLL(str(path))
+    for match in matches:
+        name, barriers = match[2], "__syncthreads" in match[0]
+        built[name] = HostKernel(library, name, parameters[name], int(match[1]), barriers)

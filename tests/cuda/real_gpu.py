@@ -1,0 +1,37 @@
+"""What `make check-gpu` runs. It needs a GPU, and fails without one."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from test_corpora import SHARED, test_function, test_whole_file  # noqa: F401
+
+LENET = Path(__file__).parents[2] / "models" / "lenet.py"
+
+
+@pytest.fixture(params=["cuda", "cudnn"])
+def ctx(request):
+    return request.param
+
+
+def python(*arguments):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def test_the_corpora_are_here():
+    assert (SHARED / "conformance").is_dir(), "set NNRT_SHARED"
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "half"])
+def test_lenet_learns(tmp_path, ctx, precision):
+    python(LENET, tmp_path)
+    flags, out = ["--ctx", ctx, "--precision", precision], tmp_path / "out"
+    python("-m", "nnrt", "train", tmp_path / "lenet.nnp", "-o", out, *flags)
+    report = (out / "monitoring_report.yml").read_text().splitlines()
+    errors = [float(line.split(":")[1]) for line in report if "valid_error" in line]
+    assert errors[-1] < 0.1
+    compared = json.loads(python("-m", "nnrt", "check", out / "results.nnp", "--json", *flags))
+    assert compared["forward"]["agrees"] and compared["backward"]["agrees"]

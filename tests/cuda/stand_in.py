@@ -1,0 +1,23 @@
+"""Putting the stand-ins where nnrt looks for CuPy and NVIDIA's libraries."""
+
+import ctypes
+
+import fake_cupy
+from fake_libraries import Cublas, Cudnn, Library
+
+from nnrt.backends.cuda import libraries
+
+_real_library = libraries.shared_library
+
+
+def shared_library(name):
+    if name == "cuBLAS":
+        return Library(Cublas())
+    real = _real_library(name)
+    return Library(Cudnn(real), ctypes.CDLL(real._name))
+
+
+def install(assign=setattr):
+    assign(libraries, "has_driver", lambda: True)
+    assign(libraries, "cupy_cuda", lambda: fake_cupy)
+    assign(libraries, "shared_library", shared_library)

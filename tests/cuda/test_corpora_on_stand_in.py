@@ -1,0 +1,127 @@
+"""The corpora and the benchmark networks: compiled by NVRTC, and run on the stand-in device."""
+
+import importlib.util
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import host_kernels
+import numpy as np
+import pytest
+from benchmarks import as_description
+from descriptions import load
+
+from nnrt.backends.cuda import program
+from nnrt.backends.cuda.device import compile_cubin
+from nnrt.backends.cuda.pipeline import Options, make_plan
+from nnrt.backends.cuda.products import LibraryConvolution, MatrixProduct
+from nnrt.backends.kernels import leaf_steps
+from nnrt.backends.numpy.program import NumpyBackend
+from nnrt.graph.convolution import Convolutional
+
+HERE = Path(__file__).parent
+SHARED = Path(os.environ.get("NNRT_SHARED") or HERE.parents[2] / "shared")
+pytestmark = [
+    pytest.mark.skipif(not (SHARED / "conformance").is_dir(), reason=f"no corpora in {SHARED}"),
+    pytest.mark.filterwarnings("ignore:.*TopKData:nnrt.NnrtWarning"),
+]
+
+
+def corpus(name):
+    spec = importlib.util.spec_from_file_location(name, SHARED / "conformance" / f"{name}.py")
+    runner = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(runner)
+    return runner
+
+
+def compile_for_real(sources, architecture):
+    texts = [sources[name] for name in sorted(sources)]
+    cubins = host_kernels.in_batches(lambda some: compile_cubin("".join(some), architecture), texts)
+    assert cubins and all(cubin.startswith(b"\x7fELF") for cubin in cubins)
+
+
+def failures(runner, runs, workers=1):
+    def attempt(run):
+        try:
+            runner.check(*run)
+        except Exception as error:
+            return f"{run[0]} on {run[1]}: {error!r}"
+
+    with ThreadPoolExecutor(workers) as pool:
+        return [failure for failure in pool.map(attempt, runs) if failure]
+
+
+@pytest.fixture(scope="module")
+def planned():
+    """The function corpus's kernels, so that few compiler runs build them all, and its runs."""
+    functions, sources, runs = corpus("functions"), {}, []
+
+    class Collector(NumpyBackend):
+        def __init__(self, index, options):
+            super().__init__()
+
+        def compile(self, computation):
+            nodes = computation.graph().nodes
+            convolves = any(isinstance(node.op, Convolutional) for node in nodes)
+            if all(y.size for node in nodes for y in node.outputs):
+                for ctx in ("cuda", "cudnn") if convolves else ("cuda",):
+                    sources.update(make_plan(computation, Options(ctx == "cudnn")).sources)
+                    contexts.add(ctx)
+            return super().compile(computation)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(program, "CudaBackend", Collector)
+        for case in functions.iter_cases():
+            contexts = {"cuda"}
+            functions.check(case, "cuda")
+            runs += [(case, ctx) for ctx in sorted(contexts)]
+    return functions, sources, runs
+
+
+@pytest.mark.parametrize("architecture", ["80", "90"])
+def test_nvrtc_compiles_the_function_corpus(planned, architecture):
+    compile_for_real(planned[1], architecture)
+
+
+def test_the_function_corpus_passes(planned, gpu):
+    functions, sources, runs = planned
+    host_kernels.build("".join(sources.values()))
+    assert not failures(functions, runs)
+    assert gpu["kernel launches"] and gpu["f4 products"] and gpu["convolutions"]
+
+
+def test_the_training_corpus_passes(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(HERE / "startup"), str(HERE)]))
+    training = corpus("training")
+    assert not failures(training, [(case, "cudnn") for case in training.iter_cases()], workers=2)
+
+
+class _PlannedError(Exception):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:.*no trained weights:nnrt.NnrtWarning")
+def test_nvrtc_compiles_the_benchmarks_and_none_stops_for_the_host(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SHARED / "bench")
+    net, zoo, sources = *map(importlib.import_module, ("net", "zoo")), {}
+
+    def plan_only(self, computation):
+        for cudnn in (False, True):
+            plan = make_plan(computation, Options(cudnn))
+            sources.update(plan.sources)
+            others = [step.node.op for step in leaf_steps(plan.steps) if step not in plan.calls]
+            assert all(isinstance(op, MatrixProduct | LibraryConvolution) for op in others)
+        raise _PlannedError
+
+    monkeypatch.setattr(NumpyBackend, "compile", plan_only)
+    for work in (*zoo.INFER, *zoo.TRAIN):
+        model = load(tmp_path, as_description(net, work))
+        run = (
+            model.trainer(ctx="numpy").step if work.solver else model.executor(ctx="numpy").forward
+        )
+        shapes = model.executor(ctx="numpy").inputs
+        with pytest.raises(_PlannedError):
+            run({name: np.zeros(shape) for name, shape in shapes.items()})
+    for architecture in ("80", "90"):
+        compile_for_real(sources, architecture)

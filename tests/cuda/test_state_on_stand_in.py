@@ -1,0 +1,156 @@
+"""What stays on the device, when the host sees it, and each refusal."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cuda.pathfinder
+import fake_cupy
+import numpy as np
+import pytest
+from descriptions import classifier, load, softmax, write
+from graphs import assert_close, normal
+from test_trainer import test_steps_with_weight_decay_and_a_frozen_bias  # noqa: F401
+from training_runs import LABELS, X, assert_same_bits, run, stateful, write_rows
+
+import nnrt
+from nnrt.backends.cuda.program import open_gpu
+
+BATCH = {"x": X[:4], "y": LABELS[:4, None]}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_project(gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(Path("model.nntxt"), classifier(trained=True))
+    write_rows(X, LABELS)
+
+
+@pytest.fixture
+def ctx():
+    return "cuda"
+
+
+def assert_same_parameters(a, b):
+    assert a.parameters.keys() == b.parameters.keys()
+    for name in a.parameters:
+        assert_close(a.parameters[name], b.parameters[name])
+
+
+def test_a_step_is_one_graph_and_copies_only_the_batch_and_the_loss(gpu, tmp_path):
+    message = classifier((64,), solver="Adam", alpha=0.05, beta1=0.9, beta2=0.99, eps=1e-8)
+    trainer = load(tmp_path, message).trainer(ctx="cuda")
+    batch = {**BATCH, "x": normal(4, 64)}
+    for _ in range(2):
+        trainer.step(batch)
+    gpu.clear()
+    trainer.step(batch)
+    assert (+gpu).keys() == {"graph launches", "pinned bytes in", "pinned bytes out"}
+    assert gpu["graph launches"] == 1 and gpu["pinned bytes out"] <= 128
+    assert gpu["pinned bytes in"] <= batch["x"].nbytes + 512
+
+
+@pytest.mark.parametrize("graphs", ["0", "1"])
+def test_replays_follow_the_schedule_and_the_random_draws(gpu, tmp_path, monkeypatch, graphs):
+    monkeypatch.setenv("NNRT_CUDA_GRAPHS", graphs)
+    models, losses = [load(tmp_path, stateful(2)) for _ in range(2)], []
+    for model, ctx in zip(models, ("numpy", "cuda"), strict=True):
+        trainer = model.trainer(ctx=ctx, seed=1)
+        losses.append([trainer.step(BATCH) for _ in range(8)])
+    assert_close(losses[1], losses[0])
+    assert_same_parameters(*models)
+    assert bool(gpu["graph launches"]) == (graphs == "1")
+
+
+def test_every_context_sees_every_change():
+    model, twin = nnrt.load("model.nntxt"), nnrt.load("model.nntxt")
+    contexts = ("cuda", "cudnn", "cpu", "numpy")
+    trainers = [model.trainer(ctx=ctx) for ctx in contexts]
+    executors = [model.executor(ctx=ctx) for ctx in contexts]
+    reference, random = twin.trainer(ctx="numpy"), np.random.default_rng(0)
+    for action, index, rows in random.integers([0, 0, 1], [5, 4, 4], (150, 3)):
+        if action < 2:
+            assert trainers[index].step(BATCH) == pytest.approx(reference.step(BATCH), rel=1e-4)
+        elif action == 2:
+            model.parameters["b"] = twin.parameters["b"] = random.normal(size=3)
+        else:
+            expected = softmax(X[:rows] @ twin.parameters["W"] + twin.parameters["b"])
+            assert_close(executors[index].forward({"x": X[:rows]})["y"], expected)
+    assert_same_parameters(model, twin)
+
+
+def test_a_bad_label_is_refused_and_changes_nothing():
+    model, twin = nnrt.load("model.nntxt"), nnrt.load("model.nntxt")
+    trainer, reference = model.trainer(ctx="cuda"), twin.trainer(ctx="numpy")
+    for _ in range(3):  # before the capture, during it and after it
+        with pytest.raises(nnrt.NnrtError, match=r"SoftmaxCrossEntropy.* to 2, found 3"):
+            trainer.step({**BATCH, "y": np.full((4, 1), 3)})
+        assert trainer.step(BATCH) == pytest.approx(reference.step(BATCH), rel=1e-4)
+    assert_same_parameters(model, twin)
+
+
+def test_threads_take_turns():
+    model = nnrt.load("model.nntxt")
+    executor = model.executor(ctx="cuda")
+    inputs = [normal(4, 4, seed=seed) for seed in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(lambda x: executor.forward({"x": x})["y"], inputs))
+    for x, y in zip(inputs, outputs, strict=True):
+        assert_close(y, softmax(x @ model.parameters["W"] + model.parameters["b"]))
+
+
+@pytest.mark.parametrize("contexts", ["cuda cpu", "cpu cudnn", "cuda cuda", "cuda:half cuda:half"])
+def test_a_checkpoint_resumes_on_another_context(contexts):
+    first, second = contexts.split()
+    write(Path("model.nntxt"), stateful(2))
+    run(f"train model.nntxt -o whole --seed 1 --epochs 3 --ctx {first}")
+    run(f"train model.nntxt -o parts --seed 1 --epochs 1 --ctx {first}")
+    run(f"train model.nntxt -o parts --resume --epochs 3 --ctx {second}")
+    paths = [f"{folder}/results_current_3.nnp" for folder in ("whole", "parts")]
+    assert_same_parameters(*map(nnrt.load, paths))
+    if first == second:
+        assert_same_bits(*paths)
+
+
+def test_auto_takes_the_gpu_and_the_files_precision(tmp_path):
+    assert "on cudnn" in run("infer model.nntxt").output
+    message = classifier(trained=True)
+    message.global_config.default_context.backends.append("cudnn:half")
+    model = load(tmp_path, message)
+    names = [model.executor(ctx=ctx).ctx for ctx in ("auto", "cuda:0", "cudnn:float", "cpu")]
+    assert names == ["cudnn:half", "cuda:0:half", "cudnn", "cpu"]
+
+
+def test_check_and_devices(fresh_gpu, monkeypatch):
+    assert run("check model.nntxt --ctx cudnn").stdout.count("agrees") == 2
+    assert fresh_gpu["graph launches"]
+    monkeypatch.setattr(fake_cupy.machine, "devices", 2)
+    open_gpu.cache_clear()
+    listed = json.loads(run("devices --json").stdout)
+    working = [each["name"] for each in listed["contexts"] if each["works"]]
+    assert working == ["cpu", "numpy", "cuda", "cuda:1", "cudnn", "cudnn:1"]
+    assert run("check model.nntxt --ctx cuda:1").stdout.count("agrees") == 2
+
+
+@pytest.mark.parametrize(
+    ("ctx", "change", "message"),
+    [
+        ("cuda:1", {}, "there is no device 1; the devices are 0 to 0"),
+        ("cuda", {"status": 100}, "the driver sees no GPU; check nvidia-smi"),
+        ("cudnn", {"status": 35}, "older than this CuPy needs; update the driver"),
+        ("cuda", {"bytes": 2**20}, "GPU 0 is out of memory"),
+    ],
+)
+def test_refusals(fresh_gpu, monkeypatch, ctx, change, message):
+    for name, value in change.items():
+        monkeypatch.setattr(fake_cupy.machine, name, value)
+    assert message in run(f"infer model.nntxt --ctx {ctx}", status=1).stderr
+
+
+def test_without_cudnn_only_auto_falls_back(fresh_gpu, monkeypatch):
+    def missing(name):
+        raise cuda.pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(cuda.pathfinder, "load_nvidia_dynamic_lib", missing)
+    assert "pip install '.[cuda13]'" in run("infer model.nntxt --ctx cudnn", status=1).stderr
+    assert "on cuda" in run("infer model.nntxt").output
