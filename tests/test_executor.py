@@ -160,7 +160,7 @@ def test_a_model_too_large_for_the_machine_is_refused(tmp_path, ctx):
     model = load(
         tmp_path, description(network([stretch, function("Exp", "wide", "y")], {"x": (1, 1)}))
     )
-    with pytest.raises(nnrt.NnrtError, match="GiB of memory"):
+    with pytest.raises(nnrt.NnrtError, match=r"function '(wide|y)'.*GiB of memory"):
         model.executor(ctx=ctx).forward({"x": [[0]]})
 
 

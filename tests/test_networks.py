@@ -163,6 +163,15 @@ def test_the_function_that_pins_a_size_is_named(tmp_path, last, shape, message):
         executor.forward({"x": np.zeros(shape)})
 
 
+def test_one_row_is_not_stretched_to_the_saved_batch_size(tmp_path):
+    functions = [
+        function("Constant", "", "one", val=1, shape=(4, 3)),
+        function("Add2", "x one", "y"),
+    ]
+    model = load(tmp_path, description(network(functions, {"x": (-1, 3)}, batch_size=4)))
+    assert model.executor().forward({"x": [[1, 2, 3]]})["y"].tolist() == [[2, 3, 4]]
+
+
 def test_samples_do_not_share_noise_at_another_batch_size(tmp_path):
     functions = [
         function("Rand", "", "noise", high=1, shape=(1, 3)),

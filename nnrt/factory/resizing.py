@@ -10,10 +10,10 @@ from enum import IntEnum
 from typing import Any
 
 from nnrt.base.arrays import Shape
-from nnrt.base.errors import NnrtError, require
+from nnrt.base.errors import NnrtError, located, require
 from nnrt.factory.network import Call, NetworkGraph, Specialization
 from nnrt.format import model_pb2 as pb
-from nnrt.graph.core import Value
+from nnrt.graph.core import Origin, Value
 
 _OPEN = 2**31 - 1  # how a file writes None in a slice
 _RANDOM_SOURCES = {"Rand", "Randint", "Randn", "RandBinomial", "RandBeta", "RandGamma"}
@@ -45,11 +45,25 @@ def build_network(
     for freedom in list(_Freedom)[bool(purpose.shapes) :]:
         adapter = _Adapter(reference, purpose, freedom)
         try:
-            return NetworkGraph(network, roots, purpose, adapter)
+            graph = NetworkGraph(network, roots, purpose, adapter)
+            with located(f"network {network.name!r}"):
+                _require_no_new_stretch(reference, graph)
+            return graph
         except NnrtError as error:
             failures.append((adapter.calls, freedom == _Freedom.CERTAIN, error))
     # The attempt that came furthest met the function that really pins the size.
     raise max(failures, key=lambda failure: failure[:2])[2]
+
+
+def _require_no_new_stretch(reference: NetworkGraph, graph: NetworkGraph) -> None:
+    """An axis that has shrunk to 1 broadcasts against a saved size where any other would fail."""
+    for old, new in zip(reference.calls, graph.calls, strict=True):
+        before, after = old.outputs[0].shape, new.outputs[0].shape
+        for was, now in zip(old.inputs, new.inputs, strict=True):
+            shrunk = any(m > n == 1 for m, n in zip(was.shape, now.shape, strict=False))
+            if shrunk and was.shape == before == after:
+                error = NnrtError(f"its other input pins shape {before}, found {now.shape}")
+                raise error.within(Origin(new.function.name, new.function.type))
 
 
 class _Adapter:

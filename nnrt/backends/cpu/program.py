@@ -14,6 +14,7 @@ from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.backends.program import Computation
 from nnrt.backends.weights import DerivedWeights, SharedWeights
 from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError
 from nnrt.base.limits import check_memory
 
 
@@ -28,7 +29,11 @@ class CpuProgram:
     def __init__(self, computation: Computation, backend: "CpuBackend") -> None:
         self._threads = backend.threads
         self.plan = plan = make_plan(computation, backend.target, backend.recompute)
-        check_memory(plan.arena.nbytes)
+        try:
+            check_memory(plan.arena.nbytes)
+        except NnrtError as error:
+            error.within(_largest_result(computation))
+            raise
         source, kernels = generate(plan.steps, backend.target)
         self._library = Library(source, backend.target)
         self._entries = {
@@ -68,6 +73,12 @@ class CpuProgram:
 
     def refresh(self) -> None:
         self._weights.refresh()
+
+
+def _largest_result(computation: Computation) -> str | None:
+    nodes = (node for node in computation.graph().nodes if node.origin)
+    node = max(nodes, key=lambda node: node.outputs[0].size, default=None)
+    return node and f"with a result of shape {node.outputs[0].shape} from {node.origin}"
 
 
 class CpuBackend:

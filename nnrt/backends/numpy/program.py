@@ -6,6 +6,7 @@ import numpy as np
 
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
+from nnrt.base.errors import located
 from nnrt.base.limits import check_memory
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.passes.half import round_products
@@ -16,7 +17,8 @@ class NumpyProgram:
         graph = computation.graph()
         self._computation, self._graph = computation, round_products(graph) if half else graph
         for node in self._graph.nodes:
-            check_memory(sum(value.size * value.dtype.itemsize for value in node.outputs))
+            with located(node.origin):
+                check_memory(sum(value.size * value.dtype.itemsize for value in node.outputs))
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         work = self._computation

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from nnrt.base.arrays import Array
 from nnrt.base.ordering import depth_first
 from nnrt.graph.core import Graph, Node, Primitive, Type, Value
+from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.views import Broadcast, Reshape, Slice, Transpose
 from nnrt.graph.windows import Windows
 
@@ -72,11 +73,16 @@ def _dropped(forward: Sequence[Node]) -> set[Value]:
         changes[end] -= sizes[position[node]]
     crossing = list(itertools.accumulate(changes))  # just after each node
 
-    # With stretches of about sqrt(total * largest), both they and the cuts add up to little.
+    # Elementwise values mostly fuse away. With stretches of about sqrt(total * cut), both one
+    # stretch and all the cuts are small.
     largest = max(sizes, default=0)
-    stretch = math.sqrt(sum(sizes) * largest)
+    held = [
+        0 if isinstance(node.op, Elementwise) else size
+        for node, size in zip(forward, sizes, strict=True)
+    ]
+    stretch = math.sqrt(sum(held) * largest)
     cuts, choices, length = [], [], 0
-    for index, size in enumerate(sizes):
+    for index, size in enumerate(held):
         length += size
         if length > stretch / 2:
             choices.append((crossing[index], -index, length))
