@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from nnrt.backends.cpu.expressions import is_transposed
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.inlining import operation_cost
-from nnrt.backends.kernels import Apply, MapKernel
+from nnrt.backends.kernels import Access, Apply, MapKernel
 from nnrt.backends.memory import coalesce, row_major
 from nnrt.base.arrays import ceil_div
 
@@ -60,9 +60,7 @@ def choose_blocking(kernel: MapKernel, target: Target) -> Blocking:
         room = min(room, 8, _LARGEST_BLOCK // (window * terms + len(kernel.epilogue.terms)))
     # Neighbouring results that share a load are computed together.
     for axis in reversed(axes):
-        shares = any(
-            x.strides[axis] == 0 and _varies(x.strides, kernel) for x in kernel.body.loads()
-        )
+        shares = any(x.strides[axis] == 0 and is_shared(x, kernel) for x in kernel.body.loads())
         if shares and axis != vector_axis and axis not in kernel.axes and room > 1:
             sizes[axis] = _even_block(shape[axis], room)
             room //= sizes[axis]
@@ -93,8 +91,11 @@ def cycles(kernel: MapKernel, vector_axis: int, target: Target) -> float:
     return size * cost / width + results * finish_each
 
 
-def _varies(strides: tuple[int, ...], kernel: MapKernel) -> bool:
-    return any(strides[axis] for axis in kernel.axes)
+def is_shared(load: Access, kernel: MapKernel) -> bool:
+    """Whether it changes along the sum but serves several results, as a filter does."""
+    return any(load.strides[axis] for axis in kernel.axes) and any(
+        step == 0 for axis, step in enumerate(load.strides) if axis not in kernel.axes
+    )
 
 
 def _even_block(length: int, most: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work
 from nnrt.backends.cpu.ir import Cell, Index, Var, unravel
-from nnrt.backends.cpu.map_blocking import choose_blocking, coalesced, cycles
+from nnrt.backends.cpu.map_blocking import choose_blocking, coalesced, cycles, is_shared
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.kernels import Access, Apply, MapKernel
 from nnrt.base.arrays import Shape, ceil_div
@@ -162,11 +162,11 @@ class _MapGenerator:
             block.run(kernel.epilogue, Piece(shift, results[0].type.lanes), results)
 
     def _term(self, values: Sequence[Var], index: int) -> Var:
-        """A product of two loads along the sum, as in a depthwise layer, is a multiply-add."""
+        """A depthwise layer's product joins its sum as one multiply-add."""
         terms = self.kernel.body.terms
         if isinstance(term := terms[index], Apply) and term.op.name == "multiply":
             factors = (terms[i] for i in term.operands)
-            if all(isinstance(x, Access) and x.strides[self.kernel.axes[-1]] for x in factors):
+            if any(isinstance(x, Access) and is_shared(x, self.kernel) for x in factors):
                 return values[term.operands[0]] * values[term.operands[1]]
         return values[index]
 
