@@ -63,7 +63,8 @@ def test_devices():
 
 def test_auto_imports_nothing_of_a_gpu_that_is_not_there():
     script = (
-        "import sys, nnrt, nnrt.backends.cuda.libraries as found; found.has_driver = lambda: False\n"
+        "import sys, nnrt, nnrt.backends.cuda.libraries as found\n"
+        "found.has_driver = lambda: False\n"
         "nnrt.load('model.nntxt').executor(); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()

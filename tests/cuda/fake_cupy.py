@@ -1,7 +1,7 @@
 """A stand-in for the part of `cupy.cuda` that nnrt calls, on host memory.
 
-It is strict where a GPU is: work waits until the stream is synchronized, new memory holds NaNs, only
-live device addresses are accepted, and a capture allows no copy, wait or allocation.
+It is strict where a GPU is: work waits until the stream is synchronized, new memory holds NaNs,
+only live device addresses are accepted, and a capture allows no copy, wait or allocation.
 `test_bindings.py` compares every signature here with CuPy's.
 """
 

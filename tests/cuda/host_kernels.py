@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 HEADER = Path(__file__).with_name("host.h")
 KERNEL = re.compile(
-    r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n.*?(?=extern "C"|\Z)',
+    r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n'
+    r'.*?(?=extern "C"|\Z)',
     re.DOTALL,
 )
 KERNELS_IN_A_RUN = 400

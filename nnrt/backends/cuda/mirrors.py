@@ -44,6 +44,7 @@ class Mirrors(DeviceCopies):
     def invalidate(self) -> None:
         with self._device.active():
             self._behind.update(self._by_id)
+            self._ahead.clear()  # only a refused step can have left any
 
     def write_back(self) -> None:
         with self._device.active():
