@@ -11,7 +11,8 @@ import pytest
 from descriptions import classifier, load, write
 from graphs import assert_close, normal
 
-from nnrt.backends.cpu import cache, compiler
+from nnrt.backends import cache
+from nnrt.backends.cpu import compiler
 from nnrt.backends.cpu.pool import usable_cores
 
 FEATURES = 3000  # enough work for threads to share

@@ -23,7 +23,7 @@ class Span(NamedTuple):
     """One batch of a pass over the data."""
 
     positions: Array  # to be taken modulo the number of rows
-    real: int  # how many count; the others only fill a pinned batch size
+    real: int  # how many count; the others only fill the batch up
 
 
 class Monitor:
@@ -38,22 +38,34 @@ class Monitor:
         self.description, self._stepper = description, stepper
         names = [entry.variable_name for entry in description.monitor_variable]
         require(names, "expected a monitor_variable, found none")
-        self.wiring = Wiring(stepper.contents, description, names, batch_size)
-        self._length_for = functools.cache(self.wiring.length_for)
 
         def define(wiring: Wiring) -> Computation:
             values = [wiring.graph.value(name) for name in names]
             writes = {} if read_only else unfrozen(wiring.writes, wiring, stepper.controls)
             return Computation([], values, updates=writes)
 
-        parameters = stepper.contents.parameters
-        self._routine = Routine(self.wiring, define, parameters, stepper.context.backend)
+        # Monitors often differ only in their dataset, and then share their programs.
+        job = pb.Monitor.FromString(description.SerializeToString())
+        job.name, job.dataset_name[:] = "", []
+        key = (job.SerializeToString(), batch_size, read_only)
+        if key not in stepper.monitor_routines:
+            wiring = Wiring(stepper.contents, description, names, batch_size)
+            parameters, backend = stepper.contents.parameters, stepper.context.backend
+            stepper.monitor_routines[key] = Routine(wiring, define, parameters, backend)
+        self._routine = stepper.monitor_routines[key]
+        self.wiring = wiring = self._routine.wiring
+        # Filling the last batch up spares a compilation, if the extra rows can be left out.
+        by_row = all(wiring.graph.value(name).shape[:1] == (wiring.rows,) for name in names)
+        self._fills_up = by_row and not wiring.writes
+        self._length_for = functools.cache(wiring.length_for)
 
     def spans(self, count: int) -> Iterator[Span]:
         size = self.wiring.rows
         for start in range(0, count, size):
             real = min(size, count - start)
-            yield Span(np.arange(start, start + self._length_for(real)), real)
+            yield Span(
+                np.arange(start, start + (size if self._fills_up else self._length_for(real))), real
+            )
 
     def total(self, data: Mapping[str, ArrayLike], number: int, real: int) -> float:
         """The value of batch `number` of a pass, times its `real` rows."""

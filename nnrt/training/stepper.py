@@ -14,7 +14,7 @@ from nnrt.format.solver_state import read_state
 from nnrt.graph.random import Keys
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.routine import Draw
+from nnrt.runtime.routine import Draw, Routine
 from nnrt.training.checkpoint import without_run_state
 from nnrt.training.clock import with_clock
 from nnrt.training.controls import Controls
@@ -43,6 +43,7 @@ class Stepper:
         self.config = pb.TrainingConfig()
         self.config.CopyFrom(contents.description.training_config)
         self.optimizers: list[Optimizer] = []
+        self.monitor_routines: dict[object, Routine] = {}
         with located(contents.label):
             descriptions = by_name(contents.description.optimizer)
             require(descriptions, "expected an optimizer to train with, found none")

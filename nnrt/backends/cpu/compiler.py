@@ -2,31 +2,42 @@
 
 import functools
 import hashlib
+import json
 import threading
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from nnrt.backends.cpu import cache
+from nnrt.backends import cache
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.dump import dump
 
-_OPTIONS = "sroa instcombine simplifycfg O3"  # part of the cache key: change it with `_optimized`
 _LLVM_LOCK = threading.Lock()
 
 
 class Library:
-    """Machine code, which stays loaded as long as this object lives."""
+    """Machine code, which stays loaded as long as this object lives.
 
-    def __init__(self, source: str, target: Target) -> None:
-        recipe = f"{target} {llvm.llvm_version_info} {_OPTIONS} {source}"
-        key = hashlib.sha256(recipe.encode()).hexdigest()
+    `write` gives the source, and `notes` to keep with the code. It is not called if the cache has
+    code for the same `recipe`, processor, LLVM and generators.
+    """
+
+    def __init__(
+        self, recipe: str, write: Callable[[], tuple[str, object]], target: Target
+    ) -> None:
+        everything = f"{target} {llvm.llvm_version_info} {_generators()} {recipe}"
+        key = hashlib.sha256(everything.encode()).hexdigest()
         with _LLVM_LOCK:
-            dump("kernels.ll", lambda: source)
-            dump("kernels.s", lambda: assembly(source, target))
-            if (code := cache.fetch(key)) is None:
-                code = compile_object(source, target)
-                cache.keep(key, code)
+            dump("kernels.ll", lambda: write()[0])
+            dump("kernels.s", lambda: assembly(write()[0], target))
+            if (entry := cache.fetch(key)) is None:
+                source, notes = write()
+                entry = json.dumps(notes).encode() + b"\n" + compile_object(source, target)
+                cache.keep(key, entry)
+            header, _, code = entry.partition(b"\n")
+            self.notes: Any = json.loads(header)
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -66,6 +77,14 @@ def _machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=3, jit=True
     )
+
+
+@functools.cache
+def _generators() -> str:
+    """A digest of the code that turns a recipe into machine code."""
+    folder = Path(__file__).parent
+    paths = sorted([*folder.glob("*.py"), *folder.parent.glob("*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 """Which nodes have generated kernels, and one module with the code of them all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nnrt.backends.cpu.expressions import KernelCode, Work
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
@@ -36,17 +36,19 @@ def has_kernel(node: Node) -> bool:
     return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | Head)
 
 
-def generate(steps: Sequence[Step], target: Target) -> tuple[str, dict[Kernel, tuple[str, Work]]]:
-    """The module's source, and each distinct kernel's name in it and its amount of work."""
-    functions: list[KernelCode] = []
-    kernels: dict[Kernel, tuple[str, Work]] = {}
-    for step in leaf_steps(steps):
-        if isinstance(step, Launch) and (kernel := step.kernel) not in kernels:
-            code = KernelCode(f"kernel{len(functions)}", len(step.views))
-            if isinstance(kernel, MapKernel):
-                work = emit_map(code, kernel, target)
-            else:
-                work = _HEADS[type(kernel.op)](code, kernel, target)
-            functions.append(code)
-            kernels[kernel] = code.name, work
-    return module_source(functions), kernels
+def distinct_kernels(steps: Sequence[Step]) -> dict[Kernel, int]:
+    """Each with its number of pointers."""
+    return {step.kernel: len(step.views) for step in leaf_steps(steps) if isinstance(step, Launch)}
+
+
+def generate(kernels: Mapping[Kernel, int], target: Target) -> tuple[str, dict[str, Work]]:
+    """The module's source, and the work of each kernel by its name there, in order."""
+    functions, work = [], {}
+    for kernel, slots in kernels.items():
+        code = KernelCode(f"kernel{len(work)}", slots)
+        if isinstance(kernel, MapKernel):
+            work[code.name] = emit_map(code, kernel, target)
+        else:
+            work[code.name] = _HEADS[type(kernel.op)](code, kernel, target)
+        functions.append(code)
+    return module_source(functions), work

@@ -22,7 +22,8 @@ _MOST_CHUNKS_PER_THREAD = 8
 
 class Pool:
     def __init__(self) -> None:
-        self._library = Library(pool_code.pool_source(host_target()), host_target())
+        target = host_target()
+        self._library = Library("pool", lambda: (pool_code.pool_source(target), None), target)
         address, number = ctypes.c_void_p, ctypes.c_int64
         self._lead = ctypes.CFUNCTYPE(None, address, address, number, number, address)(
             self._library.address("lead")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nnrt.backends.addressing import unrolled
 from nnrt.backends.cpu.compiler import Library
 from nnrt.backends.cpu.frame import Entry, Frame
-from nnrt.backends.cpu.generation import generate
+from nnrt.backends.cpu.generation import distinct_kernels, generate
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.pool import chunk_count, usable_cores
 from nnrt.backends.cpu.target import Target, host_target
@@ -34,13 +34,15 @@ class CpuProgram:
         except NnrtError as error:
             error.within(_largest_result(computation))
             raise
-        source, kernels = generate(plan.steps, backend.target)
-        self._library = Library(source, backend.target)
+        kernels, target = distinct_kernels(plan.steps), backend.target
+        self._library = library = Library(repr(kernels), lambda: generate(kernels, target), target)
         self._entries = {
             kernel: Entry(
-                self._library.address(name), work.units, chunk_count(*work, self._threads)
+                library.address(name), units, chunk_count(units, cycles, setup, self._threads)
             )
-            for kernel, (name, work) in kernels.items()
+            for kernel, (name, (units, cycles, setup)) in zip(
+                kernels, library.notes.items(), strict=True
+            )
         }
         fixed = [computation.stored[value] for value in plan.folded.inputs]
         self._weights = DerivedWeights(plan.folded, fixed, backend.shared_weights)

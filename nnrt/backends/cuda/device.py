@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnrt.backends.cpu import cache
+from nnrt.backends import cache
 from nnrt.backends.cuda import libraries
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, require
