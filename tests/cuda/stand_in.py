@@ -1,11 +1,12 @@
 """Putting the stand-ins where nnrt looks for CuPy and NVIDIA's libraries."""
 
 import ctypes
+from types import SimpleNamespace
 
 import fake_cupy
 from fake_libraries import Cublas, Cudnn, Library
 
-from nnrt.backends.cuda import libraries
+from nnrt.backends.cuda import device, libraries
 
 _real_library = libraries.shared_library
 
@@ -18,6 +19,7 @@ def shared_library(name):
 
 
 def install(assign=setattr):
+    assign(device, "cache", SimpleNamespace(fetch=lambda key: None, keep=lambda key, code: None))
     assign(libraries, "has_driver", lambda: True)
     assign(libraries, "cupy_cuda", lambda: fake_cupy)
     assign(libraries, "shared_library", shared_library)
