@@ -17,9 +17,9 @@ from test_cpu_kernels import (  # noqa: F401
 )
 
 from nnrt.backends.cuda import libraries
+from nnrt.backends.cuda.along_axis import indexed_code
 from nnrt.backends.cuda.device import compile_cubin
 from nnrt.backends.cuda.pipeline import Options, make_plan
-from nnrt.backends.cuda.printing import indexed_code
 from nnrt.backends.cuda.program import CudaBackend
 from nnrt.backends.memory import View
 from nnrt.backends.numpy.program import NumpyBackend
@@ -28,6 +28,7 @@ from nnrt.base.errors import SampleError
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder
+from nnrt.graph.cumulative import cumulative
 from nnrt.graph.elementwise import cast, elementwise
 from nnrt.graph.gathering import argsort, take
 from nnrt.graph.indices import checked
@@ -100,10 +101,25 @@ def test_a_loop_over_items_that_cublas_cannot_read(gpu):
 
 
 def test_a_host_step_reads_a_reversed_view_between_two_graphs(gpu):
-    x = placeholder((4, 6))
-    order = argsort(crop(x * x, (range(3, 0, -1), range(5, -1, -2))), 1)
-    graphs.assert_contexts_agree({x: normal(4, 6)}, [order * 2])
+    x = placeholder((4, 9000))
+    order = argsort(crop(x * x, (range(3, 0, -1), range(8999, -1, -2))), 1)
+    graphs.assert_contexts_agree({x: normal(4, 9000)}, [order * 2])
     assert gpu["graph launches"] == 2
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_sorts_and_running_totals_stay_on_the_device(gpu, axis):
+    x, ties = placeholder((5, 6, 7)), normal(5, 6, 7).round()
+    ties[ties == 2], ties[ties == -2] = np.nan, -np.inf
+    turned = crop(transpose(x, (2, 0, 1)), (range(6, -1, -1), range(5), range(6)))
+    results = [argsort(turned, axis)] + [
+        cumulative(kind, y, axis, reverse=reverse)
+        for y in (turned, cast(turned < 1, "i4") * -3)
+        for kind in ("sum", "product")
+        for reverse in (False, True)
+    ]
+    graphs.assert_contexts_agree({x: ties}, results)
+    assert not gpu["pageable bytes out"]
 
 
 @pytest.mark.parametrize("negative", ["refuse", "wrap", "skip"])

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.backends.arena import Arena, lay_out
+from nnrt.backends.cuda.along_axis import LONGEST_SORT, argsort_code, cumulative_code, indexed_code
 from nnrt.backends.cuda.cublas import matrix_layout
-from nnrt.backends.cuda.printing import Code, indexed_code, map_code
+from nnrt.backends.cuda.printing import Code, map_code
 from nnrt.backends.cuda.products import MatrixProduct, lower_contractions, lower_convolutions
 from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.scalars import has_expression
@@ -28,8 +29,9 @@ from nnrt.backends.planning import Planner
 from nnrt.backends.program import Computation, Precision
 from nnrt.base.arrays import Array
 from nnrt.graph.core import FLOAT32, Constant, Graph, Node, Value
+from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise
-from nnrt.graph.gathering import Gather, ScatterAdd
+from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd
 from nnrt.graph.passes.folding import fold_batch_norm, split_known
 from nnrt.graph.passes.layout import sink_transposes
 from nnrt.graph.passes.recompute import recompute_activations
@@ -122,6 +124,11 @@ def _kernel_calls(step: Launch | HostStep) -> list[KernelCall]:
             items, indices, table = step.views
             add = indexed_code(table, indices, items, axis, add=True)
             return [(map_code(_clearing(table), 1), [table]), (add, [table, indices, items])]
+        case Cumulative() as op:
+            return [(cumulative_code(op, *step.views), step.views)]
+        case ArgSort(axis) if step.node.output.shape[axis] <= LONGEST_SORT:
+            x, order = step.views
+            return [(argsort_code(x, order, axis), step.views)]
         case MatrixProduct() if not all(matrix_layout(x.shape, x.strides) for x in step.inputs):
             return [(map_code(_strided_product(*step.views), 3), step.views)]
     return []

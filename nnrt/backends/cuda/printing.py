@@ -9,7 +9,7 @@ import numpy as np
 
 from nnrt.backends.cuda import scalars
 from nnrt.backends.kernels import Access, Apply, Expression, Incoming, MapKernel
-from nnrt.backends.memory import View, coalesce
+from nnrt.backends.memory import coalesce
 from nnrt.base.arrays import DType, Shape, ceil_div, round_up
 from nnrt.graph.reductions import Reducer
 from nnrt.graph.views import permuted
@@ -34,7 +34,9 @@ class Code(NamedTuple):
     block: int
 
 
-class _Writer:
+class Writer:
+    """Collects the lines of one kernel. Slot `n` is the pointer `p<n>`."""
+
     def __init__(self, shape: Shape, accesses: Sequence[Access], slots: int) -> None:
         reach = max(
             (sum(n * abs(s) for n, s in zip(shape, a.strides, strict=True)) for a in accesses),
@@ -107,7 +109,7 @@ def map_code(kernel: MapKernel, slots: int) -> Code:
     shape, accesses = kernel.shape, kernel.body.accesses()
     if kernel.reductions:
         return _reduction_code(kernel, slots)
-    writer = _Writer(shape, accesses, slots)
+    writer = Writer(shape, accesses, slots)
     launch = writer.one_thread_each(math.prod(shape))
     writer.run(kernel.body, writer.offsets("i", shape, range(len(shape)), accesses))
     return writer.finish(*launch)
@@ -127,7 +129,7 @@ def _reduction_code(kernel: MapKernel, slots: int) -> Code:
     distance = 1 if along_rows else width
 
     accesses = [*body.accesses(), *epilogue.accesses()]
-    writer = _Writer(shape, accesses, slots)
+    writer = Writer(shape, accesses, slots)
     index, lines = writer.index, writer.lines
     lines += [
         f"int lane = threadIdx.x {lane};",
@@ -187,26 +189,3 @@ def _identity(kind: Reducer, dtype: DType) -> str:
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     return scalars.literal(np.array({"sum": 0, "max": low, "min": high}[kind], dtype))
-
-
-def indexed_code(table: View, indices: View, items: View, axis: int, add: bool) -> Code:
-    """Take `items` from `table` at `indices` along `axis`, or `add` them to it there."""
-    shape, dtype = items.shape, table.buffer.dtype
-    accesses = [
-        Access(slot, view.stretched(shape).strides, view.buffer.dtype)
-        for slot, view in enumerate((table, indices, items))
-    ]
-    length, step = table.shape[axis], table.strides[axis]
-    writer = _Writer(tuple(map(max, shape, table.shape)), accesses, len(accesses))
-    others = tuple(0 if i == axis else s for i, s in enumerate(accesses[0].strides))
-    accesses[0] = Access(0, others, dtype)
-    launch = writer.one_thread_each(math.prod(shape))
-    row, index, item = writer.offsets("i", shape, range(len(shape)), accesses).values()
-    cell = f"p0[{row} + at * {step}]"
-    writer.lines += [
-        f"{writer.index} at = p1[{index}];",
-        # Indices from data have been checked already. This only keeps a fault inside the table.
-        f"at = at < 0 ? 0 : at < {length} ? at : {length - 1};",
-        f"atomicAdd(&{cell}, p2[{item}]);" if add else f"p2[{item}] = {cell};",
-    ]
-    return writer.finish(*launch)
