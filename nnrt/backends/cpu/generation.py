@@ -43,7 +43,8 @@ def distinct_kernels(steps: Sequence[Step]) -> dict[Kernel, int]:
 
 def generate(kernels: Mapping[Kernel, int], target: Target) -> tuple[str, dict[str, Work]]:
     """The module's source, and the work of each kernel by its name there, in order."""
-    functions, work = [], {}
+    functions: list[KernelCode] = []
+    work: dict[str, Work] = {}
     for kernel, slots in kernels.items():
         code = KernelCode(f"kernel{len(work)}", slots)
         if isinstance(kernel, MapKernel):

@@ -80,7 +80,7 @@ class CpuProgram:
 def _largest_result(computation: Computation) -> str | None:
     nodes = (node for node in computation.graph().nodes if node.origin)
     node = max(nodes, key=lambda node: node.outputs[0].size, default=None)
-    return node and f"with a result of shape {node.outputs[0].shape} from {node.origin}"
+    return f"with a result of shape {node.outputs[0].shape} from {node.origin}" if node else None
 
 
 class CpuBackend:
