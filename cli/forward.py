@@ -68,6 +68,7 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 @click.option("-c", "--config", hidden=True)
 @click.option("--result_outdir", "subfolder", default="", hidden=True)
 @options.context
+@options.precision
 @options.threads
 @options.seed
 @options.as_json
@@ -82,6 +83,7 @@ def forward(
     config: str | None,
     subfolder: str,
     ctx: str,
+    precision: str | None,
     threads: int | None,
     seed: int,
     as_json: bool,
@@ -98,7 +100,7 @@ def forward(
     if len(models) != 1:
         raise click.UsageError(f"expected one MODEL, found {len(models)}")
     contents = Contents.read([*models, *parameter_files])
-    context = open_context(ctx, threads)
+    context = open_context(ctx, threads, precision=precision, description=contents.description)
     run = Forward(
         contents,
         context,

@@ -29,6 +29,7 @@ _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 @train_options.data
 @train_options.recompute
 @options.context
+@options.precision
 @options.threads
 @options.as_json
 @train_options.nnabla_spellings
@@ -107,7 +108,13 @@ def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple
 
     settings, changed = inherited(_settings(given), checkpoint)
     contents = read_model(given.model, given.parameter_files)
-    context = open_context(given.ctx, given.threads, given.recompute)
+    context = open_context(
+        given.ctx,
+        given.threads,
+        given.recompute,
+        precision=given.precision,
+        description=contents.description,
+    )
     chosen = retarget(
         contents,
         data=given.data,

@@ -36,6 +36,7 @@ class Flags:
     data_memory: int | None
     recompute: bool
     ctx: str
+    precision: str | None
     threads: int | None
     as_json: bool
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from descriptions import classifier, description, function, load, network, softmax, write
 from graphs import assert_close, normal
-from training_runs import run
+from training_runs import assert_same_bits, run, write_rows
 
 import nnrt
 from nnrt.backends.cpu.program import CpuBackend
@@ -18,6 +18,7 @@ from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.backends.program import Computation
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.passes.rewriting import rewrite
+from nnrt.training import loss_scale
 
 X = normal(4, 4)
 
@@ -93,6 +94,57 @@ def test_numpy_emulates_half():
     half, single = (model.executor(ctx=c).forward({"x": X})["y"] for c in ("numpy:half", "numpy"))
     assert_close(half, expected, 1e-6)
     assert np.abs(half - single).max() > 1e-5
+
+
+BATCH = {"x": X, "y": np.array([[0], [2], [1], [2]])}
+
+
+def change_in_one_step(model, ctx, batch):
+    before = model.parameters["W"]
+    model.trainer(ctx=ctx).step(batch)
+    return model.parameters["W"] - before
+
+
+def test_loss_scaling_keeps_gradients_that_float16_would_lose(tmp_path, monkeypatch):
+    message = classifier(trained=True, lr=1e7)
+    fit = message.network[1]
+    fit.function.append(function("MulScalar", "loss", "faint", val=1e-7))
+    fit.variable.add(name="faint", type="Buffer")
+    message.optimizer[0].loss_variable[0].variable_name = "faint"
+    exact, scaled = (
+        change_in_one_step(load(tmp_path, message), ctx, BATCH) for ctx in ("numpy", "numpy:half")
+    )
+    assert_close(scaled, exact, 5e-3)
+    monkeypatch.setattr(loss_scale, "FIRST_SCALE", 1)
+    assert not change_in_one_step(load(tmp_path, message), "numpy:half", BATCH).any()
+
+
+def test_an_overflow_skips_the_step_and_halves_the_scale_which_grows_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(loss_scale, "FIRST_SCALE", 2.0**20)
+    monkeypatch.setattr(loss_scale, "STEPS_TO_GROW", 2)
+    message = classifier(trained=True, solver="Adam", alpha=1e-3, beta1=0.9, beta2=0.99, eps=1e-8)
+    model = load(tmp_path, message)
+    trainer, changes, scales = model.trainer(ctx="numpy:half"), [], []
+    for _ in range(10):
+        before = model.parameters["W"]
+        assert np.isfinite(trainer.step(BATCH))
+        changes.append(model.parameters["W"] - before)
+        scales.append(float(model._contents.buffers["loss scale of optimizer optimizer", ()]))
+    skipped = [change.any() for change in changes].index(True)
+    assert skipped and scales[:skipped] == [2.0 ** (19 - i) for i in range(skipped)]
+    assert scales[skipped : skipped + 2] == [scales[skipped - 1], 2 * scales[skipped - 1]]
+    # Adam's first step has the size of its rate only if the skipped ones were not counted.
+    assert_close(np.abs(changes[skipped]), np.full((4, 3), 1e-3), 1e-2)
+
+
+def test_a_half_run_resumes_with_its_scale(monkeypatch):
+    monkeypatch.setattr(loss_scale, "FIRST_SCALE", 2.0**20)
+    write_rows(normal(12, 4), np.arange(12) % 3)
+    train = "train model.nntxt --seed 1 --ctx numpy --precision half"
+    assert "numpy:half" in run(f"{train} -o whole --epochs 4").output
+    run(f"{train} -o parts --epochs 2")
+    run(f"{train} -o parts --epochs 4 --resume")
+    assert_same_bits("whole/results_current_4.nnp", "parts/results_current_4.nnp")
 
 
 def write_layers():

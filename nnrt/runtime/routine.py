@@ -50,6 +50,7 @@ def _with_network(own: Computation, wiring: Wiring, parameters: Parameters) -> C
 
 
 def stored_arrays(wiring: Wiring, parameters: Parameters) -> dict[Value, Array]:
+    parameters.settle()  # the buffers too
     stored = {value: parameters.stored[name].array for name, value in wiring.parameters.items()}
     return stored | {value: wiring.buffer(name) for name, value in wiring.preset.items()}
 

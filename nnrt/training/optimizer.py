@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Backend, Computation
+from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.format import model_pb2 as pb
@@ -17,10 +17,12 @@ from nnrt.graph.random import RandomStream
 from nnrt.graph.reductions import mean_of_all, sum_to
 from nnrt.graph.views import zeros_like
 from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import Context
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.runtime.wiring import Wiring
 from nnrt.training.controls import Controls
 from nnrt.training.divergence import TracingBackend
+from nnrt.training.loss_scale import LossScale, can_scale
 from nnrt.training.schedules import schedule_of
 from nnrt.training.solver_memory import ACCUMULATED, SolverMemory
 from nnrt.training.solvers import Solver
@@ -45,7 +47,7 @@ class Optimizer:
         self,
         contents: Contents,
         description: pb.Optimizer,
-        backend: Backend,
+        context: Context,
         batch_size: int | None,
         controls: Controls,
     ) -> None:
@@ -60,6 +62,8 @@ class Optimizer:
         self.compilations = 0
 
         self.wiring = Wiring(contents, description, self._losses, batch_size)
+        is_scaled = context.precision == "half" and can_scale(self.wiring)
+        self._scale = LossScale(contents, description.name) if is_scaled else None
         self.memory = SolverMemory(description.name, self._solvers[0], self.wiring)
         # The multiplier is only a switch.
         listed = {
@@ -74,7 +78,7 @@ class Optimizer:
         ]
         self._routine = functools.partial(Routine, self.wiring, parameters=contents.parameters)
         self._accumulating, self._updating = (
-            self._routine(functools.partial(self._define, update), backend=backend)
+            self._routine(functools.partial(self._define, update), backend=context.backend)
             for update in (False, True)
         )
 
@@ -95,8 +99,9 @@ class Optimizer:
             factor, t = self._schedule(draw.step), self.memory.updates + 1
             for earlier, solver in self._solvers.items():
                 coefficients += solver.coefficients.at(factor, earlier + t)
-        loss = float(routine.run(variant, arrays, draw, coefficients)[0])
-        self.memory.updates += update and math.isfinite(loss)
+        results = routine.run(variant, arrays, draw, coefficients)
+        loss = float(results[0])
+        self.memory.updates += update and (bool(results[1]) if self._scale else math.isfinite(loss))
         return loss
 
     def explain(self, data: Mapping[str, ArrayLike], draw: Draw) -> str:
@@ -124,7 +129,11 @@ class Optimizer:
             stored[value := placeholder(array.shape)] = array
             return value
 
-        found, captured = self._gradients(loss, wiring)
+        found, captured = self._gradients(loss, wiring, self._scale)
+        applies, rescaled = finite, dict[Value, Value]()
+        if self._scale:
+            applies, rescaled = self._scale.judge([*found.values(), *captured.values()], finite)
+            stored |= self._scale.stored
         updates = unfrozen(wiring.writes | captured, wiring, self._controls)
         if self._interval > 1:  # batches are summed, not averaged
             for name, gradient in found.items():
@@ -139,17 +148,20 @@ class Optimizer:
                 updates[weight] = self._thinned(before, after, name, wiring)
                 updates.update(zip(slots, new_slots, strict=True))
         feeds = [x for solver in self._solvers.values() for x in solver.coefficients.feeds]
-        guarded = {old: where(finite, new, old) for old, new in updates.items()}
-        return Computation(feeds if update else [], [loss], stored, guarded)
+        guarded = {old: where(applies, new, old) for old, new in updates.items()}
+        results = [loss, applies] if self._scale else [loss]
+        return Computation(feeds if update else [], results, stored, guarded | rescaled)
 
     def _gradients(
-        self, loss: Value, wiring: Wiring
+        self, loss: Value, wiring: Wiring, scale: LossScale | None = None
     ) -> tuple[dict[str, Value], dict[Value, Value]]:
         """Those of the parameters that the loss depends on, and those that functions store."""
         weights, captures = {n: wiring.parameters[n] for n in self.trained}, wiring.captures
         wanted = [*weights.values(), *captures.values()]
-        found = gradients([(loss, constant(1, loss.dtype))], wanted)
+        found = gradients([(loss, scale.factor if scale else constant(1, loss.dtype))], wanted)
         arrived = {x: g for x, g in zip(wanted, found, strict=True) if g is not None}
+        if scale:
+            arrived = {x: g / scale.factor for x, g in arrived.items()}
         return (
             {name: arrived[x] for name, x in weights.items() if x in arrived},
             {target: arrived[x] for target, x in captures.items() if x in arrived},

@@ -23,6 +23,7 @@ def as_model(contents: Contents, state: Mapping[str, bytes] | None = None) -> Bu
 
 
 def as_checkpoint(stepper: Stepper, run: RunState) -> Bundle:
+    stepper.contents.parameters.settle()
     memories = [optimizer.memory for optimizer in stepper.optimizers]
     arrays = [HeldArray(None, name, x) for (name, _), x in stepper.contents.buffers.items()]
     arrays += [HeldArray(m.id.name, *entry) for m in memories for entry in m.accumulated().items()]

@@ -159,8 +159,10 @@ class TrainingRun:
         before, values = [array.copy() for array in arrays], {}
         for monitor in monitors:
             if (value := self._monitor(monitor, observer)) is None:
+                self._contents.parameters.settle()
                 for array, earlier in zip(arrays, before, strict=True):
                     array[...] = earlier
+                self._contents.parameters.written_by(None)
                 return None
             values[monitor.description.name] = value
         return values

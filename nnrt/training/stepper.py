@@ -51,7 +51,7 @@ class Stepper:
                 with located(f"optimizer {name!r}"):
                     size = (batch_sizes or {}).get(name)
                     self.optimizers.append(
-                        Optimizer(contents, description, context.backend, size, controls)
+                        Optimizer(contents, description, context, size, controls)
                     )
             controls.require_matches(self._parameter_names())
             # A stored state belongs to the parameters that it was saved with.

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 from descriptions import classifier, load, softmax, write
 from graphs import assert_close, normal
+from test_checkpoints import test_a_signal_after_every_step_and_within_monitors as interrupted
 from test_trainer import test_steps_with_weight_decay_and_a_frozen_bias  # noqa: F401
 from training_runs import LABELS, X, assert_same_bits, run, stateful, write_rows
 
 import nnrt
 from nnrt.backends.cuda.program import open_gpu
+from nnrt.training import loss_scale
 
 BATCH = {"x": X[:4], "y": LABELS[:4, None]}
 
@@ -110,6 +112,21 @@ def test_a_checkpoint_resumes_on_another_context(contexts):
     assert_same_parameters(*map(nnrt.load, paths))
     if first == second:
         assert_same_bits(*paths)
+
+
+def test_a_signal_at_any_moment_loses_nothing(monkeypatch):
+    write(Path("model.nntxt"), stateful(2))
+    interrupted(monkeypatch, "cuda")
+
+
+def test_half_training_is_what_numpy_emulates(tmp_path, monkeypatch):
+    monkeypatch.setattr(loss_scale, "FIRST_SCALE", 2.0**20)  # so that the first steps overflow
+    models = [nnrt.load("model.nntxt") for _ in range(2)]
+    for model, ctx in zip(models, ("numpy:half", "cuda:half"), strict=True):
+        trainer = model.trainer(ctx=ctx)
+        losses = [trainer.step(BATCH) for _ in range(10)]
+        assert losses[0] == losses[1] > losses[-1]
+    assert_close(*(model.parameters["W"] for model in models), 1e-3)
 
 
 def test_auto_takes_the_gpu_and_the_files_precision(tmp_path):
