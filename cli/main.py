@@ -1,5 +1,6 @@
 """The command group, and how refusals and warnings reach the user."""
 
+import gc
 import warnings
 from typing import Any
 
@@ -39,3 +40,12 @@ def main() -> None:
 
 for command in (infer, train, forward, dataset, info, profile, check, devices):
     main.add_command(command)
+
+
+def run() -> None:
+    """The whole process. Most of its objects live to the end, so looking for garbage is wasted."""
+    gc.set_threshold(100_000)
+    try:
+        main(prog_name="nnrt")
+    finally:
+        gc.freeze()  # or Python would search everything once more as it exits

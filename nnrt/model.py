@@ -74,6 +74,7 @@ class Model:
         `learning_rate` replaces the file's, whose schedule still applies. `freeze` has patterns of
         parameter or layer names, with `*` and `?`. `clip_norm` bounds the joint norm of each
         optimizer's gradients. `lr_dropout` is the share of the weights that each update leaves out.
+        `recompute` keeps fewer activations, and computes the others again.
         """
         from nnrt.runtime.contexts import open_context
         from nnrt.training.controls import Controls

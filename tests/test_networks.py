@@ -163,6 +163,22 @@ def test_the_function_that_pins_a_size_is_named(tmp_path, last, shape, message):
         executor.forward({"x": np.zeros(shape)})
 
 
+@pytest.mark.parametrize(("middle", "features"), [("ReLU", 4), ("GlobalAveragePooling", 1)])
+def test_a_size_that_only_fits_by_dropping_an_edge(tmp_path, middle, features):
+    functions = [
+        function("MaxPooling", "x", "small", kernel=(2, 2), pad=(0, 0), ignore_border=True),
+        function(middle, "small", "h"),
+        function("Affine", "h D", "y", base_axis=1),
+    ]
+    net = network(functions, {"x": (-1, 1, 4, 4)}, {"D": (features, 1)})
+    executor = load(tmp_path, description(net, values={"D": np.ones((features, 1))})).executor()
+    if middle == "ReLU":
+        with pytest.raises(nnrt.NnrtError, match=r"found \(1, 1, 5, 5\).*'y' .Affine.: .* pin"):
+            executor.forward({"x": np.ones((1, 1, 5, 5))})
+    else:
+        assert executor.forward({"x": np.ones((1, 1, 5, 5))})["y"].tolist() == [[1]]
+
+
 def test_one_row_is_not_stretched_to_the_saved_batch_size(tmp_path):
     functions = [
         function("Constant", "", "one", val=1, shape=(4, 3)),

@@ -13,9 +13,12 @@ from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.factory.network import Call, NetworkGraph, Specialization
 from nnrt.format import model_pb2 as pb
+from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import Origin, Value
 
 _OPEN = 2**31 - 1  # how a file writes None in a slice
+# After these, which take in a whole map, its size no longer matters.
+_ANY_SIZE = {"GlobalAveragePooling", "Mean", "Max", "Sum", "Interpolate"}
 _RANDOM_SOURCES = {"Rand", "Randint", "Randn", "RandBinomial", "RandBeta", "RandGamma"}
 
 
@@ -48,6 +51,7 @@ def build_network(
             graph = NetworkGraph(network, roots, purpose, adapter)
             with located(f"network {network.name!r}"):
                 _require_no_new_stretch(reference, graph)
+                _require_no_rounding_away(reference, graph)
             return graph
         except NnrtError as error:
             failures.append((adapter.calls, freedom == _Freedom.CERTAIN, error))
@@ -64,6 +68,24 @@ def _require_no_new_stretch(reference: NetworkGraph, graph: NetworkGraph) -> Non
             if shrunk and was.shape == before == after:
                 error = NnrtError(f"its other input pins shape {before}, found {now.shape}")
                 raise error.within(Origin(new.function.name, new.function.type))
+
+
+def _require_no_rounding_away(reference: NetworkGraph, graph: NetworkGraph) -> None:
+    """A 29x29 image reaches the dense layer of a network for 28x28 only because a stride drops
+    its edge. Such a network is not fully convolutional.
+    """
+    rounded: set[Value] = set()
+    for old, new in zip(reference.calls, graph.calls, strict=True):
+        kind, after_rounding = new.function.type, not rounded.isdisjoint(new.inputs)
+        if after_rounding and kind.endswith("Affine"):
+            error = NnrtError("its weights pin the size of the image")
+            raise error.within(Origin(new.function.name, kind))
+        changed = [a.shape[1:] != b.shape[1:] for a, b in zip(old.inputs, new.inputs, strict=True)]
+        absorbs = any(changed) and old.outputs[0].shape[1:] == new.outputs[0].shape[1:]
+        if (absorbs and FUNCTIONS[kind].uses("stride")) or (
+            after_rounding and kind not in _ANY_SIZE
+        ):
+            rounded.update(new.outputs)
 
 
 class _Adapter:

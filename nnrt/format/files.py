@@ -1,5 +1,6 @@
 """Reading and writing model files. The extension gives the format."""
 
+import functools
 import os
 import zipfile
 import zlib
@@ -90,10 +91,16 @@ def _read_archive(file: BinaryIO, bundle: Bundle) -> None:
         ) from error
 
 
+@functools.lru_cache(maxsize=1)
+def _description_text(serialized: bytes) -> bytes:
+    """Printing is slow, and training writes the same description after every epoch."""
+    return as_text(pb.NNablaProtoBuf.FromString(serialized))
+
+
 def _write_archive(file: BinaryIO, bundle: Bundle) -> None:
     members: dict[str, bytes | memoryview] = {
         _VERSION_MEMBER: b"0.1\n",
-        "network.nntxt": as_text(bundle.description),
+        "network.nntxt": _description_text(bundle.description.SerializeToString()),
     }
     if can_name(bundle.parameters):
         members["parameter.h5"] = as_h5(bundle.parameters)

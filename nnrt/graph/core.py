@@ -89,16 +89,18 @@ class Node:
     __slots__ = ("inputs", "op", "origin", "outputs", "serial")
     _serials = itertools.count()
 
-    def __init__(self, op: Operation, inputs: Iterable[Value]) -> None:
+    def __init__(
+        self, op: Operation, inputs: Iterable[Value], types: Iterable[Type] | None = None
+    ) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.outputs = tuple(Value(self, *kind) for kind in op.result_types(self.inputs))
+        self.outputs = tuple([Value(self, *kind) for kind in types or op.result_types(self.inputs)])
         self.origin: Origin | None = None
         self.serial = next(self._serials)
 
     def copy(self, inputs: Iterable[Value]) -> tuple[Value, ...]:
-        """The outputs of the same operation, from the same function, on other inputs."""
-        node = Node(self.op, inputs)
+        """The outputs of this operation, from the same function, on inputs of the same types."""
+        node = Node(self.op, inputs, [(y.shape, y.dtype) for y in self.outputs])
         node.origin = self.origin
         return node.outputs
 

@@ -46,9 +46,9 @@ def _scattering_pays(w: Value, slides: Slides, groups: int, target: Target) -> b
     reached = math.prod(slide.size / slide.stride for slide in slides)
     gathering = reached * taps * round_up(inputs, target.lanes) * outputs
     windows_ = math.prod(slide.count for slide in slides)
-    # Each scattered vector is stored, read again and added: about as slow as 24 multiply-adds.
+    # Each scattered vector is stored, read again and added: about as slow as 12 multiply-adds.
     scattering = windows_ * (
-        round_up(taps * inputs, target.lanes) * outputs + 24 * taps * round_up(inputs, target.lanes)
+        round_up(taps * inputs, target.lanes) * outputs + 12 * taps * round_up(inputs, target.lanes)
     )
     return scattering < gathering
 

@@ -26,7 +26,7 @@ def _rebuild(graph: Graph, inputs: Sequence[Value], rule: Rule) -> list[Value]:
             kept = [i for i, y in enumerate(old) if i < node.op.states or y in used]
             old, results = [old[i] for i in kept], _rebuild_loop(node.op, operands, kept, rule)
         elif (replacement := rule(node, operands)) is None:
-            results = Node(node.op, operands).outputs
+            results = node.copy(operands)
         else:
             assert (replacement.shape, replacement.dtype) == (node.output.shape, node.output.dtype)
             results = [replacement]
@@ -51,14 +51,14 @@ def _rebuild_loop(
 
 def merge_repeats(graph: Graph) -> Graph:
     """Compute each distinct (operation, inputs) once."""
-    seen: dict[tuple[Operation, tuple[Value, ...]], Value] = {}
+    seen: dict[tuple[Operation, tuple[Value, ...]], list[Value]] = {}
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if len(node.outputs) > 1:
             return None
-        key = (node.op, tuple(inputs))
-        if key not in seen:
-            seen[key] = Node(node.op, inputs).output
-        return seen[key]
+        same = seen.setdefault((node.op, tuple(inputs)), [])
+        if not same:
+            same += node.copy(inputs)
+        return same[0]
 
     return rewrite(graph, rule)
