@@ -28,6 +28,8 @@ def cases(name):
     return [pytest.param(runner.check, case, id=str(case)) for case in runner.iter_cases()]
 
 
+# One case is the very file that this warning is for.
+@pytest.mark.filterwarnings("ignore:TopKData .* has no `largest`")
 @pytest.mark.parametrize(("check", "case"), cases("functions"))
 def test_function(check, case, ctx):
     check(case, ctx)
