@@ -89,6 +89,15 @@ def test_infer_with_several_inputs_and_an_awkward_output_name():
     assert "give each as NAME=FILE" in run("infer sub.nntxt a.npy", status=1).stderr
 
 
+def test_features_are_not_printed_as_classes():
+    message = classifier((1, 2, 2), trained=True)
+    message.network[0].function[1].type = "Tanh"
+    write(Path("model.nntxt"), message)
+    assert "class" in run("infer model.nntxt -b 1").stdout
+    (line,) = run("infer model.nntxt -b 1 --output dense").stdout.splitlines()
+    assert len([float(word) for word in line.split()[1:]]) == 3
+
+
 def test_infer_says_what_it_made_up():
     write(Path("untrained.nntxt"), classifier())
     result = run("infer untrained.nntxt")

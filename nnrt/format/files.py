@@ -98,7 +98,7 @@ def _description_text(serialized: bytes) -> bytes:
 
 
 def _write_archive(file: BinaryIO, bundle: Bundle) -> None:
-    members: dict[str, bytes | memoryview] = {
+    members: dict[str, bytes] = {
         _VERSION_MEMBER: b"0.1\n",
         "network.nntxt": _description_text(bundle.description.SerializeToString()),
     }

@@ -53,7 +53,7 @@ def can_name(names: Mapping[str, object]) -> bool:
     return True
 
 
-def as_h5(parameters: Mapping[str, StoredParameter]) -> memoryview:
+def as_h5(parameters: Mapping[str, StoredParameter]) -> bytes:
     import h5py
 
     require(
@@ -65,4 +65,4 @@ def as_h5(parameters: Mapping[str, StoredParameter]) -> memoryview:
     with h5py.File(buffer, "w") as file:
         for index, (name, (array, need_grad)) in enumerate(parameters.items()):
             file.create_dataset(name, data=array).attrs.update(need_grad=need_grad, index=index)
-    return buffer.getbuffer()
+    return buffer.getvalue()

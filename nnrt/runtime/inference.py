@@ -50,7 +50,7 @@ class Inference:
         seed: int,
     ) -> None:
         self.executor = Executor(contents, description, context, batch_size, (), seed)
-        self._contents, self._seed = contents, seed
+        self._contents, self._seed, self._network_name = contents, seed, description.network_name
         self._variables = {public_name(y): y.variable_name for y in description.output_variable}
         self.wiring = Wiring(contents, description, self._variables.values(), batch_size)
         self.images = 0
@@ -135,7 +135,13 @@ class Inference:
         }
         trained_on_classes = bool(kinds & _CLASS_LOSSES) and len(self._variables) == 1
         untold = not self._contents.description.optimizer and self.images > 0
-        return bool(last & _CLASS_FUNCTIONS) or trained_on_classes or untold
+        network = self._contents.network(self._network_name)
+        is_features = any(
+            self._variables[name] in f.input
+            for f in network.function
+            if f.type not in _CLASS_LOSSES | _CLASS_FUNCTIONS
+        )
+        return bool(last & _CLASS_FUNCTIONS) or ((trained_on_classes or untold) and not is_features)
 
     def _has_rows(self) -> bool:
         """Whether the first axis of every input and output counts the same samples."""
