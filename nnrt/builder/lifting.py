@@ -14,8 +14,9 @@ from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.builder.decomposition import decomposed
 from nnrt.builder.sources import table
-from nnrt.builder.variables import OPEN, PROBES, Variable, ancestry, apply, joint_shape
+from nnrt.builder.variables import PROBES, Variable, ancestry, apply, joint_shape
 from nnrt.functions import FUNCTIONS
+from nnrt.functions.shapes import OPEN
 from nnrt.graph import gathering, linear_algebra, views
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.contraction import Contract

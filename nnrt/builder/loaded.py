@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from nnrt.base.errors import listing, located, require
-from nnrt.builder.variables import OPEN, Source, Variable, call, source
+from nnrt.builder.variables import Source, Variable, call, source
 from nnrt.factory.network import in_running_order, is_parameter
 from nnrt.factory.resizing import saved_batch_size
 from nnrt.factory.shape_arguments import with_batch
@@ -11,6 +11,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.format.messages import arguments
 from nnrt.functions import FUNCTIONS
+from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import Origin
 from nnrt.model import Model
 from nnrt.runtime.executor import describe_executor

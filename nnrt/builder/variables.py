@@ -15,13 +15,13 @@ from nnrt.factory.shape_arguments import resolve_shape, with_batch
 from nnrt.format import model_pb2 as pb
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.defaults import Derived
+from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import FLOAT32, Value, placeholder
 from nnrt.graph.random import RandomStream, key_placeholder
 from nnrt.graph.views import Reshape
 
 # Everything is built at these two batch sizes. An axis that differs follows the batch.
 PROBES = (10007, 20011)
-OPEN = 2**31 - 1  # how a file writes None in a slice
 
 
 @dataclass(frozen=True, eq=False)

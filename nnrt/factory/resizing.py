@@ -14,9 +14,9 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.factory.network import Call, NetworkGraph, Specialization
 from nnrt.format import model_pb2 as pb
 from nnrt.functions import FUNCTIONS
+from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import Origin, Value
 
-_OPEN = 2**31 - 1  # how a file writes None in a slice
 # After these, which take in a whole map, its size no longer matters.
 _ANY_SIZE = {"GlobalAveragePooling", "Mean", "Max", "Sum", "Interpolate"}
 _RANDOM_SOURCES = {"Rand", "Randint", "Randn", "RandBinomial", "RandBeta", "RandGamma"}
@@ -121,12 +121,12 @@ class _Adapter:
 
     def _slice_stops(self, arguments: dict[str, Any], old: Shape, new: Shape) -> Shape:
         """A slice that ran to the end of an axis still does."""
-        stops = [_OPEN] * (len(old) - len(arguments["stop"])) + list(arguments["stop"])
+        stops = [OPEN] * (len(old) - len(arguments["stop"])) + list(arguments["stop"])
         for axis, stop in enumerate(stops):
             if old[axis] == new[axis]:
                 continue
             if stop >= old[axis]:
-                stops[axis] = _OPEN
+                stops[axis] = OPEN
             else:
                 require(
                     stop < 0 or self._freedom == _Freedom.AS_NNABLA,

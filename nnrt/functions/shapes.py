@@ -11,7 +11,7 @@ from nnrt.graph import core, views
 from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.core import Value
 
-_OPEN = 2**31 - 1  # how a file writes None in a slice
+OPEN = 2**31 - 1  # how a file writes None in a slice
 
 
 @function("Constant")
@@ -64,7 +64,7 @@ def crop(x: Value, *, start: Shape = ZEROS, stop: Shape = INPUT_SHAPE, step: Sha
         f"expected at most {x.ndim} bounds and no step of 0, found {start}, {stop} and {step}",
     )
     bounds = (
-        [None if n == _OPEN else n for n in (_OPEN,) * (x.ndim - len(numbers)) + numbers]
+        [None if n == OPEN else n for n in (OPEN,) * (x.ndim - len(numbers)) + numbers]
         for numbers in (start, stop, step)
     )
     per_axis = zip(x.shape, *bounds, strict=True)
