@@ -11,6 +11,7 @@ import nnrt
 from .check import check
 from .dataset import dataset
 from .devices import devices
+from .export import export
 from .forward import forward
 from .infer import infer
 from .info import info
@@ -38,7 +39,7 @@ def main() -> None:
     """Run and train the model files of nnabla and Neural Network Console."""
 
 
-for command in (infer, train, forward, dataset, info, profile, check, devices):
+for command in (infer, train, forward, export, dataset, info, profile, check, devices):
     main.add_command(command)
 
 

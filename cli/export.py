@@ -1,0 +1,70 @@
+"""`nnrt export`"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .output import counted, note, show, show_json
+
+if TYPE_CHECKING:
+    from nnrt.exchange.jobs import Report
+
+
+@click.command()
+@options.model
+@click.argument("out")
+@options.parameters
+@options.batch_size
+@click.option("--executor", metavar="NAME", help="Default: the file's first.")
+@click.option("--network", metavar="NAME", help="Export a network that has no executor.")
+@click.option("--inference-only", is_flag=True, help="Drop all that only training needs.")
+@click.option(
+    "--fold",
+    is_flag=True,
+    help="Fold batch normalization into the layer before it. Implies --inference-only.",
+)
+@click.option("--opset", type=int, metavar="N", help="The operator set of an ONNX file.")
+@click.option(
+    "--verify/--no-verify", default=True, help="Run the result and compare. Default: verify."
+)
+@options.as_json
+def export(
+    model: str, out: str, parameter_files: tuple[str, ...], as_json: bool, **chosen: Any
+) -> None:
+    """Write a model in another format. The extension of OUT picks it.
+
+    \b
+    nnrt export results.nnp model.onnx
+    nnrt export results.nnp small.nnp --fold
+    nnrt export net.nntxt model.nnp -p weights.h5
+    """
+    from nnrt.exchange.export import export as write
+    from nnrt.exchange.jobs import Options
+    from nnrt.runtime.contents import Contents
+
+    report = write(Contents.read([model, *parameter_files]), out, Options(**chosen))
+    sizes = {name: Path(name).stat().st_size for name in report.files}
+    for line in report.notes:
+        note(line)
+    if as_json:
+        show_json(asdict(report) | {"files": sizes})
+    else:
+        _show(report, sizes)
+
+
+def _show(report: Report, sizes: dict[str, int]) -> None:
+    for name, size in sizes.items():
+        show(f"Wrote {name}, {counted(size, 'byte')}")
+    for role, shapes in (("input", report.inputs), ("output", report.outputs)):
+        for name, axes in shapes.items():
+            show(f"  {role} {name}: ({', '.join(map(str, axes))})")
+    for name, detail in report.details.items():
+        figure = f"{detail:,}" if isinstance(detail, int) else detail
+        show(f"  {name.replace('_', ' ')}: {figure}")
+    if check := report.verification:
+        show(f"  verified in {check.consumer}: the largest difference is {check.difference:.1e}")
