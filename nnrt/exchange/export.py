@@ -1,8 +1,9 @@
 """Writing a model in the format that an extension names."""
 
+import importlib
 import os
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,20 +13,35 @@ from nnrt.exchange.jobs import Options, Report
 from nnrt.runtime.contents import Contents
 
 
+Writer = Callable[[Contents, Path, Options], Report]
+
+
 class _Target(NamedTuple):
-    write: Callable[[Contents, Path, Options], Report]
+    write: Writer
     options: tuple[str, ...] = ()  # those that it takes, besides the common ones
 
 
-def _native(contents: Contents, path: Path, options: Options) -> Report:
+def _parameters(contents: Contents, path: Path, options: Options) -> Report:
     contents.write(path)
     return Report(path.suffix[1:].lower(), [os.fspath(path)])
 
 
-_COMMON = ("executor", "network", "inference_only", "fold", "verify")
+def _description(contents: Contents, path: Path, options: Options) -> Report:
+    if options.batch_size is not None:
+        from nnrt.exchange.pruning import at_batch_size
+
+        contents = at_batch_size(contents, options.batch_size)
+    return _parameters(contents, path, options)
+
+
+def _lazily(module: str, function: str = "write") -> Writer:
+    return lambda *job: getattr(importlib.import_module(f"nnrt.exchange.{module}"), function)(*job)
+
+
+_COMMON = ("executor", "network", "batch_size", "inference_only", "fold", "verify")
 _TARGETS = {
-    **dict.fromkeys((".nnp", ".nntxt", ".prototxt", ".protobuf"), _Target(_native)),
-    **dict.fromkeys((".h5", ".npz", ".safetensors"), _Target(_native)),
+    **dict.fromkeys((".nnp", ".nntxt", ".prototxt", ".protobuf"), _Target(_description)),
+    **dict.fromkeys((".h5", ".npz", ".safetensors"), _Target(_parameters)),
 }
 
 
@@ -45,4 +61,15 @@ def export(contents: Contents, path: PathLike, options: Options) -> Report:
                 or getattr(options, option.name) == option.default,
                 f"{option.name.replace('_', ' ')} does not apply to a {extension} file",
             )
-    return target.write(contents, path, options)
+    details: dict[str, int | str] = {}
+    chosen = options.executor is not None or options.network is not None
+    if options.inference_only or options.fold or chosen:
+        from nnrt.exchange.folding import folded
+        from nnrt.exchange.pruning import for_inference
+
+        contents = for_inference(contents, options.executor, options.network)
+        if options.fold:
+            contents, details["folded_normalizations"] = folded(contents)
+        options = replace(options, executor=None, network=None)  # it is now the only one
+    report = target.write(contents, path, options)
+    return replace(report, details={**report.details, **details})

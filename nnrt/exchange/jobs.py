@@ -13,6 +13,10 @@ class Options:
     fold: bool = False
     verify: bool = True
     opset: int | None = None
+    api_level: int | None = None
+    nnb_version: int | None = None
+    settings: str | None = None  # the path of NNB's fixed-point settings
+    default_type: str | None = None
 
 
 @dataclass(frozen=True)

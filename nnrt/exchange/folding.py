@@ -1,0 +1,214 @@
+"""Folding batch normalization into the layer before it, in the description and the parameters."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import located
+from nnrt.exchange.names import Names
+from nnrt.exchange.pruning import with_used_parameters
+from nnrt.factory.network import Call
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import StoredParameter, by_name
+from nnrt.format.messages import arguments
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.wiring import Wiring
+
+_NORMS = ("BatchNormalization", "FusedBatchNormalization", "SyncBatchNormalization")
+_DECONVOLUTIONS = ("Deconvolution", "DepthwiseDeconvolution")
+_LAYERS = ("Affine", "Convolution", "DepthwiseConvolution", *_DECONVOLUTIONS)
+
+
+class _Recipe(NamedTuple):
+    """All that a folded layer's parameters follow from. Layers with one recipe share them."""
+
+    weight: str
+    bias: str | None
+    beta: str | None
+    gamma: str | None
+    mean: str
+    variance: str
+    eps: float
+    kind: str
+    groups: int  # of a deconvolution
+    channel_last: bool
+
+
+class _Pair(NamedTuple):
+    layer: pb.Function
+    norm: pb.Function
+    recipe: _Recipe
+
+
+def folded(contents: Contents) -> tuple[Contents, int]:
+    """`contents`, which has only executors' networks, and how many functions were folded."""
+    description = pb.NNablaProtoBuf()
+    description.CopyFrom(contents.description)
+    networks = {network.name: contents.network(network.name) for network in description.network}
+    with located(contents.label):
+        pairs = {name: _pairs(contents, name) for name in networks}
+
+    # A parameter keeps its name, unless something else still needs its old value or another one.
+    uses: dict[str, set[_Recipe | None]] = defaultdict(set)
+    for name, network in networks.items():
+        recipes = {pair.layer.output[0]: pair.recipe for pair in pairs[name]}
+        for function in network.function:
+            for x in function.input:
+                uses[x].add(recipes.get("".join(function.output[:1])))
+    names = Names(v.name for network in networks.values() for v in network.variable)
+    changed: dict[str, StoredParameter] = {}
+    renamed: dict[_Recipe, list[str]] = {}
+    for recipe in dict.fromkeys(pair.recipe for found in pairs.values() for pair in found):
+        old = [recipe.weight, recipe.bias or f"{recipe.weight.removesuffix('/W')}/b"]
+        renamed[recipe] = [x if uses[x] == {recipe} else names.fresh(x) for x in old]
+        need_grad = contents.parameters.stored[recipe.weight].need_grad
+        for name, array in zip(renamed[recipe], _values(contents, recipe), strict=True):
+            changed[name] = StoredParameter(array, need_grad)
+
+    for network in description.network:
+        if found := pairs[network.name]:
+            network.CopyFrom(networks[network.name])  # with its loops expanded
+            _rewrite(network, found, renamed, changed)
+            for executor in description.executor:
+                if executor.network_name == network.name:
+                    _update(executor, network, contents.expansion(network.name).copies)
+    return with_used_parameters(contents, description, changed), sum(map(len, pairs.values()))
+
+
+def _pairs(contents: Contents, network: str) -> list[_Pair]:
+    executors = [each for each in contents.description.executor if each.network_name == network]
+    outputs = [y.variable_name for each in executors for y in each.output_variable]
+    readers = Counter([*outputs, *(x for f in contents.network(network).function for x in f.input)])
+    wirings = [
+        Wiring(contents, each, [y.variable_name for y in each.output_variable], None)
+        for each in executors
+    ]
+    fixed = set[str]()
+    for wiring in wirings:
+        fixed |= set(wiring.parameters) - set(wiring.missing(contents.parameters))
+    for wiring in wirings:
+        fixed -= {*wiring.graph.writes, *wiring.generated, *(p.variable for p in wiring.ports)}
+    calls = {call.function.output[0]: call for wiring in wirings for call in wiring.graph.calls}
+    return list(_foldable(calls, readers, fixed))
+
+
+def _foldable(calls: dict[str, Call], readers: Counter[str], fixed: set[str]) -> Iterator[_Pair]:
+    for norm, inputs, _ in calls.values():
+        if norm.type not in _NORMS or norm.input[0] not in calls or len(norm.output) > 1:
+            continue
+        layer = calls[norm.input[0]].function
+        if layer.type not in _LAYERS or readers[norm.input[0]] > 1:
+            continue
+        given, own, rank = arguments(norm), arguments(layer), inputs[0].ndim
+        base = own["base_axis"] % calls[norm.input[0]].inputs[0].ndim
+        last = own.get("channel_last", False)
+        parameters = iter(norm.input[1:5])
+        if (
+            given["batch_stat"]
+            or given["axes"][0] % rank != (rank - 1 if last else base)
+            or not fixed.issuperset([*layer.input[1:], *norm.input[1:5]])
+        ):
+            continue
+        channels = inputs[0].shape[given["axes"][0]]
+        recipe = _Recipe(
+            weight=layer.input[1],
+            bias=layer.input[2] if len(layer.input) > 2 else None,
+            beta=None if given.get("no_bias") else next(parameters),
+            gamma=None if given.get("no_scale") else next(parameters),
+            mean=next(parameters),
+            variance=next(parameters),
+            eps=given["eps"],
+            kind=layer.type,
+            groups=own.get("group", channels),
+            channel_last=last,
+        )
+        yield _Pair(layer, norm, recipe)
+
+
+def _values(contents: Contents, recipe: _Recipe) -> list[Array]:
+    """The folded weight and bias."""
+
+    def read(name: str | None, otherwise: float = 0.0) -> Array:
+        array = otherwise if name is None else contents.parameters.stored[name].array
+        return np.asarray(array, np.float64)
+
+    with np.errstate(all="ignore"):
+        scale = (read(recipe.gamma, 1) / np.sqrt(read(recipe.variance) + recipe.eps)).ravel()
+        shift = read(recipe.beta).ravel() - read(recipe.mean).ravel() * scale
+        weight = read(recipe.weight)
+        if recipe.kind == "Affine":  # its outputs may have several axes
+            units = weight.shape[1:]
+            scale, shift = (x.reshape(-1, *(1,) * (len(units) - 1)) for x in (scale, shift))
+            scaled, shift = weight * scale, np.broadcast_to(shift, units)
+        elif recipe.kind in _DECONVOLUTIONS:  # (inputs, outputs per group, kernel...)
+            each = scale.size // recipe.groups
+            split = (-1, each) if recipe.channel_last else (each, -1)
+            parts = weight.reshape(recipe.groups, len(weight) // recipe.groups, *split)
+            factors = scale.reshape(recipe.groups, 1, *(max(n, 1) for n in split))
+            scaled = (parts * factors).reshape(weight.shape)
+        else:
+            scaled = weight * scale.reshape(-1, *(1,) * (weight.ndim - 1))
+        return [x.astype(np.float32) for x in (scaled, read(recipe.bias) * scale + shift)]
+
+
+def _rewrite(
+    network: pb.Network,
+    pairs: Sequence[_Pair],
+    renamed: dict[_Recipe, list[str]],
+    values: dict[str, StoredParameter],
+) -> None:
+    variables = by_name(network.variable)
+    names = Names([*variables, *(function.name for function in network.function)])
+    replacements: dict[str, list[pb.Function]] = {}
+    for layer, norm, recipe in pairs:
+        new = pb.Function()
+        new.CopyFrom(layer)
+        new.input[1:] = renamed[recipe]
+        for name in renamed[recipe]:
+            shape = pb.Shape(dim=values[name].array.shape)
+            variables.setdefault(name, pb.Variable(name=name, type="Parameter", shape=shape))
+        rest = []
+        if norm.type != "FusedBatchNormalization":
+            new.output[:] = norm.output
+        else:
+            x = layer.output[0]
+            if len(norm.input) > 5:
+                total = names.fresh(f"{norm.output[0]}/sum")
+                variables[total] = pb.Variable(name=total, type="Buffer", shape=variables[x].shape)
+                rest = [
+                    pb.Function(name=total, type="Add2", input=[x, norm.input[5]], output=[total])
+                ]
+                x = total
+            rest.append(pb.Function(name=norm.name, type="ReLU", input=[x], output=norm.output))
+        replacements |= {layer.output[0]: [new], norm.output[0]: rest}
+
+    functions = [g for f in network.function for g in replacements.get("".join(f.output[:1]), [f])]
+    unused = _mentioned(network.function) - _mentioned(functions)
+    kept = [variable for name, variable in variables.items() if name not in unused]
+    network.CopyFrom(
+        pb.Network(
+            name=network.name, batch_size=network.batch_size, variable=kept, function=functions
+        )
+    )
+
+
+def _mentioned(functions: Sequence[pb.Function]) -> set[str]:
+    return {name for function in functions for name in (*function.input, *function.output)}
+
+
+def _update(executor: pb.Executor, network: pb.Network, copies: dict[str, list[str]]) -> None:
+    """Make the executor's lists name the variables that the network now has."""
+    generators = [
+        pb.GeneratorVariable(variable_name=name, type=each.type, multiplier=each.multiplier)
+        for each in executor.generator_variable
+        for name in copies.get(each.variable_name, [each.variable_name])
+    ]
+    executor.ClearField("generator_variable")
+    executor.generator_variable.extend(generators)
+    executor.ClearField("parameter_variable")
+    for variable in network.variable:
+        if variable.type == "Parameter":
+            executor.parameter_variable.add(variable_name=variable.name)
