@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def load(*paths: PathLike) -> Model:
-    """Read `.nnp`, `.nntxt`, `.prototxt`, `.protobuf` and `.h5` files. Later files win."""
+    """Read model and parameter files, whose extensions give their formats. Later files win."""
     require(paths, "load needs at least one file")
     return Model(Contents.read([os.fspath(path) for path in paths]))
 

@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 from descriptions import classifier, description, function, load, network, write
 from graphs import normal
+from safetensors.numpy import save_file
 
 import nnrt
 from nnrt.base.files import atomic_write
+from nnrt.base.stored import CAN_READ_IN_PLACE
 from nnrt.format import files
 from nnrt.format import model_pb2 as pb
 from nnrt.format.messages import as_text
 from nnrt.format.old_releases import parse_any_release
 
-EXTENSIONS = [".nnp", ".nntxt", ".prototxt", ".protobuf", ".h5"]
+PARAMETERS_ONLY = [".h5", ".npz", ".safetensors"]
+EXTENSIONS = [".nnp", ".nntxt", ".prototxt", ".protobuf", *PARAMETERS_ONLY]
 
 
 @pytest.fixture
@@ -31,14 +34,67 @@ def test_saving_keeps_every_bit_and_the_order(tmp_path, model, extension):
     model.save(path := tmp_path / f"copy{extension.upper()}")
     bundle = files.read([path])
     assert list(bundle.parameters) == list(model.parameters)
-    for name, (array, _) in bundle.parameters.items():
-        assert (array.shape, array.tobytes()) == (
+    for name, parameter in bundle.parameters.items():
+        assert (parameter.shape, parameter.array.tobytes()) == (
             model.parameters[name].shape,
             model.parameters[name].tobytes(),
         )
     assert not bundle.parameters["W"].need_grad
     assert bundle.parameters["edge"].need_grad
-    assert bundle.description == (pb.NNablaProtoBuf() if extension == ".h5" else classifier())
+    expected = pb.NNablaProtoBuf() if extension in PARAMETERS_ONLY else classifier()
+    assert bundle.description == expected
+
+
+def test_tensors_of_other_tools_become_float32(tmp_path):
+    arrays = {"a.b": np.arange(6.0).reshape(2, 3).T, "n": np.int64([7]), "h": np.float16([0.5])}
+    np.savez_compressed(tmp_path / "p.npz", **arrays)
+    save_file({k: np.ascontiguousarray(v) for k, v in arrays.items()}, tmp_path / "p.safetensors")
+    for name in ("p.npz", "p.safetensors"):
+        parameters = nnrt.load(tmp_path / name).parameters
+        assert {k: (v.dtype, v.tolist()) for k, v in parameters.items()} == {
+            k: (np.float32, v.tolist()) for k, v in arrays.items()
+        }
+    header = b'{"w":{"dtype":"BF16","shape":[2],"data_offsets":[0,4]}}'
+    content = len(header).to_bytes(8, "little") + header + b"\x80\x3f\x20\xc0"
+    (tmp_path / "b.safetensors").write_bytes(content)
+    assert nnrt.load(tmp_path / "b.safetensors").parameters["w"].tolist() == [1, -2.5]
+
+
+def test_an_npz_is_never_unpickled(tmp_path):
+    np.savez(tmp_path / "p.npz", w=np.array([{}]))
+    with pytest.raises(nnrt.NnrtError, match="parameter 'w': expected an array of numbers"):
+        nnrt.load(tmp_path / "p.npz")
+
+
+@pytest.mark.skipif(not CAN_READ_IN_PLACE, reason="this system reads all parameters at once")
+@pytest.mark.parametrize("extension", [".nnp", ".h5"])
+class TestLargeFiles:
+    @pytest.fixture
+    def path(self, tmp_path, model, extension, monkeypatch):
+        monkeypatch.setattr(files, "IN_PLACE_FROM", 0)
+        model.save(path := tmp_path / f"large{extension}")
+        return path
+
+    def test_parameters_are_read_when_needed(self, model, path):
+        for _ in ("scanned", "from the cache"):
+            loaded = nnrt.load(path)
+            assert np.array_equal(loaded.parameters["W"], model.parameters["W"])
+            assert not any(x.is_resident for x in loaded._contents.parameters.stored.values())
+        assert loaded.parameters["unused/日本語"] == np.float32(1 / 3)
+
+    def test_the_file_may_be_replaced_or_deleted(self, model, path):
+        loaded, before = nnrt.load(path), model.parameters["W"]
+        model.parameters["W"] = before + 1
+        model.save(path)
+        assert np.array_equal(nnrt.load(path).parameters["W"], before + 1)
+        path.unlink()
+        assert np.array_equal(loaded.parameters["W"], before)
+
+    def test_overwriting_the_file_is_noticed(self, path):
+        loaded = nnrt.load(path)
+        path.write_bytes(bytes(path.stat().st_size + 1))
+        with pytest.raises(nnrt.NnrtError, match="overwritten since it was loaded"):
+            loaded.parameters["W"]
 
 
 def test_later_files_win(tmp_path):

@@ -1,7 +1,8 @@
 """The refusals that users see."""
 
+import importlib
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 
 class NnrtError(Exception):
@@ -45,6 +46,17 @@ class located:  # noqa: N801 - used like a function, and cheaper than a generato
             raise NnrtError(error.strerror or str(error)).within(self._place) from error
         elif isinstance(error, MemoryError):
             raise NnrtError(f"out of memory. {error}".strip()).within(self._place) from error
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """An optional dependency, or a refusal with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise NnrtError(
+            f"this needs the package {module.partition('.')[0]} ({error}); "
+            f"in nnrt's source folder, run pip install '.[{extra}]'"
+        ) from error
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -13,8 +13,8 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Yield a file that replaces `path`, durably, only if the block finishes."""
+def atomic_write(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` only if the block finishes."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".nnrt-{os.urandom(6).hex()}.tmp")
     with located(f"cannot write {os.fspath(path)}"):
@@ -22,13 +22,15 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             with draft.open("x+b") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        _sync_folder(target.parent)
+        if durable:
+            _sync_folder(target.parent)
 
 
 def _sync_folder(folder: Path) -> None:

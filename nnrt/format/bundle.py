@@ -1,33 +1,69 @@
 """What model files hold, once read."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import listing, require
-from nnrt.format import model_pb2 as pb
+from nnrt.base.stored import Extent, Stored
+
+if TYPE_CHECKING:
+    from nnrt.format import model_pb2 as pb
 
 
-class StoredParameter(NamedTuple):
-    array: Array
-    need_grad: bool
+class StoredParameter(Stored):
+    def __init__(self, array: Array | Extent, need_grad: bool) -> None:
+        super().__init__(array)
+        self.need_grad = need_grad
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.array, self.need_grad))
+
+
+class Description:
+    """A dataclass's field for a description, which may stay serialized until it is first read.
+
+    A warm start never reads it, and so does not even import protobuf.
+    """
+
+    def __get__(self, holder: Any, kind: object = None) -> pb.NNablaProtoBuf:
+        if holder is None:
+            return b""  # type: ignore[return-value]  # dataclasses ask for the default
+        if isinstance(content := holder._description, bytes):
+            from nnrt.format import model_pb2 as pb
+
+            holder._description = content = pb.NNablaProtoBuf.FromString(content)
+        return content  # type: ignore[no-any-return]
+
+    def __set__(self, holder: Any, description: pb.NNablaProtoBuf | bytes) -> None:
+        holder._description = description
+
+
+def serialized_description(holder: Any) -> bytes:
+    content: pb.NNablaProtoBuf | bytes = holder._description
+    return content if isinstance(content, bytes) else content.SerializeToString()
 
 
 @dataclass
 class Bundle:
     """A description, its parameters, and the archive members that are only carried along."""
 
-    description: pb.NNablaProtoBuf = field(default_factory=pb.NNablaProtoBuf)
+    description: Description = Description()
     parameters: dict[str, StoredParameter] = field(default_factory=dict)
     attachments: dict[str, bytes] = field(default_factory=dict)
 
+    def add_description(self, serialized: bytes) -> None:
+        self.description = serialized_description(self) + serialized  # which protobuf merges
+
     def add_parameter(self, name: str, parameter: StoredParameter) -> None:
         """Of two parameters with one name, the later wins."""
-        earlier = self.parameters.get(name, parameter).array.shape
+        earlier = self.parameters.get(name, parameter).shape
         require(
-            earlier == parameter.array.shape,
-            f"parameter {name!r} has shape {parameter.array.shape}, but {earlier} before",
+            earlier == parameter.shape,
+            f"parameter {name!r} has shape {parameter.shape}, but {earlier} before",
         )
         self.parameters[name] = parameter
 

@@ -1,29 +1,52 @@
 """Reading and writing model files. The extension gives the format."""
 
 import functools
+import io
 import os
 import zipfile
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base import cache
+from nnrt.base.errors import located, require
 from nnrt.base.files import PathLike, atomic_write
-from nnrt.base.limits import check_memory
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import Bundle
-from nnrt.format.hdf5 import as_h5, can_name, read_h5
-from nnrt.format.messages import as_text, read_binary, read_text, with_parameters
+from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
+from nnrt.format import archives, tensors
+from nnrt.format.bundle import Bundle, serialized_description
+from nnrt.format.hdf5 import as_h5, can_name, locate_h5, read_h5
 
-_READERS: dict[str, Callable[[bytes, Bundle], None]] = {
-    ".nntxt": read_text,
-    ".prototxt": read_text,
-    ".protobuf": read_binary,
+SOLVER_STATE_SUFFIX = ".optimizer"
+IN_PLACE_FROM = 2**24  # bytes of HDF5, from which parameters stay in the file until they are used
+_VERSION_MEMBER = "nnp_version.txt"
+
+
+def _read_text(content: bytes, bundle: Bundle) -> None:
+    """Parsing text is slow, so the cache keeps its binary form."""
+    key = cache.key_for("text", content)
+    if (serialized := cache.fetch(key)) is not None:
+        bundle.add_description(serialized)
+        return
+    from nnrt.format.messages import read_text
+
+    if (serialized := read_text(content, bundle)) is not None:
+        cache.keep(key, serialized)
+
+
+def _read_binary(content: bytes, bundle: Bundle) -> None:
+    from nnrt.format.messages import read_binary
+
+    read_binary(content, bundle)
+
+
+_MEMBER_READERS = {
+    ".nntxt": _read_text,
+    ".prototxt": _read_text,
+    ".protobuf": _read_binary,
     ".h5": read_h5,
 }
-_VERSION_MEMBER = "nnp_version.txt"
-SOLVER_STATE_SUFFIX = ".optimizer"
+_READERS = {**_MEMBER_READERS, ".npz": tensors.read_npz, ".safetensors": tensors.read_safetensors}
+_TENSOR_WRITERS = {".npz": tensors.write_npz, ".safetensors": tensors.write_safetensors}
 
 
 def read(paths: Iterable[PathLike]) -> Bundle:
@@ -31,16 +54,19 @@ def read(paths: Iterable[PathLike]) -> Bundle:
     bundle = Bundle()
     for path in map(Path, paths):
         with located(path), path.open("rb") as file:
-            part = Bundle()
+            part, size = Bundle(), os.fstat(file.fileno()).st_size
             if (extension := _extension(path)) == ".nnp":
                 _read_archive(file, part)
+            elif _stays_in_file(extension, size):
+                locate_h5(Span(HeldFile(file), 0, size), part)
             else:
                 _READERS[extension](file.read(), part)
+            description = serialized_description(part)
             require(
-                part.parameters or part.description.ByteSize() or extension == ".h5",
+                part.parameters or description or extension in (".h5", *_TENSOR_WRITERS),
                 "expected a model description or parameters, found neither",
             )
-            bundle.description.MergeFrom(part.description)
+            bundle.add_description(description)
             bundle.attachments.update(part.attachments)
             for name, parameter in part.parameters.items():
                 bundle.add_parameter(name, parameter)
@@ -48,6 +74,8 @@ def read(paths: Iterable[PathLike]) -> Bundle:
 
 
 def write(path: PathLike, bundle: Bundle) -> None:
+    from nnrt.format.messages import as_text, with_parameters
+
     with located(os.fspath(path)):
         extension = _extension(Path(path))
     with atomic_write(path) as file:
@@ -55,6 +83,8 @@ def write(path: PathLike, bundle: Bundle) -> None:
             _write_archive(file, bundle)
         elif extension == ".h5":
             file.write(as_h5(bundle.parameters))
+        elif extension in _TENSOR_WRITERS:
+            _TENSOR_WRITERS[extension](file, bundle.parameters)
         else:
             message = with_parameters(bundle.description, bundle.parameters)
             file.write(
@@ -71,44 +101,46 @@ def _extension(path: Path) -> str:
     return path.suffix.lower()
 
 
-def _read_archive(file: BinaryIO, bundle: Bundle) -> None:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            for member in archive.infolist():
-                name = PurePosixPath(member.filename)
-                if member.is_dir() or name.name == _VERSION_MEMBER or name.name.startswith("._"):
-                    continue
-                with located(member.filename):
-                    check_memory(member.file_size)
-                    content = archive.read(member)
-                    if reader := _READERS.get(name.suffix.lower()):
-                        reader(content, bundle)
-                    else:
-                        bundle.attachments[member.filename] = content
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise NnrtError(
-            f"expected a ZIP archive, found a truncated file or another kind of data ({error})"
-        ) from error
+def _stays_in_file(extension: str, size: int) -> bool:
+    return CAN_READ_IN_PLACE and extension == ".h5" and size >= IN_PLACE_FROM
+
+
+def _read_archive(file: io.BufferedReader, bundle: Bundle) -> None:
+    with archives.opened_archive(file) as archive:
+        for member in archives.members(archive):
+            name = PurePosixPath(member.filename)
+            extension, is_plain = name.suffix.lower(), member.compress_type == zipfile.ZIP_STORED
+            with located(member.filename):
+                if is_plain and _stays_in_file(extension, member.file_size):
+                    start = archives.data_offset(archive, member)
+                    check = functools.partial(archives.verify, archive, member)
+                    locate_h5(Span(HeldFile(file), start, member.file_size), bundle, check)
+                elif extension in _MEMBER_READERS:
+                    _MEMBER_READERS[extension](archive.read(member), bundle)
+                elif name.name != _VERSION_MEMBER:
+                    bundle.attachments[member.filename] = archive.read(member)
 
 
 @functools.lru_cache(maxsize=1)
 def _description_text(serialized: bytes) -> bytes:
     """Printing is slow, and training writes the same description after every epoch."""
-    return as_text(pb.NNablaProtoBuf.FromString(serialized))
+    from nnrt.format.messages import as_text
+
+    return as_text(Bundle(serialized).description)
 
 
 def _write_archive(file: BinaryIO, bundle: Bundle) -> None:
+    from nnrt.format.messages import with_parameters
+
     members: dict[str, bytes] = {
         _VERSION_MEMBER: b"0.1\n",
-        "network.nntxt": _description_text(bundle.description.SerializeToString()),
+        "network.nntxt": _description_text(serialized_description(bundle)),
     }
     if can_name(bundle.parameters):
         members["parameter.h5"] = as_h5(bundle.parameters)
     else:
-        message = with_parameters(pb.NNablaProtoBuf(), bundle.parameters)
+        message = with_parameters(Bundle().description, bundle.parameters)
         members["parameter.protobuf"] = message.SerializeToString()
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in (members | bundle.attachments).items():
-            member = zipfile.ZipInfo(name)  # undated, so that equal models give equal files
-            member.external_attr = 0o644 << 16
-            archive.writestr(member, content)
+            archive.writestr(archives.undated(name), content)

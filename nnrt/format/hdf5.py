@@ -1,46 +1,88 @@
 """Parameters in HDF5: one dataset each, whose path is the name."""
 
 import io
-from collections.abc import Mapping
-from typing import Any
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnrt.base.arrays import aligned_zeros
+from nnrt.base import cache
+from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.stored import Extent, Span
 from nnrt.format.bundle import Bundle, StoredParameter
 
 
+class _Dataset(NamedTuple):
+    name: str
+    shape: list[int]
+    need_grad: bool
+    values: int | Array  # the offset of plain float32 values, or else what they convert to
+
+
 def read_h5(content: bytes, bundle: Bundle) -> None:
+    key = cache.key_for("hdf5", content)
+    for name, shape, need_grad, at in _datasets(key, io.BytesIO(content), lambda: None):
+        values = np.ndarray(shape, np.float32, content, at) if isinstance(at, int) else at
+        bundle.add_parameter(name, StoredParameter(values, need_grad))
+
+
+def locate_h5(span: Span, bundle: Bundle, check: Callable[[], None] = lambda: None) -> None:
+    """Leave the values in the file. `check` runs when this file is seen for the first time."""
+    key = cache.key_for("hdf5", span.file.identity, span.start)
+    for name, shape, need_grad, at in _datasets(key, span, check):
+        values = Extent(span.file, span.start + at, tuple(shape)) if isinstance(at, int) else at
+        bundle.add_parameter(name, StoredParameter(values, need_grad))
+
+
+def _datasets(key: str, source: io.IOBase, check: Callable[[], None]) -> list[_Dataset]:
+    """The cache keeps a file's table of contents, which spares importing h5py."""
+    if table := cache.fetch(key):
+        return [_Dataset(*row) for row in json.loads(table)]
+    check()
+    datasets = _scan(source)
+    if all(isinstance(dataset.values, int) for dataset in datasets):
+        cache.keep(key, json.dumps(datasets).encode())
+    return datasets
+
+
+def _scan(source: io.IOBase) -> list[_Dataset]:
     import h5py
 
-    found: list[tuple[int, str, StoredParameter]] = []
+    found: list[tuple[int, _Dataset]] = []
+    size = source.seek(0, io.SEEK_END)
 
     def visit(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset):
             with located(f"parameter {name!r}"):
-                found.append((int(item.attrs.get("index", len(found))), name, _read_dataset(item)))
+                values, need_grad = _values(item, size), bool(item.attrs.get("need_grad", True))
+                index = int(item.attrs.get("index", len(found)))
+                found.append((index, _Dataset(name, list(item.shape), need_grad, values)))
 
     try:
-        with h5py.File(io.BytesIO(content), "r") as file:
+        with h5py.File(source, "r") as file:
             file.visititems(visit)  # follows no soft or external link
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
         raise NnrtError(
             f"expected parameters in HDF5, found a truncated file or another kind of data ({error})"
         ) from error
-    for _, name, parameter in sorted(found, key=lambda entry: entry[0]):
-        bundle.add_parameter(name, parameter)
+    return [dataset for _, dataset in sorted(found, key=lambda entry: entry[0])]
 
 
-def _read_dataset(dataset: Any) -> StoredParameter:
+def _values(dataset: Any, file_size: int) -> int | Array:
+    import h5py
+
     require(not (dataset.external or dataset.is_virtual), "its data lie in another file")
     require(dataset.dtype.kind in "fiub", f"expected numbers, found type {dataset.dtype}")
+    offset: int | None = dataset.id.get_offset()
+    is_plain = dataset.id.get_type() == h5py.h5t.NATIVE_FLOAT
+    if offset is not None and is_plain and offset + 4 * math.prod(dataset.shape) <= file_size:
+        return offset
     array = aligned_zeros(dataset.shape)
-    if dataset.dtype == np.float32 and array.size:
-        dataset.read_direct(array)
-    else:
-        array[...] = dataset[()]
-    return StoredParameter(array, bool(dataset.attrs.get("need_grad", True)))
+    array[...] = dataset[()]
+    return array
 
 
 def can_name(names: Mapping[str, object]) -> bool:
@@ -63,6 +105,7 @@ def as_h5(parameters: Mapping[str, StoredParameter]) -> bytes:
     )
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
-        for index, (name, (array, need_grad)) in enumerate(parameters.items()):
-            file.create_dataset(name, data=array).attrs.update(need_grad=need_grad, index=index)
+        for index, (name, parameter) in enumerate(parameters.items()):
+            dataset = file.create_dataset(name, data=parameter.array)
+            dataset.attrs.update(need_grad=parameter.need_grad, index=index)
     return buffer.getvalue()

@@ -19,31 +19,34 @@ from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS, parse_any_r
 _MAX_MESSAGE_BYTES = 2**31 - 1
 
 
-def read_text(content: bytes, bundle: Bundle) -> None:
+def read_text(content: bytes, bundle: Bundle) -> bytes | None:
+    """Returns the description if that is all there is to the text: no weights and no warning."""
     message = pb.NNablaProtoBuf()
     try:
         text_format.Merge(content.decode("utf-8-sig"), message)
     except (text_format.ParseError, ValueError) as error:
         found = str(error).splitlines()[0][:200]
         raise NnrtError(f"expected a model description in UTF-8 protobuf text; {found}") from error
-    _warn_of_unstated_order(message, content)
+    if doubt := _unstated_order(message, content):
+        warnings.warn(doubt, NnrtWarning, stacklevel=2)
+    is_all = not (doubt or message.parameter)
     _merge(message, bundle)
+    return message.SerializeToString() if is_all else None
 
 
-def _warn_of_unstated_order(message: pb.NNablaProtoBuf, text: bytes) -> None:
+def _unstated_order(message: pb.NNablaProtoBuf, text: bytes) -> str | None:
     """TopKData took the largest values until nnabla 1.31 added `largest` and `with_index`."""
     found = [f for network in message.network for f in network.function if f.type == "TopKData"]
     # A writer that names either argument anywhere knows them, and means what it leaves out.
     if not found or any(f.top_k_data_param.with_index for f in found):
-        return
-    if not re.search(rb"\blargest\s*:", text):
-        warnings.warn(
-            f"TopKData {listing(dict.fromkeys(f.name for f in found))} has no `largest` and takes "
-            "the smallest values, as in nnabla 1.39. Add `largest: true` if a release before 1.31 "
-            "wrote the file, and otherwise `largest: false`",
-            NnrtWarning,
-            stacklevel=2,
-        )
+        return None
+    if re.search(rb"\blargest\s*:", text):
+        return None
+    return (
+        f"TopKData {listing(dict.fromkeys(f.name for f in found))} has no `largest` and takes "
+        "the smallest values, as in nnabla 1.39. Add `largest: true` if a release before 1.31 "
+        "wrote the file, and otherwise `largest: false`"
+    )
 
 
 def read_binary(content: bytes, bundle: Bundle) -> None:
@@ -67,7 +70,7 @@ def _merge(message: pb.NNablaProtoBuf, bundle: Bundle) -> None:
         array = np.frombuffer(data, "<f4").reshape(shape)
         bundle.add_parameter(name, StoredParameter(array, parameter.need_grad))
     message.ClearField("parameter")
-    bundle.description.MergeFrom(message)
+    bundle.add_description(message.SerializeToString())
 
 
 def with_parameters(
@@ -79,7 +82,8 @@ def with_parameters(
     )
     message = pb.NNablaProtoBuf()
     message.CopyFrom(description)
-    for name, (array, need_grad) in parameters.items():
+    for name, parameter in parameters.items():
+        array, need_grad = parameter.array, parameter.need_grad
         shape = pb.Shape(dim=array.shape)
         entry = message.parameter.add(variable_name=name, shape=shape, need_grad=need_grad)
         entry.MergeFromString(

@@ -1,19 +1,23 @@
 """A loaded model: its description and the one resident copy of its parameters."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from numpy.typing import ArrayLike
-
-from nnrt.backends.program import DeviceCopies
 from nnrt.base.arrays import Array, Shape, aligned_zeros, as_numbers
 from nnrt.base.errors import require
 from nnrt.base.files import PathLike
-from nnrt.factory.loops import Expansion
 from nnrt.format import files
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import Bundle, StoredParameter, find
+from nnrt.format.bundle import Bundle, Description, StoredParameter, find, serialized_description
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from nnrt.backends.program import DeviceCopies
+    from nnrt.factory.loops import Expansion
+    from nnrt.format import model_pb2 as pb
 
 
 class Parameters(MutableMapping[str, Array]):
@@ -24,10 +28,10 @@ class Parameters(MutableMapping[str, Array]):
         self._ahead: DeviceCopies | None = None  # where values are newer than here
         self.version = 0  # moves whenever a value does
         self.made_up: set[str] = set()  # initialized here, and neither trained nor assigned since
-        for name, (array, need_grad) in stored.items():
-            self.stored[name] = StoredParameter(
-                array if array.flags.writeable else _owned(array), need_grad
-            )
+        for name, entry in stored.items():
+            if entry.is_resident and not entry.array.flags.writeable:
+                entry = StoredParameter(_owned(entry.array), entry.need_grad)
+            self._stored[name] = entry
 
     @property
     def stored(self) -> dict[str, StoredParameter]:
@@ -54,7 +58,9 @@ class Parameters(MutableMapping[str, Array]):
             self._ahead, copies.version = copies, self.version
 
     def __getitem__(self, name: str) -> Array:
-        return self.stored[name].array.copy()
+        entry = self.stored[name]
+        entry.copy_to(copy := aligned_zeros(entry.shape))
+        return copy
 
     def __setitem__(self, name: str, values: ArrayLike) -> None:
         array = as_numbers(values, f"parameter {name!r}")
@@ -83,7 +89,7 @@ class Parameters(MutableMapping[str, Array]):
         return len(self._stored)
 
     def __repr__(self) -> str:
-        return f"Parameters({ {name: entry.array.shape for name, entry in self.stored.items()} })"
+        return f"Parameters({ {name: entry.shape for name, entry in self.stored.items()} })"
 
 
 def _owned(array: Array) -> Array:
@@ -95,9 +101,9 @@ def _owned(array: Array) -> Array:
 @dataclass
 class Contents:
     paths: Sequence[str]
-    description: pb.NNablaProtoBuf
-    parameters: Parameters
-    attachments: Mapping[str, bytes]
+    description: Description = Description()  # noqa: RUF009 - a descriptor
+    parameters: Parameters = field(default_factory=lambda: Parameters({}))
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
     # State of the networks that is not saved with the parameters, by name and shape.
     buffers: dict[tuple[str, Shape], Array] = field(default_factory=dict)
     _expansions: dict[bytes, Expansion] = field(default_factory=dict, init=False, repr=False)
@@ -105,7 +111,8 @@ class Contents:
     @classmethod
     def read(cls, paths: Sequence[str]) -> Self:
         bundle = files.read(paths)
-        return cls(paths, bundle.description, Parameters(bundle.parameters), bundle.attachments)
+        description = serialized_description(bundle)
+        return cls(paths, description, Parameters(bundle.parameters), bundle.attachments)
 
     @property
     def label(self) -> str:
@@ -113,6 +120,9 @@ class Contents:
         return ", ".join(self.paths)
 
     def expansion(self, name: str) -> Expansion:
+        from nnrt.factory.loops import Expansion
+        from nnrt.format import model_pb2 as pb
+
         network = find(self.description.network, name, "network")
         key = network.SerializeToString()  # the description may be edited
         if key not in self._expansions:

@@ -72,7 +72,7 @@ def summarize(contents: Contents, batch_size: int | None = None) -> ModelSummary
             _network(contents, e, batch_size) for e in by_name(description.executor).values()
         ],
         networks=[_network(contents, executor, batch_size) for executor in bare],
-        parameters={name: entry.array.shape for name, entry in contents.parameters.stored.items()},
+        parameters={name: entry.shape for name, entry in contents.parameters.stored.items()},
         training={"epochs": config.max_epoch, "steps_per_epoch": config.iter_per_epoch},
         optimizers=[
             {

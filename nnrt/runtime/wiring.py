@@ -231,7 +231,7 @@ class Wiring:
     def missing(self, parameters: Parameters) -> Sequence[str]:
         """The parameters that are needed and not stored. A misshapen one is refused."""
         for name, value in self.parameters.items():
-            found = parameters.stored[name].array.shape if name in parameters else value.shape
+            found = parameters.stored[name].shape if name in parameters else value.shape
             require(
                 found == value.shape,
                 f"parameter {name!r}: the network expects shape {value.shape}, found {found}",

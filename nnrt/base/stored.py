@@ -1,0 +1,99 @@
+"""Arrays that stay in their file until someone needs them."""
+
+import io
+import os
+import threading
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape, aligned_zeros
+from nnrt.base.errors import located, require
+
+CAN_READ_IN_PLACE = hasattr(os, "preadv")  # which threads and forked processes can share
+_READING = threading.Lock()
+
+
+class HeldFile:
+    """A file as it was when opened. It may be deleted or replaced, but not written to."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._name, self._descriptor = file.name, os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+        status = os.fstat(self._descriptor)
+        self.size, self._written = status.st_size, status.st_mtime_ns
+        self.identity = status.st_dev, status.st_ino, self.size, self._written, status.st_ctime_ns
+
+    def read_into(self, target: memoryview, offset: int) -> None:
+        with located(self._name):
+            while target and (count := os.preadv(self._descriptor, [target], offset)):
+                target, offset = target[count:], offset + count
+            status = os.fstat(self._descriptor)
+            require(
+                not target and (status.st_size, status.st_mtime_ns) == (self.size, self._written),
+                "the file has been overwritten since it was loaded; load it again",
+            )
+
+
+class Span(io.RawIOBase):
+    """A part of a held file, as a file."""
+
+    def __init__(self, file: HeldFile, start: int, size: int) -> None:
+        require(start + size <= file.size, "the file is truncated")
+        self.file, self.start, self.size, self._position = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")[: max(0, self.size - self._position)]
+        self.file.read_into(target, self.start + self._position)
+        self._position += len(target)
+        return len(target)
+
+
+class Extent(NamedTuple):
+    """Where a file has float32 values, in row-major order."""
+
+    file: HeldFile
+    offset: int
+    shape: Shape
+
+
+class Stored:
+    """An array whose address never changes once it has one."""
+
+    def __init__(self, values: Array | Extent) -> None:
+        self._values = values
+        self.shape: Shape = values.shape
+
+    @property
+    def array(self) -> Array:
+        if isinstance(self._values, Extent):
+            self.copy_to(array := aligned_zeros(self.shape))
+            with _READING:
+                if isinstance(self._values, Extent):  # or else another thread was first
+                    self._values = array
+        return self._values
+
+    @property
+    def is_resident(self) -> bool:
+        return not isinstance(self._values, Extent)
+
+    def copy_to(self, target: Array) -> None:
+        """Fill a row-major array of this shape, without making the values resident."""
+        if isinstance(values := self._values, Extent):
+            values.file.read_into(target.reshape(-1).view(np.uint8).data, values.offset)
+        else:
+            target[...] = values
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_values": self.array}
