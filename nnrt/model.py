@@ -85,6 +85,26 @@ class Model:
         context = open_context(ctx, threads, recompute, description=self._contents.description)
         return Trainer(self._contents, context, seed, controls)
 
-    def save(self, path: PathLike) -> None:
-        """Write the model atomically. The extension picks the format; `.h5` has no networks."""
-        self._contents.write(path)
+    def save(
+        self,
+        path: PathLike,
+        *,
+        executor: str | None = None,
+        network: str | None = None,
+        batch_size: int | None = None,
+        inference_only: bool = False,
+        fold: bool = False,
+        opset: int | None = None,
+        verify: bool = True,
+    ) -> None:
+        """Write the model atomically. The extension picks the format, as in `nnrt export`.
+
+        `executor` or `network` keeps that one alone. `inference_only` drops what only training
+        needs, and `fold` also folds batch normalization into the layer before it. ONNX and C are
+        run and compared first, where they can be, unless `verify` is false.
+        """
+        from nnrt.exchange.export import export
+        from nnrt.exchange.jobs import Options
+
+        options = Options(executor, network, batch_size, inference_only, fold, verify, opset)
+        export(self._contents, path, options)
