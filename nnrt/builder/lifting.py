@@ -12,7 +12,6 @@ import numpy as np
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.builder.decomposition import decomposed
 from nnrt.builder.sources import table
 from nnrt.builder.variables import PROBES, Variable, ancestry, apply, joint_shape
 from nnrt.functions import FUNCTIONS
@@ -26,6 +25,7 @@ from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.indices import Arange, Checked
+from nnrt.graph.passes.decomposition import decomposed
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.refusal import Required
 

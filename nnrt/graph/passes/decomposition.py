@@ -16,11 +16,12 @@ from nnrt.graph.windows import OverlapAdd, Slide, Windows
 
 
 def decomposed(graph: Graph) -> Graph:
-    graph = Graph(graph.inputs, _unrolled(graph, graph.inputs))
-    return simplify(rewrite(rewrite(graph, _weight_gradient), _by_indices))
+    graph = Graph(graph.inputs, unrolled(graph, graph.inputs))
+    return simplify(rewrite(rewrite(graph, _weight_gradient), by_indices))
 
 
-def _unrolled(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+def unrolled(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """The outputs of `graph` on `inputs`, with a copy of the body for each turn of a loop."""
     new = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
         operands = [new[value] for value in node.inputs]
@@ -29,7 +30,7 @@ def _unrolled(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
             turns = {}
             for turn in range(loop.length)[:: -1 if loop.reverse else 1]:
                 items = [pick(sequence, turn) for sequence in sequences]
-                results = _unrolled(loop.body, [*states, *items, *invariants])
+                results = unrolled(loop.body, [*states, *items, *invariants])
                 states, turns[turn] = results[: loop.states], results[loop.states :]
             collected = zip(*(turns[turn] for turn in range(loop.length)), strict=True)
             new.update(zip(node.outputs, [*states, *map(stack, collected)], strict=True))
@@ -46,7 +47,8 @@ def _weight_gradient(node: Node, inputs: Sequence[Value]) -> Value | None:
     )
 
 
-def _by_indices(node: Node, inputs: Sequence[Value]) -> Value | None:
+def by_indices(node: Node, inputs: Sequence[Value]) -> Value | None:
+    """Windows as gathers, their overlaps as scatters, and each `Place` as plain padding."""
     match node.op:
         case Windows(slides):
             x = inputs[0]
