@@ -12,7 +12,6 @@ from nnrt.base.files import PathLike
 from nnrt.exchange.jobs import Options, Report
 from nnrt.runtime.contents import Contents
 
-
 Writer = Callable[[Contents, Path, Options], Report]
 
 
