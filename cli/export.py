@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     is_flag=True,
     help="Fold batch normalization into the layer before it. Implies --inference-only.",
 )
-@click.option("--opset", type=int, metavar="N", help="The operator set of an ONNX file.")
+@click.option("--opset", type=int, metavar="N", help="ONNX's operator set, from 13. Default: 20.")
 @click.option(
     "--verify/--no-verify", default=True, help="Run the result and compare. Default: verify."
 )

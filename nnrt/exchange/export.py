@@ -39,6 +39,7 @@ def _lazily(module: str, function: str = "write") -> Writer:
 
 _COMMON = ("executor", "network", "batch_size", "inference_only", "fold", "verify")
 _TARGETS = {
+    ".onnx": _Target(_lazily("onnx_export.export"), ("opset",)),
     **dict.fromkeys((".nnp", ".nntxt", ".prototxt", ".protobuf"), _Target(_description)),
     **dict.fromkeys((".h5", ".npz", ".safetensors"), _Target(_parameters)),
 }

@@ -1,0 +1,1 @@
+"""Writing an executor as an ONNX file."""

@@ -1,0 +1,218 @@
+"""Writing a lowered graph's nodes as ONNX operators."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx.helper import np_dtype_to_tensor_dtype
+
+from nnrt.base.arrays import Array, DType
+from nnrt.base.errors import NnrtError
+from nnrt.exchange.onnx_export.draft import Draft, Operand, Port, Step, has_attributes
+from nnrt.exchange.onnx_export.elimination import MAX_ORDER
+from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored
+from nnrt.exchange.onnx_export.rewrites import joined_axis, lowered
+from nnrt.exchange.onnx_export.translation import Translation
+from nnrt.graph.core import BOOL, INT32, Constant, Node, Origin, Value
+from nnrt.graph.cumulative import Cumulative
+from nnrt.graph.distributions import Choose, Draw
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.indices import Arange
+from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
+from nnrt.graph.reductions import Reduce
+from nnrt.graph.views import Broadcast, Place, Reshape, Slice, Transpose
+
+# The others are their own names, capitalized.
+_ELEMENTWISE = {
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "negative": "Neg",
+    "maximum": "Max",
+    "minimum": "Min",
+    "power": "Pow",
+    "rint": "Round",
+    "less_equal": "LessOrEqual",
+    "xor": "BitwiseXor",
+    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+}
+_BEFORE_THE_START = np.iinfo(INT64).min
+
+
+def _integers(numbers: Iterable[int]) -> Array:
+    return np.array(list(numbers), INT64)
+
+
+class Emission:
+    """`draft` is whole only if there are no `refusals`."""
+
+    def __init__(self, translation: Translation, outputs: Mapping[str, str], opset: int) -> None:
+        graph = lowered(translation.graph, opset)
+        self.draft = draft = Draft(opset)
+        self.refusals = dict(translation.refusals)
+        self._scope = ""
+        self._tensors: dict[Value, str] = {}
+        self._arrays: dict[Value, tuple[Array, str | None]] = {}  # with the parameter's name
+        self._makers: dict[str, Step] = {}  # of the tensors that have no lasting name yet
+        self._renamed: dict[str, str] = {}
+
+        # The model's own names are taken first, the public ones before all others.
+        for name, value in translation.inputs.items():
+            draft.input_tensors[name] = self._tensors[value] = draft.fresh(name)
+            draft.inputs[self._tensors[value]] = Port(value.dtype, value.shape)
+        draft.output_tensors = {name: draft.fresh(name) for name in outputs}
+        marked = (node.op.name for node in graph.nodes if isinstance(node.op, Stored | Named))
+        self._reserved = {name: draft.fresh(name) for name in dict.fromkeys(marked)}
+
+        for node in graph.nodes:
+            origin = node.origin or Origin("", "")
+            self._scope = origin.name
+            try:
+                self._emit(node)
+            except NnrtError as error:
+                self.refusals.setdefault(origin, str(error))
+                self._tensors.update((y, "refused") for y in node.outputs)
+        for (name, variable), value in zip(outputs.items(), graph.outputs, strict=True):
+            axes = [None] * value.ndim if variable in translation.unsized else value.shape
+            self._publish(value, draft.output_tensors[name], Port(value.dtype, axes))
+        self._apply_names()
+
+    def _publish(self, value: Value, name: str, port: Port) -> None:
+        self._scope, tensor = name, self._operand(value)
+        if (
+            not isinstance(tensor, str)
+            or tensor in self.draft.inputs | self.draft.initializers
+            or self._renamed.get(tensor) in self.draft.outputs
+        ):
+            tensor = self._add("Identity", tensor)
+        self._renamed[tensor], self.draft.outputs[name] = name, port
+
+    def _apply_names(self) -> None:
+        def final(tensor: str) -> str:
+            return self._renamed.get(tensor, tensor)
+
+        for step in self.draft.steps:
+            step.inputs = [final(x) if isinstance(x, str) else x for x in step.inputs]
+            step.outputs = list(map(final, step.outputs))
+        variables = self.draft.variable_tensors
+        variables.update({name: final(tensor) for name, tensor in variables.items()})
+
+    def _claim(self, name: str) -> str:
+        """A parameter that is needed in two forms can lend its name to only one."""
+        return self._reserved.pop(name) if name in self._reserved else self.draft.fresh(name)
+
+    def _operand(self, value: Value) -> Operand:
+        if value not in self._tensors:
+            array, name = self._arrays[value]
+            if name is None:
+                return array
+            self._tensors[value] = self._claim(name)
+            self.draft.initializers[self._tensors[value]] = array
+        return self._tensors[value]
+
+    def _step(
+        self, kind: str, inputs: Sequence[Operand], attributes: Mapping[str, Any], count: int = 1
+    ) -> list[str]:
+        if "axes" in attributes and not has_attributes(kind, frozenset(["axes"]), self.draft.opset):
+            attributes = dict(attributes)  # reductions took them as an input one by one
+            inputs = [*inputs, _integers(attributes.pop("axes"))]
+        step = self.draft.add(self._scope, kind, inputs, attributes, count)
+        self._makers.update((tensor, step) for tensor in step.outputs)
+        return step.outputs
+
+    def _add(self, kind: str, *inputs: Operand, **attributes: Any) -> str:
+        return self._step(kind, inputs, attributes)[0]
+
+    def _cast(self, x: Operand, dtype: DType) -> str:
+        return self._add("Cast", x, to=np_dtype_to_tensor_dtype(dtype))
+
+    def _emit(self, node: Node) -> None:
+        if known := self._folded(node):
+            self._arrays[node.output] = known
+            return
+        op, inputs = node.op, list(map(self._operand, node.inputs))
+        if isinstance(op, Operator):
+            given = iter(inputs)
+            inputs = [next(given) if present else "" for present in op.present]
+            while isinstance(inputs[-1], str) and not inputs[-1]:
+                inputs.pop()
+            tensors = self._step(op.type, inputs, op.attributes, len(node.outputs))
+            self._tensors.update(zip(node.outputs, tensors, strict=True))
+        elif isinstance(op, Named):
+            self._tensors[node.output] = self._name(op.name, inputs[0])
+        else:
+            self._tensors[node.output] = self._primitive(node, inputs)
+
+    def _folded(self, node: Node) -> tuple[Array, str | None] | None:
+        """Weights are rearranged here, so that operators get them straight from initializers."""
+        op = node.op
+        if isinstance(op, Stored | Constant):
+            return op.evaluate(), op.name if isinstance(op, Stored) else None
+        if isinstance(op, (*VIEWS, Named, Place)) and all(x in self._arrays for x in node.inputs):
+            arrays, names = zip(*(self._arrays[x] for x in node.inputs), strict=True)
+            name = next((name for name in names if name is not None), None)
+            if name is not None or not isinstance(op, Place):
+                return op.run(arrays)[0], name
+        return None
+
+    def _name(self, variable: str, x: Operand) -> str:
+        if not isinstance(x, str) or x not in self._makers:
+            x = self._add("Identity", x)
+        self._makers.pop(x).name = self._scope
+        self._renamed[x] = self._claim(variable)
+        self.draft.variable_tensors[variable] = x
+        return x
+
+    def _primitive(self, node: Node, inputs: Sequence[Operand]) -> str:
+        y = node.output
+        match node.op:
+            case Elementwise(name, _):
+                return self._elementwise(name, y.dtype, inputs)
+            case Reshape(shape):
+                return self._add("Reshape", *inputs, _integers(shape))
+            case Transpose(axes):
+                return self._add("Transpose", *inputs, perm=axes)
+            case Broadcast(shape):
+                had = node.inputs[0].shape or (1,) * len(shape)
+                stretched = (1 if m == n else n for m, n in zip(had, shape, strict=True))
+                return self._add("Expand", *inputs, _integers(stretched))
+            case Slice(region):
+                cut = {i: r for i, r in enumerate(region) if r != range(node.inputs[0].shape[i])}
+                starts, steps = [r.start for r in cut.values()], [r.step for r in cut.values()]
+                stops = [r.stop if r.stop >= 0 else _BEFORE_THE_START for r in cut.values()]
+                return self._add("Slice", *inputs, *map(_integers, (starts, stops, cut, steps)))
+            case Place(shape, (region,), fill):
+                after = [size - r.stop for size, r in zip(shape, region, strict=True)]
+                widths = _integers([*(r.start for r in region), *after])
+                return self._add("Pad", *inputs, widths, np.array(fill, y.dtype))
+            case Place() as place:
+                return self._add("Concat", *inputs, axis=joined_axis(place))
+            case Reduce(kind, axes):
+                return self._add(f"Reduce{kind.title()}", *inputs, axes=axes)
+            case Cumulative("sum", axis, reverse):
+                return self._add("CumSum", *inputs, np.array(axis, INT64), reverse=reverse)
+            case Arange(count, dtype):
+                bounds = (np.array(n, INT64) for n in (0, count, 1))
+                return self._cast(self._add("Range", *bounds), dtype)
+            case Determinant(logarithm=False):
+                return self._add("Det", *inputs)
+            case Determinant() | Inverse() | Cholesky():
+                raise NnrtError(f"ONNX has no such operator; nnrt writes one to order {MAX_ORDER}")
+            case Draw() | Choose():
+                raise NnrtError("ONNX cannot draw from this distribution")
+        raise NnrtError("ONNX has no such operator")
+
+    def _elementwise(self, name: str, dtype: DType, inputs: Sequence[Operand]) -> str:
+        if name == "cast":
+            return self._cast(inputs[0], dtype)
+        if name == "fmod":
+            return self._add("Mod", *inputs, fmod=1)
+        if name.startswith("shift_"):
+            return self._add("BitShift", *inputs, direction=name.removeprefix("shift_").upper())
+        if name == "xor" and dtype == BOOL:
+            return self._add("Xor", *inputs)
+        if name == "where" and dtype.kind in "bu":  # ONNX Runtime selects neither
+            wide = INT32 if dtype == BOOL else INT64
+            choices = [self._cast(x, wide) for x in inputs[1:]]
+            return self._cast(self._add("Where", inputs[0], *choices), dtype)
+        return self._add(_ELEMENTWISE.get(name, name.title()), *inputs)

@@ -1,0 +1,221 @@
+"""Rewriting primitives until each is an ONNX operator, or nearly."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from nnrt.exchange.onnx_export import elimination, suppression
+from nnrt.exchange.onnx_export.operators import INT64, integers, operator, operators
+from nnrt.graph.boxes import BoxAverage
+from nnrt.graph.contraction import Contract, Labels
+from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
+from nnrt.graph.core import INT32, Graph, Node, Value
+from nnrt.graph.cumulative import Cumulative
+from nnrt.graph.elementwise import Elementwise, cast, clip, equal, is_nan, where
+from nnrt.graph.fourier import Fourier
+from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd
+from nnrt.graph.indices import Checked
+from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
+from nnrt.graph.passes.decomposition import by_indices, unrolled
+from nnrt.graph.passes.products import weight_gradient_as_product
+from nnrt.graph.passes.rewriting import rewrite
+from nnrt.graph.passes.simplify import simplify
+from nnrt.graph.refusal import Required
+from nnrt.graph.suppression import Survivors
+from nnrt.graph.views import (
+    Place,
+    broadcast,
+    full,
+    move_axis,
+    narrow,
+    pad,
+    reshape,
+    transpose,
+    whole,
+)
+from nnrt.graph.windows import Slides, counts, kernel_shape, sizes
+
+
+def lowered(graph: Graph, opset: int) -> Graph:
+    graph = Graph(graph.inputs, unrolled(graph, graph.inputs))
+    graph = rewrite(rewrite(graph, _as_primitives), _without_windows)
+    graph = rewrite(simplify(graph), lambda node, inputs: _as_operators(node, inputs, opset))
+    return simplify(graph)
+
+
+def _as_primitives(node: Node, inputs: Sequence[Value]) -> Value | None:
+    match node.op:
+        case WeightGradient() as op:
+            return weight_gradient_as_product(op, *inputs)
+        case Required():
+            return inputs[0]
+        case Checked(limit, negative, _):
+            indices = cast(clip(inputs[0], -1, limit) if negative == "skip" else inputs[0], INT32)
+            return where(indices < 0, indices + limit, indices) if negative == "wrap" else indices
+        case Cumulative("product", axis, reverse):
+            return _running_product(inputs[0], axis, reverse)
+        case Inverse() if elimination.fits(inputs[0]):
+            return elimination.inverse(inputs[0])
+        case Determinant(logarithm=True) if elimination.fits(inputs[0]):
+            return elimination.log_determinant(inputs[0])
+        case Cholesky() if elimination.fits(inputs[0]):
+            return elimination.cholesky(inputs[0])
+    return None
+
+
+def _without_windows(node: Node, inputs: Sequence[Value]) -> Value | None:
+    if isinstance(op := node.op, Place):
+        dense = all(indices.step == 1 for region in op.regions for indices in region)
+        if dense and (len(inputs) == 1 or joined_axis(op) is not None):
+            return None
+    return by_indices(node, inputs)
+
+
+def joined_axis(place: Place) -> int | None:
+    """The axis along which `place` is a concatenation, if it is one."""
+    for axis in range(len(place.shape)):
+        cells, end = list(whole(place.shape)), 0
+        for region in place.regions:
+            cells[axis] = range(end, end := end + len(region[axis]))
+            if region != tuple(cells):
+                break
+        else:
+            if end == place.shape[axis]:
+                return axis
+    return None
+
+
+def _as_operators(node: Node, inputs: Sequence[Value], opset: int) -> Value | None:
+    shape = node.outputs[0].shape
+    match node.op:
+        case Convolve() | InputGradient() as op:
+            return convolution_operator(op, inputs[0], inputs[1], None)
+        case Contract() as op:
+            return _matrix_product(op, *inputs)
+        case Gather(axis):
+            return _gather(inputs[0], inputs[1], axis, shape)
+        case ScatterAdd(axis, _):
+            x, indices = inputs
+            zeros, indices = full(shape, 0, x.dtype), broadcast(indices, x.shape)
+            return operator("ScatterElements", zeros, indices, x, axis=axis, reduction="add")
+        case ArgSort(axis):
+            return _argsort(inputs[0], axis)
+        case Fourier(rank, inverse):
+            return _fourier(inputs[0], rank, inverse, opset)
+        case BoxAverage(_, (rows, columns), samples):
+            images, indices, boxes = inputs
+            y = operator(
+                "RoiAlign",
+                move_axis(images, -1, 1),
+                boxes + 0.5,
+                cast(indices, INT64),
+                shape=(shape[0], shape[-1], rows, columns),
+                output_height=rows,
+                output_width=columns,
+                sampling_ratio=samples,
+                coordinate_transformation_mode="half_pixel",
+            )
+            return move_axis(y, 1, -1)
+        case Survivors() as op if 0 <= op.threshold <= 1:
+            return (suppression.greedy if op.greedy else suppression.pairwise)(op, *inputs)
+        case Elementwise("maximum" | "minimum" as name, dtype) if dtype.kind == "f":
+            a, b = inputs  # ONNX's Max and Min do not give the second on a NaN
+            return where(a > b if name == "maximum" else a < b, a, b)
+        case Elementwise("arctan2", _):
+            return _arctan2(*inputs)
+    return None
+
+
+def channels_first(images: Value, slides: Slides) -> tuple[Value, dict[str, Any]]:
+    """`images` in ONNX's layout, and the attributes that give these windows over it."""
+    ends = [  # the same at both ends wherever that changes nothing
+        s.before if (s.size + 2 * s.before - s.reach) // s.stride + 1 == s.count else s.after
+        for s in slides
+    ]
+    return move_axis(images, -1, 1), {
+        "kernel_shape": kernel_shape(slides),
+        "strides": [s.stride for s in slides],
+        "dilations": [s.dilation for s in slides],
+        "pads": [*(s.before for s in slides), *ends],
+    }
+
+
+def convolution_operator(op: Convolutional, x: Value, weights: Value, bias: Value | None) -> Value:
+    slides, rank = op.slides, len(op.slides)
+    x, attributes = channels_first(x, slides)
+    weights = transpose(weights, (rank + 1, rank, *range(rank)))
+    kind, shape = "Conv", (x.shape[0], weights.shape[0], *counts(slides))
+    if isinstance(op, InputGradient):
+        kind, shape = "ConvTranspose", (x.shape[0], weights.shape[1] * op.groups, *sizes(slides))
+        spare = [(s.count - 1) * s.stride + s.reach - s.before - s.size for s in slides]
+        ends = [
+            max(n, min(s.before, n + s.stride - 1), 0) for n, s in zip(spare, slides, strict=True)
+        ]
+        extra = [end - n for end, n in zip(ends, spare, strict=True)]
+        attributes["pads"][rank:], attributes["output_padding"] = ends, extra
+        # Only a lone window, whose stride is free, can need more than the stride allows.
+        attributes["strides"] = [max(s.stride, n + 1) for s, n in zip(slides, extra, strict=True)]
+    y = operator(kind, x, weights, bias, shape=shape, group=op.groups, **attributes)
+    return move_axis(y, 1, -1)
+
+
+def _matrix_product(op: Contract, a: Value, b: Value) -> Value:
+    size = op.sizes(a.shape, b.shape)
+
+    def merged(*groups: Labels) -> tuple[int, ...]:
+        return tuple(math.prod(size[label] for label in group) for group in groups)
+
+    def matrices(x: Value, labels: Labels, *groups: Labels) -> Value:
+        x = transpose(x, [labels.index(label) for label in op.batch + groups[0] + groups[1]])
+        return reshape(x, x.shape[: len(op.batch)] + merged(*groups))
+
+    a, b = matrices(a, op.left, op.rows, op.summed), matrices(b, op.right, op.summed, op.columns)
+    order = op.batch + op.rows + op.columns
+    y = operator("MatMul", a, b, shape=(*a.shape[:-1], b.shape[-1]))
+    return transpose(reshape(y, (size[label] for label in order)), map(order.index, op.result))
+
+
+def _gather(x: Value, indices: Value, axis: int, shape: tuple[int, ...]) -> Value:
+    if indices.size == indices.shape[axis]:
+        return operator("Gather", x, reshape(indices, (indices.size,)), shape=shape, axis=axis)
+    x = broadcast(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :]))
+    return operator("GatherElements", x, broadcast(indices, shape), shape=shape, axis=axis)
+
+
+def _argsort(x: Value, axis: int) -> Value:
+    x = where(is_nan(x), math.inf, x) if x.dtype.kind == "f" else cast(x, INT64)
+    types = [(x.shape, x.dtype), (x.shape, INT64)]
+    _, order = operators("TopK", [x, integers([x.shape[axis]])], types, axis=axis, largest=0)
+    return cast(order, INT32)
+
+
+def _running_product(x: Value, axis: int, reverse: bool) -> Value:
+    """Each step doubles the number of cells that a result has seen."""
+    length, seen = x.shape[axis], 1
+    while seen < length:
+        start = seen if reverse else 0
+        widths = [(seen - start, start) if i == axis else (0, 0) for i in range(x.ndim)]
+        x = x * pad(narrow(x, axis, start, start + length - seen), widths, 1)
+        seen *= 2
+    return x
+
+
+def _fourier(x: Value, rank: int, inverse: bool, opset: int) -> Value:
+    y = reshape(x, (x.size // math.prod(x.shape[-1 - rank :]), *x.shape[-1 - rank :]))
+    for axis in range(1, rank + 1):
+        if opset >= 20:
+            y = operator("DFT", y, None, integers(axis), inverse=inverse)
+        else:
+            y = operator("DFT", y, axis=axis, inverse=inverse)
+    return reshape(y * math.prod(y.shape[1:-1]) if inverse else y, x.shape)
+
+
+def _arctan2(y: Value, x: Value) -> Value:
+    def negative(z: Value) -> Value:
+        return z + 1 / z < 0  # true of -0 too
+
+    a, b = operator("Abs", y), operator("Abs", x)
+    # Two zeros, or two infinities, have no quotient.
+    angle = operator("Atan", where(equal(a, b), cast(a > 0, a.dtype), a / b))
+    angle = where(negative(x), math.pi - angle, angle)
+    return where(negative(y), -angle, angle)

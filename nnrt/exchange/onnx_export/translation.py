@@ -1,0 +1,99 @@
+"""A network as one graph of twins and primitives, in which the file's variables are marked."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from nnrt.base.arrays import Shape
+from nnrt.exchange.onnx_export.operators import Named, Stored
+from nnrt.exchange.onnx_export.twins import TWINS, DeclinedError
+from nnrt.exchange.onnx_export.twins.elementwise import draw
+from nnrt.factory.network import Call
+from nnrt.format.messages import arguments
+from nnrt.functions import FUNCTIONS
+from nnrt.graph.core import FLOAT32, UINT32, Graph, Origin, Value, attribute, placeholder
+from nnrt.graph.elementwise import cast
+from nnrt.graph.indices import positions
+from nnrt.graph.loop import inline
+from nnrt.graph.views import broadcast, full
+from nnrt.runtime.contents import Parameters
+from nnrt.runtime.wiring import Wiring
+
+
+class Translation:
+    """`outputs` maps the model's output names to variables."""
+
+    def __init__(
+        self, wiring: Wiring, outputs: Mapping[str, str], parameters: Parameters, opset: int
+    ) -> None:
+        self._network, self._opset = wiring.graph, opset
+        self.refusals: dict[Origin, str] = {}
+        self.unsized: set[str] = set()  # the variables whose shape depends on data
+        self.inputs = {p.name: placeholder(p.value.shape, p.value.dtype) for p in wiring.ports}
+        self._variables = {port.variable: self.inputs[port.name] for port in wiring.ports}
+        for name in wiring.parameters:
+            self._variables[name] = Stored(name, parameters.stored[name].array)()
+        for name, generator in wiring.generated.items():
+            shape = wiring.graph.sources[name].shape
+            self._define(name, _generated(generator.type, generator.multiplier, shape))
+        for name, value in wiring.preset.items():
+            first = (
+                wiring.graph.variables[name].initializer if name in wiring.graph.sources else None
+            )
+            if first and first.type == "Constant" and name not in wiring.graph.writes:
+                self._define(name, full(value.shape, first.multiplier, value.dtype))
+            else:
+                self._variables[name] = Stored(name, wiring.buffer(name))()
+
+        # What nnrt's graph starts from. Functions that hash a key get a new one on every run.
+        self._shared = {value: self._variables[n] for n, value in wiring.graph.private.items()}
+        self._shared[wiring.graph.key] = cast(draw("Uniform", (4,)) * 2.0**31, UINT32)
+        self._new = {value: self._variables[name] for name, value in wiring.graph.sources.items()}
+        for call in wiring.graph.calls:
+            self._translate(call)
+        results = [self._read(name, wiring.graph.value(name)) for name in outputs.values()]
+        self.graph = Graph(self.inputs.values(), results)
+
+    def _define(self, name: str, value: Value, origin: Origin | None = None) -> None:
+        self._variables[name] = Named(name)(value)
+        attribute([self._variables[name]], origin or Origin(name, "Generator"))
+
+    def _read(self, name: str, old: Value) -> Value:
+        if name in self._network.writes and old not in self._new:  # overwritten by now
+            known = self._new | self._shared
+            return inline(Graph(known, [old]), list(known.values()))[0]
+        return cast(self._variables[name], old.dtype)
+
+    def _translate(self, call: Call) -> None:
+        function = call.function
+        origin = Origin(function.name, function.type)
+        inputs = list(map(self._read, function.input, call.inputs))
+        results: Sequence[Value] = ()
+        if function.type in TWINS:
+            given = arguments(function)
+            shapes = [y.shape for y in call.outputs]
+            services = {"arguments": given, "shapes": shapes, "opset": self._opset}
+            with suppress(DeclinedError):
+                results = TWINS[function.type].apply(inputs, given | services).outputs
+
+        if not self.unsized.isdisjoint(function.input):
+            self.refusals[origin] = "the shape of its input depends on data"
+        if FUNCTIONS[function.type].uses("measure"):
+            self.unsized.update(function.output)
+            if not results:
+                self.refusals[origin] = "the shape of its output depends on data"
+        if rest := call.outputs[len(results) :]:
+            primitives = Graph([*call.inputs, *self._shared], rest)
+            results = [*results, *inline(primitives, [*inputs, *self._shared.values()])]
+        for name, old, new in zip(function.output, call.outputs, results, strict=False):
+            self._define(name, new, origin)
+            self._new.setdefault(old, cast(self._variables[name], old.dtype))
+
+
+def _generated(kind: str, multiplier: float, shape: Shape) -> Value:
+    if kind == "Constant":
+        return full(shape, multiplier, FLOAT32)
+    if kind == "Range":
+        row = positions(shape, range(len(shape))[-1:], FLOAT32)
+        return broadcast(row * multiplier, shape)
+    unit = draw(kind, shape) if kind == "Normal" else draw(kind, shape, low=-1.0, high=1.0)
+    return unit * multiplier
