@@ -12,7 +12,7 @@ from nnrt.base.files import PathLike
 from nnrt.runtime.contents import Contents
 
 if TYPE_CHECKING:
-    from nnrt.runtime.executor import Executor
+    from nnrt.executor import Executor
     from nnrt.training.trainer import Trainer
 
 
@@ -50,12 +50,11 @@ class Model:
         `wrt` names the inputs and parameters that `backward` gives gradients for. `outputs` names
         variables of the network to return in place of its own outputs.
         """
-        from nnrt.runtime.contexts import open_context
-        from nnrt.runtime.executor import Executor, describe_executor
+        from nnrt.executor import Executor
+        from nnrt.runtime.shortcuts import Request
 
-        description = describe_executor(self._contents, name, network, outputs)
-        context = open_context(ctx, threads, description=self._contents.description)
-        return Executor(self._contents, description, context, batch_size, wrt, seed)
+        request = Request(name, network, outputs, batch_size, ctx, threads, wrt, seed)
+        return Executor(self._contents, request)
 
     def trainer(
         self,

@@ -42,13 +42,15 @@ def run_reference(feeds, results):
 
 def run_guarded(computation, arrays, threads=2, target=None):
     """Run on cpu in a poisoned arena with guard bytes round every buffer, and check the guards."""
-    lay_out, blocks = pipeline.lay_out, []
+    lay_out, blocks, offsets = pipeline.lay_out, [], {}
+    end = GUARD
 
     def spread(*arguments):
-        offsets, end = {}, GUARD
-        for buffer in lay_out(*arguments).offsets:
+        """The plans of the program and of its weights' derivations get places of their own."""
+        nonlocal end
+        for buffer in (buffers := lay_out(*arguments).offsets):
             offsets[buffer], end = end, end + round_up(buffer.nbytes, 64) + GUARD
-        return Arena(end, offsets)
+        return Arena(end, {buffer: offsets[buffer] for buffer in buffers})
 
     def poisoned(shape, dtype):
         blocks.append(aligned_zeros(shape, dtype))
@@ -61,12 +63,13 @@ def run_guarded(computation, arrays, threads=2, target=None):
     ):
         program = CpuBackend(threads, target).compile(computation)
     results = program.run(arrays)
-    if not blocks:  # a graph with empty tensors has no arena
-        return results
-    untouched = np.ones(blocks[0].size, bool)
-    for buffer, start in program.plan.arena.offsets.items():
+    untouched = np.ones(end, bool)
+    for buffer, start in offsets.items():
         untouched[start : start + buffer.nbytes] = False
-    assert (blocks[0][untouched] == POISON).all(), "a kernel wrote outside its buffers"
+    for arena in blocks[::2]:  # the others are scratch space
+        assert (arena[untouched[: arena.size]] == POISON).all(), (
+            "a kernel wrote outside its buffers"
+        )
     return results
 
 

@@ -9,7 +9,8 @@ import pytest
 from graphs import assert_close, assert_contexts_agree, gradients_of, normal, run_guarded
 
 from nnrt.backends.cpu import compiler, pipeline, winograd
-from nnrt.backends.cpu.generation import distinct_kernels, generate
+from nnrt.backends.cpu.generation import whole_source
+from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pool_code import pool_source
 from nnrt.backends.cpu.target import Target, host_target
 from nnrt.backends.kernels import Head, HostStep, leaf_steps
@@ -286,9 +287,8 @@ def test_kernels_compile_to_vector_code_for_each_processor(target, instruction):
     p = Problem(0)
     y = residual_block(p)
     plan = pipeline.make_plan(Computation(list(p.feeds), gradients_of([y], list(p.feeds))), target)
-    assert re.search(
-        instruction, compiler.assembly(generate(distinct_kernels(plan.steps), target)[0], target)
-    )
+    source = whole_source(Lowering(plan, [], target).kernels, target)
+    assert re.search(instruction, compiler.assembly(source, target))
     assert compiler.compile_object(pool_source(target), target)
 
 

@@ -1,19 +1,23 @@
-"""The thread pool and the kernel cache."""
+"""The thread pool, compiling and loading code, and the cache."""
 
 import os
 import subprocess
 import sys
 import textwrap
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from descriptions import classifier, load, write
 from graphs import assert_close, normal
 
-from nnrt.backends import cache
-from nnrt.backends.cpu import compiler
+import nnrt
+from nnrt.backends.cpu import compiler, generation, library
 from nnrt.backends.cpu.pool import usable_cores
+from nnrt.base import cache
+from nnrt.base.progress import listening
+from nnrt.format import files
 
 FEATURES = 3000  # enough work for threads to share
 
@@ -94,12 +98,14 @@ def test_a_container_quota_caps_the_pool(tmp_path, files, limited):
 def test_the_cache_spares_compiling_even_for_other_weights(model, compilations):
     x = {"x": normal(2, FEATURES) / 50}
     model.executor(ctx="cpu").forward(x)
+    assert compilations
+    assert "dense" not in "".join(compilations), "no name from a file may enter generated code"
+    compilations.clear()
     model.parameters["W"] = normal(FEATURES, 3, seed=5)
     assert_close(
         model.executor(ctx="cpu").forward(x)["y"], model.executor(ctx="numpy").forward(x)["y"]
     )
-    assert len(compilations) == 1
-    assert "dense" not in compilations[0], "no name from a file may enter generated code"
+    assert not compilations
 
 
 @pytest.mark.parametrize(
@@ -108,11 +114,12 @@ def test_the_cache_spares_compiling_even_for_other_weights(model, compilations):
 def test_a_damaged_entry_costs_only_time(tmp_path, model, compilations, damage):
     x = {"x": normal(2, FEATURES) / 50}
     expected = model.executor(ctx="cpu").forward(x)["y"]
-    (entry,) = (tmp_path / "cache").rglob("*.o")
-    entry.write_bytes(damage(entry.read_bytes()))
+    modules = len(compilations)
+    for entry in (tmp_path / "cache").rglob("*.o"):
+        entry.write_bytes(damage(entry.read_bytes()))
     for _ in range(2):
         assert np.array_equal(model.executor(ctx="cpu").forward(x)["y"], expected)
-    assert len(compilations) == 2
+    assert len(compilations) == 2 * modules > 0
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, model, compilations):
@@ -129,3 +136,70 @@ def test_the_least_recently_used_entries_go(tmp_path, monkeypatch):
     cache.fetch("a")
     cache.keep("c", bytes(1000))
     assert [key for key in "abc" if cache.fetch(key)] == ["a", "c"]
+
+
+def test_a_warm_start_parses_builds_and_compiles_nothing(tmp_path, model):
+    model.save(path := tmp_path / "m.nnp")
+    np.save(tmp_path / "x.npy", x := normal(5, FEATURES) / 50)
+    script = """
+        import sys, numpy as np, nnrt
+        executor = nnrt.load("m.nnp").executor(ctx="cpu")
+        assert executor.outputs == {"y": (64, 3)}
+        np.save("y.npy", executor.forward({"x": np.load("x.npy")})["y"])
+        print(*{"google.protobuf", "h5py", "nnrt.graph"} & set(sys.modules))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    environment = os.environ | {"NNRT_CACHE_DIR": str(tmp_path / "cache")}
+    for heavy_imports in (3, 0):
+        printed = subprocess.check_output(command, cwd=tmp_path, env=environment)
+        assert len(printed.split()) == heavy_imports
+        expected = nnrt.load(path).executor(ctx="numpy").forward({"x": x})["y"]
+        assert_close(np.load(tmp_path / "y.npy"), expected)
+
+
+def test_cached_programs_follow_training_and_assignment(model):
+    inputs = [{"x": normal(rows, FEATURES) / 50} for rows in (64, 2)]
+    for x in inputs:
+        model.executor(ctx="cpu").forward(x)
+    executor, reference = model.executor(ctx="cpu"), model.executor(ctx="numpy")
+    for seed in range(3):
+        for x in inputs[: seed + 1]:
+            assert_close(executor.forward(x)["y"], reference.forward(x)["y"])
+        model.parameters["W"] = normal(FEATURES, 3, seed=seed + 1)
+    with pytest.raises(nnrt.NnrtError, match="input 'x': expected shape"):
+        executor.forward({"x": normal(2, 7)})
+
+
+def test_packed_weights_are_the_only_resident_copy(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(files, "IN_PLACE_FROM", 0)
+    model.save(path := tmp_path / "m.nnp")
+    loaded, x = nnrt.load(path), {"x": normal(4, FEATURES) / 50}
+    assert_close(
+        loaded.executor(ctx="cpu").forward(x)["y"], model.executor(ctx="numpy").forward(x)["y"]
+    )
+    assert loaded._contents.parameters.stored["W"].is_resident != files.CAN_READ_IN_PLACE
+
+
+@pytest.mark.parametrize("has_python", [True, False])
+def test_other_processes_compile_a_large_program(model, compilations, monkeypatch, has_python):
+    monkeypatch.setattr(generation, "_KERNELS_WORTH_WORKERS", 1)
+    monkeypatch.setattr(generation, "_MODULE_KERNELS", 1)
+    if not has_python:
+        monkeypatch.setattr(sys, "executable", os.devnull)
+    x, progress = {"x": normal(2, FEATURES) / 50}, []
+    with listening(lambda what, done, total: progress.append((done, total))):
+        y = model.executor(ctx="cpu", threads=2).forward(x)["y"]
+    assert_close(y, model.executor(ctx="numpy").forward(x)["y"])
+    total = progress[0][1]
+    assert progress == [(done, total) for done in range(total + 1)]
+    assert len(compilations) == (0 if has_python else total)
+
+
+def test_llvm_links_the_code_on_other_systems(model, monkeypatch):
+    x = {"x": normal(2, FEATURES) / 50}
+    expected = model.executor(ctx="cpu").forward(x)["y"]
+    monkeypatch.setattr(library, "sys", SimpleNamespace(platform="darwin"))
+    program = model.executor(ctx="cpu")
+    assert np.array_equal(program.forward(x)["y"], expected)
+    (held,) = program._shortcuts._held.values()
+    assert not held.program._library._memory

@@ -6,7 +6,7 @@ from descriptions import classifier, description, function, load, network
 from graphs import assert_close, normal
 
 import nnrt
-from nnrt.backends.cpu.generation import distinct_kernels
+from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.target import host_target
 from nnrt.backends.program import Computation
@@ -75,7 +75,7 @@ def test_recurrent_code_does_not_grow_with_the_sequence(kind, gates):
         plan = make_plan(
             Computation(list(graph.sources.values()), [graph.value("y")]), host_target()
         )
-        return len(plan.steps), len(distinct_kernels(plan.steps))
+        return len(plan.steps), len(Lowering(plan, [], host_target()).kernels)
 
     assert kernels(8) == kernels(8000)
 

@@ -1,14 +1,34 @@
 """What every back end is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from nnrt.base.arrays import Array
+from nnrt.base.stored import Stored
 from nnrt.graph.core import Graph, Value
 
 Precision = Literal["float32", "tf32", "half"]  # of products and convolutions
+
+
+class StoredArrays(Mapping[Value, Array]):
+    """Looking an array up makes it resident."""
+
+    def __init__(self, holders: Mapping[Value, Stored]) -> None:
+        self.holders = holders
+
+    def __getitem__(self, value: Value) -> Array:
+        return self.holders[value].array
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.holders
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self.holders)
+
+    def __len__(self) -> int:
+        return len(self.holders)
 
 
 @dataclass(frozen=True)
@@ -17,6 +37,12 @@ class Computation:
     results: Sequence[Value]
     stored: Mapping[Value, Array] = field(default_factory=dict)  # parameters and solver state
     updates: Mapping[Value, Value] = field(default_factory=dict)  # stored value -> its next one
+
+    def holders(self) -> list[Stored]:
+        """The stored arrays, without reading any that are still in their file."""
+        if isinstance(self.stored, StoredArrays):
+            return list(self.stored.holders.values())
+        return [Stored(array) for array in self.stored.values()]
 
     def graph(self) -> Graph:
         return Graph([*self.feeds, *self.stored], [*self.results, *self.updates.values()])

@@ -7,6 +7,7 @@ MAX_ELEMENTS = 2**40
 # NumPy allows 64 axes; convolution and pooling need up to twice those of their input.
 MAX_RANK = 32
 MAX_THREADS = 256
+MOST_PROGRAMS = 8  # that an executor keeps, each for one size of input
 MAX_EXPANDED_COPIES = 500_000  # variables and functions, once a network's loops are expanded
 
 _ALWAYS_FITS = 2**28

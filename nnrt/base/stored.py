@@ -74,6 +74,12 @@ class Stored:
     def __init__(self, values: Array | Extent) -> None:
         self._values = values
         self.shape: Shape = values.shape
+        self._first = values
+
+    @property
+    def identity(self) -> int:
+        """The same for all holders of one array."""
+        return id(self._first)
 
     @property
     def array(self) -> Array:
@@ -96,4 +102,4 @@ class Stored:
             target[...] = values
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_values": self.array}
+        return vars(self) | {"_values": self.array, "_first": self.array}

@@ -5,24 +5,25 @@ import itertools
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array, Shape, as_numbers
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
-from nnrt.base.files import PathLike
 from nnrt.factory.network import free_inputs, free_outputs
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
+from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Value, placeholder
 from nnrt.graph.random import Keys
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.routine import Draw, Routine, Variant, stored_arrays
+from nnrt.runtime.shortcuts import Outline
 from nnrt.runtime.wiring import Wiring, public_name
 
 
@@ -78,7 +79,7 @@ def _choose_outputs(executor: pb.Executor, network: pb.Network, names: Sequence[
 
 
 class Executor:
-    """Runs one network. Get one from `Model.executor`. Several threads may call it at once."""
+    """Runs one network from its graph. Several threads may call it at once."""
 
     def __init__(
         self,
@@ -172,35 +173,31 @@ class Executor:
             zip(self._wrt, passes[0] if len(passes) == 1 else self._combine(passes), strict=True)
         )
 
-    def prepare(
-        self,
-        source: PathLike | bytes,
-        *,
-        name: str | None = None,
-        scale: float | None = None,
-        mean: float | Sequence[float] = 0.0,
-        std: float | Sequence[float] = 1.0,
-        bgr: bool = False,
-        resize: Literal["crop", "pad", "stretch", "none"] = "crop",
-    ) -> Array:
-        """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
-
-        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The default
-        scale is 1/255, or 1 if the executor sets `no_image_normalization`.
-        """
-        from nnrt.data.images import ImageSettings, default_scale
-        from nnrt.data.inputs import read_batch
-
-        inputs = self.inputs
-        require(
-            name in inputs or (name is None and len(inputs) == 1),
-            f"choose the input with name=; the inputs are {listing(inputs)}",
+    def outline(self) -> Outline:
+        return Outline(
+            self.ctx, self.inputs, self.outputs, self._description.no_image_normalization
         )
-        if scale is None:
-            scale = default_scale(self._description.no_image_normalization)
-        settings = ImageSettings(scale, mean, std, bgr, resize)
-        name = next(iter(inputs)) if name is None else name
-        return read_batch(source, name, inputs[name], settings).array
+
+    def is_pure(self) -> bool:
+        """Whether one run of built-in functions on inputs and saved weights gives the outputs."""
+        wiring, is_spread = self._forward.wiring, self._description.repeat_evaluation_type == "std"
+        functions = (FUNCTIONS[call.function.type] for call in wiring.graph.calls)
+        has_more = wiring.generated or wiring.preset or wiring.writes or wiring.graph.measurements
+        return (
+            not (has_more or wiring.typed_inputs or self._parameters.made_up or is_spread)
+            and self._passes == 1
+            and len(wiring.ports) == len(wiring.inputs)
+            and all(f.built_in and not f.uses("random") for f in functions)
+        )
+
+    def plain_program(
+        self, arrays: Mapping[str, Array]
+    ) -> tuple[LoadedProgram, list[str], int] | None:
+        """A pure network's cpu program, its parameters' names, and the version that it has seen."""
+        variant = self._forward.variant(arrays)
+        if not isinstance(variant.program, LoadedProgram):
+            return None
+        return variant.program, list(variant.wiring.parameters), variant.version
 
     def _output_values(self, wiring: Wiring) -> dict[str, Value]:
         return {name: wiring.graph.value(variable) for name, variable in self._outputs.items()}
@@ -260,5 +257,5 @@ def _require_weights(wiring: Wiring, contents: Contents, seed: int | None) -> No
             f"{contents.label}: no trained weights are stored, so results come from random initial "
             f"values of {listing(untrained, most=3)}",
             NnrtWarning,
-            stacklevel=4,
+            stacklevel=7,
         )

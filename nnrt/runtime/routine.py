@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Backend, Computation, DeviceBackend, Program
+from nnrt.backends.program import Backend, Computation, DeviceBackend, Program, StoredArrays
 from nnrt.base.arrays import Array, as_numbers
 from nnrt.base.errors import NnrtError, listing
+from nnrt.base.limits import MOST_PROGRAMS
+from nnrt.base.stored import Stored
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.random import Keys
 from nnrt.runtime.contents import Parameters
 from nnrt.runtime.wiring import Wiring
-
-_MOST_PROGRAMS = 8
 
 
 class Draw(NamedTuple):
@@ -43,16 +43,19 @@ def _with_network(own: Computation, wiring: Wiring, parameters: Parameters) -> C
     """Add the network's inputs, parameters and state to what a routine computes from them."""
     graph = wiring.graph
     feeds = [port.value for port in wiring.ports] + [graph.sources[n] for n in wiring.generated]
-    stored = {
-        x: array for x, array in stored_arrays(wiring, parameters).items() if x not in own.feeds
-    }
-    return Computation([*feeds, *own.feeds], own.results, stored | dict(own.stored), own.updates)
+    stored = {x: held for x, held in _holders(wiring, parameters).items() if x not in own.feeds}
+    stored.update(zip(own.stored, own.holders(), strict=True))
+    return Computation([*feeds, *own.feeds], own.results, StoredArrays(stored), own.updates)
 
 
-def stored_arrays(wiring: Wiring, parameters: Parameters) -> dict[Value, Array]:
-    parameters.settle()  # the buffers too
-    stored = {value: parameters.stored[name].array for name, value in wiring.parameters.items()}
-    return stored | {value: wiring.buffer(name) for name, value in wiring.preset.items()}
+def _holders(wiring: Wiring, parameters: Parameters) -> dict[Value, Stored]:
+    stored = parameters.stored  # which settles the buffers too
+    buffers = {value: Stored(wiring.buffer(name)) for name, value in wiring.preset.items()}
+    return {**{value: stored[name] for name, value in wiring.parameters.items()}, **buffers}
+
+
+def stored_arrays(wiring: Wiring, parameters: Parameters) -> StoredArrays:
+    return StoredArrays(_holders(wiring, parameters))
 
 
 class Routine:
@@ -122,7 +125,7 @@ class Routine:
         with self._lock:
             variant = self._variants.pop(key, None) or self._compile(key, build())
             self._variants[key] = variant  # the most recently used is last
-            if len(self._variants) > _MOST_PROGRAMS * (1 + len(self.wiring.graph.measurements)):
+            if len(self._variants) > MOST_PROGRAMS * (1 + len(self.wiring.graph.measurements)):
                 del self._variants[next(iter(self._variants))]
             if variant.version != (version := self._parameters.version):
                 self._parameters.ready_for(self._copies)

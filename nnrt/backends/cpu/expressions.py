@@ -20,14 +20,6 @@ class KernelCode(Function):
         self.pointers = [self.load(POINTER, self.offset(table, i, "ptr")) for i in range(slots)]
 
 
-class Work(NamedTuple):
-    """Units are independent, so any thread may do any of them with the same result."""
-
-    units: int
-    cycles: float  # a rough total
-    setup: float = 0  # the cycles that each separate range of units pays again
-
-
 class Piece(NamedTuple):
     """One vector of a block: its distance from the block's corner, and its width."""
 

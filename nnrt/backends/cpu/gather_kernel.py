@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work, panel_widths
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, panel_widths
+from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import FLOAT, INDEX, Type, Var, dot, unravel
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.kernels import Head, HeadKernel

@@ -1,9 +1,13 @@
-"""Which nodes have generated kernels, and one module with the code of them all."""
+"""Which nodes have generated kernels, and their machine code."""
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping
 
-from nnrt.backends.cpu.expressions import KernelCode, Work
+from nnrt.backends.cpu.compile_workers import compile_all
+from nnrt.backends.cpu.compiler import assembly
+from nnrt.backends.cpu.expressions import KernelCode
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
+from nnrt.backends.cpu.image import Code, Work, kernel_name
 from nnrt.backends.cpu.ir import module_source
 from nnrt.backends.cpu.map_kernel import emit_map
 from nnrt.backends.cpu.product_kernel import emit_product
@@ -12,13 +16,19 @@ from nnrt.backends.cpu.tiling import TiledProduct
 from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
 from nnrt.backends.cpu.winograd import WinogradConvolve, WinogradWeightGradient
 from nnrt.backends.cpu.winograd_kernels import emit_winograd, emit_winograd_gradient
-from nnrt.backends.kernels import Head, HeadKernel, Kernel, Launch, MapKernel, Step, leaf_steps
+from nnrt.backends.dump import dump
+from nnrt.backends.kernels import Head, HeadKernel, Kernel, MapKernel
+from nnrt.base import cache
+from nnrt.base.arrays import ceil_div
+from nnrt.base.progress import report_progress
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.views import Place
 from nnrt.graph.windows import OverlapAdd
 
+_MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
+_KERNELS_WORTH_WORKERS = 32
 _HEADS: dict[type[Head], Callable[[KernelCode, HeadKernel, Target], Work]] = {
     TiledProduct: emit_product,
     FusedGather: emit_gather,
@@ -36,20 +46,42 @@ def has_kernel(node: Node) -> bool:
     return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | Head)
 
 
-def distinct_kernels(steps: Sequence[Step]) -> dict[Kernel, int]:
-    """Each with its number of pointers."""
-    return {step.kernel: len(step.views) for step in leaf_steps(steps) if isinstance(step, Launch)}
+def machine_code(kernels: Mapping[Kernel, int], target: Target, threads: int) -> Code:
+    """The code of `kernels`, each with its number of pointers, from the cache if it is there."""
+    dump("kernels.ll", lambda: whole_source(kernels, target))
+    dump("kernels.s", lambda: assembly(whole_source(kernels, target), target))
+    key = cache.key_for("kernels", target.identity, kernels)
+    if entry := cache.fetch(key):
+        return Code.from_json(json.loads(entry))
+
+    # Neighbours are alike in size, so modules take every nth kernel.
+    numbered, count = list(enumerate(kernels.items())), ceil_div(len(kernels), _MODULE_KERNELS)
+    groups, work = [numbered[start::count] for start in range(count)], dict[int, Work]()
+    sources = (_source(group, target, work) for group in groups)
+    workers = threads if len(kernels) >= _KERNELS_WORTH_WORKERS else 0
+    objects, done = [], 0
+    report_progress("Compiling kernels", done, len(kernels))
+    for code, group in zip(compile_all(sources, target, workers), groups, strict=True):
+        objects.append(code)
+        report_progress("Compiling kernels", done := done + len(group), len(kernels))
+    result = Code(objects, [work[number] for number in range(len(kernels))])
+    cache.keep(key, json.dumps(result.to_json()).encode())
+    return result
 
 
-def generate(kernels: Mapping[Kernel, int], target: Target) -> tuple[str, dict[str, Work]]:
-    """The module's source, and the work of each kernel by its name there, in order."""
+def whole_source(kernels: Mapping[Kernel, int], target: Target) -> str:
+    return _source(enumerate(kernels.items()), target, {})
+
+
+def _source(
+    kernels: Iterable[tuple[int, tuple[Kernel, int]]], target: Target, work: dict[int, Work]
+) -> str:
+    """One module. The work of each kernel is noted by its number."""
     functions: list[KernelCode] = []
-    work: dict[str, Work] = {}
-    for kernel, slots in kernels.items():
-        code = KernelCode(f"kernel{len(work)}", slots)
+    for number, (kernel, slots) in kernels:
+        functions.append(code := KernelCode(kernel_name(number), slots))
         if isinstance(kernel, MapKernel):
-            work[code.name] = emit_map(code, kernel, target)
+            work[number] = emit_map(code, kernel, target)
         else:
-            work[code.name] = _HEADS[type(kernel.op)](code, kernel, target)
-        functions.append(code)
-    return module_source(functions), work
+            work[number] = _HEADS[type(kernel.op)](code, kernel, target)
+    return module_source(functions)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, Work
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece
+from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import Cell, Index, Var, unravel
 from nnrt.backends.cpu.map_blocking import choose_blocking, coalesced, cycles, is_shared
 from nnrt.backends.cpu.target import Target

@@ -27,6 +27,7 @@ from nnrt.graph.passes.recompute import recompute_activations
 from nnrt.graph.passes.simplify import simplify
 from nnrt.graph.passes.split_sums import split_reductions
 
+_Pass = Callable[[Graph], Graph]
 OPTIONAL_PASSES = (
     "layout",
     "batch-norm",
@@ -54,7 +55,9 @@ class Plan(NamedTuple):
 def make_plan(computation: Computation, target: Target, recompute: bool = False) -> Plan:
     # A program that writes state is training, or much like it: nothing stored stays fixed for long.
     fixed = [] if computation.updates else list(computation.stored)
-    graph = _optimize(computation.graph(), fixed, len(computation.updates), target)
+    dump("given.txt", partial(graph_text, graph := computation.graph()))
+    for name, run in _passes(fixed, len(computation.updates), target):
+        dump(f"{name}.txt", partial(graph_text, graph := run(graph)))
     folded, graph = split_known(graph, fixed)
     if recompute and computation.updates:
         graph = recompute_activations(graph, len(computation.results))
@@ -71,6 +74,17 @@ def make_plan(computation: Computation, target: Target, recompute: bool = False)
     return Plan(steps, arena, feeds, results, folded, resident, planner.constants)
 
 
+def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> Plan:
+    """Steps that take stored arrays as feeds, and leave what follows from them in `targets`."""
+    for _, run in _passes([], 0, target):
+        graph = run(graph)
+    feeds = [View.fresh(value) for value in graph.inputs]
+    planner = Planner(has_kernel)
+    steps = planner.plan(graph, feeds, targets)
+    arena = lay_out(steps, [view.buffer for view in feeds], [], {*targets, *planner.constants})
+    return Plan(steps, arena, feeds, [], Graph([], []), {}, planner.constants)
+
+
 def _skipped_passes() -> set[str]:
     """`NNRT_SKIP_PASSES` helps to trace a wrong number to one pass."""
     names = set(os.environ.get("NNRT_SKIP_PASSES", "").replace(",", " ").split())
@@ -81,9 +95,9 @@ def _skipped_passes() -> set[str]:
     return names
 
 
-def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, target: Target) -> Graph:
+def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[tuple[str, _Pass]]:
     """`fixed` inputs keep their values between calls; the last `updates` outputs are state."""
-    passes: list[tuple[str, Callable[[Graph], Graph]]] = [
+    passes: list[tuple[str, _Pass]] = [
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
@@ -99,9 +113,4 @@ def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, target: Target
         ("simplify", simplify),
     ]
     skipped = _skipped_passes()
-    dump("given.txt", partial(graph_text, graph))
-    for name, run in passes:
-        if name not in skipped:
-            graph = run(graph)
-            dump(f"{name}.txt", partial(graph_text, graph))
-    return graph
+    return [(name, run) for name, run in passes if name not in skipped]

@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from nnrt.backends.cpu import pool_code
-from nnrt.backends.cpu.compiler import Library
+from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.target import SCRATCH_BYTES, host_target
+from nnrt.base import cache
 from nnrt.base.arrays import aligned_zeros
 from nnrt.base.limits import MAX_THREADS
 
@@ -23,7 +24,11 @@ _MOST_CHUNKS_PER_THREAD = 8
 class Pool:
     def __init__(self) -> None:
         target = host_target()
-        self._library = Library("pool", lambda: (pool_code.pool_source(target), None), target)
+        if not (code := cache.fetch(key := cache.key_for("pool", target.identity))):
+            from nnrt.backends.cpu.compiler import compile_object
+
+            cache.keep(key, code := compile_object(pool_code.pool_source(target), target))
+        self._library = Library([code], target)
         address, number = ctypes.c_void_p, ctypes.c_int64
         self._lead = ctypes.CFUNCTYPE(None, address, address, number, number, address)(
             self._library.address("lead")

@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from nnrt.backends.cpu.expressions import Block, KernelCode, Work, panel_widths
+from nnrt.backends.cpu.expressions import Block, KernelCode, panel_widths
+from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import Index, Var, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import Target

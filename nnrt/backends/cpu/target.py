@@ -1,9 +1,14 @@
 """The processor that kernels are generated for."""
 
 import functools
+import itertools
 from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite
 
 SCRATCH_BYTES = 2**21  # that each thread has to itself
+_PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU ")
 
 
 @dataclass(frozen=True)
@@ -11,6 +16,11 @@ class Target:
     triple: str
     cpu: str
     features: str
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """All that machine code depends on, besides its source."""
+        return self.triple, self.cpu, self.features, llvmlite.__version__
 
     @property
     def is_x86(self) -> bool:
@@ -38,7 +48,28 @@ class Target:
 
 @functools.cache
 def host_target() -> Target:
+    """Asking LLVM is slow, so its answer is cached where the system tells processors apart."""
+    from nnrt.base import cache
+
+    key = cache.key_for("target", llvmlite.__version__, processor := _processor())
+    if processor and (entry := cache.fetch(key)):
+        return Target(*entry.decode().split("\n"))
     import llvmlite.binding as llvm
 
     features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    parts = llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+    cache.keep(key, "\n".join(parts).encode())
+    return Target(*parts)
+
+
+def _processor() -> list[object]:
+    """NumPy's view is there too, because under an emulator the system describes the wrong one."""
+    import numpy as np
+
+    try:
+        with Path("/proc/cpuinfo").open(encoding="utf-8") as file:
+            lines = list(itertools.takewhile(str.strip, file))
+    except OSError:
+        return []
+    stable = [line for line in lines if line.startswith(_PROCESSOR_FIELDS)]
+    return [*stable, np.show_config(mode="dicts")["SIMD Extensions"]] if stable else []

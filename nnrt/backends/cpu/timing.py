@@ -37,12 +37,15 @@ class Peaks(NamedTuple):
 
 def time_steps(program: CpuProgram, feeds: Sequence[Array], seconds: float) -> list[StepTime]:
     """Run the program in its own order, one step at a time, for about `seconds`."""
-    bound = program.bind()
-    actions = [(x[0], bound.frame.actions([x])[0]) for x in unrolled(program.plan.steps, {})]
+    frame, plan = program.bind(), program.plan
+    actions = [
+        (item[0], frame.workspace.action(*program.lowering.runs(plan, [item])))
+        for item in unrolled(plan.steps, {})
+    ]
     rounds: list[list[float]] = []
     end = time.perf_counter() + seconds
     while len(rounds) < 3 or time.perf_counter() < end:
-        for place, feed in zip(bound.feeds, feeds, strict=True):
+        for place, feed in zip(frame.feeds, feeds, strict=True):
             place[...] = feed
         rounds.append([_timed(action) for _, action in actions])
     turns: dict[Launch | HostStep, list[float]] = defaultdict(list)

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nnrt.backends.cpu.expressions import Block, KernelCode, Work, panel_widths
+from nnrt.backends.cpu.expressions import Block, KernelCode, panel_widths
+from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import FLOAT, Index, Type, Var, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target

@@ -1,0 +1,106 @@
+"""Running an image. Nothing here needs a graph or LLVM, so that a warm start imports neither."""
+
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from nnrt.backends.cpu.frame import Frame, Workspace
+from nnrt.backends.cpu.image import Derivation, Image, kernel_name
+from nnrt.backends.cpu.library import Library
+from nnrt.backends.cpu.pool import chunk_count
+from nnrt.backends.cpu.target import Target
+from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from nnrt.base.stored import Stored
+
+# By recipe and sources, so that programs for different batch sizes share them.
+SharedWeights = WeakValueDictionary[tuple[object, ...], Array]
+
+
+class LoadedProgram:
+    def __init__(
+        self,
+        image: Image,
+        stored: Sequence[Stored],
+        target: Target,
+        threads: int,
+        shared: SharedWeights,
+    ) -> None:
+        self.image, self._stored, self._threads = image, stored, threads
+        self._library = library = Library(image.code.objects, target)
+        self._entries = np.array(
+            [
+                (library.address(kernel_name(number)), work.units, chunk_count(*work, threads))
+                for number, work in enumerate(image.code.work)
+            ],
+            np.int64,
+        )
+        self._spaces: dict[int, Array] = {}
+        for space, content in image.constants:
+            self._spaces[space] = aligned_zeros((len(content),), np.uint8)
+            self._spaces[space].data[:] = content
+        for space, size, number in image.stored:
+            self._spaces[space] = array = stored[number].array
+            assert array.flags.c_contiguous and array.nbytes == size  # native code trusts these
+        self._weights = self._derived_weights(shared)  # which keeps them in `shared`
+        self._idle = [self.bind()]
+
+    def bind(self) -> Frame:
+        return Frame(self.image.script, self._workspace(self.image.script.arena_bytes))
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self.bind()
+        try:
+            for place, feed in zip(frame.feeds, feeds, strict=True):
+                place[...] = feed
+            for action in frame.actions:
+                action()
+            return [result.copy() for result in frame.results]
+        finally:
+            self._idle.append(frame)
+
+    def refresh(self) -> None:
+        self._derive(self.image.derivations)
+
+    def _workspace(self, arena_bytes: int) -> Workspace:
+        return Workspace(arena_bytes, self._spaces, self._entries, self._threads)
+
+    def _derived_weights(self, shared: SharedWeights) -> dict[tuple[object, ...], Array]:
+        jobs = self.image.derivations
+        keys = [(job.recipe, *(self._stored[i].identity for i in job.sources)) for job in jobs]
+        weights = {key: found for key in keys if (found := shared.get(key)) is not None}
+        missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in weights}
+        # One block, so that the system can back it with large pages.
+        sizes = [sum(_room(size) for _, size in job.targets) for job in missing.values()]
+        weights.update(zip(missing, _cut(aligned_zeros((sum(sizes),), "u1"), sizes), strict=True))
+        for key, job in zip(keys, jobs, strict=True):
+            parts = _cut(weights[key], [size for _, size in job.targets])
+            self._spaces.update(zip((space for space, _ in job.targets), parts, strict=True))
+        self._derive(list(missing.values()))
+        shared.update(weights)
+        return weights
+
+    def _derive(self, jobs: Sequence[Derivation]) -> None:
+        """The largest go first, and their arena is given back before most results take memory."""
+        room = 0
+        for job in sorted(jobs, key=lambda job: -job.script.arena_bytes):
+            if not room or job.script.arena_bytes * 3 < room > 2**22:
+                room = max(1, job.script.arena_bytes)
+                workspace = self._workspace(room)
+            frame = Frame(job.script, workspace)
+            for place, source in zip(frame.feeds, job.sources, strict=True):
+                self._stored[source].copy_to(place)
+            for action in frame.actions:
+                action()
+
+
+def _room(size: int) -> int:
+    return round_up(size, CACHE_LINE)
+
+
+def _cut(block: Array, sizes: Sequence[int]) -> list[Array]:
+    starts = np.cumsum([0, *map(_room, sizes)])
+    return [block[start : start + size] for start, size in zip(starts, sizes, strict=False)]

@@ -1,0 +1,137 @@
+"""From a plan, and the graph that derives its weights, to an image."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from nnrt.backends.addressing import Turns, locate, unrolled
+from nnrt.backends.cpu.image import Code, Derivation, HostRun, Image, NativeRun, Script, Window
+from nnrt.backends.cpu.pipeline import Plan, plan_derivation
+from nnrt.backends.cpu.target import Target
+from nnrt.backends.kernels import HostStep, Kernel, Launch
+from nnrt.backends.memory import Buffer, View
+from nnrt.backends.weights import recipe_of
+from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.evaluation import evaluate, run_node
+
+
+class Lowering:
+    """Numbers the kernels and the spaces as they come."""
+
+    def __init__(self, plan: Plan, stored: Sequence[Value], target: Target) -> None:
+        self.kernels: dict[Kernel, int] = {}  # each with its number of pointers
+        self._numbers: dict[Kernel, int] = {}
+        self._spaces: dict[Buffer, int] = {}
+        self._constants: dict[bytes, int] = {}
+        self._counter = itertools.count(1)
+        parts = _independent_parts(plan.folded)
+        for part in (part for part in parts if not part.inputs):
+            for value, array in zip(part.outputs, evaluate(part, []), strict=True):
+                self._add_constant(plan.resident[value], np.asarray(array, value.dtype).tobytes())
+        self._script = self._lowered(plan)
+        positions = {value: number for number, value in enumerate(stored)}
+        self._stored = [
+            (self._spaces[buffer], buffer.nbytes, positions[value])
+            for value, buffer in plan.resident.items()
+            if value in positions and buffer in self._spaces
+        ]
+        self._derivations: list[Derivation] = []
+        for part in (part for part in parts if part.inputs):
+            buffers = [plan.resident[value] for value in part.outputs]
+            script = self._lowered(plan_derivation(part, buffers, target))
+            sources = [positions[value] for value in part.inputs]
+            targets = [(self._space(buffer), buffer.nbytes) for buffer in buffers]
+            self._derivations.append(Derivation(recipe_of(part), sources, targets, script))
+
+    def image(self, code: Code) -> Image:
+        constants = [(space, content) for content, space in self._constants.items()]
+        return Image(code, self._script, constants, self._stored, self._derivations)
+
+    def runs(
+        self, plan: Plan, steps: Iterable[tuple[Launch | HostStep, Turns]]
+    ) -> list[NativeRun | HostRun]:
+        """One for each stretch of native steps, and one for each step in NumPy."""
+        runs: list[NativeRun | HostRun] = []
+        for _, stretch in itertools.groupby(steps, lambda item: type(item[0])):
+            items = list(stretch)
+            if launches := [(step, turns) for step, turns in items if isinstance(step, Launch)]:
+                runs.append(self._native_run(plan, launches))
+            runs += (self._host_run(plan, s, t) for s, t in items if isinstance(s, HostStep))
+        return runs
+
+    def _lowered(self, plan: Plan) -> Script:
+        for buffer, array in plan.constants.items():
+            self._add_constant(buffer, array.tobytes())
+        feeds = [self._window(plan, view, {}) for view in plan.feeds]
+        results = [self._window(plan, view, {}) for view in plan.results]
+        return Script(plan.arena.nbytes, feeds, results, self.runs(plan, unrolled(plan.steps, {})))
+
+    def _add_constant(self, buffer: Buffer, content: bytes) -> None:
+        if content not in self._constants:
+            self._constants[content] = next(self._counter)
+        self._spaces[buffer] = self._constants[content]
+
+    def _space(self, buffer: Buffer) -> int:
+        if buffer not in self._spaces:
+            self._spaces[buffer] = next(self._counter)
+        return self._spaces[buffer]
+
+    def _place(self, plan: Plan, view: View, turns: Turns) -> tuple[int, int]:
+        root, offset = locate(view, turns)
+        if root in plan.arena.offsets:
+            return 0, plan.arena.offsets[root] + offset
+        return self._space(root), offset
+
+    def _window(self, plan: Plan, view: View, turns: Turns) -> Window:
+        dtype = view.buffer.dtype
+        strides = tuple(step * dtype.itemsize for step in view.strides)
+        return Window(*self._place(plan, view, turns), view.shape, strides, dtype.str)
+
+    def _native_run(self, plan: Plan, launches: Sequence[tuple[Launch, Turns]]) -> NativeRun:
+        numbers = {}
+        for launch in dict(launches):  # hashing a kernel is slow, and loops repeat them
+            numbers[launch] = self._numbers.setdefault(launch.kernel, len(self._numbers))
+            if numbers[launch] == len(self.kernels):
+                self.kernels[launch.kernel] = len(launch.views)
+        places = [self._place(plan, x, turns) for launch, turns in launches for x in launch.views]
+        return NativeRun(
+            [numbers[launch] for launch, _ in launches],
+            [len(launch.views) for launch, _ in launches],
+            [space for space, _ in places],
+            [offset for _, offset in places],
+        )
+
+    def _host_run(self, plan: Plan, step: HostStep, turns: Turns) -> HostRun:
+        inputs, outputs = (
+            [self._window(plan, view, turns) for view in views]
+            for views in (step.inputs, step.outputs)
+        )
+        return HostRun(partial(run_node, step.node), inputs, outputs)
+
+
+def _independent_parts(graph: Graph) -> list[Graph]:
+    """Usually one for each layer, so that only that layer's stored weights are read at a time."""
+    given, leader = set(graph.inputs), dict[Node, Node]()
+
+    def find(node: Node) -> Node:
+        while leader[node] is not node:
+            leader[node] = leader[leader[node]]
+            node = leader[node]
+        return node
+
+    for node in graph.nodes:
+        sources = [x.node for x in node.inputs if x.node in leader]
+        if sources or not given.isdisjoint(node.inputs):
+            leader[node] = node
+            leader.update(dict.fromkeys([find(source) for source in sources], node))
+    outputs: dict[Node | None, list[Value]] = defaultdict(list)
+    for value in graph.outputs:
+        outputs[find(value.node) if value.node in leader else None].append(value)
+    parts = []
+    for values in outputs.values():
+        read = (x for node in Graph([], values).nodes for x in node.inputs if x in given)
+        parts.append(Graph(dict.fromkeys(read), values))
+    return parts

@@ -1,0 +1,118 @@
+"""The public `Executor`. It builds the network only for what the cache has no program for."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from nnrt.base.arrays import Array, Shape, as_numbers
+from nnrt.base.errors import listing, located, require
+from nnrt.base.files import PathLike
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.shortcuts import Outline, Request, Shortcuts
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from nnrt.runtime.executor import Executor as GraphExecutor
+
+
+class Executor:
+    """Runs one network. Get one from `Model.executor`. Several threads may call it at once."""
+
+    def __init__(self, contents: Contents, request: Request) -> None:
+        self._contents, self._request, self._label = contents, request, contents.label
+        self._built: GraphExecutor | None = None
+        self._building = threading.Lock()
+        self._shortcuts = shortcuts = Shortcuts.open(contents, request)
+        if not (outline := shortcuts and shortcuts.fetch_outline()):
+            outline = self._graph_executor().outline()
+            if shortcuts and self._graph_executor().is_pure():
+                shortcuts.keep_outline(outline)
+            else:
+                self._shortcuts = None
+        self._outline: Outline = outline
+
+    @property
+    def ctx(self) -> str:
+        """The context in use, which is what `auto` chose."""
+        return self._outline.ctx
+
+    @property
+    def inputs(self) -> dict[str, Shape]:
+        return dict(self._outline.inputs)
+
+    @property
+    def outputs(self) -> dict[str, Shape]:
+        return dict(self._outline.outputs)
+
+    def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Run on any number of rows that the network allows. The results are the caller's."""
+        shortcuts, outline = self._shortcuts, self._outline
+        if not shortcuts or inputs.keys() != outline.inputs.keys():
+            return self._graph_executor().forward(inputs)
+        with located(self._label):
+            arrays = [as_numbers(inputs[name], f"input {name!r}") for name in outline.inputs]
+            shapes = tuple([array.shape for array in arrays])
+            if program := shortcuts.program(shapes):
+                return dict(zip(outline.outputs, program.run(arrays), strict=True))
+        named = dict(zip(outline.inputs, arrays, strict=True))
+        results = self._graph_executor().forward(named)
+        if found := self._graph_executor().plain_program(named):
+            shortcuts.keep_program(shapes, *found)
+        return results
+
+    def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The gradients for `wrt` at this thread's last `forward`. Omitted outputs count as 0."""
+        return self._graph_executor().backward(gradients)
+
+    def prepare(
+        self,
+        source: PathLike | bytes,
+        *,
+        name: str | None = None,
+        scale: float | None = None,
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 1.0,
+        bgr: bool = False,
+        resize: Literal["crop", "pad", "stretch", "none"] = "crop",
+    ) -> Array:
+        """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
+
+        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The default
+        scale is 1/255, or 1 if the executor sets `no_image_normalization`.
+        """
+        from nnrt.data.images import ImageSettings, default_scale
+        from nnrt.data.inputs import read_batch
+
+        inputs = self.inputs
+        require(
+            name in inputs or (name is None and len(inputs) == 1),
+            f"choose the input with name=; the inputs are {listing(inputs)}",
+        )
+        if scale is None:
+            scale = default_scale(self._outline.no_image_normalization)
+        settings = ImageSettings(scale, mean, std, bgr, resize)
+        name = next(iter(inputs)) if name is None else name
+        return read_batch(source, name, inputs[name], settings).array
+
+    def _graph_executor(self) -> GraphExecutor:
+        with self._building:
+            if self._built is None:
+                self._built = self._build()
+        return self._built
+
+    def _build(self) -> GraphExecutor:
+        from nnrt.runtime.contexts import open_context
+        from nnrt.runtime.executor import Executor as GraphExecutor
+        from nnrt.runtime.executor import describe_executor
+
+        contents = self._contents
+        name, network, outputs, batch_size, ctx, threads, wrt, seed = self._request
+        description = describe_executor(contents, name, network, outputs)
+        if self._shortcuts:
+            context = self._shortcuts.context()
+        else:
+            context = open_context(ctx, threads, description=contents.description)
+        return GraphExecutor(contents, description, context, batch_size, wrt, seed)

@@ -1,0 +1,140 @@
+"""Finished cpu programs of an executor, in memory and in the cache.
+
+They serve networks whose outputs follow from inputs and parameters alone. A later process finds one
+by the description's bytes, and so parses nothing, runs no pass and imports little.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from nnrt.backends.cpu.image import Image
+from nnrt.backends.cpu.loaded import LoadedProgram, SharedWeights
+from nnrt.backends.cpu.pool import usable_cores
+from nnrt.backends.cpu.target import host_target
+from nnrt.backends.cuda import libraries
+from nnrt.base import cache
+from nnrt.base.arrays import Shape
+from nnrt.base.limits import MAX_THREADS, MOST_PROGRAMS
+from nnrt.format.bundle import serialized_description
+from nnrt.runtime.contents import Contents
+
+if TYPE_CHECKING:
+    from nnrt.runtime.contexts import Context
+
+_DEBUGGING_SWITCHES = ("NNRT_SKIP_PASSES", "NNRT_DUMP")
+
+
+class Request(NamedTuple):
+    """The arguments of `Model.executor`."""
+
+    name: str | None
+    network: str | None
+    outputs: Sequence[str]
+    batch_size: int | None
+    ctx: str
+    threads: int | None
+    wrt: Sequence[str]
+    seed: int | None
+
+
+class Outline(NamedTuple):
+    """What an executor tells without running."""
+
+    ctx: str
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
+    no_image_normalization: bool
+
+
+@dataclass
+class _Held:
+    program: LoadedProgram
+    version: int  # of the parameters, when the program last looked
+
+
+class Shortcuts:
+    def __init__(self, contents: Contents, request: Request) -> None:
+        self._parameters, self._threads = contents.parameters, request.threads or usable_cores()
+        self._shared, self._lock = SharedWeights(), threading.Lock()
+        self._held: dict[tuple[Shape, ...], _Held] = {}
+        shapes = [(name, entry.shape) for name, entry in self._parameters.stored.items()]
+        choice = request.name, request.network, tuple(request.outputs), request.batch_size
+        self._key = cache.key_for(
+            serialized_description(contents), shapes, choice, host_target().identity
+        )
+
+    @classmethod
+    def open(cls, contents: Contents, request: Request) -> Shortcuts | None:
+        """None if the request is for more than plain runs on cpu, or may have to be refused."""
+        is_auto = request.ctx == "auto" and not (libraries.has_driver() and libraries.has_cupy())
+        is_valid = (request.seed or 0) >= 0 and (
+            request.threads is None or 1 <= request.threads <= MAX_THREADS
+        )
+        is_debugged = any(map(os.environ.get, _DEBUGGING_SWITCHES))
+        is_special = request.wrt or contents.parameters.made_up or is_debugged
+        is_plain = (is_auto or request.ctx == "cpu") and is_valid and not is_special
+        return cls(contents, request) if is_plain else None
+
+    def context(self) -> Context:
+        """One whose programs share their derived weights with those from the cache."""
+        from nnrt.backends.cpu.program import CpuBackend
+        from nnrt.runtime.contexts import Context
+
+        backend = CpuBackend(self._threads)
+        backend.shared_weights = self._shared
+        return Context("cpu", backend)
+
+    def fetch_outline(self) -> Outline | None:
+        if not (entry := cache.fetch(self._key)):
+            return None
+        ctx, *ports, no_image_normalization = json.loads(entry)
+        inputs, outputs = ({name: tuple(shape) for name, shape in each.items()} for each in ports)
+        return Outline(ctx, inputs, outputs, no_image_normalization)
+
+    def keep_outline(self, outline: Outline) -> None:
+        cache.keep(self._key, json.dumps(outline).encode())
+
+    def program(self, shapes: tuple[Shape, ...]) -> LoadedProgram | None:
+        """The program for inputs of these shapes, up to date with the parameters."""
+        with self._lock:
+            if not (held := self._held.pop(shapes, None) or self._fetch(shapes)):
+                return None
+            self._hold(shapes, held)
+            if held.version != (version := self._parameters.version):
+                self._parameters.settle()
+                held.program.refresh()
+                held.version = version
+        return held.program
+
+    def keep_program(
+        self, shapes: tuple[Shape, ...], program: LoadedProgram, names: Sequence[str], version: int
+    ) -> None:
+        """`names` are those of the program's stored arrays."""
+        with self._lock:
+            self._hold(shapes, _Held(program, version))
+        if program.image.is_plain:
+            entry = json.dumps(names).encode() + b"\n" + program.image.to_bytes()
+            cache.keep(cache.key_for(self._key, shapes), entry)
+
+    def _hold(self, shapes: tuple[Shape, ...], held: _Held) -> None:
+        self._held[shapes] = held  # the most recently used is last
+        if len(self._held) > MOST_PROGRAMS:
+            del self._held[next(iter(self._held))]
+
+    def _fetch(self, shapes: tuple[Shape, ...]) -> _Held | None:
+        if not (entry := cache.fetch(cache.key_for(self._key, shapes))):
+            return None
+        names, _, image = entry.partition(b"\n")
+        # Shared weights may be older than the parameters.
+        version = 0 if self._shared else self._parameters.version
+        stored = [self._parameters.stored[name] for name in json.loads(names)]
+        program = LoadedProgram(
+            Image.from_bytes(image), stored, host_target(), self._threads, self._shared
+        )
+        return _Held(program, version)
