@@ -3,6 +3,7 @@
 import math
 import re
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,22 +20,29 @@ def initial_values(
 ) -> Array:
     """Each name has its own stream, so values do not depend on what else was initialized."""
     check_memory(4 * math.prod(shape))
+    return initializer(kind, multiplier, shape, name, seed, step)(shape)
+
+
+def initializer(
+    kind: str, multiplier: float, shape: Shape, name: str, seed: int = 0, step: int = 0
+) -> Callable[[Shape], Array]:
+    """Gives the rows of `initial_values` in order, in blocks of the shapes that are asked for."""
     if kind == "":
-        return np.zeros(shape, np.float32)
+        return lambda block: np.zeros(block, np.float32)
     if kind == "Constant":
-        return np.full(shape, multiplier, np.float32)
+        return lambda block: np.full(block, multiplier, np.float32)
     if kind == "Range":
         row = np.arange(shape[-1]) if shape else 0
-        return np.full(shape, multiplier * row, np.float32)
+        return lambda block: np.full(block, multiplier * row, np.float32)
 
     if match := _SCALED.fullmatch(kind):
         kind, layer, rule = match.groups()
         multiplier *= _fan_scale(kind, layer, rule, shape)
     random = np.random.default_rng([seed, step, zlib.crc32(name.encode())])
     if kind == "Normal":
-        return np.asarray(multiplier * random.standard_normal(shape, np.float32))
+        return lambda block: np.asarray(multiplier * random.standard_normal(block, np.float32))
     if kind == "Uniform":
-        return np.asarray(multiplier * (2 * random.random(shape, np.float32) - 1))
+        return lambda block: np.asarray(multiplier * (2 * random.random(block, np.float32) - 1))
     raise NnrtError(f"unknown initializer {kind!r}")
 
 
