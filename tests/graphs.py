@@ -1,5 +1,6 @@
 """Running graphs and single functions, and comparing contexts and gradients."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -21,6 +22,7 @@ from nnrt.graph.views import reshape
 
 GUARD = 256
 POISON = 0xFF  # a NaN in every float
+NO_CACHE = SimpleNamespace(key_for=lambda *_: "", fetch=lambda _: None, keep=lambda *_: None)
 
 
 def normal(*shape, seed=0):
@@ -60,6 +62,7 @@ def run_guarded(computation, arrays, threads=2, target=None):
     with (
         mock.patch.object(pipeline, "lay_out", spread),
         mock.patch.object(frame, "aligned_zeros", poisoned),
+        mock.patch("nnrt.backends.cpu.program.cache", NO_CACHE),
     ):
         program = CpuBackend(threads, target).compile(computation)
     results = program.run(arrays)

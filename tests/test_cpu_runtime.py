@@ -13,11 +13,17 @@ from descriptions import classifier, load, write
 from graphs import assert_close, normal
 
 import nnrt
-from nnrt.backends.cpu import compiler, generation, library
+from nnrt.backends.cpu import compiler, generation, library, planned
 from nnrt.backends.cpu.pool import usable_cores
+from nnrt.backends.recipes import recipe_of
 from nnrt.base import cache
 from nnrt.base.progress import listening
+from nnrt.builder import Builder, Solver, data, layers
+from nnrt.builder import functions as F
 from nnrt.format import files
+from nnrt.graph.core import Graph, Node, placeholder
+from nnrt.graph.loop import Loop
+from nnrt.graph.views import transpose
 
 FEATURES = 3000  # enough work for threads to share
 
@@ -203,3 +209,36 @@ def test_llvm_links_the_code_on_other_systems(model, monkeypatch):
     assert np.array_equal(program.forward(x)["y"], expected)
     (held,) = program._shortcuts._held.values()
     assert not held.program._library._memory
+
+
+def test_a_cached_training_step_is_not_planned_again_and_still_names_its_refusals(
+    tmp_path, monkeypatch
+):
+    batch = {"x": normal(4, 6), "t": np.array([[0], [1], [2], [1]])}
+
+    def trainer():
+        builder = Builder(4)
+        loss = F.softmax_cross_entropy(layers.dense(data("x", (-1, 6)), 3), data("t", (-1, 1)))
+        builder.optimizer(loss, Solver("Adam"))
+        return builder.model().trainer(ctx="cpu", seed=0)
+
+    first = trainer()
+    losses = [first.step(batch) for _ in range(3)]
+    monkeypatch.setattr(planned, "make_plan", None)
+    second = trainer()
+    assert [second.step(batch) for _ in range(3)] == losses
+    with pytest.raises(nnrt.NnrtError, match=r"SoftmaxCrossEntropy.*from 0 to 2, found 3"):
+        second.step(batch | {"t": batch["t"] + 1})
+
+
+def test_graphs_that_differ_anywhere_have_other_recipes():
+    x, y = placeholder((2, 2)), placeholder((2, 2))
+
+    def loop(body):
+        return Loop(Graph([x], [body]), 1, 0, 3, False)
+
+    results = [x - y, y - x, x + y, x + 0.0, x + -0.0, transpose(x, (1, 0)), x]
+    graphs = [Graph([x, y], [result]) for result in results]
+    graphs += [Graph([x, y], Node(loop(body), [y]).outputs) for body in (x * x, x + x)]
+    assert len({recipe_of(graph) for graph in graphs}) == len(graphs)
+    assert recipe_of(graphs[0]) == recipe_of(Graph([y, x], [y - x]))

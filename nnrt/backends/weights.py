@@ -1,14 +1,13 @@
 """Weights that are derived once from stored ones: folded, transposed, packed."""
 
 import hashlib
-import os
 from collections.abc import Collection, Sequence
 from weakref import WeakValueDictionary
 
+from nnrt.backends.recipes import described
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.evaluation import stream
-from nnrt.graph.loop import Loop
 
 # By fingerprint, so that programs for different batch sizes share them.
 SharedWeights = WeakValueDictionary[bytes, Array]
@@ -19,7 +18,7 @@ class DerivedWeights:
 
     def __init__(self, graph: Graph, stored: Sequence[Array], shared: SharedWeights) -> None:
         self._graph, self._stored = graph, stored
-        keys = _fingerprints(graph, [id(array) for array in stored])
+        keys = _fingerprints(graph, stored)
         self.arrays = {
             x: array for x in graph.outputs if (array := shared.get(keys[x])) is not None
         }
@@ -44,19 +43,10 @@ class DerivedWeights:
                 self.arrays[value][...] = array
 
 
-def recipe_of(graph: Graph) -> str:
-    """Equal for graphs that compute the same from the same inputs."""
-    keys = _fingerprints(graph, [(i, x.shape, x.dtype) for i, x in enumerate(graph.inputs)])
-    return hashlib.sha256(b"".join(keys[value] for value in graph.outputs)).hexdigest()
-
-
-def _fingerprints(graph: Graph, inputs: Sequence[object]) -> dict[Value, bytes]:
-    keys = {value: repr(name).encode() for value, name in zip(graph.inputs, inputs, strict=True)}
+def _fingerprints(graph: Graph, stored: Sequence[Array]) -> dict[Value, bytes]:
+    keys = {value: b"%d" % id(array) for value, array in zip(graph.inputs, stored, strict=True)}
     for node in graph.nodes:
-        recipe = (
-            os.urandom(16) if isinstance(node.op, Loop) else node.op,
-            [keys[x] for x in node.inputs],
-        )
+        recipe = described(node.op), [keys[x] for x in node.inputs]
         for index, value in enumerate(node.outputs):
             keys[value] = hashlib.sha256(repr((recipe, index)).encode()).digest()
     return keys

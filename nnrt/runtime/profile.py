@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nnrt.backends.cpu.program import CpuBackend, CpuProgram
+from nnrt.backends.cpu.loaded import LoadedProgram
+from nnrt.backends.cpu.planned import Planned
+from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
 from nnrt.backends.program import Computation, Program
 from nnrt.base.arrays import Array
@@ -52,8 +54,8 @@ class Profile(NamedTuple):
 class _Recorded:
     """A program that remembers its last feeds."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, computation: Computation, program: Program) -> None:
+        self.computation, self.program = computation, program
         self.feeds: Sequence[Array] | None = None
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
@@ -72,7 +74,7 @@ class Profiler:
         self._programs: list[_Recorded] = []
 
     def compile(self, computation: Computation) -> Program:
-        self._programs.append(_Recorded(self._backend.compile(computation)))
+        self._programs.append(_Recorded(computation, self._backend.compile(computation)))
         return self._programs[-1]
 
     def profile(self, call: Callable[[], object], seconds: float = 1.0) -> Profile:
@@ -82,12 +84,12 @@ class Profiler:
             start = time.perf_counter()
             call()
             times.append(time.perf_counter() - start)
-        steps = [
-            step
-            for recorded in self._programs
-            if isinstance(recorded.program, CpuProgram) and recorded.feeds is not None
-            for step in time_steps(recorded.program, recorded.feeds, seconds)
-        ]
+        steps = []
+        for each in self._programs:
+            if isinstance(each.program, LoadedProgram) and each.feeds is not None:
+                planned = Planned(each.computation, self._backend.target)
+                program = self._backend.load(planned.image(self._backend.threads), each.computation)
+                steps += time_steps(planned, program, each.feeds, seconds)
         return Profile(
             statistics.median(times), steps, measure_peaks(self._backend), self._backend.threads
         )

@@ -54,8 +54,8 @@ def _holders(wiring: Wiring, parameters: Parameters) -> dict[Value, Stored]:
     return {**{value: stored[name] for name, value in wiring.parameters.items()}, **buffers}
 
 
-def stored_arrays(wiring: Wiring, parameters: Parameters) -> StoredArrays:
-    return StoredArrays(_holders(wiring, parameters))
+def stored_arrays(wiring: Wiring, parameters: Parameters) -> dict[Value, Array]:
+    return {value: held.array for value, held in _holders(wiring, parameters).items()}
 
 
 class Routine:

@@ -118,9 +118,7 @@ class Shortcuts:
         """`names` are those of the program's stored arrays."""
         with self._lock:
             self._hold(shapes, _Held(program, version))
-        if program.image.is_plain:
-            entry = json.dumps(names).encode() + b"\n" + program.image.to_bytes()
-            cache.keep(cache.key_for(self._key, shapes), entry)
+        cache.keep(cache.key_for(self._key, shapes), json.dumps([program.key, names]).encode())
 
     def _hold(self, shapes: tuple[Shape, ...], held: _Held) -> None:
         self._held[shapes] = held  # the most recently used is last
@@ -130,11 +128,12 @@ class Shortcuts:
     def _fetch(self, shapes: tuple[Shape, ...]) -> _Held | None:
         if not (entry := cache.fetch(cache.key_for(self._key, shapes))):
             return None
-        names, _, image = entry.partition(b"\n")
+        key, names = json.loads(entry)
+        if not (content := cache.fetch(key)):
+            return None
         # Shared weights may be older than the parameters.
         version = 0 if self._shared else self._parameters.version
-        stored = [self._parameters.stored[name] for name in json.loads(names)]
-        program = LoadedProgram(
-            Image.from_bytes(image), stored, host_target(), self._threads, self._shared
-        )
+        image, stored = Image.from_bytes(content), self._parameters.stored
+        held = [stored[name] for name in names]
+        program = LoadedProgram(image, held, host_target(), self._threads, self._shared, key)
         return _Held(program, version)

@@ -9,6 +9,7 @@ from nnrt.backends.cpu.image import HostRun, NativeRun, Script, Window
 from nnrt.backends.cpu.pool import shared_pool
 from nnrt.backends.cpu.target import SCRATCH_BYTES
 from nnrt.base.arrays import Array, aligned_zeros
+from nnrt.base.errors import located
 
 
 class Workspace:
@@ -47,7 +48,9 @@ class Workspace:
         inputs, outputs = list(map(self.array, run.inputs)), list(map(self.array, run.outputs))
 
         def action() -> None:
-            for output, result in zip(outputs, run.compute(inputs), strict=True):
+            with located(run.origin), np.errstate(all="ignore"):
+                results = run.op.run(inputs)
+            for output, result in zip(outputs, results, strict=True):
                 output[...] = result
 
         return action

@@ -5,11 +5,15 @@ calls share: a constant, a stored array or a derived weight. Offsets and strides
 """
 
 import base64
+import importlib
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from nnrt.base.arrays import Array
+if TYPE_CHECKING:
+    from nnrt.graph.core import Operation
+
+_PRIMITIVES = "nnrt.graph"
 
 
 class Work(NamedTuple):
@@ -52,7 +56,10 @@ class NativeRun(NamedTuple):
 
 
 class HostRun(NamedTuple):
-    compute: Callable[[Sequence[Array]], Sequence[Array]]
+    """An operation's NumPy form. `origin` names its function in refusals."""
+
+    op: "Operation"
+    origin: str
     inputs: Sequence[Window]
     outputs: Sequence[Window]
 
@@ -65,8 +72,13 @@ class Script(NamedTuple):
 
     @classmethod
     def from_json(cls, data: Any) -> Self:
-        feeds, results = ([Window(*row) for row in rows] for rows in data[1:3])
-        return cls(data[0], feeds, results, [NativeRun(*row) for row in data[3]])
+        runs = [
+            HostRun(_operation(**row[0]), row[1], *map(_windows, row[2:]))
+            if isinstance(row[0], dict)
+            else NativeRun(*row)
+            for row in data[3]
+        ]
+        return cls(data[0], _windows(data[1]), _windows(data[2]), runs)
 
 
 class Derivation(NamedTuple):
@@ -85,15 +97,14 @@ class Image(NamedTuple):
     stored: Sequence[tuple[int, int, int]]  # a space, its size, and which stored array it is
     derivations: Sequence[Derivation]
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is only numbers, with no step in Python."""
-        scripts = [self.script, *(derivation.script for derivation in self.derivations)]
-        return all(isinstance(run, NativeRun) for script in scripts for run in script.runs)
-
-    def to_bytes(self) -> bytes:
+    def to_bytes(self) -> bytes | None:
+        """None if a step in NumPy has arguments that are more than numbers and words."""
         constants = [(space, _as_text(content)) for space, content in self.constants]
-        return json.dumps([self.code.to_json(), self.script, constants, *self[3:]]).encode()
+        parts = [self.code.to_json(), self.script, constants, self.stored, self.derivations]
+        try:
+            return json.dumps(parts, default=_operation_as_json).encode()
+        except TypeError:
+            return None
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -109,6 +120,21 @@ class Image(NamedTuple):
 
 def kernel_name(number: int) -> str:
     return f"kernel{number}"
+
+
+def _windows(rows: Any) -> list[Window]:
+    return [Window(*row) for row in rows]
+
+
+def _operation_as_json(op: object) -> dict[str, Any]:
+    package, _, module = type(op).__module__.rpartition(".")
+    if package != _PRIMITIVES or not {*map(type, vars(op).values())} <= {bool, int, float, str}:
+        raise TypeError(op)
+    return {"module": module, "name": type(op).__name__, "arguments": vars(op)}
+
+
+def _operation(module: str, name: str, arguments: dict[str, Any]) -> Any:
+    return getattr(importlib.import_module(f"{_PRIMITIVES}.{module}"), name)(**arguments)
 
 
 def _as_text(content: bytes) -> str:

@@ -25,7 +25,9 @@ class LoadedProgram:
         target: Target,
         threads: int,
         shared: SharedWeights,
+        key: str,
     ) -> None:
+        self.key = key  # of the image in the cache
         self.image, self._stored, self._threads = image, stored, threads
         self._library = library = Library(image.code.objects, target)
         self._entries = np.array(

@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from nnrt.backends.cpu.pipeline import Plan, plan_derivation
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.kernels import HostStep, Kernel, Launch
 from nnrt.backends.memory import Buffer, View
-from nnrt.backends.weights import recipe_of
+from nnrt.backends.recipes import recipe_of
 from nnrt.graph.core import Graph, Node, Value
-from nnrt.graph.evaluation import evaluate, run_node
+from nnrt.graph.evaluation import evaluate
 
 
 class Lowering:
@@ -109,7 +108,7 @@ class Lowering:
             [self._window(plan, view, turns) for view in views]
             for views in (step.inputs, step.outputs)
         )
-        return HostRun(partial(run_node, step.node), inputs, outputs)
+        return HostRun(step.node.op, str(step.node.origin or ""), inputs, outputs)
 
 
 def _independent_parts(graph: Graph) -> list[Graph]:

@@ -1,37 +1,15 @@
-"""Compiling a computation for the processor."""
+"""The cpu back end: a program from the cache, or else a new one."""
 
-from nnrt.backends.cpu.generation import machine_code
+import os
+
+from nnrt.backends.cpu.image import Image
 from nnrt.backends.cpu.loaded import LoadedProgram, SharedWeights
-from nnrt.backends.cpu.lowering import Lowering
-from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import Target, host_target
 from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.backends.program import Computation
-from nnrt.base.errors import NnrtError
-from nnrt.base.limits import check_memory
-
-
-class CpuProgram(LoadedProgram):
-    """A program that still knows its plan."""
-
-    def __init__(self, computation: Computation, backend: "CpuBackend") -> None:
-        target, threads = backend.target, backend.threads
-        self.plan = plan = make_plan(computation, target, backend.recompute)
-        try:
-            check_memory(plan.arena.nbytes)
-        except NnrtError as error:
-            error.within(_largest_result(computation))
-            raise
-        self.lowering = lowering = Lowering(plan, list(computation.stored), target)
-        image = lowering.image(machine_code(lowering.kernels, target, threads))
-        super().__init__(image, computation.holders(), target, threads, backend.shared_weights)
-
-
-def _largest_result(computation: Computation) -> str | None:
-    nodes = (node for node in computation.graph().nodes if node.origin)
-    node = max(nodes, key=lambda node: node.outputs[0].size, default=None)
-    return f"with a result of shape {node.outputs[0].shape} from {node.origin}" if node else None
+from nnrt.backends.recipes import recipe_of
+from nnrt.base import cache
 
 
 class CpuBackend:
@@ -45,7 +23,23 @@ class CpuBackend:
         self.target = target or host_target()
         self.shared_weights = SharedWeights()
 
-    def compile(self, computation: Computation) -> CpuProgram | NumpyProgram:
-        if any(y.size == 0 for node in computation.graph().nodes for y in node.outputs):
+    def compile(self, computation: Computation) -> LoadedProgram | NumpyProgram:
+        graph = computation.graph()
+        if any(y.size == 0 for node in graph.nodes for y in node.outputs):
             return NumpyProgram(computation)  # data selected nothing, and no kernel is that small
-        return CpuProgram(computation, self)
+        numbers = {value: number for number, value in enumerate(graph.inputs)}
+        updated = [numbers[value] for value in computation.updates]
+        roles = len(computation.feeds), updated, self.recompute, os.environ.get("NNRT_SKIP_PASSES")
+        key = cache.key_for("image", recipe_of(graph, True), roles, self.target.identity)
+        if not os.environ.get("NNRT_DUMP") and (entry := cache.fetch(key)):
+            return self.load(Image.from_bytes(entry), computation, key)
+        from nnrt.backends.cpu.planned import Planned
+
+        image = Planned(computation, self.target, self.recompute).image(self.threads)
+        if entry := image.to_bytes():
+            cache.keep(key, entry)
+        return self.load(image, computation, key)
+
+    def load(self, image: Image, computation: Computation, key: str = "") -> LoadedProgram:
+        stored = computation.holders()
+        return LoadedProgram(image, stored, self.target, self.threads, self.shared_weights, key)

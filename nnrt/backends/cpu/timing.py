@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nnrt.backends.addressing import unrolled
-from nnrt.backends.cpu.program import CpuBackend, CpuProgram
+from nnrt.backends.cpu.loaded import LoadedProgram
+from nnrt.backends.cpu.planned import Planned
+from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.tiling import TiledProduct
 from nnrt.backends.cpu.winograd import WinogradConvolve, WinogradWeightGradient
 from nnrt.backends.kernels import Apply, Expression, HostStep, Launch, MapKernel
@@ -35,11 +37,13 @@ class Peaks(NamedTuple):
     bytes_per_second: float
 
 
-def time_steps(program: CpuProgram, feeds: Sequence[Array], seconds: float) -> list[StepTime]:
+def time_steps(
+    planned: Planned, program: LoadedProgram, feeds: Sequence[Array], seconds: float
+) -> list[StepTime]:
     """Run the program in its own order, one step at a time, for about `seconds`."""
-    frame, plan = program.bind(), program.plan
+    frame, plan = program.bind(), planned.plan
     actions = [
-        (item[0], frame.workspace.action(*program.lowering.runs(plan, [item])))
+        (item[0], frame.workspace.action(*planned.lowering.runs(plan, [item])))
         for item in unrolled(plan.steps, {})
     ]
     rounds: list[list[float]] = []
