@@ -1,0 +1,196 @@
+"""From an executor to fused loop nests over a static arena."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnrt.backends.arena import Arena, lay_out
+from nnrt.backends.cuda.scalars import has_expression
+from nnrt.backends.kernels import Step
+from nnrt.backends.memory import VIEWS, Buffer, View
+from nnrt.backends.planning import Planner
+from nnrt.backends.program import Computation
+from nnrt.base.arrays import Array, DType
+from nnrt.exchange.c.routines import ROUTINES
+from nnrt.exchange.deployment import Deployment, refuse_functions
+from nnrt.factory.initializers import initial_values
+from nnrt.functions import FUNCTIONS
+from nnrt.graph.contraction import Contract, contract
+from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
+from nnrt.graph.core import UINT32, Constant, Graph, Node, Origin, Value, constant, placeholder
+from nnrt.graph.elementwise import Elementwise, sqrt
+from nnrt.graph.evaluation import evaluate
+from nnrt.graph.fourier import Fourier
+from nnrt.graph.loop import Loop, inline, scan
+from nnrt.graph.passes.folding import fold_batch_norm, split_known
+from nnrt.graph.passes.layout import sink_transposes
+from nnrt.graph.passes.products import (
+    ConvolutionAxes,
+    convolution_as_product,
+    grouped,
+    weight_gradient_as_product,
+)
+from nnrt.graph.passes.rewriting import rewrite
+from nnrt.graph.passes.simplify import simplify
+from nnrt.graph.passes.split_sums import split_reductions
+from nnrt.graph.random import Keys, RandomStream
+from nnrt.graph.reductions import Reduce, mean, total
+from nnrt.graph.views import Place, crop, move_axis, pick, reshape, transpose
+from nnrt.graph.windows import OverlapAdd
+
+_KEY_STEP = 0x9E3779B9  # odd, so that a key comes back only after 2**32 calls
+
+
+class Plan(NamedTuple):
+    steps: Sequence[Step]
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+    constants: Mapping[Buffer, Array]
+    state: Mapping[Buffer, Array]  # with its first values
+    arenas: Mapping[DType, Arena]  # one for each type, as C's aliasing rules ask
+
+
+def one_call(deployment: Deployment) -> Computation:
+    """What a call computes. Random keys are state, and start as those of an executor's seed 0."""
+    wiring, executor = deployment.wiring, deployment.executor
+    graph, passes = wiring.graph, max(1, executor.num_evaluations)
+    how, count = executor.repeat_evaluation_type, len(deployment.outputs)
+    states = list(deployment.updates)
+    results = [*deployment.outputs.values(), *deployment.updates.values()]
+    if not (states or graph.key.node in Graph([], results).nodes):
+        passes = 1
+
+    keys = placeholder((passes, *graph.key.shape), UINT32)
+    first_key = pick(keys, 0)
+    generated = [_generated(deployment, name, first_key) for name in wiring.generated]
+    body = Graph([graph.key, *states, *(graph.sources[name] for name in wiring.generated)], results)
+
+    def step(carried: list[Value], key: list[Value]) -> tuple[list[Value], list[Value]]:
+        found = inline(body, [*key, *carried, *generated])
+        return found[count:], found[:count]
+
+    if passes == 1 and how != "std":
+        finals, outputs = step(states, [first_key])
+    else:
+        finals, stacks = scan(step, states, [keys])
+        outputs = [_combined(stack, how) for stack in stacks]
+    stored, updates = dict(deployment.stored), dict(zip(states, finals, strict=True))
+    if keys.node in Graph([], [*outputs, *finals]).nodes:
+        stored[keys] = np.stack([Keys(0).at(0, repeat) for repeat in range(passes)])
+        updates[keys] = keys + _KEY_STEP
+    return Computation([port.value for port in wiring.ports], outputs, stored, updates)
+
+
+def _generated(deployment: Deployment, name: str, key: Value) -> Value:
+    entry, like = deployment.wiring.generated[name], deployment.wiring.graph.sources[name]
+    if entry.type == "Normal":
+        return RandomStream(key, name).normal(like.shape, like.dtype) * entry.multiplier
+    if entry.type == "Uniform":
+        return (2 * RandomStream(key, name).uniform(like.shape, like.dtype) - 1) * entry.multiplier
+    return constant(initial_values(entry.type, entry.multiplier, like.shape, name), like.dtype)
+
+
+def _combined(passes: Value, how: str) -> Value:
+    if how == "last":
+        return pick(passes, passes.shape[0] - 1)
+    average = mean(passes, [0])
+    if how == "std":
+        average = sqrt(mean((passes - average) * (passes - average), [0]))
+    return reshape(average, passes.shape[1:])
+
+
+def make_plan(deployment: Deployment, call: Computation) -> Plan:
+    fixed = [value for value in call.stored if value not in call.updates]
+    graph = sink_transposes(simplify(call.graph()), len(call.updates))
+    graph = simplify(rewrite(fold_batch_norm(graph, fixed), _expand))
+    folded, graph = split_known(simplify(split_reductions(graph)), fixed)
+
+    # Passes look through views, so each derived weight must become a true source before the last.
+    derived = [placeholder(value.shape, value.dtype) for value in folded.outputs]
+    sources = [*call.feeds, *call.stored, *derived]
+    graph = simplify(rewrite(Graph(sources, inline(graph, sources)), _multiply_and_sum))
+    measuring = [
+        (Origin(f.name, f.type), "the shape of its result depends on the data")
+        for f, _, _ in deployment.wiring.graph.calls
+        if FUNCTIONS[f.type].uses("measure") and deployment.wiring.graph.measurements
+    ]
+    refuse_functions("C", [*measuring, *_obstacles(graph)])
+
+    views = {value: View.fresh(value) for value in sources}
+    outputs = [View.fresh(value) for value in call.results]
+    targets = [view.buffer for view in (*outputs, *(views[value] for value in call.updates))]
+    planner = Planner(_fuses)
+    steps = planner.plan(graph, list(views.values()), targets)
+
+    arrays = dict(zip(derived, evaluate(folded, [call.stored[x] for x in fixed]), strict=True))
+    known = {views[x].buffer: array for x, array in {**call.stored, **arrays}.items()}
+    known |= planner.constants
+    used = dict.fromkeys(view.buffer.root for step in steps for view in step.views)
+    inputs = [views[value] for value in call.feeds]
+    outside = {*known, *(view.buffer for view in (*inputs, *outputs))}
+    arenas = {
+        dtype: lay_out(steps, [], [], outside.union(b for b in used if b.dtype != dtype))
+        for dtype in dict.fromkeys(buffer.dtype for buffer in used if buffer not in outside)
+    }
+    state = {buffer: known[buffer] for buffer in targets[len(outputs) :]}
+    constants = {b: known[b] for b in used if b in known and b not in state}
+    return Plan(steps, inputs, outputs, constants, state, arenas)
+
+
+def _fuses(node: Node) -> bool:
+    if isinstance(node.op, Elementwise):
+        return has_expression(node.op)
+    return isinstance(node.op, Reduce | Place | OverlapAdd)
+
+
+def _obstacles(graph: Graph) -> Iterator[tuple[Origin, str]]:
+    for node in graph.nodes:
+        origin = node.origin or Origin("", type(node.op).__name__)
+        if isinstance(node.op, Loop):
+            yield from _obstacles(node.op.body)
+        elif any(value.dtype == "float16" for value in (*node.inputs, *node.outputs)):
+            yield origin, "C99 has no 16-bit float"
+        elif not (_fuses(node) or isinstance(node.op, (Constant, *VIEWS, *ROUTINES))):
+            yield origin, "it has only a NumPy form"
+
+
+def _expand(node: Node, inputs: Sequence[Value]) -> Value | None:
+    """Convolutions as products over windows, and Fourier transforms one axis at a time."""
+    match node.op:
+        case Convolve(slides, groups):
+            return convolution_as_product(inputs[0], inputs[1], slides, groups)
+        case WeightGradient() as op:
+            return weight_gradient_as_product(op, *inputs)
+        case InputGradient(slides, groups):
+            axes, (dy, w) = ConvolutionAxes(len(slides)), (grouped(x, groups) for x in inputs)
+            cells = contract(dy, axes.result, w, axes.weights, axes.windows)
+            cells = reshape(cells, (*cells.shape[:-2], node.output.shape[-1]))
+            dx = OverlapAdd(tuple(slide.padded() for slide in slides))(cells)
+            inside = (range(slide.before, slide.before + slide.size) for slide in slides)
+            return crop(dx, (range(dx.shape[0]), *inside, range(dx.shape[-1])))
+        case Fourier(rank, inverse) if rank > 1:
+            (x,) = inputs
+            for _ in range(rank):
+                x = move_axis(Fourier(1, inverse)(x), -2, -rank - 1)
+            return x
+    return None
+
+
+def _multiply_and_sum(node: Node, inputs: Sequence[Value]) -> Value | None:
+    """A product as a reduction, whose loops follow the right side. Fusion stores no term of it."""
+    if not isinstance(op := node.op, Contract):
+        return None
+    sizes = op.sizes(inputs[0].shape, inputs[1].shape)
+    leading = tuple(itertools.takewhile(op.batch.__contains__, op.right))
+    order = (*leading, *op.rows, *op.right[len(leading) :])
+
+    def aligned(x: Value, labels: Sequence[int]) -> Value:
+        x = transpose(x, [labels.index(label) for label in order if label in labels])
+        return reshape(x, [sizes[label] if label in labels else 1 for label in order])
+
+    terms = aligned(inputs[0], op.left) * aligned(inputs[1], op.right)
+    kept = [label for label in order if label in op.result]
+    y = reshape(total(terms, map(order.index, op.summed)), [sizes[label] for label in kept])
+    return transpose(y, [kept.index(label) for label in op.result])
