@@ -1,0 +1,1 @@
+"""NNB, the model file of nnabla-c-runtime."""

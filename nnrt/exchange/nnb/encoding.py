@@ -1,0 +1,152 @@
+"""A network as the bytes of an NNB file."""
+
+import itertools
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape, ceil_div, round_up
+from nnrt.base.errors import require
+from nnrt.exchange.nnb.buffers import share_buffers
+from nnrt.exchange.nnb.formats import Format
+from nnrt.exchange.nnb.network import Function, Network
+from nnrt.exchange.nnb.rules import CONVOLUTIONS
+from nnrt.exchange.nnb.signatures import ENUMS, signature
+
+_WORD = 4
+_MOST_BYTES = 2**31 - 1
+
+# How a function wants a constant to be stored. "zeros" is a bias for the variable that it names.
+_Layout = Literal["plain", "transposed", "first", "zeros"]
+_Variable = tuple[str, _Layout]
+_LAYOUTS: dict[str, dict[int, _Layout]] = {
+    "Affine": {1: "transposed"},
+    "BinaryConnectAffine": {1: "transposed", 2: "transposed"},
+    "BinaryWeightAffine": {1: "transposed", 2: "transposed"},
+    "BinaryConnectConvolution": {1: "first"},
+    "BinaryWeightConvolution": {1: "first"},
+}
+
+
+class Encoded(NamedTuple):
+    content: bytes
+    buffer_bytes: int
+
+
+class _Blocks:
+    def __init__(self) -> None:
+        self.all: list[bytes] = []
+
+    def add(self, content: bytes) -> int:
+        self.all.append(content + bytes(-len(content) % _WORD))
+        return len(self.all) - 1
+
+    def add_list(self, numbers: Sequence[int]) -> bytes:
+        """Returns the reference to it."""
+        require(
+            all(abs(number) <= _MOST_BYTES for number in numbers),
+            f"NNB has 32-bit numbers, which cannot hold {list(numbers)}",
+        )
+        return struct.pack("<II", len(numbers), self.add(np.array(numbers, "<i4").tobytes()))
+
+
+def encode(
+    network: Network,
+    formats: Mapping[str, Format],
+    level: int,
+    version: int,
+    implementations: Mapping[str, int],
+) -> Encoded:
+    """The blocks come in the order that nnabla's converter gives them."""
+    operands = [_operands(function, formats) for function in network.functions]
+    outputs = (y for function in network.functions for y in function.outputs)
+    wanted = {*itertools.chain(*operands), *_plain([*network.inputs, *outputs])}
+    positions = {name: position for position, name in enumerate(network.shapes)}
+    ids = {x: i for i, x in enumerate(sorted(wanted, key=lambda x: (positions[x[0]], x[1])))}
+
+    sizes = {
+        name: math.prod(shape) * formats[name].type.bits // 8
+        for name, shape in network.shapes.items()
+    }
+    require(
+        sum(sizes[name] for name in network.constants) < _MOST_BYTES >= max(sizes.values()),
+        "NNB holds at most 2 GiB, in a file and in a buffer",
+    )
+    buffers = share_buffers(network, {n: x for n, x in sizes.items() if n not in network.constants})
+    unit = _WORD if version == 2 else 1
+
+    blocks = _Blocks()
+    ends = [
+        blocks.add_list([ids[x] for x in _plain(names)])
+        for names in (network.inputs, network.outputs)
+    ]
+    buffer_list = blocks.add_list([ceil_div(size, unit) for size in buffers.sizes])
+    records = []
+    for (name, layout), number in ids.items():
+        shape, data = _stored(network, name, layout)
+        # The runtime's loops over axes need at least one.
+        shape_list, kind = blocks.add_list(shape or (1,)), formats[name]
+        place = -1 - buffers.numbers[name] if data is None else blocks.add(kind.encode(data))
+        fields = struct.pack("<I8sIi", number, shape_list, kind.type + 16 * kind.fp_pos, place)
+        records.append(blocks.add(fields))
+    variable_list = blocks.add_list(records)
+    records = []
+    for function, inputs in zip(network.functions, operands, strict=True):
+        _, number, count = signature(function.type, level)
+        head = struct.pack("<HH", number, implementations.get(function.origin.name, 0))
+        head += blocks.add_list([ids[x] for x in inputs])
+        head += blocks.add_list([ids[y] for y in _plain(function.outputs)])
+        records.append(blocks.add(head + _arguments(function, count, blocks)))
+    function_list = blocks.add_list(records)
+
+    *index, total = itertools.accumulate(map(len, blocks.all), initial=0)
+    lists = buffer_list + variable_list + function_list + b"".join(ends)
+    header = struct.pack("<II40sII", version, level, lists, len(index), total)
+    content = b"".join([header, np.array(index, "<u4").tobytes(), *blocks.all])
+    return Encoded(content, sum(round_up(size, unit) for size in buffers.sizes))
+
+
+def _plain(names: Sequence[str]) -> list[_Variable]:
+    return [(name, "plain") for name in names]
+
+
+def _operands(function: Function, formats: Mapping[str, Format]) -> list[_Variable]:
+    layouts = _LAYOUTS.get(function.type, {})
+    operands = [(name, layouts.get(i, "plain")) for i, name in enumerate(function.inputs)]
+    y = function.outputs[0]
+    if function.type in CONVOLUTIONS and len(operands) == 2 and formats[y].type.is_fixed:
+        # Without a bias, the runtime's integer convolutions follow a pointer that was never set.
+        operands.append((y, "zeros"))
+    return operands
+
+
+def _stored(network: Network, name: str, layout: _Layout) -> tuple[Shape, Array | None]:
+    shape, data = network.shapes[name], network.constants.get(name)
+    if layout == "zeros":
+        (producer,) = (f for f in network.functions if name in f.outputs)
+        channels = shape[producer.arguments["base_axis"]]
+        return (channels,), np.zeros(channels, np.float32)
+    if data is None or layout == "plain":
+        return shape, data
+    return shape, data.reshape(shape[0], -1).T if layout == "transposed" else data.ravel()[:1]
+
+
+def _arguments(function: Function, count: int, blocks: _Blocks) -> bytes:
+    """A C struct. What an older signature drops has been rewritten or has no effect."""
+    record = b""
+    for name, value in list(function.arguments.items())[:count]:
+        if isinstance(value, bool):
+            record += bytes([value])
+            continue
+        record += bytes(-len(record) % _WORD)
+        if isinstance(value, tuple):
+            record += blocks.add_list(value)
+        elif isinstance(value, float):
+            with np.errstate(over="ignore"):
+                record += np.array(value, "<f4").tobytes()
+        else:
+            record += struct.pack("<i", ENUMS[name].index(value) if name in ENUMS else value)
+    return record

@@ -1,0 +1,132 @@
+"""The `.nnb` target, and the settings file to start from."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.files import atomic_write
+from nnrt.exchange.deployment import Deployment, deploy
+from nnrt.exchange.jobs import Options, Report
+from nnrt.exchange.nnb.encoding import encode
+from nnrt.exchange.nnb.formats import FLOAT, Format, Setting, Type, parse
+from nnrt.exchange.nnb.lowering import lower
+from nnrt.exchange.nnb.network import Network
+from nnrt.exchange.nnb.rules import breaches
+from nnrt.exchange.nnb.settings import Settings, choose_formats, read_settings, settings_text
+from nnrt.exchange.nnb.signatures import DEFAULT_LEVEL, HIGHEST_LEVEL
+from nnrt.runtime.contents import Contents
+
+# What the runtime allocates for its own records, rounded up from what it took on a 64-bit machine.
+_FUNCTION_BYTES, _VARIABLE_BYTES = 512, 48
+
+
+def write(
+    contents: Contents, path: Path, options: Options, settings: Settings | None = None
+) -> Report:
+    """`settings` takes the place of the file and the default type in `options`."""
+    if settings is None:
+        default = _default_type(options)
+        given = options.settings
+        settings = Settings(default=default) if given is None else read_settings(given, default)
+    level = DEFAULT_LEVEL if options.api_level is None else options.api_level
+    version = 2 if options.nnb_version is None else options.nnb_version
+    with located(path):
+        require(
+            1 <= level <= HIGHEST_LEVEL,
+            f"the API level must be from 1 to {HIGHEST_LEVEL}, the highest that a released runtime "
+            f"loads; found {level}",
+        )
+        require(version in (2, 3), f"the NNB version must be 2 or 3, found {version}")
+        deployment = deploy(contents, options)
+        network = lower(deployment, level)
+        _check_names(contents, deployment, network, settings)
+        formats = choose_formats(network, settings)
+        _check_rules(network, formats)
+        content, buffer_bytes = encode(network, formats, level, version, settings.implementations)
+    with atomic_write(path) as file:
+        file.write(content)
+
+    records = _FUNCTION_BYTES * len(network.functions) + _VARIABLE_BYTES * len(network.shapes)
+    details: dict[str, int | str] = {
+        "api_level": level,
+        "version": version,
+        "functions": len(network.functions),
+        "file_bytes": len(content),
+        "buffer_bytes": buffer_bytes,
+        "ram_bytes": len(content) + buffer_bytes + records,
+    }
+    if rewritten := Counter(origin.type for origin in network.rewritten):
+        details["rewritten"] = ", ".join(f"{count} {kind}" for kind, count in rewritten.items())
+    notes = [*deployment.notes, *_notes(deployment, network, settings, formats)]
+    inputs, outputs = deployment.wiring.inputs, deployment.output_shapes
+    return Report("nnb", [os.fspath(path)], inputs, outputs, details, notes=notes)
+
+
+def write_template(contents: Contents, path: Path, options: Options) -> Report:
+    """Settings that list every variable, to be edited. Fixed-point buffers start half whole."""
+    default = _default_type(options)
+    with located(path):
+        deployment = deploy(contents, options)
+        network = lower(deployment)
+    buffers = default
+    if isinstance(default, Type) and default.is_fixed:
+        buffers = Format(default, default.bits // 2)
+    variables = {
+        name: FLOAT if name in network.added else default if name in network.constants else buffers
+        for name in network.shapes
+    }
+    with atomic_write(path) as file:
+        file.write(settings_text(variables))
+    return Report("yaml", [os.fspath(path)], details={"variables": len(variables)})
+
+
+def _default_type(options: Options) -> Setting:
+    with located("the default type"):
+        return Type.FLOAT32 if options.default_type is None else parse(options.default_type)
+
+
+def _check_names(
+    contents: Contents, deployment: Deployment, network: Network, settings: Settings
+) -> None:
+    source = contents.network(deployment.executor.network_name)
+    for kind, named, known in (
+        ("variable", settings.variables, {*network.shapes, *(x.name for x in source.variable)}),
+        ("function", settings.implementations, {function.name for function in source.function}),
+    ):
+        unknown = [name for name in named if name not in known]
+        require(
+            not unknown,
+            f"the settings name a {kind} that network {source.name!r} lacks: {listing(unknown)}. "
+            "Export to a .yaml file for the names",
+        )
+
+
+def _check_rules(network: Network, formats: Mapping[str, Format]) -> None:
+    if broken := breaches(network, formats):
+        lines = (
+            f"\n  {f.origin}: {rule}; found "
+            + ", ".join(f"{name!r} as {formats[name]}" for name in (*f.inputs, *f.outputs))
+            for f, rule, _ in broken
+        )
+        raise NnrtError(f"nnabla-c-runtime gives wrong results with these types:{''.join(lines)}")
+
+
+def _notes(
+    deployment: Deployment, network: Network, settings: Settings, formats: Mapping[str, Format]
+) -> Iterator[str]:
+    wiring = deployment.wiring
+    if dropouts := [origin.name for origin in network.rewritten if origin.type == "Dropout"]:
+        yield f"Dropout {listing(dropouts)} passes its input on unchanged"
+    if drawn := [name for name, g in wiring.generated.items() if g.type in ("Normal", "Uniform")]:
+        yield f"the random variables {listing(drawn)} were drawn once, and are constants"
+    if (
+        deployment.executor.num_evaluations > 1
+        or deployment.executor.repeat_evaluation_type == "std"
+    ):
+        yield "the file computes one evaluation, not the executor's statistic of several"
+    if gone := [name for name in settings.variables if name not in network.shapes]:
+        yield f"the settings for {listing(gone)} have no effect: the file has no such variable"
+    if clipped := [name for name, x in network.constants.items() if not formats[name].holds(x)]:
+        yield f"values of {listing(clipped)} are past the range of their fp_pos, and were clipped"
