@@ -16,20 +16,24 @@ import numpy as np
 
 ELEMENT_BYTES = {"double": 8, "long": 8, "float": 4, "int": 4, "short": 2}
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+MODULE_BYTES = 2**20  # that must be free, outside any pool
 
-machine = SimpleNamespace(devices=1, status=0, bytes=2**33, current=None, capturing=False)
+machine = SimpleNamespace(
+    devices=1, status=0, bytes=2**33, architectures=(80, 90), current=None, capturing=False
+)
 counts = Counter()
 _streams, _starts, _sizes, _pinned = {}, [], {}, weakref.WeakValueDictionary()
+_pools = weakref.WeakSet()
 
 
 class CUDARuntimeError(RuntimeError):
     def __init__(self, status):
-        super().__init__(f"status {status}")
+        RuntimeError.__init__(self, f"status {status}")
         self.status = status
 
 
 class CUDADriverError(RuntimeError):
-    pass
+    __init__ = CUDARuntimeError.__init__
 
 
 class NVRTCError(RuntimeError):
@@ -117,6 +121,8 @@ class Graph:
 class Module:
     def load(self, cubin):
         assert not machine.capturing and cubin.endswith(b"\0")
+        if mem_get_info()[0] < MODULE_BYTES:
+            raise CUDADriverError(2)
         self._kernels = host_kernels.build(cubin[:-1].decode())
 
     def get_function(self, name):
@@ -144,7 +150,8 @@ class Function:
 class _Memory:
     GUARD = 512
 
-    def __init__(self, size):
+    def __init__(self, size, pool):
+        self._pool = pool
         self._bytes = np.full(size + 2 * self.GUARD, 0xFF, np.uint8)
         self._start = -self._bytes.ctypes.data % 256 + 256
         self.ptr, self._size = self._bytes.ctypes.data + self._start, size
@@ -153,16 +160,27 @@ class _Memory:
 
     def __del__(self):
         _starts.remove(self.ptr)
-        del _sizes[self.ptr]
+        self._pool.kept += _sizes.pop(self.ptr)
         guards = self._bytes[: self._start], self._bytes[self._start + self._size :]
         counts["overruns"] += any((guard != 0xFF).any() for guard in guards)
 
 
-def alloc(size):
-    assert not machine.capturing and machine.current is not None
-    if size > mem_get_info()[0]:
-        raise OutOfMemoryError
-    return _Memory(size)
+class MemoryPool:
+    """What has been freed still counts as used, until the pool lets it go."""
+
+    def __init__(self, allocator=None):
+        self.kept = 0
+        _pools.add(self)
+
+    def malloc(self, size):
+        assert not machine.capturing and machine.current is not None
+        if size > mem_get_info()[0]:
+            raise OutOfMemoryError
+        return _Memory(size, self)
+
+    def free_all_blocks(self, stream=None):
+        assert not machine.capturing and machine.current is not None
+        self.kept = 0
 
 
 def alloc_pinned_memory(size):
@@ -172,7 +190,8 @@ def alloc_pinned_memory(size):
 
 
 def mem_get_info():
-    return machine.bytes - sum(_sizes.copy().values()), machine.bytes
+    used = sum(_sizes.copy().values()) + sum(pool.kept for pool in _pools)
+    return machine.bytes - used, machine.bytes
 
 
 def memcpy_async(dst, src, size, kind, stream):
@@ -209,6 +228,7 @@ memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
 nvrtc = SimpleNamespace(
     NVRTCError=NVRTCError,
     getVersion=lambda: ("stand-in",),
+    getSupportedArchs=lambda: machine.architectures,
     createProgram=lambda src, name, headers, include_names: src,
     compileProgram=_compile,
     getCUBIN=lambda prog: prog.encode(),

@@ -1,5 +1,6 @@
 // What generated CUDA C needs in order to run on the host. A block's threads are coroutines, each
-// run up to its next barrier in turn, so a missing barrier gives the same wrong result every time.
+// run up to its next barrier in turn. The turns go up in one launch and down in the next, so a
+// missing barrier gives a wrong result whichever thread should have waited.
 #include <string.h>
 #include <ucontext.h>
 
@@ -14,6 +15,21 @@ UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(erf) UNARY(floor) UNARY(ceil) UNARY(rint
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
 UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(pow) BINARY(fmod) BINARY(atan2)
+
+// CUDA promises these only to within a few last bits, even where the true result is a float. So
+// each is one bit off here, but for the values that C fixes: 0, 1, infinity and NaN.
+static float inexact(float x) {
+  unsigned bits; memcpy(&bits, &x, 4);
+  if (x != 0 && x * x != 1 && x - x == 0) bits--;
+  memcpy(&x, &bits, 4); return x;
+}
+#define expf(x) inexact(expf(x))
+#define logf(x) inexact(logf(x))
+#define powf(x, y) inexact(powf(x, y))
+#define sinf(x) inexact(sinf(x))
+#define cosf(x) inexact(cosf(x))
+#define tanhf(x) inexact(tanhf(x))
+#define erff(x) inexact(erff(x))
 
 static struct { unsigned x; } threadIdx, blockIdx;
 static ucontext_t scheduler, threads[1024];
@@ -32,7 +48,7 @@ template <class T> T atomicAdd(T* cell, T x) { T old = *cell; *cell += x; return
 static void run_thread() { kernel(arguments); finished++; }
 
 // Returns 1 if only some of a block's threads reach a barrier.
-extern "C" int launch(void (*entry)(void**), void** given, unsigned grid, unsigned block, int barriers) {
+extern "C" int launch(void (*entry)(void**), void** given, unsigned grid, unsigned block, int barriers, int downward) {
   kernel = entry, arguments = given;
   for (blockIdx.x = grid; blockIdx.x--;) {  // backward, because no order is promised
     if (!barriers) {
@@ -46,7 +62,10 @@ extern "C" int launch(void (*entry)(void**), void** given, unsigned grid, unsign
       makecontext(&threads[t], run_thread, 0);
     }
     for (finished = 0; !finished;)
-      for (threadIdx.x = 0; threadIdx.x < block; threadIdx.x++) swapcontext(&scheduler, &threads[threadIdx.x]);
+      for (unsigned t = 0; t < block; t++) {
+        threadIdx.x = downward ? block - 1 - t : t;
+        swapcontext(&scheduler, &threads[threadIdx.x]);
+      }
     if (finished != block) return 1;
   }
   return 0;

@@ -1,9 +1,11 @@
 """Generated CUDA C, built for the host with g++."""
 
 import ctypes
+import itertools
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -23,13 +25,14 @@ class HostKernel(NamedTuple):
     parameters: list[str]
     most_threads: int
     has_barriers: bool
+    turns: Iterator[bool]  # whether each launch runs a block's threads downward
 
     def __call__(self, grid, block, addresses):
-        assert grid >= 1 and block % 32 == 0 and 0 < block <= self.most_threads <= 1024
+        assert 1 <= grid < 2**31 and block % 32 == 0 and 0 < block <= self.most_threads <= 1024
         assert len(addresses) == len(self.parameters)
         table = (ctypes.c_void_p * len(addresses))(*addresses)
         entry = getattr(self.library, f"run_{self.name}")
-        stuck = self.library.launch(entry, table, grid, block, self.has_barriers)
+        stuck = self.library.launch(entry, table, grid, block, self.has_barriers, next(self.turns))
         assert not stuck, "some threads returned before a barrier"
 
 
@@ -64,4 +67,5 @@ def _build(matches):
         library = ctypes.CDLL(str(path))
     for match in matches:
         name, barriers = match[2], "__syncthreads" in match[0]
-        built[name] = HostKernel(library, name, parameters[name], int(match[1]), barriers)
+        turns = itertools.cycle((False, True))
+        built[name] = HostKernel(library, name, parameters[name], int(match[1]), barriers, turns)

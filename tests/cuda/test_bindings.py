@@ -22,7 +22,8 @@ from nnrt.graph.windows import Slide
 
 # The other tests run nnrt's calls on the stand-in, so it must take what CuPy takes.
 CALLS = """Device Stream.__init__ Stream.synchronize Stream.begin_capture Stream.end_capture
-Graph.launch Module.load Module.get_function alloc alloc_pinned_memory runtime.getDeviceCount
+Graph.launch Module.load Module.get_function MemoryPool MemoryPool.malloc MemoryPool.free_all_blocks
+alloc_pinned_memory runtime.getDeviceCount nvrtc.getSupportedArchs
 runtime.getDeviceProperties runtime.memGetInfo runtime.memcpyAsync nvrtc.getVersion
 nvrtc.createProgram nvrtc.compileProgram nvrtc.getCUBIN nvrtc.getProgramLog nvrtc.destroyProgram"""
 
@@ -51,6 +52,7 @@ def test_every_name_that_nnrt_takes_from_cupy_exists():
         "nvrtc": cupy.cuda.nvrtc,
         "module": cupy.cuda.Module,
         "self._stream": cupy.cuda.Stream,
+        "self._pool": cupy.cuda.MemoryPool,
         "self._device": cupy.cuda.Device,
     }
     nodes = ast.walk(ast.parse(inspect.getsource(device)))

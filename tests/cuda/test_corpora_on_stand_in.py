@@ -5,18 +5,17 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import host_kernels
 import numpy as np
 import pytest
 from benchmarks import as_description
 from descriptions import load
+from stand_in import compile_for_real, host_operations
 
-from nnrt.backends.cuda import program
-from nnrt.backends.cuda.device import compile_cubin
+from nnrt.backends.cuda import frame, program
 from nnrt.backends.cuda.pipeline import Options, make_plan
-from nnrt.backends.cuda.products import LibraryConvolution, MatrixProduct
-from nnrt.backends.kernels import leaf_steps
 from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.graph.convolution import Convolutional
 
@@ -33,12 +32,6 @@ def corpus(name):
     runner = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(runner)
     return runner
-
-
-def compile_for_real(sources, architecture):
-    texts = [sources[name] for name in sorted(sources)]
-    cubins = host_kernels.in_batches(lambda some: compile_cubin("".join(some), architecture), texts)
-    assert cubins and all(cubin.startswith(b"\x7fELF") for cubin in cubins)
 
 
 def failures(runner, runs, workers=1):
@@ -64,10 +57,9 @@ def planned():
         def compile(self, computation):
             nodes = computation.graph().nodes
             convolves = any(isinstance(node.op, Convolutional) for node in nodes)
-            if all(y.size for node in nodes for y in node.outputs):
-                for ctx in ("cuda", "cudnn") if convolves else ("cuda",):
-                    sources.update(make_plan(computation, Options(ctx == "cudnn")).sources)
-                    contexts.add(ctx)
+            for ctx in ("cuda", "cudnn") if convolves else ("cuda",):
+                sources.update(make_plan(computation, Options(ctx == "cudnn")).sources)
+                contexts.add(ctx)
             return super().compile(computation)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -84,8 +76,9 @@ def test_nvrtc_compiles_the_function_corpus(planned, architecture):
     compile_for_real(planned[1], architecture)
 
 
-def test_the_function_corpus_passes(planned, gpu):
+def test_the_function_corpus_passes_with_no_step_on_the_host(planned, gpu, monkeypatch):
     functions, sources, runs = planned
+    monkeypatch.setattr(frame, "_run_on_host", mock.Mock(side_effect=AssertionError("a host step")))
     host_kernels.build("".join(sources.values()))
     assert not failures(functions, runs)
     assert gpu["kernel launches"] and gpu["f4 products"] and gpu["convolutions"]
@@ -110,8 +103,7 @@ def test_nvrtc_compiles_the_benchmarks_and_none_stops_for_the_host(tmp_path, mon
         for cudnn in (False, True):
             plan = make_plan(computation, Options(cudnn))
             sources.update(plan.sources)
-            others = [step.node.op for step in leaf_steps(plan.steps) if step not in plan.calls]
-            assert all(isinstance(op, MatrixProduct | LibraryConvolution) for op in others)
+            assert not host_operations(plan)
         raise _PlannedError
 
     monkeypatch.setattr(NumpyBackend, "compile", plan_only)

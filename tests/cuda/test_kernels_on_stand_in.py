@@ -1,10 +1,10 @@
 """The seeded graphs that test the cpu context, and what is peculiar to a GPU's kernels."""
 
-import cupy
 import graphs
 import numpy as np
 import pytest
 from graphs import assert_close, normal, run_reference
+from stand_in import compile_for_real
 from test_cpu_kernels import (  # noqa: F401
     test_a_nan_survives_reductions,
     test_contractions,
@@ -16,9 +16,7 @@ from test_cpu_kernels import (  # noqa: F401
     test_random_graphs,
 )
 
-from nnrt.backends.cuda import libraries
 from nnrt.backends.cuda.along_axis import indexed_code
-from nnrt.backends.cuda.device import compile_cubin
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.program import CudaBackend
 from nnrt.backends.memory import View
@@ -79,9 +77,7 @@ def test_integers_wrap_and_shift_as_in_numpy(dtype):
 
 
 def compile_cubin_for_real(work, *options):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(libraries, "cupy_cuda", lambda: cupy.cuda)
-        assert compile_cubin("".join(make_plan(work, Options(*options)).sources.values()), "80")
+    compile_for_real(make_plan(work, Options(*options)).sources, "80")
 
 
 def test_offsets_past_32_bits():
@@ -100,11 +96,12 @@ def test_a_loop_over_items_that_cublas_cannot_read(gpu):
     assert not gpu["f4 products"]
 
 
-def test_a_host_step_reads_a_reversed_view_between_two_graphs(gpu):
-    x = placeholder((4, 9000))
-    order = argsort(crop(x * x, (range(3, 0, -1), range(8999, -1, -2))), 1)
-    graphs.assert_contexts_agree({x: normal(4, 9000)}, [order * 2])
-    assert gpu["graph launches"] == 2
+def test_a_reduction_reads_neighbouring_cells_in_neighbouring_threads():
+    """As a depthwise weight gradient does, it sums a view whose channels are not its last axis."""
+    x, scale = placeholder((4, 6, 6, 64)), placeholder((64, 1, 1, 1))
+    y = reduce("sum", transpose(x, (3, 0, 1, 2)) * scale, [2, 3])
+    source = "".join(make_plan(Computation([x, scale], [y]), Options()).sources.values())
+    assert "i1 = (unsigned int)i / 1 % 64;" in source and "p0[i0 * 2304 + i1 * 1 + " in source
 
 
 @pytest.mark.parametrize("axis", range(3))

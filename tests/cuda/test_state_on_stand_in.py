@@ -1,5 +1,6 @@
 """What stays on the device, when the host sees it, and each refusal."""
 
+import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -155,6 +156,7 @@ def test_check_and_devices(fresh_gpu, monkeypatch):
         ("cuda:1", {}, "there is no device 1; the devices are 0 to 0"),
         ("cuda", {"status": 100}, "the driver sees no GPU; check nvidia-smi"),
         ("cudnn", {"status": 35}, "older than this CuPy needs; update the driver"),
+        ("cuda", {"architectures": (100, 120)}, "(sm_90); install the cuda12 extra"),
         ("cuda", {"bytes": 2**20}, "GPU 0 is out of memory"),
     ],
 )
@@ -162,6 +164,20 @@ def test_refusals(fresh_gpu, monkeypatch, ctx, change, message):
     for name, value in change.items():
         monkeypatch.setattr(fake_cupy.machine, name, value)
     assert message in run(f"infer model.nntxt --ctx {ctx}", status=1).stderr
+
+
+def test_freed_memory_is_left_to_what_uses_no_pool(fresh_gpu, monkeypatch):
+    device = open_gpu(0).device
+    gc.collect()
+    used = fake_cupy.machine.bytes - fake_cupy.mem_get_info()[0]
+    monkeypatch.setattr(fake_cupy.machine, "bytes", used + 2**22)
+    with device.active():
+        block = device.allocate(2**22)
+    with pytest.raises(nnrt.NnrtError, match="out of memory; use a smaller"), device.active():
+        device.load({"k": ""})
+    del block
+    executor = nnrt.load("model.nntxt").executor(ctx="cuda")
+    assert executor.forward({"x": X[:4]})["y"].shape == (4, 3)
 
 
 def test_without_cudnn_only_auto_falls_back(fresh_gpu, monkeypatch):

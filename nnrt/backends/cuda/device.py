@@ -17,7 +17,8 @@ from nnrt.base.errors import NnrtError, require
 
 Action = Callable[[], None]
 
-_NO_DEVICE, _OLD_DRIVER = 100, 35
+_OUT_OF_MEMORY, _OLD_DRIVER, _NO_DEVICE = 2, 35, 100
+_MAKE_ROOM = "use a smaller batch size, or end other programs on this GPU"
 # Fused multiply-add would let two kernels round one value differently, and the gradient of a
 # maximum finds its place by comparing the two.
 _OPTIONS = ("--fmad=false",)
@@ -30,7 +31,7 @@ static __device__ __forceinline__ unsigned short to_half(float x) {
 
 
 class Block(Protocol):
-    """Device memory, which is given back when the last reference goes."""
+    """Device memory, which is given back once the last reference has gone."""
 
     ptr: int
 
@@ -70,13 +71,20 @@ class Device:
         self._device = cuda.Device(index)
         with self._refusing(), self._device:
             self._stream = cuda.Stream(non_blocking=True)
+            self._pool = cuda.MemoryPool()
             self._architecture = self._device.compute_capability
             self.name: str = cuda.runtime.getDeviceProperties(index)["name"].decode()
         self.stream_handle: int = self._stream.ptr
         try:
-            cuda.nvrtc.getVersion()
+            known = cuda.nvrtc.getSupportedArchs()
         except (RuntimeError, OSError) as error:
             raise NnrtError(f"NVRTC cannot be loaded; {libraries.INSTALL}") from error
+        require(
+            int(self._architecture) in known,
+            f"this CUDA cannot compile for the {self.name} (sm_{self._architecture}); install "
+            + ("the cuda12 extra" if int(self._architecture) < min(known) else "a newer CUDA")
+            + " in its place",
+        )
 
     def _count(self) -> int:
         runtime = self._cuda.runtime
@@ -101,17 +109,23 @@ class Device:
         try:
             yield
         except (self._cuda.runtime.CUDARuntimeError, self._cuda.driver.CUDADriverError) as error:
+            if error.status == _OUT_OF_MEMORY:
+                raise NnrtError(f"GPU {self.index} is out of memory; {_MAKE_ROOM}") from error
             raise NnrtError(f"GPU {self.index} failed: {error}") from error
 
     def allocate(self, size: int) -> Block:
+        """The pool only puts off freeing, which waits for the device, until no capture is on.
+
+        Memory that it kept would be lost to the libraries, modules and graphs, which use no pool.
+        """
+        self._pool.free_all_blocks()
         try:
-            block: Block = self._cuda.alloc(max(size, 1))
+            block: Block = self._pool.malloc(max(size, 1))
         except self._cuda.memory.OutOfMemoryError as error:
             free, total = self._cuda.runtime.memGetInfo()
             raise NnrtError(
                 f"GPU {self.index} is out of memory: {size / 2**20:,.0f} MiB more are needed, and "
-                f"{free / 2**20:,.0f} of {total / 2**20:,.0f} MiB are free; "
-                "use a smaller batch size, or end other programs on this GPU"
+                f"{free / 2**20:,.0f} of {total / 2**20:,.0f} MiB are free; {_MAKE_ROOM}"
             ) from error
         return block
 

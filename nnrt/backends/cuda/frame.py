@@ -118,6 +118,7 @@ class Frame:
 
 
 def _run_on_host(device: Device, step: HostStep, addresses: Sequence[int]) -> None:
+    """For an operation that is the host's by nature, such as a message between processes."""
     inputs = [_fetch(device, *pair) for pair in zip(step.inputs, addresses, strict=False)]
     device.synchronize()
     results = run_node(step.node, inputs)
@@ -132,6 +133,8 @@ def _run_on_host(device: Device, step: HostStep, addresses: Sequence[int]) -> No
 def _fetch(device: Device, view: View, address: int) -> Array:
     """Start to copy the stretch of memory that holds `view`, whose strides may be negative."""
     dtype = view.buffer.dtype
+    if 0 in view.shape:
+        return np.empty(view.shape, dtype)
     strides = tuple(step * dtype.itemsize for step in view.strides)
     reaches = [(size - 1) * step for size, step in zip(view.shape, strides, strict=True)]
     before = -sum(reach for reach in reaches if reach < 0)

@@ -9,12 +9,12 @@ import numpy as np
 
 from nnrt.backends.cuda import scalars
 from nnrt.backends.kernels import Access, Apply, Expression, Incoming, MapKernel
-from nnrt.backends.memory import coalesce
+from nnrt.backends.memory import coalesce, row_major
 from nnrt.base.arrays import DType, Shape, ceil_div, round_up
 from nnrt.graph.reductions import Reducer
 from nnrt.graph.views import permuted
 
-_WARP, _BLOCK = 32, 256
+WARP, BLOCK = 32, 256
 _SECTOR = 8  # neighbouring floats that one memory transaction brings
 _BUSY = 2**17  # threads that fill a large device
 _FEWEST_TERMS = 4  # for each thread that shares a reduction
@@ -86,7 +86,7 @@ class Writer:
 
     def one_thread_each(self, count: int) -> tuple[int, int]:
         """Start a kernel in which `i` counts to `count`. Returns its grid and block."""
-        block = min(_BLOCK, round_up(count, _WARP))
+        block = min(BLOCK, round_up(count, WARP))
         self.lines += [
             f"{self.index} i = ({self.index})blockIdx.x * {block} + threadIdx.x;",
             f"if (i >= {count}) return;",
@@ -118,11 +118,13 @@ def map_code(kernel: MapKernel, slots: int) -> Code:
 def _reduction_code(kernel: MapKernel, slots: int) -> Code:
     """`lanes` threads share each result, and combine their parts in a fixed order."""
     shape, body, epilogue = kernel.shape, kernel.body, kernel.epilogue
-    kept = [axis for axis in range(len(shape)) if axis not in kernel.axes]
-    results, terms = (math.prod(permuted(shape, axes)) for axes in (kept, kernel.axes))
-    along_rows = _reads_along_reduced_axes(kernel)
+    order = _memory_order(kernel)
+    kept = [axis for axis in order if axis not in kernel.axes]
+    reduced = [axis for axis in order if axis in kernel.axes]
+    results, terms = (math.prod(permuted(shape, axes)) for axes in (kept, reduced))
+    along_rows = order[-1:] == reduced[-1:]
     lanes = _lanes(results, terms, along_rows)
-    block = min(_BLOCK, max(_WARP, lanes << (results - 1).bit_length()))
+    block = min(BLOCK, max(WARP, lanes << (results - 1).bit_length()))
     width = block // lanes  # results in a block
     # Neighbouring threads read neighbouring cells.
     lane, column = (f"% {lanes}", f"/ {lanes}") if along_rows else (f"/ {width}", f"% {width}")
@@ -141,7 +143,7 @@ def _reduction_code(kernel: MapKernel, slots: int) -> Code:
         dtype = _dtype(body, term)
         lines.append(f"{scalars.register_type(dtype)} {total} = {_identity(kind, dtype)};")
     lines.append(f"if (i < {results}) for ({index} r = lane; r < {terms}; r += {lanes}) {{")
-    inner = writer.offsets("r", shape, kernel.axes, body.accesses())
+    inner = writer.offsets("r", shape, reduced, body.accesses())
     writer.run(body, {access: f"{outer[access]} + {inner[access]}" for access in inner})
     lines += [f"{t} = {_COMBINE[kind].format(t, f't{term}')};" for t, kind, term in totals]
     lines.append("}")
@@ -166,18 +168,23 @@ def _reduction_code(kernel: MapKernel, slots: int) -> Code:
     return writer.finish(ceil_div(results, width), block)
 
 
-def _reads_along_reduced_axes(kernel: MapKernel) -> bool:
-    def cells(access: Access) -> int:
-        return math.prod(n for n, step in zip(kernel.shape, access.strides, strict=True) if step)
+def _memory_order(kernel: MapKernel) -> list[int]:
+    """The axes as the largest load has them in memory, the one with the smallest stride last."""
+    shape = kernel.shape
 
-    largest = max(kernel.body.loads(), key=cells, default=None)
-    return largest is None or abs(largest.strides[kernel.axes[-1]]) == 1
+    def cells(strides: Shape) -> int:
+        return math.prod(n for n, step in zip(shape, strides, strict=True) if step)
+
+    loads = (access.strides for access in kernel.body.loads())
+    strides = max(loads, key=cells, default=row_major(shape))
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    return sorted(axes, key=lambda axis: -abs(strides[axis]) or -math.inf)
 
 
 def _lanes(results: int, terms: int, along_rows: bool) -> int:
-    if terms < _WARP:
+    if terms < WARP:
         return 1
-    most = _BLOCK if along_rows else _BLOCK // min(_SECTOR, results)
+    most = BLOCK if along_rows else BLOCK // min(_SECTOR, results)
     lanes = _SECTOR if along_rows else 1
     while 2 * lanes <= min(most, terms // _FEWEST_TERMS) and results * lanes < _BUSY:
         lanes *= 2

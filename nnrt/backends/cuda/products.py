@@ -18,7 +18,7 @@ from nnrt.graph.elementwise import cast
 from nnrt.graph.passes.products import convolution_as_product, weight_gradient_as_product
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import total
-from nnrt.graph.views import Place, reshape, transpose, whole
+from nnrt.graph.views import contiguous, reshape, transpose
 from nnrt.graph.windows import Slide
 
 _MOST_CELLS = 2**31 - 1  # the libraries count with 32 bits
@@ -100,11 +100,7 @@ def _is_evenly_padded(slide: Slide) -> bool:
 
 def _dense(x: Value) -> Value:
     """A placeholder may be one item of a strided sequence."""
-    return _copied(x) if isinstance(unreshaped(x).op, (*VIEWS, Placeholder)) else x
-
-
-def _copied(x: Value) -> Value:
-    return Place(x.shape, (whole(x.shape),))(x)
+    return contiguous(x) if isinstance(unreshaped(x).op, (*VIEWS, Placeholder)) else x
 
 
 def lower_contractions(graph: Graph, operand_type: DType) -> Graph:
@@ -142,7 +138,7 @@ def _matrices(x: Value, labels: Labels, *groups: Labels) -> Value:
     axes = [[labels.index(label) for label in group] for group in groups]
     shape = [math.prod(x.shape[axis] for axis in group) for group in axes]
     x = reshape(transpose(x, (axis for group in axes for axis in group)), shape)
-    return x if matrix_layout(x.shape, strides_of(x)) else _copied(x)
+    return x if matrix_layout(x.shape, strides_of(x)) else contiguous(x)
 
 
 def _fused_sum(op: Contract, a: Value, b: Value, sizes: dict[int, int]) -> Value:

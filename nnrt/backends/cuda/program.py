@@ -10,7 +10,6 @@ from nnrt.backends.cuda.frame import Frame, Gpu, Staging
 from nnrt.backends.cuda.mirrors import Mirrors
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.refusals import refuse
-from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.backends.program import Computation, DeviceBackend, Program
 from nnrt.backends.weights import DerivedWeights, SharedWeights
 from nnrt.base.arrays import Array
@@ -33,7 +32,7 @@ class CudaProgram:
         assert all(array.nbytes == buffer.nbytes for buffer, array in held.items())
         with self._device.active():
             self._held = {buffer: self._mirrors.of(array) for buffer, array in held.items()}
-            self._written = {self._held[plan.resident[value]] for value in computation.updates}
+            self._written = {self._held[plan.resident[x]] for x in computation.updates if x.size}
             self._feeds = Staging(self._device, plan.feeds)
             self._results = Staging(self._device, plan.results)
             external = {buffer: mirror.block.ptr for buffer, mirror in self._held.items()}
@@ -60,7 +59,8 @@ class CudaProgram:
             if self._plan.has_flag and not results.pop(0):
                 self._mirrors.write_back()
                 refuse(self._work.graph(), [*self._feeds.arrays, *self._work.stored.values()])
-            return results
+        filled = iter(results)
+        return [next(filled) if y.size else np.empty(y.shape, y.dtype) for y in self._work.results]
 
     def refresh(self) -> None:
         if self._plan.folded.inputs:
@@ -68,23 +68,6 @@ class CudaProgram:
                 self._mirrors.write_back()
                 self._weights.refresh()
                 self._mirrors.changed_on_host(self._weights.arrays.values())
-
-
-class _EmptyProgram:
-    """For data that selected nothing: no kernel is that small."""
-
-    def __init__(self, computation: Computation, mirrors: Mirrors) -> None:
-        self._program, self._mirrors = NumpyProgram(computation), mirrors
-        self._written = [computation.stored[value] for value in computation.updates]
-
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        self._mirrors.write_back()
-        results = self._program.run(feeds)
-        self._mirrors.changed_on_host(self._written)
-        return results
-
-    def refresh(self) -> None:
-        """Nothing is derived from the stored arrays."""
 
 
 class CudaBackend(DeviceBackend):
@@ -98,8 +81,4 @@ class CudaBackend(DeviceBackend):
         self.uses_graphs = os.environ.get("NNRT_CUDA_GRAPHS") != "0"
 
     def compile(self, computation: Computation) -> Program:
-        graph = computation.graph()
-        values = [*graph.inputs, *(y for node in graph.nodes for y in node.outputs)]
-        if any(value.size == 0 for value in values):
-            return _EmptyProgram(computation, self.copies)
         return CudaProgram(computation, self)

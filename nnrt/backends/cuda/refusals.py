@@ -7,47 +7,104 @@ from typing import NoReturn
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError
-from nnrt.graph.core import INT32, Graph, Node, Value
-from nnrt.graph.elementwise import cast, logical_and, maximum, minimum, where
+from nnrt.graph.boxes import MAX_SAMPLES, BoxOperation
+from nnrt.graph.core import INT32, Graph, Node, Value, attribute, constant
+from nnrt.graph.distributions import Choose
+from nnrt.graph.elementwise import absolute, cast, ceil, logical_and, maximum, minimum, where
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.indices import Checked
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.reductions import reduce
+from nnrt.graph.loop import Loop, trace_loop
+from nnrt.graph.reductions import reduce, total
 from nnrt.graph.refusal import Required
-from nnrt.graph.views import reshape
+from nnrt.graph.views import narrow, reshape
+
+FLAGGED = (Checked, Required, BoxOperation, Choose)
 
 
 def flag_refusals(graph: Graph, updated: Sequence[Value]) -> tuple[Graph, bool]:
     """Also says whether the graph has gained a first output, which is 0 if the data are refused.
 
-    The last outputs replace the `updated` inputs, and then keep their old values. A check inside a
-    loop stays as it is.
+    The last outputs replace the `updated` inputs, and then keep their old values.
     """
-    checks, flags = set(_checks(graph)), []
-
-    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if node not in checks:
-            return None
-        result, valid = _indices(node.op, inputs[0]) if isinstance(node.op, Checked) else inputs
-        flags.append(reshape(reduce("min", cast(valid, INT32), range(valid.ndim)), ()))
-        return result
-
-    if not checks:
+    if not any(map(_checks, graph.nodes)):
         return graph, False
-    outputs = rewrite(graph, rule).outputs
-    flag, count = functools.reduce(minimum, flags), len(outputs) - len(updated)
+    *outputs, flag = _flagged(graph, graph.inputs)
+    count = len(outputs) - len(updated)
     guarded = [where(flag > 0, new, old) for old, new in zip(updated, outputs[count:], strict=True)]
     return Graph(graph.inputs, [flag, *outputs[:count], *guarded]), True
 
 
 def refuse(graph: Graph, arrays: Sequence[Array]) -> NoReturn:
     """Repeat the checks on the host, for their message."""
-    evaluate(Graph(graph.inputs, [node.output for node in _checks(graph)]), arrays)
+    checked = [node.outputs[0] for node in graph.nodes if _checks(node)]
+    evaluate(Graph(graph.inputs, checked), arrays)
     raise NnrtError("an index or another value that is computed from the data is out of range")
 
 
-def _checks(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if isinstance(node.op, Checked | Required)]
+def _checks(node: Node) -> bool:
+    if isinstance(node.op, Loop):
+        return any(map(_checks, node.op.body.nodes))
+    return isinstance(node.op, FLAGGED)
+
+
+def _flagged(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """The outputs for `inputs`, then the flag. Bad data give results that are safe to use."""
+    new, flags = dict(zip(graph.inputs, inputs, strict=True)), []
+    for node in graph.nodes:
+        operands = [new[value] for value in node.inputs]
+        if _checks(node):
+            *results, valid = _with_validity(node, operands)
+            flags.append(_all(valid))
+            attribute([*results, flags[-1]], node.origin)
+        else:
+            results = list(node.copy(operands))
+        new.update(zip(node.outputs, results, strict=True))
+    return [*(new[value] for value in graph.outputs), functools.reduce(minimum, flags)]
+
+
+def _all(valid: Value) -> Value:
+    if not valid.size:
+        return constant(1, INT32)
+    return reshape(reduce("min", cast(valid, INT32), range(valid.ndim)), ())
+
+
+def _with_validity(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """The node's outputs, then a value that has a 0 if it would refuse."""
+    match op := node.op:
+        case Loop():
+            return _loop(op, inputs)
+        case Checked():
+            return _indices(op, inputs[0])
+        case BoxOperation():
+            valid = _all(_good_boxes(op, inputs[2]))
+            return op(*inputs[:2], where(valid > 0, inputs[2], 0)), valid
+        case Choose():
+            weights = inputs[0]
+            enough = total(cast(weights > 0, INT32), [1]) >= (1 if op.replace else op.count)
+            usable = logical_and(weights >= 0, weights < math.inf)
+            return op(*inputs), minimum(_all(usable), _all(enough))
+    assert isinstance(op, Required)
+    return inputs
+
+
+def _loop(loop: Loop, inputs: Sequence[Value]) -> Sequence[Value]:
+    """It also collects each turn's flag."""
+    states, sequences, invariants = loop.split(inputs)
+
+    def step(carried: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
+        outputs = _flagged(loop.body, [*carried, *items, *invariants])
+        return outputs[: loop.states], outputs[loop.states :]
+
+    return trace_loop(step, states, sequences, loop.reverse)
+
+
+def _good_boxes(op: BoxOperation, boxes: Value) -> Value:
+    good = absolute(boxes) < math.inf
+    for corner, bins in zip((1, 0), op.bins, strict=True):
+        start, stop = (narrow(boxes, 1, at, at + 1) for at in (corner, corner + 2))
+        if not op.samples:  # or else the function has checked their number
+            good = logical_and(good, ceil((stop - start) / bins) <= MAX_SAMPLES // bins)
+    return good
 
 
 def _indices(op: Checked, numbers: Value) -> tuple[Value, Value]:

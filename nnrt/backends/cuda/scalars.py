@@ -29,7 +29,7 @@ _LIBRARY = {
 
 def has_expression(op: Elementwise) -> bool:
     if op.name in _LIBRARY or op.name in ("divide", "sigmoid"):
-        return op.dtype.kind == "f"
+        return op.dtype.kind == "f" or op.name == "fmod"
     return op.name in _ARITHMETIC or op.name in _ANY_TYPE or op.name in _SHIFTS
 
 
@@ -71,6 +71,10 @@ def _unrounded(op: Elementwise, operands: Sequence[str]) -> str:
     name, size = op.name, op.dtype.itemsize
     single = "" if size == 8 else "f"
     unsigned = "(unsigned long long)" if size == 8 else "(unsigned)"
+    if name == "fmod" and op.dtype.kind != "f":  # C leaves these divisors undefined, or overflows
+        x, divisor = operands
+        trivial = f"{divisor} == 0" + (f" || {divisor} == -1" if op.dtype.kind == "i" else "")
+        return f"{trivial} ? 0 : {x} % {divisor}"
     if name in _LIBRARY:
         return f"{_LIBRARY[name]}{single}({', '.join(operands)})"
     if name == "divide":
