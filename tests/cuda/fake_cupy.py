@@ -162,7 +162,7 @@ class _Memory:
         _starts.remove(self.ptr)
         self._pool.kept += _sizes.pop(self.ptr)
         guards = self._bytes[: self._start], self._bytes[self._start + self._size :]
-        counts["overruns"] += any((guard != 0xFF).any() for guard in guards)
+        counts["overruns"] += any(guard.tobytes().strip(b"\xff") for guard in guards)
 
 
 class MemoryPool:

@@ -39,16 +39,16 @@ class HostKernel(NamedTuple):
 built: dict[str, HostKernel] = {}
 
 
-def in_batches(work, items):
-    batches = [items[i : i + KERNELS_IN_A_RUN] for i in range(0, len(items), KERNELS_IN_A_RUN)]
-    with ThreadPoolExecutor(2) as pool:
-        return list(pool.map(work, batches))
+def batches(items):
+    return [items[i : i + KERNELS_IN_A_RUN] for i in range(0, len(items), KERNELS_IN_A_RUN)]
 
 
 def build(source):
     """The kernels in `source`, by name. Each is built once in a process."""
     found = {match[2]: match for match in KERNEL.finditer(source)}
-    in_batches(_build, [match for name, match in found.items() if name not in built])
+    missing = [match for name, match in found.items() if name not in built]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(_build, batches(missing)))
     return {name: built[name] for name in found}
 
 

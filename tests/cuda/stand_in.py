@@ -5,12 +5,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 import fake_cupy
-import host_kernels
 from fake_libraries import Cublas, Cudnn, Library
 
 from nnrt.backends.cuda import device, libraries
-from nnrt.backends.cuda.products import LibraryConvolution, MatrixProduct
-from nnrt.backends.kernels import leaf_steps
 
 _real_library, _real_cupy = libraries.shared_library, libraries.cupy_cuda
 
@@ -31,15 +28,5 @@ def install(assign=setattr):
 
 def compile_for_real(sources, architecture):
     """By NVRTC, whether or not the stand-ins are installed."""
-
-    def compile_some(texts):
-        return device.compile_cubin("".join(texts), architecture)
-
     with mock.patch.object(libraries, "cupy_cuda", _real_cupy):
-        cubins = host_kernels.in_batches(compile_some, [sources[name] for name in sorted(sources)])
-    assert cubins and all(cubin.startswith(b"\x7fELF") for cubin in cubins)
-
-
-def host_operations(plan):
-    others = [step.node.op for step in leaf_steps(plan.steps) if step not in plan.calls]
-    return [op for op in others if not isinstance(op, MatrixProduct | LibraryConvolution)]
+        assert device.compile_cubin("".join(sources.values()), architecture).startswith(b"\x7fELF")

@@ -1,9 +1,10 @@
 """The corpora and the benchmark networks: compiled by NVRTC, and run on the stand-in device."""
 
 import importlib.util
+import multiprocessing
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -12,9 +13,9 @@ import numpy as np
 import pytest
 from benchmarks import as_description
 from descriptions import load
-from stand_in import compile_for_real, host_operations
 
 from nnrt.backends.cuda import frame, program
+from nnrt.backends.cuda.device import compile_cubin
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.graph.convolution import Convolutional
@@ -45,8 +46,34 @@ def failures(runner, runs, workers=1):
         return [failure for failure in pool.map(attempt, runs) if failure]
 
 
+class Nvrtc:
+    """It compiles in other processes, which take the cores that the tests leave idle."""
+
+    def __init__(self, pool):
+        self._pool, self._runs = pool, {}
+
+    def start(self, label, sources):
+        batches = host_kernels.batches([sources[name] for name in sorted(sources)])
+        self._runs[label] = [
+            self._pool.submit(compile_cubin, "".join(batch), architecture)
+            for batch in batches
+            for architecture in ("80", "90")
+        ]
+
+    def check(self, label):
+        runs = self._runs[label]
+        assert runs and all(run.result().startswith(b"\x7fELF") for run in runs)
+
+
 @pytest.fixture(scope="module")
-def planned():
+def nvrtc():
+    pool = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+    yield Nvrtc(pool)
+    pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture(scope="module")
+def planned(nvrtc):
     """The function corpus's kernels, so that few compiler runs build them all, and its runs."""
     functions, sources, runs = corpus("functions"), {}, []
 
@@ -68,12 +95,8 @@ def planned():
             contexts = {"cuda"}
             functions.check(case, "cuda")
             runs += [(case, ctx) for ctx in sorted(contexts)]
+    nvrtc.start("functions", sources)
     return functions, sources, runs
-
-
-@pytest.mark.parametrize("architecture", ["80", "90"])
-def test_nvrtc_compiles_the_function_corpus(planned, architecture):
-    compile_for_real(planned[1], architecture)
 
 
 def test_the_function_corpus_passes_with_no_step_on_the_host(planned, gpu, monkeypatch):
@@ -95,7 +118,7 @@ class _PlannedError(Exception):
 
 
 @pytest.mark.filterwarnings("ignore:.*no trained weights:nnrt.NnrtWarning")
-def test_nvrtc_compiles_the_benchmarks_and_none_stops_for_the_host(tmp_path, monkeypatch):
+def test_nvrtc_compiles_the_benchmarks_and_none_stops_for_the_host(nvrtc, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(SHARED / "bench")
     net, zoo, sources = *map(importlib.import_module, ("net", "zoo")), {}
 
@@ -103,7 +126,7 @@ def test_nvrtc_compiles_the_benchmarks_and_none_stops_for_the_host(tmp_path, mon
         for cudnn in (False, True):
             plan = make_plan(computation, Options(cudnn))
             sources.update(plan.sources)
-            assert not host_operations(plan)
+            assert not plan.host_operations
         raise _PlannedError
 
     monkeypatch.setattr(NumpyBackend, "compile", plan_only)
@@ -115,5 +138,9 @@ def test_nvrtc_compiles_the_benchmarks_and_none_stops_for_the_host(tmp_path, mon
         shapes = model.executor(ctx="numpy").inputs
         with pytest.raises(_PlannedError):
             run({name: np.zeros(shape) for name, shape in shapes.items()})
-    for architecture in ("80", "90"):
-        compile_for_real(sources, architecture)
+    nvrtc.start("benchmarks", sources)
+    nvrtc.check("benchmarks")
+
+
+def test_nvrtc_compiles_the_function_corpus(planned, nvrtc):
+    nvrtc.check("functions")

@@ -4,11 +4,12 @@ import importlib
 import inspect
 import pkgutil
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
 from graphs import assert_close, gradients_of, normal
-from stand_in import compile_for_real, host_operations
+from stand_in import compile_for_real
 
 import nnrt.graph
 from nnrt.backends.cuda.pipeline import Options, make_plan
@@ -73,7 +74,7 @@ def agree(gpu, sources):
         expected = outcome(NumpyBackend().compile(work), arrays)
         plan, program = make_plan(work, Options()), CudaBackend(0, Options()).compile(work)
         sources.update(plan.sources)
-        assert not host_operations(plan)
+        assert not plan.host_operations
         for got in (outcome(program, arrays), outcome(program, arrays)):
             if isinstance(expected, str):
                 assert got == expected
@@ -130,11 +131,12 @@ def test_every_primitive_has_a_device_form():
         kind
         for kind in subclasses(Operation)
         if kind.__module__.startswith("nnrt.graph.") and not inspect.isabstract(kind)
+        if kind.__module__ != "nnrt.graph.collectives"  # MPI runs on the host
     }
     assert defined == used
     assert all(issubclass(kind, FLAGGED) for kind in defined if kind.may_refuse)
     for cudnn in (False, True):
-        assert not host_operations(make_plan(work, Options(cudnn)))
+        assert not make_plan(work, Options(cudnn)).host_operations
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i4", "u1"])
@@ -146,7 +148,7 @@ def test_every_elementwise_rule_has_a_kernel(dtype):
         return [elementwise(name, *[x] * counts[name]) for name in names]
 
     plan = make_plan(computation(build, [np.ones(3, dtype)]), Options())
-    assert plan.sources and not host_operations(plan)
+    assert plan.sources and not plan.host_operations
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,17 @@ def test_a_primitive_with_no_device_form_runs_between_two_graphs(gpu):
     for _ in range(2):
         assert_close(program.run([array])[0], 2 * array[1:, ::-2] ** 2)
     assert gpu["graph launches"] == 2
+
+
+def test_a_refusal_does_not_repeat_a_step_on_the_host(gpu):
+    x = placeholder((2,))
+    work = Computation([x], [checked(Reversed()(x), 3), checked(x, 9)])
+    program = CudaBackend(0, Options()).compile(work)
+    for number, message in ((5, "out of range"), (9, "to 8, found 9")):
+        spy = mock.patch.object(Reversed, "evaluate", side_effect=np.flip)
+        with spy as evaluate, pytest.raises(NnrtError, match=message):
+            program.run([np.array([0, number])])
+        assert evaluate.call_count == 1
 
 
 @pytest.mark.parametrize("length", [1, 256, 257, 700, 4500])

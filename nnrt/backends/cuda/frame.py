@@ -121,12 +121,13 @@ def _run_on_host(device: Device, step: HostStep, addresses: Sequence[int]) -> No
     """For an operation that is the host's by nature, such as a message between processes."""
     inputs = [_fetch(device, *pair) for pair in zip(step.inputs, addresses, strict=False)]
     device.synchronize()
+    dense = [np.empty(view.shape, view.buffer.dtype) for view in step.outputs]
     results = run_node(step.node, inputs)
-    outputs = zip(step.outputs, addresses[len(inputs) :], results, strict=True)
-    for view, address, result in outputs:
-        dense = np.empty(view.shape, view.buffer.dtype)
-        dense[...] = result
-        device.upload(address, dense)
+    try:
+        for array, result, address in zip(dense, results, addresses[len(inputs) :], strict=True):
+            array[...] = result
+            device.upload(address, array)
+    finally:
         device.synchronize()
 
 

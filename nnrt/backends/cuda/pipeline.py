@@ -7,7 +7,12 @@ import numpy as np
 
 from nnrt.backends.arena import Arena, lay_out
 from nnrt.backends.cuda.empties import drop_empties
-from nnrt.backends.cuda.products import lower_contractions, lower_convolutions
+from nnrt.backends.cuda.products import (
+    LibraryConvolution,
+    MatrixProduct,
+    lower_contractions,
+    lower_convolutions,
+)
 from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.selection import fuses, kernel_calls, widen
 from nnrt.backends.cuda.templates import KernelCall
@@ -16,7 +21,7 @@ from nnrt.backends.memory import Buffer, View
 from nnrt.backends.planning import Planner
 from nnrt.backends.program import Computation, Precision
 from nnrt.base.arrays import Array
-from nnrt.graph.core import FLOAT32, Graph, Value
+from nnrt.graph.core import FLOAT32, Graph, Operation, Value
 from nnrt.graph.passes.folding import fold_batch_norm, split_known
 from nnrt.graph.passes.layout import sink_transposes
 from nnrt.graph.passes.recompute import recompute_activations
@@ -44,6 +49,13 @@ class Plan(NamedTuple):
     @property
     def sources(self) -> dict[str, str]:
         return {code.name: code.source for calls in self.calls.values() for code, _ in calls}
+
+    @property
+    def host_operations(self) -> set[Operation]:
+        """Those with only a NumPy form, such as messages between processes."""
+        rest = (step for step in leaf_steps(self.steps) if step not in self.calls)
+        ops = (step.node.op for step in rest if isinstance(step, HostStep))
+        return {op for op in ops if not isinstance(op, MatrixProduct | LibraryConvolution)}
 
 
 def make_plan(computation: Computation, options: Options) -> Plan:

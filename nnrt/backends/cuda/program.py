@@ -58,7 +58,8 @@ class CudaProgram:
             results: list[Array] = [np.array(result) for result in self._results.arrays]
             if self._plan.has_flag and not results.pop(0):
                 self._mirrors.write_back()
-                refuse(self._work.graph(), [*self._feeds.arrays, *self._work.stored.values()])
+                arrays = [*self._feeds.arrays, *self._work.stored.values()]
+                refuse(self._work.graph(), arrays, self._plan.host_operations)
         filled = iter(results)
         return [next(filled) if y.size else np.empty(y.shape, y.dtype) for y in self._work.results]
 

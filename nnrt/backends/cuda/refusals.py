@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError
 from nnrt.graph.boxes import MAX_SAMPLES, BoxOperation
-from nnrt.graph.core import INT32, Graph, Node, Value, attribute, constant
+from nnrt.graph.core import INT32, Graph, Node, Operation, Value, attribute, constant
 from nnrt.graph.distributions import Choose
 from nnrt.graph.elementwise import absolute, cast, ceil, logical_and, maximum, minimum, where
 from nnrt.graph.evaluation import evaluate
@@ -34,9 +34,16 @@ def flag_refusals(graph: Graph, updated: Sequence[Value]) -> tuple[Graph, bool]:
     return Graph(graph.inputs, [flag, *outputs[:count], *guarded]), True
 
 
-def refuse(graph: Graph, arrays: Sequence[Array]) -> NoReturn:
-    """Repeat the checks on the host, for their message."""
-    checked = [node.outputs[0] for node in graph.nodes if _checks(node)]
+def refuse(graph: Graph, arrays: Sequence[Array], unrepeatable: Collection[Operation]) -> NoReturn:
+    """Repeat the checks on the host, for their message.
+
+    Those that follow an `unrepeatable` operation are left out: other processes would not join in.
+    """
+    unknown: set[Value] = set()
+    for node in graph.nodes:
+        if node.op in unrepeatable or not unknown.isdisjoint(node.inputs):
+            unknown.update(node.outputs)
+    checked = [y for node in graph.nodes if _checks(node) for y in node.outputs if y not in unknown]
     evaluate(Graph(graph.inputs, checked), arrays)
     raise NnrtError("an index or another value that is computed from the data is out of range")
 
