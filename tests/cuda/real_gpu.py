@@ -7,6 +7,20 @@ from pathlib import Path
 
 import pytest
 from test_corpora import SHARED, test_function, test_whole_file  # noqa: F401
+from test_primitives_on_stand_in import (  # noqa: F401
+    agree,
+    sources,
+    test_bad_boxes_are_refused,
+    test_boxes,
+    test_choices,
+    test_draws,
+    test_fourier_transforms,
+    test_indices_are_checked_inside_loops,
+    test_integer_remainders_and_sums,
+    test_linear_algebra,
+    test_sorts_and_running_sums_of_any_length,
+    test_suppression,
+)
 
 LENET = Path(__file__).parents[2] / "models" / "lenet.py"
 
@@ -14,6 +28,11 @@ LENET = Path(__file__).parents[2] / "models" / "lenet.py"
 @pytest.fixture(params=["cuda", "cudnn"])
 def ctx(request):
     return request.param
+
+
+@pytest.fixture
+def gpu():
+    """The real one, in place of the stand-in."""
 
 
 def python(*arguments):
