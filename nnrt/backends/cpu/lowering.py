@@ -38,12 +38,17 @@ class Lowering:
             if value in positions and buffer in self._spaces
         ]
         self._derivations: list[Derivation] = []
+        alike: dict[str, Derivation] = {}  # layers of one shape are planned once
         for part in (part for part in parts if part.inputs):
-            buffers = [plan.resident[value] for value in part.outputs]
-            script = self._lowered(plan_derivation(part, buffers, target))
+            buffers, recipe = [plan.resident[value] for value in part.outputs], recipe_of(part)
             sources = [positions[value] for value in part.inputs]
             targets = [(self._space(buffer), buffer.nbytes) for buffer in buffers]
-            self._derivations.append(Derivation(recipe_of(part), sources, targets, script))
+            if recipe in alike:
+                script = _retargeted(alike[recipe], targets)
+            else:
+                script = self._lowered(plan_derivation(part, buffers, target))
+            alike[recipe] = Derivation(recipe, sources, targets, script)
+            self._derivations.append(alike[recipe])
 
     def image(self, code: Code) -> Image:
         constants = [(space, content) for content, space in self._constants.items()]
@@ -109,6 +114,21 @@ class Lowering:
             for views in (step.inputs, step.outputs)
         )
         return HostRun(step.node.op, str(step.node.origin or ""), inputs, outputs)
+
+
+def _retargeted(derivation: Derivation, targets: Sequence[tuple[int, int]]) -> Script:
+    new = {old: space for (old, _), (space, _) in zip(derivation.targets, targets, strict=True)}
+
+    def moved(windows: Sequence[Window]) -> list[Window]:
+        return [x._replace(space=new.get(x.space, x.space)) for x in windows]
+
+    runs = [
+        run._replace(spaces=[new.get(space, space) for space in run.spaces])
+        if isinstance(run, NativeRun)
+        else run._replace(inputs=moved(run.inputs), outputs=moved(run.outputs))
+        for run in derivation.script.runs
+    ]
+    return derivation.script._replace(runs=runs)
 
 
 def _independent_parts(graph: Graph) -> list[Graph]:
