@@ -9,6 +9,7 @@ from nnrt.format.bundle import StoredParameter, by_name, find
 from nnrt.runtime.contents import Contents, Parameters
 from nnrt.runtime.executor import describe_executor
 from nnrt.runtime.wiring import Wiring
+from nnrt.training.checkpoint import without_any_state
 
 
 def for_inference(contents: Contents, executor: str | None, network: str | None) -> Contents:
@@ -29,14 +30,16 @@ def for_inference(contents: Contents, executor: str | None, network: str | None)
 def with_used_parameters(
     contents: Contents, description: pb.NNablaProtoBuf, changed: Mapping[str, StoredParameter]
 ) -> Contents:
-    """`description`, with those of the parameters that its networks declare."""
+    """`description`, with the parameters that its networks declare, and no solver state."""
     bare = Contents(contents.paths, description, Parameters({}), {})
     networks = [bare.network(network.name) for network in description.network]
     used = {v.name for network in networks for v in network.variable if is_parameter(v)}
     kept = {name: contents.parameters.stored[name] for name in contents.parameters if name in used}
     parameters = Parameters(kept | dict(changed))
     parameters.made_up = contents.parameters.made_up & used
-    return Contents(contents.paths, description, parameters, {})
+    return Contents(
+        contents.paths, description, parameters, without_any_state(contents.attachments)
+    )
 
 
 def at_batch_size(contents: Contents, size: int) -> Contents:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import onnx
 
 from nnrt.base.arrays import Array, DType
-from nnrt.base.errors import require
 from nnrt.exchange.names import Names
 
 # A tensor's name, a constant that needs none, or "" for an input that is left out.
@@ -55,12 +54,9 @@ class Draft:
         scope: str,
         kind: str,
         inputs: Sequence[Operand],
-        attributes: Mapping[str, Any] | None = None,
+        attributes: Mapping[str, Any],
         count: int = 1,
     ) -> Step:
-        attributes = attributes or {}
-        needed = _first_opset(kind, frozenset(attributes), self.opset)
-        require(needed == self.opset, f"it needs opset {needed} or later, for {kind}")
         outputs = [self.fresh(f"{scope}/{kind}") for _ in range(count)]
         self.steps.append(Step(outputs[0], kind, list(inputs), outputs, attributes))
         return self.steps[-1]
@@ -74,6 +70,7 @@ def has_attributes(kind: str, attributes: frozenset[str], opset: int) -> bool:
 
 
 @functools.cache
-def _first_opset(kind: str, attributes: frozenset[str], least: int) -> int:
+def first_opset(kind: str, attributes: frozenset[str], least: int) -> int:
+    """The first opset from `least` on that has this operator with these attributes."""
     opsets = range(least, onnx.defs.onnx_opset_version() + 1)
     return next(opset for opset in opsets if has_attributes(kind, attributes, opset))

@@ -8,7 +8,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import NnrtError
-from nnrt.exchange.onnx_export.draft import Draft, Operand, Port, Step, has_attributes
+from nnrt.exchange.onnx_export.draft import Draft, Operand, Port, Step, first_opset, has_attributes
 from nnrt.exchange.onnx_export.elimination import MAX_ORDER
 from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored
 from nnrt.exchange.onnx_export.rewrites import joined_axis, lowered
@@ -50,7 +50,8 @@ class Emission:
         graph = lowered(translation.graph, opset)
         self.draft = draft = Draft(opset)
         self.refusals = dict(translation.refusals)
-        self._scope = ""
+        self._origin = Origin("", "")
+        self._needs: dict[Origin, int] = {}  # the opsets that would do, where this one does not
         self._tensors: dict[Value, str] = {}
         self._arrays: dict[Value, tuple[Array, str | None]] = {}  # with the parameter's name
         self._makers: dict[str, Step] = {}  # of the tensors that have no lasting name yet
@@ -65,20 +66,21 @@ class Emission:
         self._reserved = {name: draft.fresh(name) for name in dict.fromkeys(marked)}
 
         for node in graph.nodes:
-            origin = node.origin or Origin("", "")
-            self._scope = origin.name
+            self._origin = node.origin or self._origin
             try:
                 self._emit(node)
             except NnrtError as error:
-                self.refusals.setdefault(origin, str(error))
+                self.refusals.setdefault(self._origin, str(error))
                 self._tensors.update((y, "refused") for y in node.outputs)
+        for origin, needed in self._needs.items():
+            self.refusals.setdefault(origin, f"it needs opset {needed} or later")
         for (name, variable), value in zip(outputs.items(), graph.outputs, strict=True):
             axes = [None] * value.ndim if variable in translation.unsized else value.shape
             self._publish(value, draft.output_tensors[name], Port(value.dtype, axes))
         self._apply_names()
 
     def _publish(self, value: Value, name: str, port: Port) -> None:
-        self._scope, tensor = name, self._operand(value)
+        self._origin, tensor = Origin(name, "Identity"), self._operand(value)
         if (
             not isinstance(tensor, str)
             or tensor in self.draft.inputs | self.draft.initializers
@@ -116,7 +118,9 @@ class Emission:
         if "axes" in attributes and not has_attributes(kind, frozenset(["axes"]), self.draft.opset):
             attributes = dict(attributes)  # reductions took them as an input one by one
             inputs = [*inputs, _integers(attributes.pop("axes"))]
-        step = self.draft.add(self._scope, kind, inputs, attributes, count)
+        if (opset := first_opset(kind, frozenset(attributes), self.draft.opset)) > self.draft.opset:
+            self._needs[self._origin] = max(opset, self._needs.get(self._origin, 0))
+        step = self.draft.add(self._origin.name, kind, inputs, attributes, count)
         self._makers.update((tensor, step) for tensor in step.outputs)
         return step.outputs
 
@@ -158,7 +162,7 @@ class Emission:
     def _name(self, variable: str, x: Operand) -> str:
         if not isinstance(x, str) or x not in self._makers:
             x = self._add("Identity", x)
-        self._makers.pop(x).name = self._scope
+        self._makers.pop(x).name = self._origin.name
         self._renamed[x] = self._claim(variable)
         self.draft.variable_tensors[variable] = x
         return x

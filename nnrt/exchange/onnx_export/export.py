@@ -145,10 +145,8 @@ class _Job:
         if not results:
             self.notes.append(f"Not verified: the network refuses random data: {refusals[0]}")
         elif checker.by_function:
-            cause = "draws" if self.draft.is_random else "a rounding or a comparison"
-            self.notes.append(
-                f"Verified function by function, since {cause} made the outputs part."
-            )
+            cause = "random draws" if self.draft.is_random else "a rounding or a comparison"
+            self.notes.append(f"Verified function by function, as the outputs differ by {cause}.")
         return max(results, key=lambda result: result.difference, default=None)
 
 

@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from nnrt.exchange.onnx_export import elimination, suppression
 from nnrt.exchange.onnx_export.operators import INT64, integers, operator, operators
 from nnrt.graph.boxes import BoxAverage
 from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
-from nnrt.graph.core import INT32, Graph, Node, Value
+from nnrt.graph.core import INT32, Graph, Node, Value, constant
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise, cast, clip, equal, is_nan, where
 from nnrt.graph.fourier import Fourier
-from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd
+from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd, take
 from nnrt.graph.indices import Checked
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 from nnrt.graph.passes.decomposition import by_indices, unrolled
@@ -25,6 +27,7 @@ from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import (
     Place,
     broadcast,
+    concatenate,
     full,
     move_axis,
     narrow,
@@ -68,7 +71,20 @@ def _without_windows(node: Node, inputs: Sequence[Value]) -> Value | None:
         dense = all(indices.step == 1 for region in op.regions for indices in region)
         if dense and (len(inputs) == 1 or joined_axis(op) is not None):
             return None
+        everything = whole(op.shape)
+        axes = {i for region in op.regions for i, r in enumerate(region) if r != everything[i]}
+        if len(axes) == 1:
+            return _interleaved(op, inputs, axes.pop())
     return by_indices(node, inputs)
+
+
+def _interleaved(place: Place, parts: Sequence[Value], axis: int) -> Value:
+    """Join the parts and one cell of fill, and read them out in order."""
+    cells = [cell for region in place.regions for cell in region[axis]]
+    sources = np.full(place.shape[axis], len(cells))
+    sources[cells] = range(len(cells))
+    widths = [(0, int(i == axis and len(cells) < len(sources))) for i in range(len(place.shape))]
+    return take(pad(concatenate(parts, axis), widths, place.fill), constant(sources, INT32), axis)
 
 
 def joined_axis(place: Place) -> int | None:

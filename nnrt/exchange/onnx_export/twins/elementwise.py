@@ -1,6 +1,7 @@
 """Activations, arithmetic and random numbers. Most arithmetic is one primitive, and needs none."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from nnrt.base.arrays import Shape
 from nnrt.exchange.onnx_export.operators import operator
@@ -10,11 +11,11 @@ from nnrt.graph.elementwise import cast
 from nnrt.graph.views import full, reshape
 
 
-def _unary(name: str, kind: str, since: int = 0, **attributes: float | str) -> None:
+def _unary(name: str, kind: str, since: int = 0, **attributes: Any) -> None:
     @twin(name)
     def definition(x: Value, *, opset: int) -> Value:
         only_if(opset >= since)
-        return operator(kind, x, **attributes)  # type: ignore[arg-type]
+        return operator(kind, x, **attributes)
 
 
 _unary("Abs", "Abs")
@@ -113,12 +114,12 @@ def is_inf(x: Value) -> Value:
     return cast(operator("IsInf", x, dtype=BOOL), x.dtype)
 
 
-def draw(distribution: str, shape: Shape, seed: int = -1, **attributes: float) -> Value:
+def draw(distribution: str, shape: Shape, seed: int = -1, **attributes: Any) -> Value:
     """The shape comes from a tensor, because an attribute could not follow the batch size."""
     if seed >= 0:
         attributes["seed"] = float(seed)
     like = full(shape, 0, FLOAT32)
-    return operator(f"Random{distribution}Like", like, **attributes)  # type: ignore[arg-type]
+    return operator(f"Random{distribution}Like", like, **attributes)
 
 
 @twin("Rand")
