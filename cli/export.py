@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 @options.model
 @click.argument("out")
 @options.parameters
-@options.batch_size
+@click.option(
+    "-b",
+    "--batch-size",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Default: any in ONNX, 1 in C and NNB, else the file's.",
+)
 @click.option("--executor", metavar="NAME", help="Default: the file's first.")
 @click.option("--network", metavar="NAME", help="Export a network that has no executor.")
 @click.option("--inference-only", is_flag=True, help="Drop all that only training needs.")
@@ -29,6 +35,21 @@ if TYPE_CHECKING:
     help="Fold batch normalization into the layer before it. Implies --inference-only.",
 )
 @click.option("--opset", type=int, metavar="N", help="ONNX's operator set, from 13. Default: 20.")
+@click.option("--api", "api_level", type=int, metavar="N", help="NNB's API level. Default: 39.")
+@click.option("--nnb-version", type=int, metavar="N", help="2 or 3. Default: 2.")
+@click.option(
+    "-s",
+    "--settings",
+    metavar="FILE",
+    help="NNB's fixed-point settings. Export to a .yaml file for one to edit.",
+)
+@click.option(
+    "-T",
+    "--default-variable-type",
+    "default_type",
+    metavar="TYPE",
+    help="In NNB: FLOAT32, FIXED16 or FIXED8. Default: FLOAT32.",
+)
 @click.option(
     "--verify/--no-verify", default=True, help="Run the result and compare. Default: verify."
 )
@@ -40,6 +61,8 @@ def export(
 
     \b
     nnrt export results.nnp model.onnx
+    nnrt export results.nnp model.c
+    nnrt export results.nnp model.nnb -T FIXED16
     nnrt export results.nnp small.nnp --fold
     nnrt export net.nntxt model.nnp -p weights.h5
     """

@@ -40,13 +40,20 @@ def _lazily(module: str, function: str = "write") -> Writer:
 _COMMON = ("executor", "network", "batch_size", "inference_only", "fold", "verify")
 _TARGETS = {
     ".onnx": _Target(_lazily("onnx_export.export"), ("opset",)),
+    ".c": _Target(_lazily("c.export")),
+    ".nnb": _Target(
+        _lazily("nnb.export"), ("api_level", "nnb_version", "settings", "default_type")
+    ),
+    **dict.fromkeys(
+        (".yaml", ".yml"), _Target(_lazily("nnb.export", "write_template"), ("default_type",))
+    ),
     **dict.fromkeys((".nnp", ".nntxt", ".prototxt", ".protobuf"), _Target(_description)),
     **dict.fromkeys((".h5", ".npz", ".safetensors"), _Target(_parameters)),
 }
 
 
 def export(contents: Contents, path: PathLike, options: Options) -> Report:
-    """Write `path`, or refuse and leave it as it was. `contents` does not change."""
+    """Write `path`, or refuse and leave it as it was. No stored parameter changes."""
     path = Path(path)
     extension = path.suffix.lower()
     with located(path):

@@ -62,7 +62,7 @@ def folded(contents: Contents) -> tuple[Contents, int]:
     changed: dict[str, StoredParameter] = {}
     renamed: dict[_Recipe, list[str]] = {}
     for recipe in dict.fromkeys(pair.recipe for found in pairs.values() for pair in found):
-        old = [recipe.weight, recipe.bias or f"{recipe.weight.removesuffix('/W')}/b"]
+        old = [recipe.weight, recipe.bias or _bias_beside(recipe.weight)]
         renamed[recipe] = [x if uses[x] == {recipe} else names.fresh(x) for x in old]
         need_grad = contents.parameters.stored[recipe.weight].need_grad
         for name, array in zip(renamed[recipe], _values(contents, recipe), strict=True):
@@ -76,6 +76,11 @@ def folded(contents: Contents) -> tuple[Contents, int]:
                 if executor.network_name == network.name:
                     _update(executor, network, contents.expansion(network.name).copies)
     return with_used_parameters(contents, description, changed), sum(map(len, pairs.values()))
+
+
+def _bias_beside(weight: str) -> str:
+    """nnabla reads names as paths, and a parameter cannot also be a folder."""
+    return f"{weight[:-1]}b" if weight.endswith("/W") else f"{weight}_b"
 
 
 def _pairs(contents: Contents, network: str) -> list[_Pair]:

@@ -79,7 +79,9 @@ def test_fused_normalization_leaves_its_sum_and_activation(tmp_path):
     )
     values["W"] = normal(4, 4, 3, 3)
     model = model_of(tmp_path, [convolution("x", "h"), fused], IMAGE, values)
-    assert kinds(folded(tmp_path, model)) == ["Convolution", "Add2", "ReLU"]
+    contents = folded(tmp_path, model)
+    assert kinds(contents) == ["Convolution", "Add2", "ReLU"]
+    assert set(contents.parameters) == {"W", "W_b"}  # nnabla could not load "W/b" beside "W"
 
 
 def test_a_shared_weight_gets_a_copy_for_each_use(tmp_path):

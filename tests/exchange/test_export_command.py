@@ -1,4 +1,4 @@
-"""The export command's ONNX files: names, refusals, verification and what a failure leaves."""
+"""The export command: reports, names, refusals, verification and what a failure leaves."""
 
 import json
 import sys
@@ -47,6 +47,24 @@ def test_the_report():
     assert report["verification"]["difference"] < 1e-5
     assert "verified in ONNX Runtime" in export("out.onnx").stdout
     assert "verified" not in export("out.onnx", "--no-verify").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "written", "details"),
+    [
+        (["out.c", "--no-verify"], ["out.c", "out.h"], {}),
+        (
+            ["out.nnb", "--api", "40", "--nnb-version", "3"],
+            ["out.nnb"],
+            {"api_level": 40, "version": 3},
+        ),
+        (["out.yaml", "-T", "FIXED16"], ["out.yaml"], {}),
+        (["out.nnp", "--fold"], ["out.nnp"], {"folded_normalizations": 0}),
+    ],
+)
+def test_the_other_targets_get_their_flags(arguments, written, details):
+    report = json.loads(export(*arguments, "--json").stdout)
+    assert list(report["files"]) == written and details.items() <= report["details"].items()
 
 
 def test_a_chosen_batch_size_is_fixed_and_a_network_can_be_chosen():
