@@ -224,6 +224,17 @@ def test_a_random_network_is_verified_before_and_after_its_draws(tmp_path, monke
     assert f"({kind}): verification failed" in export("out.onnx", status=1).stderr
 
 
+def test_a_rounding_that_falls_the_other_way_is_no_mismatch(tmp_path):
+    calls = [
+        function("Tanh", "x", "a"),
+        function("MulScalar", "a", "b", val=1e6),
+        function("Floor", "b", "c"),
+        function("Sub2", "b c", "y"),
+    ]
+    model_of(tmp_path, calls, {"x": (-1, 1000)})
+    assert "differ by a rounding" in export("out.onnx").stderr
+
+
 def test_without_onnx_runtime_it_says_that_nothing_was_verified(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "Not verified" in export("out.onnx").stderr

@@ -41,7 +41,7 @@ def _through_onnx(tmp_path, monkeypatch):
 def test_function(check, case):
     forward = replace(case, spec=case.spec | {"wrt": []})
     if case.function in REFUSED:
-        with pytest.raises(nnrt.NnrtError, match=f"cannot be exported to ONNX:\n  {case.function}"):
+        with pytest.raises(nnrt.NnrtError, match=f"express these functions:\n  {case.function}"):
             check(forward)
     elif case.function == "Mod2" and case.spec.get("note") == "integer inputs":
         pytest.skip("an exported model's inputs are float32")

@@ -118,4 +118,7 @@ def _open(path: Path) -> onnxruntime.InferenceSession:
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors have no base class of their own
-        raise MismatchError(f"verification failed: {CONSUMER} cannot load it: {error}") from error
+        raise MismatchError(
+            f"verification failed: {CONSUMER} cannot load it, though it may at an earlier opset: "
+            f"{error}"
+        ) from error

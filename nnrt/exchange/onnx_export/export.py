@@ -3,15 +3,15 @@
 import importlib.util
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
+from nnrt.exchange.deployment import refuse_functions
 from nnrt.exchange.jobs import Axes, Options, Report, Verification
 from nnrt.exchange.staging import Staging
 from nnrt.exchange.verification import MismatchError
-from nnrt.graph.core import Graph, Origin
+from nnrt.graph.core import Graph
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import open_context
 from nnrt.runtime.executor import Executor, describe_executor
@@ -86,7 +86,7 @@ class _Job:
     def _draft(self, wiring: Wiring) -> Draft:
         translation = Translation(wiring, self._outputs, self._contents.parameters, self._opset)
         emission = Emission(translation, self._outputs, self._opset)
-        require(not emission.refusals, _refusal(emission.refusals))
+        refuse_functions("ONNX", list(emission.refusals.items()))
         return emission.draft
 
     def _require_one_pass(self) -> None:
@@ -148,11 +148,3 @@ class _Job:
             cause = "random draws" if self.draft.is_random else "a rounding or a comparison"
             self.notes.append(f"Verified function by function, as the outputs differ by {cause}.")
         return max(results, key=lambda result: result.difference, default=None)
-
-
-def _refusal(refusals: Mapping[Origin, str]) -> str:
-    names: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for origin, reason in refusals.items():
-        names[origin.type, reason].append(origin.name)
-    lines = [f"  {kind} ({listing(found)}): {reason}" for (kind, reason), found in names.items()]
-    return "\n".join(["these functions cannot be exported to ONNX:", *lines])
