@@ -101,7 +101,6 @@ def dataset(
 def _form_of(model: str) -> Form:
     from nnrt.base.errors import NnrtError
     from nnrt.data.class_folders import Form
-    from nnrt.data.images import default_scale
     from nnrt.runtime.contents import Contents
     from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.wiring import Wiring
@@ -114,10 +113,10 @@ def _form_of(model: str) -> Form:
         match shape[1:]:
             case (1 | 2 | 3 | 4 as channels, height, width):
                 return Form(channels, height, width)
-            case (height, width, 1) | (height, width):
+            case (height, width):
                 return Form(1, height, width)
-            case (height, width, 2 | 3 | 4 as channels):
-                return Form(channels, height, width, default_scale(executor.no_image_normalization))
+            case (height, width, 1 | 2 | 3 | 4 as channels):
+                return Form(channels, height, width)
     raise NnrtError(
         f"{model}: expected an input with the shape of an image, found {inputs}; "
         "use --channels and --size"

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .output import counted, note, printable, show, show_json, show_table
+from .output import counted, image_notes, note, printable, show, show_json, show_table
 
 if TYPE_CHECKING:
+    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.text import CsvStyle
     from nnrt.evaluation.scores import Tally
 
 _MOST_IN_A_PRINTED_MATRIX = 20
@@ -67,6 +69,9 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 # nnabla's spellings
 @click.option("-c", "--config", hidden=True)
 @click.option("--result_outdir", "subfolder", default="", hidden=True)
+@options.labels
+@options.images
+@options.csv_style
 @options.context
 @options.precision
 @options.threads
@@ -82,6 +87,9 @@ def forward(
     outfile: str,
     config: str | None,
     subfolder: str,
+    labels: str | None,
+    images: ImageChoices,
+    style: CsvStyle,
     ctx: str,
     precision: str | None,
     threads: int | None,
@@ -92,6 +100,7 @@ def forward(
 
     Where there are labels, it also gives accuracy, precision, recall and a confusion matrix.
     """
+    from nnrt.data.class_names import read_labels
     from nnrt.evaluation.forward import Forward
     from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import open_context
@@ -109,6 +118,9 @@ def forward(
         batch_size=batch_size,
         seed=seed,
         absolute_paths=absolute_paths,
+        images=images,
+        style=style,
+        labels=read_labels(labels, style),
     )
     with click.progressbar(
         length=run.rows,
@@ -118,14 +130,15 @@ def forward(
     ) as bar:
         files = run.run(lambda: bar.update(1), outfile, subfolder)
 
-    note(f"Ran {counted(run.rows, 'row')} on {context.name}")
-    if run.is_folder:
-        scale = "1/255" if run.normalizes else "1"
-        note(f"Images were converted and cropped to fit the input, with scale {scale}")
-    note(f"Wrote {', '.join(map(str, files))}")
+    notes = [f"Ran {counted(run.rows, 'row')} on {context.name}"]
+    if run.has_images:
+        notes += [f"Images: {run.image_settings}", *image_notes(run.image_changes.counts)]
+    notes.append(f"Wrote {', '.join(map(str, files))}")
+    for line in notes:
+        note(line)
     if as_json:
         result = {"context": context.name, "rows": run.rows, "files": list(map(str, files))}
-        show_json(result | {"outputs": [_as_json(tally) for tally in run.tallies]})
+        show_json(result | {"notes": notes, "outputs": [_as_json(tally) for tally in run.tallies]})
     else:
         for tally in run.tallies:
             (_show_scores if tally.has_labels else _show_counts)(tally)

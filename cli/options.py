@@ -1,8 +1,15 @@
 """Arguments and options that several commands share."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 from nnrt.base.limits import MAX_THREADS
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 model = click.argument("model")
 parameters = click.option(
@@ -41,3 +48,121 @@ seed = click.option(
     help="Seeds every random choice.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+labels = click.option(
+    "--labels",
+    metavar="FILE|A,B,...",
+    help="Names for the classes: a file with one on each line, or a list.",
+)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _gathered(argument: str, record: Callable[[], Any]) -> Decorator:
+    """Pass the options that are named as a NamedTuple's fields as one `argument` of that type."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**flags: Any) -> Any:
+            kind = record()
+            gathered = kind(*(flags.pop(name) for name in kind._fields))
+            return command(**flags, **{argument: gathered})
+
+        return run
+
+    return decorate
+
+
+def _image_choices() -> type:
+    from nnrt.data.image_choices import ImageChoices
+
+    return ImageChoices
+
+
+def _csv_style() -> type:
+    from nnrt.data.text import CsvStyle
+
+    return CsvStyle
+
+
+def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    from fractions import Fraction
+
+    try:
+        return [float(Fraction(part)) for part in text.split(",")]
+    except (ValueError, ArithmeticError) as error:
+        raise click.BadParameter(
+            f"expected numbers such as 0.5 or 1/255, found {text!r}"
+        ) from error
+
+
+def _number(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    numbers = _numbers(ctx, option, text)
+    if numbers and len(numbers) > 1:
+        raise click.BadParameter(f"expected one number, with a decimal point; found {text!r}")
+    return numbers[0] if numbers else None
+
+
+def _encoding(ctx: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    try:
+        if name is not None:
+            "a".encode(name)
+    except (LookupError, ValueError) as error:
+        raise click.BadParameter(
+            f"expected an encoding such as utf-8, cp932 or cp1252, found {name!r}"
+        ) from error
+    return name
+
+
+def _delimiter(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    mark = "\t" if text in ("tab", "\\t") else text
+    if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
+        raise click.BadParameter(f"expected one character or 'tab', found {text!r}")
+    return mark
+
+
+# The command gets `images: ImageChoices`. `images.added_to(attachments)` saves them in a model.
+images = together(
+    click.option(
+        "--scale",
+        callback=_number,
+        metavar="X",
+        help="Multiplies pixels of 0 to 255. Default: the file's, as for the next four.",
+    ),
+    click.option("--mean", callback=_numbers, metavar="X[,X,X]", help="Subtracted after scaling."),
+    click.option("--std", callback=_numbers, metavar="X[,X,X]", help="Divides after that."),
+    click.option(
+        "--bgr/--rgb", default=None, help="Put blue or red first. --mean and --std follow suit."
+    ),
+    click.option(
+        "--resize",
+        type=click.Choice(["crop", "pad", "stretch", "none"]),
+        help="How an image of other proportions is made to fit; usually crop. none keeps its size.",
+    ),
+    _gathered("images", _image_choices),
+)
+
+# The command gets `style: CsvStyle`.
+csv_style = together(
+    click.option(
+        "--encoding", callback=_encoding, metavar="NAME", help="Of CSV files. Default: detected."
+    ),
+    click.option(
+        "--delimiter", callback=_delimiter, metavar="CHAR", help="Of CSV files. Default: detected."
+    ),
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"]),
+        callback=lambda ctx, option, word: {"point": ".", "comma": ","}.get(word),
+        help="The decimal mark in CSV files. With it, thousands separators are read too.",
+    ),
+    _gathered("style", _csv_style),
+)

@@ -2,9 +2,13 @@
 
 import json
 import math
+import sys
+from collections import Counter
 from collections.abc import Sequence
 
 import click
+
+_MOST_CHANGES = 4
 
 
 def printable(text: object) -> str:
@@ -13,7 +17,9 @@ def printable(text: object) -> str:
 
 
 def show(line: str = "") -> None:
-    click.echo(printable(line))
+    # A pipe on Windows, for one, cannot take every name. Standard error escapes by itself.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(line: str) -> None:
@@ -45,6 +51,12 @@ def show_table(rows: Sequence[Sequence[str]], numeric_from: int, indent: str = "
             for i, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         show((indent + "  ".join(cells)).rstrip())
+
+
+def image_notes(changes: Counter[str]) -> list[str]:
+    """How many images were converted or resized in each of the commonest ways."""
+    lines = [f"{count:,} {change}" for change, count in changes.most_common(_MOST_CHANGES)]
+    return lines + ["and others likewise"] * (len(changes) > _MOST_CHANGES)
 
 
 def counted(number: int, noun: str) -> str:

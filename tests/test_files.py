@@ -125,7 +125,69 @@ def test_an_archive_as_people_zip_it(tmp_path):
     assert files.read([tmp_path / "changed.nnp"]).attachments == {"NOTES": b"mine"}
 
 
-@pytest.mark.parametrize("names", [["a", "a/b"], ["/a"], ["a//b"], ["a/."]])
+def zipped(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("folder", ["my model/", "a\\b\\"])
+def test_a_zipped_folder_keeps_all_that_the_model_held(tmp_path, model, folder):
+    model.save(tmp_path / "m.nnp")
+    with zipfile.ZipFile(tmp_path / "m.nnp") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members |= {"class_names.json": b"[]", ".DS_Store": b"\0", "._parameter.h5": b"\0\5"}
+    inner = zipped(tmp_path / "in.nnp", {folder + name: x for name, x in members.items()})
+    outer = zipped(tmp_path / "download.zip", {"m.nnp": inner.read_bytes(), "._m.nnp": b"\0"})
+    for bundle in (files.read([inner]), files.read([outer])):
+        assert bundle.attachments == {"class_names.json": b"[]"}
+        assert bundle.description == classifier()
+        assert np.array_equal(bundle.parameters["W"].array, model.parameters["W"])
+    with pytest.raises(nnrt.NnrtError, match=r"expected one model, found 'a.nnp', 'b.nnp'"):
+        nnrt.load(zipped(outer, dict.fromkeys(["a.nnp", "b.nnp"], inner.read_bytes())))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp932"])
+def test_text_as_editors_save_it(tmp_path, encoding):
+    (path := tmp_path / "m.nntxt").write_bytes('network {\r\n name: "猫"\r\n}'.encode(encoding))
+    assert files.read([path]).description.network[0].name == "猫"
+
+
+def test_unknown_fields_are_skipped_and_named(tmp_path):
+    later = b'colour: "name: {" # axis: {\n hints { name: 1 deep: [{ a: 1 }] } base_axis:'
+    text = b"layout <x: 1>\n" + as_text(classifier()).replace(b"base_axis:", later)
+    (path := tmp_path / "m.nntxt").write_bytes(text)
+    names = "'NNablaProtoBuf.layout', 'AffineParameter.colour', 'AffineParameter.hints'$"
+    for _ in ("parsed", "not from the cache"):
+        with pytest.warns(nnrt.NnrtWarning, match=names):
+            assert files.read([path]).description == classifier()
+
+
+@pytest.mark.parametrize("extension", EXTENSIONS)
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
+        (b"\n\n<!DOCTYPE html>\n<html>", "saved web page"),
+        (b"\xef\xbb\xbf[Engine]\r\nSDeepEngineType=NNabla", "project file of Neural"),
+    ],
+)
+def test_what_stands_in_for_a_model_is_named(tmp_path, extension, content, cause):
+    (path := tmp_path / f"m{extension}").write_bytes(content)
+    for file in (path, zipped(tmp_path / "outer.nnp", {"parameter.h5": content})):
+        with pytest.raises(nnrt.NnrtError, match=cause):
+            nnrt.load(file)
+
+
+def test_console_projects_are_known_by_their_extension_too(tmp_path):
+    (path := tmp_path / "m.sdcproj").write_text("[Global]")
+    for file in (path, zipped(tmp_path / "m.zip", {"m/m.sdcproj": "[Global]"})):
+        with pytest.raises(nnrt.NnrtError, match="project file of Neural Network Console"):
+            nnrt.load(file)
+
+
+@pytest.mark.parametrize("names", [["a", "a/b"], ["/a"], ["a//b"], ["a/."], ["a/" * 100 + "b"]])
 def test_names_that_hdf5_cannot_hold(tmp_path, names):
     model = load(tmp_path, description(values={name: [1] for name in names}))
     model.save(tmp_path / "m.nnp")
@@ -165,6 +227,7 @@ def test_a_bad_file_is_named(tmp_path, model, extension, damage):
         nnrt.load(path)
 
 
+@pytest.mark.filterwarnings("ignore:.*unknown fields")
 @pytest.mark.parametrize("extension", [".nnp", ".protobuf", ".nntxt"])
 def test_flipped_bytes_give_a_result_or_a_refusal(tmp_path, model, extension):
     model.save(path := tmp_path / f"m{extension}")

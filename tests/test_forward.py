@@ -85,6 +85,21 @@ def test_the_result_repeats_the_rows_and_text_stays_text(tmp_path, scorer, table
     assert_close(np.float32(rows[4][5:]), np.exp([0, 9, 0]) / np.exp([0, 9, 0]).sum())
 
 
+def test_names_stay_text_in_any_terminal(tmp_path, scorer, table):
+    table.write_text(TABLE.replace("cat", "猫\x1b[2J\u202e"), "utf-8")
+    command = ["forward", scorer, "-d", table, "-o", tmp_path / "out", "--ctx", "numpy"]
+    result = CliRunner("cp1252").invoke(main, list(map(str, command)), catch_exceptions=False)
+    assert r"\u732b\x1b[2J\u202e" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["=A1", "+A1", "-A1", "@A1", " =A1", "\t=A1", "a\r=A1"])
+def test_an_output_s_name_is_no_formula(tmp_path, table, name):
+    model = model_of(tmp_path, [function("Exp", "in", "out")], (-1, 3), [("out", name)])
+    forward(model, table, tmp_path / "out")
+    heading = rows_in(tmp_path / "out/output_result.csv")[0][-1]
+    assert heading == ("a\n=A1__2" if "\r" in name else f"'{name}__2")
+
+
 def test_a_pinned_batch_size_is_filled_up(tmp_path, table):
     functions = [
         function("Constant", [], "zeros", val=0, shape=(4, 3)),

@@ -1,31 +1,38 @@
 """Files that hold arrays of numbers: `.npy`, `.npz`, `.csv` and `.wav`."""
 
-import io
-import wave
 import zipfile
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from tokenize import TokenError
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import numpy as np
 
 from nnrt.base.arrays import Array, as_numbers
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.files import PathLike, atomic_write
-from nnrt.data.text import DELIMITERS, Numbers, decode_text, rows_of
+from nnrt.base.lookalikes import HEAD, refuse_lookalike
+from nnrt.base.unpacking import members, opened_archive
+from nnrt.data.text import CsvStyle, Numbers, lines_in, rows_of
+from nnrt.data.wav import read_wav
 
 
 def read_numpy(file: BinaryIO) -> dict[str, Array]:
     """The arrays of an `.npz` by name, or that of an `.npy` under "". Nothing is unpickled."""
+    refuse_lookalike(head := file.read(HEAD))
+    file.seek(0)
+    if not head.startswith(b"PK"):
+        return {"": _array(file)}
+    with opened_archive(file) as archive:
+        return {m.filename.removesuffix(".npy"): _array(archive.open(m)) for m in members(archive)}
+
+
+def _array(file: IO[bytes]) -> Array:
     try:
-        loaded = np.load(file, allow_pickle=False)
-        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, SyntaxError, TokenError) as error:
+        return as_numbers(np.lib.format.read_array(file, allow_pickle=False), "the array")
+    except (ValueError, EOFError, SyntaxError, TokenError, TypeError, OverflowError) as error:
         raise NnrtError(
             "expected a NumPy file of numbers, found a truncated file, objects or other data"
         ) from error
-    return {name: as_numbers(array, "the array") for name, array in arrays.items()}
 
 
 def read_npy(file: BinaryIO) -> Array:
@@ -34,15 +41,24 @@ def read_npy(file: BinaryIO) -> Array:
     return next(iter(arrays.values()))
 
 
-def read_matrix(file: BinaryIO) -> Array:
+def read_matrix(file: BinaryIO, style: CsvStyle) -> Array:
     """A CSV of numbers with no header, as (rows, columns)."""
-    text = decode_text(file.read())
-    delimiter = next((mark for mark in reversed(DELIMITERS) if mark in text), ",")
-    numbers, matrix = Numbers(delimiter), list[Sequence[float | None]]()
-    for line, cells in rows_of(io.StringIO(text, newline=""), delimiter):
+    refuse_lookalike(content := file.read())
+    lines = lines_in(content, style)
+    text = "\n".join(line.strip() for line in lines)
+    marks = (mark for mark in reversed(style.delimiters) if mark in text and mark != style.decimal)
+    # Decimal commas in quotes show that the bare commas do separate cells.
+    is_column = style.decimal == "," and '"' not in text
+    delimiter = style.delimiter or next(marks, ";" if is_column else ",")
+    numbers, matrix = Numbers(delimiter, style.decimal), list[Sequence[float | None]]()
+    for line, cells in rows_of(lines, delimiter):
+        while not cells[-1]:
+            cells.pop()
         matrix.append(row := numbers.read_all(cells, line))
         if None in row:
-            raise NnrtError(f"line {line}: expected a number, found {cells[row.index(None)]!r}")
+            cell = cells[row.index(None)]
+            advice = numbers.advice(cell) or "; this kind of CSV has no header" * (len(matrix) == 1)
+            raise NnrtError(f"line {line}: expected a number, found {cell!r}{advice}")
         require(
             len(row) == len(matrix[0]),
             f"line {line}: expected {len(matrix[0])} numbers, found {len(row)}",
@@ -52,24 +68,11 @@ def read_matrix(file: BinaryIO) -> Array:
     return np.array(matrix, np.float32)
 
 
-def read_wav(file: BinaryIO) -> Array:
-    """The raw samples, as (samples, channels)."""
-    try:
-        with wave.open(file, "rb") as sound:
-            width, channels, count = sound.getsampwidth(), sound.getnchannels(), sound.getnframes()
-            data = sound.readframes(count)
-    except (wave.Error, EOFError, RuntimeError) as error:
-        raise NnrtError(f"expected a PCM WAV file, found other data ({error})") from error
-    require(width in (1, 2, 4), f"expected 8, 16 or 32 bits a sample, found {8 * width}")
-    require(len(data) == count * channels * width, "the WAV file is truncated")
-    return np.frombuffer(data, "u1" if width == 1 else f"i{width}").reshape(count, channels)
-
-
-ARRAY_READERS: dict[str, Callable[[BinaryIO], Array]] = {
-    ".npy": read_npy,
-    ".npz": read_npy,
+ARRAY_READERS: dict[str, Callable[[BinaryIO, CsvStyle], Array]] = {
+    ".npy": lambda file, _: read_npy(file),
+    ".npz": lambda file, _: read_npy(file),
     ".csv": read_matrix,
-    ".wav": read_wav,
+    ".wav": lambda file, _: read_wav(file.read()),
 }
 
 

@@ -16,14 +16,16 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.base.limits import check_memory
+from nnrt.base.limits import check_growth, check_memory
+from nnrt.base.unpacking import unpacked_size
 from nnrt.data.columns import Column, DecodedColumn, Sample
+from nnrt.data.sample_reader import SampleReader
 from nnrt.data.storage import Budget
-from nnrt.data.text import Row, decode_text, rows_of
+from nnrt.data.text import Row, lines_in, rows_of
 
 _INDEX, _NAMES, ORIGINAL = "cache_index.csv", "cache_info.csv", "original.csv"
 _ORDER = "order.csv"
-_DIVISORS = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
+_PIXEL_TYPES = (np.uint8, np.uint16)
 
 
 def is_cache(folder: Path) -> bool:
@@ -86,10 +88,10 @@ class Cache:
         complete = sorted(origins) == list(range(len(self)))
         return np.argsort(origins) if complete and (self.path / ORIGINAL).is_file() else None
 
-    def column(self, name: str, normalize_images: bool, budget: Budget) -> Column:
+    def column(self, name: str, reader: SampleReader, budget: Budget) -> Column:
         def sample(row: int) -> Sample:
             values = self._read(name, row)
-            return Sample(values, _DIVISORS.get(values.dtype, 1) if normalize_images else 1)
+            return reader.pixels(values) if values.dtype in _PIXEL_TYPES else Sample(values)
 
         return DecodedColumn(
             len(self), sample, lambda row: f"{self.place(row)}: variable {name!r}", budget
@@ -101,8 +103,7 @@ class Cache:
 
     def _listed(self, name: str) -> list[Row]:
         with located(path := self.path / name):
-            text = decode_text(path.read_bytes()) if path.is_file() else ""
-            return list(rows_of(io.StringIO(text, newline=""), ","))
+            return list(rows_of(lines_in(path.read_bytes()), ",")) if path.is_file() else []
 
     def _read(self, name: str, row: int) -> Array:
         chunk, within = self._find(row)
@@ -176,6 +177,7 @@ def _survey_h5(path: Path) -> dict[str, _Block]:
                 isinstance(entry, h5py.Dataset) and not entry.external and not entry.is_virtual,
                 f"expected {name!r} to be an array in the file itself, found a link or a group",
             )
+            check_growth(unpacked_size(entry) - path.stat().st_size)
             blocks[name] = _Block(
                 chunk[name].shape or (), chunk[name].dtype, chunk[name].id.get_offset()
             )

@@ -1,6 +1,5 @@
 """Making a training and a validation set from a folder of class folders."""
 
-import functools
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ from PIL import Image
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.limits import PIXELS
 from nnrt.data.images import (
     IMAGE_EXTENSIONS,
     ImageSettings,
@@ -40,8 +40,6 @@ class Form(NamedTuple):
     channels: int = 0
     height: int = 0
     width: int = 0
-    # A dataset gives images with their channels first, so these are stored as scaled arrays.
-    channel_last_scale: float | None = None
 
 
 class Split(NamedTuple):
@@ -116,7 +114,7 @@ def make_dataset(
     counts = [np.bincount(labels[side], minlength=len(names)) for side in (~held_out, held_out)]
     splits = [Split(name, int(a), int(b)) for name, a, b in zip(names, *counts, strict=True)]
     converted = sum(was_converted for _, was_converted in stored)
-    return Made(splits, _shape(form), converted, [out / file for file in parts])
+    return Made(splits, tuple(form), converted, [out / file for file in parts])
 
 
 def _classes(folder: Path, out: Path) -> dict[str, list[Path]]:
@@ -192,17 +190,8 @@ def _completed(form: Form, paths: Sequence[Path]) -> Form:
             height=form.height or height,
             width=form.width or width,
         )
-    most = Image.MAX_IMAGE_PIXELS or form.width * form.height
-    require(
-        form.width * form.height <= most,
-        f"expected a size of at most {most} pixels, found {form.width}x{form.height}",
-    )
+    PIXELS.check(form.width * form.height, f"a size of {form.width}x{form.height} has")
     return form
-
-
-def _shape(form: Form) -> Shape:
-    size = form.height, form.width
-    return (form.channels, *size) if form.channel_last_scale is None else (*size, form.channels)
 
 
 def _store(
@@ -212,16 +201,10 @@ def _store(
     with source.open("rb") as file:
         image = decode(file)
         fits = channels_of(image) == form.channels and image.size == (form.width, form.height)
-        prepare = functools.partial(fit, image, _shape(form))
-        if form.channel_last_scale is not None:
-            np.save(
-                f"{stem}.npy", prepare(ImageSettings(form.channel_last_scale, resize=resize))[0]
-            )
-            return ".npy", True
         if fits and is_upright(image):
             shutil.copyfile(source, f"{stem}{source.suffix}")
             return source.suffix, False
-        pixels = prepare(ImageSettings(1, resize=resize)).array.round().clip(0, 255)
+        pixels = fit(image, tuple(form), ImageSettings(1, resize=resize)).array.round().clip(0, 255)
     planes = pixels.astype(np.uint8).transpose(1, 2, 0)
     Image.fromarray(planes[..., 0] if form.channels == 1 else planes).save(f"{stem}.png")
     return ".png", True

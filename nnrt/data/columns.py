@@ -12,6 +12,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, require
 from nnrt.data.arrays import same_but_for_ones
+from nnrt.data.images import ImageSettings
 from nnrt.data.storage import Budget, Spool
 
 _MOST_PENDING = 3  # batches
@@ -56,10 +57,20 @@ class NumberColumn:
 class Sample(NamedTuple):
     values: Array  # as stored, which takes the least room
     divisor: int = 1
+    settings: ImageSettings | None = None  # applied after the division
+    channel_last: bool = False
 
     @property
     def form(self) -> tuple[object, ...]:
-        return self.values.shape, self.values.dtype, self.divisor
+        return self.values.shape, self.values.dtype, *self[1:]
+
+    def scaled(self, values: Array, out: Array | None = None) -> Array:
+        """Its own values, or those of many samples of its form, as the network gets them."""
+        with np.errstate(over="ignore"):
+            out = np.asarray(np.divide(values, np.float32(self.divisor), out=out, dtype=np.float32))
+        if self.settings:
+            out[...] = self.settings.applied(out, self.channel_last)
+        return out
 
 
 class DecodedColumn:
@@ -119,34 +130,28 @@ class DecodedColumn:
 
     def _fill(self, batch: Array, rows: Array) -> None:
         shape, usual = batch.shape[1:], self._first.form
-        usual_fits = _fits(self._first.values.shape, shape)
+        usual_fits = fits(self._first.values.shape, shape)
         kept = self._is_kept[rows] & usual_fits
         for position in np.flatnonzero(~kept).tolist():
             row = int(rows[position])
-            values, divisor = sample = self._decode(row)
+            values = (sample := self._decode(row)).values
             is_usual = usual_fits and sample.form == usual
-            if not (is_usual or _fits(values.shape, shape)):
+            if not (is_usual or fits(values.shape, shape)):
                 raise NnrtError(
                     f"{self._label(row)}: the network expects shape {shape}, found {values.shape}"
-                    "; samples are not resized when read, but `nnrt dataset` converts images"
                 )
             if is_usual and row < len(self._kept):
                 self._kept[row] = values
                 self._is_kept[row] = kept[position] = True
             else:
-                batch[position] = _scaled(values, divisor).reshape(shape)
+                batch[position] = sample.scaled(values).reshape(shape)
         if kept.all() and len(rows):
-            _scaled(self._kept[rows].reshape(batch.shape), self._first.divisor, batch)
+            self._first.scaled(self._kept[rows], batch.reshape(len(rows), *self._kept.shape[1:]))
         elif kept.any():
-            batch[kept] = _scaled(self._kept[rows[kept]], self._first.divisor).reshape(-1, *shape)
+            batch[kept] = self._first.scaled(self._kept[rows[kept]]).reshape(-1, *shape)
 
 
-def _scaled(values: Array, divisor: int, out: Array | None = None) -> Array:
-    with np.errstate(over="ignore"):
-        return np.asarray(np.divide(values, np.float32(divisor), out=out, dtype=np.float32))
-
-
-def _fits(found: Shape, expected: Shape) -> bool:
+def fits(found: Shape, expected: Shape) -> bool:
     """A flat list of values suits any shape of its size. A 56x14 picture is not a 28x28 one."""
     flat = min(sum(size > 1 for size in shape) for shape in (found, expected)) <= 1
     return same_but_for_ones(found, expected) or (flat and math.prod(found) == math.prod(expected))

@@ -1,20 +1,23 @@
 """Batches from a dataset's CSV or cache folder."""
 
 import os
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import located, require
+from nnrt.base.errors import NnrtWarning, located, require
 from nnrt.data.cache import ORIGINAL, Cache, is_cache
 from nnrt.data.columns import Column, NumberColumn
+from nnrt.data.sample_reader import Fitting, SampleReader
 from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget
 from nnrt.data.table import Table
+from nnrt.data.text import ANY_STYLE, CsvStyle
 
 _NUMBERS_AT_ONCE = 2**16
 
@@ -32,10 +35,12 @@ class Source(Protocol):
 
 @dataclass
 class Dataset:
-    """Decodes each file when it is first needed. Nothing is resized and no channel is converted."""
+    """Decodes each file when it is first needed."""
 
     table: Source
     columns: Mapping[str, Column]
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by variable
+    has_images: bool = False  # among the inputs, in its first row
 
     def __len__(self) -> int:
         return len(self.table)
@@ -73,18 +78,32 @@ def places_of(uri: str, model_paths: Sequence[str]) -> list[Path]:
 
 
 def open_dataset(
-    path: Path, wanted: Collection[str], normalize_images: bool, budget: Budget
+    path: Path,
+    wanted: Collection[str],
+    normalize_images: bool,
+    budget: Budget,
+    style: CsvStyle = ANY_STYLE,
+    fitting: Fitting | None = None,
 ) -> Dataset:
-    """The variables in `wanted` that the CSV or cache folder at `path` has."""
+    """The variables in `wanted` that the CSV or cache folder at `path` has.
+
+    Without `fitting`, images come as they are stored.
+    """
+    readers = {name: SampleReader(name, normalize_images, style, fitting) for name in wanted}
     if path.is_dir():
         cache = _open_cache(path)
         names = [name for name in wanted if name in cache.variables]
-        columns = {name: cache.column(name, normalize_images, budget) for name in names}
-        return Dataset(cache, columns)
-    sheet = Sheet(path, wanted)
-    table = Table(sheet, budget)
-    columns = {name: table.column(name, normalize_images) for name in sheet.columns}
-    return Dataset(table, columns)
+        dataset = Dataset(cache, {n: cache.column(n, readers[n], budget) for n in names})
+    else:
+        sheet = Sheet(path, wanted, style)
+        table = Table(sheet, budget)
+        columns = {name: table.column(name, readers[name]) for name in sheet.columns}
+        dataset = Dataset(table, columns, {name: sheet.class_names(name) for name in columns})
+    dataset.has_images = any(reader.gave_input_image for reader in readers.values())
+    if fitting and fitting.choices.change_values and not dataset.has_images:
+        message = f"the image options were not applied to {path}: no input there is an image"
+        warnings.warn(message, NnrtWarning, stacklevel=2)
+    return dataset
 
 
 class Overview(NamedTuple):
@@ -93,27 +112,29 @@ class Overview(NamedTuple):
     variables: list[str]  # all of them, spelled as the caller expects where only the case differs
     class_names: dict[str, list[str]]
     widths: dict[str, int]  # the columns of each variable or, in a cache, its elements
+    style: CsvStyle
 
 
-def overview(path: Path, expected: Collection[str]) -> Overview:
+def overview(path: Path, expected: Collection[str], style: CsvStyle = ANY_STYLE) -> Overview:
     """What a dataset holds, without checking its rows. `expected` helps to find the header."""
     if path.is_dir():
         cache = _open_cache(path)
         has_copy = (path / ORIGINAL).is_file()
-        names = overview(path / ORIGINAL, cache.variables).class_names if has_copy else {}
-        return Overview(path, len(cache), cache.variables, names, cache.widths)
-    sheet = Sheet(path, expected)
+        names = overview(path / ORIGINAL, cache.variables, style).class_names if has_copy else {}
+        return Overview(path, len(cache), cache.variables, names, cache.widths, style)
+    sheet = Sheet(path, expected, style)
     spelled = {name.lower(): name for name in sheet.columns}
     sheet = Sheet(
         path,
         [n if n in sheet.columns else spelled.get(n.lower(), n) for n in sheet.variables],
+        style,
     )
     with located(path):
         rows = sum(1 for _ in sheet.rows())
         require(rows, "expected rows of samples below the header, found none")
     names = {name: sheet.class_names(name) for name in sheet.columns}
     widths = {name: len(indices) for name, indices in sheet.columns.items()}
-    return Overview(path, rows, list(sheet.columns), names, widths)
+    return Overview(path, rows, list(sheet.columns), names, widths, style)
 
 
 def _open_cache(folder: Path) -> Cache:

@@ -1,6 +1,7 @@
 """Decoding images, and fitting them to a network's input."""
 
 import math
+import struct
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,27 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, require
+from nnrt.base.limits import PIXELS
+from nnrt.base.lookalikes import HEAD, refuse_lookalike
+from nnrt.data.dicom import is_dicom, read_dicom
 
-IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".dcm")
+Resize = Literal["crop", "pad", "stretch", "none"]
+
+TURNED = "turned upright"
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _MODE_NAMES = {"L": "grey", "LA": "grey with alpha", "1": "1-bit", "P": "palette"}
 _ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _FILTERS = threading.Lock()  # warning filters belong to the whole process
 
 
@@ -34,7 +50,7 @@ class ImageSettings:
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
     bgr: bool = False
-    resize: Literal["crop", "pad", "stretch", "none"] = "crop"
+    resize: Resize = "crop"
 
     def __post_init__(self) -> None:
         require(
@@ -44,6 +60,22 @@ class ImageSettings:
         numbers = np.hstack([self.scale, self.mean, self.std])
         require(np.isfinite(numbers).all(), "scale, mean and std must be finite")
         require(np.all(self.std), "std must not be 0")
+
+    def applied(self, pixels: Array, channel_last: bool) -> Array:
+        """`pixels` has one image on its last three axes, or many."""
+        pixels = pixels if channel_last else np.moveaxis(pixels, -3, -1)
+        channels = pixels.shape[-1]
+        if self.bgr and channels >= 3:
+            pixels = pixels[..., [2, 1, 0, *range(3, channels)]]
+        for name, numbers in (("mean", self.mean), ("std", self.std)):
+            require(
+                np.size(numbers) in (1, channels),
+                f"{name} must be 1 or {channels} numbers, found {np.size(numbers)}",
+            )
+        scaled = (pixels * np.float64(self.scale) - self.mean) / self.std
+        ordered = scaled if channel_last else np.moveaxis(scaled, -1, -3)
+        with np.errstate(over="ignore"):
+            return np.asarray(ordered, np.float32, order="C")
 
     def __str__(self) -> str:
         def listed(numbers: float | Sequence[float]) -> str:
@@ -61,6 +93,13 @@ class Fitted(NamedTuple):
     changes: list[str]  # what was done to make it fit
 
 
+class Layout(NamedTuple):
+    channels: int
+    height: int
+    width: int
+    channel_last: bool = False
+
+
 def decode(file: BinaryIO) -> Image.Image:
     with opened(file) as image:
         image.load()
@@ -70,25 +109,44 @@ def decode(file: BinaryIO) -> Image.Image:
 @contextmanager
 def opened(file: BinaryIO) -> Iterator[Image.Image]:
     """An image of which only the header has been read."""
+    head = file.read(HEAD)
+    file.seek(0)
+    if is_dicom(head):
+        yield Image.fromarray(read_dicom(file))
+        return
+    if (PIXELS.chosen() or 0) > (Image.MAX_IMAGE_PIXELS or math.inf):
+        Image.MAX_IMAGE_PIXELS = PIXELS.most  # Pillow has one limit for the whole process
     try:
         with (
             _FILTERS,
             warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
         ):
             image = Image.open(file, formats=_FORMATS)
+        PIXELS.check(image.width * image.height, "the image has")
         yield image
     except UnidentifiedImageError as error:
+        refuse_lookalike(head)
         raise NnrtError(f"expected an image ({', '.join(_FORMATS)}), found other data") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise NnrtError(
-            f"the image is past the limit of {Image.MAX_IMAGE_PIXELS} pixels"
-        ) from error
+        limit = PIXELS._replace(default=Image.MAX_IMAGE_PIXELS or 0)
+        raise limit.refusal("the image is") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise NnrtError(f"the image is damaged: {error}") from error
 
 
 def is_upright(image: Image.Image) -> bool:
-    return bool(image.getexif().get(_ORIENTATION_TAG, 1) == 1)
+    try:
+        return image.getexif().get(_ORIENTATION_TAG) not in _TURNS
+    except (OSError, ValueError, SyntaxError, struct.error):  # the pixels are sound all the same
+        return True
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """The same object if it needs no turning."""
+    if is_upright(image):
+        return image
+    # Not `exif_transpose`, which also rewrites the other tags and fails on odd ones.
+    return image.transpose(_TURNS[int(image.getexif()[_ORIENTATION_TAG])])
 
 
 def _dataset_mode(image: Image.Image) -> str:
@@ -107,65 +165,79 @@ def as_stored(image: Image.Image) -> Array:
     if image.mode.startswith("I"):
         return np.asarray(image).astype(np.uint16)[None]
     if image.mode != (mode := _dataset_mode(image)):
-        image = image.convert(mode)
+        image = _converted(image, mode)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
 def fit(image: Image.Image, shape: Shape, settings: ImageSettings) -> Fitted:
     """Convert, resize and scale `image` to one sample of `shape`."""
+    turned = upright(image)
+    if (layout := layout_of(shape, turned.size)) is None:
+        raise NnrtError(
+            f"a {turned.width}x{turned.height} image does not fit an input of shape {shape}"
+        )
+    pixels, changes = conformed(turned, layout, settings.resize)
+    if len(shape) > 1:
+        start = int(len(shape) == 3 and not layout.channel_last)
+        shape = (*shape[:start], *pixels.shape[1:], *shape[start + 2 :])
+    ordered = pixels.transpose(1, 2, 0) if layout.channel_last else pixels
+    scaled = settings.applied(ordered / levels_per_step(pixels), layout.channel_last)
+    return Fitted(scaled.reshape(shape), [TURNED] * (turned is not image) + changes)
+
+
+def levels_per_step(pixels: Array) -> int:
+    """What takes pixels of their own depth to the range from 0 to 255."""
+    return 257 if pixels.dtype == np.uint16 else 1
+
+
+def conformed(image: Image.Image, layout: Layout, resize: Resize, smooth: bool = True) -> Fitted:
+    """As `as_stored`, with the channels and size of `layout`. `smooth` mixes neighbours."""
     changes = []
-    if not is_upright(image):
-        image = ImageOps.exif_transpose(image) or image
-        changes.append("turned upright")
-    channels, height, width, channel_last = _layout(shape, image)
-    if image.mode != (mode := _MODES[channels]):
+    if image.mode != (mode := _MODES[layout.channels]):
         changes.append(f"converted from {_mode_name(image.mode)} to {_mode_name(mode)}")
-    deep = image.mode.startswith(("I", "F"))
-    if deep:  # Pillow would clip these to 8 bits
-        image = Image.fromarray(np.asarray(image, np.float32) / (1 if image.mode == "F" else 257))
-    else:
-        image = image.convert("RGBA").convert(mode) if image.mode == "P" else image.convert(mode)
-    if settings.resize == "none":
-        if len(shape) > 1:
-            start = int(len(shape) == 3 and not channel_last)
-            shape = (*shape[:start], image.height, image.width, *shape[start + 2 :])
-    elif image.size != (width, height):
+    is_deep, is_float = image.mode.startswith(("I", "F")), image.mode == "F"
+    # Pillow would clip deep images to 8 bits.
+    image = Image.fromarray(np.asarray(image, np.float32)) if is_deep else _converted(image, mode)
+    size = layout.width, layout.height
+    if resize != "none" and image.size != size:
+        PIXELS.check(math.prod(size), "the input has")
         changes.append(
-            f"resized from {image.width}x{image.height} to {width}x{height} ({settings.resize})"
+            f"resized from {image.width}x{image.height} to {size[0]}x{size[1]} ({resize})"
         )
-        image = _resized(image, (width, height), settings.resize)
-
-    pixels = np.atleast_3d(np.asarray(image, np.float64))
-    if deep:
-        pixels = np.dstack([np.full_like(pixels, 255) if band == "A" else pixels for band in mode])
-    if settings.bgr and channels >= 3:
-        pixels = pixels[..., [2, 1, 0, *range(3, channels)]]
-    for name, numbers in (("mean", settings.mean), ("std", settings.std)):
-        require(
-            np.size(numbers) in (1, channels),
-            f"{name} must be 1 or {channels} numbers, found {np.size(numbers)}",
-        )
-    pixels = (pixels * settings.scale - settings.mean) / settings.std
-    ordered = pixels if channel_last else pixels.transpose(2, 0, 1)
-    return Fitted(ordered.astype(np.float32, order="C").reshape(shape), changes)
+        method = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
+        image = _resized(image, size, resize, method)
+    if not is_deep:
+        return Fitted(as_stored(image), changes)
+    grey = np.asarray(image)
+    grey = grey if is_float else grey.round().clip(0, 2**16 - 1).astype(np.uint16)
+    opaque = np.full_like(grey, 255 * levels_per_step(grey))
+    return Fitted(np.stack([opaque if band == "A" else grey for band in mode]), changes)
 
 
-def _layout(shape: Shape, image: Image.Image) -> tuple[int, int, int, bool]:
-    """Channels, height, width, and whether the channels come last."""
+def layout_of(shape: Shape, size: tuple[int, int]) -> Layout | None:
+    """How a sample of `shape` holds an image. A flat one takes the image's own `size`."""
     match shape:
         case (channels, height, width) if channels in _MODES:
-            return channels, height, width, False
+            return Layout(channels, height, width)
         case (height, width, channels) if channels in _MODES:
-            return channels, height, width, True
+            return Layout(channels, height, width, channel_last=True)
         case (height, width):
-            return 1, height, width, False
-        case (size,) if size / (image.width * image.height) in _MODES:
-            return size // (image.width * image.height), image.height, image.width, False
-    raise NnrtError(f"a {image.width}x{image.height} image does not fit an input of shape {shape}")
+            return Layout(1, height, width)
+        case (length,) if length / math.prod(size) in _MODES:
+            return Layout(length // math.prod(size), size[1], size[0])
+    return None
 
 
-def _resized(image: Image.Image, size: tuple[int, int], how: str) -> Image.Image:
-    method = Image.Resampling.BILINEAR
+def _converted(image: Image.Image, mode: str) -> Image.Image:
+    try:
+        return (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
+    except ValueError as error:
+        raise NnrtError(f"cannot convert {image.mode} to {mode}; save it as RGB") from error
+
+
+def _resized(
+    image: Image.Image, size: tuple[int, int], how: Resize, method: Image.Resampling
+) -> Image.Image:
     if how == "crop":
         return ImageOps.fit(image, size, method)
     if how == "stretch":

@@ -2,19 +2,23 @@
 
 import io
 import math
+import warnings
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import listing, located, require
+from nnrt.base.errors import NnrtWarning, listing, located, require
 from nnrt.base.files import PathLike
+from nnrt.base.lookalikes import refuse_lookalike
 from nnrt.data.arrays import ARRAY_READERS, read_numpy, same_but_for_ones
 from nnrt.data.images import IMAGE_EXTENSIONS, ImageSettings, decode, fit
+from nnrt.data.text import ANY_STYLE, CsvStyle
+from nnrt.data.wav import range_of
 
 INPUT_EXTENSIONS = (*IMAGE_EXTENSIONS, *ARRAY_READERS, ".bin")
-_SIGNATURES = {b"\x93NUMPY": ".npy", b"PK\x03\x04": ".npz", b"WAVEfmt": ".wav"}
+_SIGNATURES = {b"\x93NUMPY": ".npy", b"PK\x03\x04": ".npz", b"WAVE": ".wav"}
 
 
 class Batch(NamedTuple):
@@ -22,15 +26,21 @@ class Batch(NamedTuple):
     image_changes: list[str] | None = None  # None unless it came from an image
 
 
-def read_batch(source: PathLike | bytes, name: str, shape: Shape, settings: ImageSettings) -> Batch:
+def read_batch(
+    source: PathLike | bytes,
+    name: str,
+    shape: Shape,
+    settings: ImageSettings,
+    style: CsvStyle = ANY_STYLE,
+) -> Batch:
     """`shape` is that of input `name`. A file that holds a single sample gains the batch axis."""
     if isinstance(source, bytes | bytearray | memoryview):
         head = bytes(source[:16])
         extension = next((e for signature, e in _SIGNATURES.items() if signature in head), "")
-        return _read(io.BytesIO(source), extension, name, shape, settings)
+        return _read(io.BytesIO(source), extension, name, shape, settings, style)
     path = Path(source)
     with located(path), path.open("rb") as file:
-        return _read(file, path.suffix.lower(), name, shape, settings)
+        return _read(file, path.suffix.lower(), name, shape, settings, style)
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -49,11 +59,17 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def _read(
-    file: BinaryIO, extension: str, name: str, shape: Shape, settings: ImageSettings
+    file: BinaryIO,
+    extension: str,
+    name: str,
+    shape: Shape,
+    settings: ImageSettings,
+    style: CsvStyle,
 ) -> Batch:
     sample = shape[1:]
     if extension == ".bin":
         content, size = file.read(), 4 * math.prod(sample)
+        refuse_lookalike(content)
         require(
             content and len(content) % size == 0,
             f"input {name!r}: expected float32 rows of {size} bytes, found {len(content)} bytes",
@@ -67,7 +83,14 @@ def _read(
         )
         array = arrays[name if name in arrays else next(iter(arrays))]
     elif extension in ARRAY_READERS:
-        array = ARRAY_READERS[extension](file)
+        array = ARRAY_READERS[extension](file, style)
+        if extension == ".wav" and array.dtype != np.int16:
+            warnings.warn(
+                f"input {name!r} gets sound as it is stored, with {range_of(array)}. "
+                "For a model that was trained on 16-bit sound, convert the file",
+                NnrtWarning,
+                stacklevel=2,
+            )
     else:
         pixels, changes = fit(decode(file), sample, settings)
         return Batch(pixels[None], changes)

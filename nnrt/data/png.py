@@ -18,7 +18,7 @@ _MODES = {0: "L", 2: "RGB", 4: "LA", 6: "RGBA"}
 _MOST_PIXELS = 2**16
 
 
-def read_plain_png(content: bytes) -> Array | None:
+def read_plain_png(content: bytes, most_pixels: int = _MOST_PIXELS) -> Array | None:
     """(channels, height, width) of a small, whole, 8-bit PNG. None for any other file."""
     position = len(_START) + _HEADER.size
     if not content.startswith(_START) or len(content) < position:
@@ -26,12 +26,14 @@ def read_plain_png(content: bytes) -> Array | None:
     width, height, depth, colour, methods, checksum = _HEADER.unpack_from(content, len(_START))
     plain = depth == 8 and colour in _MODES and methods == bytes(3)
     intact = checksum == zlib.crc32(content[len(_START) - 4 : position - 4])
-    if not (plain and intact and 0 < width * height <= _MOST_PIXELS):
+    if not (plain and intact and 0 < width * height <= min(_MOST_PIXELS, most_pixels)):
         return None
     parts = []
     while position + _CHUNK.size <= len(content):
         length, kind = _CHUNK.unpack_from(content, position)
         position += _CHUNK.size
+        if kind == b"eXIf":  # which may turn the picture
+            return None
         if kind == b"IDAT":
             parts.append(content[position : position + length])
         position += length + 4

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.data.text import DELIMITERS, Row, encoding_of, rows_of
+from nnrt.base.lookalikes import refuse_lookalike
+from nnrt.data.cell_files import FILE_EXTENSIONS
+from nnrt.data.text import CsvStyle, Numbers, Row, encodings_of, head_of, lines_of, rows_of
 
 _HEADER_SEARCH = 20  # rows; a title may stand above the header
 
@@ -32,19 +34,24 @@ class _Header(NamedTuple):
 class Sheet:
     """Finds the header that names the most of the `wanted` variables. Rows are read as a stream."""
 
-    def __init__(self, path: Path, wanted: Collection[str]) -> None:
-        self.path = path
+    def __init__(self, path: Path, wanted: Collection[str], style: CsvStyle) -> None:
+        self.path, self.style = path, style
         with located(path):
-            self._encoding = encoding_of(path)
+            refuse_lookalike(start := head_of(path))
+            self.encodings = encodings_of(start, style)
             head = list(itertools.islice(self._lines(), 5 * _HEADER_SEARCH))
-            options = [header for mark in DELIMITERS for header in _headers(head, mark, wanted)]
+            options = [
+                header for mark in style.delimiters for header in _headers(head, mark, wanted)
+            ]
             require(options, "expected a header and rows of samples, found an empty file")
             best = max(options, key=_Header.merit) if wanted else options[0]
             require(
                 best.columns or not wanted,
                 f"expected a header with the variables {listing(wanted)}, "
-                f"found {listing(options[0].row.cells)}",
+                f"found {listing(cell[:60] for cell in options[0].row.cells)}; "
+                "if that is garbled or not split, give --encoding or --delimiter",
             )
+            _require_no_samples_above(head, best)
         self.delimiter, (self._header_line, self.headings), self.columns, _ = best
 
     @property
@@ -64,15 +71,24 @@ class Sheet:
                 yield row
 
     def _lines(self) -> Iterator[str]:
-        try:
-            with self.path.open(encoding=self._encoding, newline="") as file:
-                yield file.readline().removeprefix("\N{BYTE ORDER MARK}")
-                yield from file
-        except UnicodeError as error:
-            raise NnrtError(
-                f"expected all the text in one encoding, found {self._encoding} and then another; "
-                "save the file as UTF-8"
-            ) from error
+        with self.path.open("rb") as file:
+            yield from lines_of(file, self.encodings[0])
+
+
+def _require_no_samples_above(lines: Sequence[str], header: _Header) -> None:
+    """Sorting a sheet moves its header down. The rows above it must not pass for a title."""
+    used = [index for indices in header.columns.values() for index in indices]
+    numbers = Numbers(header.delimiter)
+    for line, cells in rows_of(lines[: header.row.line - 1], header.delimiter):
+        is_sample = len(cells) > max(used, default=len(cells)) and all(
+            numbers.read(cells[i], line) is not None or cells[i].lower().endswith(FILE_EXTENSIONS)
+            for i in used
+        )
+        require(
+            not is_sample,
+            f"line {line} looks like a sample, but the header is on line {header.row.line}; "
+            "move the header up, or remove the line",
+        )
 
 
 def _headers(lines: Sequence[str], delimiter: str, wanted: Collection[str]) -> Iterator[_Header]:

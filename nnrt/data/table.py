@@ -1,29 +1,23 @@
 """Checking a dataset's CSV and storing its cells, with no Python object for each row."""
 
-import io
 import math
-import os
 import re
-import unicodedata
 import warnings
 from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
-import numpy as np
-
 from nnrt.base.errors import NnrtError, NnrtWarning, located, require
-from nnrt.data.arrays import ARRAY_READERS
+from nnrt.data.cell_files import FILE_EXTENSIONS, CellFiles
 from nnrt.data.columns import Column, DecodedColumn, NumberColumn, Sample
-from nnrt.data.images import IMAGE_EXTENSIONS, as_stored, decode
-from nnrt.data.png import read_plain_png
+from nnrt.data.sample_reader import SampleReader
 from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget, Spool
-from nnrt.data.text import Numbers, Row
+from nnrt.data.text import Numbers, Row, warn_of_other_encodings
 
-FILE_EXTENSIONS = (*IMAGE_EXTENSIONS, *ARRAY_READERS)
 _MOST_PROBLEMS = 10
+_UNSPLIT = "the header was read as one cell; if it has several, give --delimiter"
 _INDEX = re.compile(r"[^:]*__(\d{1,9})")
 
 
@@ -45,9 +39,9 @@ class Table:
 
     def __init__(self, sheet: Sheet, budget: Budget) -> None:
         self.path, self._headings, self._budget = sheet.path, sheet.headings, budget
-        self._folder = os.path.join(sheet.path.parent, "")  # noqa: PTH118 - pathlib is too slow here
+        self._files = CellFiles(sheet.path.parent, sheet.encodings[0])
         self._cells = {name: _Cells(indices, budget) for name, indices in sheet.columns.items()}
-        self._numbers = Numbers(sheet.delimiter)
+        self._numbers = Numbers(sheet.delimiter, sheet.style.decimal)
         self._width = max(i for i, cell in enumerate(sheet.headings) if cell) + 1
         self._least = max((max(indices) + 1 for indices in sheet.columns.values()), default=0)
         self._lines = array("q")  # where each row stands in the file
@@ -60,8 +54,10 @@ class Table:
                         problems.append(f"line {row.line}: {problem}")
             require(self._lines, "expected rows of samples below the header, found none")
             more = [f"and {count - _MOST_PROBLEMS} more"] * (count > _MOST_PROBLEMS)
+            more += [_UNSPLIT] * (self._width == 1 and bool(_INDEX.match(sheet.headings[0])))
             require(not problems, "\n  ".join(problems + more))
             self._numbers.finish()
+        warn_of_other_encodings(self.path, sheet.encodings)
         for doubt in self._doubts():
             warnings.warn(f"{self.path}: {doubt}", NnrtWarning, stacklevel=2)
 
@@ -81,7 +77,7 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self.path}, line {self._lines[row]}"
 
-    def column(self, name: str, normalize_images: bool) -> Column:
+    def column(self, name: str, reader: SampleReader) -> Column:
         cells = self._cells[name]
         if not cells.are_files:
             label = f"{self.path}: variable {name!r}"
@@ -89,7 +85,7 @@ class Table:
 
         def sample(row: int) -> Sample:
             try:
-                return _stacked([_read(path, normalize_images) for path in self._paths(cells, row)])
+                return reader.files(self._paths(cells, row))
             except NnrtError as error:
                 error.within(self.place(row))
                 raise
@@ -100,19 +96,7 @@ class Table:
         return DecodedColumn(len(self), sample, describe, self._budget)
 
     def _paths(self, cells: _Cells, row: int) -> list[str]:
-        return [self._resolved(cell) for cell in cells.paths(row)]
-
-    def _resolved(self, cell: str) -> str:
-        path = cell.replace("\\", "/")
-        return path if os.path.isabs(path) else self._folder + path  # noqa: PTH117
-
-    def _spelling_on_disk(self, cell: str) -> str | None:
-        """macOS writes an accented letter as two characters, and other systems as one."""
-        for form in (None, "NFC", "NFD"):
-            spelling = unicodedata.normalize(form, cell) if form else cell
-            if os.path.isfile(self._resolved(spelling)):  # noqa: PTH113
-                return spelling
-        return None
+        return [self._files.resolved(cell) for cell in cells.paths(row)]
 
     def _add(self, row: Row) -> list[str]:
         """Store a row, and say what is wrong with it."""
@@ -134,6 +118,7 @@ class Table:
                 index = cells.indices[values.index(None)]
                 problems.append(
                     f"column {self._headings[index]!r}: expected a number, found {texts[index]!r}"
+                    + self._numbers.advice(texts[index])
                 )
             else:
                 problems += self._add_files(cells, own)
@@ -145,41 +130,16 @@ class Table:
             if not cell.lower().endswith(FILE_EXTENSIONS):
                 problem = (
                     f"expected {'' if cells.are_files else 'a number or '}the path of an image, "
-                    f".npy, .csv or .wav file, found {cell!r}"
+                    f".npy, .csv or .wav file, found {cell!r}{self._numbers.advice(cell)}"
                 )
             else:
                 cells.are_files = True
-                if "://" in cell:
-                    problem = f"expected a local file, found {cell!r}; nothing is downloaded"
-                elif spelling := self._spelling_on_disk(cell):
-                    found.append(spelling)
+                try:
+                    found.append(self._files.checked(cell))
                     continue
-                else:
-                    problem = f"there is no file {cell!r} (looked for {Path(self._resolved(cell))})"
+                except NnrtError as error:
+                    problem = str(error)
             return [f"column {self._headings[index]!r}: {problem}"]
         cells.content.append("\0".join(found).encode())
         cells.ends.append(cells.content.size)
         return []
-
-
-def _read(path: str, normalize_images: bool) -> Sample:
-    with located(path), open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        content = file.readall()
-        if reader := ARRAY_READERS.get(path[path.rfind(".") :].lower()):
-            return Sample(reader(io.BytesIO(content)))
-        pixels = read_plain_png(content)
-        if pixels is None:
-            pixels = as_stored(decode(io.BytesIO(content)))
-    scaled = normalize_images and pixels.dtype.kind == "u"
-    return Sample(pixels, 256**pixels.itemsize - 1 if scaled else 1)
-
-
-def _stacked(parts: Sequence[Sample]) -> Sample:
-    """The files of `x__0`, `x__1`, ... on a new first axis."""
-    if len(parts) == 1:
-        return parts[0]
-    shapes = list(dict.fromkeys(part.values.shape for part in parts))
-    require(len(shapes) == 1, f"expected files of one shape, found {shapes[0]} and {shapes[-1]}")
-    if len({part.divisor for part in parts}) == 1:
-        return Sample(np.stack([part.values for part in parts]), parts[0].divisor)
-    return Sample(np.stack([part.values / np.float32(part.divisor) for part in parts]))

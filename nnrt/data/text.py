@@ -1,21 +1,38 @@
 """Rows and numbers of CSV files, as spreadsheets and people write them."""
 
 import csv
+import io
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Literal, NamedTuple
 
-from charset_normalizer import CharsetMatch, from_bytes
+from nnrt.base.errors import NnrtError, NnrtWarning, require
+from nnrt.base.text import readings
 
-from nnrt.base.errors import NnrtError, require
-
-DELIMITERS = (",", ";", "\t", "|")
-_ENCODINGS = ["utf_8", "utf_16", "cp932", "cp1252"]
-_BLOCK = 2**16
+_DELIMITERS = (",", ";", "\t", "|")
+_HEAD = 2**19  # bytes, from which the encoding of a stream is told
 _NUMBER = re.compile(r"[-+]((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
+_NAME_THE_MARK = "give --decimal point or --decimal comma"
+
+
+class CsvStyle(NamedTuple):
+    """What the user says of their CSV files. None leaves it to be found from each file."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @property
+    def delimiters(self) -> Sequence[str]:
+        return [self.delimiter] if self.delimiter else _DELIMITERS
+
+
+ANY_STYLE = CsvStyle()
 
 
 class Row(NamedTuple):
@@ -23,57 +40,79 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def decode_text(content: bytes) -> str:
-    return str(_reading(content))
+def encodings_of(content: bytes, style: CsvStyle) -> list[str]:
+    """Those that it may be in, the likeliest first."""
+    if style.encoding:
+        return [style.encoding]
+    try:
+        return [match.encoding for match in readings(content)]
+    except NnrtError as error:
+        raise NnrtError(f"{error}; --encoding names another") from error
 
 
-def _reading(content: bytes) -> CharsetMatch:
-    # Judged by its statistics, valid UTF-8 with a few non-ASCII names is often taken for another
-    # encoding. With no sample to judge, what counts is only that all of it decodes.
-    match = from_bytes(content, steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise NnrtError("expected text in UTF-8, UTF-16, Shift-JIS or Windows-1252")
-    return match
+def warn_of_other_encodings(name: object, encodings: Sequence[str]) -> None:
+    if len(encodings) > 1:
+        message = f"{name} was read as {encodings[0]}, but may be {encodings[1]}"
+        warnings.warn(f"{message}; --encoding settles it", NnrtWarning, stacklevel=3)
 
 
-def encoding_of(path: Path) -> str:
-    """For reading a file of any size as a stream. Plain ASCII says nothing, so it is passed by."""
-    with path.open("rb") as file:
-        block = first = _block(file)
-        while block and block.isascii():
-            block = _block(file)
-    return _reading(block or first).encoding
-
-
-def _block(file: BinaryIO) -> bytes:
+def head_of(path: Path) -> bytes:
     """Ends between two characters: at an even length, after a byte that is no part of another."""
-    block = bytearray(file.read(_BLOCK))
-    while block and block[-1] >= ord("0") and (more := file.read(2)):
-        block += more
-    return bytes(block)
+    with path.open("rb") as file:
+        head = bytearray(file.read(_HEAD))
+        while head and head[-1] >= ord("0") and (more := file.read(2)):
+            head += more
+    return bytes(head)
+
+
+def lines_of(file: io.BufferedIOBase, encoding: str) -> Iterator[str]:
+    try:
+        with io.TextIOWrapper(file, encoding, newline="") as text:  # type: ignore[type-var]
+            yield text.readline().removeprefix("\N{BYTE ORDER MARK}")
+            yield from text
+    except UnicodeError as error:
+        raise NnrtError(
+            f"expected text in {encoding}, found other bytes; --encoding names the file's"
+        ) from error
+
+
+def lines_in(content: bytes, style: CsvStyle = ANY_STYLE) -> list[str]:
+    return list(lines_of(io.BytesIO(content), encodings_of(content, style)[0]))
 
 
 def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
     """The rows that hold anything, with their cells trimmed."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    is_past_the_end, start = False, 1
+
+    def watched() -> Iterator[str]:
+        nonlocal is_past_the_end
+        yield from lines
+        is_past_the_end = True
+
+    reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
+            if is_past_the_end:  # all later rows have become part of this one
+                raise NnrtError(f"line {start}: a quotation mark is never closed")
             if any(trimmed := list(map(str.strip, cells))):
-                yield Row(reader.line_num, trimmed)
+                yield Row(start, trimmed)
+            start = reader.line_num + 1
     except csv.Error as error:
-        raise NnrtError(f"line {reader.line_num}: {error}") from error
+        raise NnrtError(f"line {start}: {error}; is a quotation mark never closed?") from error
 
 
 def inert(cell: str) -> str:
     """A cell for a CSV that we write, which a spreadsheet will not take for a formula."""
-    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(cell)
+    has_sign = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    is_formula = has_sign and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
 
 
 class Numbers:
     """Reads the numbers of one file, whose decimal mark may be a point or a comma."""
 
-    def __init__(self, delimiter: str) -> None:
+    def __init__(self, delimiter: str, decimal: str | None = None) -> None:
+        self._decimal = decimal
         self._commas_expected = delimiter == ";"
         self._has_decimal: set[str] = set()
         # By mark: the first number where it may group thousands.
@@ -81,7 +120,7 @@ class Numbers:
 
     def read_all(self, cells: Sequence[str], line: int) -> Sequence[float | None]:
         """`read` for each cell, but quick for the usual ones."""
-        if "." in self._has_decimal or "." not in "".join(cells):
+        if self._decimal == "." or "." in self._has_decimal or "." not in "".join(cells):
             try:
                 return list(map(float, cells))
             except ValueError:
@@ -90,17 +129,23 @@ class Numbers:
 
     def read(self, cell: str, line: int) -> float | None:
         """None if the cell is not a number."""
+        cell = cell.replace("\N{MINUS SIGN}", "-")
+        if self._decimal:
+            return _with_mark(cell, self._decimal)
         mark = "," if "," in cell and _DECIMAL_COMMA.fullmatch(cell) else "."
-        try:
-            number = float(cell.replace(mark, ".").replace("\N{MINUS SIGN}", "-"))
-        except ValueError:
-            return None
-        if mark in cell and mark not in self._has_decimal:
+        number = _with_mark(cell, mark, may_be_grouped=False)
+        if number is not None and mark in cell and mark not in self._has_decimal:
             if _MAYBE_THOUSANDS.fullmatch(cell):
                 self._doubtful.setdefault(mark, f"line {line}: {cell!r}")
             else:
                 self._has_decimal.add(mark)
         return number
+
+    def advice(self, cell: str) -> str:
+        """To follow the refusal of a cell that `read` gave None for."""
+        if self._decimal or not _GROUPED.fullmatch(cell.lstrip("\N{MINUS SIGN}")):
+            return ""
+        return f"; to read thousands separators, {_NAME_THE_MARK}"
 
     def finish(self) -> None:
         """Refuse a number that reads in two ways, unless the rest of the file settles it."""
@@ -110,6 +155,14 @@ class Numbers:
             require(
                 mark in self._has_decimal
                 or not (contested or (mark == "," and not self._commas_expected)),
-                f"{place} may have a decimal mark or a thousands separator; "
-                "write numbers with a decimal point and no separators",
+                f"{place} may have a decimal mark or a thousands separator; {_NAME_THE_MARK}",
             )
+
+
+def _with_mark(cell: str, decimal: str, may_be_grouped: bool = True) -> float | None:
+    if may_be_grouped and (match := _GROUPED.fullmatch(cell)) and match[1] != decimal:
+        cell = cell.replace(match[1], "")
+    try:
+        return None if decimal == "," and "." in cell else float(cell.replace(decimal, "."))
+    except ValueError:
+        return None

@@ -4,22 +4,26 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import SampleError, listing, require
 from nnrt.data.cache import is_cache
-from nnrt.data.class_names import class_names_in
+from nnrt.data.class_names import class_names_in, require_use_for
 from nnrt.data.dataset import places_of
+from nnrt.data.image_choices import ImageChoices
+from nnrt.data.sample_reader import USUAL_INPUT, ChangeCounter, Fitting
 from nnrt.data.staging import csv_writer, staged
+from nnrt.data.text import CsvStyle
 from nnrt.evaluation.judging import Judge, decision_for, judge_for, label_variables
 from nnrt.evaluation.pictures import class_map_picture, confusion_picture
 from nnrt.evaluation.result_cells import Place, ResultCells
 from nnrt.evaluation.runner import Runner
-from nnrt.evaluation.samples import USUAL_INPUT, Samples, read_dataset, read_images
+from nnrt.evaluation.samples import Samples, read_dataset, read_images
 from nnrt.evaluation.scores import Tally
 from nnrt.format.bundle import by_name
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.scaling import warn_of_doubtful_scale
 
 _MOST_DRAWN_CLASSES = 2000
 
@@ -44,6 +48,9 @@ class Forward:
         batch_size: int | None,
         seed: int,
         absolute_paths: bool,
+        images: ImageChoices,
+        style: CsvStyle,
+        labels: Sequence[str],
     ) -> None:
         self._contents, self._out = contents, out
         names: list[str | None] = [*by_name(contents.description.executor)] or [None]
@@ -51,9 +58,14 @@ class Forward:
             Runner(contents, describe_executor(contents, name, None), context, batch_size, seed)
             for name in names
         ]
-        self.is_folder = data.is_dir() and not is_cache(data)
-        self.normalizes = not self._forbids_scaling(data)
-        self._samples = self._read(data, absolute_paths)
+        self._choices, self._labels = images.over_saved(contents.attachments), labels
+        self._normalizes = not self._forbids_scaling(data)
+        self.image_settings = self._choices.settings(not self._normalizes)
+        self.image_changes = ChangeCounter()
+        self._samples = self._read(data, absolute_paths, style)
+        self.has_images = self._samples.dataset.has_images
+        if self.has_images and self._normalizes:
+            warn_of_doubtful_scale(contents, self._runners[0].description, self._choices)
         self._columns = [self._columns_for(runner) for runner in self._runners]
         self._outputs: list[_Output] = []
         for runner in self._runners:
@@ -62,6 +74,10 @@ class Forward:
                 cells = ResultCells(len(self._outputs), name, shape, is_deviation)
                 judge = None if is_deviation else judge_for(contents, runner, name, self._samples)
                 self._outputs.append(_Output(runner, name, cells, judge))
+        require_use_for(labels, [tally.decision.classes for tally in self.tallies])
+        for tally in self.tallies:
+            if tally.decision.classes == len(labels):
+                tally.names = labels
 
     @property
     def rows(self) -> int:
@@ -82,17 +98,35 @@ class Forward:
             entry.no_image_normalization for group in (datasets, executors) for entry in group
         )
 
-    def _read(self, data: Path, absolute_paths: bool) -> Samples:
+    def _read(self, data: Path, absolute_paths: bool, style: CsvStyle) -> Samples:
         inputs = {name: shape for runner in self._runners for name, shape in runner.inputs.items()}
-        if self.is_folder:
-            first = self._runners[0]
-            decision, _ = decision_for(self._contents, first, next(iter(first.outputs)))
-            count = decision.classes if decision and max(decision.places, default=1) == 1 else 0
-            classes = class_names_in(self._contents.attachments, count) or map(str, range(count))
-            return read_images(data, inputs, self.normalizes, list(classes), self._out)
-        labels = [n for r in self._runners for y in r.outputs for n in label_variables(r, y)]
-        wanted = [*inputs, *[USUAL_INPUT] * (len(inputs) == 1), *labels] if inputs else []
-        return read_dataset(data, list(dict.fromkeys(wanted)), self.normalizes, absolute_paths)
+        if data.is_dir() and not is_cache(data):
+            settings, classes = self.image_settings, self._folder_classes()
+            return read_images(data, inputs, settings, self.image_changes, classes, self._out)
+        if len(inputs) == 1:
+            inputs[USUAL_INPUT] = next(iter(inputs.values()))
+        labels = self._label_shapes() if inputs else {}
+        fitting = Fitting(self._choices, labels | inputs, list(inputs), self.image_changes)
+        wanted = list(inputs | labels)
+        return read_dataset(data, wanted, self._normalizes, absolute_paths, style, fitting)
+
+    def _folder_classes(self) -> Sequence[str]:
+        first = self._runners[0]
+        decision, _ = decision_for(self._contents, first, next(iter(first.outputs)))
+        count = decision.classes if decision and max(decision.places, default=1) == 1 else 0
+        if len(self._labels) == count:
+            return self._labels
+        return class_names_in(self._contents.attachments, count) or list(map(str, range(count)))
+
+    def _label_shapes(self) -> dict[str, Shape]:
+        """The size that an image of labels must have, or () where the output is no map."""
+        shapes: dict[str, Shape] = {}
+        for runner in self._runners:
+            for output in runner.outputs:
+                decision, _ = decision_for(self._contents, runner, output)
+                size = tuple(n for n in decision.places if n > 1) if decision else ()
+                shapes |= dict.fromkeys(label_variables(runner, output), size * (len(size) == 2))
+        return shapes
 
     def _columns_for(self, runner: Runner) -> dict[str, str]:
         """The variable that each input reads. A lone input may have any name, and reads `x`."""

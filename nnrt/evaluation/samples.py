@@ -11,15 +11,17 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import listing, located, require
 from nnrt.data.cache import ORIGINAL, Cache
+from nnrt.data.cell_files import FILE_EXTENSIONS
 from nnrt.data.class_folders import images_in
 from nnrt.data.columns import Column, DecodedColumn, NumberColumn, Sample
 from nnrt.data.dataset import Dataset, open_dataset
-from nnrt.data.images import ImageSettings, decode, default_scale, fit
+from nnrt.data.images import ImageSettings, decode, fit
+from nnrt.data.sample_reader import Fitting, Report
 from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget, Spool
-from nnrt.data.table import FILE_EXTENSIONS
+from nnrt.data.text import CsvStyle
 
-USUAL_INPUT, USUAL_LABEL = "x", "y"
+USUAL_LABEL = "y"
 _BUDGET = 2**22  # each row is read once, so there is nothing to gain from keeping it
 
 
@@ -32,13 +34,20 @@ class Samples:
     class_names: Mapping[str, Sequence[str]]  # by variable
 
 
-def read_dataset(path: Path, wanted: Sequence[str], normalize: bool, absolute: bool) -> Samples:
-    dataset = open_dataset(path, wanted, normalize, Budget(_BUDGET))
+def read_dataset(
+    path: Path,
+    wanted: Sequence[str],
+    normalize: bool,
+    absolute: bool,
+    style: CsvStyle,
+    fitting: Fitting,
+) -> Samples:
+    dataset = open_dataset(path, wanted, normalize, Budget(_BUDGET), style, fitting)
     order: Array | None = np.arange(len(dataset))
     if isinstance(dataset.table, Cache):
         order, path = dataset.table.original_order(), path / ORIGINAL
     if order is not None:
-        sheet = Sheet(path, list(dataset.columns))
+        sheet = Sheet(path, list(dataset.columns), style)
         names = {name: sheet.class_names(name) for name in sheet.columns}
         return Samples(
             dataset, order, sheet.headings, _repeated(sheet, len(order), absolute), names
@@ -80,7 +89,12 @@ class _Images:
 
 
 def read_images(
-    folder: Path, inputs: Mapping[str, Shape], normalize: bool, classes: Sequence[str], out: Path
+    folder: Path,
+    inputs: Mapping[str, Shape],
+    settings: ImageSettings,
+    report: Report,
+    classes: Sequence[str],
+    out: Path,
 ) -> Samples:
     """Images are made to fit. If all lie in subfolders named after `classes`, those are labels."""
     images = _Images(folder, images_in(folder, apart_from=out))
@@ -91,11 +105,13 @@ def read_images(
             f"a folder of images feeds one input, but the model has {listing(inputs)}; use a CSV",
         )
     ((name, shape),) = inputs.items()
-    settings = ImageSettings(default_scale(not normalize))
 
     def sample(row: int) -> Sample:
         with located(images.files[row]), images.files[row].open("rb") as file:
-            return Sample(fit(decode(file), shape, settings).array)
+            pixels, changes = fit(decode(file), shape, settings)
+        if changes:
+            report(images.place(row), changes)
+        return Sample(pixels)
 
     budget = Budget(_BUDGET)
     columns: dict[str, Column] = {name: DecodedColumn(len(images), sample, images.place, budget)}
@@ -107,4 +123,5 @@ def read_images(
         columns[USUAL_LABEL] = NumberColumn(str(folder), values, 1)
         headings.append(";".join([f"{USUAL_LABEL}:label", *classes]))
         cells = [[*row, str(label)] for row, label in zip(cells, labels, strict=True)]
-    return Samples(Dataset(images, columns), np.arange(len(images)), headings, iter(cells), {})
+    dataset = Dataset(images, columns, has_images=True)
+    return Samples(dataset, np.arange(len(images)), headings, iter(cells), {})

@@ -1,37 +1,9 @@
-"""ZIP archives, as `.nnp` and `.npz` files are."""
+"""The members of a ZIP archive, as they lie in its file."""
 
 import struct
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import PurePosixPath
-from typing import BinaryIO
-
-from nnrt.base.errors import NnrtError, located
-from nnrt.base.limits import check_memory
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
-
-
-@contextmanager
-def opened_archive(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise NnrtError(
-            f"expected a ZIP archive, found a truncated file or another kind of data ({error})"
-        ) from error
-
-
-def members(archive: zipfile.ZipFile) -> Iterator[zipfile.ZipInfo]:
-    """The files, less those that macOS adds."""
-    for member in archive.infolist():
-        if not (member.is_dir() or PurePosixPath(member.filename).name.startswith("._")):
-            with located(member.filename):
-                check_memory(member.file_size)
-            yield member
 
 
 def data_offset(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:

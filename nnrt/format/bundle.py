@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import listing, require
+from nnrt.base.limits import check_growth
 from nnrt.base.stored import Extent, Stored
 
 if TYPE_CHECKING:
@@ -54,6 +55,12 @@ class Bundle:
     description: Description = Description()
     parameters: dict[str, StoredParameter] = field(default_factory=dict)
     attachments: dict[str, bytes] = field(default_factory=dict)
+    _growth: int = field(default=0, init=False, repr=False, compare=False)
+
+    def grow(self, added: int) -> None:
+        """Count what unpacking is about to add. One limit holds for all parts of a file."""
+        self._growth += max(0, added)
+        check_growth(self._growth)
 
     def add_description(self, serialized: bytes) -> None:
         self.description = serialized_description(self) + serialized  # which protobuf merges

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from nnrt.base import cache
-from nnrt.base.errors import located, require
+from nnrt.base import cache, unpacking
+from nnrt.base.errors import listing, located, require
 from nnrt.base.files import PathLike, atomic_write
+from nnrt.base.lookalikes import CONSOLE_PROJECT, HEAD, refuse_lookalike
 from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
 from nnrt.format import archives, tensors
 from nnrt.format.bundle import Bundle, serialized_description
@@ -19,6 +20,7 @@ from nnrt.format.hdf5 import as_h5, can_name, locate_h5, read_h5
 SOLVER_STATE_SUFFIX = ".optimizer"
 IN_PLACE_FROM = 2**24  # bytes of HDF5, from which parameters stay in the file until they are used
 _VERSION_MEMBER = "nnp_version.txt"
+_PROJECTS = (".sdcproj", ".nnpt")
 
 
 def _read_text(content: bytes, bundle: Bundle) -> None:
@@ -55,7 +57,10 @@ def read(paths: Iterable[PathLike]) -> Bundle:
     for path in map(Path, paths):
         with located(path), path.open("rb") as file:
             part, size = Bundle(), os.fstat(file.fileno()).st_size
-            if (extension := _extension(path)) == ".nnp":
+            refuse_lookalike(file.peek(HEAD))
+            require(path.suffix.lower() not in _PROJECTS, CONSOLE_PROJECT)
+            extension = ".nnp" if path.suffix.lower() == ".zip" else _extension(path)
+            if extension == ".nnp":
                 _read_archive(file, part)
             elif _stays_in_file(extension, size):
                 locate_h5(Span(HeldFile(file), 0, size), part)
@@ -105,20 +110,60 @@ def _stays_in_file(extension: str, size: int) -> bool:
     return CAN_READ_IN_PLACE and extension == ".h5" and size >= IN_PLACE_FROM
 
 
-def _read_archive(file: io.BufferedReader, bundle: Bundle) -> None:
-    with archives.opened_archive(file) as archive:
-        for member in archives.members(archive):
-            name = PurePosixPath(member.filename)
-            extension, is_plain = name.suffix.lower(), member.compress_type == zipfile.ZIP_STORED
+def _read_archive(file: io.BufferedReader | io.BytesIO, bundle: Bundle) -> None:
+    with unpacking.opened_archive(file) as archive:
+        bundle.grow(unpacking.growth(archive))
+        found = [(member, unpacking.path_of(member)) for member in unpacking.members(archive)]
+        folders = [path.parent for _, path in found if path.suffix.lower() in _MEMBER_READERS]
+        if not folders:
+            require(not any(path.suffix.lower() in _PROJECTS for _, path in found), CONSOLE_PROJECT)
+            if isinstance(file, io.BufferedReader):
+                _read_wrapped(archive, [m for m, p in found if p.suffix.lower() == ".nnp"], bundle)
+            return
+        for member, path in found:
             with located(member.filename):
-                if is_plain and _stays_in_file(extension, member.file_size):
-                    start = archives.data_offset(archive, member)
-                    check = functools.partial(archives.verify, archive, member)
-                    locate_h5(Span(HeldFile(file), start, member.file_size), bundle, check)
-                elif extension in _MEMBER_READERS:
-                    _MEMBER_READERS[extension](archive.read(member), bundle)
-                elif name.name != _VERSION_MEMBER:
-                    bundle.attachments[member.filename] = archive.read(member)
+                if path.suffix.lower() in _MEMBER_READERS:
+                    _read_member(file, archive, member, bundle)
+                elif path.name != _VERSION_MEMBER:
+                    bundle.attachments[_below(folders[0], path) or member.filename] = (
+                        unpacking.content_of(archive, member)
+                    )
+
+
+def _below(folder: PurePosixPath, path: PurePosixPath) -> str | None:
+    """Zipping a model's folder puts that folder in front of every name."""
+    return str(path.relative_to(folder)) if folder.name and path.is_relative_to(folder) else None
+
+
+def _read_wrapped(archive: zipfile.ZipFile, models: list[zipfile.ZipInfo], bundle: Bundle) -> None:
+    """An `.nnp` that was itself zipped, as for a download."""
+    names = listing(member.filename for member in models)
+    require(len(models) <= 1, f"expected one model, found {names}; unpack it and choose one")
+    for member in models:
+        with located(member.filename):
+            refuse_lookalike(content := unpacking.content_of(archive, member))
+            _read_archive(io.BytesIO(content), bundle)
+
+
+def _read_member(
+    file: io.BufferedReader | io.BytesIO,
+    archive: zipfile.ZipFile,
+    member: zipfile.ZipInfo,
+    bundle: Bundle,
+) -> None:
+    extension = unpacking.path_of(member).suffix.lower()
+    is_plain = member.compress_type == zipfile.ZIP_STORED
+    if (
+        is_plain
+        and isinstance(file, io.BufferedReader)
+        and _stays_in_file(extension, member.file_size)
+    ):
+        start = archives.data_offset(archive, member)
+        check = functools.partial(archives.verify, archive, member)
+        locate_h5(Span(HeldFile(file), start, member.file_size), bundle, check)
+    else:
+        refuse_lookalike(content := unpacking.content_of(archive, member))
+        _MEMBER_READERS[extension](content, bundle)
 
 
 @functools.lru_cache(maxsize=1)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnrt.base import cache
+from nnrt.base import cache, unpacking
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.limits import NESTING
 from nnrt.base.stored import Extent, Span
 from nnrt.format.bundle import Bundle, StoredParameter
 
@@ -24,7 +25,7 @@ class _Dataset(NamedTuple):
 
 def read_h5(content: bytes, bundle: Bundle) -> None:
     key = cache.key_for("hdf5", content)
-    for name, shape, need_grad, at in _datasets(key, io.BytesIO(content), lambda: None):
+    for name, shape, need_grad, at in _datasets(key, io.BytesIO(content), bundle, lambda: None):
         values = np.ndarray(shape, np.float32, content, at) if isinstance(at, int) else at
         bundle.add_parameter(name, StoredParameter(values, need_grad))
 
@@ -32,38 +33,46 @@ def read_h5(content: bytes, bundle: Bundle) -> None:
 def locate_h5(span: Span, bundle: Bundle, check: Callable[[], None] = lambda: None) -> None:
     """Leave the values in the file. `check` runs when this file is seen for the first time."""
     key = cache.key_for("hdf5", span.file.identity, span.start)
-    for name, shape, need_grad, at in _datasets(key, span, check):
+    for name, shape, need_grad, at in _datasets(key, span, bundle, check):
         values = Extent(span.file, span.start + at, tuple(shape)) if isinstance(at, int) else at
         bundle.add_parameter(name, StoredParameter(values, need_grad))
 
 
-def _datasets(key: str, source: io.IOBase, check: Callable[[], None]) -> list[_Dataset]:
+def _datasets(
+    key: str, source: io.IOBase, bundle: Bundle, check: Callable[[], None]
+) -> list[_Dataset]:
     """The cache keeps a file's table of contents, which spares importing h5py."""
     if table := cache.fetch(key):
         return [_Dataset(*row) for row in json.loads(table)]
     check()
-    datasets = _scan(source)
+    datasets = _scan(source, bundle)
     if all(isinstance(dataset.values, int) for dataset in datasets):
         cache.keep(key, json.dumps(datasets).encode())
     return datasets
 
 
-def _scan(source: io.IOBase) -> list[_Dataset]:
+def _scan(source: io.IOBase, bundle: Bundle) -> list[_Dataset]:
     import h5py
 
+    items: dict[str, Any] = {}
     found: list[tuple[int, _Dataset]] = []
     size = source.seek(0, io.SEEK_END)
 
     def visit(name: str, item: Any) -> None:
+        if name.count("/") >= NESTING.most:
+            raise NESTING.refusal("its groups nest")
         if isinstance(item, h5py.Dataset):
-            with located(f"parameter {name!r}"):
-                values, need_grad = _values(item, size), bool(item.attrs.get("need_grad", True))
-                index = int(item.attrs.get("index", len(found)))
-                found.append((index, _Dataset(name, list(item.shape), need_grad, values)))
+            items[name] = item
 
     try:
         with h5py.File(source, "r") as file:
             file.visititems(visit)  # follows no soft or external link
+            bundle.grow(sum(map(unpacking.unpacked_size, items.values())) - size)
+            for name, item in items.items():
+                with located(f"parameter {name!r}"):
+                    values, need_grad = _values(item, size), bool(item.attrs.get("need_grad", True))
+                    index = int(item.attrs.get("index", len(found)))
+                    found.append((index, _Dataset(name, list(item.shape), need_grad, values)))
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
         raise NnrtError(
             f"expected parameters in HDF5, found a truncated file or another kind of data ({error})"
@@ -90,7 +99,8 @@ def can_name(names: Mapping[str, object]) -> bool:
     for name in names:
         parts = name.split("/")
         groups = ("/".join(parts[:end]) for end in range(1, len(parts)))
-        if {"", "."} & set(parts) or "\0" in name or any(group in names for group in groups):
+        is_odd = {"", "."} & set(parts) or "\0" in name or len(parts) > NESTING.default
+        if is_odd or any(group in names for group in groups):
             return False
     return True
 

@@ -15,32 +15,48 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format import wire_pb2 as wire
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS, parse_any_release
+from nnrt.format.unknown_fields import unknown_fields
 
 _MAX_MESSAGE_BYTES = 2**31 - 1
 
 
 def read_text(content: bytes, bundle: Bundle) -> bytes | None:
     """Returns the description if that is all there is to the text: no weights and no warning."""
-    message = pb.NNablaProtoBuf()
+    from nnrt.base.text import readings
+
+    text = str(readings(content)[0])
     try:
-        text_format.Merge(content.decode("utf-8-sig"), message)
-    except (text_format.ParseError, ValueError) as error:
+        message, unknown = _parsed(text)
+    except (text_format.ParseError, ValueError, RecursionError) as error:
         found = str(error).splitlines()[0][:200]
-        raise NnrtError(f"expected a model description in UTF-8 protobuf text; {found}") from error
-    if doubt := _unstated_order(message, content):
+        raise NnrtError(f"expected a model description in protobuf text; {found}") from error
+    doubts = list(filter(None, [_unstated_order(message, text)]))
+    if unknown and message.ByteSize():
+        doubts.append(f"the description's unknown fields were skipped: {listing(unknown)}")
+    for doubt in doubts:
         warnings.warn(doubt, NnrtWarning, stacklevel=2)
-    is_all = not (doubt or message.parameter)
+    is_all = not (doubts or message.parameter)
     _merge(message, bundle)
     return message.SerializeToString() if is_all else None
 
 
-def _unstated_order(message: pb.NNablaProtoBuf, text: bytes) -> str | None:
+def _parsed(text: str) -> tuple[pb.NNablaProtoBuf, list[str]]:
+    """Also returns the unknown fields. Most files have none, and are spared the search."""
+    try:
+        return text_format.Merge(text, pb.NNablaProtoBuf()), []
+    except text_format.ParseError:
+        if not (unknown := unknown_fields(text, pb.NNablaProtoBuf.DESCRIPTOR)):
+            raise
+    return text_format.Merge(text, pb.NNablaProtoBuf(), allow_unknown_field=True), unknown
+
+
+def _unstated_order(message: pb.NNablaProtoBuf, text: str) -> str | None:
     """TopKData took the largest values until nnabla 1.31 added `largest` and `with_index`."""
     found = [f for network in message.network for f in network.function if f.type == "TopKData"]
     # A writer that names either argument anywhere knows them, and means what it leaves out.
     if not found or any(f.top_k_data_param.with_index for f in found):
         return None
-    if re.search(rb"\blargest\s*:", text):
+    if re.search(r"\blargest\s*:", text):
         return None
     return (
         f"TopKData {listing(dict.fromkeys(f.name for f in found))} has no `largest` and takes "

@@ -10,7 +10,8 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, import_extra, listing, located, require
-from nnrt.format.archives import members, opened_archive, undated
+from nnrt.base.unpacking import members, opened_archive
+from nnrt.format.archives import undated
 from nnrt.format.bundle import Bundle, StoredParameter
 
 _FROZEN = b"need_grad=false"  # the comment of such a member of an .npz

@@ -1,0 +1,63 @@
+"""Unpacking within the limits: ZIP archives, as `.nnp` and `.npz` files are, and HDF5."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Any, BinaryIO
+
+from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.limits import check_growth, check_memory
+
+_FOLDER_SETTINGS = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@contextmanager
+def opened_archive(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            check_growth(growth(archive))
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise NnrtError(
+            f"expected a ZIP archive, found a truncated file or another kind of data ({error})"
+        ) from error
+
+
+def growth(archive: zipfile.ZipFile) -> int:
+    """The bytes that unpacking adds. Members may overlap, so their packed sizes do not count."""
+    return max(0, sum(member.file_size for member in archive.infolist()) - archive.start_dir)
+
+
+def unpacked_size(dataset: Any) -> int:
+    """Of an HDF5 dataset. A chunk is unpacked whole, even if it is larger than the dataset."""
+    elements = max(math.prod(dataset.shape or ()), math.prod(dataset.chunks or ()))
+    return int(elements * dataset.dtype.itemsize)
+
+
+def path_of(member: zipfile.ZipInfo) -> PurePosixPath:
+    return PurePosixPath(member.filename.replace("\\", "/"))  # as some Windows tools write it
+
+
+def members(archive: zipfile.ZipFile) -> Iterator[zipfile.ZipInfo]:
+    """The files, less those that macOS and Windows add."""
+    for member in archive.infolist():
+        path = path_of(member)
+        is_added = path.name.startswith("._") or path.name in _FOLDER_SETTINGS
+        if not (member.filename.endswith(("/", "\\")) or is_added):
+            with located(member.filename):
+                check_memory(member.file_size)
+                # zipfile unpacks the other methods with no regard for the stated size.
+                require(
+                    member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED),
+                    "expected it stored or deflated, found another compression; zip it again",
+                )
+            yield member
+
+
+def content_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """Unlike `ZipFile.read`, this unpacks no more than the member's stated size."""
+    with archive.open(member) as stream:
+        return stream.read(member.file_size + 1)

@@ -1,0 +1,65 @@
+"""WAV files. The standard library reads neither float samples nor, before 3.12, 24-bit headers."""
+
+import struct
+
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import require
+from nnrt.base.lookalikes import refuse_lookalike
+
+_CHUNK = struct.Struct("<4sI")
+_FORMAT = struct.Struct("<HH8xH")  # the kind of sample, the channels, the bytes in a frame
+_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
+_SUBFORMAT = slice(24, 26)
+_TYPES = {
+    (_PCM, 1): "u1",
+    (_PCM, 2): "<i2",
+    (_PCM, 3): "<i4",
+    (_PCM, 4): "<i4",
+    (_FLOAT, 4): "<f4",
+    (_FLOAT, 8): "<f8",
+}
+_TO_THE_END = (2**32 - 1, 2**31 - 1)  # the size that a recorder gives when it writes to a pipe
+
+
+def read_wav(content: bytes) -> Array:
+    """The raw samples, as (samples, channels). As in nnabla, 24 bits fill the top of 32."""
+    refuse_lookalike(content)
+    chunks = _chunks(content) if content[:4] + content[8:12] == b"RIFFWAVE" else {}
+    header = chunks.get(b"fmt ", b"")
+    require(
+        len(header) >= _FORMAT.size and b"data" in chunks, "expected a WAV file, found other data"
+    )
+    kind, channels, frame = _FORMAT.unpack_from(header)
+    if kind == _EXTENSIBLE:
+        kind = int.from_bytes(header[_SUBFORMAT], "little")
+    width = frame // max(1, channels)
+    require(
+        (kind, width) in _TYPES and frame == width * channels,
+        "expected PCM samples of 8 to 32 bits or float samples, found a compressed WAV file",
+    )
+    data = np.frombuffer(chunks[b"data"], np.uint8)
+    require(len(data) % frame == 0, "the WAV file is truncated")
+    if width == 3:
+        data = np.pad(data.reshape(-1, 3), ((0, 0), (1, 0)))
+    return data.view(_TYPES[kind, width]).reshape(-1, channels)
+
+
+def _chunks(content: bytes) -> dict[bytes, bytes]:
+    chunks: dict[bytes, bytes] = {}
+    position = 12
+    while position + _CHUNK.size <= len(content) and b"data" not in chunks:
+        name, size = _CHUNK.unpack_from(content, position)
+        position += _CHUNK.size
+        chunks[name] = content[position : position + size]
+        require(len(chunks[name]) == size or size in _TO_THE_END, "the WAV file is truncated")
+        position += size + size % 2
+    return chunks
+
+
+def range_of(samples: Array) -> str:
+    if samples.dtype.kind == "f":
+        return "samples from -1 to 1"
+    limits = np.iinfo(samples.dtype)
+    return f"samples from {limits.min:,} to {limits.max:,}"
