@@ -1,5 +1,6 @@
 """The `.nnb` target, and the settings file to start from."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -48,14 +49,13 @@ def write(
     with atomic_write(path) as file:
         file.write(content)
 
-    records = _FUNCTION_BYTES * len(network.functions) + _VARIABLE_BYTES * len(network.shapes)
     details: dict[str, int | str] = {
         "api_level": level,
         "version": version,
         "functions": len(network.functions),
         "file_bytes": len(content),
         "buffer_bytes": buffer_bytes,
-        "ram_bytes": len(content) + buffer_bytes + records,
+        "ram_bytes": len(content) + buffer_bytes + _runtime_bytes(network),
     }
     if rewritten := Counter(origin.type for origin in network.rewritten):
         details["rewritten"] = ", ".join(f"{count} {kind}" for kind, count in rewritten.items())
@@ -65,7 +65,7 @@ def write(
 
 
 def write_template(contents: Contents, path: Path, options: Options) -> Report:
-    """Settings that list every variable, to be edited. Fixed-point buffers start half whole."""
+    """Settings that list every variable, to be edited. A buffer starts with half its bits as fraction."""
     default = _default_type(options)
     with located(path):
         deployment = deploy(contents, options)
@@ -80,6 +80,14 @@ def write_template(contents: Contents, path: Path, options: Options) -> Report:
     with atomic_write(path) as file:
         file.write(settings_text(variables))
     return Report("yaml", [os.fspath(path)], details={"variables": len(variables)})
+
+
+def _runtime_bytes(network: Network) -> int:
+    """Batch normalization keeps a mean and a variance besides, whether or not it needs them."""
+    norms = (f for f in network.functions if f.type == "BatchNormalization")
+    statistics = sum(2 * 4 * math.prod(network.shapes[f.inputs[1]]) for f in norms)
+    records = _FUNCTION_BYTES * len(network.functions) + _VARIABLE_BYTES * len(network.shapes)
+    return statistics + records
 
 
 def _default_type(options: Options) -> Setting:

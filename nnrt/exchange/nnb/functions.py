@@ -7,8 +7,10 @@ import numpy as np
 
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.exchange.nnb.network import Builder, InexpressibleError
+from nnrt.exchange.nnb.primitives import write_reduction
 from nnrt.exchange.nnb.signatures import ENUMS, SIGNATURES, signature
 from nnrt.functions.shapes import OPEN
+from nnrt.graph.reductions import Reduce
 from nnrt.graph.views import inverse, permuted
 
 _OTHER_NAMES = {"BcAdd2": "Add2"}
@@ -32,6 +34,9 @@ def write_function(
         # The runtime takes 0 as positive and nnabla does not, and sums of signs are often 0.
         y = builder.call("Sign", inputs, x, alpha=-1.0)
         return [y if kind == "BinaryTanh" else builder.call("ReLU", [y], x)]
+    if kind in ("Max", "Min") and not (given["with_index"] or given["only_index"]):
+        op = Reduce("max" if kind == "Max" else "min", tuple(i % len(x) for i in given["axes"]))
+        return [write_reduction(builder, op, inputs[0], shapes[0])]
     if kind == "GlobalAveragePooling" and len(x) == 4:
         kind = "AveragePooling"
         given = {"kernel": x[2:], "pad": (0, 0), "ignore_border": True, "including_pad": True}

@@ -1,5 +1,6 @@
 """A network of the C runtime's functions, with fixed shapes, and the means to write one."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,6 +46,7 @@ class Builder:
         self.network, self._names, self._origin, self._stem = network, names, origin, stem
         self._first = len(network.functions)
         self._unnamed: set[str] = set()
+        self._constants: dict[tuple[Shape, bytes], str] = {}
 
     def shape(self, x: str) -> Shape:
         return self.network.shapes[x]
@@ -62,9 +64,13 @@ class Builder:
         return name
 
     def constant(self, array: Array) -> str:
-        name = self._variable(array.shape)
-        self.network.constants[name] = array.astype(np.float32)
-        return name
+        """Equal arrays are stored once: each turn of an unrolled loop brings the same weights."""
+        array = np.array(array, np.float32, order="C")
+        key = (array.shape, hashlib.sha256(array.tobytes()).digest())
+        if key not in self._constants:
+            self._constants[key] = self._variable(array.shape)
+            self.network.constants[self._constants[key]] = array
+        return self._constants[key]
 
     def add(self, kind: str, inputs: Sequence[str], outputs: Sequence[str], **given: Any) -> None:
         complete = arguments(pb.Function(type=kind)) | given

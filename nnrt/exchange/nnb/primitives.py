@@ -74,7 +74,7 @@ def _primitive(builder: Builder, node: Node, operands: Sequence[Operand]) -> str
         case Broadcast() if isinstance(x, str):
             return _broadcast(builder, x, shape)
         case Reduce() if isinstance(x, str):
-            return _reduce(builder, op, x, shape)
+            return write_reduction(builder, op, x, shape)
         case Gather(axis) if isinstance(x, str) and not isinstance(indices := operands[1], str):
             if indices.size == indices.shape[axis]:
                 return _take(builder, x, indices.ravel().tolist(), axis)
@@ -113,7 +113,7 @@ def _broadcast(builder: Builder, x: str, shape: Shape) -> str:
     return x
 
 
-def _reduce(builder: Builder, op: Reduce, x: str, shape: Shape) -> str:
+def write_reduction(builder: Builder, op: Reduce, x: str, shape: Shape) -> str:
     if op.kind == "sum":
         return builder.call("Sum", [x], shape, axes=op.axes, keep_dims=True)
     sizes = builder.shape(x)
