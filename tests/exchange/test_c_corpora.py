@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from test_corpora import pytestmark as corpus_marks
 import nnrt
 from nnrt.exchange.c.export import translate
 from nnrt.exchange.c.running import Trial, run
+from nnrt.exchange.deployment import deploy
 from nnrt.exchange.jobs import Options
 from nnrt.factory.resizing import saved_batch_size
 from nnrt.graph.cost import flops
@@ -51,8 +53,8 @@ def test_functions(shard, tmp_path):
             refused.update(re.findall(r"^  (\w+) \(", str(error), re.M) or [str(error)])
             continue
         inputs = case.arrays("in")
-        if any(inputs[port.name].dtype.kind != "f" for port in deployment.wiring.typed_inputs):
-            continue  # the C takes floats, for which this function has another meaning
+        if case.function == "Mod2" and any(x.dtype.kind != "f" for x in inputs.values()):
+            continue  # the C takes floats, whose remainder has another sign than that of integers
         built.append((case, list(deployment.outputs)))
         trials.append(Trial(program, [[inputs[port.name] for port in deployment.wiring.ports]]))
 
@@ -89,9 +91,10 @@ def test_models(shard, tmp_path):
             continue
         model, spec = nnrt.load(*case.paths(tmp_path)), case.spec["runs"][0]
         chosen, inputs = spec["executor"], runner["make_arrays"](spec["inputs"])
-        executor = model.executor(ctx="numpy", **chosen)
-        rows = executor._forward.wiring.rows_in({name: x.shape for name, x in inputs.items()})
-        options = Options(chosen.get("name"), chosen.get("network"), rows)
+        options = Options(chosen.get("name"), chosen.get("network"), chosen.get("batch_size"))
+        wiring = deploy(model._contents, options).wiring
+        rows = wiring.rows_in({name: x.shape for name, x in inputs.items()})
+        options = replace(options, batch_size=rows)
         deployment, call, program = translate(model._contents, str(case), options)
         if flops(call.graph().nodes) > MOST_OPERATIONS or program.constant_bytes > 4 * MOST_WEIGHTS:
             continue

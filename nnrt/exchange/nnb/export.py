@@ -65,7 +65,7 @@ def write(
 
 
 def write_template(contents: Contents, path: Path, options: Options) -> Report:
-    """Settings that list every variable, to be edited. A buffer starts with half its bits as fraction."""
+    """Settings that list every variable, to edit. Half the bits of a buffer are fraction."""
     default = _default_type(options)
     with located(path):
         deployment = deploy(contents, options)
