@@ -14,11 +14,12 @@ from nnrt.graph.passes.products import (
     ConvolutionAxes,
     convolution_as_product,
     grouped,
+    input_gradient_as_product,
     weight_gradient_as_product,
 )
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.views import Place, crop, pad, reshape, whole
-from nnrt.graph.windows import OverlapAdd, Slide, Slides, sizes, windows
+from nnrt.graph.windows import Slide, Slides, sizes, windows
 
 
 def lower_convolutions(graph: Graph, target: Target) -> Graph:
@@ -31,7 +32,7 @@ def lower_convolutions(graph: Graph, target: Target) -> Graph:
             case InputGradient(slides, groups):
                 dy, w = inputs
                 scatter = _scattering_pays(w, slides, groups, target)
-                return (_scattered if scatter else _gathered)(dy, w, slides, groups)
+                return (input_gradient_as_product if scatter else _gathered)(dy, w, slides, groups)
         return None
 
     return rewrite(graph, rule)
@@ -51,18 +52,6 @@ def _scattering_pays(w: Value, slides: Slides, groups: int, target: Target) -> b
         round_up(taps * inputs, target.lanes) * outputs + 12 * taps * round_up(inputs, target.lanes)
     )
     return scattering < gathering
-
-
-def _scattered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
-    """The input's gradient: compute each window's, then add up the windows."""
-    axes = ConvolutionAxes(len(slides))
-    cells = contract(
-        grouped(dy, groups), axes.result, grouped(w, groups), axes.weights, axes.windows
-    )
-    cells = reshape(cells, (*cells.shape[:-2], groups * w.shape[-2]))
-    dx = OverlapAdd(tuple(slide.padded() for slide in slides))(cells)
-    inside = (range(slide.before, slide.before + slide.size) for slide in slides)
-    return crop(dx, (range(dx.shape[0]), *inside, range(dx.shape[-1])))
 
 
 class _Phase(NamedTuple):
@@ -92,7 +81,7 @@ def _gathered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
     shape = (batch, *sizes(slides), channels)
     by_axis = [list(_phases(slide)) for slide in slides]
     if not all(by_axis):
-        return _scattered(dy, w, slides, groups)
+        return input_gradient_as_product(dy, w, slides, groups)
     margins = [
         (max(0, *(p.slide.before for p in phases)), max(p.slide.after for p in phases))
         for phases in by_axis

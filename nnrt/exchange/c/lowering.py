@@ -17,7 +17,7 @@ from nnrt.exchange.c.routines import ROUTINES
 from nnrt.exchange.deployment import Deployment, refuse_functions
 from nnrt.factory.initializers import initial_values
 from nnrt.functions import FUNCTIONS
-from nnrt.graph.contraction import Contract, contract
+from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import UINT32, Constant, Graph, Node, Origin, Value, constant, placeholder
 from nnrt.graph.elementwise import Elementwise, sqrt
@@ -27,9 +27,8 @@ from nnrt.graph.loop import Loop, inline, scan
 from nnrt.graph.passes.folding import fold_batch_norm, split_known
 from nnrt.graph.passes.layout import sink_transposes
 from nnrt.graph.passes.products import (
-    ConvolutionAxes,
     convolution_as_product,
-    grouped,
+    input_gradient_as_product,
     weight_gradient_as_product,
 )
 from nnrt.graph.passes.rewriting import rewrite
@@ -37,7 +36,7 @@ from nnrt.graph.passes.simplify import simplify
 from nnrt.graph.passes.split_sums import split_reductions
 from nnrt.graph.random import Keys, RandomStream
 from nnrt.graph.reductions import Reduce, mean, total
-from nnrt.graph.views import Place, crop, move_axis, pick, reshape, transpose
+from nnrt.graph.views import Place, move_axis, pick, reshape, transpose
 from nnrt.graph.windows import OverlapAdd
 
 _KEY_STEP = 0x9E3779B9  # odd, so that a key comes back only after 2**32 calls
@@ -164,12 +163,7 @@ def _expand(node: Node, inputs: Sequence[Value]) -> Value | None:
         case WeightGradient() as op:
             return weight_gradient_as_product(op, *inputs)
         case InputGradient(slides, groups):
-            axes, (dy, w) = ConvolutionAxes(len(slides)), (grouped(x, groups) for x in inputs)
-            cells = contract(dy, axes.result, w, axes.weights, axes.windows)
-            cells = reshape(cells, (*cells.shape[:-2], node.output.shape[-1]))
-            dx = OverlapAdd(tuple(slide.padded() for slide in slides))(cells)
-            inside = (range(slide.before, slide.before + slide.size) for slide in slides)
-            return crop(dx, (range(dx.shape[0]), *inside, range(dx.shape[-1])))
+            return input_gradient_as_product(inputs[0], inputs[1], slides, groups)
         case Fourier(rank, inverse) if rank > 1:
             (x,) = inputs
             for _ in range(rank):

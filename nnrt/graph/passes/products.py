@@ -3,8 +3,8 @@
 from nnrt.graph.contraction import contract
 from nnrt.graph.convolution import WeightGradient
 from nnrt.graph.core import Value
-from nnrt.graph.views import reshape
-from nnrt.graph.windows import Slides, windows
+from nnrt.graph.views import crop, reshape
+from nnrt.graph.windows import OverlapAdd, Slides, windows
 
 
 class ConvolutionAxes:
@@ -34,3 +34,15 @@ def weight_gradient_as_product(op: WeightGradient, x: Value, dy: Value) -> Value
     cells = grouped(windows(x, op.slides), op.groups)
     dw = contract(cells, axes.windows, grouped(dy, op.groups), axes.result, axes.weights)
     return reshape(dw, (*dw.shape[:-2], dy.shape[-1]))
+
+
+def input_gradient_as_product(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
+    """The input's gradient: compute each window's, then add up the windows."""
+    axes = ConvolutionAxes(len(slides))
+    cells = contract(
+        grouped(dy, groups), axes.result, grouped(w, groups), axes.weights, axes.windows
+    )
+    cells = reshape(cells, (*cells.shape[:-2], groups * w.shape[-2]))
+    dx = OverlapAdd(tuple(slide.padded() for slide in slides))(cells)
+    inside = (range(slide.before, slide.before + slide.size) for slide in slides)
+    return crop(dx, (range(dx.shape[0]), *inside, range(dx.shape[-1])))
