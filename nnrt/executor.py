@@ -15,6 +15,7 @@ from nnrt.runtime.shortcuts import Outline, Request, Shortcuts
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from nnrt.data.image_choices import ImageChoices
     from nnrt.runtime.executor import Executor as GraphExecutor
 
 
@@ -25,6 +26,7 @@ class Executor:
         self._contents, self._request, self._label = contents, request, contents.label
         self._built: GraphExecutor | None = None
         self._building = threading.Lock()
+        self._scale_is_checked = False
         self._shortcuts = shortcuts = Shortcuts.open(contents, request)
         if not (outline := shortcuts and shortcuts.fetch_outline()):
             outline = self._graph_executor().outline()
@@ -73,17 +75,18 @@ class Executor:
         *,
         name: str | None = None,
         scale: float | None = None,
-        mean: float | Sequence[float] = 0.0,
-        std: float | Sequence[float] = 1.0,
-        bgr: bool = False,
-        resize: Literal["crop", "pad", "stretch", "none"] = "crop",
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        bgr: bool | None = None,
+        resize: Literal["crop", "pad", "stretch", "none"] | None = None,
     ) -> Array:
         """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
 
-        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The default
-        scale is 1/255, or 1 if the executor sets `no_image_normalization`.
+        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The defaults
+        are those saved with the model. Without any, the scale is 1/255, or 1 if the executor sets
+        `no_image_normalization`; red comes first; and an image of other proportions is cropped.
         """
-        from nnrt.data.images import ImageSettings, default_scale
+        from nnrt.data.image_choices import ImageChoices
         from nnrt.data.inputs import read_batch
 
         inputs = self.inputs
@@ -91,11 +94,23 @@ class Executor:
             name in inputs or (name is None and len(inputs) == 1),
             f"choose the input with name=; the inputs are {listing(inputs)}",
         )
-        if scale is None:
-            scale = default_scale(self._outline.no_image_normalization)
-        settings = ImageSettings(scale, mean, std, bgr, resize)
+        choices = ImageChoices(scale, mean, std, bgr, resize).over_saved(self._contents.attachments)
+        settings = choices.settings(self._outline.no_image_normalization)
         name = next(iter(inputs)) if name is None else name
-        return read_batch(source, name, inputs[name], settings).array
+        batch = read_batch(source, name, inputs[name], settings)
+        if batch.image_changes is not None and not (
+            self._scale_is_checked or choices.state_scaling
+        ):
+            self._scale_is_checked = True
+            self._check_scale(choices)
+        return batch.array
+
+    def _check_scale(self, choices: ImageChoices) -> None:
+        from nnrt.runtime.executor import describe_executor
+        from nnrt.runtime.scaling import warn_of_doubtful_scale
+
+        description = describe_executor(self._contents, self._request.name, self._request.network)
+        warn_of_doubtful_scale(self._contents, description, choices)
 
     def _graph_executor(self) -> GraphExecutor:
         with self._building:

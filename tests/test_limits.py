@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from descriptions import classifier, description, function, load, network
 from PIL import Image
+from test_networks import nested_loops
 
 import nnrt
 from nnrt.format.messages import as_text
@@ -101,6 +102,25 @@ def test_nesting(tmp_path, monkeypatch):
     text.write_text("a {" * 5000)
     with pytest.raises(nnrt.NnrtError, match="recursion"):
         nnrt.load(text)
+
+
+def test_loops(tmp_path, monkeypatch):
+    monkeypatch.setenv("NNRT_MAX_LOOP_COPIES", "10")
+    with pytest.raises(nnrt.NnrtError, match=r"past the limit of 10 var.*NNRT_MAX_LOOP_COPIES"):
+        load(tmp_path, message := nested_loops()).executor(ctx="numpy")
+    monkeypatch.setenv("NNRT_MAX_LOOP_COPIES", "1000")
+    assert load(tmp_path, message).executor(ctx="numpy").outputs == {"y": (1, 3)}
+    message.network[0].function[0].repeat_id.extend(["R"] * 200)
+    with pytest.raises(nnrt.NnrtError, match="NNRT_MAX_NESTING"):
+        load(tmp_path, message).executor(ctx="numpy")
+
+
+def test_parameters_that_fit_only_one_by_one(tmp_path, monkeypatch):
+    shapes = dict.fromkeys("ab", (ZEROS,))
+    model = load(tmp_path, description(network([function("Add2", "a b", "y")], {}, shapes)))
+    monkeypatch.setenv("NNRT_MAX_MEMORY", "20MiB")
+    with pytest.raises(nnrt.NnrtError, match=r"parameters: needs 32\.0 MiB"):
+        model.executor(ctx="numpy").forward({})
 
 
 def test_image_size(tmp_path, monkeypatch, executor):

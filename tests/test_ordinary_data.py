@@ -219,6 +219,16 @@ def test_a_network_that_scales_its_own_input_gets_a_warning(functions, is_doubtf
     assert "Warning" not in forward("x\na.png\n", "--scale 1").stderr
 
 
+def test_prepare_warns_once_of_a_doubtful_scale():
+    Image.new("L", (2, 2), 51).save("a.png")
+    path = model_of((1, 2, 2), function("MulScalar", "x", "y", val=1 / 255))
+    executor = nnrt.load(path).executor(ctx="numpy")
+    assert executor.prepare("a.png", scale=1).max() == 51
+    with pytest.warns(nnrt.NnrtWarning, match=r"divides its input by 255 itself.*scale=1"):
+        executor.prepare("a.png")
+    assert_close(executor.prepare("a.png").max(), 0.2)
+
+
 @pytest.mark.parametrize("labels", ["names.txt", "tabby,=dog"])
 def test_labels_name_the_classes(labels):
     Path("names.txt").write_bytes("tabby\r\n=dog\r\n\r\n".encode("utf-8-sig"))

@@ -12,7 +12,6 @@ MAX_ELEMENTS = 2**40
 MAX_RANK = 32
 MAX_THREADS = 256
 MOST_PROGRAMS = 8  # that an executor keeps, each for one size of input
-MAX_EXPANDED_COPIES = 500_000  # variables and functions, once a network's loops are expanded
 
 _ALWAYS_FITS = 2**28
 _BEYOND_COUNTING = 10**24
@@ -67,7 +66,7 @@ class Limit(NamedTuple):
 # Counts only what unpacking adds to a file's own size: real weights hardly compress.
 UNPACKED = Limit("NNRT_MAX_UNPACKED", 2**29, "bytes")
 NESTING = Limit("NNRT_MAX_NESTING", 100, "levels")
-LOOP_COPIES = Limit("NNRT_MAX_LOOP_COPIES", MAX_EXPANDED_COPIES, "variables and functions")
+LOOP_COPIES = Limit("NNRT_MAX_LOOP_COPIES", 500_000, "variables and functions")
 PIXELS = Limit("NNRT_MAX_PIXELS", 89_478_485, "pixels")  # Pillow's own default
 _MEMORY = Limit("NNRT_MAX_MEMORY", _ALWAYS_FITS, "bytes")
 

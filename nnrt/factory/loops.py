@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from nnrt.base.errors import listing, located, require
-from nnrt.base.limits import MAX_EXPANDED_COPIES
+from nnrt.base.limits import LOOP_COPIES, NESTING
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.graph.core import Origin
@@ -41,12 +41,9 @@ class Expansion:
         if not any(item.repeat_id or item.type in LOOP_FUNCTIONS for item in items):
             return
         with located(f"network {source.name!r}"):
+            NESTING.check(max(len(item.repeat_id) for item in items), "its loops nest")
             count = sum(math.prod(map(self._length, item.repeat_id)) for item in items)
-            require(
-                count <= MAX_EXPANDED_COPIES,
-                f"its loops expand to {count:,} variables and functions, "
-                f"past the limit of {MAX_EXPANDED_COPIES:,}",
-            )
+            LOOP_COPIES.check(count, "its loops expand to")
             self.network = pb.Network(name=source.name, batch_size=source.batch_size)
             for variable in self._variables.values():
                 self._add_variable(variable)

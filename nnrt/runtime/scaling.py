@@ -29,7 +29,7 @@ def warn_of_doubtful_scale(
     if factor := own_scale(contents, executor):
         message = (
             f"the network divides its input by {1 / factor:.4g} itself, yet images are scaled by "
-            "1/255 first, as the file has it. It probably needs --scale 1"
+            "1/255 first, as the file has it. It probably needs --scale 1 (in Python, scale=1)"
         )
     elif any(path.lower().endswith(".onnx") for path in contents.paths):
         message = (

@@ -3,12 +3,14 @@
 Executors, optimizers and monitors all do this in the same way.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.limits import check_memory
 from nnrt.factory.initializers import GENERATORS, initial_values
 from nnrt.factory.network import Specialization, UnmeasuredError, is_parameter
 from nnrt.factory.resizing import build_network, saved_batch_size
@@ -249,6 +251,8 @@ class Wiring:
     def initialize(self, parameters: Parameters, seed: int) -> None:
         """Give the missing parameters their first values."""
         shapes = {name: self.parameters[name].shape for name in self.missing(parameters)}
+        with located("initializing the parameters"):
+            check_memory(4 * sum(map(math.prod, shapes.values())))
         for name, array in {
             n: self._initial(n, shape, seed) for n, shape in shapes.items()
         }.items():
