@@ -4,26 +4,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import SampleError, listing, require
-from nnrt.data.cache import is_cache
-from nnrt.data.class_names import class_names_in, require_use_for
-from nnrt.data.dataset import places_of
+from nnrt.base.arrays import Array
+from nnrt.base.errors import SampleError, require
+from nnrt.data.class_names import require_use_for
 from nnrt.data.image_choices import ImageChoices
-from nnrt.data.sample_reader import USUAL_INPUT, ChangeCounter, Fitting
 from nnrt.data.staging import csv_writer, staged
 from nnrt.data.text import CsvStyle
-from nnrt.evaluation.judging import Judge, decision_for, judge_for, label_variables
+from nnrt.evaluation.judging import Judge, judge_for
 from nnrt.evaluation.pictures import class_map_picture, confusion_picture
 from nnrt.evaluation.result_cells import Place, ResultCells
 from nnrt.evaluation.runner import Runner
-from nnrt.evaluation.samples import Samples, read_dataset, read_images
 from nnrt.evaluation.scores import Tally
+from nnrt.evaluation.source import Source
 from nnrt.format.bundle import by_name
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.scaling import warn_of_doubtful_scale
 
 _MOST_DRAWN_CLASSES = 2000
 
@@ -52,21 +48,17 @@ class Forward:
         style: CsvStyle,
         labels: Sequence[str],
     ) -> None:
-        self._contents, self._out = contents, out
+        self._out = out
         names: list[str | None] = [*by_name(contents.description.executor)] or [None]
         self._runners = [
             Runner(contents, describe_executor(contents, name, None), context, batch_size, seed)
             for name in names
         ]
-        self._choices, self._labels = images.over_saved(contents.attachments), labels
-        self._normalizes = not self._forbids_scaling(data)
-        self.image_settings = self._choices.settings(not self._normalizes)
-        self.image_changes = ChangeCounter()
-        self._samples = self._read(data, absolute_paths, style)
-        self.has_images = self._samples.dataset.has_images
-        if self.has_images and self._normalizes:
-            warn_of_doubtful_scale(contents, self._runners[0].description, self._choices)
-        self._columns = [self._columns_for(runner) for runner in self._runners]
+        self._source = source = Source(
+            contents, self._runners, data, out, images, style, labels, absolute_paths=absolute_paths
+        )
+        self._samples, self.has_images = source.samples, source.samples.dataset.has_images
+        self.image_settings, self.image_changes = source.image_settings, source.image_changes
         self._outputs: list[_Output] = []
         for runner in self._runners:
             is_deviation = runner.description.repeat_evaluation_type == "std"
@@ -86,61 +78,6 @@ class Forward:
     @property
     def tallies(self) -> list[Tally]:
         return [output.judge.tally for output in self._outputs if output.judge]
-
-    def _forbids_scaling(self, data: Path) -> bool:
-        datasets = [
-            dataset
-            for dataset in self._contents.description.dataset
-            if data.resolve() in map(Path.resolve, places_of(dataset.uri, self._contents.paths))
-        ]
-        executors = [runner.description for runner in self._runners]
-        return any(
-            entry.no_image_normalization for group in (datasets, executors) for entry in group
-        )
-
-    def _read(self, data: Path, absolute_paths: bool, style: CsvStyle) -> Samples:
-        inputs = {name: shape for runner in self._runners for name, shape in runner.inputs.items()}
-        if data.is_dir() and not is_cache(data):
-            settings, classes = self.image_settings, self._folder_classes()
-            return read_images(data, inputs, settings, self.image_changes, classes, self._out)
-        if len(inputs) == 1:
-            inputs[USUAL_INPUT] = next(iter(inputs.values()))
-        labels = self._label_shapes() if inputs else {}
-        fitting = Fitting(self._choices, labels | inputs, list(inputs), self.image_changes)
-        wanted = list(inputs | labels)
-        return read_dataset(data, wanted, self._normalizes, absolute_paths, style, fitting)
-
-    def _folder_classes(self) -> Sequence[str]:
-        first = self._runners[0]
-        decision, _ = decision_for(self._contents, first, next(iter(first.outputs)))
-        count = decision.classes if decision and max(decision.places, default=1) == 1 else 0
-        if len(self._labels) == count:
-            return self._labels
-        return class_names_in(self._contents.attachments, count) or list(map(str, range(count)))
-
-    def _label_shapes(self) -> dict[str, Shape]:
-        """The size that an image of labels must have, or () where the output is no map."""
-        shapes: dict[str, Shape] = {}
-        for runner in self._runners:
-            for output in runner.outputs:
-                decision, _ = decision_for(self._contents, runner, output)
-                size = tuple(n for n in decision.places if n > 1) if decision else ()
-                shapes |= dict.fromkeys(label_variables(runner, output), size * (len(size) == 2))
-        return shapes
-
-    def _columns_for(self, runner: Runner) -> dict[str, str]:
-        """The variable that each input reads. A lone input may have any name, and reads `x`."""
-        dataset = self._samples.dataset
-        columns = {name: name for name in runner.inputs}
-        if len(columns) == 1 and USUAL_INPUT in dataset:
-            columns = {name: name if name in dataset else USUAL_INPUT for name in columns}
-        missing = [name for name in columns.values() if name not in dataset]
-        require(
-            not missing,
-            f"{dataset.table.path}: executor {runner.description.name!r} needs a column "
-            f"{listing(missing)}; found {listing(self._samples.headings)}",
-        )
-        return columns
 
     def run(self, report: Callable[[], None], table: str, subfolder: str) -> list[Path]:
         """`report` is called for each row. Returns the tables and pictures that it wrote.
@@ -170,11 +107,8 @@ class Forward:
         for start in range(0, len(order), size):
             rows, later = order[start : start + size], order[start + size : start + 2 * size]
             cells: list[list[str]] = [[] for _ in rows]
-            for runner, columns in zip(self._runners, self._columns, strict=True):
-                shapes = {columns[name]: shape for name, shape in runner.inputs.items()}
-                batch = dataset.batch(rows, shapes)
-                dataset.prefetch(later, shapes)
-                inputs = {name: batch[column] for name, column in columns.items()}
+            for runner in self._runners:
+                inputs = self._source.inputs(runner, rows, later)
                 try:
                     results = runner.run(inputs, len(rows))
                     for output in (o for o in self._outputs if o.runner is runner):
