@@ -35,10 +35,10 @@ def info(
     as_json: bool,
 ) -> None:
     """Show MODEL's networks, shapes, parameters, FLOPs and memory, without running it."""
-    from nnrt.runtime.contents import Contents
+    from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.summary import summarize
 
-    contents = Contents.read([model, *parameter_files])
+    contents = read_to_run([model, *parameter_files])
     summary = summarize(contents, batch_size)
     if as_json:
         show_json(asdict(summary))

@@ -45,15 +45,16 @@ def profile(
     as_json: bool,
 ) -> None:
     """Time each kernel of MODEL on the cpu context, with random data."""
-    from nnrt.runtime.contents import Contents
+    from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.contexts import Context
-    from nnrt.runtime.executor import Executor, describe_executor
+    from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.inference import random_inputs
     from nnrt.runtime.profile import Profiler
+    from nnrt.runtime.rebinding import open_executor
     from nnrt.training.controls import Controls
     from nnrt.training.stepper import Stepper
 
-    contents, profiler = Contents.read([model, *parameter_files]), Profiler(threads)
+    contents, profiler = read_to_run([model, *parameter_files]), Profiler(threads)
     context = Context("cpu", profiler)
     if train:
         sizes = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
@@ -62,7 +63,7 @@ def profile(
         result = profiler.profile(partial(stepper.step, random_inputs(shapes, 0)))
     else:
         description = describe_executor(contents, executor_name, None)
-        executor = Executor(contents, description, context, batch_size, (), 0)
+        executor = open_executor(contents, description, context, batch_size, 0)
         result = profiler.profile(partial(executor.forward, random_inputs(executor.inputs, 0)))
     if trace:
         result.write_trace(trace)

@@ -16,25 +16,25 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from nnrt.data.image_choices import ImageChoices
+    from nnrt.runtime.contexts import Context
     from nnrt.runtime.executor import Executor as GraphExecutor
+    from nnrt.runtime.rebinding import RebindingExecutor
 
 
 class Executor:
     """Runs one network. Get one from `Model.executor`. Several threads may call it at once."""
 
-    def __init__(self, contents: Contents, request: Request) -> None:
+    def __init__(
+        self, contents: Contents, request: Request, context: Context | None = None
+    ) -> None:
         self._contents, self._request, self._label = contents, request, contents.label
+        self._context = context
         self._built: GraphExecutor | None = None
         self._building = threading.Lock()
         self._scale_is_checked = False
-        self._shortcuts = shortcuts = Shortcuts.open(contents, request)
-        if not (outline := shortcuts and shortcuts.fetch_outline()):
-            outline = self._graph_executor().outline()
-            if shortcuts and self._graph_executor().is_pure():
-                shortcuts.keep_outline(outline)
-            else:
-                self._shortcuts = None
-        self._outline: Outline = outline
+        self._shortcuts = Shortcuts.open(contents, request, context)
+        self._rebinding = self._open_rebinding() if contents.template else None
+        self._outline = self._rebinding.outline() if self._rebinding else self._find_outline()
 
     @property
     def ctx(self) -> str:
@@ -51,6 +51,8 @@ class Executor:
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Run on any number of rows that the network allows. The results are the caller's."""
+        if self._rebinding:
+            return self._rebinding.forward(inputs)
         shortcuts, outline = self._shortcuts, self._outline
         if not shortcuts or inputs.keys() != outline.inputs.keys():
             return self._graph_executor().forward(inputs)
@@ -67,7 +69,7 @@ class Executor:
 
     def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The gradients for `wrt` at this thread's last `forward`. Omitted outputs count as 0."""
-        return self._graph_executor().backward(gradients)
+        return (self._rebinding or self._graph_executor()).backward(gradients)
 
     def prepare(
         self,
@@ -112,6 +114,16 @@ class Executor:
         description = describe_executor(self._contents, self._request.name, self._request.network)
         warn_of_doubtful_scale(self._contents, description, choices)
 
+    def _find_outline(self) -> Outline:
+        shortcuts = self._shortcuts
+        if not (outline := shortcuts and shortcuts.fetch_outline()):
+            outline = self._graph_executor().outline()
+            if shortcuts and self._graph_executor().is_pure():
+                shortcuts.keep_outline(outline)
+            else:
+                self._shortcuts = None
+        return outline
+
     def _graph_executor(self) -> GraphExecutor:
         with self._building:
             if self._built is None:
@@ -126,8 +138,29 @@ class Executor:
         contents = self._contents
         name, network, outputs, batch_size, ctx, threads, wrt, seed = self._request
         description = describe_executor(contents, name, network, outputs)
-        if self._shortcuts:
+        if self._context:
+            context = self._context
+        elif self._shortcuts:
             context = self._shortcuts.context()
         else:
             context = open_context(ctx, threads, description=contents.description)
         return GraphExecutor(contents, description, context, batch_size, wrt, seed)
+
+    def _open_rebinding(self) -> RebindingExecutor:
+        """Each binding of an imported model gets an executor of its own, in one context."""
+        from nnrt.runtime.contexts import open_context
+        from nnrt.runtime.executor import describe_executor
+        from nnrt.runtime.rebinding import RebindingExecutor
+        from nnrt.runtime.wiring import public_name
+
+        contents = self._contents
+        name, network, outputs, batch_size, ctx, threads, wrt, seed = self._request
+        own = [public_name(y) for y in describe_executor(contents, name, network).output_variable]
+        names = [outputs] if isinstance(outputs, str) else outputs or own
+        context = open_context(ctx, threads)
+
+        def make_runner(bound: Contents, wrt: Sequence[str]) -> Executor:
+            request = Request(None, None, (), None, ctx, threads, wrt, seed)
+            return Executor(bound, request, context)
+
+        return RebindingExecutor(contents, names, context.name, batch_size, wrt, make_runner)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.base.files import PathLike
+from nnrt.exchange.reading import described, read_to_run
 from nnrt.runtime.contents import Contents
 
 if TYPE_CHECKING:
@@ -16,10 +17,13 @@ if TYPE_CHECKING:
     from nnrt.training.trainer import Trainer
 
 
-def load(*paths: PathLike) -> Model:
-    """Read model and parameter files, whose extensions give their formats. Later files win."""
+def load(*paths: PathLike, sizes: Mapping[str, int] | None = None) -> Model:
+    """Read model and parameter files, whose extensions give their formats. Later files win.
+
+    `sizes` names dynamic axes of an ONNX file, with the sizes that the model is saved for.
+    """
     require(paths, "load needs at least one file")
-    return Model(Contents.read([os.fspath(path) for path in paths]))
+    return Model(read_to_run([os.fspath(path) for path in paths], sizes))
 
 
 class Model:
@@ -106,4 +110,4 @@ class Model:
         from nnrt.exchange.jobs import Options
 
         options = Options(executor, network, batch_size, inference_only, fold, verify, opset)
-        export(self._contents, path, options)
+        export(described(self._contents), path, options)

@@ -6,7 +6,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from nnrt.base.arrays import DType, Shape
+from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.ordering import depth_first
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
@@ -14,7 +14,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.format.messages import arguments
 from nnrt.functions import FUNCTIONS
-from nnrt.graph.core import FLOAT32, Origin, Value, attribute, placeholder
+from nnrt.graph.core import FLOAT32, Origin, Value, attribute, constant, placeholder
 from nnrt.graph.elementwise import cast
 from nnrt.graph.random import RandomStream, key_placeholder
 
@@ -34,6 +34,13 @@ class UnmeasuredError(Exception):
         self.graph, self.count = graph, count
 
 
+class Typing(NamedTuple):
+    """What makes a network's integers and booleans exact. No file of nnabla's holds it."""
+
+    types: Mapping[str, DType]  # of the variables that are not float32
+    constants: Mapping[str, Array]  # parameters that are part of the graph, named by their content
+
+
 @dataclass(frozen=True)
 class Specialization:
     """What one build of a network is for."""
@@ -43,6 +50,10 @@ class Specialization:
     integers: Mapping[str, DType] = field(default_factory=dict)  # inputs that keep their type
     measured: Sequence[int] | None = None  # the data-dependent sizes known so far; None: no data
     float_type: DType = FLOAT32
+    typing: Typing | None = None
+
+    def type_of(self, name: str) -> DType:
+        return (self.typing.types if self.typing else self.integers).get(name, self.float_type)
 
 
 # (function, its inputs, its arguments) -> the arguments to build it with
@@ -85,12 +96,14 @@ class NetworkGraph:
             if name in known:
                 return known[name]
         variable, purpose = self._declared(name), self._purpose
+        if purpose.typing and (array := purpose.typing.constants.get(name)) is not None:
+            return self._produced.setdefault(name, constant(array, array.dtype))
         shape = tuple(variable.shape.dim)
         if not is_parameter(variable):
             shape = purpose.shapes.get(name, with_batch(shape, self.batch_size, below=1))
         with located(f"variable {name!r}"):
             self._require_elements(shape)
-            self.sources[name] = placeholder(shape, purpose.integers.get(name, purpose.float_type))
+            self.sources[name] = placeholder(shape, purpose.type_of(name))
         return self.sources[name]
 
     def _declared(self, name: str) -> pb.Variable:
@@ -114,7 +127,7 @@ class NetworkGraph:
     def _call(self, function: pb.Function) -> None:
         definition, float_type = FUNCTIONS[function.type], self._purpose.float_type
         inputs = [self.value(name) for name in function.input]
-        if not definition.keeps_integers:
+        if not (definition.keeps_integers or self._purpose.typing):
             inputs = [cast(value, float_type) for value in inputs]
         declared = [tuple(self._declared(name).shape.dim) for name in function.output]
         declared = [with_batch(shape, self.batch_size) for shape in declared]
@@ -141,7 +154,13 @@ class NetworkGraph:
             "measure": partial(self._measure, _origin(function)),
             "state": state,
         }
-        outputs, writes, captures = definition.apply(inputs, given | services)
+        if self._purpose.typing:
+            from nnrt.functions.typed import apply_typed
+
+            types = [self._purpose.type_of(name) for name in function.output]
+            outputs, writes, captures = apply_typed(function.type, inputs, given | services, types)
+        else:
+            outputs, writes, captures = definition.apply(inputs, given | services)
         require(
             len(declared) <= len(outputs),
             f"expected at most {len(outputs)} output(s), found {len(declared)}",

@@ -37,7 +37,9 @@ def saved_batch_size(network: pb.Network) -> int:
 def build_network(
     network: pb.Network, roots: Sequence[str], purpose: Specialization
 ) -> NetworkGraph:
-    saved = Specialization(saved_batch_size(network), float_type=purpose.float_type)
+    saved = Specialization(
+        saved_batch_size(network), float_type=purpose.float_type, typing=purpose.typing
+    )
     if purpose.batch_size == saved.batch_size and not purpose.shapes:
         return NetworkGraph(network, roots, purpose)
     try:

@@ -82,10 +82,7 @@ def softplus(x: Value, *, beta: float = 1.0) -> Value:
     """`log(1 + exp(beta * x)) / beta`. A `beta` of 0, as in old files, means 1."""
     beta = finite(beta, "beta") or 1.0
     z = x * beta
-    small = ops.exp(-ops.absolute(z))
-    rounded = 1 + small
-    # The quotient restores what the sum rounded away.
-    y = relu(z) + (ops.log(rounded) + (small - (rounded - 1)) / rounded)
+    y = relu(z) + _log1p(ops.exp(-ops.absolute(z)))
     return with_gradient(y / beta, [x], lambda dy, y, x: [dy * ops.sigmoid(x * beta)])
 
 
@@ -181,7 +178,17 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
     """The logarithm of the softmax along `axis`, without overflow."""
     axes = [axis_of(x, axis)]
     shifted = x - stop_gradient(reduce("max", x, axes))
-    return shifted - ops.log(total(ops.exp(shifted), axes))
+    # The largest cell's 1 stays out of the sum, which would otherwise round small terms away.
+    is_top = ops.equal(shifted, 0)
+    ties = total(ops.cast(is_top, x.dtype), axes) - 1
+    y = shifted - _log1p(total(ops.where(is_top, 0, ops.exp(shifted)), axes) + ties)
+    return with_gradient(y, [x], lambda dy, y, x: [dy - ops.exp(y) * total(dy, axes)])
+
+
+def _log1p(x: Value) -> Value:
+    """The quotient restores what the sum rounded away."""
+    rounded = 1 + x
+    return ops.log(rounded) + (x - (rounded - 1)) / rounded
 
 
 def _negative_expm1(x: Value) -> Value:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
     from nnrt.backends.program import DeviceCopies
     from nnrt.factory.loops import Expansion
+    from nnrt.factory.network import Typing
     from nnrt.format import model_pb2 as pb
+    from nnrt.runtime.templates import Template
 
 
 class Parameters(MutableMapping[str, Array]):
@@ -106,6 +108,8 @@ class Contents:
     attachments: Mapping[str, bytes] = field(default_factory=dict)
     # State of the networks that is not saved with the parameters, by name and shape.
     buffers: dict[tuple[str, Shape], Array] = field(default_factory=dict)
+    template: Template | None = None  # of an imported model: executors run its bindings instead
+    typing: Typing | None = None  # of such a binding
     _expansions: dict[bytes, Expansion] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod

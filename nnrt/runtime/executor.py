@@ -257,5 +257,5 @@ def _require_weights(wiring: Wiring, contents: Contents, seed: int | None) -> No
             f"{contents.label}: no trained weights are stored, so results come from random initial "
             f"values of {listing(untrained, most=3)}",
             NnrtWarning,
-            stacklevel=7,
+            stacklevel=8,
         )

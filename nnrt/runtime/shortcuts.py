@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from nnrt.backends.cpu.image import Image
 from nnrt.backends.cpu.loaded import LoadedProgram, SharedWeights
@@ -25,6 +25,7 @@ from nnrt.format.bundle import serialized_description
 from nnrt.runtime.contents import Contents
 
 if TYPE_CHECKING:
+    from nnrt.backends.cpu.program import CpuBackend
     from nnrt.runtime.contexts import Context
 
 _DEBUGGING_SWITCHES = ("NNRT_SKIP_PASSES", "NNRT_DUMP")
@@ -59,27 +60,35 @@ class _Held:
 
 
 class Shortcuts:
-    def __init__(self, contents: Contents, request: Request) -> None:
+    def __init__(self, contents: Contents, request: Request, context: Context | None) -> None:
         self._parameters, self._threads = contents.parameters, request.threads or usable_cores()
         self._shared, self._lock = SharedWeights(), threading.Lock()
+        if context:
+            self._shared = cast("CpuBackend", context.backend).shared_weights
         self._held: dict[tuple[Shape, ...], _Held] = {}
         shapes = [(name, entry.shape) for name, entry in self._parameters.stored.items()]
         choice = request.name, request.network, tuple(request.outputs), request.batch_size
+        types = contents.typing and contents.typing.types
         self._key = cache.key_for(
-            serialized_description(contents), shapes, choice, host_target().identity
+            serialized_description(contents), types, shapes, choice, host_target().identity
         )
 
     @classmethod
-    def open(cls, contents: Contents, request: Request) -> Shortcuts | None:
-        """None if the request is for more than plain runs on cpu, or may have to be refused."""
+    def open(
+        cls, contents: Contents, request: Request, context: Context | None
+    ) -> Shortcuts | None:
+        """None if the request is for more than plain runs on cpu, or may have to be refused.
+
+        If the request's `context` is open already, derived weights are shared with its programs.
+        """
         is_auto = request.ctx == "auto" and not (libraries.has_driver() and libraries.has_cupy())
         is_valid = (request.seed or 0) >= 0 and (
             request.threads is None or 1 <= request.threads <= MAX_THREADS
         )
         is_debugged = any(map(os.environ.get, _DEBUGGING_SWITCHES))
-        is_special = request.wrt or contents.parameters.made_up or is_debugged
+        is_special = request.wrt or contents.parameters.made_up or contents.template or is_debugged
         is_plain = (is_auto or request.ctx == "cpu") and is_valid and not is_special
-        return cls(contents, request) if is_plain else None
+        return cls(contents, request, context) if is_plain else None
 
     def context(self) -> Context:
         """One whose programs share their derived weights with those from the cache."""

@@ -56,7 +56,7 @@ class Wiring:
         self._data = {entry.variable_name: public_name(entry) for entry in job.data_variable}
         if not isinstance(batch_size, Specialization):
             batch_size = self._at_batch_size(self._saved_size if batch_size is None else batch_size)
-        self.purpose = batch_size
+        self.purpose = replace(batch_size, typing=contents.typing)
         self.pending: Value | None = None  # the size that data must give before the rest is built
         try:
             self.graph = build_network(network, self._roots, self.purpose)
@@ -130,6 +130,8 @@ class Wiring:
     @property
     def typed_inputs(self) -> list[Port]:
         """The inputs of functions that treat integer arrays differently."""
+        if self.purpose.typing:
+            return []
         calls = (call for call in self.graph.calls if FUNCTIONS[call.function.type].keeps_integers)
         names = {name for call in calls for name in call.function.input}
         return [port for port in self.ports if port.variable in names]

@@ -1,0 +1,1 @@
+"""Reading ONNX files, as networks of nnabla's functions."""

@@ -1,0 +1,249 @@
+"""NumPy's common operations, written as nnabla's functions."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nnrt.base.arrays import DType, Shape
+from nnrt.base.errors import NnrtError, require
+from nnrt.exchange.onnx_import.tensors import (
+    Operand,
+    Tensor,
+    alike,
+    apply,
+    binary,
+    constant,
+    reshape,
+    with_rank,
+)
+from nnrt.functions.shapes import OPEN
+from nnrt.graph.core import BOOL, FLOAT32
+from nnrt.graph.views import permuted
+
+Widths = Sequence[tuple[int, int]]  # cells before and after, for each of the last axes
+
+
+def axis_in(rank: int, axis: int) -> int:
+    require(-rank <= axis < rank, f"an axis must be from {-rank} to {rank - 1}, found {axis}")
+    return axis % rank
+
+
+def joint_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise NnrtError(f"cannot broadcast {' and '.join(map(str, shapes))}") from None
+
+
+def full(shape: Shape, number: float, dtype: DType) -> Tensor:
+    return broadcast(constant(number, dtype), shape)
+
+
+def counting(count: int, axis: int, rank: int, dtype: DType) -> Tensor:
+    """0, 1, 2... along `axis` of a tensor whose other axes have size 1."""
+    return along(constant(np.arange(count), dtype), axis, rank)
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    return reshape(vector, (vector.size if i == axis else 1 for i in range(rank)))
+
+
+def unsqueeze(x: Tensor, axis: int) -> Tensor:
+    axis = axis_in(x.ndim + 1, axis)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def transpose(x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes, unchanged = tuple(axes), tuple(range(x.ndim))
+    require(tuple(sorted(axes)) == unchanged, f"{axes} is no order for the axes of {x.shape}")
+    if axes == unchanged:
+        return x
+    if x.weight and x.shape == permuted(x.weight.shape, x.axes):
+        order = permuted(x.axes, axes)
+        return Tensor(permuted(x.shape, axes), x.dtype, weight=x.weight, axes=order)
+    return apply("Transpose", x, axes=axes)
+
+
+def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    axes = list(range(x.ndim))
+    axes.insert(target % x.ndim, axes.pop(source))
+    return transpose(x, axes)
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    require(joint_shape(x.shape, shape) == shape, f"cannot broadcast {x.shape} to {shape}")
+    if x.array is not None:
+        return constant(np.broadcast_to(x.array, shape))
+    x = with_rank(x, len(shape))
+    return x if x.shape == shape else apply("Broadcast", x, shape=shape)
+
+
+def crop(x: Tensor, parts: dict[int, slice]) -> Tensor:
+    """Slice some axes, by Python's rules."""
+    cells = [range(size)[parts.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
+    if cells == list(map(range, x.shape)):
+        return x
+    if not all(cells):
+        return Tensor(tuple(map(len, cells)), x.dtype)
+    cells = [r if len(r) > 1 else range(r.start, r.start + 1) for r in cells]
+    stops = [r.stop if 0 <= r.stop < n else OPEN for r, n in zip(cells, x.shape, strict=True)]
+    starts, steps = [r.start for r in cells], [r.step for r in cells]
+    return apply("Slice", x, start=starts, stop=stops, step=steps)
+
+
+def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    return crop(x, {axis: slice(start, stop)})
+
+
+def pick(x: Tensor, index: int, axis: int = 0) -> Tensor:
+    """One index of `axis`, which is removed."""
+    size = x.shape[axis]
+    require(-size <= index < size, f"an index must be from {-size} to {size - 1}, found {index}")
+    return reshape(
+        narrow(x, axis, index % size, index % size + 1), x.shape[:axis] + x.shape[axis + 1 :]
+    )
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    parts = [x for x in alike(*parts) if x.size] or parts
+    axis = axis_in(parts[0].ndim, axis)
+    return apply("Concatenate", *parts, axis=axis) if len(parts) > 1 else parts[0]
+
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return concatenate([unsqueeze(x, axis) for x in parts], axis)
+
+
+def pad(x: Tensor, widths: Widths, fill: Operand = 0) -> Tensor:
+    """A negative width crops."""
+    widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+    require(min(shape, default=0) >= 0, f"the pads take more than there is of shape {x.shape}")
+    x, fill = alike(cropped(x, widths), fill)
+    if not x.size:
+        return broadcast(reshape(fill, ()), shape)
+    if x.shape == shape:
+        return x
+    numbers = [max(0, width) for pair in widths for width in pair]
+    while numbers[:2] == [0, 0]:
+        del numbers[:2]
+    if is_plain(fill):
+        return apply("Pad", x, pad_width=numbers, constant_value=float(fill.number))
+    inside = apply("Pad", full(x.shape, 1, BOOL), pad_width=numbers)
+    return where(inside, apply("Pad", x, pad_width=numbers), fill)
+
+
+def cropped(x: Tensor, widths: Widths) -> Tensor:
+    """What the negative ones of `widths` leave."""
+    ends = [slice(max(0, -before), min(0, after) or None) for before, after in widths]
+    return crop(x, dict(enumerate(ends)))
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether `x` is one number that an argument of a function holds exactly."""
+    with np.errstate(over="ignore"):
+        return x.number is not None and float(np.float32(x.number)) == x.number
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's `take`."""
+    if indices.number is not None:
+        shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
+        return reshape(pick(x, int(indices.number), axis), shape)
+    if not indices.ndim:
+        return reshape(take(x, reshape(indices, (1,)), axis), x.shape[:axis] + x.shape[axis + 1 :])
+    indices = from_the_start(indices, x.shape[axis])
+    if x.weight and axis == 0 and x.ndim > 1:
+        return apply("Embed", indices, x, dtype=x.dtype)
+    return apply("Gather", x, indices, axis=axis)
+
+
+def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy's `take_along_axis`, for indices that may be the smaller on any axis."""
+    x = crop(x, {i: slice(size) for i, size in enumerate(indices.shape) if i != axis})
+    indices = move_axis(from_the_start(indices, x.shape[axis]), axis, -1)
+    y = apply("Gather", move_axis(x, axis, -1), indices, axis=x.ndim - 1, batch_dims=x.ndim - 1)
+    return move_axis(y, -1, axis)
+
+
+def from_the_start(indices: Tensor, size: int) -> Tensor:
+    """Negative indices count from the end, where nnabla's functions refuse them."""
+    return where(indices < 0, indices + size, indices)
+
+
+def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    a, b = alike(if_true, if_false)
+    shape = joint_shape(condition.shape, a.shape, b.shape)
+    if condition.array is not None and (condition.array.all() or not condition.array.any()):
+        return broadcast(a if condition.array.all() else b, shape)
+    return apply("Where", *(broadcast(x, shape) for x in (condition, a, b)), dtype=a.dtype)
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    return binary("Equal", a, b)
+
+
+def clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    x = x if low is None else binary("Maximum2", x, low)
+    return x if high is None else binary("Minimum2", x, high)
+
+
+def round_to_even(x: Tensor) -> Tensor:
+    """nnabla's Round sends halves away from zero."""
+    is_half = equal(x - apply("Floor", x), 0.5)
+    return where(is_half, apply("Round", x * 0.5) * 2, apply("Round", x))
+
+
+def retyped(x: Tensor, dtype: DType) -> Tensor:
+    """For numbers that need no rounding, and so stay as they are in a file of floats."""
+    if x.dtype == dtype:
+        return x
+    if x.weight and dtype == FLOAT32:
+        return Tensor(x.shape, dtype, weight=x.weight, axes=x.axes)
+    return apply("Identity", x, dtype=dtype)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    if dtype == BOOL and x.dtype != BOOL:
+        return binary("NotEqual", x, 0)
+    if dtype.kind in "iu" and x.dtype.kind == "f":
+        x = apply("Unlink", where(x < 0, apply("Ceil", x), apply("Floor", x)))
+    return retyped(x, dtype)
+
+
+def reduce(kind: str, x: Tensor, axes: Sequence[int], keep_dims: bool = True) -> Tensor:
+    """`kind` is Sum, Prod, Mean, Max or Min."""
+    if not axes:
+        return x
+    if x.size:
+        return apply(kind, x, axes=sorted(axes), keep_dims=bool(keep_dims))
+    shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keep_dims or i not in axes]
+    low, high = limits(x.dtype)
+    neutral = {"Sum": 0, "Prod": 1, "Mean": math.nan, "Max": low, "Min": high}[kind]
+    return full(tuple(shape), neutral, x.dtype)
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    if dtype.kind == "f":
+        return -math.inf, math.inf
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's. A product with one matrix is a dense layer."""
+    a, b = alike(a, b)
+    require(
+        a.ndim and b.ndim and a.shape[-1] == b.shape[-min(2, b.ndim)],
+        f"cannot multiply matrices of shapes {a.shape} and {b.shape}",
+    )
+    if b.ndim == 1:
+        return reshape(matmul(a, unsqueeze(b, 1)), a.shape[:-1])
+    if a.ndim == 1:
+        return reshape(matmul(unsqueeze(a, 0), b), b.shape[:-2] + b.shape[-1:])
+    shape = (*joint_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if not (a.size and b.size):
+        return full(shape, 0, a.dtype)
+    if b.ndim == 2:
+        return apply("Affine", a, b, base_axis=a.ndim - 1)
+    return apply("BatchMatmul", with_rank(a, len(shape)), with_rank(b, len(shape)))

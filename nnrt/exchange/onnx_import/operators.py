@@ -1,0 +1,112 @@
+"""Finding what an operator means: a rule of ours, or a body of other operators."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+from nnrt.base.errors import require
+from nnrt.exchange.onnx_import.arrays import UnsupportedError, support, type_code
+from nnrt.exchange.onnx_import.rules import RULES
+from nnrt.exchange.onnx_import.source import (
+    Function,
+    Node,
+    Opsets,
+    operator_of,
+    plain_domain,
+    read_attribute,
+    read_function,
+    read_opsets,
+)
+from nnrt.exchange.onnx_import.tensors import Tensor
+
+# They have bodies, but these need operators that have no rule.
+_REFUSED = {"Bernoulli", "SequenceMap"}
+
+
+def require_operators(model: onnx.ModelProto) -> None:
+    """Refuse a model by all the operators that nnrt lacks."""
+    opsets = read_opsets(model.opset_import) or {"": 1}
+    newest = onnx.defs.onnx_opset_version()
+    require(
+        opsets.get("", 1) <= newest,
+        f"it uses opset {opsets.get('')}, and the installed onnx package knows them up to "
+        f"{newest}; run pip install --upgrade onnx",
+    )
+    functions = {operator_of(f.domain, f.name, f.overload): f for f in model.functions}
+    missing, pending = set[str](), [(model.graph.node, opsets)]
+    unseen = dict(functions)
+    while pending:
+        nodes, versions = pending.pop()
+        for node in _with_inner(nodes):
+            name, domain = operator_of(node.domain, node.op_type, node.overload), node.domain
+            if function := unseen.pop(name, None):
+                pending.append((function.node, opsets | read_opsets(function.opset_import)))
+            elif name not in functions:
+                schema = find_schema(plain_domain(domain), node.op_type, versions)
+                if not schema or name in _REFUSED or not (name in RULES or _body_versions(schema)):
+                    missing.add(name)
+    if missing:
+        raise UnsupportedError(f"unsupported ONNX operators: {', '.join(sorted(missing))}")
+
+
+def _with_inner(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _with_inner(attribute.g.node)
+
+
+def find_schema(domain: str, kind: str, opsets: Opsets) -> OpSchema | None:
+    return _schema(domain, kind, max(0, min(opsets.get(domain, 0), 2**31 - 1)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _schema(domain: str, kind: str, version: int) -> OpSchema | None:
+    try:
+        return onnx.defs.get_schema(kind, version, domain)
+    except onnx.defs.SchemaError:
+        # Exporters have used some before the opset that has them, as LayerNormalization.
+        return onnx.defs.get_schema(kind) if not domain and kind in RULES else None
+
+
+@functools.lru_cache(maxsize=1024)
+def defaults_of(schema: OpSchema) -> dict[str, Any]:
+    stated = {name: entry.default_value for name, entry in schema.attributes.items()}
+    return {name: read_attribute(default) for name, default in stated.items() if default.type}
+
+
+def _body_versions(schema: Any) -> list[int]:
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+
+
+def standard_body(
+    schema: Any, node: Node, attributes: Mapping[str, Any], inputs: Sequence[Any], opset: int
+) -> Function:
+    """The standard's own definition of an operator, which may depend on how it is used."""
+    versions = _body_versions(schema)
+    support(versions, "this operator")
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if version in schema.function_opset_versions:
+        body = schema.get_function_with_opset_version(version)
+    else:
+        message = onnx.helper.make_node(node.kind, node.inputs, node.outputs, domain=node.domain)
+        for name, value in attributes.items():
+            support(isinstance(value, int | float | str | tuple | np.ndarray), f"attribute {name}")
+            value = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            kind = int(schema.attributes[name].type)
+            message.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
+        types = [
+            onnx.helper.make_tensor_type_proto(type_code(x.dtype), x.shape).SerializeToString()
+            if isinstance(x, Tensor)
+            else b""
+            for x in inputs
+        ]
+        body = schema.get_context_dependent_function_with_opset_version(
+            version, message.SerializeToString(), types
+        )
+    support(body, "this use of the operator")
+    return read_function(onnx.FunctionProto.FromString(body))._replace(defaults=defaults_of(schema))

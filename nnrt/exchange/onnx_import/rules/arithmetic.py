@@ -1,0 +1,238 @@
+"""Elementwise arithmetic, comparisons, logic and casts."""
+
+import functools
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from nnrt.exchange.onnx_import import algebra
+from nnrt.exchange.onnx_import.algebra import counting, equal, reduce, retyped, unsqueeze, where
+from nnrt.exchange.onnx_import.arrays import element_type, working_type
+from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.tensors import FLOAT64, Tensor, apply, binary, reshape
+from nnrt.functions.checks import require_mode
+from nnrt.graph.core import BOOL
+
+_SAME_NAME = (
+    "Abs",
+    "Exp",
+    "Log",
+    "Erf",
+    "Sin",
+    "Cos",
+    "Tan",
+    "Sinh",
+    "Cosh",
+    "Tanh",
+    "Sigmoid",
+    "Mish",
+)
+_INVERSES = ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")
+_UNARY = {
+    **{name: name for name in _SAME_NAME},
+    **{f"A{name.lower()}": f"A{name}" for name in _INVERSES},
+    "Softplus": "SoftPlus",
+    "Softsign": "SoftSign",
+    "Not": "LogicalNot",
+}
+_BINARY = {
+    "Mul": "Mul2",
+    "Equal": "Equal",
+    "Less": "Less",
+    "Greater": "Greater",
+    "LessOrEqual": "LessEqual",
+    "GreaterOrEqual": "GreaterEqual",
+    **{name: f"Logical{name}" for name in ("And", "Or", "Xor")},
+}
+
+
+def _unary(kind: str, x: Tensor) -> Tensor:
+    return apply(kind, x)
+
+
+def _binary(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def definition(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+        if broadcast and axis is not None:  # before opset 7
+            b = reshape(b, b.shape + (1,) * (a.ndim - axis % a.ndim - b.ndim))
+        return combine(a, b)
+
+    return definition
+
+
+def add(a: Tensor, b: Tensor) -> Tensor:
+    """A vector of weights that is added to a dense layer is its bias."""
+    for product, bias in ((a, b), (b, a)):
+        made = product.made_by("Affine")
+        is_bias = bias.weight and bias.shape == product.shape[-1:] and bias.dtype == product.dtype
+        if is_bias and made and len(made.inputs) == 2:
+            return apply("Affine", *made.inputs, bias, **made.arguments)
+    return a + b
+
+
+def _subtract(a: Tensor, b: Tensor) -> Tensor:
+    """`a - log(sum(exp(a)))` is LogSoftmax, which exporters write out."""
+    log = b.made_by("Log")
+    total = log and log.inputs[0].made_by("Sum")
+    powers = total and total.inputs[0].made_by("Exp")
+    if total and powers and powers.inputs[0] is a and b.ndim == a.ndim:
+        axis, *others = total.arguments["axes"]
+        if not others:
+            return apply("LogSoftmax", a, axis=axis)
+    return a - b
+
+
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    """Integers round toward zero."""
+    return a / b if a.dtype.kind == "f" else (a - binary("Mod2", a, b, fmod=True)) / b
+
+
+def _power(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype.kind != "f" and b.dtype.kind == "f":
+        return algebra.cast(retyped(a, FLOAT64) ** retyped(b, FLOAT64), a.dtype)
+    return a ** retyped(b, a.dtype)
+
+
+def _bitwise(kind: str, a: Tensor, b: Tensor) -> Tensor:
+    """nnabla has no such function, so the bits are spread along a new axis."""
+    rank = max(a.ndim, b.ndim)
+    places = counting(8 * a.dtype.itemsize, rank, rank + 1, a.dtype)
+    shifted = (binary("BitShift", unsqueeze(x, -1), places, direction="RIGHT") for x in (a, b))
+    first, second = (binary("Mod2", x, 2) for x in shifted)
+    bits = binary("BitShift", binary(kind, first, second), places, direction="LEFT")
+    return reduce("Sum", bits, [rank], keep_dims=False)
+
+
+for _operator, _kind in _UNARY.items():
+    rule(_operator)(functools.partial(_unary, _kind))
+for _operator, _kind in _BINARY.items():
+    rule(_operator)(_binary(functools.partial(binary, _kind)))
+for _operator, _combine in {"Add": add, "Sub": _subtract, "Div": divide, "Pow": _power}.items():
+    rule(_operator)(_binary(_combine))
+for _operator in ("And", "Or", "Xor"):
+    rule(f"Bitwise{_operator}")(functools.partial(_bitwise, f"Logical{_operator}"))
+
+
+@rule("BitwiseNot")
+def bitwise_not(x: Tensor) -> Tensor:
+    return int(~np.zeros((), x.dtype)) - x
+
+
+@rule("BitShift")
+def bit_shift(x: Tensor, distance: Tensor, *, direction: str) -> Tensor:
+    require_mode(direction, ("LEFT", "RIGHT"), "direction")
+    return binary("BitShift", x, distance, direction=direction)
+
+
+@rule("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    rest = binary("Mod2", a, b, fmod=bool(fmod))
+    if fmod or a.dtype.kind != "f":
+        return rest
+    wrapped = where(binary("LogicalXor", rest < 0, b < 0), rest + b, rest)
+    return where(equal(rest, 0), where(b < 0, apply("Abs", rest) * -1, apply("Abs", rest)), wrapped)
+
+
+@rule("Neg")
+def negative(x: Tensor) -> Tensor:
+    return x * -1
+
+
+@rule("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / x
+
+
+@rule("Sqrt")
+def sqrt(x: Tensor) -> Tensor:
+    return apply("PowScalar", x, val=0.5)
+
+
+@rule("Log1p")
+def log1p(x: Tensor) -> Tensor:
+    """Near 0, the quotient restores what the sum rounded away."""
+    rounded = x + 1
+    plain = apply("Log", rounded)
+    return where(
+        apply("Abs", x) < 0.5, where(equal(x, 0), x, plain + (x - (rounded - 1)) / rounded), plain
+    )
+
+
+@rule("Expm1")
+def expm1(x: Tensor) -> Tensor:
+    is_small = apply("Abs", x) < 1
+    half = apply("Tanh", where(is_small, x, 0) * 0.5)
+    return where(is_small, half * 2 / (1 - half), apply("Exp", x) - 1)
+
+
+# nnabla's steps pass a gradient on, where ONNX's have none.
+@rule("Floor")
+def floor(x: Tensor) -> Tensor:
+    return apply("Unlink", apply("Floor", x))
+
+
+@rule("Ceil")
+def ceil(x: Tensor) -> Tensor:
+    return apply("Unlink", apply("Ceil", x))
+
+
+@rule("Round")
+def round_to_even(x: Tensor) -> Tensor:
+    return apply("Unlink", algebra.round_to_even(x))
+
+
+@rule("Sign")
+def sign(x: Tensor) -> Tensor:
+    y = retyped(x > 0, x.dtype) - retyped(x < 0, x.dtype)
+    return where(is_nan(x), x, y) if x.dtype.kind == "f" else y
+
+
+@rule("IsNaN")
+def is_nan(x: Tensor) -> Tensor:
+    return apply("IsNaN", x, dtype=BOOL)
+
+
+@rule("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    ends = [equal(x, -np.inf)] * bool(detect_negative) + [equal(x, np.inf)] * bool(detect_positive)
+    return functools.reduce(functools.partial(binary, "LogicalOr"), ends or [x < x])
+
+
+@rule("Sum")
+def total(first: Tensor, *rest: Tensor) -> Tensor:
+    return functools.reduce(operator.add, rest, first)
+
+
+@rule("Mean")
+def mean(first: Tensor, *rest: Tensor) -> Tensor:
+    return total(first, *rest) / (1 + len(rest))
+
+
+def _extreme(kind: str, first: Tensor, *rest: Tensor) -> Tensor:
+    """A NaN wins, which nnabla's functions see to only for their second input."""
+    for x in rest:
+        a, b = (x, first) if x.array is not None else (first, x)
+        has_no_nan = a.dtype.kind != "f" or (a.array is not None and not np.isnan(a.array).any())
+        first = binary(kind, a, b) if has_no_nan else where(is_nan(a), a, binary(kind, a, b))
+    return first
+
+
+rule("Max")(functools.partial(_extreme, "Maximum2"))
+rule("Min")(functools.partial(_extreme, "Minimum2"))
+
+
+@rule("Where")
+def choose(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    return where(condition, if_true, if_false)
+
+
+@rule("Cast")
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """The last two attributes concern only 8-bit floats."""
+    dtype = element_type(to)
+    return retyped(algebra.cast(x, dtype), working_type(dtype))
+
+
+@rule("CastLike")
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return algebra.cast(x, like.dtype)

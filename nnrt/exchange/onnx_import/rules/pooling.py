@@ -1,0 +1,175 @@
+"""Pooling."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnrt.exchange.onnx_import import algebra
+from nnrt.exchange.onnx_import.algebra import reduce, retyped
+from nnrt.exchange.onnx_import.arrays import support
+from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.rules.windows import Numbers, Window, padded, stated_windows
+from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
+from nnrt.graph.core import FLOAT32
+
+_MOST_TAPS = 4096  # of a window whose cells are read one by one
+
+
+@rule("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    auto_pad: str,
+    ceil_mode: int = 0,
+    dilations: Numbers = None,
+    kernel_shape: Sequence[int],
+    pads: Numbers = None,
+    storage_order: int = 0,
+    strides: Numbers = None,
+    scope: Scope,
+) -> tuple[Tensor, ...]:
+    stated = stated_windows(x.shape[2:], kernel_shape, strides, dilations, pads)
+    windows = padded(stated, auto_pad, ceil_mode)
+    floats = x if x.dtype.kind == "f" else retyped(x, FLOAT32)
+    y = retyped(_pool("Max", floats, windows), x.dtype)
+    if scope.outputs < 2:
+        return (y,)
+    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(windows))
+    cells = np.arange(math.prod(x.shape[2:]))
+    cells = cells.reshape(x.shape[2:], order="F" if storage_order else "C")
+    taps = _taps(floats, windows, -math.inf)
+    best = apply("Max", taps, dtype=INT64, axes=[x.ndim], keep_dims=True, only_index=True)
+    numbers = _taps(constant(cells[None, None]), windows, 0)
+    found = algebra.take_along(algebra.broadcast(numbers, taps.shape), best, x.ndim)
+    return y, reshape(found, y.shape) + constant(planes * cells.size)
+
+
+@rule("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    auto_pad: str,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Numbers = None,
+    kernel_shape: Sequence[int],
+    pads: Numbers = None,
+    strides: Numbers = None,
+) -> Tensor:
+    stated = stated_windows(x.shape[2:], kernel_shape, strides, dilations, pads)
+    windows = padded(stated, auto_pad, ceil_mode)
+    if all(_is_native(w) and w.overhang <= w.after for w in windows):
+        return _native("Average", x, windows, including_pad=bool(count_include_pad))
+    # There the standard's reference and ONNX Runtime divide by different counts.
+    support(
+        not (count_include_pad and any(w.dilation > 1 and w.overhang > w.after for w in windows)),
+        "count_include_pad with dilated windows that ceil_mode takes past the padding",
+    )
+    counts = []
+    for w in windows:
+        cells = np.arange(w.count)[:, None] * w.stride + np.arange(w.kernel) * w.dilation - w.before
+        low, high = (-w.before, w.size + w.after) if count_include_pad else (0, w.size)
+        counts.append(((cells >= low) & (cells < high)).sum(axis=1))
+    return _pool("Sum", x, windows) / constant(functools.reduce(np.multiply.outer, counts), x.dtype)
+
+
+@rule("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    auto_pad: str,
+    ceil_mode: int = 0,
+    dilations: Numbers = None,
+    kernel_shape: Sequence[int],
+    p: float,
+    pads: Numbers = None,
+    strides: Numbers = None,
+) -> Tensor:
+    stated = stated_windows(x.shape[2:], kernel_shape, strides, dilations, pads)
+    return _pool("Sum", apply("Abs", x) ** p, padded(stated, auto_pad, ceil_mode)) ** (1 / p)
+
+
+@rule("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return apply("GlobalAveragePooling", x) if x.ndim == 4 else reduce("Mean", x, range(2, x.ndim))
+
+
+@rule("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return reduce("Max", x, range(2, x.ndim))
+
+
+@rule("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: float) -> Tensor:
+    return apply("Norm", x, p=float(p), axes=range(2, x.ndim), keep_dims=True)
+
+
+@rule("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Numbers = None,
+    strides: Numbers = None,
+    scope: Scope,
+) -> Tensor:
+    windows = stated_windows(x.shape[2:], kernel_shape, strides, None, pads)
+    sizes = [(w.size - 1) * w.stride + w.kernel - w.before - w.after for w in windows]
+    shape = (*x.shape[:2], *sizes)
+    # The standard and ONNX Runtime disagree on which of the two shapes the indices count in.
+    support(not output_shape or tuple(scope.numbers(output_shape)) == shape, "another output_shape")
+    flat = apply(
+        "ScatterNd", reshape(x, (-1,)), reshape(indices, (1, -1)), shape=[math.prod(shape)]
+    )
+    return reshape(flat, shape)
+
+
+def _is_native(w: Window) -> bool:
+    return w.dilation == 1 and w.is_symmetric and w.before < w.kernel
+
+
+def _native(kind: str, x: Tensor, windows: Sequence[Window], **settings: bool) -> Tensor:
+    if len(windows) == 1:  # nnabla pools over two or three axes
+        y = _native(kind, algebra.unsqueeze(x, 2), [Window(1, 1, 1, 1, 0, 0), *windows], **settings)
+        return reshape(y, y.shape[:2] + y.shape[3:])
+    kernel, stride = [w.kernel for w in windows], [w.stride for w in windows]
+    pad = [w.before for w in windows]
+    return apply(f"{kind}Pooling", x, kernel=kernel, stride=stride, pad=pad, dtype=None, **settings)
+
+
+def _pool(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """`kind` is Max or Sum."""
+    fill = -math.inf if kind == "Max" else 0
+    if any(w.dilation > 1 for w in windows):
+        for axis, w in enumerate(windows):  # one axis at a time takes the fewest taps
+            others = [Window(size, 1, 1, 1, 0, 0) for size in x.shape[2:]]
+            taps = _taps(x, [*others[:axis], w, *others[axis + 1 :]], fill)
+            x = reduce(kind, taps, [x.ndim], keep_dims=False)
+        return x
+    if all(map(_is_native, windows)):
+        return _native(kind, x, windows)
+    x = algebra.pad(x, [(w.before, max(0, w.overhang)) for w in windows], fill)
+    return _native(kind, x, [replace(w, before=0) for w in windows])
+
+
+def _taps(x: Tensor, windows: Sequence[Window], fill: float) -> Tensor:
+    """The cells of each window, along a new last axis."""
+    count = math.prod(w.kernel for w in windows)
+    support(count <= _MOST_TAPS, f"such a window of more than {_MOST_TAPS} cells")
+    x = algebra.pad(x, [(w.before, max(0, w.overhang)) for w in windows], fill)
+    slices = [
+        [
+            slice(i, i + (w.count - 1) * w.stride + 1, w.stride)
+            for i in range(0, w.reach, w.dilation)
+        ]
+        for w in windows
+    ]
+    taps = [algebra.crop(x, dict(enumerate(each, 2))) for each in itertools.product(*slices)]
+    return algebra.stack(taps, x.ndim)

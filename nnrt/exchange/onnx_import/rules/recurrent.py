@@ -1,0 +1,183 @@
+"""Recurrent layers. The usual forms are nnabla's own; any other is written out step by step."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnrt.base.errors import require
+from nnrt.exchange.onnx_import import algebra
+from nnrt.exchange.onnx_import.algebra import concatenate, matmul, narrow, pick, stack, transpose
+from nnrt.exchange.onnx_import.arrays import support
+from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.rules.shapes import in_parts
+from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, reshape
+from nnrt.functions.checks import require_mode
+
+_FUNCTIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "ReLU", "softsign": "SoftSign"}
+_USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+_GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}  # ONNX's, in nnabla's order
+_MOST_STEPS = 4096  # of a layer that is written out
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """Each tensor starts with an axis of directions."""
+
+    kind: str
+    weight: Tensor
+    recurrence: Tensor
+    bias: Tensor | None
+    peepholes: Tensor | None
+    activations: Sequence[str]
+    clip: float | None
+    resets_first: bool
+
+    @property
+    def is_native(self) -> bool:
+        directions = self.weight.shape[0]
+        is_relu = self.kind == "RNN" and list(self.activations) == ["relu"] * directions
+        is_usual = is_relu or list(self.activations) == _USUAL[self.kind] * directions
+        return is_usual and not (self.peepholes or self.clip or self.resets_first)
+
+
+def _recurrent(
+    kind: str,
+    x: Tensor,
+    weight: Tensor,
+    recurrence: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    h: Tensor | None = None,
+    c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str,
+    hidden_size: int = 0,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+    output_sequence: int = 0,
+) -> tuple[Tensor, ...]:
+    require_mode(direction, ("forward", "reverse", "bidirectional"), "direction")
+    directions, units = 1 + (direction == "bidirectional"), recurrence.shape[-1]
+    require(weight.shape[0] == directions, f"expected weights for {directions} direction(s)")
+    names = [name.lower() for name in activations] or _USUAL[kind] * directions
+    support(set(names) <= set(_FUNCTIONS), f"activations={activations}")
+    names, resets_first = (
+        names[: len(_USUAL[kind]) * directions],
+        kind == "GRU" and not linear_before_reset,
+    )
+    layer = _Layer(kind, weight, recurrence, bias, peepholes, names, clip, resets_first)
+
+    order = (1, 0, 2) if layout else (0, 1, 2)
+    x = transpose(x, order)
+    zeros = algebra.full((directions, x.shape[1], units), 0, x.dtype)
+    states = [transpose(s, order) if s else zeros for s in ((h, c) if kind == "LSTM" else (h,))]
+    if lengths and lengths.array is not None and (lengths.array == x.shape[0]).all():
+        lengths = None
+    if layer.is_native and not lengths and direction != "reverse":
+        y, *states = _native(layer, x, states)
+    else:
+        runs = [
+            _written_out(
+                layer, i, x, [pick(s, i) for s in states], lengths, i or direction == "reverse"
+            )
+            for i in range(directions)
+        ]
+        y = stack([run[0] for run in runs], 1)
+        states = [stack(each) for each in zip(*(run[1:] for run in runs), strict=True)]
+    return transpose(y, (2, 0, 1, 3)) if layout else y, *(transpose(s, order) for s in states)
+
+
+def _native(layer: _Layer, x: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    directions, batch, units = states[0].shape
+    gates = _GATES[layer.kind]
+    axis = () if layer.kind == "RNN" else (-1,)
+
+    def by_gate(rows: Tensor) -> list[Tensor]:
+        parts = in_parts(rows, 1, [units] * len(gates))
+        return [parts[gate] for gate in gates]
+
+    joined = concatenate(by_gate(concatenate([layer.weight, layer.recurrence], 2)), 1)
+    inputs = [x, *(algebra.unsqueeze(s, 0) for s in states)]
+    inputs.append(reshape(joined, (directions, *axis, units, x.shape[2] + units)))
+    if layer.bias:
+        own, fed_back = map(by_gate, in_parts(layer.bias, 1, [units * len(gates)] * 2))
+        sums = [a + b for a, b in zip(own, fed_back, strict=True)]
+        if layer.kind == "GRU":
+            sums[2:] = own[2], fed_back[2]
+        inputs.append(reshape(concatenate(sums, 1), (1, directions, *axis, units)))
+    settings: dict[str, object] = {"bidirectional": directions == 2}
+    if layer.kind == "RNN":
+        settings["nonlinearity"] = layer.activations[0]
+    y, *last = call(layer.kind, inputs, settings, [x.dtype] * (1 + len(states)))
+    y = transpose(reshape(y, (x.shape[0], batch, directions, units)), (0, 2, 1, 3))
+    return [y, *(reshape(s, s.shape[1:]) for s in last)]
+
+
+def _written_out(
+    layer: _Layer,
+    index: int,
+    x: Tensor,
+    states: list[Tensor],
+    lengths: Tensor | None,
+    backward: object,
+) -> list[Tensor]:
+    """One direction: its outputs, and then its last states."""
+    support(x.shape[0] <= _MOST_STEPS, f"this form of the layer for more than {_MOST_STEPS} steps")
+    driven = matmul(x, transpose(pick(layer.weight, index), (1, 0)))
+    recurrence = transpose(pick(layer.recurrence, index), (1, 0))
+    offset = algebra.full(driven.shape[2:], 0, x.dtype)
+    if layer.bias:
+        own, offset = in_parts(pick(layer.bias, index), 0, [driven.shape[2]] * 2)
+        driven = driven + own
+    outputs = {}
+    for step in range(x.shape[0])[:: -1 if backward else 1]:
+        following = _advance(layer, index, pick(driven, step), recurrence, offset, states)
+        outputs[step] = following[0]
+        if lengths:
+            is_live = algebra.unsqueeze(lengths > step, 1)
+            outputs[step] = algebra.where(is_live, following[0], 0)
+            following = list(map(functools.partial(algebra.where, is_live), following, states))
+        states = following
+    return [stack([outputs[step] for step in sorted(outputs)]), *states]
+
+
+def _advance(
+    layer: _Layer,
+    index: int,
+    driven: Tensor,
+    recurrence: Tensor,
+    offset: Tensor,
+    states: list[Tensor],
+) -> list[Tensor]:
+    h, units = states[0], states[0].shape[1]
+
+    def activate(which: int, x: Tensor, clip: float | None = layer.clip) -> Tensor:
+        name = layer.activations[index * len(_USUAL[layer.kind]) + which]
+        return apply(_FUNCTIONS[name], algebra.clip(x, -clip, clip) if clip else x)
+
+    def split(gates: Tensor) -> list[Tensor]:
+        return in_parts(gates, gates.ndim - 1, [units] * (gates.shape[-1] // units))
+
+    fed_back = matmul(h, recurrence) + offset
+    if layer.kind == "RNN":
+        return [activate(0, driven + fed_back)]
+    if layer.kind == "GRU":
+        update, reset = split(activate(0, narrow(driven + fed_back, 1, 0, 2 * units)))
+        if layer.resets_first:
+            new = matmul(reset * h, split(recurrence)[2]) + split(offset)[2]
+        else:
+            new = reset * split(fed_back)[2]
+        return [(1 - update) * activate(1, split(driven)[2] + new) + update * h]
+    (entry, release, forget, candidate), c = split(driven + fed_back), states[1]
+    if peepholes := layer.peepholes and split(pick(layer.peepholes, index)):
+        entry, forget = entry + peepholes[0] * c, forget + peepholes[2] * c
+    c = activate(0, forget) * c + activate(0, entry) * activate(1, candidate)
+    release = release + peepholes[1] * c if peepholes else release
+    return [activate(0, release) * activate(2, c, None), c]
+
+
+for _kind in _GATES:
+    rule(_kind)(functools.partial(_recurrent, _kind))

@@ -1,0 +1,170 @@
+"""Resizing images, and reading them at other places."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnrt.base.errors import require
+from nnrt.exchange.onnx_import import algebra
+from nnrt.exchange.onnx_import.algebra import axis_in, retyped
+from nnrt.exchange.onnx_import.arrays import support
+from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.tensors import FLOAT64, Tensor, apply, constant
+from nnrt.functions.checks import require_mode
+
+
+@rule("Upsample")
+def upsample(
+    x: Tensor,
+    factors: Tensor | None = None,
+    *,
+    mode: str,
+    scales: Sequence[float] = (),
+    scope: Scope,
+) -> Tensor:
+    return _resized(
+        x,
+        scope.numbers(factors or scales),
+        [],
+        mode="linear" if mode == "bilinear" else mode,
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+
+
+@rule("Resize")
+def resize(
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str,
+    nearest_mode: str = "",
+    scope: Scope,
+) -> Tensor:
+    if scope.opset < 11:
+        return upsample(x, roi, mode=mode, scope=scope)
+    transform, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
+    require_mode(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy")
+    chosen = [axis_in(x.ndim, axis) for axis in axes or range(x.ndim)]
+
+    def spread(numbers: Sequence[float], otherwise: Sequence[float]) -> list[Any]:
+        given = dict(zip(chosen, numbers, strict=True))
+        return [given.get(axis, each) for axis, each in enumerate(otherwise)]
+
+    counts, factors, box = scope.numbers(sizes), [], []
+    if counts and policy != "stretch":
+        ratios = [count / x.shape[axis] for axis, count in zip(chosen, counts, strict=True)]
+        ratio = min(ratios) if policy == "not_larger" else max(ratios)
+        counts = [int(ratio * x.shape[axis] + 0.5) for axis in chosen]
+    if counts:
+        counts = spread(counts, x.shape)
+    else:
+        factors = spread(scope.numbers(scales), [1.0] * x.ndim)
+        is_whole = all(
+            float(size * np.float32(f)).is_integer()
+            for size, f in zip(x.shape, factors, strict=True)
+        )
+        # With the second, the standard and ONNX Runtime disagree on the resized length.
+        needs_whole = ("half_pixel_symmetric", "align_corners", "tf_crop_and_resize")
+        support(is_whole or transform not in needs_whole, f"{transform} to a fractional size")
+    if transform == "tf_crop_and_resize":
+        ends = scope.numbers(roi)
+        box = spread(ends[: len(chosen)], [0] * x.ndim) + spread(ends[len(chosen) :], [1] * x.ndim)
+        for axis, size in enumerate(x.shape):
+            is_same = counts[axis] == size if counts else factors[axis] == 1
+            support(
+                not is_same or box[axis :: x.ndim] == [0, 1], "cropping an axis to its own size"
+            )
+    return _resized(
+        x,
+        factors,
+        counts,
+        roi=box,
+        mode=mode,
+        coordinate_transformation_mode=transform.removesuffix("_symmetric"),
+        cubic_coeff_a=cubic_coeff_a,
+        exclude_outside=exclude_outside,
+        extrapolation_value=extrapolation_value,
+        nearest_mode=nearest_mode,
+    )
+
+
+def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **settings: Any) -> Tensor:
+    require(len(scales or sizes) == x.ndim, f"expected a scale or size for each axis of {x.shape}")
+    if sizes:  # scales that mean the same also hold for another batch size
+        ratios = [
+            np.float32(new) / np.float32(old) for new, old in zip(sizes, x.shape, strict=True)
+        ]
+        if [math.floor(old * ratio) for old, ratio in zip(x.shape, ratios, strict=True)] == sizes:
+            scales, sizes = [float(ratio) for ratio in ratios], []
+    is_nearest = settings["mode"] == "nearest"
+    rounding = settings["coordinate_transformation_mode"], settings["nearest_mode"]
+    repeats = is_nearest and scales and all(f >= 1 and f == int(f) for f in scales)
+    if (
+        repeats
+        and rounding == ("asymmetric", "floor")
+        and x.ndim in (4, 5)
+        and max(scales[:2]) == 1
+    ):
+        return apply("Unpooling", x, kernel=[int(f) for f in scales[2:]])
+    support(x.dtype.kind == "f" or is_nearest, "blending integers")
+    wide = retyped(x, FLOAT64) if x.dtype.kind != "f" and x.dtype.itemsize > 2 else x
+    return apply("ONNXResize", wide, dtype=x.dtype, scales=scales, sizes=sizes, **settings)
+
+
+@rule("GridSample")
+def grid_sample(
+    x: Tensor, grid: Tensor, *, align_corners: int, mode: str, padding_mode: str
+) -> Tensor:
+    support(mode in ("linear", "bilinear", "nearest"), f"mode={mode!r}")
+    support(x.ndim in (4, 5), "an input that is not 2-D or 3-D")
+    outside = {"zeros": "zero", "border": "repeat", "reflection": "reflect"}
+    require_mode(padding_mode, outside, "padding_mode")
+    if mode == "nearest":  # halves go to the even cell, so the points are moved onto cells first
+        sizes = np.array(x.shape[:1:-1])
+        span, start = (sizes - 1, 0) if align_corners else (sizes, -0.5)
+        cells = algebra.round_to_even((grid + 1) * constant(span / 2, grid.dtype) + start)
+        grid = (cells - start) * constant(2 / np.maximum(span, 1), grid.dtype) - 1
+    return apply(
+        "WarpByGrid",
+        x,
+        grid,
+        mode=mode.removeprefix("bi"),
+        padding_mode=outside[padding_mode],
+        align_corners=bool(align_corners),
+    )
+
+
+@rule("RoiAlign")
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    images: Tensor,
+    *,
+    coordinate_transformation_mode: str = "output_half_pixel",
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+) -> Tensor:
+    if not boxes.size:
+        return Tensor((0, x.shape[1], output_height, output_width), x.dtype)
+    boxes = boxes * spatial_scale
+    if coordinate_transformation_mode != "half_pixel":  # no shift, and at least one cell
+        low = algebra.narrow(boxes, 1, 0, 2)
+        high = algebra.clip(algebra.narrow(boxes, 1, 2, 4), low + 1, None)
+        boxes = algebra.concatenate([low, high], 1) + 0.5
+    rows = algebra.concatenate([algebra.unsqueeze(retyped(images, boxes.dtype), 1), boxes], 1)
+    size = output_height, output_width
+    return apply("RoiAlign", x, rows, output_size=size, sampling_ratio=sampling_ratio or -1)

@@ -1,0 +1,200 @@
+"""Operators that rearrange, cut and join."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnrt.base.arrays import ceil_div
+from nnrt.base.errors import require
+from nnrt.exchange.onnx_import import algebra
+from nnrt.exchange.onnx_import.algebra import axis_in, narrow, transpose
+from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.tensors import Tensor, apply, constant, reshape
+from nnrt.functions.checks import require_mode
+
+Numbers = Sequence[int] | None
+
+
+@rule("Identity")
+def identity(x: Any) -> Any:
+    return x
+
+
+@rule("Reshape")
+def to_shape(
+    x: Tensor,
+    target: Tensor | None = None,
+    *,
+    shape: Numbers = None,
+    allowzero: int = 0,
+    scope: Scope,
+) -> Tensor:
+    sizes = enumerate(scope.numbers(target or shape))
+    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in sizes])
+
+
+@rule("Flatten")
+def flatten(x: Tensor, *, axis: int) -> Tensor:
+    require(abs(axis) <= x.ndim, f"axis {axis} does not fit shape {x.shape}")
+    return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@rule("Squeeze")
+def squeeze(
+    x: Tensor, which: Tensor | None = None, *, axes: Numbers = None, scope: Scope
+) -> Tensor:
+    gone = {axis_in(x.ndim, axis) for axis in scope.numbers(which or axes)}
+    if which is None and not axes:
+        gone = {axis for axis, size in enumerate(x.shape) if size == 1}
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
+
+
+@rule("Unsqueeze")
+def unsqueeze(
+    x: Tensor, which: Tensor | None = None, *, axes: Numbers = None, scope: Scope
+) -> Tensor:
+    added, shape = scope.numbers(which or axes), list(x.shape)
+    for axis in sorted(axis_in(x.ndim + len(added), axis) for axis in added):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+@rule("Transpose")
+def permute(x: Tensor, *, perm: Numbers = None) -> Tensor:
+    return transpose(x, [axis_in(x.ndim, axis) for axis in perm] if perm else range(x.ndim)[::-1])
+
+
+@rule("Expand")
+def expand(x: Tensor, shape: Tensor, *, scope: Scope) -> Tensor:
+    return algebra.broadcast(x, algebra.joint_shape(x.shape, tuple(scope.numbers(shape))))
+
+
+@rule("Tile")
+def tile(x: Tensor, repeats: Tensor, *, scope: Scope) -> Tensor:
+    counts = scope.numbers(repeats)
+    require(len(counts) == x.ndim, f"expected {x.ndim} repeats, found {counts}")
+    shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
+    if 0 in shape:
+        return Tensor(shape, x.dtype)
+    if all(1 in pair for pair in zip(x.shape, counts, strict=True)):
+        return algebra.broadcast(x, shape)
+    return apply("Tile", x, reps=counts)
+
+
+@rule("Concat")
+def concatenate(first: Tensor, *rest: Tensor, axis: int = 1) -> Tensor:
+    return algebra.concatenate([first, *rest], axis)
+
+
+@rule("Split")
+def split_up(
+    x: Tensor,
+    lengths: Tensor | None = None,
+    *,
+    axis: int = 0,
+    split: Numbers = None,
+    num_outputs: int | None = None,
+    scope: Scope,
+) -> tuple[Tensor, ...]:
+    axis = axis_in(x.ndim, axis)
+    if sizes := scope.numbers(lengths or split):
+        return tuple(in_parts(x, axis, sizes))
+    count = num_outputs or scope.outputs
+    step = ceil_div(x.shape[axis], count)
+    return tuple(
+        narrow(x, axis, i * step, (i + 1) * step) for i in range(min(count, scope.outputs))
+    )
+
+
+def in_parts(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    require(
+        sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0,
+        f"cannot split axis {axis} of shape {x.shape} into {sizes}",
+    )
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [narrow(x, axis, start, stop) for start, stop in bounds]
+
+
+@rule("Slice")
+def cut(
+    x: Tensor,
+    first: Tensor | None = None,
+    last: Tensor | None = None,
+    which: Tensor | None = None,
+    strides: Tensor | None = None,
+    *,
+    starts: Numbers = None,
+    ends: Numbers = None,
+    axes: Numbers = None,
+    scope: Scope,
+) -> Tensor:
+    starts, ends = scope.numbers(first or starts), scope.numbers(last or ends)
+    axes = scope.numbers(which or axes) or range(len(starts))
+    steps, parts = scope.numbers(strides) or [1] * len(starts), {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        axis = axis_in(x.ndim, axis)
+        # Going backward from before the beginning, Python takes nothing and ONNX the first cell.
+        parts[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return algebra.crop(x, parts)
+
+
+@rule("Pad")
+def pad(
+    x: Tensor,
+    amounts: Tensor | None = None,
+    fill: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str,
+    pads: Numbers = None,
+    value: float = 0,
+    scope: Scope,
+) -> Tensor:
+    require_mode(mode, ("constant", "reflect", "edge", "wrap"))
+    numbers, widths = scope.numbers(amounts or pads), [(0, 0)] * x.ndim
+    chosen = scope.numbers(axes) if axes else range(x.ndim)
+    require(len(numbers) == 2 * len(chosen), f"expected {2 * len(chosen)} pads, found {numbers}")
+    for axis, before, after in zip(chosen, numbers, numbers[len(chosen) :], strict=False):
+        widths[axis_in(x.ndim, axis)] = before, after
+    if mode == "constant":
+        return algebra.pad(x, widths, fill if fill and fill.size else value)
+    x, widths = algebra.cropped(x, widths), [(max(0, a), max(0, b)) for a, b in widths]
+    if mode != "wrap":
+        flat = [width for pair in widths for width in pair]
+        return apply("Pad", x, pad_width=flat, mode="repeat" if mode == "edge" else mode)
+    for axis, (before, after) in enumerate(widths):
+        if before or after:
+            cells = np.arange(-before, x.shape[axis] + after) % x.shape[axis]
+            x = algebra.take(x, constant(cells), axis)
+    return x
+
+
+@rule("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    require_mode(mode, ("DCR", "CRD"))
+    batch, _, height, width = x.shape
+    if mode == "DCR":
+        split, order = (blocksize, blocksize, -1), (0, 3, 4, 1, 5, 2)
+    else:
+        split, order = (-1, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
+    blocks = transpose(reshape(x, (batch, *split, height, width)), order)
+    return reshape(blocks, (batch, -1, height * blocksize, width * blocksize))
+
+
+@rule("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    require_mode(mode, ("DCR", "CRD"))
+    batch, channels, rows, columns = *x.shape[:2], *(size // blocksize for size in x.shape[2:])
+    blocks = reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return reshape(transpose(blocks, order), (batch, -1, rows, columns))
+
+
+@rule("Trilu")
+def triangle(x: Tensor, k: Tensor | None = None, *, upper: int, scope: Scope) -> Tensor:
+    offset = scope.number(k) if k else 0
+    return apply("Trilu", x, k=offset, upper=bool(upper)) if x.size else x

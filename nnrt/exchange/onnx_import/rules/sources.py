@@ -1,0 +1,100 @@
+"""Operators that make tensors from attributes and shapes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnrt.base.arrays import Array, DType
+from nnrt.base.errors import require
+from nnrt.base.limits import check_memory
+from nnrt.exchange.onnx_import.algebra import broadcast
+from nnrt.exchange.onnx_import.arrays import element_type, working_type
+from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant
+from nnrt.graph.core import FLOAT32
+
+
+@rule("Constant")
+def from_attribute(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Tensor:
+    found = [constant(x) for x in (value, sparse_value) if x is not None]
+    found += [constant(x, FLOAT32) for x in (value_float, value_floats) if x is not None]
+    found += [constant(x, INT64) for x in (value_int, value_ints) if x is not None]
+    require(len(found) == 1, f"expected one value, found {len(found)}")
+    return found[0]
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(shape: Tensor, *, value: Array | None = None, scope: Scope) -> Tensor:
+    number = constant(0, FLOAT32) if value is None else constant(value.reshape(()))
+    return broadcast(number, tuple(scope.numbers(shape)))
+
+
+@rule("Shape")
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return constant(x.shape[start:end], INT64)
+
+
+@rule("Size")
+def size_of(x: Tensor) -> Tensor:
+    return constant(x.size, INT64)
+
+
+@rule("Range")
+def steps(
+    start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, scope: Scope
+) -> Tensor:
+    first, last, step = map(scope.number, (start, limit, delta))
+    require(step, "delta must not be 0")
+    if start.dtype.kind == "f":
+        count = math.ceil(start.dtype.type(last - first) / start.dtype.type(step))
+    else:
+        count = len(range(first, last, step))
+    check_memory(8 * count)
+    return constant(first + np.arange(max(0, count)) * step, start.dtype)
+
+
+@rule("EyeLike")
+def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
+    rows, columns = x.shape
+    check_memory(8 * x.size)
+    return constant(np.eye(rows, columns, k), _chosen_type(dtype, x))
+
+
+@rule("RandomNormal", "RandomNormalLike")
+def random_normal(
+    like: Tensor | None = None,
+    *,
+    mean: float,
+    scale: float,
+    shape: Sequence[int] = (),
+    dtype: int | None = None,
+) -> Tensor:
+    size = like.shape if like else shape
+    return apply("Randn", dtype=_chosen_type(dtype, like), mu=mean, sigma=scale, shape=size)
+
+
+@rule("RandomUniform", "RandomUniformLike")
+def random_uniform(
+    like: Tensor | None = None,
+    *,
+    low: float,
+    high: float,
+    shape: Sequence[int] = (),
+    dtype: int | None = None,
+) -> Tensor:
+    size = like.shape if like else shape
+    return apply("Rand", dtype=_chosen_type(dtype, like), low=low, high=high, shape=size)
+
+
+def _chosen_type(code: int | None, like: Tensor | None) -> DType:
+    return working_type(element_type(code)) if code else like.dtype if like else FLOAT32

@@ -1,0 +1,172 @@
+"""An ONNX file as plain objects, so that its message and the weights in it need not be kept."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto
+
+from nnrt.base.arrays import Array, DType
+from nnrt.base.errors import NnrtError, located, require
+from nnrt.exchange.onnx_import.arrays import element_type, read_array, read_sparse_array, support
+
+Opsets = Mapping[str, int]
+
+
+class Reference(NamedTuple):
+    """In a function's body, an attribute that its caller gives."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Node:
+    domain: str
+    kind: str
+    name: str
+    inputs: Sequence[str]  # "" stands for one that is left out
+    outputs: Sequence[str]
+    attributes: Mapping[str, Any]
+
+    @property
+    def operator(self) -> str:
+        return f"{self.domain}.{self.kind}" if self.domain else self.kind
+
+    @property
+    def label(self) -> str:
+        return self.name or next(filter(None, self.outputs), self.kind)
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    nodes: Sequence[Node]
+    initializers: dict[str, Array]
+
+    def all_nodes(self) -> Iterator[Node]:
+        """With those of the graphs inside."""
+        for node in self.nodes:
+            yield node
+            for attribute in node.attributes.values():
+                if isinstance(attribute, Graph):
+                    yield from attribute.all_nodes()
+
+
+class Function(NamedTuple):
+    body: Graph
+    opsets: Opsets
+    defaults: Mapping[str, Any]
+
+
+class Port(NamedTuple):
+    """An axis is a size, or else a name, which may be empty. With no `axes`, any rank fits."""
+
+    dtype: DType | None
+    axes: tuple[int | str, ...] | None
+
+
+class Source(NamedTuple):
+    name: str
+    graph: Graph
+    opsets: Opsets
+    functions: Mapping[str, Function]  # by operator
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+
+
+def read_message(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(path.read_bytes())
+    except DecodeError as error:
+        raise NnrtError(
+            "expected an ONNX model, found a truncated file or another kind of data"
+        ) from error
+    require(model.graph.output, "expected an ONNX model, found no graph with outputs")
+    require(
+        model.opset_import or model.ir_version < 3,
+        "expected an ONNX model that names its opset, found a truncated or damaged one",
+    )
+    return model
+
+
+def read_source(model: onnx.ModelProto, path: Path) -> Source:
+    graph = _graph(model.graph, path)
+    functions = {
+        operator_of(f.domain, f.name, f.overload): read_function(f, path) for f in model.functions
+    }
+    inputs = {x.name: _port(x, "input") for x in model.graph.input if x.name in graph.inputs}
+    for name, port in inputs.items():
+        require(port.dtype, f"input {name!r} has no type")
+    outputs = {y.name: _port(y, "output") for y in model.graph.output}
+    opsets = read_opsets(model.opset_import) or {"": 1}
+    return Source(model.graph.name or "network", graph, opsets, functions, inputs, outputs)
+
+
+def read_function(function: onnx.FunctionProto, path: Path | None = None) -> Function:
+    nodes = [_node(node, path) for node in function.node]
+    defaults = {entry.name: read_attribute(entry, path) for entry in function.attribute_proto}
+    body = Graph(list(function.input), list(function.output), nodes, {})
+    return Function(body, read_opsets(function.opset_import), defaults)
+
+
+def read_opsets(entries: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {plain_domain(entry.domain): entry.version for entry in entries}
+
+
+def plain_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def operator_of(domain: str, kind: str, overload: str) -> str:
+    return ".".join(filter(None, (plain_domain(domain), kind, overload)))
+
+
+def read_attribute(attribute: AttributeProto, path: Path | None = None) -> Any:
+    if attribute.ref_attr_name:
+        return Reference(attribute.ref_attr_name)
+    match value := onnx.helper.get_attribute_value(attribute):
+        case onnx.TensorProto():
+            return read_array(value, path)
+        case onnx.SparseTensorProto():
+            return read_sparse_array(value, path)
+        case onnx.GraphProto():
+            return _graph(value, path)
+        case bytes():
+            return value.decode(errors="replace")
+        case list():
+            return tuple(x.decode(errors="replace") if isinstance(x, bytes) else x for x in value)
+    return value
+
+
+def _graph(graph: onnx.GraphProto, path: Path | None) -> Graph:
+    initializers = {tensor.name: read_array(tensor, path) for tensor in graph.initializer}
+    initializers |= {x.values.name: read_sparse_array(x, path) for x in graph.sparse_initializer}
+    # Old files list their weights among the inputs.
+    inputs = [x.name for x in graph.input if x.name not in initializers]
+    nodes = [_node(node, path) for node in graph.node]
+    return Graph(inputs, [y.name for y in graph.output], nodes, initializers)
+
+
+def _node(node: onnx.NodeProto, path: Path | None) -> Node:
+    with located(f"node {node.name or ', '.join(node.output)!r} ({node.op_type})"):
+        attributes = {entry.name: read_attribute(entry, path) for entry in node.attribute}
+    kind = operator_of("", node.op_type, node.overload)
+    return Node(
+        plain_domain(node.domain), kind, node.name, list(node.input), list(node.output), attributes
+    )
+
+
+def _port(info: onnx.ValueInfoProto, role: str) -> Port:
+    kind, tensor = info.type.WhichOneof("value") or "tensor_type", info.type.tensor_type
+    with located(f"{role} {info.name!r}"):
+        support(kind == "tensor_type", f"the type {kind.removesuffix('_type')}")
+        dtype = element_type(tensor.elem_type) if tensor.elem_type else None
+    axes = tuple(
+        axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else axis.dim_param
+        for axis in tensor.shape.dim
+    )
+    return Port(dtype, axes if tensor.HasField("shape") else None)

@@ -1,0 +1,217 @@
+"""Tensors of a network being imported, and the calls of nnabla's functions that connect them.
+
+A call on constants is computed at once, which is how shape arithmetic folds away.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from nnrt.base.arrays import Array, DType, Shape
+from nnrt.base.errors import NnrtError, require
+from nnrt.base.limits import check_memory
+from nnrt.base.ordering import depth_first
+from nnrt.exchange.onnx_import.weights import Weight
+from nnrt.functions import FUNCTIONS
+from nnrt.functions.registry import Measure
+from nnrt.functions.typed import apply_typed
+from nnrt.graph.core import BOOL, FLOAT32, Graph, Value, placeholder
+from nnrt.graph.evaluation import evaluate
+from nnrt.graph.random import RandomStream, key_placeholder
+
+INT64: DType = np.dtype(np.int64)
+FLOAT64: DType = np.dtype(np.float64)
+_COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+# The function for a number as the second operand, and the one for a number as the first.
+_WITH_NUMBER = {
+    "Add2": ("AddScalar", "AddScalar"),
+    "Mul2": ("MulScalar", "MulScalar"),
+    "Sub2": (None, "RSubScalar"),
+    "Div2": (None, "RDivScalar"),
+    "Pow2": ("PowScalar", "RPowScalar"),
+    "Maximum2": ("MaximumScalar", None),
+    "Minimum2": ("MinimumScalar", None),
+    **{kind: (f"{kind}Scalar", None) for kind in _COMPARISONS},
+}
+
+
+@dataclass(eq=False)
+class Call:
+    kind: str
+    inputs: Sequence[Tensor]
+    arguments: Mapping[str, Any]
+    types: Sequence[DType]
+    outputs: Sequence[Tensor] = ()
+    label: str = ""  # of the ONNX node that it stands for
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A constant (`array`), a view of a weight, the result of a call, or else an input."""
+
+    shape: Shape
+    dtype: DType
+    array: Array | None = None
+    weight: Weight | None = None
+    axes: tuple[int, ...] = ()  # how the weight is transposed before it takes `shape`
+    call: Call | None = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if 0 in self.shape:  # no network can hold it, and nothing about it is unknown
+            self.array, self.weight, self.call = np.empty(self.shape, self.dtype), None, None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def number(self) -> Any:
+        """The value of a constant with one element, else None."""
+        return self.array.item() if self.array is not None and self.size == 1 else None
+
+    def made_by(self, kind: str) -> Call | None:
+        return self.call if self.call and self.call.kind == kind else None
+
+    def __add__(self, other: Operand) -> Tensor:
+        return binary("Add2", self, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return binary("Sub2", self, other)
+
+    def __rsub__(self, other: float) -> Tensor:
+        return binary("Sub2", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return binary("Mul2", self, other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        """Integers must divide without a rest."""
+        return binary("Div2", self, other)
+
+    def __rtruediv__(self, other: float) -> Tensor:
+        return binary("Div2", other, self)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return binary("Pow2", self, other)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return binary("Less", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return binary("Greater", self, other)
+
+
+Operand = Tensor | float
+
+
+def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    array = np.asarray(data, dtype)
+    return Tensor(array.shape, array.dtype, array)
+
+
+def of_weight(weight: Weight) -> Tensor:
+    return Tensor(weight.shape, weight.dtype, weight=weight, axes=weight.own_layout.axes)
+
+
+def apply(kind: str, *inputs: Tensor, dtype: DType | None = None, **arguments: Any) -> Tensor:
+    """The first output of a function, which has the first input's type unless `dtype` is given."""
+    return call(kind, inputs, arguments, [inputs[0].dtype if dtype is None else dtype])[0]
+
+
+def call(
+    kind: str,
+    inputs: Sequence[Tensor],
+    arguments: Mapping[str, Any],
+    types: Sequence[DType],
+    count: int = 1,
+) -> Sequence[Tensor]:
+    """One output for each of `types`. `count` is the size that depends on data, if one does."""
+    function = FUNCTIONS[kind]
+    given = {p.name: p.default for p in function.arguments if p.default is not p.empty}
+    given |= {name: tuple(x) if isinstance(x, list | range) else x for name, x in arguments.items()}
+    made = Call(kind, inputs, given, types)
+    arrays = [x.array for x in inputs if x.array is not None]
+    if len(arrays) == len(inputs) > 0 and function.uses("measure"):
+        return [constant(array) for array in computed(made, arrays)]
+    values = _build(made, [placeholder(x.shape, x.dtype) for x in inputs], lambda *_: count)
+    if len(arrays) == len(inputs) > 0 and values[0].size:
+        return [constant(array) for array in computed(made, arrays)]
+    made.outputs = [Tensor(y.shape, y.dtype, call=made) for y in values]
+    return made.outputs
+
+
+def computed(made: Call, arrays: Sequence[Array]) -> list[Array]:
+    """The outputs of a call for these inputs."""
+    inputs = [placeholder(x.shape, x.dtype) for x in made.inputs]
+
+    def measure(count: Value, guess: int) -> int:
+        return int(evaluate(Graph(inputs, [count]), arrays)[0].item())
+
+    outputs = _build(made, inputs, measure)
+    check_memory(sum(y.size * y.dtype.itemsize for y in outputs))
+    return evaluate(Graph(inputs, outputs), arrays)
+
+
+def _build(made: Call, inputs: Sequence[Value], measure: Measure) -> Sequence[Value]:
+    services: dict[str, Any] = {"declared": (), "measure": measure}
+    if FUNCTIONS[made.kind].uses("random"):
+        services["random"] = RandomStream(key_placeholder(), made.kind)
+    return apply_typed(made.kind, inputs, {**made.arguments, **services}, made.types).outputs
+
+
+def ancestry(roots: Iterable[Tensor]) -> list[Tensor]:
+    """`roots` and all that they depend on, each after its inputs."""
+    return list(depth_first(roots, lambda x: x.call.inputs if x.call else ()))
+
+
+def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
+    """One size may be -1, for whatever is left."""
+    given = shape = tuple(map(int, shape))
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)):
+        shape = tuple(x.size // rest if size == -1 else size for size in shape)
+    require(
+        math.prod(shape) == x.size and min(shape, default=0) >= 0,
+        f"cannot reshape {x.shape} to {given}",
+    )
+    if shape == x.shape:
+        return x
+    if x.array is not None:
+        return constant(x.array.reshape(shape))
+    if x.weight:
+        return Tensor(shape, x.dtype, weight=x.weight, axes=x.axes)
+    return apply("Reshape", x, shape=shape)
+
+
+def with_rank(x: Tensor, rank: int) -> Tensor:
+    return reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def alike(*operands: Operand) -> list[Tensor]:
+    """Numbers take the type of the tensors beside them, which must all have the same."""
+    types = {x.dtype for x in operands if isinstance(x, Tensor)}
+    if len(types) != 1:
+        raise NnrtError(f"expected inputs of one type, found {sorted(map(str, types))}")
+    (dtype,) = types
+    return [x if isinstance(x, Tensor) else constant(x, dtype) for x in operands]
+
+
+def binary(kind: str, first: Operand, second: Operand, **arguments: Any) -> Tensor:
+    """An elementwise function of two operands, which broadcast as NumPy's do."""
+    a, b = alike(first, second)
+    rank, dtype = max(a.ndim, b.ndim), BOOL if kind in _COMPARISONS else a.dtype
+    if a.dtype == FLOAT32 and kind in _WITH_NUMBER:
+        for x, other, scalar in zip((a, b), (b, a), _WITH_NUMBER[kind], strict=True):
+            if scalar and other.number is not None and math.isfinite(other.number):
+                return apply(scalar, with_rank(x, rank), dtype=dtype, val=other.number)
+    return apply(kind, with_rank(a, rank), with_rank(b, rank), dtype=dtype, **arguments)

@@ -1,0 +1,97 @@
+"""Functions on exact integers and booleans, for networks that come from a format with types.
+
+nnabla's files hold only floats. Such a network means the same either way while its integers stay
+under 2 ** 24 and do not overflow.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnrt.base.arrays import DType, Shape
+from nnrt.functions import FUNCTIONS
+from nnrt.functions.checks import other_axes
+from nnrt.functions.registry import Stateful
+from nnrt.graph.core import FLOAT32, Value, constant
+from nnrt.graph.elementwise import absolute, cast, elementwise, equal, power, rint, where
+from nnrt.graph.gathering import argsort, gather
+from nnrt.graph.reductions import Reducer, first_position, reduce
+from nnrt.graph.views import permuted, reshape
+
+_FLOAT64 = np.dtype(np.float64)
+# Their definitions hold for every type.
+_FOR_ANY_TYPE = {
+    *("Identity", "Unlink", "Reshape", "Transpose", "Broadcast", "Concatenate", "Slice", "Stack"),
+    *("Tile", "Flip", "Pad", "Trilu", "Where", "Embed", "Gather", "GatherNd", "ScatterNd"),
+    *("Add2", "Sub2", "Mul2", "Mod2", "Maximum2", "Minimum2", "Abs", "Sign", "Unpooling"),
+    *("Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"),
+    *("LogicalAnd", "LogicalOr", "LogicalXor", "LogicalNot", "NonZero", "Unique"),
+    *("Sum", "Prod", "CumSum", "CumProd", "Affine", "BatchMatmul", "Einsum"),
+}
+
+
+def apply_typed(
+    kind: str, inputs: Sequence[Value], arguments: Mapping[str, Any], types: Sequence[DType]
+) -> Stateful:
+    """As `Function.apply`, with outputs of `types`."""
+    if kind in _FOR_INTEGERS and inputs[0].dtype.kind != "f":
+        result = Stateful(_FOR_INTEGERS[kind](*inputs, **arguments), {})
+    else:
+        if kind not in _FOR_ANY_TYPE:
+            wide = any(x.dtype == _FLOAT64 for x in inputs)
+            inputs = [cast(x, _FLOAT64 if wide else FLOAT32) for x in inputs]
+        result = FUNCTIONS[kind].apply(inputs, {**arguments, "float_type": types[0]})
+    return result._replace(outputs=list(map(cast, result.outputs, types)))
+
+
+def _quotient(a: Value, b: Value, **_: object) -> list[Value]:
+    """Of a multiple of `b`. A second step mends what the first loses of a 64-bit number."""
+
+    def estimate(rest: Value, share: float) -> Value:
+        return cast(rint(cast(rest, _FLOAT64) / cast(b, _FLOAT64) * share), a.dtype)
+
+    if a.dtype.itemsize < 8:
+        return [estimate(a, 1)]
+    first = estimate(a, 1 - 2**-48)  # never too large, so the rest is not negative if unsigned
+    return [first + estimate(a - first * b, 1)]
+
+
+def _power(a: Value, b: Value, **_: object) -> list[Value]:
+    y = power(a, absolute(b))
+    return [where(b < 0, where(equal(absolute(a), 1), y, 0), y)]
+
+
+def _extreme(
+    kind: Reducer, x: Value, *, axes: Shape, keep_dims: bool, only_index: bool, **_: object
+) -> list[Value]:
+    y = reduce(kind, x, axes)
+    if only_index:
+        y = first_position(equal(x, y), axes, x.size // y.size - 1)
+    return [y if keep_dims else reshape(y, permuted(x.shape, other_axes(x, axes)))]
+
+
+def _sort(x: Value, *, axis: int, reverse: bool, **_: object) -> list[Value]:
+    """The values and their indices. Flipping all bits reverses the order of any integers."""
+    order = argsort(x ^ constant(~np.zeros((), x.dtype), x.dtype) if reverse else x, axis)
+    return [gather(x, order, axis), order]
+
+
+def _shift(x: Value, shift: Value, *, direction: str, **_: object) -> list[Value]:
+    """A distance that is negative or past the width leaves only what the sign fills in."""
+    last = 8 * x.dtype.itemsize - 1
+    fits = cast(shift, f"u{x.dtype.itemsize}") <= last
+    moved = elementwise(f"shift_{direction.lower()}", x, where(fits, shift, last))
+    keeps_sign = direction == "RIGHT" and x.dtype.kind == "i"
+    return [moved if keeps_sign else where(fits, moved, 0)]
+
+
+_FOR_INTEGERS: dict[str, Callable[..., list[Value]]] = {
+    "Div2": _quotient,
+    "Pow2": _power,
+    "Max": partial(_extreme, "max"),
+    "Min": partial(_extreme, "min"),
+    "Sort": _sort,
+    "BitShift": _shift,
+}
