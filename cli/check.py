@@ -42,12 +42,12 @@ def check(
 
     If they differ, it names the first function that does, and the exit status is 1.
     """
+    from nnrt.exchange.reading import read
     from nnrt.runtime.comparison import Comparer
-    from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import open_context
     from nnrt.runtime.executor import describe_executor
 
-    contents = Contents.read([model, *parameter_files])
+    contents = read([model, *parameter_files])
     description = describe_executor(contents, executor_name, network)
     context = open_context(ctx, threads, precision=precision, description=contents.description)
     comparer = Comparer(contents, description, context, batch_size, seed)

@@ -101,11 +101,11 @@ def dataset(
 def _form_of(model: str) -> Form:
     from nnrt.base.errors import NnrtError
     from nnrt.data.class_folders import Form
-    from nnrt.runtime.contents import Contents
+    from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.wiring import Wiring
 
-    contents = Contents.read([model])
+    contents = read_to_run([model])
     executor = describe_executor(contents, None, None)
     outputs = [entry.variable_name for entry in executor.output_variable]
     inputs = Wiring(contents, executor, outputs, None).inputs

@@ -53,9 +53,15 @@ if TYPE_CHECKING:
 @click.option(
     "--verify/--no-verify", default=True, help="Run the result and compare. Default: verify."
 )
+@options.sizes
 @options.as_json
 def export(
-    model: str, out: str, parameter_files: tuple[str, ...], as_json: bool, **chosen: Any
+    model: str,
+    out: str,
+    parameter_files: tuple[str, ...],
+    sizes: dict[str, int],
+    as_json: bool,
+    **chosen: Any,
 ) -> None:
     """Write a model in another format. The extension of OUT picks it.
 
@@ -64,20 +70,21 @@ def export(
     nnrt export results.nnp model.c
     nnrt export results.nnp model.nnb -T FIXED16
     nnrt export results.nnp small.nnp --fold
+    nnrt export bert.onnx bert.nnp --size sequence_length=128
     nnrt export net.nntxt model.nnp -p weights.h5
     """
     from nnrt.exchange.export import export as write
     from nnrt.exchange.jobs import Options
-    from nnrt.runtime.contents import Contents
+    from nnrt.exchange.reading import read
 
-    report = write(Contents.read([model, *parameter_files]), out, Options(**chosen))
-    sizes = {name: Path(name).stat().st_size for name in report.files}
+    report = write(read([model, *parameter_files], sizes), out, Options(**chosen))
+    lengths = {name: Path(name).stat().st_size for name in report.files}
     for line in report.notes:
         note(line)
     if as_json:
-        show_json(asdict(report) | {"files": sizes})
+        show_json(asdict(report) | {"files": lengths})
     else:
-        _show(report, sizes)
+        _show(report, lengths)
 
 
 def _show(report: Report, sizes: dict[str, int]) -> None:

@@ -102,13 +102,13 @@ def forward(
     """
     from nnrt.data.class_names import read_labels
     from nnrt.evaluation.forward import Forward
-    from nnrt.runtime.contents import Contents
+    from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.contexts import open_context
 
     models = [name for name in (model, config) if name]
     if len(models) != 1:
         raise click.UsageError(f"expected one MODEL, found {len(models)}")
-    contents = Contents.read([*models, *parameter_files])
+    contents = read_to_run([*models, *parameter_files])
     context = open_context(ctx, threads, precision=precision, description=contents.description)
     run = Forward(
         contents,

@@ -125,12 +125,12 @@ def infer(
     from nnrt.data.arrays import write_npz
     from nnrt.data.class_names import class_names_in
     from nnrt.data.images import ImageSettings, default_scale
-    from nnrt.runtime.contents import Contents
+    from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.contexts import open_context
     from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.inference import Inference
 
-    contents = Contents.read([model, *parameter_files])
+    contents = read_to_run([model, *parameter_files])
     description = describe_executor(contents, executor_name, network, variables)
     context = open_context(ctx, threads, precision=precision, description=contents.description)
     if scale is None:

@@ -47,6 +47,25 @@ seed = click.option(
     metavar="N",
     help="Seeds every random choice.",
 )
+
+
+def _named_sizes(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, int]:
+    pairs = [each.rpartition("=")[::2] for each in given]
+    if not all(name and size.isdecimal() for name, size in pairs):
+        raise click.BadParameter("expected AXIS=N, as in sequence_length=128")
+    return {name: int(size) for name, size in pairs}
+
+
+sizes = click.option(
+    "--size",
+    "sizes",
+    multiple=True,
+    callback=_named_sizes,
+    metavar="AXIS=N",
+    help="The size of a dynamic axis of an ONNX model. `nnrt info` lists them.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 labels = click.option(
     "--labels",

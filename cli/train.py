@@ -101,13 +101,17 @@ def _spoiling_update(
 
 def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple[Setup, list[str]]:
     from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
+    from nnrt.exchange.reading import is_onnx, read
     from nnrt.runtime.contexts import open_context
     from nnrt.training.finetune import retarget
     from nnrt.training.preparation import Setup, read_model
     from nnrt.training.resuming import inherited
 
     settings, changed = inherited(_settings(given), checkpoint)
-    contents = read_model(given.model, given.parameter_files)
+    if is_onnx(given.model):
+        contents = read([given.model, *given.parameter_files])
+    else:
+        contents = read_model(given.model, given.parameter_files)
     context = open_context(
         given.ctx,
         given.threads,

@@ -15,8 +15,8 @@ from nnrt.data.inputs import files_in, read_batch
 from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import Executor
-from nnrt.runtime.wiring import Port, Wiring, public_name
+from nnrt.runtime.rebinding import open_executor
+from nnrt.runtime.wiring import Wiring, public_name
 
 _CLASS_FUNCTIONS = {"Softmax", "LogSoftmax"}
 _CLASS_LOSSES = {"SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError"}
@@ -49,10 +49,11 @@ class Inference:
         batch_size: int | None,
         seed: int,
     ) -> None:
-        self.executor = Executor(contents, description, context, batch_size, (), seed)
+        self.executor = open_executor(contents, description, context, batch_size, seed)
         self._contents, self._seed, self._network_name = contents, seed, description.network_name
         self._variables = {public_name(y): y.variable_name for y in description.output_variable}
         self.wiring = Wiring(contents, description, self._variables.values(), batch_size)
+        self._shapes = self.executor.inputs
         self.images = 0
         self.image_changes = Counter[str]()
 
@@ -96,19 +97,16 @@ class Inference:
         return Outputs(self.executor.forward(inputs), [f"random[{i}]" for i in range(rows)])
 
     def run_files(self, files: Mapping[str, Sequence[Path]], settings: ImageSettings) -> Outputs:
-        ports = {port.name: port for port in self.wiring.ports}
         if not self._has_rows():
             require(
                 all(len(paths) == 1 for paths in files.values()),
                 "the inputs have no common first axis of samples, so give one file for each",
             )
-            inputs = {
-                name: self._read(paths[0], ports[name], settings) for name, paths in files.items()
-            }
+            inputs = {name: self._read(paths[0], name, settings) for name, paths in files.items()}
             with located(", ".join(dict.fromkeys(str(paths[0]) for paths in files.values()))):
                 return Outputs(self.executor.forward(inputs), [])
 
-        streams = {name: self._rows(paths, ports[name], settings) for name, paths in files.items()}
+        streams = {name: self._rows(paths, name, settings) for name, paths in files.items()}
         batches: list[dict[str, Array]] = []
         sources: list[str] = []
         while True:
@@ -150,20 +148,20 @@ class Inference:
         same_axis = {port.batch_axes for port in ports} in ({(0,)}, {()})
         return same_axis and all(shape[:1] == rows for shape in shapes)
 
-    def _read(self, path: Path, port: Port, settings: ImageSettings) -> Array:
-        array, changes = read_batch(path, port.name, port.value.shape, settings)
+    def _read(self, path: Path, name: str, settings: ImageSettings) -> Array:
+        array, changes = read_batch(path, name, self._shapes[name], settings)
         if changes is not None:
             self.images += 1
             self.image_changes.update(changes)
         return array
 
-    def _rows(self, paths: Sequence[Path], port: Port, settings: ImageSettings) -> Iterator[_Row]:
-        sample, first = port.value.shape[1:], None
+    def _rows(self, paths: Sequence[Path], name: str, settings: ImageSettings) -> Iterator[_Row]:
+        sample, first = self._shapes[name][1:], None
         for path in paths:
-            array = self._read(path, port, settings)
+            array = self._read(path, name, settings)
             require(
-                array.ndim == port.value.ndim and array.size,
-                f"{path}: input {port.name!r}: expected shape {sample}, or "
+                array.ndim == len(self._shapes[name]) and array.size,
+                f"{path}: input {name!r}: expected shape {sample}, or "
                 f"({', '.join(['rows', *map(str, sample)])}) for several; found {array.shape}",
             )
             first = first or (path, array.shape[1:])

@@ -88,6 +88,10 @@ def add_training(contents: Contents, executor: pb.Executor, batch_size: int) -> 
         for function in network.function
         for name in function.input[_UNTRAINED_INPUTS.get(function.type, slice(0))]
     }
+    # Nor are stored constants that no gradient reaches, which weight decay would wear away.
+    linked = {name for f in network.function if f.type != "Unlink" for name in f.input}
+    stored = contents.parameters.stored
+    fixed.update(n for n in names if n not in linked and n in stored and not stored[n].need_grad)
     adam = {"alpha": DEFAULT_RATE, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
     contents.description.optimizer.add(
         name="Optimizer",
