@@ -110,7 +110,9 @@ class SampleReader:
                     self._compare_sound(path, range_of(values))
                 return Sample(values)
             plain = read_plain_png(content, self._most_pixels)
-            if plain is not None and (shape is None or fits(plain.shape, shape)):
+            if plain is not None and (
+                not shape or shape == plain.shape or fits(plain.shape, shape)
+            ):
                 return self.pixels(plain)
             return self._image(path, images.decode(io.BytesIO(content)), shape)
 
