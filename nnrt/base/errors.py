@@ -64,3 +64,17 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(name)) for name in names]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more if quoted else "none"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not `known`. Empty if none is like it."""
+    from difflib import get_close_matches
+
+    spellings = {each.casefold(): each for each in known}
+    near = get_close_matches(str(name).casefold(), spellings, n=1)
+    return f". Did you mean {spellings[near[0]]!r}?" if near else ""
+
+
+def printable(text: object) -> str:
+    """Names come from files, so their control characters must not reach a terminal or a picture."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

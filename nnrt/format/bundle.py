@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import listing, require
+from nnrt.base.errors import NnrtError, listing, require, suggestion
 from nnrt.base.limits import check_growth
 from nnrt.base.stored import Extent, Stored
 
@@ -89,5 +89,9 @@ def by_name(items: Iterable[Named]) -> dict[str, Named]:
 
 def find(items: Iterable[Named], name: str, kind: str) -> Named:
     known = by_name(items)
-    require(name in known, f"there is no {kind} called {name!r}; the model has {listing(known)}")
+    if name not in known:
+        raise NnrtError(
+            f"there is no {kind} called {name!r}; the model has {listing(known)}"
+            + suggestion(name, known)
+        )
     return known[name]
