@@ -8,12 +8,9 @@ from collections.abc import Sequence
 
 import click
 
+from nnrt.base.errors import printable as printable
+
 _MOST_CHANGES = 4
-
-
-def printable(text: object) -> str:
-    """Names come from files, so their control characters must not reach the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def show(line: str = "") -> None:

@@ -1,4 +1,4 @@
-"""nnabla's cache folders: chunks of rows as `.npy` or `.h5` files. They are read, never written."""
+"""nnabla's cache folders: chunks of rows as `.npy` or `.h5` files."""
 
 import bisect
 import filecmp
@@ -23,13 +23,13 @@ from nnrt.data.sample_reader import SampleReader
 from nnrt.data.storage import Budget
 from nnrt.data.text import Row, lines_in, rows_of
 
-_INDEX, _NAMES, ORIGINAL = "cache_index.csv", "cache_info.csv", "original.csv"
-_ORDER = "order.csv"
+INDEX, NAMES, ORIGINAL = "cache_index.csv", "cache_info.csv", "original.csv"
+ORDER = "order.csv"
 _PIXEL_TYPES = (np.uint8, np.uint16)
 
 
 def is_cache(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in (_INDEX, "cache_*.npy", "cache_*.h5"))
+    return any(any(folder.glob(pattern)) for pattern in (INDEX, "cache_*.npy", "cache_*.h5"))
 
 
 def is_made_from(folder: Path, csv: Path) -> bool:
@@ -52,9 +52,9 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.path = folder
         self._lock = threading.Lock()
-        names = self._listed(_NAMES)
+        names = self._listed(NAMES)
         self._names = [row.cells[0] for row in names]
-        files = [PureWindowsPath(row.cells[0]).name for row in self._listed(_INDEX)]
+        files = [PureWindowsPath(row.cells[0]).name for row in self._listed(INDEX)]
         self._files = files or sorted(
             path.name for path in folder.glob("cache_*.npy" if names else "cache_*.h5")
         )
@@ -83,7 +83,7 @@ class Cache:
 
     def original_order(self) -> Array | None:
         """For each row of the copied CSV, its row here. None if the cache does not say."""
-        pairs = [row.cells[:2] for row in self._listed(_ORDER)]
+        pairs = [row.cells[:2] for row in self._listed(ORDER)]
         origins = [int(pair[-1]) if pair[-1].isdecimal() else -1 for pair in pairs]
         complete = sorted(origins) == list(range(len(self)))
         return np.argsort(origins) if complete and (self.path / ORIGINAL).is_file() else None
@@ -122,7 +122,7 @@ class Cache:
     def _survey(self, path: Path) -> dict[str, _Block]:
         with located(path):
             blocks = _survey_h5(path) if path.suffix == ".h5" else self._survey_npy(path)
-            require(blocks, f"expected variables, named in {_NAMES} for .npy chunks; found none")
+            require(blocks, f"expected variables, named in {NAMES} for .npy chunks; found none")
             for name, (shape, dtype, offset) in blocks.items():
                 require(
                     dtype.kind in "fiub" and shape and min(shape) >= 0,

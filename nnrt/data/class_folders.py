@@ -87,11 +87,11 @@ def make_dataset(
     classes = _classes(folder, out)
     sources = [path for paths in classes.values() for path in paths]
     form = _completed(form, sources)
-    names = _distinct([_plain(name) for name in classes])
+    names = distinct([plain_name(name) for name in classes])
     stems = [
         f"images/{name}/{stem}"
         for name, paths in zip(names, classes.values(), strict=True)
-        for stem in _distinct([_plain(path.stem) for path in paths])
+        for stem in distinct([plain_name(path.stem) for path in paths])
     ]
     labels = np.repeat(np.arange(len(names)), [len(paths) for paths in classes.values()])
     held_out = np.concatenate(
@@ -105,7 +105,7 @@ def make_dataset(
         for name in names:
             (draft / "images" / name).mkdir(parents=True)
         targets = {source: draft / stem for source, stem in zip(sources, stems, strict=True)}
-        stored = _for_each(sources, lambda path: _store(path, targets[path], form, resize))
+        stored = for_each(sources, lambda path: _store(path, targets[path], form, resize))
         for file, rows in parts.items():
             with csv_writer(draft / file) as write:
                 write(header, ())
@@ -135,13 +135,13 @@ def _classes(folder: Path, out: Path) -> dict[str, list[Path]]:
     return {name: found[name] for name in names}
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """A name that survives as a file's name, as a CSV's cell and in a header's list of classes."""
     printable = "".join(c if c.isprintable() else "_" for c in name)
     return re.sub(r"[;\\]", "_", printable).strip().strip(".") or "_"
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct(names: Sequence[str]) -> list[str]:
     """Some file systems ignore letter case, so names must differ in more than that."""
     result, taken = [], set[str]()
     for name in names:
@@ -159,7 +159,7 @@ def _held_out(name: str, count: int, share: float, seed: int) -> np.typing.NDArr
     return np.random.default_rng([seed, zlib.crc32(os.fsencode(name))]).permutation(count) < wanted
 
 
-def _for_each(paths: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
+def for_each(paths: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
     """All files that fail are reported together."""
 
     def attempt(path: Path) -> T | NnrtError:
@@ -183,7 +183,7 @@ def _completed(form: Form, paths: Sequence[Path]) -> Form:
             return channels_of(image), image.size
 
     if not (form.channels and form.width):
-        channels, sizes = zip(*_for_each(paths, measure), strict=True)
+        channels, sizes = zip(*for_each(paths, measure), strict=True)
         width, height = Counter(sizes).most_common(1)[0][0]
         form = form._replace(
             channels=form.channels or Counter(channels).most_common(1)[0][0],

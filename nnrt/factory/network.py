@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from nnrt.base.arrays import Array, DType, Shape
-from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.errors import NnrtError, listing, located, require, suggestion
 from nnrt.base.ordering import depth_first
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
 from nnrt.format import model_pb2 as pb
@@ -232,8 +232,11 @@ def in_running_order(
             pending += feeders[index]
 
     unknown = {functions[i].type: functions[i].name for i in sorted(feeders, reverse=True)}
-    lines = [f"{t!r} (in {name!r})" for t, name in sorted(unknown.items()) if t not in FUNCTIONS]
-    require(not lines, f"unknown or unsupported function type: {', '.join(lines)}")
+    if kinds := sorted(kind for kind in unknown if kind not in FUNCTIONS):
+        places = ", ".join(f"{kind!r} (in {unknown[kind]!r})" for kind in kinds)
+        raise NnrtError(
+            f"unknown or unsupported function type: {places}{suggestion(kinds[0], FUNCTIONS)}"
+        )
     try:
         TopologicalSorter(feeders).prepare()
     except CycleError as error:

@@ -6,7 +6,7 @@ import os
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from nnrt.base import cache, unpacking
 from nnrt.base.errors import listing, located, require
@@ -16,6 +16,8 @@ from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
 from nnrt.format import archives, tensors
 from nnrt.format.bundle import Bundle, serialized_description
 from nnrt.format.hdf5 import as_h5, can_name, locate_h5, read_h5
+
+Storage = Literal["h5", "protobuf", "nntxt", "none"]  # where an archive has its parameters
 
 SOLVER_STATE_SUFFIX = ".optimizer"
 IN_PLACE_FROM = 2**24  # bytes of HDF5, from which parameters stay in the file until they are used
@@ -85,7 +87,7 @@ def write(path: PathLike, bundle: Bundle) -> None:
         extension = _extension(Path(path))
     with atomic_write(path) as file:
         if extension == ".nnp":
-            _write_archive(file, bundle)
+            write_archive(file, bundle)
         elif extension == ".h5":
             file.write(as_h5(bundle.parameters))
         elif extension in _TENSOR_WRITERS:
@@ -174,16 +176,18 @@ def _description_text(serialized: bytes) -> bytes:
     return as_text(Bundle(serialized).description)
 
 
-def _write_archive(file: BinaryIO, bundle: Bundle) -> None:
-    from nnrt.format.messages import with_parameters
+def write_archive(file: BinaryIO, bundle: Bundle, parameters_in: Storage = "h5") -> None:
+    from nnrt.format.messages import as_text, with_parameters
 
     members: dict[str, bytes] = {
         _VERSION_MEMBER: b"0.1\n",
         "network.nntxt": _description_text(serialized_description(bundle)),
     }
-    if can_name(bundle.parameters):
+    if parameters_in == "nntxt":
+        members["network.nntxt"] = as_text(with_parameters(bundle.description, bundle.parameters))
+    elif parameters_in == "h5" and can_name(bundle.parameters):
         members["parameter.h5"] = as_h5(bundle.parameters)
-    else:
+    elif parameters_in != "none":
         message = with_parameters(Bundle().description, bundle.parameters)
         members["parameter.protobuf"] = message.SerializeToString()
     with zipfile.ZipFile(file, "w") as archive:

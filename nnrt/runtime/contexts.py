@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nnrt.backends.program import Backend, Precision
-from nnrt.base.errors import NnrtError, NnrtWarning, located, require
+from nnrt.base.errors import NnrtError, NnrtWarning, located, require, suggestion
 from nnrt.base.limits import MAX_THREADS
 from nnrt.format import model_pb2 as pb
 
@@ -54,6 +54,7 @@ def open_context(
     if not (parts := _NAME.fullmatch(str(name))):
         raise NnrtError(
             f"context {name!r} is not available; choose cpu, numpy, cuda[:N], cudnn[:N] or auto"
+            + suggestion(name, ("cpu", "numpy", "cuda", "cudnn", "auto"))
         )
     asked = {_PRECISIONS[each] for each in (precision, parts["precision"]) if each}
     require(len(asked) <= 1, f"context {name!r} contradicts the precision {precision}")

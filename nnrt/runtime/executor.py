@@ -4,7 +4,7 @@ import difflib
 import itertools
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array, Shape, as_numbers
-from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
+from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require, suggestion
 from nnrt.factory.network import free_inputs, free_outputs
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
@@ -78,6 +78,13 @@ def _choose_outputs(executor: pb.Executor, network: pb.Network, names: Sequence[
         executor.output_variable.add(variable_name=known[name], data_name=name)
 
 
+def no_such(kind: str, unknown: Sequence[str], known: Collection[str]) -> NnrtError:
+    return NnrtError(
+        f"there is no {kind} {listing(unknown)}; the {kind}s are {listing(known)}"
+        + suggestion(unknown[0], known)
+    )
+
+
 class Executor:
     """Runs one network from its graph. Several threads may call it at once."""
 
@@ -135,8 +142,8 @@ class Executor:
         with located(self._label):
             arrays = self._forward.arrays(inputs)
             if not self._accepted.issuperset(inputs):
-                unknown = listing(name for name in inputs if name not in self._accepted)
-                raise NnrtError(f"there is no input {unknown}; the inputs are {listing(arrays)}")
+                unknown = [name for name in inputs if name not in self._accepted]
+                raise no_such("input", unknown, arrays)
             variant, step = self._forward.variant(arrays), next(self._steps)
             # Backward must start from the state that this pass finds, not from what it leaves.
             state = self._state(variant, arrays, step) if self._wrt else []
@@ -232,10 +239,8 @@ class Executor:
 
 
 def _seeds(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> list[Array]:
-    unknown = [name for name in gradients if name not in outputs]
-    require(
-        not unknown, f"there is no output {listing(unknown)}; the outputs are {listing(outputs)}"
-    )
+    if unknown := [name for name in gradients if name not in outputs]:
+        raise no_such("output", unknown, outputs)
     seeds = []
     for name, output in outputs.items():
         what = f"the gradient of {name!r}"

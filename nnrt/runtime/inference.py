@@ -15,6 +15,7 @@ from nnrt.data.inputs import files_in, read_batch
 from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.executor import no_such
 from nnrt.runtime.rebinding import open_executor
 from nnrt.runtime.wiring import Wiring, public_name
 
@@ -65,9 +66,8 @@ class Inference:
         for argument in arguments:
             name, equals, path = argument.partition("=")
             if equals and (name in names or not Path(argument).exists()):
-                require(
-                    name in names, f"there is no input {name!r}; the inputs are {listing(names)}"
-                )
+                if name not in names:
+                    raise no_such("input", [name], names)
                 given.append((name, Path(path)))
             else:
                 given.append((None, Path(argument)))
