@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from nnrt.base.errors import NnrtError
 
-# Keeps every byte offset far inside 64 bits.
-MAX_ELEMENTS = 2**40
+# Keeps every byte offset far inside 64 bits, and fits large images at the builder's batch sizes.
+MAX_ELEMENTS = 2**50
 # NumPy allows 64 axes; convolution and pooling need up to twice those of their input.
 MAX_RANK = 32
 MAX_THREADS = 256

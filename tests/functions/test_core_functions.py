@@ -203,7 +203,7 @@ def test_dropout_keeps_its_share_independently():
         (Call("Concatenate", MATRIX, normal(4, 5), axis=1), "differ only on axis 1"),
         (Call("Slice", MATRIX, start=[0], stop=[5], step=[0]), "no step of 0"),
         (Call("Slice", MATRIX, start=[3], stop=[1], step=[1]), "at least one element"),
-        (Call("Broadcast", MATRIX, shape=(2**40, 3, 5)), "past the limit"),
+        (Call("Broadcast", MATRIX, shape=(2**50, 3, 5)), "past the limit"),
         (Call("Dropout", MATRIX, p=1), "under 1"),
         (Call("ReLU", MATRIX, outputs=2), "at most 1 output"),
         (
