@@ -84,10 +84,10 @@ def export(
     if as_json:
         show_json(asdict(report) | {"files": lengths})
     else:
-        _show(report, lengths)
+        show_report(report, lengths)
 
 
-def _show(report: Report, sizes: dict[str, int]) -> None:
+def show_report(report: Report, sizes: dict[str, int]) -> None:
     for name, size in sizes.items():
         show(f"Wrote {name}, {counted(size, 'byte')}")
     for role, shapes in (("input", report.inputs), ("output", report.outputs)):
