@@ -8,6 +8,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located
+from nnrt.exchange.editing import jobs_of, list_parameters, results_of, wiring_of, write_out_loops
 from nnrt.exchange.names import Names
 from nnrt.exchange.pruning import with_used_parameters
 from nnrt.factory.network import Call
@@ -15,9 +16,8 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import StoredParameter, by_name
 from nnrt.format.messages import arguments
 from nnrt.runtime.contents import Contents
-from nnrt.runtime.wiring import Wiring
 
-_NORMS = ("BatchNormalization", "FusedBatchNormalization", "SyncBatchNormalization")
+NORMS = ("BatchNormalization", "FusedBatchNormalization", "SyncBatchNormalization")
 _DECONVOLUTIONS = ("Deconvolution", "DepthwiseDeconvolution")
 _LAYERS = ("Affine", "Convolution", "DepthwiseConvolution", *_DECONVOLUTIONS)
 
@@ -44,7 +44,7 @@ class _Pair(NamedTuple):
 
 
 def folded(contents: Contents) -> tuple[Contents, int]:
-    """`contents`, which has only executors' networks, and how many functions were folded."""
+    """`contents`, whose networks are all in use, and how many functions were folded."""
     description = pb.NNablaProtoBuf()
     description.CopyFrom(contents.description)
     networks = {network.name: contents.network(network.name) for network in description.network}
@@ -68,13 +68,12 @@ def folded(contents: Contents) -> tuple[Contents, int]:
         for name, array in zip(renamed[recipe], _values(contents, recipe), strict=True):
             changed[name] = StoredParameter(array, need_grad)
 
+    sources = {name: recipe.weight for recipe, both in renamed.items() for name in both}
     for network in description.network:
         if found := pairs[network.name]:
-            network.CopyFrom(networks[network.name])  # with its loops expanded
+            write_out_loops(contents, description, network)
             _rewrite(network, found, renamed, changed)
-            for executor in description.executor:
-                if executor.network_name == network.name:
-                    _update(executor, network, contents.expansion(network.name).copies)
+            list_parameters(description, network, sources)
     return with_used_parameters(contents, description, changed), sum(map(len, pairs.values()))
 
 
@@ -84,13 +83,10 @@ def _bias_beside(weight: str) -> str:
 
 
 def _pairs(contents: Contents, network: str) -> list[_Pair]:
-    executors = [each for each in contents.description.executor if each.network_name == network]
-    outputs = [y.variable_name for each in executors for y in each.output_variable]
+    jobs = jobs_of(contents.description, network)
+    outputs = [y for job in jobs for y in results_of(job)]
     readers = Counter([*outputs, *(x for f in contents.network(network).function for x in f.input)])
-    wirings = [
-        Wiring(contents, each, [y.variable_name for y in each.output_variable], None)
-        for each in executors
-    ]
+    wirings = [wiring_of(contents, job) for job in jobs]
     fixed = set[str]()
     for wiring in wirings:
         fixed |= set(wiring.parameters) - set(wiring.missing(contents.parameters))
@@ -102,7 +98,7 @@ def _pairs(contents: Contents, network: str) -> list[_Pair]:
 
 def _foldable(calls: dict[str, Call], readers: Counter[str], fixed: set[str]) -> Iterator[_Pair]:
     for norm, inputs, _ in calls.values():
-        if norm.type not in _NORMS or norm.input[0] not in calls or len(norm.output) > 1:
+        if norm.type not in NORMS or norm.input[0] not in calls or len(norm.output) > 1:
             continue
         layer = calls[norm.input[0]].function
         if layer.type not in _LAYERS or readers[norm.input[0]] > 1:
@@ -202,18 +198,3 @@ def _rewrite(
 
 def _mentioned(functions: Sequence[pb.Function]) -> set[str]:
     return {name for function in functions for name in (*function.input, *function.output)}
-
-
-def _update(executor: pb.Executor, network: pb.Network, copies: dict[str, list[str]]) -> None:
-    """Make the executor's lists name the variables that the network now has."""
-    generators = [
-        pb.GeneratorVariable(variable_name=name, type=each.type, multiplier=each.multiplier)
-        for each in executor.generator_variable
-        for name in copies.get(each.variable_name, [each.variable_name])
-    ]
-    executor.ClearField("generator_variable")
-    executor.generator_variable.extend(generators)
-    executor.ClearField("parameter_variable")
-    for variable in network.variable:
-        if variable.type == "Parameter":
-            executor.parameter_variable.add(variable_name=variable.name)
