@@ -1,0 +1,1 @@
+"""Calibrating a trained network, and rewriting it to compute in few bits."""

@@ -1,0 +1,83 @@
+"""The final model: weights as levels, and activations that pass through levels."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import require
+from nnrt.exchange.editing import list_parameters, write_out_loops
+from nnrt.exchange.names import Names
+from nnrt.exchange.pruning import with_used_parameters
+from nnrt.format import files
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import Bundle, StoredParameter
+from nnrt.quantization.insertion import ROUNDING, Insertion
+from nnrt.quantization.plan import Plan
+from nnrt.quantization.recorders import HIGHEST, LEAST_SCALE, LOWEST, Grid, Range
+from nnrt.runtime.contents import Contents
+
+_MOST_BIAS_LEVEL = 2**30  # runtimes hold a bias as an int32, in steps of both scales' product
+
+
+def with_levels(contents: Contents, plan: Plan, ranges: Mapping[str, Range]) -> Contents:
+    """`contents` has one executor and its network, and `ranges` has the plan's activations."""
+    description = pb.NNablaProtoBuf()
+    description.CopyFrom(contents.description)
+    (network,) = description.network
+    write_out_loops(contents, description, network)
+    edit, added = Insertion(network), {}
+    names = Names([*(v.name for v in network.variable), *(f.name for f in network.function)])
+
+    def store(wish: str, values: ArrayLike) -> str:
+        array, name = np.array(values, np.float32), names.fresh(wish)
+        added[name] = StoredParameter(array, need_grad=False)
+        return edit.parameter(name, array.shape)
+
+    grids = {name: Grid.over(ranges[name]) for name in plan.activations}
+    for name, activation in plan.activations.items():
+        ones, shape = np.ones((1,) * activation.rank), edit.shape(name)
+        grid = [store(f"{name}_{part}", x * ones) for part, x in grids[name]._asdict().items()]
+        y = names.fresh(f"{name}_levels")
+        edit.call("QuantizeLinear", [name, *grid], y, shape, **ROUNDING)
+        y = edit.call("DequantizeLinear", [y, *grid], names.fresh(f"{name}_rounded"), shape)
+        edit.substitute(name, y, activation.readers)
+    for name, scale in _weight_scales(contents, plan, grids).items():
+        inputs = [
+            store(f"{name}_levels", np.rint(contents.parameters.stored[name].array / scale)),
+            store(f"{name}_scale", scale),
+            store(f"{name}_zero_point", 0 * scale),
+        ]
+        edit.substitute(name, edit.call("DequantizeLinear", inputs, name, edit.shape(name)))
+    edit.finish()
+    list_parameters(description, network, {})
+    return with_used_parameters(contents, description, added)
+
+
+def _weight_scales(contents: Contents, plan: Plan, grids: Mapping[str, Grid]) -> dict[str, Array]:
+    stored, scales = contents.parameters.stored, {}
+    for name, weight in plan.weights.items():
+        largest = abs(stored[name].array).max(weight.shared_axes, keepdims=True)
+        require(np.isfinite(largest).all(), f"parameter {name!r} holds NaN or infinity")
+        scales[name] = np.maximum(largest / HIGHEST, LEAST_SCALE)
+    for x, name, *rest in (layer.input for layer in plan.layers):
+        # Folding leaves channels whose weights are nearly 0 beside an ordinary bias.
+        if rest and rest[0] in stored and x in grids:
+            bias, scale = abs(stored[rest[0]].array), scales[name]
+            bias = bias.reshape(scale.shape) if bias.size == scale.size else bias.max()
+            scales[name] = np.maximum(scale, bias / (grids[x].scale * _MOST_BIAS_LEVEL))
+    return scales
+
+
+def write_compactly(contents: Contents, path: Path) -> None:
+    """An `.nnp` with a byte for each level. nnabla and nnrt both read such parameters as floats."""
+    parameters = dict(contents.parameters.stored)
+    for function in contents.description.network[0].function:
+        if function.type == "DequantizeLinear":
+            for name in parameters.keys() & {function.input[0], function.input[2]}:
+                array = parameters[name].array
+                if np.array_equal(array, levels := array.clip(LOWEST, HIGHEST).astype(np.int8)):
+                    parameters[name] = StoredParameter(levels, need_grad=False)
+    files.write(path, Bundle(contents.description, parameters, dict(contents.attachments)))

@@ -1,0 +1,216 @@
+"""The file for quantization-aware training, and the way back from it.
+
+All that is added is named `nnrt_qat/...`. Trained files are recognized by that, so it must stay.
+"""
+
+import os
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nnrt.base.arrays import Shape
+from nnrt.base.errors import NnrtWarning, listing
+from nnrt.data.dataset import places_of
+from nnrt.exchange.editing import jobs_of, list_parameters, wiring_of, write_out_loops
+from nnrt.exchange.folding import NORMS, folded
+from nnrt.exchange.names import Names
+from nnrt.exchange.pruning import with_used_parameters
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import StoredParameter, by_name, find
+from nnrt.format.messages import set_arguments
+from nnrt.quantization.insertion import ROUNDING, Insertion
+from nnrt.quantization.plan import Plan, Weight
+from nnrt.quantization.recorders import DECAY, HIGHEST, LEAST_SCALE, LOWEST, Range, Recorder
+from nnrt.runtime.contents import Contents
+
+_SCOPE = "nnrt_qat/"
+
+
+def folded_for_training(
+    contents: Contents, executor: pb.Executor, gone: Collection[str]
+) -> Contents:
+    """The training set-up with `executor` alone, and with no loops.
+
+    Normalizations whose parameters are `gone` from the executor are folded in every network.
+    """
+    description = pb.NNablaProtoBuf()
+    description.CopyFrom(contents.description)
+    description.ClearField("executor")
+    description.executor.append(executor)
+    description.ClearField("network")
+    for name in dict.fromkeys(job.network_name for job in jobs_of(description)):
+        write_out_loops(contents, description, description.network.add(name=name))
+    for function in (f for network in description.network for f in network.function):
+        if function.type in NORMS and all(x in gone for x in function.input[1:5]):
+            set_arguments(function, {"batch_stat": False})
+    _separate_optimizers(description)
+    return folded(with_used_parameters(contents, description, {}))[0]
+
+
+def _separate_optimizers(description: pb.NNablaProtoBuf) -> None:
+    """Recorders must see only training, so no executor or monitor may share their network."""
+    names = Names(network.name for network in description.network)
+    for shared in dict.fromkeys(optimizer.network_name for optimizer in description.optimizer):
+        jobs = jobs_of(description, shared)
+        optimizers = [job for job in jobs if isinstance(job, pb.Optimizer)]
+        if len(optimizers) < len(jobs):
+            description.network.append(find(description.network, shared, "network"))
+            description.network[-1].name = names.fresh(f"{shared}_training")
+            for optimizer in optimizers:
+                optimizer.network_name = description.network[-1].name
+
+
+def with_recorders(
+    contents: Contents, plan: Plan, ranges: Mapping[str, Range], recorder: Recorder
+) -> Contents:
+    """`contents` is folded for training. `plan` and `ranges` are those of its executor."""
+    starts: dict[str, Range] = {}
+    for name, activation in plan.activations.items():
+        for role in activation.roles:
+            least, most = zip(ranges[name], starts.get(role, ranges[name]), strict=True)
+            starts[role] = Range(min(least), max(most))
+    description = pb.NNablaProtoBuf()
+    description.CopyFrom(contents.description)
+    added: dict[str, StoredParameter] = {}
+    unreached = dict(plan.weights) if description.optimizer else {}
+    for network in description.network:
+        jobs = jobs_of(contents.description, network.name)
+        own = Plan([wiring_of(contents, job) for job in jobs], only=plan.weights)
+        rounding, trains = _Rounding(network, recorder, added), isinstance(jobs[0], pb.Optimizer)
+        for name, activation in own.activations.items():
+            if known := [role for role in activation.roles if role in starts]:
+                role = known[0]
+                y = rounding.activation(name, activation.rank, role, starts[role], records=trains)
+                rounding.substitute(name, y, activation.readers)
+        for name in own.weights:
+            rounding.substitute(name, rounding.weight(name, plan.weights[name]))
+            if trains:
+                unreached.pop(name, None)
+        rounding.finish()
+        list_parameters(description, network, {})
+    if unreached:
+        warnings.warn(
+            f"training will not adapt {listing(unreached)}: no optimizer has these layers",
+            NnrtWarning,
+            stacklevel=2,
+        )
+    return with_used_parameters(contents, description, added)
+
+
+class _Rounding(Insertion):
+    """Rounds to levels and back, with gradients that pass straight through."""
+
+    def __init__(
+        self, network: pb.Network, recorder: Recorder, added: dict[str, StoredParameter]
+    ) -> None:
+        super().__init__(network)
+        self._recorder, self._added = recorder, added
+
+    def _store(self, name: str, shape: Shape, value: float) -> str:
+        self._added[_SCOPE + name] = StoredParameter(np.full(shape, value, np.float32), False)
+        return self.parameter(_SCOPE + name, shape)
+
+    def weight(self, name: str, weight: Weight) -> str:
+        """Its scales follow it as it is trained."""
+        stem, whole, each = _SCOPE + name, weight.shape, weight.scale_shape
+        x = self.call("Unlink", [name], f"{stem}.values", whole)
+        x = self.call("Abs", [x], f"{stem}.magnitudes", whole)
+        if weight.shared_axes:
+            x = self.call(
+                "Max", [x], f"{stem}.largest", each, axes=weight.shared_axes, keep_dims=True
+            )
+        x = self.call("MulScalar", [x], f"{stem}.step", each, val=1 / HIGHEST)
+        scale = self.call("MaximumScalar", [x], f"{stem}.scale", each, val=LEAST_SCALE)
+        grid = [scale, self._store(f"{name}.zero_point", each, 0)]
+        x = self.call("QuantizeLinear", [name, *grid], f"{stem}.levels", whole, **ROUNDING)
+        return self.call("DequantizeLinear", [x, *grid], f"{stem}.rounded", whole)
+
+    def activation(self, name: str, rank: int, role: str, start: Range, *, records: bool) -> str:
+        one, lowest = (1,) * rank, -HIGHEST if self._recorder == "abs-max" else LOWEST
+        ends = [self._store(f"{role}_{end}", one, x) for end, x in start._asdict().items()]
+        if records:
+            ends = self._recorded(name, one, *ends)
+        levels = [
+            self._store(f"{end}_level_{rank}d", one, level)
+            for end, level in (("lowest", lowest), ("highest", HIGHEST))
+        ]
+        y, given = f"{_SCOPE}{name}.rounded", {"ste_fine_grained": True, "eps": LEAST_SCALE}
+        return self.call("MinMaxQuantize", [name, *ends, *levels], y, self.shape(name), **given)
+
+    def _recorded(self, name: str, one: Shape, least: str, most: str) -> list[str]:
+        """The ends of the range, updated from this batch."""
+        stem = _SCOPE + name
+        x = self.call("Unlink", [name], f"{stem}.values", self.shape(name))
+
+        def step(kind: str, inputs: list[str], part: str, **given: object) -> str:
+            return self.call(kind, inputs, f"{stem}.{part}", one, **given)
+
+        def updated(end: str, old: str, kind: str) -> str:
+            y = step(kind[:3], [x], f"batch_{end}", axes=range(len(one)), keep_dims=True)
+            if self._recorder != "moving-average":
+                return step(f"{kind}2", [old, y], f"new_{end}")
+            y = step(f"{kind}Scalar", [y], f"{end}_with_zero", val=0)
+            y = step("MulScalar", [y], f"added_{end}", val=1 - DECAY)
+            return step(
+                "Add2", [step("MulScalar", [old], f"kept_{end}", val=DECAY), y], f"new_{end}"
+            )
+
+        if self._recorder == "abs-max":
+            x = self.call("Abs", [x], f"{stem}.magnitudes", self.shape(name))
+            high = updated("most", most, "Maximum")
+            low = step("MulScalar", [high], "new_least", val=-1)
+        else:
+            low, high = updated("least", least, "Minimum"), updated("most", most, "Maximum")
+        return [step("Assign", [least, low], "least"), step("Assign", [most, high], "most")]
+
+
+def without_recorders(contents: Contents, network: str) -> tuple[Contents, dict[str, Range]]:
+    """The float model, and the ranges that `network` holds. Any other file has none."""
+    if not any(name.startswith(_SCOPE) for name in contents.parameters):
+        return contents, {}
+    stored = contents.parameters.stored
+    ranges = {
+        f.input[0]: Range(*(stored[end].array.item() for end in f.input[1:3]))
+        for f in contents.network(network).function
+        if _is_added(f) and f.type == "MinMaxQuantize" and stored.keys() >= set(f.input[1:3])
+    }
+    description = pb.NNablaProtoBuf()
+    description.CopyFrom(contents.description)
+    for each in description.network:
+        sources = {f.output[0]: f.input[0] for f in each.function if _is_added(f)}
+        rest = pb.Network(
+            variable=[v for v in by_name(each.variable).values() if not v.name.startswith(_SCOPE)],
+            function=[f for f in each.function if not _is_added(f)],
+        )
+        for function in rest.function:
+            for _ in range(2):  # a weight passes through two functions
+                function.input[:] = [sources.get(x, x) for x in function.input]
+        each.ClearField("variable")
+        each.ClearField("function")
+        each.MergeFrom(rest)
+        list_parameters(description, each, {})
+    return with_used_parameters(contents, description, {}), ranges
+
+
+def _is_added(function: pb.Function) -> bool:
+    return bool(function.input) and "".join(function.output[:1]).startswith(_SCOPE)
+
+
+def moved_to(contents: Contents, path: Path) -> Contents:
+    """Datasets that were found from the old file's place are found from that of `path`."""
+    description = pb.NNablaProtoBuf()
+    description.CopyFrom(contents.description)
+    for dataset in description.dataset:
+        for field in ("uri", "cache_dir"):
+            stated = getattr(dataset, field)
+            found = next(filter(Path.exists, places_of(stated, contents.paths)), None)
+            if found and not Path(stated).is_absolute():
+                setattr(dataset, field, _seen_from(path.parent.resolve(), found.resolve()))
+    return replace(contents, description=description)
+
+
+def _seen_from(folder: Path, place: Path) -> str:
+    return Path(os.path.relpath(place, folder) if place.drive == folder.drive else place).as_posix()
