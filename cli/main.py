@@ -17,6 +17,7 @@ COMMANDS = {
     "export": "Write a model as ONNX, C, NNB or another format.",
     "dataset": "Make training and validation CSVs from folders of images.",
     "info": "Show networks, shapes, parameters, FLOPs and memory.",
+    "draw": "Draw a network as SVG or DOT.",
     "profile": "Time each kernel.",
     "check": "Compare a context with the reference.",
     "devices": "List the contexts, and which of them work here.",
