@@ -11,6 +11,7 @@ from . import options
 from .output import counted, note, show, show_json, show_table
 
 if TYPE_CHECKING:
+    from nnrt.runtime.contents import Contents
     from nnrt.runtime.profile import Profile
 
 _MOST_FUNCTIONS = 3
@@ -46,25 +47,9 @@ def profile(
 ) -> None:
     """Time each kernel of MODEL on the cpu context, with random data."""
     from nnrt.exchange.reading import read_to_run
-    from nnrt.runtime.contexts import Context
-    from nnrt.runtime.executor import describe_executor
-    from nnrt.runtime.inference import random_inputs
-    from nnrt.runtime.profile import Profiler
-    from nnrt.runtime.rebinding import open_executor
-    from nnrt.training.controls import Controls
-    from nnrt.training.stepper import Stepper
 
-    contents, profiler = read_to_run([model, *parameter_files]), Profiler(threads)
-    context = Context("cpu", profiler)
-    if train:
-        sizes = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
-        stepper = Stepper(contents, context, 0, Controls(), sizes)
-        shapes = {n: shape for o in stepper.optimizers for n, shape in o.wiring.inputs.items()}
-        result = profiler.profile(partial(stepper.step, random_inputs(shapes, 0)))
-    else:
-        description = describe_executor(contents, executor_name, None)
-        executor = open_executor(contents, description, context, batch_size, 0)
-        result = profiler.profile(partial(executor.forward, random_inputs(executor.inputs, 0)))
+    contents = read_to_run([model, *parameter_files])
+    result = measured(contents, threads, train, executor_name, batch_size)
     if trace:
         result.write_trace(trace)
         note(f"Wrote {trace}")
@@ -76,6 +61,33 @@ def profile(
         show_json(result._asdict() | {"steps": steps, "peaks": result.peaks._asdict()})
     else:
         _show(result, top)
+
+
+def measured(
+    contents: Contents,
+    threads: int | None,
+    train: bool = False,
+    executor_name: str | None = None,
+    batch_size: int | None = None,
+) -> Profile:
+    from nnrt.runtime.contexts import Context
+    from nnrt.runtime.executor import describe_executor
+    from nnrt.runtime.inference import random_inputs
+    from nnrt.runtime.profile import Profiler
+    from nnrt.runtime.rebinding import open_executor
+    from nnrt.training.controls import Controls
+    from nnrt.training.stepper import Stepper
+
+    profiler = Profiler(threads)
+    context = Context("cpu", profiler)
+    if train:
+        sizes = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
+        stepper = Stepper(contents, context, 0, Controls(), sizes)
+        shapes = {n: shape for o in stepper.optimizers for n, shape in o.wiring.inputs.items()}
+        return profiler.profile(partial(stepper.step, random_inputs(shapes, 0)))
+    description = describe_executor(contents, executor_name, None)
+    executor = open_executor(contents, description, context, batch_size, 0)
+    return profiler.profile(partial(executor.forward, random_inputs(executor.inputs, 0)))
 
 
 def _show(result: Profile, top: int) -> None:
