@@ -2,7 +2,7 @@
 
 import io
 import os
-import threading
+import sys
 import weakref
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from nnrt.base.arrays import Array, Shape, aligned_zeros
 from nnrt.base.errors import located, require
 
 CAN_READ_IN_PLACE = hasattr(os, "preadv")  # which threads and forked processes can share
-_READING = threading.Lock()
 
 
 class HeldFile:
@@ -26,6 +25,8 @@ class HeldFile:
         self.identity = status.st_dev, status.st_ino, self.size, self._written, status.st_ctime_ns
 
     def read_into(self, target: memoryview, offset: int) -> None:
+        if sys.platform == "win32":
+            raise NotImplementedError("callers ask CAN_READ_IN_PLACE first")
         with located(self._name):
             while target and (count := os.preadv(self._descriptor, [target], offset)):
                 target, offset = target[count:], offset + count
@@ -84,15 +85,18 @@ class Stored:
     @property
     def array(self) -> Array:
         if isinstance(self._values, Extent):
-            self.copy_to(array := aligned_zeros(self.shape))
-            with _READING:
-                if isinstance(self._values, Extent):  # or else another thread was first
-                    self._values = array
+            # Of threads that race, the first wins. A lock could stay held in a forked child.
+            read: Array = vars(self).setdefault("_read", self.copy())
+            self._values = read
         return self._values
 
     @property
     def is_resident(self) -> bool:
         return not isinstance(self._values, Extent)
+
+    def copy(self) -> Array:
+        self.copy_to(copy := aligned_zeros(self.shape))
+        return copy
 
     def copy_to(self, target: Array) -> None:
         """Fill a row-major array of this shape, without making the values resident."""
@@ -102,4 +106,5 @@ class Stored:
             target[...] = values
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_values": self.array, "_first": self.array}
+        array = self.array if self.is_resident else self.copy()
+        return vars(self) | {"_values": array, "_first": array}

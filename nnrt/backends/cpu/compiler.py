@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from nnrt.backends.cpu.target import Target
 
-LLVM_LOCK = threading.RLock()
+LLVM_LOCK = threading.RLock()  # executors and trainers take it only while forks wait
 
 
 def compile_object(source: str, target: Target) -> bytes:
@@ -23,17 +23,23 @@ def assembly(source: str, target: Target) -> str:
 
 
 def _optimized(source: str, target: Target) -> Any:
-    """The generators write vector code themselves, so a few cheap passes are enough."""
     llvm, processor = binding(), machine(target)
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(processor.target_data)
     module.verify()
-    passes = llvm.create_new_module_pass_manager()
+    tuning = llvm.create_pipeline_tuning_options()
+    _passes().run(module, llvm.create_pass_builder(processor, tuning))
+    return module
+
+
+@functools.cache  # llvmlite never frees a pass manager
+def _passes() -> Any:
+    """The generators write vector code themselves, so a few cheap passes are enough."""
+    passes = binding().create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(processor, llvm.create_pipeline_tuning_options()))
-    return module
+    return passes
 
 
 def machine(target: Target) -> Any:

@@ -45,10 +45,8 @@ class Library:
         self._symbols: dict[str, int] = {}
         self._find: Callable[[str], int] = self._symbols.__getitem__
         try:
-            if sys.platform != "linux" or not target.is_x86:
-                raise _UnusualError
             for code in objects:
-                self._place(code)
+                self._place(code, target)
         except _UnusualError:
             self._find = _linked_by_llvm(objects, target)
 
@@ -57,7 +55,9 @@ class Library:
         assert address, name
         return address
 
-    def _place(self, code: bytes) -> None:
+    def _place(self, code: bytes, target: Target) -> None:
+        if sys.platform != "linux" or not target.is_x86:
+            raise _UnusualError
         start, count = _HEADER.unpack_from(code)
         table = code[start : start + count * _SECTION.size]
         sections = [_Section(*row) for row in _SECTION.iter_unpack(table)]

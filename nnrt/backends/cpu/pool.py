@@ -15,6 +15,7 @@ from nnrt.backends.cpu.target import SCRATCH_BYTES, host_target
 from nnrt.base import cache
 from nnrt.base.arrays import aligned_zeros
 from nnrt.base.limits import MAX_THREADS
+from nnrt.base.locks import Lock
 
 _CYCLES_WORTH_SHARING = 4_000
 _CYCLES_PER_CHUNK = 30_000
@@ -71,7 +72,10 @@ class Pool:
                 worker = threading.Thread(
                     target=self._work, args=(index,), name=f"nnrt-{index}", daemon=True
                 )
-                worker.start()
+                try:
+                    worker.start()
+                except RuntimeError:  # the process may have no more threads; the caller does more
+                    return
                 self._workers.append(worker)
             elif alarm := self._asleep.pop(index, None):
                 alarm.release()
@@ -97,14 +101,15 @@ class Pool:
 
 
 _pool: Pool | None = None
-_creation = threading.Lock()
+_creation = Lock()
 
 
 def shared_pool() -> Pool:
     global _pool
-    with _creation:
-        _pool = _pool or Pool()
-        return _pool
+    if _pool is None:
+        with _creation.exclusive():
+            _pool = _pool or Pool()
+    return _pool
 
 
 def chunk_count(units: int, cycles: float, setup: float, threads: int) -> int:
@@ -120,10 +125,13 @@ def chunk_count(units: int, cycles: float, setup: float, threads: int) -> int:
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may run on, capped by its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            quota, period = map(int, b" ".join((cgroup / f).read_bytes() for f in files).split())
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return min(cores, MAX_THREADS)
