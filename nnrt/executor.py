@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nnrt.base.arrays import Array, Shape, as_numbers
 from nnrt.base.errors import listing, located, require
 from nnrt.base.files import PathLike
+from nnrt.base.locks import Lock, forks_waiting
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.shortcuts import Outline, Request, Shortcuts
 
@@ -30,11 +30,15 @@ class Executor:
         self._contents, self._request, self._label = contents, request, contents.label
         self._context = context
         self._built: GraphExecutor | None = None
-        self._building = threading.Lock()
+        self._building = Lock()
         self._scale_is_checked = False
         self._shortcuts = Shortcuts.open(contents, request, context)
         self._rebinding = self._open_rebinding() if contents.template else None
         self._outline = self._rebinding.outline() if self._rebinding else self._find_outline()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy builds its own programs."""
+        return Executor, (self._contents, self._request)
 
     @property
     def ctx(self) -> str:
@@ -58,13 +62,11 @@ class Executor:
             return self._graph_executor().forward(inputs)
         with located(self._label):
             arrays = [as_numbers(inputs[name], f"input {name!r}") for name in outline.inputs]
-            shapes = tuple([array.shape for array in arrays])
-            if program := shortcuts.program(shapes):
-                return dict(zip(outline.outputs, program.run(arrays), strict=True))
+            if found := shortcuts.run(arrays):
+                return dict(zip(outline.outputs, found, strict=True))
         named = dict(zip(outline.inputs, arrays, strict=True))
         results = self._graph_executor().forward(named)
-        if found := self._graph_executor().plain_program(named):
-            shortcuts.keep_program(shapes, *found)
+        shortcuts.keep_program(arrays, *self._graph_executor().plain_program(named))
         return results
 
     def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -88,23 +90,26 @@ class Executor:
         are those saved with the model. Without any, the scale is 1/255, or 1 if the executor sets
         `no_image_normalization`; red comes first; and an image of other proportions is cropped.
         """
-        from nnrt.data.image_choices import ImageChoices
-        from nnrt.data.inputs import read_batch
+        with forks_waiting():  # for the imports, Pillow's among them
+            from nnrt.data.image_choices import ImageChoices
+            from nnrt.data.inputs import read_batch
 
-        inputs = self.inputs
-        require(
-            name in inputs or (name is None and len(inputs) == 1),
-            f"choose the input with name=; the inputs are {listing(inputs)}",
-        )
-        choices = ImageChoices(scale, mean, std, bgr, resize).over_saved(self._contents.attachments)
-        settings = choices.settings(self._outline.no_image_normalization)
-        name = next(iter(inputs)) if name is None else name
-        batch = read_batch(source, name, inputs[name], settings)
-        if batch.image_changes is not None and not (
-            self._scale_is_checked or choices.state_scaling
-        ):
-            self._scale_is_checked = True
-            self._check_scale(choices)
+            inputs = self.inputs
+            require(
+                name in inputs or (name is None and len(inputs) == 1),
+                f"choose the input with name=; the inputs are {listing(inputs)}",
+            )
+            choices = ImageChoices(scale, mean, std, bgr, resize).over_saved(
+                self._contents.attachments
+            )
+            settings = choices.settings(self._outline.no_image_normalization)
+            name = next(iter(inputs)) if name is None else name
+            batch = read_batch(source, name, inputs[name], settings)
+            if batch.image_changes is not None and not (
+                self._scale_is_checked or choices.state_scaling
+            ):
+                self._scale_is_checked = True
+                self._check_scale(choices)
         return batch.array
 
     def _check_scale(self, choices: ImageChoices) -> None:
@@ -125,9 +130,9 @@ class Executor:
         return outline
 
     def _graph_executor(self) -> GraphExecutor:
-        with self._building:
-            if self._built is None:
-                self._built = self._build()
+        if self._built is None:
+            with self._building.exclusive():
+                self._built = self._built or self._build()
         return self._built
 
     def _build(self) -> GraphExecutor:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.base.files import PathLike
+from nnrt.base.locks import Lock
 from nnrt.exchange.reading import described, read_to_run
 from nnrt.runtime.contents import Contents
 
@@ -31,6 +32,7 @@ class Model:
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
+        self._making = Lock()  # an executor or a trainer may initialize parameters
 
     @property
     def parameters(self) -> MutableMapping[str, Array]:
@@ -54,11 +56,12 @@ class Model:
         `wrt` names the inputs and parameters that `backward` gives gradients for. `outputs` names
         variables of the network to return in place of its own outputs.
         """
-        from nnrt.executor import Executor
-        from nnrt.runtime.shortcuts import Request
+        with self._making.exclusive():
+            from nnrt.executor import Executor
+            from nnrt.runtime.shortcuts import Request
 
-        request = Request(name, network, outputs, batch_size, ctx, threads, wrt, seed)
-        return Executor(self._contents, request)
+            request = Request(name, network, outputs, batch_size, ctx, threads, wrt, seed)
+            return Executor(self._contents, request)
 
     def trainer(
         self,
@@ -79,14 +82,15 @@ class Model:
         optimizer's gradients. `lr_dropout` is the share of the weights that each update leaves out.
         `recompute` keeps fewer activations, and computes the others again.
         """
-        from nnrt.runtime.contexts import open_context
-        from nnrt.training.controls import Controls
-        from nnrt.training.trainer import Trainer
+        with self._making.exclusive():
+            from nnrt.runtime.contexts import open_context
+            from nnrt.training.controls import Controls
+            from nnrt.training.trainer import Trainer
 
-        patterns = (freeze,) if isinstance(freeze, str) else tuple(freeze)
-        controls = Controls(learning_rate, patterns, clip_norm, lr_dropout)
-        context = open_context(ctx, threads, recompute, description=self._contents.description)
-        return Trainer(self._contents, context, seed, controls)
+            patterns = (freeze,) if isinstance(freeze, str) else tuple(freeze)
+            controls = Controls(learning_rate, patterns, clip_norm, lr_dropout)
+            context = open_context(ctx, threads, recompute, description=self._contents.description)
+            return Trainer(self._contents, context, seed, controls)
 
     def save(
         self,

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 import threading
 import weakref
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Spool:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._memory = bytearray()
-        self._file: BinaryIO | None = None
+        self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
         self.size = 0
 
@@ -62,6 +62,6 @@ class Spool:
         return np.frombuffer(content, np.float32).reshape(-1, width)
 
 
-def _discard(file: BinaryIO) -> None:
+def _discard(file: IO[bytes]) -> None:
     with contextlib.suppress(OSError):  # on a full disk, closing fails as the writing did
         file.close()

@@ -4,30 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from nnrt.base.arrays import Array, Shape, aligned_zeros, as_numbers
 from nnrt.base.errors import require
 from nnrt.base.files import PathLike
+from nnrt.base.locks import Lock
 from nnrt.format import files
 from nnrt.format.bundle import Bundle, Description, StoredParameter, find, serialized_description
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from nnrt.backends.program import DeviceCopies
+    from nnrt.backends.program import DeviceCopies, Program
     from nnrt.factory.loops import Expansion
     from nnrt.factory.network import Typing
     from nnrt.format import model_pb2 as pb
     from nnrt.runtime.templates import Template
 
 
+@dataclass
+class Reader:
+    """A program that reads the parameters, and their version when it last looked.
+
+    A new one has seen none but the first: it may share derived weights with an older program.
+    """
+
+    program: Program
+    version: int = field(default=0, init=False)
+
+
 class Parameters(MutableMapping[str, Array]):
-    """Programs hold the addresses of these arrays, so a parameter is only ever changed in place."""
+    """Programs hold the addresses of these arrays, so a parameter is only ever changed in place.
+
+    A change waits for the runs that are under way, so each run sees one set of values.
+    """
 
     def __init__(self, stored: Mapping[str, StoredParameter]) -> None:
         self._stored: dict[str, StoredParameter] = {}
         self._ahead: DeviceCopies | None = None  # where values are newer than here
+        self._lock = Lock()
         self.version = 0  # moves whenever a value does
         self.made_up: set[str] = set()  # initialized here, and neither trained nor assigned since
         for name, entry in stored.items():
@@ -59,24 +75,60 @@ class Parameters(MutableMapping[str, Array]):
         if copies:
             self._ahead, copies.version = copies, self.version
 
+    def run(
+        self,
+        reader: Reader,
+        feeds: Sequence[Array],
+        copies: DeviceCopies | None = None,
+        writes: bool = False,
+    ) -> list[Array]:
+        """Run on the latest values. Programs that only read them run side by side."""
+        if not writes:
+            with self._lock.shared():
+                if reader.version == self.version:
+                    self.ready_for(copies)
+                    return reader.program.run(feeds)
+        with self._lock.exclusive():  # a refresh too, because programs share what it writes
+            self.ready_for(copies)
+            if reader.version != self.version:
+                reader.program.refresh()
+                reader.version = self.version
+            results = reader.program.run(feeds)
+            if writes:
+                self.written_by(copies)
+            return results
+
     def __getitem__(self, name: str) -> Array:
-        entry = self.stored[name]
-        entry.copy_to(copy := aligned_zeros(entry.shape))
-        return copy
+        with self._lock.shared():
+            return self.stored[name].copy()
 
     def __setitem__(self, name: str, values: ArrayLike) -> None:
-        array = as_numbers(values, f"parameter {name!r}")
-        if name in self.stored:
-            target = self.stored[name].array
-            require(
-                array.shape == target.shape,
-                f"parameter {name!r}: expected shape {target.shape}, found {array.shape}",
-            )
-            target[...] = array
-        else:
-            self.stored[name] = StoredParameter(_owned(array), need_grad=True)
-        self.made_up.discard(name)
-        self.version += 1
+        self.update({name: values})
+
+    def update(self, other: Any = (), /, **more: ArrayLike) -> None:
+        """Assign all of them in one change, or none if any is refused."""
+        given = dict(other, **more)
+        arrays = {name: as_numbers(x, f"parameter {name!r}") for name, x in given.items()}
+        with self._lock.exclusive():
+            stored = self.stored
+            targets = {name: stored[name].array for name in arrays if name in stored}
+            for name, target in targets.items():
+                found = arrays[name].shape
+                require(
+                    found == target.shape,
+                    f"parameter {name!r}: expected shape {target.shape}, found {found}",
+                )
+            for name, array in arrays.items():
+                if name in targets:
+                    targets[name][...] = array
+                else:
+                    stored[name] = StoredParameter(_owned(array), need_grad=True)
+                self.made_up.discard(name)
+                self.version += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.settle()
+        return vars(self)
 
     def __delitem__(self, name: str) -> None:
         raise TypeError("parameters can be changed and added, but not removed")

@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array, Shape, as_numbers
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require, suggestion
@@ -197,14 +196,10 @@ class Executor:
             and all(f.built_in and not f.uses("random") for f in functions)
         )
 
-    def plain_program(
-        self, arrays: Mapping[str, Array]
-    ) -> tuple[LoadedProgram, list[str], int] | None:
-        """A pure network's cpu program, its parameters' names, and the version that it has seen."""
+    def plain_program(self, arrays: Mapping[str, Array]) -> tuple[Variant, list[str]]:
+        """A pure network's program, and its parameters' names."""
         variant = self._forward.variant(arrays)
-        if not isinstance(variant.program, LoadedProgram):
-            return None
-        return variant.program, list(variant.wiring.parameters), variant.version
+        return variant, list(variant.wiring.parameters)
 
     def _output_values(self, wiring: Wiring) -> dict[str, Value]:
         return {name: wiring.graph.value(variable) for name, variable in self._outputs.items()}

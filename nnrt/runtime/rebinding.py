@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from nnrt.base.arrays import Array, DType, Shape, as_numbers
 from nnrt.base.errors import listing, located, require
 from nnrt.base.limits import MOST_PROGRAMS
+from nnrt.base.locks import Lock
 from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
@@ -55,7 +56,7 @@ class RebindingExecutor:
         self._names, self._wrt, self._make_runner = list(outputs), wrt, make_runner
         self._whole: dict[object, _Bound] = {}
         self._questions: dict[object, _Bound] = {}
-        self._lock, self._last = threading.Lock(), threading.local()
+        self._lock, self._last = Lock(), threading.local()
         with located(contents.label):
             self.inputs = self._template.input_shapes(batch_size)
         self.outputs = self._output_shapes()
@@ -106,7 +107,7 @@ class RebindingExecutor:
 
     def _bound(self, shapes: Mapping[str, Shape], answers: Sequence[Array]) -> _Bound:
         key = (*shapes.values(), *[answer.tobytes() for answer in answers])
-        with self._lock:
+        with self._lock.exclusive():
             bound = self._whole.pop(key, None) or self._questions.pop(key, None)
             if bound is None:
                 with located(self._contents.label):

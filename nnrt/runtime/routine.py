@@ -1,6 +1,5 @@
 """One computation on a network, compiled for each batch size as it comes."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,14 +7,15 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Backend, Computation, DeviceBackend, Program, StoredArrays
+from nnrt.backends.program import Backend, Computation, DeviceBackend, StoredArrays
 from nnrt.base.arrays import Array, as_numbers
 from nnrt.base.errors import NnrtError, listing
 from nnrt.base.limits import MOST_PROGRAMS
+from nnrt.base.locks import Recent
 from nnrt.base.stored import Stored
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.random import Keys
-from nnrt.runtime.contents import Parameters
+from nnrt.runtime.contents import Parameters, Reader
 from nnrt.runtime.wiring import Wiring
 
 
@@ -28,15 +28,13 @@ class Draw(NamedTuple):
 
 
 @dataclass
-class Variant:
+class Variant(Reader):
     """A routine for data of one shape. If its wiring has a pending size, it computes only that."""
 
     key: tuple[object, ...]
     wiring: Wiring
-    program: Program
     is_random: bool
     writes: bool
-    version: int  # of the parameters, when the program last looked
 
 
 def _with_network(own: Computation, wiring: Wiring, parameters: Parameters) -> Computation:
@@ -74,8 +72,8 @@ class Routine:
         self._copies = backend.copies if isinstance(backend, DeviceBackend) else None
         self._names = list(wiring.inputs)
         self._typed = [port.name for port in wiring.typed_inputs]
-        self._variants: dict[tuple[object, ...], Variant] = {}
-        self._lock = threading.Lock()
+        most = MOST_PROGRAMS * (1 + len(wiring.graph.measurements))
+        self._variants: Recent[tuple[object, ...], Variant] = Recent(most)
 
     def arrays(self, data: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The inputs that this routine takes from `data`."""
@@ -115,23 +113,10 @@ class Routine:
         feeds += extra
         if variant.is_random:
             feeds.append(draw.keys.at(draw.step, draw.repeat))
-        self._parameters.ready_for(self._copies)
-        results = variant.program.run(feeds)
-        if variant.writes:
-            self._parameters.written_by(self._copies)
-        return results
+        return self._parameters.run(variant, feeds, self._copies, variant.writes)
 
     def _variant(self, key: tuple[object, ...], build: Callable[[], Wiring]) -> Variant:
-        with self._lock:
-            variant = self._variants.pop(key, None) or self._compile(key, build())
-            self._variants[key] = variant  # the most recently used is last
-            if len(self._variants) > MOST_PROGRAMS * (1 + len(self.wiring.graph.measurements)):
-                del self._variants[next(iter(self._variants))]
-            if variant.version != (version := self._parameters.version):
-                self._parameters.ready_for(self._copies)
-                variant.program.refresh()
-                variant.version = version
-        return variant
+        return self._variants.obtain(key, lambda: self._compile(key, build()))
 
     def _compile(self, key: tuple[object, ...], wiring: Wiring) -> Variant:
         own = self._define(wiring) if wiring.pending is None else Computation([], [wiring.pending])
@@ -140,5 +125,4 @@ class Routine:
             work = replace(work, feeds=[*work.feeds, wiring.graph.key])
         self._parameters.ready_for(self._copies)
         program = self._backend.compile(work)
-        # It may share derived weights with a program that has not looked since they changed.
-        return Variant(key, wiring, program, is_random, bool(work.updates), version=0)
+        return Variant(program, key, wiring, is_random, bool(work.updates))

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from nnrt.backends.cpu.image import Image
@@ -19,10 +17,11 @@ from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import host_target
 from nnrt.backends.cuda import libraries
 from nnrt.base import cache
-from nnrt.base.arrays import Shape
+from nnrt.base.arrays import Array, Shape
 from nnrt.base.limits import MAX_THREADS, MOST_PROGRAMS
+from nnrt.base.locks import Recent
 from nnrt.format.bundle import serialized_description
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.contents import Contents, Reader
 
 if TYPE_CHECKING:
     from nnrt.backends.cpu.program import CpuBackend
@@ -53,19 +52,13 @@ class Outline(NamedTuple):
     no_image_normalization: bool
 
 
-@dataclass
-class _Held:
-    program: LoadedProgram
-    version: int  # of the parameters, when the program last looked
-
-
 class Shortcuts:
     def __init__(self, contents: Contents, request: Request, context: Context | None) -> None:
         self._parameters, self._threads = contents.parameters, request.threads or usable_cores()
-        self._shared, self._lock = SharedWeights(), threading.Lock()
+        self._shared = SharedWeights()
         if context:
             self._shared = cast("CpuBackend", context.backend).shared_weights
-        self._held: dict[tuple[Shape, ...], _Held] = {}
+        self._held: Recent[tuple[Shape, ...], Reader | None] = Recent(MOST_PROGRAMS)
         shapes = [(name, entry.shape) for name, entry in self._parameters.stored.items()]
         choice = request.name, request.network, tuple(request.outputs), request.batch_size
         types = contents.typing and contents.typing.types
@@ -109,40 +102,25 @@ class Shortcuts:
     def keep_outline(self, outline: Outline) -> None:
         cache.keep(self._key, json.dumps(outline).encode())
 
-    def program(self, shapes: tuple[Shape, ...]) -> LoadedProgram | None:
-        """The program for inputs of these shapes, up to date with the parameters."""
-        with self._lock:
-            if not (held := self._held.pop(shapes, None) or self._fetch(shapes)):
-                return None
-            self._hold(shapes, held)
-            if held.version != (version := self._parameters.version):
-                self._parameters.settle()
-                held.program.refresh()
-                held.version = version
-        return held.program
+    def run(self, arrays: Sequence[Array]) -> list[Array] | None:
+        """None if there is no program yet for inputs of these shapes."""
+        shapes = tuple([array.shape for array in arrays])
+        reader = self._held.obtain(shapes, lambda: self._fetch(shapes))
+        return self._parameters.run(reader, arrays) if reader else None
 
-    def keep_program(
-        self, shapes: tuple[Shape, ...], program: LoadedProgram, names: Sequence[str], version: int
-    ) -> None:
+    def keep_program(self, arrays: Sequence[Array], reader: Reader, names: Sequence[str]) -> None:
         """`names` are those of the program's stored arrays."""
-        with self._lock:
-            self._hold(shapes, _Held(program, version))
-        cache.keep(cache.key_for(self._key, shapes), json.dumps([program.key, names]).encode())
+        if isinstance(program := reader.program, LoadedProgram):
+            shapes = tuple(array.shape for array in arrays)
+            self._held.obtain(shapes, lambda: reader)
+            cache.keep(cache.key_for(self._key, shapes), json.dumps([program.key, names]).encode())
 
-    def _hold(self, shapes: tuple[Shape, ...], held: _Held) -> None:
-        self._held[shapes] = held  # the most recently used is last
-        if len(self._held) > MOST_PROGRAMS:
-            del self._held[next(iter(self._held))]
-
-    def _fetch(self, shapes: tuple[Shape, ...]) -> _Held | None:
+    def _fetch(self, shapes: tuple[Shape, ...]) -> Reader | None:
         if not (entry := cache.fetch(cache.key_for(self._key, shapes))):
             return None
         key, names = json.loads(entry)
         if not (content := cache.fetch(key)):
             return None
-        # Shared weights may be older than the parameters.
-        version = 0 if self._shared else self._parameters.version
         image, stored = Image.from_bytes(content), self._parameters.stored
         held = [stored[name] for name in names]
-        program = LoadedProgram(image, held, host_target(), self._threads, self._shared, key)
-        return _Held(program, version)
+        return Reader(LoadedProgram(image, held, host_target(), self._threads, self._shared, key))

@@ -224,7 +224,7 @@ class Wiring:
         """The array behind a preset variable, which all of a model's networks share by name."""
         key, buffers = (name, self.preset[name].shape), self._contents.buffers
         if key not in buffers:
-            buffers[key] = self._initial(name, self.preset[name].shape)
+            buffers.setdefault(key, self._initial(name, self.preset[name].shape))  # threads race
         return buffers[key]
 
     def _initial(self, name: str, shape: Shape, seed: int = 0) -> Array:

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnrt.backends import cache
 from nnrt.backends.cuda import libraries
+from nnrt.base import cache
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, require
 
