@@ -8,6 +8,7 @@ from typing import Any
 
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.data.image_choices import MEMBER
 from nnrt.exchange.onnx_import.arrays import UnsupportedError, support, working_type
 from nnrt.exchange.onnx_import.axes import InputAxes
 from nnrt.exchange.onnx_import.batching import PROBES, for_any_batch
@@ -31,7 +32,9 @@ _ANSWER = "answer"
 def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> Contents:
     """The files after the first give only parameters."""
     with located(paths[0]):
-        model = ImportedModel(paths, _read_source(Path(paths[0])), sizes)
+        source, attachments = _read_source(Path(paths[0]))
+        model = ImportedModel(paths, source, sizes)
+        del source  # whose weights the model may have rearranged into copies
     for path in paths[1:]:
         later = files.read([path]).parameters
         with located(path):
@@ -43,14 +46,16 @@ def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> Contents:
             )
             for name, parameter in later.items():
                 model.parameters[name] = parameter.array
-    return Contents(paths, model.description, model.parameters, template=model)
+    return Contents(paths, model.description, model.parameters, attachments, template=model)
 
 
-def _read_source(path: Path) -> Source:
+def _read_source(path: Path) -> tuple[Source, dict[str, bytes]]:
+    """Also the image options, if nnrt saved any in the file."""
     message = read_message(path)
     with refusing_damage():
         require_operators(message)
-        return read_source(message, path)
+        saved = {x.key: x.value.encode() for x in message.metadata_props if x.key == MEMBER}
+        return read_source(message, path), saved
 
 
 class ImportedModel:
