@@ -64,7 +64,8 @@ $(READY): pyproject.toml
 $(CUDA_ENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(CUDA_ENV)
 	$(CUDA_ENV)/bin/pip install --quiet --editable . pytest "cupy-cuda13x>=14.2,<15" \
-		nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cublas nvidia-cudnn-cu13==9.19.0.56
+		nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cublas nvidia-cudnn-cu13==9.19.0.56 \
+		"nvidia-nccl-cu13>=2.27.7,<3" mpi4py mpich
 	touch $@
 
 $(GPU_ENV)/.installed: pyproject.toml
