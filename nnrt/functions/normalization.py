@@ -18,6 +18,7 @@ from nnrt.functions.registry import Stateful, function
 from nnrt.graph.autodiff import stop_gradient, with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import sqrt
+from nnrt.graph.marks import BatchMean, ByBatches
 from nnrt.graph.reductions import mean
 from nnrt.graph.views import broadcast, reshape
 
@@ -34,6 +35,20 @@ def batch_normalization(
     no_bias: bool = False,
 ) -> Stateful:
     """Standardizes each channel, by the batch or by running statistics, then scales and shifts."""
+    return _batch_normalized(x, parameters, axes, decay_rate, eps, batch_stat, no_scale, no_bias)
+
+
+def _batch_normalized(
+    x: Value,
+    parameters: Sequence[Value],
+    axes: Shape,
+    decay_rate: float,
+    eps: float,
+    batch_stat: bool,
+    no_scale: bool = False,
+    no_bias: bool = False,
+    synchronized: bool = False,
+) -> Stateful:
     require(len(axes) == 1, f"axes must hold the one channel axis, found {axes}")
     finite(eps, "eps", least=0)
     finite(decay_rate, "decay_rate")
@@ -52,13 +67,17 @@ def batch_normalization(
         y = scale_and_shift(x - running_mean, scale, beta)
         return Stateful([y, running_mean, running_variance], {})
 
-    normal, average, variance = standardize(x, reduced, eps)
-    count = x.size // average.size
-    batch = {running_mean: average}
-    if count > 1:  # one value has no unbiased variance
-        batch[running_variance] = variance * (count / (count - 1))
+    def blended(old: Value, new: Value) -> Value:
+        return decay_rate * old + (1 - decay_rate) * new
+
+    def next_variance(batches: int, old: Value, biased: Value) -> Value:
+        count = batches * x.size // biased.size  # one value has no unbiased variance
+        return blended(old, biased * (count / (count - 1))) if count > 1 else old
+
+    normal, average, variance = standardize(x, reduced, eps, BatchMean(synchronized))
     writes = {
-        old: stop_gradient(decay_rate * old + (1 - decay_rate) * new) for old, new in batch.items()
+        running_mean: stop_gradient(blended(running_mean, average)),
+        running_variance: ByBatches(next_variance, synchronized).mark(running_variance, variance),
     }
     return Stateful([scale_and_shift(normal, gamma, beta), average, variance], writes)
 
@@ -105,9 +124,7 @@ def sync_batch_normalization(
 ) -> Stateful:
     """Batch normalization for training in several processes. In one, it is the plain kind."""
     parameters = beta, gamma, mean, variance
-    return batch_normalization(
-        x, *parameters, axes=axes, decay_rate=decay_rate, eps=eps, batch_stat=batch_stat
-    )
+    return _batch_normalized(x, parameters, axes, decay_rate, eps, batch_stat, synchronized=True)
 
 
 @function("LayerNormalization", extra_outputs=True)
@@ -197,18 +214,23 @@ def weight_standardization(
     return standardize(w, other_axes(w, [axis_of(w, channel_axis, "channel_axis")]), eps)
 
 
-def standardize(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value, Value]:
+def standardize(
+    x: Value, axes: Sequence[int], eps: float, over_batch: BatchMean | None = None
+) -> tuple[Value, Value, Value]:
     """`x` with mean 0 and variance 1 over `axes`, then the mean and the biased variance."""
 
+    def mean_of(x: Value) -> Value:
+        return over_batch.mark(mean(x, axes)) if over_batch else mean(x, axes)
+
     def moments(x: Value) -> tuple[Value, Value, Value]:
-        average = mean(x, axes)
+        average = mean_of(x)
         centred = x - average
-        variance = mean(centred * centred, axes)
+        variance = mean_of(centred * centred)
         return average, variance, 1 / sqrt(variance + eps)
 
     def gradient(dy: Value, y: Value, x: Value) -> list[Value]:
         """Two passes over the data, where the derived gradient takes three."""
-        return [(dy - mean(dy, axes) - y * mean(dy * y, axes)) * moments(x)[2]]
+        return [(dy - mean_of(dy) - y * mean_of(dy * y)) * moments(x)[2]]
 
     finite(eps, "eps", least=0)
     average, variance, scale = moments(x)

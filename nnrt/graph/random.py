@@ -16,6 +16,7 @@ from nnrt.base.errors import require
 from nnrt.graph.core import FLOAT32, UINT32, Value, placeholder
 from nnrt.graph.elementwise import cast, cos, floor, log, sqrt
 from nnrt.graph.indices import positions
+from nnrt.graph.marks import FirstCounter
 from nnrt.graph.views import broadcast, pick
 
 _UNSEEDED = -1  # the `seed` argument of a function that fixes none
@@ -51,15 +52,19 @@ class RandomStream:
         """A stream that is independent of this one, and of its other branches."""
         return RandomStream(self.key, f"{self.name}\0{label}")
 
-    def words(self, seed: int = _UNSEEDED) -> tuple[Value, Value]:
-        """The two 32-bit numbers that decide this stream's draws in a step."""
+    def words(self, seed: int = _UNSEEDED, cells: int = 1) -> tuple[Value, Value]:
+        """The two 32-bit numbers that decide this stream's draws in a step.
+
+        The first is the lowest of `cells` counters.
+        """
         salt = zlib.crc32(f"{seed} {self.name}".encode())
         start = 0 if seed == _UNSEEDED else 2
-        return _mix(pick(self.key, start) ^ salt), _mix(pick(self.key, start + 1) ^ salt)
+        first, second = (_mix(pick(self.key, start + index) ^ salt) for index in range(2))
+        return FirstCounter(cells).mark(first), second
 
     def uniform(self, shape: Shape, dtype: DType, seed: int = _UNSEEDED) -> Value:
         """Multiples of 2**-24 in [0, 1)."""
-        first, second = self.words(seed)
+        first, second = self.words(seed, math.prod(shape))
         bits = _mix(_mix(positions(shape, range(len(shape)), UINT32) + first) ^ second)
         return broadcast(cast(bits >> 8, dtype) * 2.0**-24, shape)
 
