@@ -9,7 +9,7 @@ from PIL import Image
 
 
 @pytest.mark.parametrize(
-    "name", ["lenet", "batch_norm_cnn", "resnet", "spatial_transformer", "autoencoder"]
+    "name", ["lenet", "batch_norm_cnn", "resnet", "spatial_transformer", "autoencoder", "embedding"]
 )
 def test_an_example_learns(name):
     trainer = importlib.import_module(name).build().model().trainer(seed=0)

@@ -3,6 +3,7 @@
 A layer's parameters are called `name/W`, `name/b` and so on. Layers with one name share them.
 """
 
+from nnrt.builder.layers.margins import margin_softmax
 from nnrt.builder.layers.normalization import (
     batch_norm,
     dropout,
@@ -44,6 +45,7 @@ __all__ = [
     "layer_norm",
     "local_response_norm",
     "lstm",
+    "margin_softmax",
     "max_pool",
     "min_pool",
     "resize_bilinear",
