@@ -10,6 +10,7 @@ import click
 
 from . import options
 from .output import counted, note, show, show_json
+from .processes import team_for
 
 if TYPE_CHECKING:
     from nnrt.base.arrays import Array
@@ -92,6 +93,7 @@ def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> 
     help="How an image of other proportions is made to fit. "
     "none keeps its size, for a fully convolutional network.",
 )
+@click.option("--mpi", is_flag=True, help="Split each image among the processes of an mpiexec.")
 @options.context
 @options.precision
 @options.threads
@@ -112,6 +114,7 @@ def infer(
     std: list[float],
     bgr: bool,
     resize: Literal["crop", "pad", "stretch", "none"],
+    mpi: bool,
     ctx: str,
     precision: str | None,
     threads: int | None,
@@ -126,25 +129,29 @@ def infer(
     from nnrt.data.class_names import class_names_in
     from nnrt.data.images import ImageSettings, default_scale
     from nnrt.exchange.reading import read_to_run
-    from nnrt.runtime.contexts import open_context
     from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.inference import Inference
 
-    contents = read_to_run([model, *parameter_files])
-    description = describe_executor(contents, executor_name, network, variables)
-    context = open_context(ctx, threads, precision=precision, description=contents.description)
-    if scale is None:
-        scale = default_scale(description.no_image_normalization)
-    settings = ImageSettings(scale, mean, std, bgr, resize)
-    inference = Inference(contents, description, context, batch_size, seed)
+    with team_for(mpi, "space") as team:
+        team.require_same_files("the model", map(Path, (model, *parameter_files)))
+        contents = read_to_run([model, *parameter_files])
+        description = describe_executor(contents, executor_name, network, variables)
+        context = team.context(ctx, threads, False, precision, contents.description)
+        if scale is None:
+            scale = default_scale(description.no_image_normalization)
+        settings = ImageSettings(scale, mean, std, bgr, resize)
+        team.require_same("options", (description.name, variables, batch_size, settings, seed))
+        inference = Inference(contents, description, context, batch_size, seed)
+        team.require_divisible(inference.wiring)
+        files = inference.assign(inputs) if inputs else {}
+        team.require_same_files("the inputs", (path for paths in files.values() for path in paths))
+        outputs = inference.run_files(files, settings) if inputs else inference.run_random()
+    if not team.is_leader:
+        return
 
-    notes = [f"Ran {description.name!r} on {context.name}"]
-    if inputs:
-        outputs = inference.run_files(inference.assign(inputs), settings)
-    else:
-        outputs = inference.run_random()
-        if inference.executor.inputs:
-            notes.append(f"No input was given, so these results are for random data (seed {seed})")
+    notes = [f"Ran {description.name!r} on {context.name}", *team.describe()]
+    if not inputs and inference.executor.inputs:
+        notes.append(f"No input was given, so these results are for random data (seed {seed})")
     if inference.images:
         notes.append(f"Prepared {counted(inference.images, 'image')}: {settings}")
         changes = [f"{count} {change}" for change, count in inference.image_changes.most_common()]

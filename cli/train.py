@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options, train_options
 from .output import counted, note, show, show_json
+from .processes import team_for
 
 if TYPE_CHECKING:
     from nnrt.training.checkpoint import Checkpoint, Settings
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from nnrt.training.results import ResultFolder
     from nnrt.training.run import TrainingRun
     from nnrt.training.stopping import Ending, Stopper
+    from nnrt.training.team import Team
 
 _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 
@@ -28,6 +32,7 @@ _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 @train_options.controls
 @train_options.data
 @train_options.recompute
+@train_options.processes
 @options.context
 @options.precision
 @options.threads
@@ -40,6 +45,15 @@ def train(**flags: Any) -> None:
     monitoring_report.yml, metrics.jsonl and learning_curve.svg. Ctrl-C saves and stops, and
     --resume goes on.
     """
+    given = train_options.Flags.of(flags)
+    with team_for(given.mpi, given.split, given.sync_bn) as team:
+        for flag, value in given.common().items():
+            team.require_same(flag, value)
+        team.require_same_files("the model", map(Path, (given.model, *given.parameter_files)))
+        _train(given, team)
+
+
+def _train(given: train_options.Flags, team: Team) -> None:
     from nnrt.training.lock import claimed
     from nnrt.training.results import ResultFolder
     from nnrt.training.stepper import DivergenceError
@@ -47,11 +61,10 @@ def train(**flags: Any) -> None:
 
     from .progress import display_for
 
-    given = train_options.Flags.of(flags)
-    stopper = Stopper(given.patience, given.time_limit)
-    with claimed(given.outdir):
-        folder = ResultFolder(given.outdir, resume=given.resume, overwrite=given.overwrite)
-        setup, run, lines = _open_run(given, folder, stopper)
+    stopper = Stopper(given.patience, given.time_limit, team)
+    with claimed(given.outdir) if team.is_leader else nullcontext():
+        folder = ResultFolder(given.outdir, team, resume=given.resume, overwrite=given.overwrite)
+        setup, run, lines = _open_run(given, folder, stopper, team)
         try:
             with stopper.catching_signals():
                 for line in lines:
@@ -70,14 +83,17 @@ def train(**flags: Any) -> None:
 
 
 def _open_run(
-    given: train_options.Flags, folder: ResultFolder, stopper: Stopper
+    given: train_options.Flags, folder: ResultFolder, stopper: Stopper, team: Team
 ) -> tuple[Setup, TrainingRun, list[str]]:
     """The run, at the folder's checkpoint if it has one, and lines that describe it."""
     from nnrt.training import checkpoint as checkpoints
     from nnrt.training.run import TrainingRun
 
-    checkpoint = checkpoints.read(folder.latest) if folder.latest else None
-    setup, lines = _prepare(given, checkpoint)
+    checkpoint = None
+    if folder.latest:
+        team.require_same_files("the checkpoint", [folder.latest])
+        checkpoint = checkpoints.read(folder.latest, team)
+    setup, lines = _prepare(given, checkpoint, team)
     run = TrainingRun(setup, folder, stopper)
     if checkpoint:
         run.resume(checkpoint)
@@ -96,13 +112,15 @@ def _spoiling_update(
     if not failed.stepper.spoilt_parameters():
         return None
     note("Some weights are no longer finite. Repeating the last steps to find the cause")
-    return first_bad_update(_open_run(given, folder, stopper)[0], failed.stepper.iteration)
+    again, *_ = _open_run(given, folder, stopper, failed.stepper.team)
+    return first_bad_update(again, failed.stepper.iteration)
 
 
-def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple[Setup, list[str]]:
+def _prepare(
+    given: train_options.Flags, checkpoint: Checkpoint | None, team: Team
+) -> tuple[Setup, list[str]]:
     from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
     from nnrt.exchange.reading import is_onnx, read
-    from nnrt.runtime.contexts import open_context
     from nnrt.training.finetune import retarget
     from nnrt.training.preparation import Setup, read_model
     from nnrt.training.resuming import inherited
@@ -111,13 +129,9 @@ def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple
     if is_onnx(given.model):
         contents = read([given.model, *given.parameter_files])
     else:
-        contents = read_model(given.model, given.parameter_files)
-    context = open_context(
-        given.ctx,
-        given.threads,
-        given.recompute,
-        precision=given.precision,
-        description=contents.description,
+        contents = read_model(given.model, given.parameter_files, team)
+    context = team.context(
+        given.ctx, given.threads, given.recompute, given.precision, contents.description
     )
     chosen = retarget(
         contents,
@@ -135,6 +149,7 @@ def _prepare(given: train_options.Flags, checkpoint: Checkpoint | None) -> tuple
         epochs=given.epochs,
         memory_budget=DEFAULT_MEMORY_BUDGET if given.data_memory is None else given.data_memory,
         fresh_solvers=bool(checkpoint or given.data or given.classes or given.loss),
+        team=team,
     )
     lines = [*chosen, *_plan(setup)]
     if not checkpoint:
@@ -159,7 +174,8 @@ def _plan(setup: Setup) -> list[str]:
     config, stepper = setup.config, setup.stepper
     lines = [
         f"Training on {stepper.context.name}: {counted(config.max_epoch, 'epoch')} of "
-        f"{counted(config.iter_per_epoch, 'step')}, batch size {setup.batch_size}"
+        f"{counted(config.iter_per_epoch, 'step')}, batch size {setup.batch_size}",
+        *stepper.team.describe(),
     ]
     for name, dataset in setup.datasets.items():
         lines.append(f"Dataset {name!r}: {counted(len(dataset), 'row')} from {dataset.table.path}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import click
 
@@ -35,6 +35,9 @@ class Flags:
     datasets: Mapping[str, Path]
     data_memory: int | None
     recompute: bool
+    mpi: bool
+    split: Literal["data", "classes", "space"]
+    sync_bn: bool
     ctx: str
     precision: str | None
     threads: int | None
@@ -47,7 +50,30 @@ class Flags:
         if len(models) != 1:
             raise click.UsageError(f"expected one MODEL, found {len(models)}")
         parsed["ctx"] = parsed.pop("context") or parsed["ctx"]
+        if not parsed["mpi"] and (parsed["split"] or parsed["sync_bn"]):
+            raise click.UsageError("--split and --sync-bn need --mpi")
+        parsed["split"] = parsed["split"] or "data"
         return cls(model=models[0], **parsed)
+
+    def common(self) -> dict[str, object]:
+        """What every process must be given alike, by flag. Files count by their contents."""
+        return {
+            "--resume": self.resume,
+            "--overwrite": self.overwrite,
+            "--epochs": self.epochs,
+            "--patience": self.patience,
+            "--batch-size": self.batch_size,
+            "--lr": self.learning_rate,
+            "--freeze": self.freeze,
+            "--clip-norm": self.clip_norm,
+            "--lr-dropout": self.lr_dropout,
+            "--seed": self.seed,
+            "use of --data and --valid": (bool(self.data), bool(self.valid)),
+            "--loss": self.loss,
+            "--classes": self.classes,
+            "--split": self.split,
+            "--sync-bn": self.sync_bn,
+        }
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in later releases
@@ -208,6 +234,19 @@ data = _together(
 
 recompute = click.option(
     "--recompute", is_flag=True, help="Keep fewer activations, and compute the others again."
+)
+
+processes = _together(
+    click.option("--mpi", is_flag=True, help="Train with the other processes of an mpiexec."),
+    click.option(
+        "--split",
+        type=click.Choice(["data", "classes", "space"]),
+        help="What the processes share out: the batches (the default), the last layer's classes "
+        "as well, or each image.",
+    ),
+    click.option(
+        "--sync-bn", is_flag=True, help="Take batch statistics over all processes' batches."
+    ),
 )
 
 nnabla_spellings = _together(

@@ -7,7 +7,7 @@ docs/training.md describes the format. A change that older releases would misrea
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,14 +16,15 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.format import files
-from nnrt.format.bundle import Bundle
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.solver_state import OptimizerId, SolverState, as_members, is_state
 from nnrt.training.controls import Controls
 from nnrt.training.history import Epoch, Tally
+from nnrt.training.team import ALONE, Team
 
 FORMAT_VERSION = 1
-_RUN_MEMBER, _ARRAYS_MEMBER = "nnrt_run.json", "nnrt_run.npz"
+RUN_MEMBER, ARRAYS_MEMBER = "nnrt_run.json", "nnrt_run.npz"
 
 
 class Settings(NamedTuple):
@@ -42,6 +43,7 @@ class RunState:
     positions: dict[str, int] = field(default_factory=dict)  # rows taken from each dataset
     tally: Tally = field(default_factory=Tally)
     history: list[Epoch] = field(default_factory=list)
+    batches: int = 1  # that each of the steps in `iteration` took, one in each process
 
 
 class HeldArray(NamedTuple):
@@ -57,8 +59,26 @@ class Checkpoint(NamedTuple):
     arrays: list[HeldArray]
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """What is to be saved: a model and, for a checkpoint, the state of its run."""
+
+    description: pb.NNablaProtoBuf
+    parameters: dict[str, StoredParameter]
+    attachments: Mapping[str, bytes]
+    run: RunState | None = None
+    solvers: Mapping[OptimizerId, SolverState] = field(default_factory=dict)
+    arrays: Sequence[HeldArray] = ()
+
+    def bundle(self) -> Bundle:
+        state = _as_attachments(self.run, self.solvers, self.arrays) if self.run else {}
+        return Bundle(
+            self.description, self.parameters, without_any_state(self.attachments) | state
+        )
+
+
 def without_run_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
-    return {name: x for name, x in members.items() if name not in (_RUN_MEMBER, _ARRAYS_MEMBER)}
+    return {name: x for name, x in members.items() if name not in (RUN_MEMBER, ARRAYS_MEMBER)}
 
 
 def without_any_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -66,8 +86,8 @@ def without_any_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
     return {name: x for name, x in kept.items() if not is_state(name)}
 
 
-def as_attachments(
-    run: RunState, solvers: Mapping[OptimizerId, SolverState], arrays: list[HeldArray]
+def _as_attachments(
+    run: RunState, solvers: Mapping[OptimizerId, SolverState], arrays: Sequence[HeldArray]
 ) -> dict[str, bytes]:
     record = {
         "format_version": FORMAT_VERSION,
@@ -76,25 +96,26 @@ def as_attachments(
         "controls": asdict(run.settings.controls),
         "layout": run.layout,
         "iteration": run.iteration,
+        "batches_per_step": run.batches,
         "positions": run.positions,
         "tally": asdict(run.tally),
         "history": [epoch._asdict() for epoch in run.history],
         "arrays": [{"optimizer": held.optimizer, "name": held.name} for held in arrays],
     }
-    members = as_members(solvers) | {_RUN_MEMBER: json.dumps(record).encode()}
+    members = as_members(solvers) | {RUN_MEMBER: json.dumps(record).encode()}
     if arrays:
         np.savez(buffer := io.BytesIO(), *(held.array for held in arrays))
-        members[_ARRAYS_MEMBER] = buffer.getvalue()
+        members[ARRAYS_MEMBER] = buffer.getvalue()
     return members
 
 
-def read(path: Path) -> Checkpoint:
-    model = files.read([path])
-    if _RUN_MEMBER not in model.attachments:
+def read(path: Path, team: Team = ALONE) -> Checkpoint:
+    model = team.read(path)
+    if RUN_MEMBER not in model.attachments:
         return Checkpoint(path, model, None, [])
     with located(path):
         try:
-            record = json.loads(model.attachments[_RUN_MEMBER])
+            record = json.loads(model.attachments[RUN_MEMBER])
             version = _count(record["format_version"])
             require(
                 version <= FORMAT_VERSION,
@@ -108,8 +129,14 @@ def read(path: Path) -> Checkpoint:
             raise _damaged(error) from error
 
 
+def summed_gradients(record: bytes) -> dict[str, str]:
+    """The parameter that each such member of `ARRAYS_MEMBER` belongs to."""
+    entries = enumerate(json.loads(record)["arrays"])
+    return {f"arr_{i}.npy": x["name"] for i, x in entries if x["optimizer"] is not None}
+
+
 def _damaged(error: Exception) -> NnrtError:
-    return NnrtError(f"expected a run's state in {_RUN_MEMBER}, found it damaged ({error!r})")
+    return NnrtError(f"expected a run's state in {RUN_MEMBER}, found it damaged ({error!r})")
 
 
 def _count(number: Any) -> int:
@@ -137,13 +164,14 @@ def _run_state(record: dict[str, Any]) -> RunState:
             )
             for number, epoch in enumerate(record["history"], 1)
         ],
+        max(1, _count(record.get("batches_per_step", 1))),
     )
 
 
 def _arrays(record: dict[str, Any], members: Mapping[str, bytes]) -> list[HeldArray]:
     if not record["arrays"]:
         return []
-    with np.load(io.BytesIO(members[_ARRAYS_MEMBER])) as arrays:
+    with np.load(io.BytesIO(members[ARRAYS_MEMBER])) as arrays:
         return [
             HeldArray(entry["optimizer"], str(entry["name"]), arrays[f"arr_{i}"].astype(np.float32))
             for i, entry in enumerate(record["arrays"])

@@ -22,11 +22,11 @@ class TracingBackend:
     def compile(self, computation: Computation) -> "_TracingProgram":
         return _TracingProgram(computation, self.faults)
 
-    def cause(self, loss: Value, gradients: Sequence[Value], wiring: Wiring) -> str:
+    def cause(self, loss: Value, gradients: Sequence[Value], wiring: Wiring) -> str | None:
         """Follow the fault back from a result, so that a mask of -inf elsewhere is not blamed."""
         spoilt = [x for x in (loss, *gradients) if x in self.faults]
         if not spoilt:
-            return "the loss and gradients are finite in NumPy, so the step is probably too large"
+            return None
         value, origin = min(spoilt, key=lambda x: x.node.serial), None
         while True:
             origin = value.node.origin or origin

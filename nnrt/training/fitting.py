@@ -73,7 +73,7 @@ class Validation:
 
     def _batches(self) -> Iterator[tuple[Batch, int]]:
         if isinstance(self._data, Mapping):
-            for positions, real in self._monitor.spans(self._count):
+            for positions, real, _ in self._monitor.spans(self._count):
                 yield _taken(self._arrays, positions % self._count), real
         else:
             for batch in _checked(self._data):

@@ -12,18 +12,22 @@ from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.random import Keys
+from nnrt.graph.reductions import mean
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.runtime.wiring import Wiring
 from nnrt.training.clock import rows_of, with_clock
 from nnrt.training.optimizer import unfrozen
 from nnrt.training.stepper import Stepper
 
+_MOST_JOINT_BATCHES = 8
+
 
 class Span(NamedTuple):
-    """One batch of a pass over the data."""
+    """This process's batch in one step of a pass over the data."""
 
     positions: Array  # to be taken modulo the number of rows
     real: int  # how many count; the others only fill the batch up
+    done: int  # the rows that all processes have counted after this step
 
 
 class Monitor:
@@ -35,21 +39,23 @@ class Monitor:
         *,
         read_only: bool = False,
     ) -> None:
-        self.description, self._stepper = description, stepper
+        self.description, self._stepper, team = description, stepper, stepper.team
         names = [entry.variable_name for entry in description.monitor_variable]
         require(names, "expected a monitor_variable, found none")
 
         def define(wiring: Wiring) -> Computation:
-            values = [wiring.graph.value(name) for name in names]
+            values = team.values(wiring, names)
+            if not team.holds_whole_network:  # or a divided map would be gathered
+                values = [mean(y, range(1, y.ndim)) for y in values]
             writes = {} if read_only else unfrozen(wiring.writes, wiring, stepper.controls)
-            return Computation([], values, updates=writes)
+            return Computation([], values, updates=team.averaged(wiring, writes))
 
         # Monitors often differ only in their dataset, and then share their programs.
         job = pb.Monitor.FromString(description.SerializeToString())
         job.name, job.dataset_name[:] = "", []
         key = (job.SerializeToString(), batch_size, read_only)
         if key not in stepper.monitor_routines:
-            wiring = Wiring(stepper.contents, description, names, batch_size)
+            wiring = team.wiring(stepper.contents, description, names, batch_size)
             parameters, backend = stepper.contents.parameters, stepper.context.backend
             stepper.monitor_routines[key] = Routine(wiring, define, parameters, backend)
         self._routine = stepper.monitor_routines[key]
@@ -57,15 +63,22 @@ class Monitor:
         # Filling the last batch up spares a compilation, if the extra rows can be left out.
         by_row = all(wiring.graph.value(name).shape[:1] == (wiring.rows,) for name in names)
         self._fills_up = by_row and not wiring.writes
+        # State depends on how the last rows are batched, so they stay together if they are few.
+        self._joint_batches = min(team.batches, _MOST_JOINT_BATCHES) if wiring.writes else 1
         self._length_for = functools.cache(wiring.length_for)
 
     def spans(self, count: int) -> Iterator[Span]:
-        size = self.wiring.rows
-        for start in range(0, count, size):
-            real = min(size, count - start)
-            yield Span(
-                np.arange(start, start + (size if self._fills_up else self._length_for(real))), real
-            )
+        """All processes take as many steps as each other, on batches of one size."""
+        size, team, done = self.wiring.rows, self._stepper.team, 0
+        while done < count:
+            if self._fills_up or done + size * team.batches <= count:
+                start, done = done + size * team.batch_index, min(count, done + size * team.batches)
+                yield Span(np.arange(start, start + size), min(size, max(0, count - start)), done)
+            else:  # all run the same rows, and one counts them
+                start, rows = done, min(count - done, size * self._joint_batches)
+                length = self._length_for(rows)
+                positions, done = np.arange(start, start + length), start + min(rows, length)
+                yield Span(positions, 0 if team.batch_index else done - start, done)
 
     def total(self, data: Mapping[str, ArrayLike], number: int, real: int) -> float:
         """The value of batch `number` of a pass, times its `real` rows."""
@@ -75,6 +88,8 @@ class Monitor:
             with_clock(data, self.wiring, stepper.config, stepper.iteration)
         )
         results = self._routine.run(self._routine.variant(arrays), arrays, Draw(keys, number))
+        if not real:
+            return 0.0
         counted = (y[:real] if y.shape[:1] == (length,) else y for y in results)
         with np.errstate(all="ignore"):
             return real * sum(float(y.mean(dtype=np.float64)) for y in counted)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from numpy.typing import ArrayLike
 
 from nnrt.backends.program import Computation
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, ceil_div
 from nnrt.base.errors import require
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.autodiff import gradients
@@ -26,11 +26,12 @@ from nnrt.training.loss_scale import LossScale, can_scale
 from nnrt.training.schedules import schedule_of
 from nnrt.training.solver_memory import ACCUMULATED, SolverMemory
 from nnrt.training.solvers import Solver
+from nnrt.training.team import Team
 
 
-def summed_means(wiring: Wiring, names: Iterable[str]) -> Value:
+def summed_means(values: Iterable[Value]) -> Value:
     """A loss or a monitor's value: the sum of each variable's mean over all its elements."""
-    first, *rest = (mean_of_all(wiring.graph.value(name)) for name in names)
+    first, *rest = map(mean_of_all, values)
     return sum(rest, start=first)
 
 
@@ -50,21 +51,22 @@ class Optimizer:
         context: Context,
         batch_size: int | None,
         controls: Controls,
+        team: Team,
     ) -> None:
-        self.description, self._controls = description, controls
+        self.description, self._controls, self._team = description, controls, team
         self._losses = [entry.variable_name for entry in description.loss_variable]
         require(self._losses, "expected a loss_variable, found none")
-        self._schedule = schedule_of(description.solver)
+        self._schedule = schedule_of(description.solver, team.batches)
         self._interval = max(1, description.update_interval)
         self._new_solver = functools.partial(Solver, description.solver, controls.learning_rate)
         # Parameters that came with different counts of updates need different coefficients.
         self._solvers = {0: self._new_solver()}
         self.compilations = 0
 
-        self.wiring = Wiring(contents, description, self._losses, batch_size)
+        self.wiring = team.wiring(contents, description, self._losses, batch_size)
         is_scaled = context.precision == "half" and can_scale(self.wiring)
         self._scale = LossScale(contents, description.name) if is_scaled else None
-        self.memory = SolverMemory(description.name, self._solvers[0], self.wiring)
+        self.memory = SolverMemory(description.name, self._solvers[0], self.wiring, team)
         # The multiplier is only a switch.
         listed = {
             name: entry.learning_rate_multiplier
@@ -83,7 +85,8 @@ class Optimizer:
         )
 
     def is_active(self, iteration: int) -> bool:
-        start, end = self.description.start_iter, self.description.end_iter
+        counts = self.description.start_iter, self.description.end_iter
+        start, end = (ceil_div(count, self._team.batches) for count in counts)
         return iteration + 1 >= start and not 0 < end < iteration + 1
 
     def step(self, data: Mapping[str, ArrayLike], draw: Draw) -> float:
@@ -100,16 +103,16 @@ class Optimizer:
             for earlier, solver in self._solvers.items():
                 coefficients += solver.coefficients.at(factor, earlier + t)
         results = routine.run(variant, arrays, draw, coefficients)
-        loss = float(results[0])
+        loss = self._team.over_batches(float(results[0])) / self._team.batches
         self.memory.updates += update and (bool(results[1]) if self._scale else math.isfinite(loss))
         return loss
 
-    def explain(self, data: Mapping[str, ArrayLike], draw: Draw) -> str:
-        """Where a NaN or an infinity in this step begins. It changes nothing."""
+    def explain(self, data: Mapping[str, ArrayLike], draw: Draw) -> str | None:
+        """Where a NaN or an infinity begins in this process's batch. It changes nothing."""
         tracer, built = TracingBackend(), []
 
         def define(wiring: Wiring) -> Computation:
-            loss = summed_means(wiring, self._losses)
+            loss = summed_means(map(wiring.graph.value, self._losses))
             built.append((loss, list(self._gradients(loss, wiring)[0].values()), wiring))
             return Computation([], [loss, *built[-1][1]])
 
@@ -120,21 +123,24 @@ class Optimizer:
 
     def _define(self, update: bool, wiring: Wiring) -> Computation:
         self.compilations += 1
-        loss = summed_means(wiring, self._losses)
-        finite = absolute(loss) < math.inf
+        loss = summed_means(self._team.values(wiring, self._losses))
         stored: dict[Value, Array] = {}
 
         def slot(name: str, kind: str) -> Value:
-            array = self.memory.slot(name, kind)
-            stored[value := placeholder(array.shape)] = array
+            value = placeholder(wiring.parameters[name].shape)
+            stored[value] = self.memory.slot(name, kind)
             return value
 
         found, captured = self._gradients(loss, wiring, self._scale)
+        averaged = functools.partial(self._team.averaged, wiring)
+        by_weight = averaged({wiring.parameters[name]: g for name, g in found.items()})
+        found, captured = dict(zip(found, by_weight.values(), strict=True)), averaged(captured)
+        finite = absolute(averaged({loss: loss})[loss]) < math.inf
         applies, rescaled = finite, dict[Value, Value]()
         if self._scale:
             applies, rescaled = self._scale.judge([*found.values(), *captured.values()], finite)
             stored |= self._scale.stored
-        updates = unfrozen(wiring.writes | captured, wiring, self._controls)
+        updates = unfrozen(averaged(wiring.writes) | captured, wiring, self._controls)
         if self._interval > 1:  # batches are summed, not averaged
             for name, gradient in found.items():
                 earlier = slot(name, ACCUMULATED)

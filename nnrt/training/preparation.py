@@ -1,6 +1,7 @@
 """All that a run needs before its first step. Making it checks the model and every dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from nnrt.base.arrays import Array
@@ -8,7 +9,6 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.data.dataset import RowOrder
 from nnrt.factory.initializers import initial_values
 from nnrt.factory.network import is_parameter
-from nnrt.format import files
 from nnrt.format.bundle import by_name, find
 from nnrt.format.solver_state import take_states
 from nnrt.runtime.contents import Contents, Parameters
@@ -18,6 +18,7 @@ from nnrt.training.feeding import Feed, batch_size_for, open_datasets
 from nnrt.training.monitor import Monitor
 from nnrt.training.optimizer import Optimizer
 from nnrt.training.stepper import Stepper
+from nnrt.training.team import ALONE, Team
 
 
 class Turn(NamedTuple):
@@ -29,11 +30,11 @@ class Turn(NamedTuple):
     batch: Mapping[str, Array]
 
 
-def read_model(model: str, parameter_files: Sequence[str]) -> Contents:
+def read_model(model: str, parameter_files: Sequence[str], team: Team = ALONE) -> Contents:
     """Parameter files give weights and solver states, but never the set-up they were saved with."""
-    bundle = files.read([model])
+    bundle = team.read(Path(model))
     for path in parameter_files:
-        later = files.read([path])
+        later = team.read(Path(path))
         with located(path):
             require(later.parameters, "expected parameters, found none")
             for name, parameter in later.parameters.items():
@@ -53,16 +54,18 @@ class Setup:
         epochs: int | None,
         memory_budget: int,
         fresh_solvers: bool,
+        team: Team = ALONE,
     ) -> None:
         seed, batch_size, controls = settings.seed or 0, settings.batch_size, settings.controls
         self.settings = settings._replace(seed=seed)
         description, stored = contents.description, set(contents.parameters)
         with located(contents.label):
+            team.divide(contents)
             sizes = {
                 o.name: batch_size or batch_size_for(contents, o) for o in description.optimizer
             }
         self.stepper = stepper = Stepper(
-            contents, context, seed, controls, sizes, fresh_solvers=fresh_solvers
+            contents, context, seed, controls, sizes, fresh_solvers=fresh_solvers, team=team
         )
         self.config = config = stepper.config
         if epochs is not None:
@@ -85,6 +88,8 @@ class Setup:
         jobs: list[Optimizer | Monitor] = [*stepper.optimizers, *self.monitors]
         readers = {job: (job.description, job.wiring) for job in jobs}
         self.datasets = open_datasets(contents, list(readers.values()), memory_budget)
+        for name, data in self.datasets.items():
+            team.require_same_files(f"dataset {name!r}", [data.table.path])
         self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
         self.batch_size = max(self.feeds[optimizer].batch_size for optimizer in stepper.optimizers)
         self.orders = {
@@ -96,9 +101,19 @@ class Setup:
         """A dataset advances once in an iteration, and all its optimizers get that batch."""
         feeds = {optimizer: self.feeds[optimizer] for optimizer in self.stepper.active()}
         sizes = {name: feed.batch_size for feed in feeds.values() for name in feed.datasets}
-        rows = {name: self.orders[name].take(size) for name, size in sizes.items()}
+        team = self.stepper.team
+
+        def own(read: Callable[[RowOrder, int], Array]) -> dict[str, Array]:
+            return {
+                name: read(self.orders[name], size * team.batches).reshape(-1, size)[
+                    team.batch_index
+                ]
+                for name, size in sizes.items()
+            }
+
+        rows = own(RowOrder.take)
         turns = [Turn(optimizer, feed, rows, feed.batch(rows)) for optimizer, feed in feeds.items()]
-        coming = {name: self.orders[name].peek(size) for name, size in sizes.items()}
+        coming = own(RowOrder.peek)
         for feed in feeds.values():
             feed.prefetch(coming)
         return turns
@@ -107,8 +122,9 @@ class Setup:
     def layout(self) -> dict[str, int | str]:
         """What a checkpoint's counts and solver states take for granted."""
         solvers = (optimizer.memory.id for optimizer in self.stepper.optimizers)
+        config = self.stepper.contents.description.training_config  # as for one process
         return {
-            "the number of steps in an epoch": self.config.iter_per_epoch,
+            "the number of steps in an epoch": config.iter_per_epoch,
             **{f"the solver of {name!r}": solver for name, solver in solvers},
             **{f"the number of rows in {name!r}": len(x) for name, x in self.datasets.items()},
         }

@@ -12,10 +12,10 @@ import yaml
 
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import atomic_write
-from nnrt.format import files
-from nnrt.format.bundle import Bundle
+from nnrt.training.checkpoint import Snapshot
 from nnrt.training.curves import learning_curves
 from nnrt.training.history import Epoch
+from nnrt.training.team import Team
 
 BEST, REPORT, PROGRESS = "results.nnp", "monitoring_report.yml", "progress.txt"
 METRICS, CURVES = "metrics.jsonl", "learning_curve.svg"
@@ -30,13 +30,18 @@ def epoch_of(checkpoint: Path) -> int:
 
 
 class ResultFolder:
-    """A folder that the caller has claimed. An earlier run's files stay until one replaces them."""
+    """A folder that the caller has claimed. An earlier run's files stay until one replaces them.
 
-    def __init__(self, path: Path, *, resume: bool, overwrite: bool) -> None:
-        self.path = path
+    Of several processes, only the leader looks into it or changes it.
+    """
+
+    def __init__(self, path: Path, team: Team, *, resume: bool, overwrite: bool) -> None:
+        self.path, self._team = path, team
         with located(path):
-            checkpoints = sorted((p for p in path.iterdir() if epoch_of(p) >= 0), key=epoch_of)
-            others = [path / n for n in (BEST, REPORT, METRICS, CURVES) if (path / n).exists()]
+            names = team.led(lambda: [entry.name for entry in path.iterdir()])
+            checkpoints = sorted((path / n for n in names if epoch_of(Path(n)) >= 0), key=epoch_of)
+            others = [path / name for name in (BEST, REPORT, METRICS, CURVES) if name in names]
+            self.had_best = BEST in names
             self.latest = checkpoints[-1] if resume and checkpoints else None
             self._outdated = checkpoints if self.latest else checkpoints + others
             advice = "pass --resume to go on with it, or " if checkpoints else "pass "
@@ -52,30 +57,30 @@ class ResultFolder:
     def sweep(self) -> None:
         """Remove what a killed run left: half-written files, and a checkpoint it had replaced."""
         with located(self.path):
-            for draft in self.path.glob(_DRAFTS):
+            for draft in self.path.glob(_DRAFTS) if self._team.is_leader else ():
                 draft.unlink(missing_ok=True)
         if self.latest:
             self._remove_outdated()
 
-    def write_checkpoint(self, epochs_done: int, bundle: Bundle) -> None:
+    def write_checkpoint(self, epochs_done: int, snapshot: Snapshot) -> None:
         """The new checkpoint is durable before the old one goes."""
         path = self.path / f"results_current_{epochs_done}.nnp"
-        files.write(path, bundle)
+        self._team.write(path, snapshot)
         self.latest = path
         self._remove_outdated()
 
-    def write_best(self, bundle: Bundle) -> None:
-        files.write(self.path / BEST, bundle)
+    def write_best(self, snapshot: Snapshot) -> None:
+        self._team.write(self.path / BEST, snapshot)
 
-    def write_initial(self, bundle: Bundle) -> None:
+    def write_initial(self, snapshot: Snapshot) -> None:
         """The whole result of a run of no epochs."""
-        self.write_best(bundle)
+        self.write_best(snapshot)
         self._outdated = [path for path in self._outdated if path.name != BEST]
         self._remove_outdated()
 
     def _remove_outdated(self) -> None:
         for path in self._outdated:
-            if path != self.latest:
+            if path != self.latest and self._team.is_leader:
                 with located(path):
                     path.unlink(missing_ok=True)
         self._outdated = [self.latest] if self.latest else []
@@ -114,8 +119,9 @@ class ResultFolder:
                 self._write_text(PROGRESS, "")
 
     def _write_text(self, name: str, text: str) -> None:
-        with atomic_write(self.path / name) as file:
-            file.write(text.encode())
+        if self._team.is_leader:
+            with atomic_write(self.path / name) as file:
+                file.write(text.encode())
 
 
 def as_record(epoch: Epoch) -> dict[str, object]:

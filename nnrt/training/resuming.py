@@ -2,33 +2,30 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from nnrt.base.arrays import aligned_zeros
 from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.format.bundle import Bundle
 from nnrt.format.solver_state import read_state
 from nnrt.runtime.contents import Contents
-from nnrt.training import checkpoint as checkpoints
-from nnrt.training.checkpoint import Checkpoint, HeldArray, RunState, Settings
+from nnrt.training.checkpoint import Checkpoint, HeldArray, RunState, Settings, Snapshot
 from nnrt.training.controls import Controls
 from nnrt.training.history import DECIDING_MONITOR, Epoch, is_lowest
 from nnrt.training.stepper import Stepper
 
 
-def as_model(contents: Contents, state: Mapping[str, bytes] | None = None) -> Bundle:
-    """The model as it is now, with no state of a run but `state`."""
-    attachments = checkpoints.without_any_state(contents.attachments) | dict(state or {})
-    return Bundle(contents.description, contents.parameters.stored, attachments)
+def as_model(contents: Contents) -> Snapshot:
+    """The model as it is now, with no state of a run."""
+    return Snapshot(contents.description, contents.parameters.stored, contents.attachments)
 
 
-def as_checkpoint(stepper: Stepper, run: RunState) -> Bundle:
+def as_checkpoint(stepper: Stepper, run: RunState) -> Snapshot:
     stepper.contents.parameters.settle()
     memories = [optimizer.memory for optimizer in stepper.optimizers]
     arrays = [HeldArray(None, name, x) for (name, _), x in stepper.contents.buffers.items()]
     arrays += [HeldArray(m.id.name, *entry) for m in memories for entry in m.accumulated().items()]
     solvers = {memory.id: memory.state() for memory in memories}
-    return as_model(stepper.contents, checkpoints.as_attachments(run, solvers, arrays))
+    return replace(as_model(stepper.contents), run=run, solvers=solvers, arrays=arrays)
 
 
 def inherited(given: Settings, checkpoint: Checkpoint | None) -> tuple[Settings, list[str]]:

@@ -5,15 +5,16 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, ceil_div
 from nnrt.base.errors import located, require
 from nnrt.training.checkpoint import Checkpoint, RunState
 from nnrt.training.feeding import Feed
 from nnrt.training.history import COST, DECIDING_MONITOR, Epoch, Tally, is_lowest
 from nnrt.training.monitor import Monitor, Span
 from nnrt.training.preparation import Setup
-from nnrt.training.results import BEST, ResultFolder, epoch_of
+from nnrt.training.results import ResultFolder, epoch_of
 from nnrt.training.resuming import as_checkpoint, as_model, history_from_report, restore
+from nnrt.training.stepper import steps_for
 from nnrt.training.stopping import Ending, Stopper
 
 _ALWAYS_MONITORED = 5  # the first epochs
@@ -34,8 +35,8 @@ class TrainingRun:
     def __init__(self, setup: Setup, folder: ResultFolder, stopper: Stopper) -> None:
         self._setup, self._folder, self._stopper = setup, folder, stopper
         self._stepper, self._config = setup.stepper, setup.config
-        self._contents = setup.stepper.contents
-        self._state = RunState(setup.settings, setup.layout)
+        self._contents, self._team = setup.stepper.contents, setup.stepper.team
+        self._state = RunState(setup.settings, setup.layout, batches=self._team.batches)
         self._saved_at = time.monotonic()
 
     @property
@@ -51,24 +52,32 @@ class TrainingRun:
         restore(self._stepper, checkpoint, self._state.layout)
         with located(checkpoint.path):
             self._state = state = checkpoint.run or self._state_after(epoch_of(checkpoint.path))
-            self._stepper.iteration = state.iteration
-            require(
-                0 <= self.steps_into_epoch <= self._config.iter_per_epoch,
-                f"it is damaged: step {state.iteration} is not in epoch {len(self.history) + 1}",
-            )
-        state.settings = self._setup.settings
+            self._stepper.iteration = self._same_place(state)
+        state.settings, state.batches = self._setup.settings, self._team.batches
         for name, order in self._setup.orders.items():
             order.position = state.positions.get(name, 0)
-        if not (self._folder.path / BEST).exists() and not self._is_at_best():
+        if not self._folder.had_best and not self._is_at_best():
             state.history = [epoch._replace(saved_as_best=False) for epoch in self.history]
+
+    def _same_place(self, state: RunState) -> int:
+        """The iteration that is as far into the epoch, with this run's number of processes."""
+        length = self._contents.description.training_config.iter_per_epoch
+        before, now = steps_for(length, state.batches), self._config.iter_per_epoch
+        steps = state.iteration - len(self.history) * before
+        require(
+            0 <= steps <= before,
+            f"it is damaged: step {state.iteration} is not in epoch {len(self.history) + 1}",
+        )
+        return len(self.history) * now + (steps and ceil_div(steps * now, before))
 
     def _state_after(self, epochs: int) -> RunState:
         """What a checkpoint of nnabla's leaves out, as far as it can be worked out."""
         require(epochs <= _MOST_NNABLA_EPOCHS, f"expected at most {_MOST_NNABLA_EPOCHS} epochs")
         state, feeds = self._state, [self._setup.feeds[o] for o in self._stepper.optimizers]
         state.iteration = epochs * self._config.iter_per_epoch
-        state.positions = {n: state.iteration * f.batch_size for f in feeds for n in f.datasets}
-        state.history = history_from_report(self._folder.read_report(), epochs)
+        taken = state.iteration * state.batches
+        state.positions = {name: taken * f.batch_size for f in feeds for name in f.datasets}
+        state.history = history_from_report(self._team.led(self._folder.read_report), epochs)
         return state
 
     def train(self, observer: Observer) -> Ending:
@@ -106,7 +115,8 @@ class TrainingRun:
             if self.steps_into_epoch < self._config.iter_per_epoch:
                 if ending := self._stopper.due():
                     return ending
-                if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                unsaved = time.monotonic() - self._saved_at
+                if self._team.highest(unsaved > _SECONDS_BETWEEN_CHECKPOINTS):
                     self._write_checkpoint()
 
         start, values = time.perf_counter(), {COST: tally.cost}
@@ -136,7 +146,8 @@ class TrainingRun:
         tally.counted += bool(turns)
         tally.seconds += seconds
         if stepper.compilations == compilations:
-            tally.timed_samples += max((turn.feed.batch_size for turn in turns), default=0)
+            size = max((turn.feed.batch_size for turn in turns), default=0)
+            tally.timed_samples += size * self._team.batches
             tally.timed_seconds += seconds
         share = stepper.iteration / (self._config.max_epoch * self._config.iter_per_epoch)
         self._folder.write_progress(f"Training : cost={tally.cost:.6f} ({share:.2%})")
@@ -170,19 +181,19 @@ class TrainingRun:
     def _monitor(self, monitor: Monitor, observer: Observer) -> float | None:
         name, feed = monitor.description.name, self._setup.feeds[monitor]
         count = max(map(len, feed.datasets.values()), default=feed.batch_size)
-        total, done = 0.0, 0
+        total = 0.0
         spans = itertools.pairwise(itertools.chain(monitor.spans(count), [None]))
         for number, (span, following) in enumerate(spans):
-            if self._stopper.signal or span is None:
+            if self._stopper.due() is Ending.INTERRUPTED or span is None:
                 return None
             batch = feed.batch(rows := _rows(feed, span))
             if following:
                 feed.prefetch(_rows(feed, following))
             with located(self._contents.label), feed.blaming(rows):
-                total, done = total + monitor.total(batch, number, span.real), done + span.real
-            share = done / count
+                total += self._team.over_batches(monitor.total(batch, number, span.real))
+            share = span.done / count
             self._folder.write_progress(
-                f'Evaluating "{name}" : error={total / done:.6f} ({share:.2%})'
+                f'Evaluating "{name}" : error={total / span.done:.6f} ({share:.2%})'
             )
             observer.monitoring(name, share)
         return total / count

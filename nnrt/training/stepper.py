@@ -19,10 +19,16 @@ from nnrt.training.checkpoint import without_run_state
 from nnrt.training.clock import with_clock
 from nnrt.training.controls import Controls
 from nnrt.training.optimizer import Optimizer
+from nnrt.training.team import ALONE, Team
 
 
 class DivergenceError(NnrtError):
     """The loss or a parameter is no longer finite."""
+
+
+def steps_for(epoch_length: int, batches: int) -> int:
+    """The steps in an epoch, if each takes `batches` of the batches that the file counts."""
+    return min(epoch_length, max(1, epoch_length // batches))
 
 
 class Stepper:
@@ -37,11 +43,13 @@ class Stepper:
         batch_sizes: Mapping[str, int | None] | None = None,
         *,
         fresh_solvers: bool = False,
+        team: Team = ALONE,
     ) -> None:
         self.contents, self.context, self.keys = contents, context, Keys(seed)
-        self.controls, self.iteration = controls, 0
+        self.controls, self.iteration, self.team = controls, 0, team
         self.config = pb.TrainingConfig()
         self.config.CopyFrom(contents.description.training_config)
+        self.config.iter_per_epoch = steps_for(self.config.iter_per_epoch, team.batches)
         self.optimizers: list[Optimizer] = []
         self.monitor_routines: dict[object, Routine] = {}
         with located(contents.label):
@@ -51,7 +59,7 @@ class Stepper:
                 with located(f"optimizer {name!r}"):
                     size = (batch_sizes or {}).get(name)
                     self.optimizers.append(
-                        Optimizer(contents, description, context, size, controls)
+                        Optimizer(contents, description, context, size, controls, team)
                     )
             controls.require_matches(self._parameter_names())
             # A stored state belongs to the parameters that it was saved with.
@@ -108,13 +116,18 @@ class Stepper:
         return loss
 
     def explain(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> str:
-        return optimizer.explain(*self._arguments(optimizer, data))
+        if not self.team.holds_whole_network:
+            return "a run in one process can name the function where it starts"
+        causes = self.team.collect(optimizer.explain(*self._arguments(optimizer, data)))
+        harmless = "the loss and gradients are finite in NumPy, so the step is probably too large"
+        return next(filter(None, causes), harmless)
 
     def spoilt_parameters(self) -> list[str]:
         """An update can spoil weights while the loss before it is still finite."""
         stored = self.contents.parameters.stored
         trained = dict.fromkeys(name for each in self.optimizers for name in each.trained)
-        return [name for name in trained if not np.isfinite(stored[name].array).all()]
+        spoilt = [name for name in trained if not np.isfinite(stored[name].array).all()]
+        return list(dict.fromkeys(name for names in self.team.collect(spoilt) for name in names))
 
     def require_finite_parameters(self) -> None:
         if names := self.spoilt_parameters():

@@ -11,6 +11,7 @@ from types import FrameType
 
 from nnrt.base.errors import require
 from nnrt.training.history import epochs_without_gain
+from nnrt.training.team import ALONE, Team
 
 
 class Ending(StrEnum):
@@ -21,23 +22,28 @@ class Ending(StrEnum):
 
 
 class Stopper:
-    """The time limit counts from when this is made."""
+    """The time limit counts from when this is made. If one process is to stop, all are."""
 
-    def __init__(self, patience: int | None = None, time_limit: float | None = None) -> None:
+    def __init__(
+        self, patience: int | None = None, time_limit: float | None = None, team: Team = ALONE
+    ) -> None:
         require(patience is None or patience >= 1, f"patience must be at least 1, found {patience}")
         require(
             time_limit is None or time_limit > 0,
             f"the time limit must be above 0 seconds, found {time_limit}",
         )
-        self.patience = patience
-        self.signal: int | None = None
+        self.patience, self._team = patience, team
+        self.signal = 0  # the one that `due` last found in any process
+        self._received = 0
         self._deadline = time.monotonic() + (time_limit or math.inf)
 
     def due(self) -> Ending | None:
         """Whether to stop now, even within an epoch."""
+        is_late = time.monotonic() >= self._deadline
+        self.signal, late = divmod(self._team.highest(2 * self._received + is_late), 2)
         if self.signal:
             return Ending.INTERRUPTED
-        return Ending.TIME_LIMIT if time.monotonic() >= self._deadline else None
+        return Ending.TIME_LIMIT if late else None
 
     def is_out_of_patience(self, rows: Sequence[Mapping[str, float]]) -> bool:
         return self.patience is not None and epochs_without_gain(rows) >= self.patience
@@ -47,9 +53,9 @@ class Stopper:
         """Make Ctrl-C and SIGTERM ask for a stop between steps. A second Ctrl-C acts at once."""
 
         def request(number: int, frame: FrameType | None) -> None:
-            if self.signal == number == signal.SIGINT:
+            if self._received == number == signal.SIGINT:
                 raise KeyboardInterrupt
-            self.signal = number
+            self._received = number
 
         is_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()

@@ -1,0 +1,1 @@
+"""Training and inference in several processes, on MPI."""

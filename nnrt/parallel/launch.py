@@ -1,0 +1,93 @@
+"""Joining the processes that a launcher has started, and leaving them."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nnrt.base.errors import NnrtError, import_extra, require
+from nnrt.training.team import ALONE, Team
+
+if TYPE_CHECKING:
+    from nnrt.parallel.team import Split
+
+_SECONDS_OF_SILENCE = "30"
+
+
+@contextmanager
+def joined(
+    split: "Split", sync_batch_norm: bool, launched: int, report: Callable[[str], None]
+) -> Iterator[Team]:
+    """Only the leader's output is shown. Whatever the block raises, but for `SystemExit`, is passed
+    to `report` in one process, and ends them all with status 1.
+
+    `launched` is the number of processes that the launcher speaks of.
+    """
+    patience = _patience()
+    _import_mpi()
+    from mpi4py import MPI
+
+    from nnrt.parallel.group import MpiGroup
+    from nnrt.parallel.team import MpiTeam
+    from nnrt.parallel.watch import OtherProcessFailed, Watch
+
+    world, library = MPI.COMM_WORLD, MPI.get_vendor()[0]
+    require(
+        world.size > 1 or launched <= 1,
+        f"mpiexec started {launched} processes, but {library} joins none of them; "
+        "use the mpiexec of the MPI library that mpi4py loads",
+    )
+    if world.size == 1:
+        yield ALONE
+        return
+    require(
+        MPI.Query_thread() == MPI.THREAD_MULTIPLE,
+        f"this build of {library} lacks MPI_THREAD_MULTIPLE; pip install mpich gives one with it",
+    )
+    watch, ending = Watch(world, patience, report), None
+    try:
+        group = MpiGroup(world.Dup(), watch.check)
+        with ExitStack() as stack:
+            if world.rank:
+                nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+                stack.enter_context(redirect_stdout(nowhere))
+                stack.enter_context(redirect_stderr(nowhere))
+            try:
+                yield MpiTeam(group, split, sync_batch_norm)
+            except SystemExit as error:
+                ending = error
+        sys.stdout.flush()
+        group.barrier()
+    except (NnrtError, OtherProcessFailed) as error:
+        watch.fail(str(error))
+    except MemoryError as error:
+        watch.fail(f"out of memory. {error}")
+    except KeyboardInterrupt:
+        watch.fail("interrupted")
+    except BaseException:
+        watch.fail(traceback.format_exc().rstrip())
+    watch.close()
+    MPI.Finalize()
+    if ending:
+        raise ending
+
+
+def _patience() -> float:
+    text = os.environ.get("NNRT_MPI_TIMEOUT", _SECONDS_OF_SILENCE)
+    require(
+        text.isdecimal() and int(text) > 0,
+        f"NNRT_MPI_TIMEOUT: expected a whole number of seconds above 0, found {text!r}",
+    )
+    return float(text)
+
+
+def _import_mpi() -> None:
+    try:
+        import_extra("mpi4py.MPI", "mpi")
+    except RuntimeError as error:
+        raise NnrtError(
+            "mpi4py finds no MPI library; install the system's, or run pip install mpich"
+        ) from error

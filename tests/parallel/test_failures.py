@@ -1,0 +1,197 @@
+"""When one process cannot go on, all end, and the cause is printed once."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from launching import (
+    IMAGE,
+    NNRT,
+    assert_close,
+    finish,
+    needs_mpi,
+    plain,
+    project,
+    run_together,
+    start,
+    with_margin,
+    write_data,
+)
+from threads import groups
+from training_runs import run
+
+import nnrt
+from nnrt.builder import functions as F
+from nnrt.builder import layers
+from nnrt.parallel import classes
+from nnrt.runtime.wiring import Wiring
+from nnrt.training.results import epoch_of
+
+pytestmark = needs_mpi
+TRAIN = [*NNRT, "train", "model.nnp", "--ctx", "numpy"]
+
+
+@pytest.fixture(autouse=True)
+def _in_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_data()
+    project(with_margin, steps=8, decays=False).save("model.nnp")
+
+
+def refusal(*arguments):
+    output = finish(job := start(*arguments))
+    assert job.returncode == 1 and output.count("Error") == 1, output
+    assert "Traceback" not in output and "Abort" not in output
+    return output
+
+
+def latest():
+    return max(Path("results").glob("results_current_*.nnp"), key=epoch_of, default=None)
+
+
+def running(count, *flags, **variables):
+    """A long run that has written a checkpoint, and its processes by rank."""
+    job = start("-n", count, *TRAIN, "--mpi", "--epochs", 10**5, *flags, **variables)
+    deadline = time.monotonic() + 120
+    while not latest() and job.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert latest(), finish(job, 1)
+    ranks = psutil.Process(job.pid).children()
+    return job, sorted(ranks, key=lambda process: process.environ()["PMI_RANK"])
+
+
+def test_a_run_resumes_after_one_process_is_killed():
+    job, ranks = running(2, "--split", "classes")
+    ranks[1].kill()
+    finish(job, 30)
+    assert not psutil.wait_procs(ranks, timeout=30)[1]
+
+    epochs = epoch_of(latest()) + 1
+    line = f"--ctx numpy --epochs {epochs} --resume"
+    assert "Resuming from" in run_together(2, f"train model.nnp {line} --mpi --split classes")
+    project(with_margin, steps=8, batches=2, decays=False).save("one.nnp")
+    run(f"train one.nnp {line} -o one")
+    assert_close(latest(), f"one/results_current_{epochs}.nnp")
+
+
+def test_a_process_that_falls_silent_ends_the_run():
+    job, ranks = running(2, NNRT_MPI_TIMEOUT="2")
+    ranks[1].suspend()
+    try:
+        output = finish(job, 60)
+    finally:
+        if ranks[1].is_running():
+            ranks[1].kill()
+    assert job.returncode and output.count("process 1 has given no sign of life") == 1
+    nnrt.load(latest())
+
+
+def test_a_signal_to_one_process_saves_and_stops_all():
+    job, ranks = running(2)
+    ranks[1].send_signal(signal.SIGTERM)
+    output = finish(job)
+    assert job.returncode == 143 and output.count("go on with --resume") == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("bad.npy,1", "bad.npy"),
+        ("nan.npy,1", "whose input 'x' holds NaN"),
+        ("0.npy,label.npy", "data.csv, line 4"),
+    ],
+)
+def test_a_bad_row_in_one_process_stops_all(row, cause):
+    """Process 1 gets the third and fourth rows."""
+    Path("bad.npy").write_text("not an array")
+    np.save("nan.npy", np.full(IMAGE, np.nan))
+    np.save("label.npy", [99])
+    np.save("one.npy", [1])
+    good = "0.npy,one.npy" if "label" in row else "0.npy,1"
+    Path("data.csv").write_text("\n".join(["x,y", good, good, row, good]))
+    project(plain, shuffle=False).save("model.nnp")
+    split = "classes" if "label" in row else "data"
+    assert cause in refusal("-n", 2, *TRAIN, "--mpi", "--split", split)
+    assert not latest()
+
+
+def test_different_files_or_flags_are_refused():
+    project(with_margin).save("other.nnp")
+    first, other = ["-n", 1, *TRAIN, "--mpi", ":", "-n", 1], [*NNRT, "train", "other.nnp"]
+    assert "other.nnp of process 1 differs from model.nnp" in refusal(*first, *other, "--mpi")
+    assert "same --lr: process 0 has None" in refusal(*first, *TRAIN, "--mpi", "--lr", 1)
+    Path("other.csv").write_text(Path("data.csv").read_text().replace("\n0.npy", "\n1.npy"))
+    changed = ["--mpi", "--dataset", "rows=other.csv"]
+    assert "different files for dataset 'rows'" in refusal(*first, *TRAIN, *changed)
+
+
+def test_mpiexec_without_the_flag_is_refused():
+    assert "was not given --mpi" in refusal("-n", 2, *TRAIN)
+    assert not Path("results").exists()
+
+
+def test_the_flag_without_mpi4py_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    assert "pip install '.[mpi]'" in run("train model.nnp --mpi", status=1).stderr
+    assert "need --mpi" in run("train model.nnp --split space", status=2).stderr
+    monkeypatch.setenv("PMI_SIZE", "2")
+    assert "was not given --mpi" in run("infer model.nnp", status=1).stderr
+    monkeypatch.setenv("PMI_RANK", "1")
+    assert not run("infer model.nnp", status=1).output
+
+
+def test_one_process_never_imports_mpi():
+    code = "import sys; from nnrt_cli.main import main; main(standalone_mode=False)\n"
+    code += "print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, *TRAIN[3:]], text=True)
+    assert "nnrt.training.run" in loaded and "mpi4py" not in loaded and "parallel" not in loaded
+
+
+def wiring_of(network):
+    contents = project(network).model()._contents
+    (job,) = contents.description.optimizer
+    return Wiring(contents, job, [job.loss_variable[0].variable_name], None), contents
+
+
+def scored(scores, label):
+    return scores, F.softmax_cross_entropy(scores, label)
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"),
+    [
+        (
+            lambda x, y: (scores := layers.dense(x, 5), F.squared_error(scores, y)),
+            r"\(SquaredError\): cannot be split by classes: expected the loss to be Softmax",
+        ),
+        (
+            lambda x, y: scored(F.mean(layers.convolution(x, 5, 3), axes=(2, 3)), y),
+            r"\(Mean\): cannot be split by classes: expected an Affine",
+        ),
+        (lambda x, y: scored(layers.dense(x, 2), y), r"\(Affine\).* 2 classes, for 3 processes"),
+        (lambda x, y: scored(layers.batch_norm(layers.dense(x, 5)), y), r"\(BatchNormal.* state"),
+        (lambda x, y: scored(layers.dropout(layers.dense(x, 5)), y), r"\(Dropout\).* random"),
+    ],
+)
+def test_a_network_whose_classes_cannot_be_split_names_the_function(network, cause):
+    (wiring, contents), group = wiring_of(network), groups(3)[0]
+    (job,) = contents.description.optimizer
+
+    def split():
+        slabs, losses = classes.class_weights([wiring], group), [job.loss_variable[0].variable_name]
+        classes.with_joint_head(wiring, contents.network(job.network_name), losses, slabs, group)
+
+    with pytest.raises(nnrt.NnrtError, match=cause):
+        split()
+
+
+def test_a_network_with_no_space_to_split_is_refused():
+    project(
+        lambda x, y: scored(F.mean(x * layers.dense(x, 1).reshape(-1, 1, 1, 1), axes=(1, 2)), y)
+    ).save("model.nnp")
+    assert "): cannot be split by space" in refusal("-n", 2, *TRAIN, "--mpi", "--split", "space")
