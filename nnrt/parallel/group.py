@@ -17,8 +17,9 @@ from nnrt.graph.reductions import Reducer
 T = TypeVar("T")
 
 _OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
-_SECONDS_AWAKE = 0.05  # of a wait, after which it sleeps between looks
-_NAP = 0.0005
+_SECONDS_AWAKE = 0.003  # of a wait. Then it sleeps between looks, for a share of its length so far
+_SHARE_ASLEEP = 0.01
+_NAP = 0.0005  # the longest sleep
 
 _give_way: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -87,13 +88,13 @@ class MpiGroup:
                     self._under_way.clear()
 
     def _wait(self, *requests: MPI.Request) -> None:
-        drowsy = time.monotonic() + _SECONDS_AWAKE
+        start = time.monotonic()
         while not MPI.Request.Testall(requests):
-            if time.monotonic() < drowsy:
+            if (waited := time.monotonic() - start) < _SECONDS_AWAKE:
                 _give_way()
             else:
                 self._check()
-                time.sleep(_NAP)
+                time.sleep(min(waited * _SHARE_ASLEEP, _NAP))
 
 
 def _pieces(x: Array, transfers: Transfers) -> Iterator[tuple[Array, int]]:

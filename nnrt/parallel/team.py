@@ -41,13 +41,13 @@ class MpiTeam(Team):
         self.holds_whole_network = split == "data"
         self._slabs: dict[str, Slab] = {}
         self._machine = Machine(group)
+        self._link: str | None = None
 
     def describe(self) -> list[str]:
-        machines = self._machine.count
-        line = f"{self.size} processes on {machines} machine{'s' * (machines > 1)} "
-        if self._split == "space":
-            return [f"{line}split each image"]
-        return [f"{line}split the {self._split}, and each takes a batch in every step"]
+        machines = f"{self._machine.count} machine{'s' * (self._machine.count > 1)}"
+        work = f"the {self._split}, with a batch each" if self.batches > 1 else "each image"
+        link = [f"The GPUs talk {self._link}"] if self._link else []
+        return [f"{self.size} processes on {machines} split {work}", *link]
 
     def collect(self, item: T) -> list[T]:
         return self._group.collect(item)
@@ -100,6 +100,7 @@ class MpiTeam(Team):
         name, threads = self._machine.own_device(name), threads or self._machine.own_cores()
         own = super().context(name, threads, recompute, precision, description)
         self.require_same("precision", own.precision)
+        self._link = self._machine.link_gpus(own.backend)
         tiled = self._split == "space"
         return own._replace(
             backend=split_backend(own.backend, self._group, tiled, self._sync_batch_norm)

@@ -15,7 +15,7 @@ import host_kernels
 import numpy as np
 
 ELEMENT_BYTES = {"double": 8, "long": 8, "float": 4, "int": 4, "short": 2}
-HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 MODULE_BYTES = 2**20  # that must be free, outside any pool
 
 machine = SimpleNamespace(
@@ -69,7 +69,7 @@ class Device:
     compute_capability = "90"
 
     def __init__(self, device=None):
-        self.id, self._before = device, []
+        self.id, self._before, self.pci_bus_id = device, [], f"0000:0{device}:00.0"
 
     def __enter__(self):
         self._before.append(machine.current)
@@ -84,6 +84,7 @@ class Stream:
         assert non_blocking
         # Above 32 bits, so that a handle that has been cut short is not found.
         self.ptr, self.device, self.queue = 2**40 + len(_streams), machine.current, []
+        self.fork = None  # the stream that this one has branched off from
         _streams[self.ptr] = self
 
     def __enter__(self):
@@ -98,14 +99,39 @@ class Stream:
         for work in queue:
             work()
 
+    def wait_event(self, event):
+        """A second stream's work runs as late as it may: where the first waits for it."""
+        other = event.stream
+        if other.fork is not self:
+            assert event.place == len(other.queue), "the event is stale"
+            self.fork = other
+            self.queue.append(None)  # work that came before this would not wait
+            return
+        counts["joins"] += 1
+        end = other.queue.index(event) if event in other.queue else -1
+        assert end < 0 or other.queue[0] is None, "work that does not wait for its input"
+        self.queue += [work for work in other.queue[: end + 1] if callable(work)]
+        del other.queue[: end + 1]
+
     def begin_capture(self, mode=None):
         assert not machine.capturing
         machine.capturing, self._waiting, self.queue = True, self.queue, []
 
     def end_capture(self):
         assert machine.capturing
+        assert not any(s.queue for s in _streams.values() if s.fork is self), "an unjoined stream"
         graph, machine.capturing, self.queue = Graph(self.queue), False, self._waiting
         return graph
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        assert disable_timing
+
+    def record(self, stream=None):
+        self.stream, self.place = stream, len(stream.queue)
+        if stream.fork:
+            stream.queue.append(self)
 
 
 class Graph:
@@ -195,6 +221,11 @@ def mem_get_info():
 
 
 def memcpy_async(dst, src, size, kind, stream):
+    if kind == DEVICE_TO_DEVICE:
+        require_device_memory(dst, size)
+        require_device_memory(src, size)
+        enqueue(stream, lambda: ctypes.memmove(dst, src, size))
+        return
     assert not machine.capturing, "a copy to or from the host during a capture"
     device, host = {HOST_TO_DEVICE: (dst, src), DEVICE_TO_HOST: (src, dst)}[kind]
     require_device_memory(device, size)
@@ -221,6 +252,7 @@ runtime = SimpleNamespace(
     memcpyAsync=memcpy_async,
     memcpyHostToDevice=HOST_TO_DEVICE,
     memcpyDeviceToHost=DEVICE_TO_HOST,
+    memcpyDeviceToDevice=DEVICE_TO_DEVICE,
 )
 driver = SimpleNamespace(CUDADriverError=CUDADriverError)
 memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import fake_cupy
+import fake_nccl
 from fake_libraries import Cublas, Cudnn, Library
 
 from nnrt.backends.cuda import device, libraries
@@ -23,6 +24,7 @@ def install(assign=setattr):
     assign(device, "cache", SimpleNamespace(fetch=lambda key: None, keep=lambda key, code: None))
     assign(libraries, "has_driver", lambda: True)
     assign(libraries, "cupy_cuda", lambda: fake_cupy)
+    assign(libraries, "cupy_nccl", lambda: fake_nccl)
     assign(libraries, "shared_library", shared_library)
 
 

@@ -22,6 +22,7 @@ from nnrt.graph.windows import Slide
 
 # The other tests run nnrt's calls on the stand-in, so it must take what CuPy takes.
 CALLS = """Device Stream.__init__ Stream.synchronize Stream.begin_capture Stream.end_capture
+Stream.wait_event Event.__init__ Event.record
 Graph.launch Module.load Module.get_function MemoryPool MemoryPool.malloc MemoryPool.free_all_blocks
 alloc_pinned_memory runtime.getDeviceCount nvrtc.getSupportedArchs
 runtime.getDeviceProperties runtime.memGetInfo runtime.memcpyAsync nvrtc.getVersion
@@ -38,7 +39,7 @@ def documented_parameters(function):
 def test_the_stand_in_has_cupys_signatures(path):
     real, fake = map(operator.attrgetter(path), (cupy.cuda, fake_cupy))
     ours = list(inspect.signature(fake).parameters)
-    if path == "Stream.__init__":  # it has further parameters, which nnrt does not use
+    if path.endswith("__init__"):  # it may have further parameters, which nnrt does not use
         assert list(inspect.signature(real).parameters)[: len(ours)] == ours
     else:
         assert documented_parameters(real) == ours
@@ -67,6 +68,7 @@ def test_every_name_that_nnrt_takes_from_cupy_exists():
     assert cupy.cuda.Stream.null.ptr == 0
     assert cupy.cuda.runtime.memcpyHostToDevice == fake_cupy.HOST_TO_DEVICE
     assert cupy.cuda.runtime.memcpyDeviceToHost == fake_cupy.DEVICE_TO_HOST
+    assert cupy.cuda.runtime.memcpyDeviceToDevice == fake_cupy.DEVICE_TO_DEVICE
 
 
 def test_cupy_takes_the_arguments_of_a_launch():

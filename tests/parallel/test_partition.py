@@ -1,12 +1,17 @@
 """A graph that is split among threads gives what it gives whole."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from graphs import normal
 from threads import groups, in_each
 
 from nnrt import NnrtError
+from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.program import CpuBackend
+from nnrt.backends.cpu.target import host_target
 from nnrt.backends.kernels import HostStep
 from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.backends.program import Computation
@@ -153,8 +158,14 @@ def test_buckets_leave_while_the_backward_pass_still_runs():
     updates = {w: w - average(g, group) for w, g in zip(weights, found, strict=True)}
     sizes = []
     for recompute in (False, True):
-        backend = SplitBackend(CpuBackend(1, recompute=recompute), group, False, False)
-        plan = backend.compile(Computation([x], [loss], weights, updates)).program.plan
+        planner = SimpleNamespace(
+            compile=partial(make_plan, target=host_target(), recompute=recompute)
+        )
+        plan = (
+            SplitBackend(planner, group, False, False)
+            .compile(Computation([x], [loss], weights, updates))
+            .program
+        )
         kinds = [type(s.node.op) if isinstance(s, HostStep) else None for s in plan.steps]
         begun = [position for position, kind in enumerate(kinds) if kind is Begin]
         assert len(begun) == kinds.count(Finish) == 8

@@ -1,4 +1,4 @@
-"""One GPU and its stream. Every call into CuPy is in this file."""
+"""One GPU and its stream. Every call into CuPy is in this file, but for those in `nccl`."""
 
 import gc
 import hashlib
@@ -74,6 +74,7 @@ class Device:
             self._pool = cuda.MemoryPool()
             self._architecture = self._device.compute_capability
             self.name: str = cuda.runtime.getDeviceProperties(index)["name"].decode()
+            self.bus: str = self._device.pci_bus_id  # unlike the index, the same in every process
         self.stream_handle: int = self._stream.ptr
         try:
             known = cuda.nvrtc.getSupportedArchs()
@@ -145,6 +146,24 @@ class Device:
         assert array.flags.c_contiguous
         if size := array.nbytes:
             self._cuda.runtime.memcpyAsync(target, source, size, direction, self.stream_handle)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Within the device."""
+        runtime = self._cuda.runtime
+        runtime.memcpyAsync(target, source, size, runtime.memcpyDeviceToDevice, self.stream_handle)
+
+    def side_stream(self) -> Any:
+        return self._cuda.Stream(non_blocking=True)
+
+    def event(self) -> Any:
+        return self._cuda.Event(disable_timing=True)
+
+    def mark(self, event: Any) -> None:
+        event.record(self._stream)
+
+    def wait_for(self, event: Any) -> None:
+        """Make the stream wait, not the host."""
+        self._stream.wait_event(event)
 
     def synchronize(self) -> None:
         self._stream.synchronize()

@@ -11,12 +11,14 @@ from nnrt.backends.addressing import Turns, locate, unrolled
 from nnrt.backends.cuda.cublas import Cublas
 from nnrt.backends.cuda.cudnn import Cudnn, Problem
 from nnrt.backends.cuda.device import Action, Device
+from nnrt.backends.cuda.nccl import Nccl, Sums
 from nnrt.backends.cuda.pipeline import Plan
 from nnrt.backends.cuda.products import LibraryConvolution, MatrixProduct
 from nnrt.backends.kernels import HostStep, Step
 from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import CACHE_LINE, Array, round_up
 from nnrt.base.errors import located
+from nnrt.graph.collectives import Turn
 from nnrt.graph.evaluation import run_node
 
 
@@ -55,10 +57,16 @@ class Frame:
     """It owns all that its actions point to but `external`, so a graph may hold the addresses."""
 
     def __init__(
-        self, plan: Plan, gpu: Gpu, external: Mapping[Buffer, int], tensor_cores: bool
+        self,
+        plan: Plan,
+        gpu: Gpu,
+        external: Mapping[Buffer, int],
+        tensor_cores: bool,
+        nccl: Nccl | None,
     ) -> None:
         self._plan, self._gpu, self._tensor_cores = plan, gpu, tensor_cores
         self._device = device = gpu.device
+        self._nccl, self._sums = nccl, Sums()
         self._kernels = device.load(plan.sources)
         self._arena = device.allocate(plan.arena.nbytes)
         self._addresses = {b: self._arena.ptr + at for b, at in plan.arena.offsets.items()}
@@ -113,12 +121,14 @@ class Frame:
             assert isinstance(step, HostStep)
             if isinstance(step.node.op, MatrixProduct):
                 yield gpu.cublas.product(step.views, addresses, self._tensor_cores), False
+            elif self._nccl and isinstance(step.node.op, Turn):
+                yield self._nccl.action(step, addresses, self._sums), False
             else:
                 yield functools.partial(_run_on_host, self._device, step, addresses), True
 
 
 def _run_on_host(device: Device, step: HostStep, addresses: Sequence[int]) -> None:
-    """For an operation that is the host's by nature, such as a message between processes."""
+    """For an operation that is the host's by nature, such as a message with no NCCL."""
     inputs = [_fetch(device, *pair) for pair in zip(step.inputs, addresses, strict=False)]
     device.synchronize()
     dense = [np.empty(view.shape, view.buffer.dtype) for view in step.outputs]

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,12 @@ def cupy_cuda() -> Any:
         cause = "is not installed" if error.name == "cupy" else f"cannot be imported ({error})"
         raise NnrtError(f"CuPy {cause}; {INSTALL}") from error
     return cupy.cuda
+
+
+def cupy_nccl() -> Any:
+    """The module `cupy.cuda.nccl`. If NCCL is not installed, its `available` is false."""
+    with warnings.catch_warnings(action="ignore"):
+        return importlib.import_module("cupy.cuda.nccl")
 
 
 def shared_library(name: str) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnrt.backends.arena import Arena, lay_out
 from nnrt.backends.cuda.empties import drop_empties
+from nnrt.backends.cuda.nccl import densify_messages
 from nnrt.backends.cuda.products import (
     LibraryConvolution,
     MatrixProduct,
@@ -52,7 +53,7 @@ class Plan(NamedTuple):
 
     @property
     def host_operations(self) -> set[Operation]:
-        """Those with only a NumPy form, such as messages between processes."""
+        """Those with no kernel, such as messages between processes."""
         rest = (step for step in leaf_steps(self.steps) if step not in self.calls)
         ops = (step.node.op for step in rest if isinstance(step, HostStep))
         return {op for op in ops if not isinstance(op, MatrixProduct | LibraryConvolution)}
@@ -87,7 +88,7 @@ def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, options: Optio
     graph = fold_batch_norm(sink_transposes(simplify(graph), updates), fixed)
     graph = lower_convolutions(graph, options.cudnn, operand_type)
     graph = lower_contractions(simplify(graph), operand_type)
-    return simplify(split_reductions(widen(graph)))
+    return densify_messages(simplify(split_reductions(widen(graph))))
 
 
 def _generate(steps: Sequence[Step]) -> dict[Step, list[KernelCall]]:

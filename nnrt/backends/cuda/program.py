@@ -8,6 +8,7 @@ import numpy as np
 
 from nnrt.backends.cuda.frame import Frame, Gpu, Staging
 from nnrt.backends.cuda.mirrors import Mirrors
+from nnrt.backends.cuda.nccl import Nccl
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.refusals import refuse
 from nnrt.backends.program import Computation, DeviceBackend, Program
@@ -37,7 +38,8 @@ class CudaProgram:
             self._results = Staging(self._device, plan.results)
             external = {buffer: mirror.block.ptr for buffer, mirror in self._held.items()}
             external |= self._feeds.addresses | self._results.addresses
-            self._frame = Frame(plan, backend.gpu, external, backend.options.precision != "float32")
+            tensor_cores = backend.options.precision != "float32"
+            self._frame = Frame(plan, backend.gpu, external, tensor_cores, backend.nccl)
         self._uses_graphs, self._is_warm = backend.uses_graphs, False
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
@@ -73,6 +75,7 @@ class CudaProgram:
 
 class CudaBackend(DeviceBackend):
     copies: Mirrors
+    nccl: Nccl | None = None  # without it, messages to other processes pass through the host
 
     def __init__(self, index: int, options: Options) -> None:
         self.gpu, self.options = open_gpu(index), options
