@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nnrt.runtime.comparison import Comparison
 
 
-@click.command()
+@click.command(epilog="Example: nnrt check model.nnp --ctx cpu")
 @options.model
 @options.parameters
 @options.batch_size

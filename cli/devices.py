@@ -6,7 +6,7 @@ from . import options
 from .output import show, show_json, show_table
 
 
-@click.command()
+@click.command(epilog="Example: nnrt devices --json")
 @options.as_json
 def devices(as_json: bool) -> None:
     """List each context, whether it works here and, if not, why and what to install."""

@@ -1,21 +1,24 @@
 """`nnrt export`"""
 
-from __future__ import annotations
-
-from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from . import options
-from .output import counted, note, show, show_json
+from .reports import show_export
+from .reports import show_report as show_report
 
-if TYPE_CHECKING:
-    from nnrt.exchange.jobs import Report
+_EXAMPLES = """\b
+Examples:
+nnrt export results.nnp model.onnx
+nnrt export results.nnp model.c
+nnrt export results.nnp model.nnb -s settings.yaml
+nnrt export results.nnp small.nnp --fold
+nnrt export bert.onnx bert.nnp --size sequence_length=128
+nnrt export net.nntxt model.nnp -p weights.h5"""
 
 
-@click.command()
+@click.command(epilog=_EXAMPLES)
 @options.model
 @click.argument("out")
 @options.parameters
@@ -63,38 +66,9 @@ def export(
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Write a model in another format. The extension of OUT picks it.
-
-    \b
-    nnrt export results.nnp model.onnx
-    nnrt export results.nnp model.c
-    nnrt export results.nnp model.nnb -T FIXED16
-    nnrt export results.nnp small.nnp --fold
-    nnrt export bert.onnx bert.nnp --size sequence_length=128
-    nnrt export net.nntxt model.nnp -p weights.h5
-    """
+    """Write a model in another format. The extension of OUT picks it."""
     from nnrt.exchange.export import export as write
     from nnrt.exchange.jobs import Options
     from nnrt.exchange.reading import read
 
-    report = write(read([model, *parameter_files], sizes), out, Options(**chosen))
-    lengths = {name: Path(name).stat().st_size for name in report.files}
-    for line in report.notes:
-        note(line)
-    if as_json:
-        show_json(asdict(report) | {"files": lengths})
-    else:
-        show_report(report, lengths)
-
-
-def show_report(report: Report, sizes: dict[str, int]) -> None:
-    for name, size in sizes.items():
-        show(f"Wrote {name}, {counted(size, 'byte')}")
-    for role, shapes in (("input", report.inputs), ("output", report.outputs)):
-        for name, axes in shapes.items():
-            show(f"  {role} {name}: ({', '.join(map(str, axes))})")
-    for name, detail in report.details.items():
-        figure = f"{detail:,}" if isinstance(detail, int) else detail
-        show(f"  {name.replace('_', ' ')}: {figure}")
-    if check := report.verification:
-        show(f"  verified in {check.consumer}: the largest difference is {check.difference:.1e}")
+    show_export(write(read([model, *parameter_files], sizes), out, Options(**chosen)), as_json)

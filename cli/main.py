@@ -1,13 +1,17 @@
 """The command group, and how refusals and warnings reach the user."""
 
+import errno
 import gc
 import importlib
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import nnrt
+
+from . import nnabla
 
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {
@@ -15,6 +19,7 @@ COMMANDS = {
     "train": "Train or fine-tune a model.",
     "forward": "Run a dataset, and score the results.",
     "export": "Write a model as ONNX, C, NNB or another format.",
+    "quantize": "Calibrate on data, and write an 8-bit model.",
     "dataset": "Make training and validation CSVs from folders of images.",
     "info": "Show networks, shapes, parameters, FLOPs and memory.",
     "draw": "Draw a network as SVG or DOT.",
@@ -22,10 +27,13 @@ COMMANDS = {
     "check": "Compare a context with the reference.",
     "devices": "List the contexts, and which of them work here.",
 }
+_INTERRUPTED = 130  # as shells report Ctrl-C
 
 
-def load_command(name: str) -> click.Command:
-    command: click.Command = getattr(importlib.import_module(f".{name}", __package__), name)
+def load_command(name: str, arguments: Sequence[str] = ()) -> click.Command:
+    theirs = nnabla.module_for(name, arguments)
+    module = importlib.import_module(f".nnabla.{theirs}" if theirs else f".{name}", __package__)
+    command: click.Command = getattr(module, name)
     return command
 
 
@@ -38,8 +46,22 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        name, _, rest = super().resolve_command(ctx, args)
-        return name, load_command(name) if name else None, rest
+        name, *rest = args
+        if name in COMMANDS or name in nnabla.COMMANDS:
+            command = load_command(name, rest)
+            if ctx.resilient_parsing:
+                from .completion import completing
+
+                command = completing(command)
+            return name, command, ["--mpi"] * bool(ctx.params["mpi"]) + rest
+        if ctx.resilient_parsing:
+            return None, None, rest
+        if name in nnabla.REFUSED:
+            ctx.fail(f"nnabla_cli's {name} is not supported: {nnabla.REFUSED[name]}")
+        from nnrt.base.errors import suggestion
+
+        hint = suggestion(name, [*COMMANDS, *nnabla.COMMANDS]) or "."
+        raise click.UsageError(f"No such command {name!r}{hint}", ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
         from .compiling import showing_compilation
@@ -55,16 +77,27 @@ class _Commands(click.Group):
                 raise click.ClickException("\n".join(map(printable, lines))) from error
             except MemoryError as error:
                 raise click.ClickException(f"out of memory. {error}") from error
+            except OSError as error:
+                if error.errno == errno.EPIPE:  # click ends quietly
+                    raise
+                raise click.ClickException(printable(error)) from error
+            except KeyboardInterrupt:
+                note("Interrupted")
+                ctx.exit(_INTERRUPTED)
 
 
 @click.group(
     cls=_Commands,
     commands=[click.Command(name, short_help=summary) for name, summary in COMMANDS.items()],
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Example: nnrt infer model.nnp cat.jpg",
+    epilog=f"nnabla_cli's commands work too: {', '.join(nnabla.COMMANDS)}, and train, forward, "
+    "infer and profile with -c MODEL.\n\n"
+    "\b\nExample: nnrt infer model.nnp cat.jpg\n"
+    'Completion: eval "$(_NNRT_COMPLETE=bash_source nnrt)", or zsh_source',
 )
 @click.version_option(nnrt.__version__, prog_name="nnrt")
-def main() -> None:
+@click.option("-m", "--mpi", is_flag=True, hidden=True)  # nnabla_cli has it before the command
+def main(mpi: bool) -> None:
     """Run and train the model files of nnabla and Neural Network Console."""
 
 

@@ -1,0 +1,188 @@
+"""`nnabla_cli convert` and `nnb_template`, as exports."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .. import options
+from ..output import note
+from ..reports import show_export
+from . import flags
+
+if TYPE_CHECKING:
+    from nnrt.format.files import Storage
+    from nnrt.runtime.contents import Contents
+
+_EXTENSIONS = {"NNP": ".nnp", "NNB": ".nnb", "ONNX": ".onnx", "CSRC": ".c"}
+_AT_ONE_SIZE = (".nnb", ".onnx", ".c", ".yaml", ".yml")
+
+
+def _version(ctx: click.Context, option: click.Parameter, text: str | None) -> dict[str, int]:
+    if text is None:
+        return {}
+    if not (match := re.fullmatch(r"(opset|nnb)_([0-9]{1,4})", text)):
+        raise click.BadParameter(f"expected opset_N or nnb_N, found {text!r}")
+    return {"opset" if match[1] == "opset" else "nnb_version": int(match[2])}
+
+
+_files = options.together(
+    click.argument("sources", nargs=-1, required=True, metavar="IN..."),
+    click.argument("out", type=Path),
+)
+_default_type = click.option(
+    "-T",
+    "--default-variable-type",
+    "default_type",
+    metavar="TYPE",
+    help="In NNB: FLOAT32, FIXED16 or FIXED8.",
+)
+_api = click.option(
+    "--api",
+    "api_level",
+    type=int,
+    callback=lambda ctx, option, level: None if level == -1 else level,
+    metavar="N",
+    help="NNB's API level. Default: 39.",
+)
+
+
+@click.command(epilog="Example: nnrt convert -b 1 results.nnp model.onnx")
+@_files
+@flags.importing
+@click.option(
+    "-O",
+    "--export-format",
+    callback=flags.formats(*_EXTENSIONS),
+    metavar="|".join(_EXTENSIONS),
+    help="With CSRC, OUT is a folder. The others must agree with OUT's extension.",
+)
+@click.option(
+    "-b",
+    "--batch-size",
+    type=int,
+    metavar="N",
+    help="-1 is the file's. Default: 1. It does not change an .nnp.",
+)
+@click.option(
+    "-d", "--define_version", "version", callback=_version, metavar="opset_N|nnb_N", help="Of OUT."
+)
+@click.option("-f", "--force", is_flag=True, expose_value=False, help="OUT is always replaced.")
+@click.option("--nnp-parameter-h5", "h5", is_flag=True, help="Store them as HDF5, not protobuf.")
+@click.option("--nnp-parameter-nntxt", "nntxt", is_flag=True, help="Store them in the text.")
+@click.option("--nnp-exclude-parameter", "none", is_flag=True, help="Store no parameters.")
+@click.option("-s", "--settings", metavar="FILE", help="NNB's fixed-point settings.")
+@_default_type
+@_api
+@options.as_json
+@flags.refused("-S", "--split", why="nnrt writes a network whole")
+@flags.refused("-c", "--config", why="nnrt names every function that a target lacks")
+@flags.refused("--ir_version", why="the IR version follows from -d opset_N")
+@flags.refused("--nnp-version", why="nnrt writes the format of nnabla 1.39")
+@flags.refused("--quantization", why="use `nnrt quantize`")
+@flags.refused("--dataset", why="use `nnrt quantize`")
+@flags.refused("--inputs", why=flags.NO_TENSORFLOW)
+@flags.refused("--outputs", why=flags.NO_TENSORFLOW)
+@flags.refused("--enable-optimize-pb", why=flags.NO_TENSORFLOW)
+@flags.refused("--channel-last", why=flags.NO_TENSORFLOW)
+def convert(
+    sources: tuple[str, ...],
+    out: Path,
+    import_format: str | None,
+    executor_index: int | None,
+    keep_loops: bool,
+    export_format: str | None,
+    batch_size: int | None,
+    version: dict[str, Any],
+    h5: bool,
+    nntxt: bool,
+    none: bool,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
+    """Merge the files IN and write them as OUT, as nnabla_cli does. `nnrt export` does more."""
+    from nnrt.exchange.export import export
+    from nnrt.exchange.jobs import Options, Report
+
+    flags.refuse_tensorflow([str(out)])
+    is_folder = export_format == "CSRC" and out.suffix.lower() != ".c"
+    extension = ".c" if is_folder else out.suffix.lower()
+    if export_format and _EXTENSIONS[export_format] != extension:
+        raise click.UsageError(
+            f"with -O {export_format}, OUT must end in {_EXTENSIONS[export_format]}"
+        )
+    if h5 + nntxt + none > (extension == ".nnp"):
+        raise click.UsageError(
+            "--nnp-parameter-h5, --nnp-parameter-nntxt and --nnp-exclude-parameter are only for "
+            "an .nnp, and exclude each other"
+        )
+    contents = flags.imported(sources, import_format, executor_index, keep_loops)
+    if is_folder:
+        out /= f"{_c_name(contents)}.c"
+    size = _size(contents, batch_size) if extension in _AT_ONE_SIZE else None
+    asked = Options(batch_size=size, **version, **chosen)
+    if extension == ".nnp" and asked == Options():  # any other option is export's to refuse
+        _write_nnp(
+            contents, out, "h5" if h5 else "nntxt" if nntxt else "none" if none else "protobuf"
+        )
+        report = Report("nnp", [str(out)])
+    else:
+        report = export(contents, out, asked)
+    if size is None and batch_size not in (None, -1):
+        note("As in nnabla, -b does not change this format. `nnrt export -b` does")
+    show_export(report, as_json)
+
+
+@click.command("nnb_template", epilog="Example: nnrt nnb_template results.nnp settings.yaml")
+@_files
+@flags.importing
+@click.option("-b", "--batch-size", default=-1, metavar="N", help="Default: -1, the file's.")
+@_default_type
+@options.as_json
+@flags.refused("--api", why="settings are the same at every level; give it to `convert`")
+def nnb_template(
+    sources: tuple[str, ...],
+    out: Path,
+    batch_size: int,
+    default_type: str | None,
+    as_json: bool,
+    **importing: Any,
+) -> None:
+    """Write NNB's fixed-point settings to the YAML file OUT, to edit for `convert -s`."""
+    from nnrt.exchange.export import export
+    from nnrt.exchange.jobs import Options
+
+    if out.suffix.lower() not in (".yaml", ".yml"):
+        raise click.UsageError(f"expected OUT to end in .yaml or .yml, found {out.name!r}")
+    contents = flags.imported(sources, **importing)
+    asked = Options(batch_size=_size(contents, batch_size), default_type=default_type)
+    show_export(export(contents, out, asked), as_json)
+
+
+def _size(contents: Contents, given: int | None) -> int:
+    from nnrt.runtime.executor import describe_executor
+    from nnrt.runtime.raw_files import batch_size_for
+
+    return batch_size_for(contents, describe_executor(contents, None, None), given)
+
+
+def _c_name(contents: Contents) -> str:
+    from nnrt.runtime.executor import describe_executor
+
+    name = describe_executor(contents, None, None).network_name
+    return re.sub(r"\W", "_", name, flags=re.ASCII) + "_inference"
+
+
+def _write_nnp(contents: Contents, out: Path, storage: Storage) -> None:
+    from nnrt.base.files import atomic_write
+    from nnrt.format.bundle import Bundle
+    from nnrt.format.files import write_archive
+    from nnrt.training.checkpoint import without_any_state
+
+    members = without_any_state(contents.attachments) if storage == "none" else contents.attachments
+    bundle = Bundle(contents.description, contents.parameters.stored, dict(members))
+    with atomic_write(out) as file:
+        write_archive(file, bundle, storage)

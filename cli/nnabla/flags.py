@@ -1,0 +1,98 @@
+"""Flags that several of nnabla's commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from .. import options
+
+if TYPE_CHECKING:
+    from nnrt.runtime.contents import Contents
+
+NO_TENSORFLOW = "nnrt neither reads nor writes TensorFlow's formats; go through ONNX"
+_TENSORFLOW_ENDINGS = (".pb", ".ckpt", ".meta", ".tflite")
+
+config = click.option("-c", "--config", required=True, metavar="MODEL", help="The model file.")
+
+
+def refused(*spellings: str, why: str) -> options.Decorator:
+    """A flag of nnabla's that nnrt lacks, with or without a value."""
+
+    def refuse(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
+        if value is not None:
+            raise click.UsageError(f"nnabla_cli's {'/'.join(spellings)} is not supported: {why}")
+
+    return click.option(
+        *spellings,
+        is_flag=False,
+        flag_value="given",
+        hidden=True,
+        is_eager=True,
+        expose_value=False,
+        callback=refuse,
+    )
+
+
+def formats(*known: str) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
+    def check(ctx: click.Context, option: click.Parameter, name: str | None) -> str | None:
+        if name is not None and name.startswith(("TF", "SAVED_MODEL")):
+            raise click.BadParameter(NO_TENSORFLOW)
+        return name and click.Choice(known).convert(name, option, ctx)
+
+    return check
+
+
+def refuse_tensorflow(paths: Sequence[str]) -> None:
+    from nnrt.base.errors import require
+
+    for path in paths:
+        require(not path.lower().endswith(_TENSORFLOW_ENDINGS), f"{path}: {NO_TENSORFLOW}")
+
+
+importing = options.together(
+    click.option(
+        "-I",
+        "--import-format",
+        callback=formats("NNP", "ONNX"),
+        metavar="NNP|ONNX",
+        help="Must agree with the first file's extension.",
+    ),
+    click.option(
+        "-E",
+        "--nnp-import-executor-index",
+        "executor_index",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Take only this executor, counted from 0.",
+    ),
+    click.option(
+        "--nnp-no-expand-network", "keep_loops", is_flag=True, help="Keep loops as loops."
+    ),
+    refused("--nnp-exclude-preprocess", why="nnrt keeps every function that an output needs"),
+)
+
+
+def imported(
+    paths: Sequence[str], import_format: str | None, executor_index: int | None, keep_loops: bool
+) -> Contents:
+    """The model, as the flags of `importing` ask."""
+    from nnrt.base.errors import require
+    from nnrt.exchange.pruning import for_inference
+    from nnrt.exchange.reading import is_onnx, read
+    from nnrt.exchange.unrolling import without_loops
+
+    refuse_tensorflow(paths)
+    if import_format not in (None, "ONNX" if is_onnx(paths[0]) else "NNP"):
+        raise click.UsageError(f"-I {import_format} does not agree with the name {paths[0]!r}")
+    contents = read(paths)
+    if executor_index is not None:
+        executors = contents.description.executor
+        require(
+            executor_index < len(executors),
+            f"{contents.label}: -E counts from 0, and the model has {len(executors)} executor(s)",
+        )
+        contents = for_inference(contents, executors[executor_index].name, None)
+    return contents if keep_loops else without_loops(contents)

@@ -1,0 +1,46 @@
+"""`nnabla_cli decode_param` and `encode_param`"""
+
+from pathlib import Path
+
+import click
+
+from .. import options
+from ..output import counted, show, show_json
+
+
+@click.command("decode_param", epilog="Example: nnrt decode_param -p results.nnp -o weights")
+@click.option("-p", "--param", required=True, metavar="FILE", help="A model or parameter file.")
+@click.option("-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the files.")
+@options.as_json
+def decode_param(param: str, outdir: Path, as_json: bool) -> None:
+    """Write a text file for each parameter: its shape, and then one value a line."""
+    from nnrt.exchange.parameter_texts import write_texts
+    from nnrt.exchange.reading import read
+
+    contents = read([param])
+    write_texts(contents, outdir)
+    _show(list(contents.parameters), outdir, as_json)
+
+
+@click.command("encode_param", epilog="Example: nnrt encode_param -i weights -p weights.h5")
+@click.option("-i", "--indir", required=True, type=Path, metavar="DIR", help="Has the text files.")
+@click.option(
+    "-p", "--param", required=True, type=Path, metavar="FILE", help="Ends in .h5 or .protobuf."
+)
+@options.as_json
+def encode_param(indir: Path, param: Path, as_json: bool) -> None:
+    """Make a parameter file from the text files of decode_param."""
+    from nnrt.exchange.parameter_texts import read_texts
+
+    if param.suffix.lower() not in (".h5", ".protobuf"):
+        raise click.UsageError(f"expected -p to end in .h5 or .protobuf, found {param.name!r}")
+    contents = read_texts(indir)
+    contents.write(param)
+    _show(list(contents.parameters), param, as_json)
+
+
+def _show(names: list[str], path: Path, as_json: bool) -> None:
+    if as_json:
+        show_json({"path": str(path), "parameters": names})
+    else:
+        show(f"Wrote {counted(len(names), 'parameter')} to {path}")

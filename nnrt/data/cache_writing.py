@@ -1,0 +1,83 @@
+"""Writing a cache folder as nnabla does."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import located, require
+from nnrt.data.cache import INDEX, NAMES, ORDER, ORIGINAL, Cache, is_cache
+from nnrt.data.columns import Column
+from nnrt.data.dataset import open_dataset, overview
+from nnrt.data.staging import csv_writer, staged
+from nnrt.data.storage import Budget
+
+_CHUNK_ROWS = 100
+_NNABLA_SEED = 313
+
+
+def write_cache(
+    source: Path, folder: Path, shuffle: bool, normalize: bool, threads: int | None
+) -> int:
+    """Returns the number of rows. An earlier cache goes only once the new one is whole."""
+    with located(folder):
+        require(
+            not folder.exists() or is_cache(folder) or not any(folder.iterdir()),
+            "expected a cache or an empty folder to replace, found a folder with other files",
+        )
+    dataset = open_dataset(source, overview(source, ()).variables, True, Budget(0))
+    order = np.arange(len(dataset))
+    if shuffle:
+        np.random.RandomState(_NNABLA_SEED).shuffle(order)
+    chunks = {
+        f"cache_{start:08}_{min(start + _CHUNK_ROWS, len(order)) - 1:08}.npy": order[
+            start : start + _CHUNK_ROWS
+        ]
+        for start in range(0, len(order), _CHUNK_ROWS)
+    }
+    with staged(folder) as draft:
+
+        def write_chunk(name: str) -> None:
+            with (draft / name).open("wb") as file:
+                for variable, column in dataset.columns.items():
+                    np.save(file, _stored(variable, column, chunks[name], normalize))
+
+        with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
+            list(pool.map(write_chunk, chunks))
+        _write_list(draft / INDEX, ((name, len(rows)) for name, rows in chunks.items()))
+        _write_list(draft / NAMES, ((name,) for name in dataset.columns))
+        if not isinstance(dataset.table, Cache):
+            shutil.copyfile(source, draft / ORIGINAL)
+        elif (positions := dataset.table.original_order()) is not None:
+            shutil.copyfile(source / ORIGINAL, draft / ORIGINAL)
+            order = np.argsort(positions)[order]
+        _write_list(draft / ORDER, enumerate(order))
+        written = {path.name for path in draft.iterdir()}
+    with located(folder):
+        for pattern in ("cache_*.npy", "cache_*.h5", ORIGINAL):
+            for path in [path for path in folder.glob(pattern) if path.name not in written]:
+                path.unlink()
+    return len(order)
+
+
+def _stored(name: str, column: Column, rows: Array, normalize: bool) -> Array:
+    """Whoever reads a cache scales its unsigned integers, so only pixels are stored as such."""
+    values = column.read(rows, column.sample_shape())
+    if normalize or column.divisor == 1:
+        return values
+    pixels = (values * column.divisor).round().clip(0, column.divisor)
+    require(
+        np.array_equal(pixels / np.float32(column.divisor), values),
+        f"variable {name!r} mixes pixels with deeper ones or other data; -N stores all as floats",
+    )
+    return pixels.astype(np.min_scalar_type(column.divisor))
+
+
+def _write_list(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    with csv_writer(path) as write:
+        for row in rows:
+            write((), map(str, row))
