@@ -6,7 +6,6 @@ import click
 
 from . import options
 from .reports import show_export
-from .reports import show_report as show_report
 
 _EXAMPLES = """\b
 Examples:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .export import show_report
 from .output import counted, image_notes, note, show, show_json, show_table
+from .reports import show_report
 
 if TYPE_CHECKING:
     from nnrt.data.image_choices import ImageChoices

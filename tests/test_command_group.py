@@ -49,7 +49,7 @@ def test_help_imports_no_command_and_no_library():
     assert imported_by("--help") == {"nnrt", "nnrt_cli", "nnrt_cli.main", "nnrt_cli.nnabla"}
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "quantize"])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_imports_no_other(name):
     found = imported_by(name, "--help")
     assert found & {f"nnrt_cli.{each}" for each in COMMANDS} == {f"nnrt_cli.{name}"}
