@@ -2,38 +2,22 @@
 
 from __future__ import annotations
 
-from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options
-from .output import counted, note, show, show_json
+from .output import counted, image_notes, note, show, show_json
 from .processes import team_for
 
 if TYPE_CHECKING:
     from nnrt.base.arrays import Array
+    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.text import CsvStyle
     from nnrt.runtime.inference import Outputs
 
 _MOST_VALUES = 10
-_MOST_CHANGES = 4
-
-
-def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(Fraction(part)) for part in text.split(",")]
-    except (ValueError, ArithmeticError) as error:
-        raise click.BadParameter(
-            f"expected numbers such as 0.5 or 1/255, found {text!r}"
-        ) from error
-
-
-def _number(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    numbers = _numbers(ctx, option, text)
-    if numbers and len(numbers) > 1:
-        raise click.BadParameter(f"expected one number, with a decimal point; found {text!r}")
-    return numbers[0] if numbers else None
 
 
 def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> Path | None:
@@ -72,27 +56,9 @@ def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> 
     metavar="N",
     help="Classes to print.",
 )
-@click.option(
-    "--scale",
-    callback=_number,
-    metavar="X",
-    help="Multiplies pixels of 0 to 255. Default: the file's, 1/255 or 1.",
-)
-@click.option(
-    "--mean", callback=_numbers, default="0", metavar="X[,X,X]", help="Subtracted after scaling."
-)
-@click.option(
-    "--std", callback=_numbers, default="1", metavar="X[,X,X]", help="Divides after that."
-)
-@click.option("--bgr", is_flag=True, help="Put blue first. --mean and --std follow this order.")
-@click.option(
-    "--resize",
-    type=click.Choice(["crop", "pad", "stretch", "none"]),
-    default="crop",
-    show_default=True,
-    help="How an image of other proportions is made to fit. "
-    "none keeps its size, for a fully convolutional network.",
-)
+@options.labels
+@options.images
+@options.csv_style
 @click.option("--mpi", is_flag=True, help="Split each image among the processes of an mpiexec.")
 @options.context
 @options.precision
@@ -109,11 +75,9 @@ def infer(
     network: str | None,
     variables: tuple[str, ...],
     top: int,
-    scale: float | None,
-    mean: list[float],
-    std: list[float],
-    bgr: bool,
-    resize: Literal["crop", "pad", "stretch", "none"],
+    labels: str | None,
+    images: ImageChoices,
+    style: CsvStyle,
     mpi: bool,
     ctx: str,
     precision: str | None,
@@ -126,22 +90,22 @@ def infer(
     NAME=FILE picks the input. With no INPUT, the model runs on seeded random data.
     """
     from nnrt.data.arrays import write_npz
-    from nnrt.data.class_names import class_names_in
-    from nnrt.data.images import ImageSettings, default_scale
+    from nnrt.data.class_names import read_labels
     from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.inference import Inference
+    from nnrt.runtime.scaling import warn_of_doubtful_scale
 
     with team_for(mpi, "space") as team:
         team.require_same_files("the model", map(Path, (model, *parameter_files)))
         contents = read_to_run([model, *parameter_files])
         description = describe_executor(contents, executor_name, network, variables)
         context = team.context(ctx, threads, False, precision, contents.description)
-        if scale is None:
-            scale = default_scale(description.no_image_normalization)
-        settings = ImageSettings(scale, mean, std, bgr, resize)
+        choices = images.over_saved(contents.attachments)
+        settings = choices.settings(description.no_image_normalization)
+        names = read_labels(labels, style)
         team.require_same("options", (description.name, variables, batch_size, settings, seed))
-        inference = Inference(contents, description, context, batch_size, seed)
+        inference = Inference(contents, description, context, batch_size, seed, style)
         team.require_divisible(inference.wiring)
         files = inference.assign(inputs) if inputs else {}
         team.require_same_files("the inputs", (path for paths in files.values() for path in paths))
@@ -154,23 +118,17 @@ def infer(
         notes.append(f"No input was given, so these results are for random data (seed {seed})")
     if inference.images:
         notes.append(f"Prepared {counted(inference.images, 'image')}: {settings}")
-        changes = [f"{count} {change}" for change, count in inference.image_changes.most_common()]
-        notes += changes[:_MOST_CHANGES] + ["and others likewise"] * (len(changes) > _MOST_CHANGES)
-    elif inputs and settings != ImageSettings(
-        default_scale(description.no_image_normalization), [0], [1]
-    ):
+        notes += image_notes(inference.image_changes)
+        warn_of_doubtful_scale(contents, description, choices)
+    elif inputs and images.given:
         notes.append("The image options were not applied: no input is an image")
+    classifiers = inference.classifiers(outputs, names)
     if out:
         write_npz(out, outputs.arrays)
         notes.append(f"Wrote {out}")
 
     for line in notes:
         note(line)
-    classifiers = {
-        name: class_names_in(contents.attachments, array[0].size)
-        for name, array in outputs.arrays.items()
-        if inference.is_classifier(name)
-    }
     results = _results(outputs, classifiers, top)
     if as_json:
         for result in results:

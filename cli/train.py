@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,8 @@ from .output import counted, note, show, show_json
 from .processes import team_for
 
 if TYPE_CHECKING:
+    from nnrt.data.image_choices import ImageChoices
+    from nnrt.runtime.contents import Contents
     from nnrt.training.checkpoint import Checkpoint, Settings
     from nnrt.training.preparation import Setup
     from nnrt.training.results import ResultFolder
@@ -31,6 +33,8 @@ _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 @options.batch_size
 @train_options.controls
 @train_options.data
+@options.images
+@options.csv_style
 @train_options.recompute
 @train_options.processes
 @options.context
@@ -130,6 +134,7 @@ def _prepare(
         contents = read([given.model, *given.parameter_files])
     else:
         contents = read_model(given.model, given.parameter_files, team)
+    changed += _choose_images(contents, given.images, checkpoint)
     context = team.context(
         given.ctx, given.threads, given.recompute, given.precision, contents.description
     )
@@ -141,6 +146,7 @@ def _prepare(
         classes=given.classes,
         batch_size=settings.batch_size,
         datasets=given.datasets,
+        style=given.style,
     )
     setup = Setup(
         contents,
@@ -149,15 +155,42 @@ def _prepare(
         epochs=given.epochs,
         memory_budget=DEFAULT_MEMORY_BUDGET if given.data_memory is None else given.data_memory,
         fresh_solvers=bool(checkpoint or given.data or given.classes or given.loss),
+        style=given.style,
         team=team,
     )
-    lines = [*chosen, *_plan(setup)]
+    lines = [*chosen, *_plan(setup), *_image_plan(setup)]
     if not checkpoint:
         lines += _starting_point(setup)
     if changed:
         names = ", ".join(name.replace("_", " ") for name in changed)
         lines.append(f"Changed since the checkpoint: {names}. This run will differ from the first")
     return setup, lines
+
+
+def _choose_images(
+    contents: Contents, given: ImageChoices, checkpoint: Checkpoint | None
+) -> list[str]:
+    """Save the image options in the model. Returns those that are not the checkpoint's."""
+    before = given.saved_in(checkpoint.model.attachments if checkpoint else {})
+    contents.attachments = given.added_to(before.added_to(contents.attachments))
+    return [name for name, x in given.given.items() if checkpoint and x != getattr(before, name)]
+
+
+def _image_plan(setup: Setup) -> list[str]:
+    from nnrt.base.errors import NnrtError
+    from nnrt.data.image_choices import ImageChoices
+    from nnrt.format.bundle import find
+    from nnrt.runtime.scaling import warn_of_doubtful_scale
+
+    contents = setup.stepper.contents
+    if not (names := [name for name, dataset in setup.datasets.items() if dataset.has_images]):
+        return []
+    choices = ImageChoices.saved_in(contents.attachments)
+    is_raw = find(contents.description.dataset, names[0], "dataset").no_image_normalization
+    if contents.description.executor and not is_raw:
+        with suppress(NnrtError):  # a network that is not being run may be faulty
+            warn_of_doubtful_scale(contents, contents.description.executor[0], choices)
+    return [f"Images: {choices.settings(is_raw)}; saved with the model"] if choices.given else []
 
 
 def _settings(given: train_options.Flags) -> Settings:

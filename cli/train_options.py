@@ -1,15 +1,22 @@
 """The flags of `nnrt train`."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import click
 
-Command = Callable[..., Any]
-Decorator = Callable[[Command], Command]
+from nnrt.base.limits import UNITS
+
+from .options import together
+
+if TYPE_CHECKING:
+    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.text import CsvStyle
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Flags:
     classes: int | None
     datasets: Mapping[str, Path]
     data_memory: int | None
+    images: ImageChoices
+    style: CsvStyle
     recompute: bool
     mpi: bool
     split: Literal["data", "classes", "space"]
@@ -71,6 +80,8 @@ class Flags:
             "use of --data and --valid": (bool(self.data), bool(self.valid)),
             "--loss": self.loss,
             "--classes": self.classes,
+            "image options": self.images,
+            "CSV options": self.style,
             "--split": self.split,
             "--sync-bn": self.sync_bn,
         }
@@ -94,16 +105,7 @@ class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in l
 
 
 _SECONDS = _Quantity(float, {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}, "90s, 30m or 1.5h")
-_BYTES = _Quantity(
-    int,
-    {"": 1, "b": 1}
-    | {
-        prefix + ending: base**power
-        for power, prefix in enumerate("kmgt", 1)
-        for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
-    },
-    "500MB or 2GiB",
-)
+_BYTES = _Quantity(int, UNITS, "500MB or 2GiB")
 
 
 class _Loss(click.ParamType):  # type: ignore[type-arg]  # generic only in later releases
@@ -111,7 +113,7 @@ class _Loss(click.ParamType):  # type: ignore[type-arg]  # generic only in later
 
     name = "loss"
 
-    def _choice(self) -> "click.Choice[str]":
+    def _choice(self) -> click.Choice[str]:
         from nnrt.training.finetune import LOSSES
 
         return click.Choice(list(LOSSES))
@@ -133,16 +135,7 @@ def _named_files(
     return {name: Path(file) for name, file in pairs}
 
 
-def _together(*decorators: Decorator) -> Decorator:
-    def decorate(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-folder = _together(
+folder = together(
     click.option(
         "-o",
         "--outdir",
@@ -156,7 +149,7 @@ folder = _together(
     click.option("--overwrite", is_flag=True, help="Replace an earlier run's results."),
 )
 
-duration = _together(
+duration = together(
     click.option(
         "--epochs", type=click.IntRange(0, 2**31), metavar="N", help="Default: the file's."
     ),
@@ -171,7 +164,7 @@ duration = _together(
     ),
 )
 
-controls = _together(
+controls = together(
     click.option(
         "--lr",
         "--learning-rate",
@@ -206,7 +199,7 @@ controls = _together(
     ),
 )
 
-data = _together(
+data = together(
     click.option("--data", type=Path, metavar="FILE", help="Fine-tune on this dataset."),
     click.option("--valid", type=Path, metavar="FILE", help="Validate on this dataset."),
     click.option("--loss", type=_Loss(), help="The loss to fine-tune with."),
@@ -236,7 +229,7 @@ recompute = click.option(
     "--recompute", is_flag=True, help="Keep fewer activations, and compute the others again."
 )
 
-processes = _together(
+processes = together(
     click.option("--mpi", is_flag=True, help="Train with the other processes of an mpiexec."),
     click.option(
         "--split",
@@ -249,7 +242,7 @@ processes = _together(
     ),
 )
 
-nnabla_spellings = _together(
+nnabla_spellings = together(
     click.option("-c", "--config", hidden=True),
     click.option("-C", "--context", hidden=True),
     # These tune nnabla's swapping of GPU memory, and change no result.

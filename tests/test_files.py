@@ -164,7 +164,7 @@ def test_unknown_fields_are_skipped_and_named(tmp_path):
             assert files.read([path]).description == classifier()
 
 
-@pytest.mark.parametrize("extension", EXTENSIONS)
+@pytest.mark.parametrize("extension", [*EXTENSIONS, ".onnx"])
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -14,11 +14,7 @@ from training_runs import run
 
 import nnrt
 from nnrt.data.dataset import open_dataset
-from nnrt.data.image_choices import ImageChoices
 from nnrt.data.storage import Budget
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.scaling import warn_of_doubtful_scale
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 5\n"
 
@@ -221,16 +217,6 @@ def test_a_network_that_scales_its_own_input_gets_a_warning(functions, is_doubtf
     model_of((1, 2, 2), *functions, values={"k": np.full((1, 1, 1, 1), 255)})
     assert ("--scale 1" in forward("x\na.png\n").stderr) == is_doubtful
     assert "Warning" not in forward("x\na.png\n", "--scale 1").stderr
-
-
-def test_an_onnx_file_does_not_state_the_scale():
-    contents = Contents.read([str(model_of((1, 2, 2)))])
-    executor = describe_executor(contents, None, None)
-    warn_of_doubtful_scale(contents, executor, ImageChoices())
-    contents.paths = ["model.ONNX"]
-    warn_of_doubtful_scale(contents, executor, ImageChoices(mean=0.5))
-    with pytest.warns(nnrt.NnrtWarning, match=r"ONNX file does not state.*--scale"):
-        warn_of_doubtful_scale(contents, executor, ImageChoices(bgr=True))
 
 
 def test_prepare_warns_once_of_a_doubtful_scale():

@@ -1,6 +1,7 @@
 """Running an executor on files, a batch at a time."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,8 +11,11 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, SampleError, listing, located, require
+from nnrt.base.limits import check_memory
+from nnrt.data.class_names import class_names_in, require_use_for
 from nnrt.data.images import ImageSettings
 from nnrt.data.inputs import files_in, read_batch
+from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
@@ -37,6 +41,8 @@ class _Row(NamedTuple):
 
 def random_inputs(shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:
     """Numbers from 0 to 1, which are also valid labels."""
+    with located(f"random data for {listing(shapes)}"):
+        check_memory(4 * sum(map(math.prod, shapes.values())))
     random = np.random.default_rng(seed)
     return {name: random.random(shape, np.float32) for name, shape in shapes.items()}
 
@@ -49,12 +55,13 @@ class Inference:
         context: Context,
         batch_size: int | None,
         seed: int,
+        style: CsvStyle = ANY_STYLE,
     ) -> None:
         self.executor = open_executor(contents, description, context, batch_size, seed)
         self._contents, self._seed, self._network_name = contents, seed, description.network_name
         self._variables = {public_name(y): y.variable_name for y in description.output_variable}
         self.wiring = Wiring(contents, description, self._variables.values(), batch_size)
-        self._shapes = self.executor.inputs
+        self._shapes, self._style = self.executor.inputs, style
         self.images = 0
         self.image_changes = Counter[str]()
 
@@ -120,6 +127,19 @@ class Inference:
             batches.append(self._run_rows(rows))
             sources += (row.source for row in next(iter(rows.values())))
 
+    def classifiers(self, outputs: Outputs, labels: list[str]) -> dict[str, list[str]]:
+        """The outputs that are scores, with their classes' names if any. `labels` vouch for one."""
+        sizes = {name: array[0].size for name, array in outputs.arrays.items() if outputs.sources}
+        found = {
+            name: labels
+            if size == len(labels)
+            else class_names_in(self._contents.attachments, size)
+            for name, size in sizes.items()
+            if size == len(labels) > 0 or self.is_classifier(name)
+        }
+        require_use_for(labels, [sizes[name] for name in found])
+        return found
+
     def is_classifier(self, name: str) -> bool:
         """Whether output `name` looks like one score for each class."""
         _, *sample = self.executor.outputs[name] or (1,)
@@ -149,7 +169,7 @@ class Inference:
         return same_axis and all(shape[:1] == rows for shape in shapes)
 
     def _read(self, path: Path, name: str, settings: ImageSettings) -> Array:
-        array, changes = read_batch(path, name, self._shapes[name], settings)
+        array, changes = read_batch(path, name, self._shapes[name], settings, self._style)
         if changes is not None:
             self.images += 1
             self.image_changes.update(changes)

@@ -13,13 +13,16 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, NnrtWarning, SampleError, listing, located, require
 from nnrt.data.cache import is_cache, is_made_from
 from nnrt.data.dataset import Dataset, open_dataset, places_of
+from nnrt.data.image_choices import ImageChoices
+from nnrt.data.sample_reader import USUAL_INPUT, Fitting, first_change_warner
 from nnrt.data.storage import DEFAULT_MEMORY_BUDGET, Budget
+from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import find
 from nnrt.graph.core import Graph
 from nnrt.graph.indices import Checked
 from nnrt.runtime.contents import Contents
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.wiring import Wiring, public_name
 from nnrt.training.clock import CLOCK_NAMES
 
 Reader = tuple[pb.Optimizer | pb.Monitor, Wiring]
@@ -34,20 +37,28 @@ def batch_size_for(contents: Contents, job: pb.Optimizer | pb.Monitor) -> int | 
 
 
 def open_datasets(
-    contents: Contents, readers: Sequence[Reader], memory_budget: int = DEFAULT_MEMORY_BUDGET
+    contents: Contents,
+    readers: Sequence[Reader],
+    memory_budget: int = DEFAULT_MEMORY_BUDGET,
+    style: CsvStyle = ANY_STYLE,
 ) -> dict[str, Dataset]:
     """`memory_budget` is in bytes, for all datasets together. Their faults are reported at once."""
-    wanted: dict[str, set[str]] = {}
+    wanted: dict[str, dict[str, Shape]] = {}
     for job, wiring in readers:
+        samples = {n: shape[1:] for n, shape in wiring.inputs.items() if n not in CLOCK_NAMES}
         for name in job.dataset_name:
-            wanted.setdefault(name, set()).update(set(wiring.inputs).difference(CLOCK_NAMES))
+            wanted[name] = samples | wanted.get(name, {})
+    executors = contents.description.executor
+    inputs = {USUAL_INPUT, *(public_name(x) for each in executors for x in each.data_variable)}
+    choices, report = ImageChoices.saved_in(contents.attachments), first_change_warner()
     datasets, problems, budget = {}, [], Budget(memory_budget)
-    for name, variables in wanted.items():
+    for name, shapes in wanted.items():
         description = find(contents.description.dataset, name, "dataset")
         normalize = not description.no_image_normalization
         try:
             path = locate_dataset(description, contents.paths)
-            datasets[name] = open_dataset(path, sorted(variables), normalize, budget)
+            fitting = Fitting(choices, shapes, inputs, report)
+            datasets[name] = open_dataset(path, sorted(shapes), normalize, budget, style, fitting)
         except NnrtError as error:
             problems.append(f"dataset {name!r}: {error}")
     require(not problems, "\n".join(problems))

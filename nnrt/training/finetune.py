@@ -8,12 +8,15 @@ from nnrt.base.errors import listing, located, require
 from nnrt.data.class_names import with_class_names
 from nnrt.data.columns import Column
 from nnrt.data.dataset import Overview, open_dataset, overview
+from nnrt.data.image_choices import ImageChoices
 from nnrt.data.storage import Budget
+from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
 from nnrt.format.files import SOLVER_STATE_SUFFIX
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.scaling import own_scale
 from nnrt.runtime.wiring import public_name
 from nnrt.training.finetune_data import (
     DEFAULT_EPOCHS,
@@ -59,6 +62,7 @@ def retarget(
     classes: int | None,
     batch_size: int | None,
     datasets: Mapping[str, Path],
+    style: CsvStyle = ANY_STYLE,
 ) -> list[str]:
     """Rewrite the model in place, the same way each time. Returns lines that describe the set-up.
 
@@ -75,7 +79,7 @@ def retarget(
         )
         if not (data or valid or loss or classes is not None):
             return []
-    summary = overview(data, _expected_names(description)) if data else None
+    summary = overview(data, _expected_names(description), style) if data else None
     with located(contents.label):
         is_new = not description.optimizer
         if is_new or loss or classes is not None:
@@ -119,7 +123,7 @@ def _rebuild(
     executor = find(description.executor, executor.name, "executor")  # not a copy: it is edited
     editor, output = Editor(contents, executor.network_name), main_output(executor).variable_name
     if data and not description.optimizer:
-        lines += _match_input(executor, data) + _match_scale(editor, executor)
+        lines += _match_input(executor, data) + _match_scale(contents, executor)
     target = _target_name(contents, executor, data)
     if loss is None:
         loss = CROSS_ENTROPY if classes is not None else _usual_loss(editor, output, data, target)
@@ -160,7 +164,8 @@ def _target_column(contents: Contents, data: Overview, target: str) -> Column | 
     description = contents.description
     names = description.optimizer[0].dataset_name
     owner = find(description.dataset, names[0], "dataset") if names else description.executor[0]
-    dataset = open_dataset(data.path, [target], not owner.no_image_normalization, Budget(0))
+    normalize = not owner.no_image_normalization
+    dataset = open_dataset(data.path, [target], normalize, Budget(0), data.style)
     return dataset.columns.get(target)
 
 
@@ -174,12 +179,10 @@ def _match_input(executor: pb.Executor, data: Overview) -> list[str]:
     return [f"Input {name!r} reads column {_USUAL_INPUT!r}, and has that name from now on"]
 
 
-def _match_scale(editor: Editor, executor: pb.Executor) -> list[str]:
+def _match_scale(contents: Contents, executor: pb.Executor) -> list[str]:
     """nnabla's own examples divide by 255 inside the network, and their files do not say so."""
-    inputs = {entry.variable_name for entry in executor.data_variable}
-    readers = [f for f in editor.network.function if inputs.intersection(f.input)]
-    factors = [function.mul_scalar_param.val for function in readers]
-    if not factors or not all(math.isclose(x, 1 / 255, rel_tol=0.01) for x in factors):
+    is_given = ImageChoices.saved_in(contents.attachments).scale is not None
+    if is_given or not math.isclose(own_scale(contents, executor) or 0, 1 / 255, rel_tol=0.01):
         return []
     executor.no_image_normalization = True
     return ["The network scales its input by 1/255, so it is given pixels of 0 to 255"]

@@ -115,7 +115,7 @@ def name_classes(contents: Contents, data: Overview, replaced: bool) -> list[str
 
 
 def require_same_classes(data: Overview, valid: Path) -> None:
-    for variable, found in overview(valid, data.variables).class_names.items():
+    for variable, found in overview(valid, data.variables, data.style).class_names.items():
         expected = data.class_names.get(variable)
         require(
             not (found and expected) or found == expected,

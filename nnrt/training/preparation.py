@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.data.dataset import RowOrder
+from nnrt.data.class_names import with_class_names
+from nnrt.data.dataset import Dataset, RowOrder
+from nnrt.data.image_choices import ImageChoices
+from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.factory.initializers import initial_values
 from nnrt.factory.network import is_parameter
 from nnrt.format.bundle import by_name, find
@@ -40,6 +43,8 @@ def read_model(model: str, parameter_files: Sequence[str], team: Team = ALONE) -
             for name, parameter in later.parameters.items():
                 bundle.add_parameter(name, parameter)
         take_states(bundle, later)
+        # Weights suit only the images that they were trained on.
+        bundle.attachments = ImageChoices.saved_in(later.attachments).added_to(bundle.attachments)
     parameters = Parameters(bundle.parameters)
     return Contents([model, *parameter_files], bundle.description, parameters, bundle.attachments)
 
@@ -54,6 +59,7 @@ class Setup:
         epochs: int | None,
         memory_budget: int,
         fresh_solvers: bool,
+        style: CsvStyle = ANY_STYLE,
         team: Team = ALONE,
     ) -> None:
         seed, batch_size, controls = settings.seed or 0, settings.batch_size, settings.controls
@@ -87,7 +93,8 @@ class Setup:
 
         jobs: list[Optimizer | Monitor] = [*stepper.optimizers, *self.monitors]
         readers = {job: (job.description, job.wiring) for job in jobs}
-        self.datasets = open_datasets(contents, list(readers.values()), memory_budget)
+        self.datasets = open_datasets(contents, list(readers.values()), memory_budget, style)
+        _keep_class_names(contents, self.datasets)
         for name, data in self.datasets.items():
             team.require_same_files(f"dataset {name!r}", [data.table.path])
         self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
@@ -128,6 +135,15 @@ class Setup:
             **{f"the solver of {name!r}": solver for name, solver in solvers},
             **{f"the number of rows in {name!r}": len(x) for name, x in self.datasets.items()},
         }
+
+
+def _keep_class_names(contents: Contents, datasets: Mapping[str, Dataset]) -> None:
+    """Those of a header, unless the model has its own."""
+    lists = (names for dataset in datasets.values() for names in dataset.class_names.values())
+    contents.attachments = {
+        **with_class_names({}, next(filter(None, lists), [])),
+        **contents.attachments,
+    }
 
 
 def initialize_remaining(contents: Contents, seed: int) -> None:

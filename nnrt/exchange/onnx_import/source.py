@@ -11,6 +11,7 @@ from onnx import AttributeProto
 
 from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.lookalikes import refuse_lookalike
 from nnrt.exchange.onnx_import.arrays import element_type, read_array, read_sparse_array, support
 
 Opsets = Mapping[str, int]
@@ -79,8 +80,9 @@ class Source(NamedTuple):
 
 
 def read_message(path: Path) -> onnx.ModelProto:
+    refuse_lookalike(content := path.read_bytes())
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
+        model = onnx.ModelProto.FromString(content)
     except DecodeError as error:
         raise NnrtError(
             "expected an ONNX model, found a truncated file or another kind of data"
