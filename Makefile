@@ -6,8 +6,9 @@ CUDA_ENV := build/cuda
 GPU_ENV := build/gpu
 GPU_EXTRA ?= cuda13
 NNRT_SHARED ?= ../shared
+FUZZ ?= --seconds 600
 
-.PHONY: demo test check check-cuda check-gpu lint corpora generated proto clean
+.PHONY: demo test check check-cuda check-gpu lint corpora fuzz generated proto clean
 
 demo: $(READY)
 	$(BIN)/python models/lenet.py $(DEMO)
@@ -27,6 +28,9 @@ lint: $(READY)
 
 corpora: $(READY)
 	$(BIN)/pytest -q -n auto -m corpus
+
+fuzz: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m fuzzing $(FUZZ)
 
 # Needs g++ and no GPU.
 check-cuda: $(CUDA_ENV)/.installed

@@ -62,7 +62,7 @@ def test_tensors_of_other_tools_become_float32(tmp_path):
 
 def test_an_npz_is_never_unpickled(tmp_path):
     np.savez(tmp_path / "p.npz", w=np.array([{}]))
-    with pytest.raises(nnrt.NnrtError, match="parameter 'w': expected an array of numbers"):
+    with pytest.raises(nnrt.NnrtError, match="parameter 'w': expected a NumPy file of numbers"):
         nnrt.load(tmp_path / "p.npz")
 
 

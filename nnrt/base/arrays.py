@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from nnrt.base.errors import NnrtError
-from nnrt.base.limits import check_memory
+from nnrt.base.errors import NnrtError, require
+from nnrt.base.limits import MAX_ELEMENTS, MAX_RANK, check_memory
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -31,6 +31,27 @@ def aligned_zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
     block = np.zeros(size + CACHE_LINE, np.uint8)
     start = -block.ctypes.data % CACHE_LINE
     return block[start : start + size].view(dtype).reshape(shape)
+
+
+def require_shape(shape: Shape, count: int, what: str) -> None:
+    """That `count` values which a file gives for `what` make an array of `shape`."""
+    require(
+        min(shape, default=0) >= 0 and math.prod(shape) == count,
+        f"{what} has shape {shape}, but {count} values",
+    )
+    require(
+        len(shape) <= MAX_RANK and math.prod(filter(None, shape)) <= MAX_ELEMENTS,
+        f"{what} has shape {shape}; the limits are {MAX_RANK} axes and {MAX_ELEMENTS:,} elements",
+    )
+
+
+def as_float32(data: ArrayLike) -> Array:
+    """For a file's numbers, of which none may become infinite unnoticed."""
+    try:
+        with np.errstate(over="raise", invalid="ignore"):
+            return np.asarray(data, np.float32, order="C")
+    except FloatingPointError as error:
+        raise NnrtError("it holds a number that is too large for float32") from error
 
 
 def as_numbers(data: object, what: str) -> Array:

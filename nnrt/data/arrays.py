@@ -2,15 +2,15 @@
 
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from tokenize import TokenError
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from nnrt.base.arrays import Array, as_numbers
+from nnrt.base.arrays import Array, as_float32
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.files import PathLike, atomic_write
 from nnrt.base.lookalikes import HEAD, refuse_lookalike
+from nnrt.base.npy import read_array
 from nnrt.base.unpacking import members, opened_archive
 from nnrt.data.text import CsvStyle, Numbers, lines_in, rows_of
 from nnrt.data.wav import read_wav
@@ -21,18 +21,11 @@ def read_numpy(file: BinaryIO) -> dict[str, Array]:
     refuse_lookalike(head := file.read(HEAD))
     file.seek(0)
     if not head.startswith(b"PK"):
-        return {"": _array(file)}
+        return {"": read_array(file)}
     with opened_archive(file) as archive:
-        return {m.filename.removesuffix(".npy"): _array(archive.open(m)) for m in members(archive)}
-
-
-def _array(file: IO[bytes]) -> Array:
-    try:
-        return as_numbers(np.lib.format.read_array(file, allow_pickle=False), "the array")
-    except (ValueError, EOFError, SyntaxError, TokenError, TypeError, OverflowError) as error:
-        raise NnrtError(
-            "expected a NumPy file of numbers, found a truncated file, objects or other data"
-        ) from error
+        return {
+            m.filename.removesuffix(".npy"): read_array(archive.open(m)) for m in members(archive)
+        }
 
 
 def read_npy(file: BinaryIO) -> Array:
@@ -65,7 +58,7 @@ def read_matrix(file: BinaryIO, style: CsvStyle) -> Array:
         )
     numbers.finish()
     require(matrix, "expected numbers, found an empty file")
-    return np.array(matrix, np.float32)
+    return as_float32(np.array(matrix))
 
 
 ARRAY_READERS: dict[str, Callable[[BinaryIO, CsvStyle], Array]] = {

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
-from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ import numpy as np
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.limits import check_growth, check_memory
+from nnrt.base.npy import reading_npy
 from nnrt.base.unpacking import unpacked_size
 from nnrt.data.columns import Column, DecodedColumn, Sample
 from nnrt.data.sample_reader import SampleReader
@@ -55,6 +55,8 @@ class Cache:
         names = self._listed(NAMES)
         self._names = [row.cells[0] for row in names]
         files = [PureWindowsPath(row.cells[0]).name for row in self._listed(INDEX)]
+        impossible = [name for name in files if "\0" in name]
+        require(not impossible, f"{folder / INDEX}: no file can be called {listing(impossible)}")
         self._files = files or sorted(
             path.name for path in folder.glob("cache_*.npy" if names else "cache_*.h5")
         )
@@ -83,8 +85,8 @@ class Cache:
 
     def original_order(self) -> Array | None:
         """For each row of the copied CSV, its row here. None if the cache does not say."""
-        pairs = [row.cells[:2] for row in self._listed(ORDER)]
-        origins = [int(pair[-1]) if pair[-1].isdecimal() else -1 for pair in pairs]
+        cells = [row.cells[:2][-1] for row in self._listed(ORDER)]
+        origins = [float(cell) if cell.isdecimal() else -1 for cell in cells]  # of any length
         complete = sorted(origins) == list(range(len(self)))
         return np.argsort(origins) if complete and (self.path / ORIGINAL).is_file() else None
 
@@ -138,16 +140,12 @@ class Cache:
         blocks, npy = {}, np.lib.format
         with path.open("rb") as file:
             for name in self._names:
-                try:
+                with located(f"variable {name!r}"), reading_npy():
                     old = npy.read_magic(file) == (1, 0)
                     read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
                     shape, fortran_order, dtype = read_header(file)
                     blocks[name] = _Block(shape, dtype, file.tell())
                     file.seek(math.prod(shape) * dtype.itemsize, io.SEEK_CUR)
-                except (ValueError, SyntaxError, TokenError, OverflowError) as error:
-                    raise NnrtError(
-                        f"expected a NumPy array for {name!r}, found a truncated file or other data"
-                    ) from error
                 require(not dtype.hasobject, f"variable {name!r}: expected numbers, found objects")
                 require(not fortran_order, f"variable {name!r}: expected C order, found Fortran's")
         return blocks

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array, Shape, as_float32
 from nnrt.base.errors import NnrtWarning, listing, located, require
 from nnrt.base.files import PathLike
 from nnrt.base.lookalikes import refuse_lookalike
@@ -95,6 +95,8 @@ def _read(
         pixels, changes = fit(decode(file), sample, settings)
         return Batch(pixels[None], changes)
 
+    if array.dtype.kind == "f":
+        array = as_float32(array)
     if same_but_for_ones(array.shape, sample):
         return Batch(array.reshape((1, *sample) if shape else ()))
     if array.size and same_but_for_ones(array.shape[1:], sample):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnrt.base import cache, unpacking
-from nnrt.base.arrays import Array, aligned_zeros
+from nnrt.base.arrays import Array, aligned_zeros, as_float32
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.limits import NESTING
 from nnrt.base.stored import Extent, Span
@@ -90,7 +90,7 @@ def _values(dataset: Any, file_size: int) -> int | Array:
     if offset is not None and is_plain and offset + 4 * math.prod(dataset.shape) <= file_size:
         return offset
     array = aligned_zeros(dataset.shape)
-    array[...] = dataset[()]
+    array[...] = as_float32(dataset[()])
     return array
 
 

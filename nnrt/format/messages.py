@@ -1,6 +1,5 @@
 """The protobuf message, as text and in binary."""
 
-import math
 import re
 import warnings
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
+from nnrt.base.arrays import require_shape
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, require
 from nnrt.format import model_pb2 as pb
 from nnrt.format import wire_pb2 as wire
@@ -78,10 +78,7 @@ def read_binary(content: bytes, bundle: Bundle) -> None:
 def _merge(message: pb.NNablaProtoBuf, bundle: Bundle) -> None:
     for parameter in message.parameter:
         name, shape = parameter.variable_name, tuple(parameter.shape.dim)
-        require(
-            min(shape, default=0) >= 0 and math.prod(shape) == len(parameter.data),
-            f"parameter {name!r} has shape {shape}, but {len(parameter.data)} values",
-        )
+        require_shape(shape, len(parameter.data), f"parameter {name!r}")
         data = wire.PackedData.FromString(parameter.SerializeToString()).data
         array = np.frombuffer(data, "<f4").reshape(shape)
         bundle.add_parameter(name, StoredParameter(array, parameter.need_grad))

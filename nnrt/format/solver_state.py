@@ -1,14 +1,13 @@
 """Solvers' states, in the layouts that nnabla reads and writes."""
 
 import io
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, require_shape
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import Bundle
@@ -93,10 +92,7 @@ def _from_message(state: pb.SolverState) -> ParameterState:
     slots = {}
     for slot, stored in state.state_parameter.items():
         shape = tuple(stored.shape.dim)
-        require(
-            min(shape, default=0) >= 0 and math.prod(shape) == len(stored.data),
-            f"solver state {slot!r} has shape {shape}, but {len(stored.data)} values",
-        )
+        require_shape(shape, len(stored.data), f"solver state {slot!r}")
         slots[slot] = np.array(stored.data, np.float32).reshape(shape)
     return ParameterState(state.t, slots)
 

@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, as_float32, require_shape
 from nnrt.base.errors import NnrtError, import_extra, listing, located, require
+from nnrt.base.npy import read_array
 from nnrt.base.unpacking import members, opened_archive
 from nnrt.format.archives import undated
 from nnrt.format.bundle import Bundle, StoredParameter
@@ -24,12 +25,8 @@ def read_npz(content: bytes, bundle: Bundle) -> None:
         for member in members(archive):
             name = member.filename.removesuffix(".npy")
             with located(f"parameter {name!r}"):
-                try:
-                    array = np.lib.format.read_array(archive.open(member), allow_pickle=False)
-                except (ValueError, SyntaxError, TypeError, OverflowError) as error:
-                    raise NnrtError(f"expected an array of numbers ({error})") from error
-                parameter = StoredParameter(_as_float32(array), member.comment != _FROZEN)
-            bundle.add_parameter(name, parameter)
+                array = as_float32(read_array(archive.open(member)))
+            bundle.add_parameter(name, StoredParameter(array, member.comment != _FROZEN))
 
 
 def write_npz(file: BinaryIO, parameters: Mapping[str, StoredParameter]) -> None:
@@ -49,7 +46,7 @@ def read_safetensors(content: bytes, bundle: Bundle) -> None:
         tensors = dict(safetensors.deserialize(content))
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         need_grad = dict(json.loads((header.get(_METADATA) or {}).get(_NEED_GRAD, "{}")))
-    except (safetensors.SafetensorError, ValueError, TypeError) as error:
+    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
         raise NnrtError(
             f"expected safetensors, found a truncated file or another kind of data ({error})"
         ) from error
@@ -78,9 +75,5 @@ def _decoded(tensor: Mapping[str, Any]) -> Array:
         is_plain = kind[0] in "FIU" and kind[1:] in ("8", "16", "32", "64")
         require(is_plain, f"expected real numbers of 8 to 64 bits, found type {kind}")
         array = np.frombuffer(data, f"<{kind[0].lower()}{int(kind[1:]) // 8}")
-    return _as_float32(array.reshape(tensor["shape"]))
-
-
-def _as_float32(array: Array) -> Array:
-    require(array.dtype.kind in "fiub", f"expected numbers, found type {array.dtype}")
-    return np.asarray(array, np.float32, order="C")
+    require_shape(tuple(tensor["shape"]), array.size, "it")
+    return as_float32(array.reshape(tensor["shape"]))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array, Shape, as_numbers
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require, suggestion
+from nnrt.base.limits import EVALUATIONS, check_memory
 from nnrt.factory.network import free_inputs, free_outputs
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
@@ -46,6 +47,7 @@ def describe_executor(
         else:
             name = description.executor[0].name if name is None else name
             executor.CopyFrom(find(description.executor, name, "executor"))
+        EVALUATIONS.check(executor.num_evaluations, f"executor {executor.name!r} asks for")
         if outputs:
             _choose_outputs(executor, contents.network(executor.network_name), outputs)
     return executor
@@ -146,10 +148,10 @@ class Executor:
             variant, step = self._forward.variant(arrays), next(self._steps)
             # Backward must start from the state that this pass finds, not from what it leaves.
             state = self._state(variant, arrays, step) if self._wrt else []
-            passes = [
-                self._forward.run(variant, arrays, Draw(self._keys, step, repeat))
-                for repeat in range(self._passes)
-            ]
+            passes = [self._forward.run(variant, arrays, Draw(self._keys, step))]
+            for repeat in range(1, self._passes):
+                check_memory(self._passes * sum(y.nbytes for y in passes[-1]))
+                passes.append(self._forward.run(variant, arrays, Draw(self._keys, step, repeat)))
         if self._wrt:
             self._last.call = {name: x.copy() for name, x in arrays.items()}, step, state
         return dict(zip(self._outputs, self._combine(passes), strict=True))
@@ -230,7 +232,8 @@ class Executor:
         if how == "last" or (len(passes) == 1 and how != "std"):
             return passes[-1]
         statistic = np.std if how == "std" else np.mean
-        return [np.asarray(statistic(values, axis=0)) for values in zip(*passes, strict=True)]
+        with np.errstate(all="ignore"):
+            return [np.asarray(statistic(values, axis=0)) for values in zip(*passes, strict=True)]
 
 
 def _seeds(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> list[Array]:
