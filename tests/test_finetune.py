@@ -11,6 +11,7 @@ from PIL import Image
 import nnrt
 from nnrt.runtime.contents import Contents
 from nnrt.training.finetune import retarget
+from nnrt.training.preparation import initialize_remaining
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(10, 4)).astype(np.float32)
@@ -46,6 +47,7 @@ def retargeted(folder, message, **changes):
     contents = Contents.read([str(write(folder / "model.nntxt", message))])
     nothing = dict.fromkeys(["data", "valid", "loss", "classes", "batch_size"])
     retarget(contents, **{**nothing, "datasets": {}, **changes})
+    initialize_remaining(contents, 0)
     contents.write(folder / "changed.nnp")
     return contents, nnrt.load(folder / "changed.nnp")
 
