@@ -1,5 +1,6 @@
 """A line on standard error while kernels compile."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import click
 from nnrt.base.progress import listening
 
 _KERNELS_WORTH_A_PLAIN_LINE = 32
+_ERASE_REST_OF_LINE = "\x1b[K"
 
 
 @contextmanager
@@ -26,22 +28,21 @@ class _Line:
 
     def __init__(self) -> None:
         self._stream = sys.stderr
-        self._width, self._was_said = 0, False
+        self._is_on_screen = self._was_said = False
 
     def update(self, what: str, done: int, total: int) -> None:
         if sys.stderr is not self._stream:  # a live display has taken it over
             return
-        if self._stream.isatty():
-            self.erase()
-            if done < total:
-                text = f"{what}: {done} of {total}"
-                self._width = len(text)
-                click.echo(f"\r{text}", self._stream, nl=False)
+        if self._stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+            self._is_on_screen = done < total
+            self._rewrite(f"{what}: {done} of {total}" if self._is_on_screen else "")
         elif total >= _KERNELS_WORTH_A_PLAIN_LINE and not self._was_said:
             self._was_said = True
             click.echo(f"{what} ({total}); later runs will find them in the cache", self._stream)
 
     def erase(self) -> None:
-        if self._width:
-            click.echo(f"\r{' ' * self._width}\r", self._stream, nl=False)
-            self._width = 0
+        if self._is_on_screen:
+            self._rewrite("")
+
+    def _rewrite(self, text: str) -> None:
+        click.echo(f"\r{text}{_ERASE_REST_OF_LINE}", self._stream, nl=False)

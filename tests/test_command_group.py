@@ -14,11 +14,15 @@ from click.testing import CliRunner
 from descriptions import classifier, write
 from nnrt_cli import nnabla
 from nnrt_cli.compiling import showing_compilation
+from nnrt_cli.live_table import LiveTable
 from nnrt_cli.main import COMMANDS, load_command, main
+from rich.console import Console
+from rich.live import Live
 from test_cli import LABELS, X, run, write_rows
 
 import nnrt
 from nnrt.base.progress import report_progress
+from nnrt.training.history import Tally
 
 NNRT = [sys.executable, "-m", "nnrt"]
 EVERY_FORM = [*COMMANDS, *nnabla.COMMANDS, *(f"{name} -c model.nnp" for name in nnabla.NAMESAKES)]
@@ -69,12 +73,15 @@ def screen(text):
     """What is left on a terminal's line."""
     line = ""
     for part in text.split("\r"):
-        line = part + line[len(part) :]
+        written, erased, _ = part.partition("\x1b[K")
+        line = written if erased else written + line[len(written) :]
     return line.rstrip()
 
 
 def test_compiling_is_shown_in_place_on_a_terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    terminal.write("[a long bar that the command itself has drawn] 0%")
     with showing_compilation():
         compile_kernels(4)
         assert screen(terminal.getvalue()) == ""
@@ -94,9 +101,6 @@ def test_compiling_is_one_line_in_a_log(sizes, lines, capsys):
 
 
 def test_compiling_leaves_a_live_display_alone(monkeypatch):
-    from rich.console import Console
-    from rich.live import Live
-
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     with showing_compilation(), Live("table", console=Console(stderr=True, force_terminal=True)):
         compile_kernels(40)
@@ -168,14 +172,10 @@ def test_the_shell_completes(typed, offered):
 
 @pytest.mark.parametrize("no_colour", ["", "1"])
 def test_no_color_leaves_the_live_table_without_colour(no_colour, monkeypatch):
-    for name, value in (("NO_COLOR", no_colour), ("TERM", "xterm-256color")):
-        monkeypatch.setenv(name, value)
-    if not no_colour:
-        monkeypatch.delenv("NO_COLOR")
-    from nnrt_cli.live_table import LiveTable
-
-    from nnrt.training.history import Tally
-
+    monkeypatch.setenv("TERM", "xterm-256color")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    if no_colour:
+        monkeypatch.setenv("NO_COLOR", no_colour)
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     with LiveTable(2, 3, []) as table:
         table.stepped(1, 2, Tally())
