@@ -1,4 +1,4 @@
-"""Write the files that follow from the function registry. `make generated` runs this."""
+"""Write the files that follow from the functions and the commands. `make generated` runs this."""
 
 import collections.abc
 import inspect
@@ -7,6 +7,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, get_args, get_origin
+
+from command_reference import command_reference
 
 from nnrt.builder.signatures import always_several, builder_signature, result_annotation, snake_case
 from nnrt.functions import FUNCTIONS
@@ -35,7 +37,11 @@ empty, never that default.**
 
 
 def generated_files() -> dict[Path, str]:
-    return {ROOT / "nnrt/builder/functions.pyi": _stub(), ROOT / "docs/functions.md": _page()}
+    return {
+        ROOT / "nnrt/builder/functions.pyi": _stub(),
+        ROOT / "docs/functions.md": _page(),
+        ROOT / "docs/commands.md": command_reference(),
+    }
 
 
 def _stub() -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from .. import options
-from ..output import show, show_json
+from ..output import note, show, show_json
 from . import flags
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ def dump(
             for index, job in enumerate(result[f"{kind}s"])
             for line in _lines(f"  {kind.title():9}[{index}]: ", job, variables)
         ]
+    if not lines:
+        note("There is no optimizer, monitor or executor; `nnrt info` shows all else")
     if as_json:
         show_json(result)
     else:
