@@ -1,12 +1,14 @@
 """The ONNX target."""
 
 import importlib.util
+import json
 import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
+from nnrt.data.image_choices import MEMBER, ImageChoices
 from nnrt.exchange.deployment import refuse_functions
 from nnrt.exchange.jobs import Axes, Options, Report, Verification
 from nnrt.exchange.staging import Staging
@@ -48,6 +50,8 @@ def write(contents: Contents, path: Path, options: Options) -> Report:
     with Staging(path) as staging:
         data = staging.beside(f"{staging.main.name}.data")
         model = as_model(job.draft, job.executor.network_name, data)
+        if choices := ImageChoices.saved_in(contents.attachments).given:
+            model.metadata_props.add(key=MEMBER, value=json.dumps(choices))
         staging.main.write_bytes(model.SerializeToString())
         del model
         if options.verify:

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from nnrt.exchange.onnx_export import elimination, suppression
-from nnrt.exchange.onnx_export.operators import INT64, integers, operator, operators
+from nnrt.exchange.onnx_export.operators import (
+    INT64,
+    Named,
+    Operator,
+    Stored,
+    integers,
+    known,
+    operator,
+    operators,
+)
 from nnrt.graph.boxes import BoxAverage
 from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
@@ -26,6 +35,8 @@ from nnrt.graph.refusal import Required
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import (
     Place,
+    Reshape,
+    Transpose,
     broadcast,
     concatenate,
     full,
@@ -43,7 +54,34 @@ def lowered(graph: Graph, opset: int) -> Graph:
     graph = Graph(graph.inputs, unrolled(graph, graph.inputs))
     graph = rewrite(rewrite(graph, _as_primitives), _without_windows)
     graph = rewrite(simplify(graph), lambda node, inputs: _as_operators(node, inputs, opset))
-    return simplify(graph)
+    return rewrite(simplify(graph), _levels_rearranged)
+
+
+def _levels_rearranged(node: Node, inputs: Sequence[Value]) -> Value | None:
+    """A runtime uses an integer kernel only if DequantizeLinear feeds the layer directly."""
+    if not isinstance(view := node.op, Reshape | Transpose):
+        return None
+    x = inputs[0].node.inputs[0] if isinstance(inputs[0].op, Named) else inputs[0]
+    if not (isinstance(x.op, Operator) and x.op.type == "DequantizeLinear"):
+        return None
+    levels, *grid = x.node.inputs
+    if not (stored := known(levels)):
+        return None
+    attributes = dict(x.op.attributes)
+    if (axis := attributes.get("axis")) is not None:
+        if isinstance(view, Transpose):
+            attributes["axis"] = view.axes.index(axis)
+        elif (place := _places(x.shape)[axis]) in _places(view.shape):
+            attributes["axis"] = _places(view.shape).index(place)
+        else:
+            return None
+    moved = Stored(stored.name, view.evaluate(stored.array))()
+    return operator("DequantizeLinear", moved, *grid, dtype=x.dtype, **attributes)
+
+
+def _places(shape: Sequence[int]) -> list[tuple[int, int]]:
+    """For each axis, the product of the sizes before it, and its own."""
+    return [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape)]
 
 
 def _as_primitives(node: Node, inputs: Sequence[Value]) -> Value | None:
