@@ -8,9 +8,6 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.format.messages import set_arguments
 
-# What ONNX's QuantizeLinear does, to int8.
-ROUNDING: dict[str, Any] = {"round_mode": "HALF_TO_EVEN", "narrow_range": False, "dtype": 1}
-
 
 class Insertion:
     """Edits a network that has no loops. The new functions are in place after `finish`."""

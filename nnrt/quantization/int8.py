@@ -14,9 +14,10 @@ from nnrt.exchange.pruning import with_used_parameters
 from nnrt.format import files
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import Bundle, StoredParameter
-from nnrt.quantization.insertion import ROUNDING, Insertion
+from nnrt.quantization.insertion import Insertion
+from nnrt.quantization.levels import LEAST_SCALE, SYMMETRIC, UNSIGNED, Grid
 from nnrt.quantization.plan import Plan
-from nnrt.quantization.recorders import HIGHEST, LEAST_SCALE, LOWEST, Grid, Range
+from nnrt.quantization.recorders import Range
 from nnrt.runtime.contents import Contents
 
 _MOST_BIAS_LEVEL = 2**30  # runtimes hold a bias as an int32, in steps of both scales' product
@@ -28,7 +29,7 @@ def with_levels(contents: Contents, plan: Plan, ranges: Mapping[str, Range]) -> 
     description.CopyFrom(contents.description)
     (network,) = description.network
     write_out_loops(contents, description, network)
-    edit, added = Insertion(network), {}
+    edit, added = Insertion(network), dict[str, StoredParameter]()
     names = Names([*(v.name for v in network.variable), *(f.name for f in network.function)])
 
     def store(wish: str, values: ArrayLike) -> str:
@@ -36,12 +37,14 @@ def with_levels(contents: Contents, plan: Plan, ranges: Mapping[str, Range]) -> 
         added[name] = StoredParameter(array, need_grad=False)
         return edit.parameter(name, array.shape)
 
-    grids = {name: Grid.over(ranges[name]) for name in plan.activations}
+    # Trained ranges come with no word of their recorder, but only abs-max makes them symmetric.
+    levels = SYMMETRIC if all(least == -most for least, most in ranges.values()) else UNSIGNED
+    grids = {name: levels.over(ranges[name]) for name in plan.activations}
     for name, activation in plan.activations.items():
         ones, shape = np.ones((1,) * activation.rank), edit.shape(name)
         grid = [store(f"{name}_{part}", x * ones) for part, x in grids[name]._asdict().items()]
         y = names.fresh(f"{name}_levels")
-        edit.call("QuantizeLinear", [name, *grid], y, shape, **ROUNDING)
+        edit.call("QuantizeLinear", [name, *grid], y, shape, **levels.arguments)
         y = edit.call("DequantizeLinear", [y, *grid], names.fresh(f"{name}_rounded"), shape)
         edit.substitute(name, y, activation.readers)
     for name, scale in _weight_scales(contents, plan, grids).items():
@@ -61,7 +64,7 @@ def _weight_scales(contents: Contents, plan: Plan, grids: Mapping[str, Grid]) ->
     for name, weight in plan.weights.items():
         largest = abs(stored[name].array).max(weight.shared_axes, keepdims=True)
         require(np.isfinite(largest).all(), f"parameter {name!r} holds NaN or infinity")
-        scales[name] = np.maximum(largest / HIGHEST, LEAST_SCALE)
+        scales[name] = np.maximum(largest / SYMMETRIC.highest, LEAST_SCALE)
     for x, name, *rest in (layer.input for layer in plan.layers):
         # Folding leaves channels whose weights are nearly 0 beside an ordinary bias.
         if rest and rest[0] in stored and x in grids:
@@ -78,6 +81,6 @@ def write_compactly(contents: Contents, path: Path) -> None:
         if function.type == "DequantizeLinear":
             for name in parameters.keys() & {function.input[0], function.input[2]}:
                 array = parameters[name].array
-                if np.array_equal(array, levels := array.clip(LOWEST, HIGHEST).astype(np.int8)):
+                if np.array_equal(array, levels := array.clip(-128, 127).astype(np.int8)):
                     parameters[name] = StoredParameter(levels, need_grad=False)
     files.write(path, Bundle(contents.description, parameters, dict(contents.attachments)))

@@ -1,7 +1,7 @@
-"""The range of each variable over batches of data, and the integers that cover a range."""
+"""The range of each variable over batches of data."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from nnrt.base.errors import require
 
 Recorder = Literal["abs-max", "min-max", "moving-average"]
 DECAY = 0.99  # of the moving average, for each batch
-LOWEST, HIGHEST = -128, 127
-LEAST_SCALE = 1e-12  # for values that are all 0
 
 
 class Range(NamedTuple):
@@ -19,24 +17,6 @@ class Range(NamedTuple):
 
     least: float
     most: float
-
-
-class Grid(NamedTuple):
-    """An int8 level stands for `(level - zero_point) * scale`."""
-
-    scale: float
-    zero_point: int
-
-    @classmethod
-    def over(cls, span: Range) -> Self:
-        lowest = lowest_level(span)
-        scale = max((span.most - span.least) / (HIGHEST - lowest), LEAST_SCALE)
-        return cls(scale, round(lowest - span.least / scale))
-
-
-def lowest_level(span: Range) -> int:
-    """A symmetric range leaves out one level, so that its zero point is 0."""
-    return -HIGHEST if span.least == -span.most else LOWEST
 
 
 def record(batches: Iterable[Mapping[str, Array]], recorder: Recorder) -> dict[str, Range]:

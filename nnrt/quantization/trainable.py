@@ -21,9 +21,10 @@ from nnrt.exchange.pruning import with_used_parameters
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import StoredParameter, by_name, find
 from nnrt.format.messages import set_arguments
-from nnrt.quantization.insertion import ROUNDING, Insertion
+from nnrt.quantization.insertion import Insertion
+from nnrt.quantization.levels import LEAST_SCALE, SYMMETRIC, UNSIGNED
 from nnrt.quantization.plan import Plan, Weight
-from nnrt.quantization.recorders import DECAY, HIGHEST, LEAST_SCALE, LOWEST, Range, Recorder
+from nnrt.quantization.recorders import DECAY, Range, Recorder
 from nnrt.runtime.contents import Contents
 
 _SCOPE = "nnrt_qat/"
@@ -122,20 +123,22 @@ class _Rounding(Insertion):
             x = self.call(
                 "Max", [x], f"{stem}.largest", each, axes=weight.shared_axes, keep_dims=True
             )
-        x = self.call("MulScalar", [x], f"{stem}.step", each, val=1 / HIGHEST)
+        x = self.call("MulScalar", [x], f"{stem}.step", each, val=1 / SYMMETRIC.highest)
         scale = self.call("MaximumScalar", [x], f"{stem}.scale", each, val=LEAST_SCALE)
         grid = [scale, self._store(f"{name}.zero_point", each, 0)]
-        x = self.call("QuantizeLinear", [name, *grid], f"{stem}.levels", whole, **ROUNDING)
+        x = self.call(
+            "QuantizeLinear", [name, *grid], f"{stem}.levels", whole, **SYMMETRIC.arguments
+        )
         return self.call("DequantizeLinear", [x, *grid], f"{stem}.rounded", whole)
 
     def activation(self, name: str, rank: int, role: str, start: Range, *, records: bool) -> str:
-        one, lowest = (1,) * rank, -HIGHEST if self._recorder == "abs-max" else LOWEST
+        one, kind = (1,) * rank, SYMMETRIC if self._recorder == "abs-max" else UNSIGNED
         ends = [self._store(f"{role}_{end}", one, x) for end, x in start._asdict().items()]
         if records:
             ends = self._recorded(name, one, *ends)
         levels = [
             self._store(f"{end}_level_{rank}d", one, level)
-            for end, level in (("lowest", lowest), ("highest", HIGHEST))
+            for end, level in (("lowest", kind.lowest), ("highest", kind.highest))
         ]
         y, given = f"{_SCOPE}{name}.rounded", {"ste_fine_grained": True, "eps": LEAST_SCALE}
         return self.call("MinMaxQuantize", [name, *ends, *levels], y, self.shape(name), **given)
