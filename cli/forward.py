@@ -142,6 +142,8 @@ def forward(
     else:
         for tally in run.tallies:
             (_show_scores if tally.has_labels else _show_counts)(tally)
+    if config:  # nnabla's scripts look for the last line of its log
+        note("Forward Completed.")
 
 
 def _as_json(tally: Tally) -> dict[str, Any]:

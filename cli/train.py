@@ -82,6 +82,9 @@ def _train(given: train_options.Flags, team: Team) -> None:
                 f"{cause}. {kept}Check the data, or try a lower --lr or --clip-norm"
             ) from error
     _report(setup, run, folder, ending, given.as_json)
+    if given.as_nnabla:
+        is_cut_short = ending in ("interrupted", "time_limit")
+        note("Training Incompleted." if is_cut_short else "Training Completed.")
     if ending == "interrupted" and stopper.signal:
         raise SystemExit(_SIGNAL_STATUS + stopper.signal)
 

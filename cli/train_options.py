@@ -51,10 +51,12 @@ class Flags:
     precision: str | None
     threads: int | None
     as_json: bool
+    as_nnabla: bool  # its scripts look for the last line of its log
 
     @classmethod
     def of(cls, parsed: dict[str, Any]) -> Self:
         """Fold nnabla's spellings into ours."""
+        parsed["as_nnabla"] = bool(parsed["config"])
         models = [name for name in (parsed.pop("model"), parsed.pop("config")) if name]
         if len(models) != 1:
             raise click.UsageError(f"expected one MODEL, found {len(models)}")

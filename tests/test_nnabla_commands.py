@@ -36,11 +36,15 @@ def floats(path):
 
 def test_train_and_forward():
     run("train model.nntxt -o ours")
-    run("train -c model.nntxt -p model.nntxt -o theirs -C cpu -O -m 1G -w 2G")
+    log = run("train -c model.nntxt -p model.nntxt -o theirs -C cpu -O -m 1G -w 2G").stderr
+    assert log.endswith("Training Completed.\n")
+    log = run("train -c model.nntxt -o cut --time-limit 0.000001").stderr
+    assert log.endswith("Training Incompleted.\n")
     ours, theirs = (nnrt.load(f"{name}/results.nnp").parameters for name in ("ours", "theirs"))
     assert np.array_equal(ours["W"], theirs["W"])
     assert list(yaml.safe_load(Path("theirs/monitoring_report.yml").read_text())) == [0, 1]
-    run("forward -c model.nntxt -p theirs/results.nnp -d data.csv -o out -b -1 -f r.csv")
+    log = run("forward -c model.nntxt -p theirs/results.nnp -d data.csv -o out -b -1 -f r.csv")
+    assert log.stderr.endswith("Forward Completed.\n")
     found = np.array(rows("out/r.csv")[1:], np.float32)[:, 5:]
     assert_close(found, scores(X, "theirs/results.nnp"))
 
