@@ -338,7 +338,9 @@ def test_an_input_in_the_files_layout_does_not_turn_the_network_back():
     h = layers.convolution(x, p.tensor(16, 16, 1, 1), pad=(0, 0), stride=(1, 1), dilation=(1, 1))
     y = pooling.global_average_pooling(activations.relu(h + x))
     plan = pipeline.make_plan(Computation(list(p.feeds), [y]), host_target())
-    assert all(step.kernel.shape[-1] == 16 for step in plan.steps)
+    images = [step.kernel.shape for step in plan.steps if 12 in step.kernel.shape]
+    assert images == [(2, 12, 12, 16)] * 2
+    assert len(plan.steps) == 3  # the third packs the weights
 
 
 def test_training_needs_no_numpy_step():
