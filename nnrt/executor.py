@@ -164,8 +164,8 @@ class Executor:
         names = [outputs] if isinstance(outputs, str) else outputs or own
         context = open_context(ctx, threads)
 
-        def make_runner(bound: Contents, wrt: Sequence[str]) -> Executor:
-            request = Request(None, None, (), None, ctx, threads, wrt, seed)
+        def make_runner(bound: Contents, rows: int | None, wrt: Sequence[str]) -> Executor:
+            request = Request(None, None, (), rows, ctx, threads, wrt, seed)
             return Executor(bound, request, context)
 
         return RebindingExecutor(contents, names, context.name, batch_size, wrt, make_runner)

@@ -37,8 +37,6 @@ def test_function(check, case, ctx):
 
 @pytest.mark.parametrize(("check", "case"), cases("models") + cases("training"))
 def test_whole_file(check, case, ctx):
-    if str(case).startswith("report_onnx_"):
-        pytest.skip("needs ONNX import or export")
     check(case, ctx)
 
 

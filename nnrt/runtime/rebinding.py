@@ -26,6 +26,9 @@ class Runner(Protocol):
     @property
     def inputs(self) -> dict[str, Shape]: ...
 
+    @property
+    def outputs(self) -> dict[str, Shape]: ...
+
     def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]: ...
 
     def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]: ...
@@ -39,7 +42,7 @@ class _Bound(NamedTuple):
 class RebindingExecutor:
     """Keeps a runner for each of the latest bindings. Several threads may call it at once.
 
-    `make_runner` takes a binding's contents, and the names that it needs gradients for.
+    `make_runner` takes a binding's contents and batch size, and the names that it needs gradients for.
     """
 
     def __init__(
@@ -49,7 +52,7 @@ class RebindingExecutor:
         ctx: str,
         batch_size: int | None,
         wrt: Sequence[str],
-        make_runner: Callable[[Contents, Sequence[str]], Runner],
+        make_runner: Callable[[Contents, int | None, Sequence[str]], Runner],
     ) -> None:
         assert contents.template
         self._template, self._contents, self.ctx = contents.template, contents, ctx
@@ -100,10 +103,11 @@ class RebindingExecutor:
     def _output_shapes(self) -> dict[str, Shape]:
         if self._template.problem:
             return self._template.declared_shapes(self._names)
-        binding = self._bound(self.inputs, []).binding
+        binding, runner = self._bound(self.inputs, [])
         if binding.question:
             return self._template.declared_shapes(self._names)
-        return {name: shape for name, (shape, _) in binding.outputs.items()}
+        shapes = {name: shape for name, (shape, _) in binding.outputs.items()}
+        return shapes | (runner.outputs if runner else {})
 
     def _bound(self, shapes: Mapping[str, Shape], answers: Sequence[Array]) -> _Bound:
         key = (*shapes.values(), *[answer.tobytes() for answer in answers])
@@ -113,7 +117,8 @@ class RebindingExecutor:
                 with located(self._contents.label):
                     binding = self._template.bind(shapes, answers, self._names)
                 wrt = () if binding.question else self._wrt
-                runner = self._make_runner(binding.contents, wrt) if binding.contents else None
+                contents, rows = binding.contents, binding.batch_size
+                runner = self._make_runner(contents, rows, wrt) if contents else None
                 bound = _Bound(binding, runner)
             is_question = bound.binding.question is not None
             kept = self._questions if is_question else self._whole
@@ -134,8 +139,8 @@ def open_executor(
     if not contents.template:
         return Executor(contents, description, context, batch_size, (), seed)
 
-    def make_runner(bound: Contents, wrt: Sequence[str]) -> Executor:
-        return Executor(bound, describe_executor(bound, None, None), context, None, wrt, seed)
+    def make_runner(bound: Contents, rows: int | None, wrt: Sequence[str]) -> Executor:
+        return Executor(bound, describe_executor(bound, None, None), context, rows, wrt, seed)
 
     outputs = [public_name(y) for y in description.output_variable]
     return RebindingExecutor(contents, outputs, context.name, batch_size, (), make_runner)

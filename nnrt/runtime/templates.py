@@ -20,6 +20,7 @@ class Binding(NamedTuple):
     contents: Contents | None  # None if there is nothing to compute
     outputs: Mapping[str, tuple[Shape, DType]]  # `contents` lacks those that have no elements
     question: Question | None = None
+    batch_size: int | None = None  # to run `contents` at, where the file fixes another
 
 
 class Template(Protocol):

@@ -109,7 +109,9 @@ class ImportedModel:
         declared = {name: port.dtype for name, port in self._source.outputs.items()}
         types = {name: (y.shape, _outer_type(y, declared.get(name))) for name, y in results.items()}
         filled = {name: y for name, y in results.items() if y.size}
-        return Binding(self._contents(self._write(inputs, filled)) if filled else None, types)
+        contents = self._contents(self._write(inputs, filled)) if filled else None
+        rows = next(iter(shapes.values()))[0] if is_resized else None
+        return Binding(contents, types, batch_size=rows)
 
     def _contents(self, written: Written) -> Contents:
         return Contents(self._paths, written.description, self.parameters, typing=written.typing)
@@ -158,7 +160,7 @@ class ImportedModel:
                 tried = ", ".join(f"{name}={size}" for name, size in sizes.items())
                 self.problem = self.problem or (
                     f"its dynamic axes need other sizes than {tried}, where {error}; "
-                    "give them with `nnrt export --size NAME=N`, or `sizes=` in Python"
+                    "give them with --size AXIS=N, or `sizes=` in Python"
                 )
             else:
                 self.sizes, self.problem = sizes, None

@@ -126,8 +126,8 @@ def bit_shift(x: Tensor, distance: Tensor, *, direction: str) -> Tensor:
 
 @rule("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    rest = binary("Mod2", a, b, fmod=bool(fmod))
-    if fmod or a.dtype.kind != "f":
+    rest = binary("Mod2", a, b, fmod=True)
+    if fmod or a.dtype.kind == "u":
         return rest
     wrapped = where(binary("LogicalXor", rest < 0, b < 0), rest + b, rest)
     return where(equal(rest, 0), where(b < 0, apply("Abs", rest) * -1, apply("Abs", rest)), wrapped)

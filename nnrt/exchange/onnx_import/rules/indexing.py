@@ -132,7 +132,7 @@ def tensor_scatter(
     axis = axis_in(cache.ndim, axis)
     cells = counting(update.shape[axis], axis, cache.ndim, INT64)
     cells = cells + algebra.along(starts, 0, cache.ndim) if starts else cells
-    cells = binary("Mod2", cells, cache.shape[axis]) if mode == "circular" else cells
+    cells = binary("Mod2", cells, cache.shape[axis], fmod=True) if mode == "circular" else cells
     return scatter_elements(cache, broadcast(cells, update.shape), update, axis=axis)
 
 
