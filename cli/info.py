@@ -26,19 +26,21 @@ if TYPE_CHECKING:
 @click.option(
     "-v", "--verbose", is_flag=True, help="List every network's functions, and the parameters."
 )
+@options.sizes
 @options.as_json
 def info(
     model: str,
     parameter_files: tuple[str, ...],
     batch_size: int | None,
     verbose: bool,
+    sizes: dict[str, int],
     as_json: bool,
 ) -> None:
     """Show MODEL's networks, shapes, parameters, FLOPs and memory, without running it."""
     from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.summary import summarize
 
-    contents = read_to_run([model, *parameter_files])
+    contents = read_to_run([model, *parameter_files], sizes)
     summary = summarize(contents, batch_size)
     if as_json:
         show_json(asdict(summary))
@@ -53,7 +55,9 @@ def _show_model(summary: ModelSummary, verbose: bool) -> None:
     stored = counted(len(summary.parameters), "stored parameter")
     size = f" with {counted(values, 'value')} ({_bytes(4 * values)})" if values else ""
     show(f"{', '.join(summary.files)}: {stored}{size}")
-    if verbose or not summary.networks:
+    if axes := summary.dynamic_axes:
+        show(f"Dynamic axes, shown at {', '.join(f'{n}={size}' for n, size in axes.items())}")
+    if verbose or not (summary.networks or summary.executors):
         show_table([(name, str(shape)) for name, shape in summary.parameters.items()], 2)
 
     parts = [(f"Executor {e.name!r} on network {e.network!r}", e) for e in summary.executors]
@@ -80,9 +84,12 @@ def _show_network(title: str, part: NetworkSummary, with_functions: bool) -> Non
     if part.problem:
         show(f"{title} cannot run: {part.problem}")
         return
-    show(f"{title}, batch size {part.batch_size}")
+    show(title if part.built_when_run else f"{title}, batch size {part.batch_size}")
     show(f"  inputs:  {_shapes(part.inputs)}")
     show(f"  outputs: {_shapes(part.outputs)}")
+    if part.built_when_run:
+        show(f"  its functions are chosen as it runs: {part.built_when_run}")
+        return
     show(
         f"  {counted(len(part.functions), 'function')}, {counted(part.parameters, 'parameter')}, "
         f"{part.flops:,} FLOPs a batch"

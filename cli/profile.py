@@ -33,6 +33,7 @@ _MOST_FUNCTIONS = 3
 )
 @click.option("--trace", metavar="FILE", help="Write a trace that Perfetto opens.")
 @options.threads
+@options.sizes
 @options.as_json
 def profile(
     model: str,
@@ -43,12 +44,13 @@ def profile(
     top: int,
     trace: str | None,
     threads: int | None,
+    sizes: dict[str, int],
     as_json: bool,
 ) -> None:
     """Time each kernel of MODEL on the cpu context, with random data."""
     from nnrt.exchange.reading import read_to_run
 
-    contents = read_to_run([model, *parameter_files])
+    contents = read_to_run([model, *parameter_files], sizes)
     result = measured(contents, threads, train, executor_name, batch_size)
     if trace:
         result.write_trace(trace)
@@ -81,8 +83,8 @@ def measured(
     profiler = Profiler(threads)
     context = Context("cpu", profiler)
     if train:
-        sizes = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
-        stepper = Stepper(contents, context, 0, Controls(), sizes)
+        rows = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
+        stepper = Stepper(contents, context, 0, Controls(), rows)
         shapes = {n: shape for o in stepper.optimizers for n, shape in o.wiring.inputs.items()}
         return profiler.profile(partial(stepper.step, random_inputs(shapes, 0)))
     description = describe_executor(contents, executor_name, None)

@@ -42,7 +42,7 @@ class _Bound(NamedTuple):
 class RebindingExecutor:
     """Keeps a runner for each of the latest bindings. Several threads may call it at once.
 
-    `make_runner` takes a binding's contents and batch size, and the names that it needs gradients for.
+    `make_runner` takes a binding's contents, its batch size and `wrt`.
     """
 
     def __init__(

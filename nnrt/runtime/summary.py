@@ -16,6 +16,7 @@ from nnrt.graph.core import Graph, Origin
 from nnrt.graph.cost import flops
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import bare_executor
+from nnrt.runtime.templates import Template
 from nnrt.runtime.wiring import Wiring, public_name
 
 
@@ -42,6 +43,7 @@ class NetworkSummary:
     parameters: int = 0
     flops: int = 0
     arena_bytes: int = 0  # of the forward pass, on the cpu context
+    built_when_run: str | None = None  # why an imported network has no functions to show
 
 
 @dataclass
@@ -54,6 +56,7 @@ class ModelSummary:
     optimizers: list[dict[str, object]]
     monitors: list[dict[str, object]]
     datasets: list[dict[str, object]]
+    dynamic_axes: dict[str, int]  # of an ONNX file, with the sizes that are shown
 
     @property
     def problem(self) -> str | None:
@@ -66,6 +69,8 @@ class ModelSummary:
 def summarize(contents: Contents, batch_size: int | None = None) -> ModelSummary:
     description, config = contents.description, contents.description.training_config
     bare = [pb.Executor(name=name, network_name=name) for name in by_name(description.network)]
+    if contents.template and contents.template.problem:
+        bare = []
     return ModelSummary(
         files=list(contents.paths),
         executors=[
@@ -91,11 +96,23 @@ def summarize(contents: Contents, batch_size: int | None = None) -> ModelSummary
             {"name": name, "uri": d.uri, "batch_size": d.batch_size, "shuffle": d.shuffle}
             for name, d in by_name(description.dataset).items()
         ],
+        dynamic_axes=dict(contents.template.sizes) if contents.template else {},
     )
+
+
+def _without_functions(
+    template: Template, executor: pb.Executor, batch_size: int | None, reason: str
+) -> NetworkSummary:
+    inputs = template.input_shapes(batch_size)
+    outputs = template.declared_shapes([public_name(y) for y in executor.output_variable])
+    name = executor.name, executor.network_name
+    return NetworkSummary(*name, inputs=inputs, outputs=outputs, built_when_run=reason)
 
 
 def _network(contents: Contents, executor: pb.Executor, batch_size: int | None) -> NetworkSummary:
     try:
+        if contents.template and (problem := contents.template.problem):
+            return _without_functions(contents.template, executor, batch_size, problem)
         if not executor.output_variable:
             executor = bare_executor(contents, executor.network_name)
         variables = {public_name(y): y.variable_name for y in executor.output_variable}

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnrt.base.arrays import DType, Shape
 from nnrt.base.errors import NnrtError, require
+from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import.tensors import (
     Operand,
     Tensor,
@@ -42,6 +43,7 @@ def full(shape: Shape, number: float, dtype: DType) -> Tensor:
 
 def counting(count: int, axis: int, rank: int, dtype: DType) -> Tensor:
     """0, 1, 2... along `axis` of a tensor whose other axes have size 1."""
+    check_memory(8 * count)
     return along(constant(np.arange(count), dtype), axis, rank)
 
 
@@ -74,6 +76,7 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     require(joint_shape(x.shape, shape) == shape, f"cannot broadcast {x.shape} to {shape}")
     if x.array is not None:
+        check_memory(math.prod(shape) * x.dtype.itemsize)  # which the next step may need
         return constant(np.broadcast_to(x.array, shape))
     x = with_rank(x, len(shape))
     return x if x.shape == shape else apply("Broadcast", x, shape=shape)

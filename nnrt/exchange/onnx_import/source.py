@@ -104,10 +104,11 @@ def read_source(model: onnx.ModelProto, path: Path) -> Source:
     for name, port in inputs.items():
         require(port.dtype, f"input {name!r} has no type")
     outputs = {y.name: _port(y, "output") for y in model.graph.output}
-    # Protobuf gives bytes for a string that is not UTF-8.
-    produced = (name for node in graph.nodes for name in node.outputs)
-    for name in (model.graph.name, *inputs, *outputs, *graph.initializers, *produced):
-        require(isinstance(name, str), f"expected names in UTF-8, found {name!r}")
+    names: list[object] = [model.graph.name, *inputs, *outputs, *graph.initializers]
+    names += (name for node in graph.all_nodes() for name in (node.name, *node.outputs))
+    names += (axis for port in (*inputs.values(), *outputs.values()) for axis in port.axes or ())
+    for name in names:  # protobuf gives bytes for a string that is not UTF-8
+        require(not isinstance(name, bytes), f"expected names in UTF-8, found {name!r}")
     opsets = read_opsets(model.opset_import) or {"": 1}
     return Source(model.graph.name or "network", graph, opsets, functions, inputs, outputs)
 

@@ -83,8 +83,7 @@ def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
         else:
             nodes.append(node)
     weights = {name: Weight(name, array) for name, array in arrays.items() if name in used}
-    unused = {name: array for name, array in arrays.items() if name not in used}
-    return replace(graph, nodes=nodes, initializers=rest | unused), weights
+    return replace(graph, nodes=nodes, initializers=rest), weights
 
 
 def _is_weight(array: Array, is_learned: bool) -> bool:

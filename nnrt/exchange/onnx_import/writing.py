@@ -9,7 +9,7 @@ from nnrt.base.arrays import Array, DType
 from nnrt.base.ordering import depth_first
 from nnrt.exchange.names import Names
 from nnrt.exchange.onnx_import.algebra import is_plain, retyped, transpose
-from nnrt.exchange.onnx_import.tensors import Call, Tensor, apply, constant, reshape
+from nnrt.exchange.onnx_import.tensors import Call, Tensor, ancestry, apply, constant, reshape
 from nnrt.exchange.onnx_import.weights import Layout, Weight
 from nnrt.factory.network import Typing
 from nnrt.format import model_pb2 as pb
@@ -45,6 +45,8 @@ class Written:
         for x in inputs:
             self._declare(x, x.name)
             executor.data_variable.add(variable_name=x.name, data_name=x.name)
+        for x in ancestry(outputs.values()):  # so that a weight's first reader picks its layout
+            self._inputs_of(x)
         roots = {name: self._root(name, y) for name, y in outputs.items()}
         for x in depth_first(roots.values(), self._inputs_of):
             if x not in self._names:
