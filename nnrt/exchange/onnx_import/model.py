@@ -104,8 +104,8 @@ class ImportedModel:
             require(not is_resized, f"the file fixes a batch size of {self._axes.fixed_batch}")
             if stop.tensor in inputs:
                 return Binding(None, {}, Question(stop.tensor.name, stop.only_shape))
-            contents = self._contents(self._write(inputs, {_ANSWER: stop.tensor}))
-            return Binding(contents, {}, Question(_ANSWER, stop.only_shape))
+            written = self._write(inputs, {_ANSWER: stop.tensor})
+            return Binding(self._contents(written), {}, Question(_ANSWER, stop.only_shape))
         declared = {name: port.dtype for name, port in self._source.outputs.items()}
         types = {name: (y.shape, _outer_type(y, declared.get(name))) for name, y in results.items()}
         filled = {name: y for name, y in results.items() if y.size}
