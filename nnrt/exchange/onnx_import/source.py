@@ -107,8 +107,8 @@ def read_source(model: onnx.ModelProto, path: Path) -> Source:
     names: list[object] = [model.graph.name, *inputs, *outputs, *graph.initializers]
     names += (name for node in graph.all_nodes() for name in (node.name, *node.outputs))
     names += (axis for port in (*inputs.values(), *outputs.values()) for axis in port.axes or ())
-    for name in names:  # protobuf gives bytes for a string that is not UTF-8
-        require(not isinstance(name, bytes), f"expected names in UTF-8, found {name!r}")
+    for each in names:  # protobuf gives bytes for a string that is not UTF-8
+        require(not isinstance(each, bytes), f"expected names in UTF-8, found {each!r}")
     opsets = read_opsets(model.opset_import) or {"": 1}
     return Source(model.graph.name or "network", graph, opsets, functions, inputs, outputs)
 
