@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @options.precision
 @options.threads
 @options.seed
+@options.sizes
 @options.as_json
 def check(
     model: str,
@@ -36,6 +37,7 @@ def check(
     precision: str | None,
     threads: int | None,
     seed: int,
+    sizes: dict[str, int],
     as_json: bool,
 ) -> None:
     """Compare a context with numpy on seeded random data, forward and backward.
@@ -47,7 +49,7 @@ def check(
     from nnrt.runtime.contexts import open_context
     from nnrt.runtime.executor import describe_executor
 
-    contents = read([model, *parameter_files])
+    contents = read([model, *parameter_files], sizes)
     description = describe_executor(contents, executor_name, network)
     context = open_context(ctx, threads, precision=precision, description=contents.description)
     comparer = Comparer(contents, description, context, batch_size, seed)

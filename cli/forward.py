@@ -76,6 +76,7 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 @options.precision
 @options.threads
 @options.seed
+@options.sizes
 @options.as_json
 def forward(
     model: str | None,
@@ -94,6 +95,7 @@ def forward(
     precision: str | None,
     threads: int | None,
     seed: int,
+    sizes: dict[str, int],
     as_json: bool,
 ) -> None:
     """Run every executor of MODEL on a dataset, and write output_result.csv.
@@ -108,7 +110,7 @@ def forward(
     models = [name for name in (model, config) if name]
     if len(models) != 1:
         raise click.UsageError(f"expected one MODEL, found {len(models)}")
-    contents = read_to_run([*models, *parameter_files])
+    contents = read_to_run([*models, *parameter_files], sizes)
     context = open_context(ctx, threads, precision=precision, description=contents.description)
     run = Forward(
         contents,

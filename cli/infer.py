@@ -64,6 +64,7 @@ def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 @options.precision
 @options.threads
 @options.seed
+@options.sizes
 @options.as_json
 def infer(
     model: str,
@@ -83,6 +84,7 @@ def infer(
     precision: str | None,
     threads: int | None,
     seed: int,
+    sizes: dict[str, int],
     as_json: bool,
 ) -> None:
     """Run MODEL on images, .npy, .npz, .csv, .wav, raw .bin files or folders.
@@ -98,7 +100,7 @@ def infer(
 
     with team_for(mpi, "space") as team:
         team.require_same_files("the model", map(Path, (model, *parameter_files)))
-        contents = read_to_run([model, *parameter_files])
+        contents = read_to_run([model, *parameter_files], sizes)
         description = describe_executor(contents, executor_name, network, variables)
         context = team.context(ctx, threads, False, precision, contents.description)
         choices = images.over_saved(contents.attachments)

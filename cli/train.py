@@ -40,6 +40,7 @@ _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 @options.context
 @options.precision
 @options.threads
+@options.sizes
 @options.as_json
 @train_options.nnabla_spellings
 def train(**flags: Any) -> None:
@@ -133,8 +134,8 @@ def _prepare(
     from nnrt.training.resuming import inherited
 
     settings, changed = inherited(_settings(given), checkpoint)
-    if is_onnx(given.model):
-        contents = read([given.model, *given.parameter_files])
+    if is_onnx(given.model) or given.sizes:
+        contents = read([given.model, *given.parameter_files], given.sizes)
     else:
         contents = read_model(given.model, given.parameter_files, team)
     changed += _choose_images(contents, given.images, checkpoint)

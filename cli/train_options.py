@@ -50,6 +50,7 @@ class Flags:
     ctx: str
     precision: str | None
     threads: int | None
+    sizes: Mapping[str, int]
     as_json: bool
     as_nnabla: bool  # its scripts look for the last line of its log
 
