@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import require
 from nnrt.graph.core import INT32, Node, Primitive, Type, Value
 from nnrt.graph.elementwise import equal, where
 from nnrt.graph.indices import positions
@@ -50,6 +51,8 @@ def reduce(kind: Reducer, x: Value, axes: Iterable[int]) -> Value:
 
 def first_position(mask: Value, axes: Sequence[int], otherwise: int) -> Value:
     """The first row-major position among `axes` where `mask` holds. None exceeds `otherwise`."""
+    count, most = math.prod(mask.shape[axis] for axis in axes), np.iinfo(INT32).max
+    require(count <= most, f"a position can be found among {most:,} elements, not {count:,}")
     return reduce("min", where(mask, positions(mask.shape, axes), otherwise), axes)
 
 
