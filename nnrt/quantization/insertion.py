@@ -28,7 +28,7 @@ class Insertion:
     def parameter(self, name: str, shape: Shape) -> str:
         return self._declare(name, "Parameter", shape)
 
-    def call(self, kind: str, inputs: Sequence[str], y: str, shape: Shape, **given: Any) -> str:
+    def call(self, kind: str, inputs: Sequence[str], y: str, shape: Shape, /, **given: Any) -> str:
         function = pb.Function(name=y, type=kind, input=inputs, output=[y])
         set_arguments(function, given)
         self._pending.append(function)

@@ -22,6 +22,7 @@ from nnrt.exchange.nnb.simulation import Simulator
 from nnrt.exchange.pruning import for_inference
 from nnrt.format import model_pb2 as pb
 from nnrt.quantization import trainable
+from nnrt.quantization.datasets import with_data_for
 from nnrt.quantization.fixed_point import Board
 from nnrt.quantization.int8 import with_levels, write_compactly
 from nnrt.quantization.plan import LAYERS, Plan
@@ -154,12 +155,13 @@ class Quantization:
         plan, ranges = self._calibrated(contents)
         result = trainable.with_recorders(contents, plan, ranges, self._request.recorder)
         scores, out = self.test.compare(self._run_of(result)), self._request.out
-        trainable.moved_to(result, out).write(out)
+        result, notes = with_data_for(out, result, self._request.data, self._request.test)
+        result.write(out)
         if not result.description.optimizer:
             self._notes.append(
                 "It has no optimizer, so train it with --data. Its ranges stay fixed"
             )
-        return Report("nnp", [str(out)], details=_counts(plan)), scores
+        return Report("nnp", [str(out)], details=_counts(plan), notes=notes), scores
 
     def _fixed_point(self) -> tuple[Report, list[Score]]:
         kind, board = Type[self._request.fixed_type or "FIXED8"], Board(self._folded, self._options)

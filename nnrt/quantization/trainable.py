@@ -3,17 +3,13 @@
 All that is added is named `nnrt_qat/...`. Trained files are recognized by that, so it must stay.
 """
 
-import os
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtWarning, listing
-from nnrt.data.dataset import places_of
 from nnrt.exchange.editing import jobs_of, list_parameters, wiring_of, write_out_loops
 from nnrt.exchange.folding import NORMS, folded
 from nnrt.exchange.names import Names
@@ -125,22 +121,23 @@ class _Rounding(Insertion):
             )
         x = self.call("MulScalar", [x], f"{stem}.step", each, val=1 / SYMMETRIC.highest)
         scale = self.call("MaximumScalar", [x], f"{stem}.scale", each, val=LEAST_SCALE)
-        grid = [scale, self._store(f"{name}.zero_point", each, 0)]
-        x = self.call(
-            "QuantizeLinear", [name, *grid], f"{stem}.levels", whole, **SYMMETRIC.arguments
-        )
-        return self.call("DequantizeLinear", [x, *grid], f"{stem}.rounded", whole)
+        # Not DequantizeLinear, through which nnabla could not train with a computed scale.
+        x = self.call("Div2", [name, scale], f"{stem}.scaled", whole)
+        x = self.call("Round", [x], f"{stem}.levels", whole)
+        return self.call("Mul2", [x, scale], f"{stem}.rounded", whole)
 
     def activation(self, name: str, rank: int, role: str, start: Range, *, records: bool) -> str:
+        stem = _SCOPE + name
         one, kind = (1,) * rank, SYMMETRIC if self._recorder == "abs-max" else UNSIGNED
         ends = [self._store(f"{role}_{end}", one, x) for end, x in start._asdict().items()]
         if records:
             ends = self._recorded(name, one, *ends)
         levels = [
-            self._store(f"{end}_level_{rank}d", one, level)
-            for end, level in (("lowest", kind.lowest), ("highest", kind.highest))
+            # nnabla would send a gradient to a parameter here, and then refuse to.
+            self.call("Constant", [], f"{stem}.{end}", one, val=x, shape=one)
+            for end, x in (("lowest", kind.lowest), ("highest", kind.highest))
         ]
-        y, given = f"{_SCOPE}{name}.rounded", {"ste_fine_grained": True, "eps": LEAST_SCALE}
+        y, given = f"{stem}.rounded", {"ste_fine_grained": True, "eps": LEAST_SCALE}
         return self.call("MinMaxQuantize", [name, *ends, *levels], y, self.shape(name), **given)
 
     def _recorded(self, name: str, one: Shape, least: str, most: str) -> list[str]:
@@ -183,13 +180,13 @@ def without_recorders(contents: Contents, network: str) -> tuple[Contents, dict[
     description = pb.NNablaProtoBuf()
     description.CopyFrom(contents.description)
     for each in description.network:
-        sources = {f.output[0]: f.input[0] for f in each.function if _is_added(f)}
+        sources = {f.output[0]: f.input[0] for f in each.function if _is_added(f) and f.input}
         rest = pb.Network(
             variable=[v for v in by_name(each.variable).values() if not v.name.startswith(_SCOPE)],
             function=[f for f in each.function if not _is_added(f)],
         )
         for function in rest.function:
-            for _ in range(2):  # a weight passes through two functions
+            for _ in range(3):  # a weight passes through three functions
                 function.input[:] = [sources.get(x, x) for x in function.input]
         each.ClearField("variable")
         each.ClearField("function")
@@ -199,21 +196,4 @@ def without_recorders(contents: Contents, network: str) -> tuple[Contents, dict[
 
 
 def _is_added(function: pb.Function) -> bool:
-    return bool(function.input) and "".join(function.output[:1]).startswith(_SCOPE)
-
-
-def moved_to(contents: Contents, path: Path) -> Contents:
-    """Datasets that were found from the old file's place are found from that of `path`."""
-    description = pb.NNablaProtoBuf()
-    description.CopyFrom(contents.description)
-    for dataset in description.dataset:
-        for field in ("uri", "cache_dir"):
-            stated = getattr(dataset, field)
-            found = next(filter(Path.exists, places_of(stated, contents.paths)), None)
-            if found and not Path(stated).is_absolute():
-                setattr(dataset, field, _seen_from(path.parent.resolve(), found.resolve()))
-    return replace(contents, description=description)
-
-
-def _seen_from(folder: Path, place: Path) -> str:
-    return Path(os.path.relpath(place, folder) if place.drive == folder.drive else place).as_posix()
+    return "".join(function.output[:1]).startswith(_SCOPE)

@@ -1,0 +1,40 @@
+"""Letting a trainable file find its data from where it is written."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from nnrt.data.cache import is_cache
+from nnrt.data.dataset import places_of
+from nnrt.format import model_pb2 as pb
+from nnrt.runtime.contents import Contents
+
+
+def with_data_for(
+    out: Path, contents: Contents, data: Path, test: Path | None
+) -> tuple[Contents, list[str]]:
+    """A dataset that is not found becomes `data`, or `test` if no optimizer reads it.
+
+    The notes say which did. A training run's results are seldom beside the data that they name.
+    """
+    description, notes = pb.NNablaProtoBuf(), []
+    description.CopyFrom(contents.description)
+    trained_on = {name for optimizer in description.optimizer for name in optimizer.dataset_name}
+    for dataset in description.dataset:
+        places = {
+            field: next(filter(os.path.exists, places_of(stated, contents.paths)), None)
+            for field, stated in (("uri", dataset.uri), ("cache_dir", dataset.cache_dir))
+        }
+        for field, place in places.items():
+            if place and not Path(getattr(dataset, field)).is_absolute():
+                setattr(dataset, field, _seen_from(out, place))
+        spare = data if dataset.name in trained_on else test or data
+        if not any(places.values()) and (spare.is_file() or is_cache(spare)):
+            dataset.uri, dataset.cache_dir = _seen_from(out, spare), ""
+            notes.append(f"The dataset {dataset.name!r} was not found, so it is now {spare}")
+    return replace(contents, description=description), notes
+
+
+def _seen_from(file: Path, place: Path) -> str:
+    folder, place = file.parent.resolve(), place.parent.resolve() / place.name
+    return Path(os.path.relpath(place, folder) if place.drive == folder.drive else place).as_posix()
