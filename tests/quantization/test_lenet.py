@@ -50,6 +50,7 @@ def test_it_loses_half_a_point_at_most_in_30_percent_of_the_size(project, tmp_pa
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.x64quantprecision", "1")  # for x86 without VNNI
     session = onnxruntime.InferenceSession(tmp_path / "small.onnx", options)
     assert before - accuracy(session.run(None, {"x": IMAGES})[0]) <= HALF_A_POINT
 

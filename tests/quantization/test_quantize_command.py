@@ -167,6 +167,12 @@ def test_training_with_the_rounding_in_place(recorder):
     assert relative_error(outputs("small.nnp"), outputs(trained)) < 1e-3
 
 
+def test_a_dataset_that_is_not_found_becomes_the_given_one():
+    Path("data.csv").rename("moved.csv")
+    assert "'rows'" in "".join(quantize("model.nnp", "qat.nnp", "--qat", data="moved.csv")["notes"])
+    assert read(["qat.nnp"]).description.dataset[0].uri == "moved.csv"
+
+
 def test_an_executor_that_shares_the_training_network_records_nothing():
     message = classifier((2, 6, 6), trained=True)
     message.executor[0].network_name = "fit"
