@@ -1,10 +1,9 @@
 """Giving a model the optimizer, monitors, last layer and loss that fine-tuning asks for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
-from nnrt.factory.initializers import initial_values
 from nnrt.factory.network import is_parameter
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
@@ -175,7 +174,7 @@ class Ends:
                             learning_rate_multiplier=isinstance(job, pb.Optimizer),
                         )
             _tidy(editor, jobs, [] if jobs else [prediction])
-        _renew_parameters(contents, before)
+        _drop_parameters(contents, before)
         return f"Replaced {old_name!r} and what follows it with {name!r}, of {outputs} outputs"
 
     def set_loss(self) -> None:
@@ -276,13 +275,9 @@ def _parameter_names(contents: Contents) -> dict[str, pb.Variable]:
     return {v.name: v for network in networks for v in network.variable if is_parameter(v)}
 
 
-def _renew_parameters(contents: Contents, before: dict[str, pb.Variable]) -> None:
-    """Drop the weights of the removed layers and, in a trained model, start the new ones."""
-    parameters, after = contents.parameters, _parameter_names(contents)
-    is_trained = len(parameters) > 0
-    for name in before.keys() - after.keys():
-        parameters.stored.pop(name, None)
-    for name, variable in after.items():
-        if is_trained and name not in before:
-            start, shape = variable.initializer, tuple(variable.shape.dim)
-            parameters[name] = initial_values(start.type, start.multiplier, shape, name)
+def _drop_parameters(contents: Contents, before: Iterable[str]) -> None:
+    """Those of the removed layers. Training starts the new ones, in slices if need be."""
+    after = _parameter_names(contents)
+    for name in before:
+        if name not in after:
+            contents.parameters.stored.pop(name, None)
