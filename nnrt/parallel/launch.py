@@ -1,6 +1,7 @@
 """Joining the processes that a launcher has started, and leaving them."""
 
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from nnrt.training.team import ALONE, Team
 if TYPE_CHECKING:
     from nnrt.parallel.team import Split
 
-_SECONDS_OF_SILENCE = "30"
+_SECONDS_OF_SILENCE, _MOST_SECONDS = "30", 10**6
 
 
 @contextmanager
@@ -27,7 +28,7 @@ def joined(
     `launched` is the number of processes that the launcher speaks of.
     """
     patience = _patience()
-    _import_mpi()
+    _start_mpi(2 * patience)
     from mpi4py import MPI
 
     from nnrt.parallel.group import MpiGroup
@@ -75,19 +76,24 @@ def joined(
         raise ending
 
 
-def _patience() -> float:
+def _patience() -> int:
     text = os.environ.get("NNRT_MPI_TIMEOUT", _SECONDS_OF_SILENCE)
     require(
-        text.isdecimal() and int(text) > 0,
-        f"NNRT_MPI_TIMEOUT: expected a whole number of seconds above 0, found {text!r}",
+        text.isdecimal() and 0 < int(text) <= _MOST_SECONDS,
+        f"NNRT_MPI_TIMEOUT: expected whole seconds from 1 to {_MOST_SECONDS}, found {text!r}",
     )
-    return float(text)
+    return int(text)
 
 
-def _import_mpi() -> None:
+def _start_mpi(seconds: int) -> None:
+    """MPI waits for ever for a process that has ended before joining. Only a signal ends that."""
+    alarm = getattr(signal, "alarm", lambda seconds: 0)
+    alarm(seconds)
     try:
         import_extra("mpi4py.MPI", "mpi")
     except RuntimeError as error:
         raise NnrtError(
             "mpi4py finds no MPI library; install the system's, or run pip install mpich"
         ) from error
+    finally:
+        alarm(0)

@@ -145,17 +145,17 @@ def test_the_flag_without_mpi4py_is_refused(monkeypatch):
     assert not run("infer model.nnp", status=1).output
 
 
+def test_a_process_that_never_joins_ends_the_run():
+    job = start("-n", 1, *TRAIN, "--mpi", ":", "-n", 1, "sleep", 300, NNRT_MPI_TIMEOUT="1")
+    finish(job, 60)
+    assert not Path("results").exists()
+
+
 def test_one_process_never_imports_mpi():
     code = "import sys; from nnrt_cli.main import main; main(standalone_mode=False)\n"
     code += "print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, *TRAIN[3:]], text=True)
     assert "nnrt.training.run" in loaded and "mpi4py" not in loaded and "parallel" not in loaded
-
-
-def wiring_of(network):
-    contents = project(network).model()._contents
-    (job,) = contents.description.optimizer
-    return Wiring(contents, job, [job.loss_variable[0].variable_name], None), contents
 
 
 def scored(scores, label):
@@ -179,11 +179,12 @@ def scored(scores, label):
     ],
 )
 def test_a_network_whose_classes_cannot_be_split_names_the_function(network, cause):
-    (wiring, contents), group = wiring_of(network), groups(3)[0]
+    contents, group = project(network).model()._contents, groups(3)[0]
     (job,) = contents.description.optimizer
+    wiring = Wiring(contents, job, losses := [job.loss_variable[0].variable_name], None)
 
     def split():
-        slabs, losses = classes.class_weights([wiring], group), [job.loss_variable[0].variable_name]
+        slabs = classes.class_weights([wiring], group)
         classes.with_joint_head(wiring, contents.network(job.network_name), losses, slabs, group)
 
     with pytest.raises(nnrt.NnrtError, match=cause):
