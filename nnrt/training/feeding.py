@@ -11,6 +11,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, NnrtWarning, SampleError, listing, located, require
+from nnrt.base.limits import check_memory
 from nnrt.data.cache import is_cache, is_made_from
 from nnrt.data.dataset import Dataset, open_dataset, places_of
 from nnrt.data.image_choices import ImageChoices
@@ -111,6 +112,9 @@ class Feed:
                     port.name in CLOCK_NAMES,
                     f"{job.name!r} needs a column {port.name!r}, which is not in {files}",
                 )
+        with located(f"a batch of {self.batch_size:,} rows"):  # before any is drawn
+            inputs = sum(port.value.size * port.value.dtype.itemsize for port in self._wiring.ports)
+            check_memory(inputs + self.batch_size * np.intp().itemsize)
         self._check_labels()
         self.batch({name: np.arange(1) for name in self.datasets})  # a wrong shape shows at once
 
