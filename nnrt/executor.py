@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from nnrt.data.image_choices import ImageChoices
     from nnrt.runtime.contexts import Context
-    from nnrt.runtime.executor import Executor as GraphExecutor
+    from nnrt.runtime.executor import GraphExecutor
     from nnrt.runtime.rebinding import RebindingExecutor
 
 
@@ -137,8 +137,7 @@ class Executor:
 
     def _build(self) -> GraphExecutor:
         from nnrt.runtime.contexts import open_context
-        from nnrt.runtime.executor import Executor as GraphExecutor
-        from nnrt.runtime.executor import describe_executor
+        from nnrt.runtime.executor import GraphExecutor, describe_executor
 
         contents = self._contents
         name, network, outputs, batch_size, ctx, threads, wrt, seed = self._request

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import DType, Shape
 from nnrt.graph.core import Operation, Value
-from nnrt.graph.passes.recompute import Reread
+from nnrt.graph.passes.recompute import FREE, Reread
 from nnrt.graph.views import Broadcast, Region, Reshape, Slice, Transpose, permuted
 from nnrt.graph.windows import Windows, counts, kernel_shape
 
-VIEWS = (Reread, Reshape, Transpose, Broadcast, Slice, Windows)
+VIEWS = (Reread, *FREE)
 
 
 class Alias(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -19,9 +19,6 @@ class StoredParameter(Stored):
     def __init__(self, array: Array | Extent, need_grad: bool) -> None:
         super().__init__(array)
         self.need_grad = need_grad
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.array, self.need_grad))
 
 
 class Description:

@@ -30,7 +30,7 @@ from nnrt.quantization.recorders import Range, Recorder, record
 from nnrt.quantization.trial import Progress, Reading, Run, Score, Trial
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import Executor, describe_executor
+from nnrt.runtime.executor import GraphExecutor, describe_executor
 
 _EXTENSIONS = (".nnp", ".onnx", ".nnb")
 _NOTABLE_SHARE = 0.1  # of the parameters, left in floats
@@ -208,7 +208,9 @@ class Quantization:
         probe.num_evaluations, probe.repeat_evaluation_type = 1, "last"
         probe.ClearField("output_variable")
         probe.output_variable.extend(pb.OutputVariable(variable_name=x) for x in variables)
-        executor = Executor(contents, probe, self._context, request.batch_size, (), request.seed)
+        executor = GraphExecutor(
+            contents, probe, self._context, request.batch_size, (), request.seed
+        )
         length_for = cache(wiring_of(contents, contents.description.executor[0]).length_for)
 
         def run(inputs: Mapping[str, Array]) -> dict[str, Array]:

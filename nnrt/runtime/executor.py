@@ -86,7 +86,7 @@ def no_such(kind: str, unknown: Sequence[str], known: Collection[str]) -> NnrtEr
     )
 
 
-class Executor:
+class GraphExecutor:
     """Runs one network from its graph. Several threads may call it at once."""
 
     def __init__(

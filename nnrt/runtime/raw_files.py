@@ -12,7 +12,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import Executor, describe_executor
+from nnrt.runtime.executor import GraphExecutor, describe_executor
 from nnrt.runtime.wiring import Wiring, public_name
 
 
@@ -47,7 +47,7 @@ def run_raw_files(
     outputs, paths = list[Array](), iter(files)
     for job in jobs:
         size = batch_size_for(contents, job, batch_size)
-        executor = Executor(contents, job, context, size, (), seed)
+        executor = GraphExecutor(contents, job, context, size, (), seed)
         given = {public_name(x): next(paths) for x in job.data_variable}
         inputs = {
             name: _read(given[name], data_type, name, shape)

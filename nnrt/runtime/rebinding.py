@@ -14,7 +14,7 @@ from nnrt.base.locks import Lock
 from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import Executor, describe_executor
+from nnrt.runtime.executor import GraphExecutor, describe_executor
 from nnrt.runtime.shortcuts import Outline
 from nnrt.runtime.templates import Binding
 from nnrt.runtime.wiring import public_name
@@ -134,13 +134,13 @@ def open_executor(
     context: Context,
     batch_size: int | None,
     seed: int | None,
-) -> Executor | RebindingExecutor:
+) -> GraphExecutor | RebindingExecutor:
     """An executor for forward passes of any model."""
     if not contents.template:
-        return Executor(contents, description, context, batch_size, (), seed)
+        return GraphExecutor(contents, description, context, batch_size, (), seed)
 
-    def make_runner(bound: Contents, rows: int | None, wrt: Sequence[str]) -> Executor:
-        return Executor(bound, describe_executor(bound, None, None), context, rows, wrt, seed)
+    def make_runner(bound: Contents, rows: int | None, wrt: Sequence[str]) -> GraphExecutor:
+        return GraphExecutor(bound, describe_executor(bound, None, None), context, rows, wrt, seed)
 
     outputs = [public_name(y) for y in description.output_variable]
     return RebindingExecutor(contents, outputs, context.name, batch_size, (), make_runner)

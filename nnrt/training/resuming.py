@@ -47,8 +47,8 @@ def restore(stepper: Stepper, checkpoint: Checkpoint, layout: Mapping[str, int |
     with located(checkpoint.path):
         try:
             _require_same_run(contents, checkpoint, layout)
-            for name, (array, _) in model.parameters.items():
-                contents.parameters[name] = array
+            for name, parameter in model.parameters.items():
+                contents.parameters[name] = parameter.array
         except NnrtError as error:
             raise NnrtError(
                 f"it belongs to another run: {error}. To train on from its weights, "

@@ -16,7 +16,7 @@ from nnrt.exchange.verification import MismatchError
 from nnrt.graph.core import Graph
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import open_context
-from nnrt.runtime.executor import Executor, describe_executor
+from nnrt.runtime.executor import GraphExecutor, describe_executor
 from nnrt.runtime.wiring import Wiring, public_name
 
 try:
@@ -75,7 +75,7 @@ class _Job:
         self.executor = executor = describe_executor(contents, options.executor, options.network)
         self._outputs = {public_name(y): y.variable_name for y in executor.output_variable}
         # This refuses what cannot run, and warns of a model that has no trained weights.
-        Executor(contents, executor, open_context("numpy", 1), options.batch_size, (), 0)
+        GraphExecutor(contents, executor, open_context("numpy", 1), options.batch_size, (), 0)
         with located(contents.label):
             self._wiring = self._wire(options.batch_size)
             self.draft = self._draft(self._wiring)

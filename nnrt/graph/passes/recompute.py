@@ -13,7 +13,7 @@ from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.views import Broadcast, Reshape, Slice, Transpose
 from nnrt.graph.windows import Windows
 
-_FREE = (Reshape, Transpose, Broadcast, Slice, Windows)  # these own no memory
+FREE = (Reshape, Transpose, Broadcast, Slice, Windows)  # these own no memory
 _SMALL = 64  # a value this many times smaller than the largest is simply kept
 
 
@@ -60,11 +60,11 @@ def recompute_activations(graph: Graph, results: int) -> Graph:
 
 def _dropped(forward: Sequence[Node]) -> set[Value]:
     """Cut the forward pass into stretches, and keep only what crosses a cut or is small."""
-    sizes = [0 if isinstance(n.op, _FREE) else sum(y.size for y in n.outputs) for n in forward]
+    sizes = [0 if isinstance(n.op, FREE) else sum(y.size for y in n.outputs) for n in forward]
     position = {node: index for index, node in enumerate(forward)}
     last_use: dict[Node, int] = {}
     for index, node in reversed(list(enumerate(forward))):
-        reach = last_use.get(node, index) if isinstance(node.op, _FREE) else index
+        reach = last_use.get(node, index) if isinstance(node.op, FREE) else index
         for source in (x.node for x in node.inputs if x.node in position):
             last_use[source] = max(last_use.get(source, 0), reach)
     changes = [0] * (len(forward) + 1)
@@ -97,7 +97,7 @@ def _dropped(forward: Sequence[Node]) -> set[Value]:
             cuts, last_use.get(node, index)
         )
         worthwhile = sizes[index] * _SMALL > largest and not crosses and len(node.outputs) == 1
-        if worthwhile or (isinstance(node.op, _FREE) and node.inputs[0] in dropped):
+        if worthwhile or (isinstance(node.op, FREE) and node.inputs[0] in dropped):
             dropped.add(node.output)
     return dropped
 
