@@ -18,7 +18,9 @@ _WITHOUT_INDEX = re.compile(r"(auto|cuda|cudnn)(:[a-z].*)?")
 class Machine:
     def __init__(self, group: MpiGroup) -> None:
         self._group, self._host = group, socket.gethostname()
-        self._cores = os.sched_getaffinity(0) if sys.platform == "linux" else {0}
+        self._cores = {0}
+        if sys.platform == "linux":
+            self._cores = os.sched_getaffinity(0)
         places = group.collect((self._host, self._cores))
         self.count = len({name for name, _ in places})
         self._neighbours = [cores for name, cores in places if name == self._host]
