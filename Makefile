@@ -8,7 +8,7 @@ GPU_EXTRA ?= cuda13
 NNRT_SHARED ?= ../shared
 FUZZ ?= --seconds 600
 
-.PHONY: demo test check check-cuda check-gpu lint corpora fuzz generated proto clean
+.PHONY: demo test check check-cuda check-gpu check-install lint corpora examples fuzz generated proto clean
 
 demo: $(READY)
 	$(BIN)/python models/lenet.py $(DEMO)
@@ -18,7 +18,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q -n auto
 
-check: lint corpora
+check: lint corpora examples
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -31,6 +31,16 @@ corpora: $(READY)
 
 fuzz: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m fuzzing $(FUZZ)
+
+# The commands and examples of the README and docs/.
+examples: $(READY)
+	$(BIN)/pytest -q -n auto -m docs tests/test_docs.py
+
+# Needs git and the package index. It uses each of Python 3.11 to 3.13 that it finds.
+check-install: $(READY)
+	$(BIN)/mypy --platform win32 --cache-dir build/mypy-win32
+	$(BIN)/mypy --platform darwin --cache-dir build/mypy-darwin
+	$(BIN)/python tools/check_install.py
 
 # Needs g++ and no GPU.
 check-cuda: $(CUDA_ENV)/.installed

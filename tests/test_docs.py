@@ -1,0 +1,157 @@
+"""The commands and examples of the manual, each page in a scratch folder with stand-in files.
+
+Commands are the lines of indented and `sh` blocks. A `python` block with no import goes on from the
+one before it. Blocks in other languages, or in none, are only shown.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from PIL import Image
+
+import nnrt
+from nnrt.builder import Builder, Solver, data, layers
+from nnrt.builder import functions as F
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", "models/README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+CLASSES = ["bird", "cat", "dog", "fish"]
+
+NOT_RUN = {
+    r"^make (demo|test)\b": ".ci/run runs these itself",
+    r"^pip install ": "`make check-install` installs",
+    r"--ctx cudnn": "needs a GPU",
+    r"^run\.py ": "the speed harness is not part of the project",
+}
+
+# What the examples of a page take for granted.
+GIVEN = {
+    "docs/builder.md": "import nnrt; from nnrt.builder import LoadedNetwork, Variable, frozen",
+    "docs/export.md": "import nnrt",
+    "docs/running.md": "import numpy; weights = numpy.ones((4, 4))",
+    "docs/training.md": """import numpy
+images, labels = numpy.random.default_rng(0).random((64, 1, 28, 28)), numpy.zeros((64, 1))
+held_out = {"x": images, "y": labels}""",
+    "docs/architecture.md": """from graphs import Call, normal
+from nnrt.graph.core import Value
+from nnrt.graph.elementwise import where
+function = lambda name: lambda definition: definition  # the name is taken by now""",
+}
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse((ROOT / page).read_text(encoding="utf-8"))
+
+
+def examples(page):
+    """Each command and script of a page, in order, with its language."""
+    found = []
+    for token in tokens(page):
+        language = "sh" if token.type == "code_block" else token.info
+        if language in ("sh", "bash", "shell"):
+            lines = token.content.replace("\\\n", " ").splitlines()
+            found += [("sh", line) for line in lines if line.strip() and line[0] != "#"]
+        elif language in ("python", "c"):
+            goes_on = language == "python" and not re.search(r"\bimport ", token.content)
+            before = found.pop()[1] if goes_on and found and found[-1][0] == "python" else ""
+            found.append((language, before + token.content))
+    return found
+
+
+def is_run(example):
+    language, text = example
+    return language == "python" or (
+        language == "sh" and not any(re.search(pattern, text) for pattern in NOT_RUN)
+    )
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("stand-ins"), np.random.default_rng(0)
+    rows = [f"x:image,y:label;{';'.join(CLASSES)}"]
+    for label, name in enumerate(CLASSES):
+        (folder / "photos" / name).mkdir(parents=True)
+        for index in range(10):
+            pixels = random.integers(0, 60, (28, 28), np.uint8)
+            pixels[7 * label : 7 * label + 7] += 180
+            Image.fromarray(pixels).save(folder / (path := f"photos/{name}/{index}.png"))
+            rows.append(f"{path},{label}")
+    for name in ("train.csv", "test.csv", "valid.csv"):
+        (folder / name).write_text("\n".join(rows), encoding="utf-8")
+    for name in ("cat.jpg", "new.jpg"):
+        Image.open(folder / "photos/cat/0.png").convert("RGB").resize((50, 40)).save(folder / name)
+
+    x, label = data("x", (-1, 1, 28, 28)), data("y", (-1, 1))
+    h = F.relu(layers.convolution(x, 4, 3, padding="valid", name="Convolution"))
+    features = F.global_average_pooling(h).named("GlobalAveragePooling")
+    scores, builder = layers.dense(features, len(CLASSES), name="fc"), Builder(8)
+    builder.dataset("Training", "train.csv", shuffle=True)
+    builder.dataset("Validation", "test.csv")
+    builder.training(epochs=2, steps_per_epoch=2)
+    builder.optimizer(F.softmax_cross_entropy(scores, label), Solver("Adam"), dataset="Training")
+    builder.monitor("valid_error", F.top_n_error(scores, label), dataset="Validation")
+    builder.executor({"y": F.softmax(scores)})
+    model = builder.model()
+    for name in ("model.nnp", "results.nnp", "resnet.nnp", "net.nntxt", "weights.h5", "model.onnx"):
+        model.save(folder / name, verify=False)
+    shutil.copytree(ROOT / "models", folder / "models")
+    return folder
+
+
+@pytest.mark.docs
+@pytest.mark.parametrize("page", [page for page in PAGES if any(map(is_run, examples(page)))])
+def test_the_examples_run(page, stand_ins, tmp_path):
+    folder = shutil.copytree(stand_ins, tmp_path / "folder")
+    environment = os.environ | {
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
+        "PYTHONPATH": str(ROOT / "tests"),
+    }
+    for language, text in examples(page):
+        if language == "c":
+            (folder / "main.c").write_text(text, encoding="utf-8")
+    for language, text in filter(is_run, examples(page)):
+        command = ["bash", "-e", "-o", "pipefail", "-c", text]
+        if language == "python":
+            (folder / "example.py").write_text(f"{GIVEN.get(page, '')}\n{text}", encoding="utf-8")
+            command = [sys.executable, "example.py"]
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600
+        )
+        assert done.returncode == 0, f"{text}\n{done.stdout}{done.stderr}"
+
+
+@pytest.mark.parametrize("pattern", NOT_RUN)
+def test_each_exception_is_still_needed(pattern):
+    assert any(re.search(pattern, text) for page in PAGES for _, text in examples(page))
+
+
+def anchors(page):
+    found = tokens(page)
+    titles = [found[i + 1].content for i, token in enumerate(found) if token.type == "heading_open"]
+    return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    parts = [part for token in tokens(page) for part in token.children or ()]
+    for link in (part.attrs["href"] for part in parts if part.type == "link_open"):
+        if "://" not in link:
+            name, _, anchor = link.partition("#")
+            target = Path(page).parent / name if name else page
+            assert (ROOT / target).exists(), link
+            assert not anchor or anchor in anchors(target), link
+
+
+def test_the_reference_names_the_whole_interface():
+    text = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    members = [name for kind in (nnrt.Model, nnrt.Executor, nnrt.Trainer) for name in vars(kind)]
+    public = [name for name in (*nnrt.__all__, *members) if not name.startswith("_")]
+    assert [name for name in public if not re.search(rf"`{name}\b", text)] == []
