@@ -13,6 +13,7 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -24,6 +25,8 @@ from nnrt.builder import functions as F
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "models/README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
 CLASSES = ["bird", "cat", "dog", "fish"]
+SEQUENCE_MODEL = """<ir_version: 8, opset_import: ["" : 17]>
+net (float[1, sequence_length, 8] x) => (float[1, sequence_length, 8] y) { y = Tanh(x) }"""
 
 NOT_RUN = {
     r"^make (demo|test)\b": ".ci/run runs these itself",
@@ -102,6 +105,9 @@ def stand_ins(tmp_path_factory):
     model = builder.model()
     for name in ("model.nnp", "results.nnp", "resnet.nnp", "net.nntxt", "weights.h5", "model.onnx"):
         model.save(folder / name, verify=False)
+    onnx.save(onnx.parser.parse_model(SEQUENCE_MODEL), folder / "bert.onnx")
+    random.random((1, 28, 28), np.float32).tofile(folder / "input.bin")
+    (folder / "settings.yaml").write_text("variables: {x: FLOAT32}", encoding="utf-8")
     shutil.copytree(ROOT / "models", folder / "models")
     return folder
 
