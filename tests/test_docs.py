@@ -26,12 +26,15 @@ ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "models/README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
 CLASSES = ["bird", "cat", "dog", "fish"]
 SEQUENCE_MODEL = """<ir_version: 8, opset_import: ["" : 17]>
-net (float[1, sequence_length, 8] x) => (float[1, sequence_length, 8] y) { y = Tanh(x) }"""
+net (int64[batch, sequence_length] input_ids, int64[batch, sequence_length] attention_mask)
+    => (int64[batch, sequence_length] y) { y = Mul(input_ids, attention_mask) }"""
 
 NOT_RUN = {
     r"^make (demo|test)\b": ".ci/run runs these itself",
     r"^pip install ": "`make check-install` installs",
     r"--ctx cudnn": "needs a GPU",
+    r"^srun |^mpiexec -f hosts ": "needs a cluster",
+    r"^cd build/demo$| OUT ": "the method of a measurement, with a placeholder",
     r"^run\.py ": "the speed harness is not part of the project",
 }
 
@@ -39,6 +42,7 @@ NOT_RUN = {
 GIVEN = {
     "docs/builder.md": "import nnrt; from nnrt.builder import LoadedNetwork, Variable, frozen",
     "docs/export.md": "import nnrt",
+    "docs/import.md": "import nnrt; ids = mask = [[1, 1, 0]]",
     "docs/running.md": "import numpy; weights = numpy.ones((4, 4))",
     "docs/training.md": """import numpy
 images, labels = numpy.random.default_rng(0).random((64, 1, 28, 28)), numpy.zeros((64, 1))
@@ -89,7 +93,7 @@ def stand_ins(tmp_path_factory):
             rows.append(f"{path},{label}")
     for name in ("train.csv", "test.csv", "valid.csv"):
         (folder / name).write_text("\n".join(rows), encoding="utf-8")
-    for name in ("cat.jpg", "new.jpg"):
+    for name in ("cat.jpg", "new.jpg", "scan.png"):
         Image.open(folder / "photos/cat/0.png").convert("RGB").resize((50, 40)).save(folder / name)
 
     x, label = data("x", (-1, 1, 28, 28)), data("y", (-1, 1))
@@ -103,8 +107,12 @@ def stand_ins(tmp_path_factory):
     builder.monitor("valid_error", F.top_n_error(scores, label), dataset="Validation")
     builder.executor({"y": F.softmax(scores)})
     model = builder.model()
-    for name in ("model.nnp", "results.nnp", "resnet.nnp", "net.nntxt", "weights.h5", "model.onnx"):
-        model.save(folder / name, verify=False)
+    for name in ("model.nnp", "results.nnp", "resnet.nnp", "net.nntxt", "weights.h5"):
+        model.save(folder / name)
+    colour = Builder()
+    colour.executor({"y": layers.dense(layers.convolution(data("x", (-1, 3, 8, 8)), 2, 3), 4)})
+    for name in ("model.onnx", "resnet.onnx"):
+        colour.model().save(folder / name, verify=False)
     onnx.save(onnx.parser.parse_model(SEQUENCE_MODEL), folder / "bert.onnx")
     random.random((1, 28, 28), np.float32).tofile(folder / "input.bin")
     (folder / "settings.yaml").write_text("variables: {x: FLOAT32}", encoding="utf-8")
