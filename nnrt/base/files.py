@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,9 @@ from typing import BinaryIO
 from nnrt.base.errors import located
 
 PathLike = str | os.PathLike[str]
+
+# Windows refuses to replace a file while anyone has it open, as virus scanners and pollers do.
+_PAUSES = (0.01, 0.1, 0.4, 1.5) if os.name == "nt" else ()
 
 
 @contextmanager
@@ -26,11 +30,21 @@ def atomic_write(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
                     os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
-            draft.replace(target)
+            _replace(draft, target)
         finally:
             draft.unlink(missing_ok=True)
         if durable:
             _sync_folder(target.parent)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    for seconds in _PAUSES:
+        try:
+            draft.replace(target)
+            return
+        except PermissionError:
+            time.sleep(seconds)
+    draft.replace(target)
 
 
 def _sync_folder(folder: Path) -> None:
