@@ -47,7 +47,7 @@ def read_settings(path: PathLike, default: Setting = Type.FLOAT32) -> Settings:
                 and float(number) < _MOST_IMPLEMENTATIONS,
                 f"function {name!r}: implement must be from 0 to {_MOST_IMPLEMENTATIONS - 1}",
             )
-            implementations[name] = int(number)
+            implementations[name] = int(float(number))  # `int` limits even leading zeros
     return Settings(variables, implementations, default)
 
 
