@@ -33,3 +33,9 @@ def test_endless_evaluations_are_refused(tmp_path, monkeypatch):
 def test_the_spread_of_infinite_results_is_nan_with_no_warning(tmp_path):
     executor = load(tmp_path, repeated(2, "std")).executor(ctx="numpy")
     np.testing.assert_array_equal(executor.forward({"x": [[1, np.inf]]})["y"], [[0, np.nan]])
+
+
+def test_an_index_that_32_bits_cannot_hold_is_refused(tmp_path):
+    call = function("Max", "x", "y", axes=[0, 1], only_index=True)
+    with pytest.raises(nnrt.NnrtError, match=r"\(Max\): .* not 4,294,967,296"):
+        load(tmp_path, description(network([call], {"x": (2**16, 2**16)}))).executor()

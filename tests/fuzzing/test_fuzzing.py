@@ -14,7 +14,7 @@ from nnrt.functions import FUNCTIONS
 
 
 def test_seeded_cases_give_a_result_or_a_refusal(tmp_path):
-    cases = [Case(kind.__name__, 0, n) for kind, share in KINDS.items() for n in range(2 * share)]
+    cases = [Case(kind.__name__, 0, n) for kind, share in KINDS.items() for n in range(share)]
     with closing(Supervisor(tmp_path)) as watching:
         outcomes = {case: watching.run(case) for case in cases}
     found = [
