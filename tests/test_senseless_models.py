@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from descriptions import description, function, load, network
+from descriptions import classifier, description, function, load, network, write
+from training_runs import LABELS, X, run, write_rows
 
 import nnrt
 
@@ -39,3 +40,11 @@ def test_an_index_that_32_bits_cannot_hold_is_refused(tmp_path):
     call = function("Max", "x", "y", axes=[0, 1], only_index=True)
     with pytest.raises(nnrt.NnrtError, match=r"\(Max\): .* not 4,294,967,296"):
         load(tmp_path, description(network([call], {"x": (2**16, 2**16)}))).executor()
+
+
+def test_a_batch_that_cannot_fit_is_refused_before_its_rows_are_drawn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NNRT_MAX_MEMORY", "1MiB")
+    write(tmp_path / "model.nntxt", classifier())
+    write_rows(X, LABELS)
+    assert "a batch of 100,000 rows: needs" in run("train model.nntxt -b 100000", 1).output

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import h5py
 import numpy as np
 from descriptions import classifier, write
+from PIL import Image
 from training_runs import LABELS, X, stateful, write_rows
 
 from fuzzing.using import command
@@ -108,14 +109,15 @@ def wav(random):
 
 def table(random):
     """data.csv, with numbers in it or in files that it names."""
-    form = random.choice(["numbers", "numbers", "csv", "npy", "wav"])
+    form = random.choice(["numbers", "numbers", "csv", "npy", "wav", "png"])
     if form == "numbers":
         write_rows(X, LABELS)
         text = Path("data.csv").read_text().replace(",y", random.choice([",y", ",y:label;a;b;c"]))
         Path("data.csv").write_text(text.replace(",", random.choice(",,,;\t")))
         return
-    cell = {"csv": b"1,2\n3,4\n", "npy": as_npy(odd_array(random, (4,))), "wav": wav(random)}[form]
-    Path(f"cell.{form}").write_bytes(cell)
+    Image.new(random.choice(["L", "L", "RGB", "P"]), (4, 1)).save(png := io.BytesIO(), "PNG")
+    cells = {"csv": b"1,2\n3,4\n", "npy": as_npy(odd_array(random, (4,))), "wav": wav(random)}
+    Path(f"cell.{form}").write_bytes(cells.get(form, png.getvalue()))
     Path("data.csv").write_text("x:data,y,#note\n" + f"cell.{form},1,a\n" * 5)
 
 

@@ -70,8 +70,8 @@ def play(case, folder):
 def _serve(connection, folder, player):
     os.environ["NNRT_CACHE_DIR"] = str(folder / "cache")
     with (folder / "stack").open("w") as stack, suppress(EOFError):
-        faulthandler.enable(stack, all_threads=False)
-        faulthandler.register(signal.SIGTERM, stack, all_threads=False, chain=True)
+        faulthandler.enable(stack)
+        faulthandler.register(signal.SIGTERM, stack, chain=True)
         connection.send(None)
         while True:
             case = connection.recv()
@@ -119,4 +119,4 @@ class Supervisor:
     def _ended(self, name):
         self._child.terminate()  # which makes it write its stack
         self.close()
-        return Outcome(name, "".join((self._folder / "stack").read_text().splitlines(True)[:14]))
+        return Outcome(name, "".join((self._folder / "stack").read_text().splitlines(True)[-60:]))
