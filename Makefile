@@ -60,7 +60,7 @@ check-gpu: $(GPU_ENV)/.installed
 generated: $(READY)
 	$(BIN)/python tools/generate.py
 
-# The generator's version sets the lower bound on protobuf in pyproject.toml.
+# The generator must not be newer than the lower bound on protobuf in pyproject.toml.
 proto:
 	$(PYTHON) -m venv build/protoc
 	build/protoc/bin/pip install --quiet grpcio-tools==1.71.0

@@ -35,15 +35,16 @@ NOT_RUN = {
     r"--ctx cudnn": "needs a GPU",
     r"^srun |^mpiexec -f hosts ": "needs a cluster",
     r"^cd build/demo$| OUT ": "the method of a measurement, with a placeholder",
-    r"^run\.py ": "the speed harness is not part of the project",
+    r"^run\.py | tools/benchmark_": "benchmarks, which need other engines and a quiet machine",
 }
 
 # What the examples of a page take for granted.
 GIVEN = {
-    "docs/builder.md": "import nnrt; from nnrt.builder import LoadedNetwork, Variable, frozen",
+    "docs/builder.md": """import nnrt
+from nnrt.builder import LoadedNetwork, Variable, data, frozen
+features = data("features", (-1, 8))""",
     "docs/export.md": "import nnrt",
     "docs/import.md": "import nnrt; ids = mask = [[1, 1, 0]]",
-    "docs/running.md": "import numpy; weights = numpy.ones((4, 4))",
     "docs/training.md": """import numpy
 images, labels = numpy.random.default_rng(0).random((64, 1, 28, 28)), numpy.zeros((64, 1))
 held_out = {"x": images, "y": labels}""",
