@@ -158,6 +158,7 @@ def _use(environment: Environment, folder: Path) -> None:
     """Train and infer with an empty cache, and with only the environment itself on the PATH."""
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "NNRT_"))}
     variables |= {"PATH": str(environment.scripts), "NNRT_CACHE_DIR": str(folder / "cache")}
+    variables["PYTHONWARNINGS"] = "error::UserWarning"  # such as a dependency's, of its version
 
     def call(program: str, *arguments: str) -> str:
         return run(environment.scripts / program, *arguments, cwd=folder, env=variables)
