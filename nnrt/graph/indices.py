@@ -43,6 +43,8 @@ class Checked(Primitive):
 
     def evaluate(self, *arrays: Array) -> Array:
         (numbers,) = arrays
+        if numbers.size and numbers.min() >= 0 and numbers.max().item() < self.limit:
+            return numbers.astype(INT32)
         lowest = -self.limit if self.negative == "wrap" else 0
         whole = np.trunc(numbers.astype(np.float64))
         valid = (whole < self.limit) & (
