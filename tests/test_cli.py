@@ -98,6 +98,17 @@ def test_features_are_not_printed_as_classes():
     assert len([float(word) for word in line.split()[1:]]) == 3
 
 
+def test_an_embedding_of_unit_length_is_not_printed_as_classes():
+    message = classifier((1, 2, 2), trained=True)
+    last = message.network[0].function[1]
+    last.type = "NormNormalization"
+    last.norm_normalization_param.p = 2
+    last.norm_normalization_param.axes.append(1)
+    write(Path("model.nntxt"), message)
+    (line,) = run("infer model.nntxt -b 1").stdout.splitlines()
+    assert sum(float(word) ** 2 for word in line.split()[1:]) == pytest.approx(1, abs=1e-3)
+
+
 def test_infer_says_what_it_made_up():
     write(Path("untrained.nntxt"), classifier())
     result = run("infer untrained.nntxt")

@@ -154,7 +154,7 @@ class Inference:
         trained_on_classes = bool(kinds & _CLASS_LOSSES) and len(self._variables) == 1
         untold = not self._contents.description.optimizer and self.images > 0
         network = self._contents.network(self._network_name)
-        is_features = any(
+        is_features = "NormNormalization" in last or any(
             self._variables[name] in f.input
             for f in network.function
             if f.type not in _CLASS_LOSSES | _CLASS_FUNCTIONS
