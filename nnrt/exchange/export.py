@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from nnrt.base.errors import located, require
+from nnrt.base.errors import import_extra, located, require
 from nnrt.base.files import PathLike
 from nnrt.exchange.jobs import Options, Report
 from nnrt.runtime.contents import Contents
@@ -37,9 +37,14 @@ def _lazily(module: str, function: str = "write") -> Writer:
     return lambda *job: getattr(importlib.import_module(f"nnrt.exchange.{module}"), function)(*job)
 
 
+def _onnx(contents: Contents, path: Path, options: Options) -> Report:
+    import_extra("onnx", "onnx")
+    return _lazily("onnx_export.export")(contents, path, options)
+
+
 _COMMON = ("executor", "network", "batch_size", "inference_only", "fold", "verify")
 _TARGETS = {
-    ".onnx": _Target(_lazily("onnx_export.export"), ("opset",)),
+    ".onnx": _Target(_onnx, ("opset",)),
     ".c": _Target(_lazily("c.export")),
     ".nnb": _Target(
         _lazily("nnb.export"), ("api_level", "nnb_version", "settings", "default_type")

@@ -7,25 +7,12 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
+import onnx
+
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
 from nnrt.data.image_choices import MEMBER, ImageChoices
 from nnrt.exchange.deployment import refuse_functions
 from nnrt.exchange.jobs import Axes, Options, Report, Verification
-from nnrt.exchange.staging import Staging
-from nnrt.exchange.verification import MismatchError
-from nnrt.graph.core import Graph
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.contexts import open_context
-from nnrt.runtime.executor import GraphExecutor, describe_executor
-from nnrt.runtime.wiring import Wiring, public_name
-
-try:
-    import onnx
-except ImportError as error:
-    raise NnrtError(
-        "ONNX export needs the onnx package; in nnrt's source folder, run pip install '.[onnx]'"
-    ) from error
-
 from nnrt.exchange.onnx_export.batching import (
     BATCH,
     require_in_line,
@@ -36,6 +23,13 @@ from nnrt.exchange.onnx_export.draft import Draft, Port
 from nnrt.exchange.onnx_export.emission import Emission
 from nnrt.exchange.onnx_export.serialization import as_model
 from nnrt.exchange.onnx_export.translation import Translation
+from nnrt.exchange.staging import Staging
+from nnrt.exchange.verification import MismatchError
+from nnrt.graph.core import Graph
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.contexts import open_context
+from nnrt.runtime.executor import GraphExecutor, describe_executor
+from nnrt.runtime.wiring import Wiring, public_name
 
 DEFAULT_OPSET = 20  # the first with Gelu
 OPSETS = range(13, min(24, onnx.defs.onnx_opset_version()) + 1)
