@@ -216,9 +216,12 @@ class Function:
     def store(self, value: Var, address: Var) -> None:
         self.line(f"store {value}, {address}, align 1")
 
-    def prefetch(self, address: Var, *, near: bool) -> None:
-        """Into the first-level cache if `near`, else the second. Any address is safe."""
-        flags = (self.literal(Type("i32"), flag) for flag in (0, 3 if near else 2, 1))
+    def prefetch(self, address: Var) -> None:
+        """Into the second-level cache: strided rows would evict each other from the first.
+
+        Any address is safe.
+        """
+        flags = (self.literal(Type("i32"), flag) for flag in (0, 2, 1))
         self.intrinsic("prefetch.p0", VOID, address, *flags)
 
     def stack(self, kind: Type, count: int = 1) -> Var:
@@ -239,6 +242,8 @@ class Function:
     # Vectors
 
     def shuffle(self, first: Var, second: Var, lanes: Sequence[int]) -> Var:
+        if len(lanes) == 1:
+            return self.lane(first, lanes[0])
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
         kind = Type(first.type.element, len(lanes))
         return self.emit(kind, f"shufflevector {first}, {second}, {mask}")

@@ -6,9 +6,9 @@ registers, broadcasting scalars of the left input against vectors of the panel.
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
-from nnrt.backends.cpu.expressions import Block, KernelCode, panel_widths
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, panel_widths
 from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import Index, Var, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
@@ -19,7 +19,8 @@ from nnrt.backends.memory import coalesce, row_major
 from nnrt.base.arrays import ceil_div
 
 _ENOUGH_UNITS = 32
-_SHORT_LOOP = 4
+_SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled steps share
+_SHORT_SUM, _SHORT_EPILOGUE = 128, 8  # terms of each
 
 
 def emit_product(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
@@ -90,7 +91,7 @@ class _ProductGenerator:
             b = code.offset(code.pointers[self.b.slot], b_start)
             first, last = (n * self.tiles // self.blocks for n in (block, block + 1))
             with code.loop(0, self.passes) as sweep, code.loop(first, last) as tile:
-                sums = code.offset(
+                saved = code.offset(
                     code.scratch, (tile - first) * tile_size if self.passes > 1 else 0
                 )
                 # The last tile moves back to stay inside, and skips the rows that it repeats.
@@ -98,9 +99,13 @@ class _ProductGenerator:
                 rows = (tile * self.height, top + self.height)
                 if self.passes == 1:
                     self._prefetch_epilogue(batch, rows, panel)
-                self._multiply(self._row_pointers(a, top), b, sweep, sums, tile - first)
-                with code.when(code.index(sweep).equals(self.passes - 1)):
-                    self._finish(batch, rows, panel, code.offset(sums, top * -self.width))
+                sums = self._multiply(self._row_pointers(a, top), b, sweep, saved, tile - first)
+                if self.depth <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE:
+                    self._finish_in_registers(batch, tile * self.height, top, panel, sums)
+                else:
+                    sums.store(saved, self.width)
+                    with code.when(code.index(sweep).equals(self.passes - 1)):
+                        self._finish(batch, rows, panel, code.offset(saved, top * -self.width))
         products = math.prod(grid[:-2]) * self.tiles * self.panels * tile_size * (self.depth + 8)
         return Work(math.prod(grid), products / self.target.lanes / 2)
 
@@ -114,16 +119,16 @@ class _ProductGenerator:
         return [pointer(top + i) for i in range(self.height)]
 
     def _multiply(
-        self, rows: Sequence[Var], b: Var, sweep: Index, sums: Var, number: Index
-    ) -> None:
-        """Add one pass of the sum to the tile at `sums`, which has this `number` in its block."""
+        self, rows: Sequence[Var], b: Var, sweep: Index, saved: Var, number: Index
+    ) -> RegisterTile:
+        """The tile at `saved`, which has this `number` in its block, plus one pass of the sum."""
         code, tile = self.code, RegisterTile(self.code, self.height, self.width, self.target)
         begin = sweep * self.pass_length
         end: Index = self.outer_count
         if self.passes > 1:
             end = code.index(begin + self.pass_length).at_most(end)
             with code.when(code.index(sweep) > 0):
-                tile.load(sums, self.width)
+                tile.load(saved, self.width)
         ahead = None
         if self.streams_panels:
             share = ceil_div(self.width, self.tiles // self.blocks)
@@ -131,7 +136,8 @@ class _ProductGenerator:
             ahead = Prefetcher(code.offset(b, start), share)
 
         outer, inner = self.sum_shape[: self.outer_rank], self.sum_shape[self.outer_rank :]
-        unrolled = bool(inner) and inner[-1] <= _SHORT_LOOP
+        small = self.height * self.width <= _SMALL_TILE * self.target.lanes
+        unrolled = small and bool(inner) and inner[-1] <= _SHORT_LOOP
         with ExitStack() as loops:
             index = unravel(loops.enter_context(code.loop(begin, end)), outer)
             index += (loops.enter_context(code.loop(0, n)) for n in inner[: len(inner) - unrolled])
@@ -143,7 +149,7 @@ class _ProductGenerator:
                 )
                 if ahead:
                     ahead.step()
-        tile.store(sums, self.width)
+        return tile
 
     def _block(self, batch: Sequence[Index], row: Index, panel: Index) -> Block:
         corner = [*batch, *unravel(row, self.out_runs), panel * self.width]
@@ -162,7 +168,7 @@ class _ProductGenerator:
                 for access in streams:
                     for start in range(0, self.width, LINE):
                         address = block.address(access, (0,) * len(access.strides), start)
-                        self.code.prefetch(address, near=True)
+                        self.code.prefetch(address)
 
     def _finish(
         self, batch: Sequence[Index], rows: tuple[Index, Index], panel: Index, sums: Var
@@ -173,3 +179,18 @@ class _ProductGenerator:
                 self._block(batch, row, panel).run_along(
                     self.epilogue, results, columns, self.target.lanes
                 )
+
+    def _finish_in_registers(
+        self, batch: Sequence[Index], start: Index, top: Var, panel: Index, sums: RegisterTile
+    ) -> None:
+        """As `_finish`, in far more code. After a short sum, the trip through memory would tell."""
+        code, even = self.code, evenly_spaced(self.out_runs, self.height)
+        for columns in panel_widths(code, panel, self.columns, self.width):
+            for row in range(self.height):
+                may_repeat = row < -self.rows % self.height
+                with code.when(top + (row + 1) > start) if may_repeat else nullcontext():
+                    block = self._block(batch, top if even else top + row, panel)
+                    for column, vector in sums.row(row, columns):
+                        shift = (*(0 for _ in block.corner), row * even, column)
+                        piece = Piece(shift[-len(block.corner) :], vector.type.lanes)
+                        block.run(self.epilogue, piece, [vector])

@@ -43,6 +43,12 @@ class RegisterTile:
         for cell, address in self._places(corner, pitch):
             self._code.store(cell.get(), address)
 
+    def row(self, number: int, columns: int) -> Iterator[tuple[int, Var]]:
+        """The vectors that hold a row's first `columns` sums, each with its first column."""
+        for start, cell in zip(self._starts, self._cells[number], strict=True):
+            if lanes := range(min(self._vector.lanes, columns - start)):
+                yield start, self._code.shuffle(sums := cell.get(), sums, lanes)
+
     def add_product(self, scalars: Sequence[Var], panel_row: Var, step: int = 1) -> None:
         """Add to each row the scalar at its address times the floats from `panel_row` on."""
         code = self._code
@@ -70,5 +76,5 @@ class Prefetcher:
     def step(self) -> None:
         address = self._cursor.get()
         for start in range(0, self._share, LINE):
-            address.code.prefetch(address.code.offset(address, start), near=False)
+            address.code.prefetch(address.code.offset(address, start))
         self._cursor.set(address.code.offset(address, self._share))

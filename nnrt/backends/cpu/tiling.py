@@ -20,6 +20,7 @@ from nnrt.graph.views import Place, move_axis, narrow, reshape, transpose, whole
 _MOST_ROW_POINTERS = 8  # more would not stay in the integer registers
 # Rows this many floats apart share a set of the first-level cache, which holds only so many.
 _CACHE_PERIOD, _CACHE_WAYS = 1024, 8
+_CYCLES_PER_STREAM = 8
 _WIDEST_UNPACKED_ROW = 128  # longer strides use too few of the cache's sets
 
 
@@ -67,7 +68,8 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
 
         rows = slice(len(op.batch), len(op.batch) + len(op.rows))
         row_runs, (row_steps,) = coalesce(a.shape[rows], [strides_of(a)[rows]])
-        tile_rows, width = _choose_tile(row_runs, (1, *row_steps)[-1], b.shape[-1], target)
+        depth = math.prod(outer[len(op.batch) :])
+        tile_rows, width = _choose_tile(row_runs, (1, *row_steps)[-1], depth, b.shape[-1], target)
         reused = math.prod(row_runs) > 2 * tile_rows
         panels = _panels(b, len(op.batch), width, node.inputs[1] in known, reused)
         y = TiledProduct(len(op.batch), len(op.rows), b.shape[-1], tile_rows)(a, panels)
@@ -82,7 +84,7 @@ def evenly_spaced(row_runs: Sequence[int], tile_rows: int) -> bool:
 
 
 def _choose_tile(
-    row_runs: Sequence[int], row_step: int, columns: int, target: Target
+    row_runs: Sequence[int], row_step: int, depth: int, columns: int, target: Target
 ) -> tuple[int, int]:
     """The rows and columns of the tile with the fewest estimated cycles."""
     rows, vectors = math.prod(row_runs), ceil_div(columns, target.lanes)
@@ -92,7 +94,9 @@ def _choose_tile(
         step = step_cycles(height, width, target) + (0 if evenly_spaced(row_runs, height) else 0.2)
         if row_step % _CACHE_PERIOD == 0 and height > _CACHE_WAYS:
             step *= 1.25
-        return ceil_div(rows, height) * ceil_div(vectors, width) * step
+        # Each row of a tile is a separate stream of results, and memory prefers few long ones.
+        streams = height * _CYCLES_PER_STREAM if 4 * rows * columns > target.cache_bytes else 0
+        return ceil_div(rows, height) * ceil_div(vectors, width) * (depth * step + streams)
 
     shapes = tile_shapes(rows, vectors, target)
     fitting = (s for s in shapes if s[0] <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, s[0]))
