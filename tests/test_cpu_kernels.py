@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from graphs import assert_close, assert_contexts_agree, gradients_of, normal, run_guarded
 
-from nnrt.backends.cpu import compiler, pipeline, winograd
+from nnrt.backends.cpu import compiler, pipeline, toom_cook, winograd
 from nnrt.backends.cpu.generation import whole_source
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pool_code import pool_source
@@ -111,19 +111,35 @@ def test_convolutions_past_the_cache_blocks(batch, channels, size, filters):
     p.check(layers.convolution(x, w, base_axis=1, group=1, channel_last=False, **same))
 
 
-@pytest.mark.parametrize("seed", range(12))
+WINOGRAD_FILTERS = [  # kernel, stride, dilation, the side of a tile
+    ((3, 3), (1, 1), (1, 1), 4),
+    ((3, 3), (1, 1), (1, 1), 6),
+    ((3, 3), (1, 1), (2, 3), 6),
+    ((5, 5), (1, 1), (1, 1), 6),
+    ((5, 5), (1, 1), (1, 1), 8),
+    ((1, 7), (1, 1), (1, 1), 8),
+    ((2, 4), (1, 1), (1, 1), 6),
+    ((7, 7), (2, 2), (1, 1), 8),
+    ((4, 4), (2, 2), (1, 1), 6),
+    ((3, 2), (1, 3), (2, 1), 4),
+    ((3,), (1,), (8,), 6),
+    ((9,), (3,), (1,), 6),
+    ((3, 2, 3), (1, 1, 1), (1, 1, 1), 4),
+]
+
+
+@pytest.mark.parametrize("seed", range(2 * len(WINOGRAD_FILTERS)))
 def test_winograd_convolutions(seed, monkeypatch):
     p = Problem(seed)
+    kernel, stride, dilation, side = WINOGRAD_FILTERS[seed % len(WINOGRAD_FILTERS)]
     monkeypatch.setattr(winograd, "_direct_cycles", lambda *_: np.inf)
-    monkeypatch.setattr(winograd, "_POINTS", {(m := p.pick(2, 4)): winograd._POINTS[m]})
-    inputs, outputs = p.several(2, 3, 16, 24, 70)
-    x, w = (
-        p.tensor(p.pick(1, 3), inputs, *p.several(2, 3, 4, 9, 22)),
-        p.tensor(outputs, inputs, 3, 3),
-    )
-    p.check(
-        y := layers.convolution(x, w, pad=p.several(2, 0, 1, 2), stride=(1, 1), dilation=(1, 1))
-    )
+    monkeypatch.setattr(winograd, "_choose", winograd._choose.__wrapped__)
+    monkeypatch.setattr(toom_cook, "_POINTS", {n: toom_cook._POINTS[n] for n in (1, side)})
+    inputs, outputs = p.several(2, 1, 3, 16, 24, 70)
+    size = [(k - 1) * d + p.pick(1, 2, 7, 20) for k, d in zip(kernel, dilation, strict=True)]
+    x, w = p.tensor(p.pick(1, 3), inputs, *size), p.tensor(outputs, inputs, *kernel)
+    pad = p.several(len(kernel), 0, 1, 2, 5)
+    p.check(y := layers.convolution(x, w, pad=pad, stride=stride, dilation=dilation))
 
     graph = Graph(p.feeds, [y, *gradients_of([y], [x, w])])
     lowered = winograd.use_winograd(graph, [], p.options["target"])

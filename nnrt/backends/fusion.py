@@ -59,8 +59,11 @@ class Fuser:
 
     def add_fill(self, target: View, number: float) -> None:
         """Fill `target` just before the first copy into its buffer."""
-        stage = Stage(target.shape, copies=[Copy(constant(number, target.buffer.dtype), target)])
-        self._writers[target.buffer].append(Group(_ALWAYS_FIRST, body=stage))
+        fills = self._writers[target.buffer]
+        alike = (g.body for g in fills if g.body and g.body.shape == target.shape)
+        if not (stage := next(alike, None)):  # opposite margins share a kernel
+            fills.append(Group(_ALWAYS_FIRST, body=(stage := Stage(target.shape))))
+        stage.copies.append(Copy(constant(number, target.buffer.dtype), target))
 
     def add_step(self, step: Step, reads: Iterable[View], writes: Iterable[View]) -> None:
         group = self._open(Group(next(self._ranks), step=step))

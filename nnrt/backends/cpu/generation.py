@@ -14,7 +14,7 @@ from nnrt.backends.cpu.product_kernel import emit_product
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct
 from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
-from nnrt.backends.cpu.winograd import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.cpu.winograd_heads import WinogradConvolve, WinogradWeightGradient
 from nnrt.backends.cpu.winograd_kernels import emit_winograd, emit_winograd_gradient
 from nnrt.backends.dump import dump
 from nnrt.backends.kernels import Head, HeadKernel, Kernel, MapKernel

@@ -22,6 +22,8 @@ _MOST_ROW_POINTERS = 8  # more would not stay in the integer registers
 _CACHE_PERIOD, _CACHE_WAYS = 1024, 8
 _CYCLES_PER_STREAM = 8
 _WIDEST_UNPACKED_ROW = 128  # longer strides use too few of the cache's sets
+_FEW_ROWS = 32  # of a panel, which fit any cache at any stride
+_PACKING_CYCLES = 8  # for each vector
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,9 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
 
         rows = slice(len(op.batch), len(op.batch) + len(op.rows))
         row_runs, (row_steps,) = coalesce(a.shape[rows], [strides_of(a)[rows]])
-        depth = math.prod(outer[len(op.batch) :])
-        tile_rows, width = _choose_tile(row_runs, (1, *row_steps)[-1], depth, b.shape[-1], target)
-        reused = math.prod(row_runs) > 2 * tile_rows
-        panels = _panels(b, len(op.batch), width, node.inputs[1] in known, reused)
+        right = _Right(b, len(op.batch), node.inputs[1] in known)
+        tile_rows, width = _choose_tile(row_runs, (1, *row_steps)[-1], right, target)
+        panels = right.panels(width, ceil_div(math.prod(row_runs), tile_rows))
         y = TiledProduct(len(op.batch), len(op.rows), b.shape[-1], tile_rows)(a, panels)
         return reshape(y, node.output.shape)
 
@@ -83,47 +84,61 @@ def evenly_spaced(row_runs: Sequence[int], tile_rows: int) -> bool:
     return len(row_runs) <= 1 or row_runs[-1] % tile_rows == 0
 
 
+class _Right:
+    """A product's right input, as (batch, sum, columns). If it is `known`, packing is free."""
+
+    def __init__(self, b: Value, batch_rank: int, known: bool) -> None:
+        self._b, self._batch_rank, self.known = b, batch_rank, known
+        self.depth, self.columns = math.prod(b.shape[batch_rank:-1]), b.shape[-1]
+        self._steps = strides_of(b)[batch_rank:]
+
+    def needs_packing(self, width: int, reads: int) -> bool:
+        if self.known or self.columns % width or self._steps[-1] != 1:
+            return True
+        near = all(abs(step) <= _WIDEST_UNPACKED_ROW for step in self._steps[-2:-1])
+        return not (near or reads <= 2 or self.depth <= _FEW_ROWS)
+
+    def panels(self, width: int, reads: int) -> Value:
+        """(batch, panels, sum, width), in place if that reads well."""
+        b, batch_rank, outer = self._b, self._batch_rank, self._b.shape[:-1]
+        full, tail = divmod(self.columns, width)
+
+        def split(start: int, count: int, size: int) -> Value:
+            part = narrow(b, b.ndim - 1, start, start + count * size)
+            return move_axis(reshape(part, (*outer, count, size)), -2, batch_rank)
+
+        if not self.needs_packing(width, reads):
+            return split(0, full, width)
+        shape = (*outer[:batch_rank], full + bool(tail), *outer[batch_rank:], width)
+        parts, regions = [], []
+        for first, count, size in ((0, full, width), (full, 1, tail)):
+            if count and size:
+                region = list(whole(shape))
+                region[batch_rank], region[-1] = range(first, first + count), range(size)
+                parts.append(split(first * width, count, size))
+                regions.append(tuple(region))
+        return Place(shape, tuple(regions))(*parts)
+
+
 def _choose_tile(
-    row_runs: Sequence[int], row_step: int, depth: int, columns: int, target: Target
+    row_runs: Sequence[int], row_step: int, right: _Right, target: Target
 ) -> tuple[int, int]:
     """The rows and columns of the tile with the fewest estimated cycles."""
-    rows, vectors = math.prod(row_runs), ceil_div(columns, target.lanes)
+    rows, vectors = math.prod(row_runs), ceil_div(right.columns, target.lanes)
+    # Each row of a tile is a separate stream of results, and memory prefers few long ones.
+    stream = _CYCLES_PER_STREAM if 4 * rows * right.columns > target.cache_bytes else 0
 
     def cycles(tile: tuple[int, int]) -> float:
         height, width = tile
         step = step_cycles(height, width, target) + (0 if evenly_spaced(row_runs, height) else 0.2)
         if row_step % _CACHE_PERIOD == 0 and height > _CACHE_WAYS:
             step *= 1.25
-        # Each row of a tile is a separate stream of results, and memory prefers few long ones.
-        streams = height * _CYCLES_PER_STREAM if 4 * rows * columns > target.cache_bytes else 0
-        return ceil_div(rows, height) * ceil_div(vectors, width) * (depth * step + streams)
+        reads = ceil_div(rows, height)
+        packs = not right.known and right.needs_packing(width * target.lanes, reads)
+        panel = reads * (right.depth * step + height * stream)
+        return ceil_div(vectors, width) * (panel + packs * right.depth * width * _PACKING_CYCLES)
 
     shapes = tile_shapes(rows, vectors, target)
     fitting = (s for s in shapes if s[0] <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, s[0]))
     height, width = min(fitting, key=cycles)
     return height, width * target.lanes
-
-
-def _panels(b: Value, batch_rank: int, width: int, known: bool, reused: bool) -> Value:
-    """(batch, sum, columns) as (batch, panels, sum, width), in place if that reads well."""
-    *outer, columns = b.shape
-    full, tail = divmod(columns, width)
-
-    def split(start: int, count: int, size: int) -> Value:
-        part = narrow(b, b.ndim - 1, start, start + count * size)
-        return move_axis(reshape(part, (*outer, count, size)), -2, batch_rank)
-
-    steps = strides_of(b)
-    near = all(abs(step) <= _WIDEST_UNPACKED_ROW for step in steps[batch_rank:][-2:-1])
-    if not tail and steps[-1] == 1 and not known and (near or not reused):
-        return split(0, full, width)
-
-    shape = (*outer[:batch_rank], ceil_div(columns, width), *outer[batch_rank:], width)
-    parts, regions = [], []
-    for first, count, size in ((0, full, width), (full, 1, tail)):
-        if count and size:
-            region = list(whole(shape))
-            region[batch_rank], region[-1] = range(first, first + count), range(size)
-            parts.append(split(first * width, count, size))
-            regions.append(tuple(region))
-    return Place(shape, tuple(regions))(*parts)

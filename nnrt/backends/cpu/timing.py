@@ -13,7 +13,7 @@ from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.planned import Planned
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.tiling import TiledProduct
-from nnrt.backends.cpu.winograd import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.cpu.winograd_heads import Winograd
 from nnrt.backends.kernels import Apply, Expression, HostStep, Launch, MapKernel
 from nnrt.backends.memory import View
 from nnrt.backends.program import Computation
@@ -99,8 +99,9 @@ def _kind(step: Launch | HostStep) -> str:
     if isinstance(kernel := step.kernel, MapKernel):
         computes = any(isinstance(term, Apply) for term in kernel.body.terms)
         return "reduction" if kernel.reductions else "elementwise" if computes else "copy"
-    if isinstance(kernel.op, WinogradConvolve | WinogradWeightGradient):
-        return f"Winograd F({kernel.op.m},3)"
+    if isinstance(kernel.op, Winograd):
+        axes = dict.fromkeys(f"F({t.outputs},{t.slide.kernel})" for t in kernel.op.tilings)
+        return f"Winograd {'x'.join(axes)}"
     return "product" if isinstance(kernel.op, TiledProduct) else "gather"
 
 
@@ -110,14 +111,13 @@ def _flops(step: Launch | HostStep) -> int:
     kernel, size = step.kernel, math.prod(step.kernel.shape)
     if isinstance(kernel, MapKernel):
         return size * (_operations(kernel.body) + len(kernel.reductions))
-    (first, _), (second, _) = kernel.operands
+    (first, _), _ = kernel.operands
     match kernel.op:
         case TiledProduct():
             products = math.prod(first) * kernel.op.columns
-        case WinogradConvolve():
-            products = 9 * size * first[-1]
-        case WinogradWeightGradient():
-            products = 9 * math.prod(second) * first[-1]
+        case Winograd(tilings, inputs, outputs):
+            taps = math.prod(tiling.slide.count * tiling.slide.kernel for tiling in tilings)
+            products = first[0] * taps * inputs * outputs
         case _:
             products = 0
     return 2 * products + size * _operations(kernel.epilogue)

@@ -1,166 +1,165 @@
-"""3x3 convolutions with fewer multiplications: Winograd's F(2x2, 3x3) and F(4x4, 3x3).
-
-A tile of m x m outputs is A' [(G w G') * (B' x B)] A, where x has m + 2 cells a side. Summed over
-channels, the elementwise product becomes one matrix product for each of those cells.
-"""
+"""Convolutions with fewer multiplications: where Winograd's method pays, and with which tiles."""
 
 import functools
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
-from nnrt.backends.kernels import Head
-from nnrt.base.arrays import Array, ceil_div, round_up
-from nnrt.graph.contraction import contract
-from nnrt.graph.convolution import Convolutional, InputGradient, WeightGradient
-from nnrt.graph.core import FLOAT32, Graph, Node, Type, Value, constant
+from nnrt.backends.cpu.toom_cook import Tilings, tilings
+from nnrt.backends.cpu.winograd_heads import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.memory import strides_of
+from nnrt.base.arrays import ceil_div, round_up
+from nnrt.graph.contraction import contract, tensordot
+from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
+from nnrt.graph.core import FLOAT32, Graph, Node, Value, constant
 from nnrt.graph.passes.folding import known_values
+from nnrt.graph.passes.phases import Phases
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import total
-from nnrt.graph.views import contiguous, crop, pad, reshape, transpose, whole
-from nnrt.graph.windows import Slides, counts
+from nnrt.graph.views import contiguous, crop, move_axis, narrow, pad, reshape, whole
+from nnrt.graph.windows import Slide, Slides, counts, kernel_shape, sizes
 
-# With infinity, these are where the polynomials are evaluated. They keep float32 errors smaller
-# than the usual whole numbers do.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+_MOST_CELLS = 64
 _TRANSFORM_CYCLES = 4  # for each vector of a transformed tile
-_BYTES_PER_CYCLE = 7  # from memory, for one core
+_COPY_CYCLES = 8  # for each vector that is moved to its phase
+_MEMORY_RATE, _CACHE_RATE = 7, 24  # bytes a cycle, for one core
+_SHARED_CACHE = 2**24  # bytes of the last level that a network's weights can count on
 _ENOUGH_UNITS = 8
+_CLEARLY_FASTER = 1.1
 
 
-class Matrices(NamedTuple):
-    output: Array  # A', (m, m + 2)
-    weights: Array  # G, (m + 2, 3)
-    input: Array  # B', (m + 2, m + 2)
+class _Layer(NamedTuple):
+    """What the cost of a convolution depends on."""
 
+    batch: int
+    slides: Slides
+    inputs: int
+    outputs: int
+    fixed: bool  # or else the weights are transformed in every call
+    rate: int  # at which the weights arrive
 
-@functools.cache
-def matrices(m: int) -> Matrices:
-    """Toom-Cook multiplication, transposed."""
-    points = np.array(_POINTS[m], np.float64)
-
-    def evaluation(terms: int) -> Array:
-        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
-
-    # Row i of B' has the coefficients of the polynomial with every other point as a root.
-    others = [np.delete(points, i) for i in range(len(points))]
-    rows = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
-    scales = [*(np.prod(point - roots) for point, roots in zip(points, others, strict=True)), 1]
-    return Matrices(evaluation(m).T, evaluation(3) / np.c_[scales], np.array(rows))
-
-
-def _transformed(x: Array, matrix: Array, m: int) -> Array:
-    """Every tile of (batch, height, width, channels) as (batch, rows, columns, cells, channels)."""
-    side = matrix.shape[1]
-    tiles = np.lib.stride_tricks.sliding_window_view(x, (side, side), (1, 2))[:, ::m, ::m]
-    result = np.einsum("ai,nhwcij,bj->nhwabc", matrix, tiles, matrix, optimize=True)
-    return np.reshape(result, (*result.shape[:3], -1, x.shape[-1]))
-
-
-@dataclass(frozen=True)
-class WinogradConvolve(Head):
-    """(x padded to whole tiles, weights as (panels, cells, channels, panel width)) -> y"""
-
-    m: int
-    size: tuple[int, ...]  # the result's height, width and channels
-    tile_rows: int
-    block: int  # tiles that are transformed together
-
-    def infer(self, *inputs: Value) -> Type:
-        return (inputs[0].shape[0], *self.size), FLOAT32
-
-    def evaluate(self, *arrays: Array) -> Array:
-        x, w = arrays
-        m, (height, width, channels) = self.m, self.size
-        cells = np.einsum("nhwec,peco->nhwepo", _transformed(x, matrices(m).input, m), w)
-        cells = cells.reshape(*cells.shape[:3], m + 2, m + 2, -1)
-        y = np.einsum("ia,nhwabo,jb->nhiwjo", matrices(m).output, cells, matrices(m).output)
-        y = y.reshape(len(x), y.shape[1] * m, y.shape[3] * m, -1)
-        return np.asarray(y[:, :height, :width, :channels], FLOAT32)
-
-
-@dataclass(frozen=True)
-class WinogradWeightGradient(Head):
-    """(x, dy) in whole tiles -> (parts, cells, inputs, outputs), to be summed and folded."""
-
-    m: int
-    parts: int
-    inputs_block: int
-    tile_rows: int
-    tile_width: int
-
-    def infer(self, *inputs: Value) -> Type:
-        return (self.parts, (self.m + 2) ** 2, *(x.shape[-1] for x in inputs)), FLOAT32
-
-    def evaluate(self, *arrays: Array) -> Array:
-        transforms = (matrices(self.m).input, matrices(self.m).output.T)
-        x, dy = (_transformed(a, t, self.m) for a, t in zip(arrays, transforms, strict=True))
-        x, dy = (a.reshape(-1, *a.shape[3:]) for a in (x, dy))
-        cuts = [
-            slice(len(x) * i // self.parts, len(x) * (i + 1) // self.parts)
-            for i in range(self.parts)
-        ]
-        return np.stack([np.einsum("tec,teo->eco", x[cut], dy[cut]) for cut in cuts]).astype(
-            FLOAT32
+    def turned(self) -> "_Layer":
+        """The convolution of `dy` that gives the input's gradient, if there is no stride."""
+        slides = tuple(
+            s._replace(size=s.count, count=s.size, before=s.reach - 1 - s.before)
+            for s in self.slides
         )
+        return self._replace(slides=slides, inputs=self.outputs, outputs=self.inputs)
 
-
-def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Graph:
-    known = known_values(graph, fixed)
-
-    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        op = node.op
-        if (
-            not isinstance(op, Convolutional)
-            or node.output.dtype != FLOAT32
-            or node.output in known
-        ):
-            return None
-        suits = all(
-            (s.kernel, s.stride, s.dilation) == (3, 1, 1) and s.before <= 2 for s in op.slides
-        )
-        if not suits or len(op.slides) != 2 or op.groups > 1:
-            return None
-        if isinstance(op, WeightGradient):
-            return _weight_gradient(inputs[0], inputs[1], op.slides, target)
-        x, w = inputs
-        slides: Slides = op.slides
-        if isinstance(op, InputGradient):  # the convolution of dy with the kernel turned round
-            w = transpose(crop(w, (range(2, -1, -1),) * 2 + whole(w.shape[2:])), (0, 1, 3, 2))
-            slides = tuple(
-                s._replace(size=s.count, count=s.size, before=2 - s.before) for s in slides
-            )
-        return _convolve(x, w, slides, node.inputs[1] in known, target)
-
-    return rewrite(graph, rule)
+    def tilings(self) -> Iterator[tuple[Tilings, int, int]]:
+        """Each with the cells in a tile, and the number of tiles."""
+        for axes in tilings(self.slides):
+            if (cells := math.prod(axis.side for axis in axes)) <= _MOST_CELLS:
+                yield axes, cells, self.batch * math.prod(axis.tiles for axis in axes)
 
 
 class _Choice(NamedTuple):
     cycles: float
-    m: int
-    tile_rows: int
-    tile_width: int
-    block: int
+    op: WinogradConvolve | WinogradWeightGradient
+    width: int  # of the register tile
 
 
-def _convolve(x: Value, w: Value, slides: Slides, fixed: bool, target: Target) -> Value | None:
-    (inputs, outputs), lanes = w.shape[2:], target.lanes
-    channels, vectors = round_up(inputs, lanes), ceil_div(outputs, lanes)
+def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Graph:
+    known = known_values(graph, fixed)
+    rate = _MEMORY_RATE if 4 * sum(w.size for w in fixed) > _SHARED_CACHE else _CACHE_RATE
 
-    def with_weights(cycles: float, cells: int, rereads: int) -> float:
-        """Reading the weights overlaps the arithmetic, but not wholly."""
-        size = 4 * cells * channels * vectors * lanes
-        memory = size / _BYTES_PER_CYCLE * (1 + (rereads - 1) / 3 * (size > target.cache_bytes))
-        return max(cycles, memory) + 0.2 * min(cycles, memory) + (0 if fixed else size / 8)
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        op, result = node.op, node.outputs[0]
+        if not isinstance(op, Convolutional) or result in known:
+            return None
+        if result.dtype != FLOAT32 or op.groups > 1 or not all(map(_has_phases, op.slides)):
+            return None
+        first, second = inputs
+        w, phases = result if isinstance(op, WeightGradient) else second, Phases(op.slides)
+        is_fixed = node.inputs[1] in known
+        layer = _Layer(first.shape[0], op.slides, w.shape[-2], w.shape[-1], is_fixed, rate)
+        if not (choice := _choose(type(op), layer, target)):
+            return None
+        if isinstance(op, WeightGradient):
+            dw = _weight_gradient(choice, phases.split_images(first), second, target)
+            return phases.join_filters(dw)
+        w = phases.split_filters(w)
+        if isinstance(op, Convolve):
+            return _convolve(choice, phases.split_images(first), w, target)
+        backwards = (range(taps)[::-1] for taps in w.shape[:-2])
+        w = move_axis(crop(w, (*backwards, *whole(w.shape[-2:]))), -1, -2)
+        return phases.join_images(_convolve(choice, first, w, target))
 
-    choices = []
-    for m in _POINTS:
-        cells, tiles = (m + 2) ** 2, _tile_count(x, slides, m)
+    return rewrite(graph, rule)
+
+
+def _has_phases(slide: Slide) -> bool:
+    return slide.stride == 1 or slide.dilation == 1
+
+
+def _convolve(choice: _Choice, x: Value, w: Value, target: Target) -> Value:
+    op, width = choice.op, choice.width
+    w = pad(w, [(0, 0)] * (w.ndim - 1) + [(0, -op.outputs % width)])
+    # Put in order first, the larger result needs no copy.
+    w = contiguous(move_axis(reshape(w, (*w.shape[:-1], w.shape[-1] // width, width)), -2, -3))
+    w = reshape(w, (math.prod(w.shape[:-3]), *w.shape[-3:]))
+    return op(_in_vectors(x, target), tensordot(_filter_transform(op.tilings), w))
+
+
+def _weight_gradient(choice: _Choice, x: Value, dy: Value, target: Target) -> Value:
+    op = choice.op
+    cells = total(op(_in_vectors(x, target), _in_vectors(dy, target)), [0])
+    cells = reshape(cells, cells.shape[1:])
+    dw = contract(_filter_transform(op.tilings), (0, 1), cells, (0, 2, 3), (1, 2, 3))
+    dw = reshape(dw, (*(axis.slide.kernel for axis in op.tilings), *dw.shape[1:]))
+    return narrow(dw, dw.ndim - 1, 0, op.outputs)
+
+
+def _in_vectors(x: Value, target: Target) -> Value:
+    x = pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % target.lanes)])
+    return x if strides_of(x)[-1] == 1 else contiguous(x)
+
+
+def _filter_transform(axes: Tilings) -> Value:
+    """G along every axis as one matrix, (cells, taps)."""
+    return constant(functools.reduce(np.kron, (axis.matrices.weights for axis in axes)), FLOAT32)
+
+
+@functools.lru_cache(256)  # networks repeat their layers
+def _choose(kind: type[Convolutional], layer: _Layer, target: Target) -> _Choice | None:
+    """The fastest way, or None if that is the direct method."""
+    phases = Phases(layer.slides)
+    plain = layer._replace(slides=phases.slides, inputs=phases.count * layer.inputs)
+    direct = _direct_cycles(layer, target)
+    if kind is WeightGradient:
+        choices = _gradient_choices(plain, target)
+    else:
+        choices = _convolve_choices(plain.turned() if kind is InputGradient else plain, target)
+        direct = _with_weights(direct, layer, math.prod(kernel_shape(layer.slides)), 1, target)
+    vectors = layer.batch * math.prod(sizes(plain.slides)) * ceil_div(plain.inputs, target.lanes)
+    copying = _COPY_CYCLES * vectors if phases.count > 1 else 0
+    best = min(choices, key=lambda choice: choice.cycles, default=None)
+    return best if best and _CLEARLY_FASTER * (best.cycles + copying) < direct else None
+
+
+def _direct_cycles(layer: _Layer, target: Target) -> float:
+    vectors = ceil_div(layer.outputs, target.lanes)
+    each = min(step_cycles(h, w, target) / (h * w) for h, w in tile_shapes(16, vectors, target))
+    terms = math.prod(kernel_shape(layer.slides)) * layer.inputs
+    return layer.batch * math.prod(counts(layer.slides)) * terms * vectors * each
+
+
+def _with_weights(cycles: float, layer: _Layer, cells: int, reads: int, target: Target) -> float:
+    """Reading the weights overlaps the arithmetic, but not wholly."""
+    size = 4 * cells * layer.inputs * round_up(layer.outputs, target.lanes)
+    memory = size / layer.rate * (1 + (reads - 1) / 3 * (size > target.cache_bytes))
+    return max(cycles, memory) + 0.2 * min(cycles, memory) + (0 if layer.fixed else size / 8)
+
+
+def _convolve_choices(layer: _Layer, target: Target) -> Iterator[_Choice]:
+    lanes = target.lanes
+    channels, vectors = round_up(layer.inputs, lanes), ceil_div(layer.outputs, lanes)
+    for axes, cells, tiles in layer.tilings():
+        transforms = tiles * cells * (channels // lanes + vectors) * _TRANSFORM_CYCLES
         for height, width in tile_shapes(tiles, vectors, target):
             room = target.cache_bytes // 2 // (4 * cells * (channels + width * lanes))
             most = max(1, min(room, 64) // height)
@@ -168,76 +167,32 @@ def _convolve(x: Value, w: Value, slides: Slides, fixed: bool, target: Target) -
             block = height * ceil_div(rows, blocks := ceil_div(rows, most))
             if 4 * cells * (block * (channels + width * lanes) + 2 * lanes) > SCRATCH_BYTES // 2:
                 continue
-            steps = cells * rows * ceil_div(vectors, width) * (channels + 4)
-            transforms = tiles * cells * (channels // lanes + vectors) * _TRANSFORM_CYCLES
-            cycles = with_weights(
-                steps * step_cycles(height, width, target) + transforms, cells, blocks
-            )
-            choices.append(_Choice(cycles, m, height, width * lanes, block))
-    if not choices or 1.1 * min(choices).cycles > with_weights(
-        _direct_cycles(x, slides, outputs, target), 9, 1
-    ):
-        return None
-
-    _, m, height, width, block = min(choices)
-    panels = ceil_div(outputs, width)
-    w = pad(w, [(0, 0), (0, 0), (0, channels - inputs), (0, panels * width - outputs)])
-    w = contract(_weight_transform(m), (0, 1, 2), w, (1, 2, 3, 4), (0, 3, 4))
-    w = transpose(reshape(w, (*w.shape[:2], panels, width)), (2, 0, 1, 3))
-    op = WinogradConvolve(m, (*counts(slides), outputs), height, block)
-    return op(_whole_tiles(x, slides, m, lanes), contiguous(w))
+            steps = cells * rows * ceil_div(vectors, width) * (layer.inputs + 4)
+            cycles = steps * step_cycles(height, width, target) + transforms
+            units = blocks * ceil_div(vectors, width)
+            cycles *= 1 + 0.5 * (units % 2) / units  # the odd one leaves other threads waiting
+            op = WinogradConvolve(axes, layer.inputs, layer.outputs, height, block)
+            yield _Choice(_with_weights(cycles, layer, cells, blocks, target), op, width * lanes)
 
 
-def _weight_gradient(x: Value, dy: Value, slides: Slides, target: Target) -> Value | None:
-    lanes, inputs, outputs = target.lanes, x.shape[-1], dy.shape[-1]
-    rows, columns = ceil_div(inputs, lanes), ceil_div(outputs, lanes)  # in vectors
-    # A unit's sums for all cells stay in the second-level cache.
-    room = target.cache_bytes // 3 // (4 * 36 * lanes * lanes)
-    shapes = [
-        (stack * lanes, height, width)
-        for stack in range(1, rows + 1)
-        for height, width in tile_shapes(stack * lanes, columns, target)
-        if stack * width <= room and not (rows % stack or columns % width or stack * lanes % height)
-    ]
-
-    def cycles(m: int, shape: tuple[int, int, int]) -> float:
-        block, height, width = shape
-        cells, units = (m + 2) ** 2, rows * lanes // block * (columns // width)
-        each = block // height * step_cycles(height, width, target) * 1.15
-        each += (block // lanes + width) * _TRANSFORM_CYCLES
-        folding = cells * rows * lanes * columns * 4 * ceil_div(_ENOUGH_UNITS, units)
-        return _tile_count(x, slides, m) * cells * units * each + folding
-
-    best, m, (block, height, width) = min((cycles(m, s), m, s) for m in _POINTS for s in shapes)
-    if 1.1 * best > _direct_cycles(x, slides, outputs, target):
-        return None
-    units = rows * lanes // block * (columns // width)
-    parts = min(ceil_div(_ENOUGH_UNITS, units), _tile_count(x, slides, m))
-    margins = [(0, -slide.count % m) for slide in slides]
-    dy = pad(dy, [(0, 0), *margins, (0, -outputs % lanes)])
-    op = WinogradWeightGradient(m, parts, block, height, width * lanes)
-    cells = total(op(_whole_tiles(x, slides, m, lanes), dy), [0])
-    cells = reshape(cells, cells.shape[1:])
-    dw = contract(_weight_transform(m), (0, 1, 2), cells, (0, 3, 4), (1, 2, 3, 4))
-    return crop(dw, whole((3, 3, inputs, outputs)))
-
-
-def _direct_cycles(x: Value, slides: Slides, outputs: int, target: Target) -> float:
-    vectors = ceil_div(outputs, target.lanes)
-    each = min(step_cycles(h, w, target) / (h * w) for h, w in tile_shapes(16, vectors, target))
-    return x.shape[0] * math.prod(counts(slides)) * 9 * x.shape[-1] * vectors * each
-
-
-def _tile_count(x: Value, slides: Slides, m: int) -> int:
-    return x.shape[0] * math.prod(ceil_div(slide.count, m) for slide in slides)
-
-
-def _whole_tiles(x: Value, slides: Slides, m: int, lanes: int) -> Value:
-    margins = [(s.before, round_up(s.count, m) + 2 - s.before - s.size) for s in slides]
-    return pad(x, [(0, 0), *margins, (0, -x.shape[-1] % lanes)])
-
-
-def _weight_transform(m: int) -> Value:
-    """G w G' as one matrix, (cells, 3, 3)."""
-    g = matrices(m).weights
-    return constant(np.einsum("ai,bj->abij", g, g).reshape(-1, 3, 3), FLOAT32)
+def _gradient_choices(layer: _Layer, target: Target) -> Iterator[_Choice]:
+    lanes = target.lanes
+    rows, columns = ceil_div(layer.inputs, lanes), ceil_div(layer.outputs, lanes)  # in vectors
+    for axes, cells, tiles in layer.tilings():
+        # A unit's sums for all cells stay in the second-level cache.
+        room = target.cache_bytes // 3 // (4 * cells * lanes * lanes)
+        for stack in (stack for stack in range(1, min(rows, room) + 1) if rows % stack == 0):
+            block = stack * lanes
+            for height, width in tile_shapes(block, min(columns, room // stack), target):
+                if columns % width or block % height:
+                    continue
+                units = rows // stack * (columns // width)
+                strips = ceil_div(min(block, layer.inputs), height)
+                each = strips * step_cycles(height, width, target) * 1.15
+                each += (stack + width) * _TRANSFORM_CYCLES
+                parts = min(ceil_div(_ENOUGH_UNITS, units), tiles)
+                folding = cells * layer.inputs * columns * 4 * parts
+                op = WinogradWeightGradient(
+                    axes, layer.inputs, layer.outputs, height, parts, block, width * lanes
+                )
+                yield _Choice(tiles * cells * units * each + folding, op, width * lanes)

@@ -4,8 +4,11 @@ A thread transforms a block of tiles into its scratch space, multiplies, and tra
 the enlarged tiles never leave its cache.
 """
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +17,8 @@ from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import FLOAT, Index, Type, Var, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
-from nnrt.backends.cpu.winograd import WinogradConvolve, WinogradWeightGradient, matrices
+from nnrt.backends.cpu.toom_cook import Patch, Tiling
+from nnrt.backends.cpu.winograd_heads import WinogradConvolve, WinogradWeightGradient
 from nnrt.backends.kernels import Access, HeadKernel
 from nnrt.backends.memory import row_major
 from nnrt.base.arrays import Array, Shape, ceil_div
@@ -62,39 +66,78 @@ def _times(matrix: Array, vectors: Sequence[Var]) -> list[Var]:
     return results
 
 
-def _transform(matrix: Array, columns: Iterable[Sequence[Var]]) -> Iterator[Var]:
-    """matrix @ tile @ matrix.T, row by row, from the tile's columns."""
-    for row in zip(*(_times(matrix, column) for column in columns), strict=True):
-        yield from _times(matrix, row)
+def _transform(matrices: Sequence[Array], cell: Callable[..., Var]) -> Iterator[Var]:
+    """Apply a matrix along each axis of a tile, whose cells `cell` loads. In row-major order."""
+    if not matrices:
+        yield cell()
+        return
+    *outer, last = matrices
+    columns = [
+        list(_transform(outer, lambda *index, j=j: cell(*index, j))) for j in range(last.shape[1])
+    ]
+    for row in zip(*columns, strict=True):
+        yield from _times(last, row)
+
+
+def _first_result(tiling: Tiling, tile: Index) -> Index:
+    dilation = tiling.slide.dilation
+    if dilation == 1:
+        return tile * tiling.outputs
+    return tile // dilation * (tiling.outputs * dilation) + tile % dilation
+
+
+class _Read(NamedTuple):
+    """One cell along one axis of a tile. Outside the image, it reads the edge and masks that."""
+
+    offset: Index
+    mask: Var | None
+
+
+def _reads(code: KernelCode, patch: Patch, tile: Index, stride: int, lanes: int) -> list[_Read]:
+    start, reads = _first_result(patch.tiling, tile), []
+    for shift, last in zip(*patch.positions()[[0, -1]].tolist(), strict=True):
+        if shift >= 0 and last < patch.size:
+            reads.append(_Read(start * stride + shift * stride, None))
+        else:
+            inside = (position := code.index(start + shift)).compare("ult", "", patch.size)
+            mask = code.splat(inside.convert("sext", "i32"), lanes)
+            reads.append(_Read(inside.select(position, 0) * stride, mask))
+    return reads
 
 
 def _transform_tiles(
     code: KernelCode,
     source: Access,
-    matrix: Array,
+    patches: Sequence[Patch],
     grid: Shape,
     tiles: tuple[Index, Index],
     first_channel: Index,
     into: _Cells,
     lanes: int,
 ) -> None:
-    """Transform `into.width` channels of a range of the (batch, rows, columns) grid."""
-    m, side, vector = len(matrix) - 2, matrix.shape[1], Type("float", lanes)
-    _, down, across, deep = source.strides
-    with code.loop(*tiles) as tile, code.loop(0, into.width // lanes) as group:
-        image, row, column = unravel(tile, grid)
-        position = dot([image, row * m, column * m, group * lanes + first_channel], source.strides)
-        corner = code.offset(code.pointers[source.slot], position)
-        columns = (
-            [
-                code.load_strided(vector, code.offset(corner, i * down + j * across), deep)
-                for i in range(side)
-            ]
-            for j in range(side)
-        )
-        target = into.at(0, tile - tiles[0], group * lanes)
-        for cell, value in enumerate(_transform(matrix, columns)):
-            code.store(value, code.offset(target, cell * into.pitch))
+    """Transform `into.width` channels of a range of the (batch, spatial axes...) grid."""
+    between, *strides, deep = source.strides
+    with code.loop(*tiles) as tile:
+        image, *place = unravel(tile, grid)
+        axes = [_reads(code, *axis, lanes) for axis in zip(patches, place, strides, strict=True)]
+        with code.loop(0, into.width // lanes) as group:
+            start = image * between + (group * lanes + first_channel) * deep
+            corner = code.offset(code.pointers[source.slot], start)
+            cell = functools.partial(_load_cell, corner, axes, deep, lanes)
+            target = into.at(0, tile - tiles[0], group * lanes)
+            for number, value in enumerate(_transform([p.matrix for p in patches], cell)):
+                code.store(value, code.offset(target, number * into.pitch))
+
+
+def _load_cell(
+    corner: Var, axes: Sequence[Sequence[_Read]], step: int, lanes: int, *index: int
+) -> Var:
+    code, reads = corner.code, [axis[i] for axis, i in zip(axes, index, strict=True)]
+    address = functools.reduce(code.offset, (read.offset for read in reads), corner)
+    value = code.load_strided(Type("float", lanes), address, step)
+    for mask in (read.mask for read in reads if read.mask):
+        value = (value.convert("bitcast", "i32") & mask).convert("bitcast", "float")
+    return value
 
 
 def emit_winograd(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
@@ -102,11 +145,11 @@ def emit_winograd(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
     op, lanes = kernel.op, target.lanes
     assert isinstance(op, WinogradConvolve)
     (x_shape, x), (w_shape, w) = kernel.operands
-    panels, cells, channels, width = w_shape
-    assert w.strides[1:] == row_major(w_shape)[1:]
-    grid = (x_shape[0], (x_shape[1] - 2) // op.m, (x_shape[2] - 2) // op.m)
+    cells, panels, depth, width = w_shape
+    assert w.strides[-1] == 1 and (depth == 1 or w.strides[-2] == width)
+    grid, channels = op.grid(x_shape[0]), x_shape[-1]
     tiles, height = math.prod(grid), op.tile_rows
-    blocks = ceil_div(tiles, op.block)
+    blocks, patches = ceil_div(tiles, op.block), [tiling.input_patch for tiling in op.tilings]
     inputs = _Cells(code, 0, cells, op.block, channels)
     sums = _Cells(code, inputs.end, cells, op.block, width)
     share = ceil_div(width, op.block // height)
@@ -117,19 +160,24 @@ def emit_winograd(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
         first = code.index(block * op.block)
         last = (first + op.block).at_most(tiles)
         with code.when(ready.get().equals(block) ^ 1):
-            _transform_tiles(code, x, matrices(op.m).input, grid, (first, last), 0, inputs, lanes)
+            _transform_tiles(code, x, patches, grid, (first, last), 0, inputs, lanes)
             ready.set(code.index(block))
         # Rows past the last tile hold stale numbers, and their sums are never read.
         with (
             code.loop(0, cells) as cell,
             code.loop(0, (last - first + height - 1) // height) as part,
         ):
-            weights = code.offset(code.pointers[w.slot], dot([panel, cell], w.strides[:2]))
+            weights = code.offset(code.pointers[w.slot], dot([cell, panel], w.strides[:2]))
             ahead = None
             if 4 * math.prod(w_shape) > target.cache_bytes // 4:
-                ahead = Prefetcher(code.offset(weights, (part * share + width) * channels), share)
+                following = (
+                    code.index(cell)
+                    .equals(cells - 1)
+                    .select(code.index(w.strides[1] - (cells - 1) * w.strides[0]), w.strides[0])
+                )
+                ahead = Prefetcher(code.offset(weights, following + part * share * depth), share)
             tile, top = RegisterTile(code, height, width, target), inputs.at(cell, part * height)
-            with code.loop(0, channels) as k:
+            with code.loop(0, depth) as k:
                 scalars = [code.offset(code.offset(top, k), i * channels) for i in range(height)]
                 tile.add_product(scalars, code.offset(weights, k * width))
                 if ahead:
@@ -138,7 +186,7 @@ def emit_winograd(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
         with code.loop(first, last) as number:
             _finish_tile(code, kernel, sums, number - first, unravel(number, grid), panel, lanes)
     setup = op.block * cells * channels / lanes * 4
-    return Work(blocks * panels, tiles * cells * channels * panels * width / lanes / 2, setup)
+    return Work(blocks * panels, tiles * cells * (depth + 8) * panels * width / lanes / 2, setup)
 
 
 def _finish_tile(
@@ -153,31 +201,36 @@ def _finish_tile(
     """Transform one tile back, and run the epilogue on those of its cells that lie in the image."""
     op, width = kernel.op, sums.width
     assert isinstance(op, WinogradConvolve)
-    m, side, vector = op.m, op.m + 2, Type("float", lanes)
-    results = code.stack(FLOAT, m * m * width)
+    sides, shape = zip(*((tiling.side, tiling.outputs) for tiling in op.tilings), strict=True)
+    results = code.stack(FLOAT, math.prod(shape) * width)
     with code.loop(0, width // lanes) as group:
         corner = sums.at(0, row, group * lanes)
-        columns = (
-            [
-                code.load(vector, code.offset(corner, (i * side + j) * sums.pitch))
-                for i in range(side)
-            ]
-            for j in range(side)
-        )
-        for cell, value in enumerate(_transform(matrices(m).output, columns)):
-            code.store(value, code.offset(code.offset(results, group * lanes), cell * width))
 
-    image, top, left = place[0], place[1] * m, place[2] * m
-    inside = [
-        m if size % m == 0 else code.index(size - start).at_most(m)
-        for size, start in zip(op.size, (top, left), strict=False)
-    ]
-    for columns_here in panel_widths(code, panel, op.size[2], width):
-        with code.loop(0, inside[0]) as i, code.loop(0, inside[1]) as j:
-            block = Block(code, [image, top + i, left + j, panel * width], 3)
-            block.run_along(
-                kernel.epilogue, code.offset(results, (i * m + j) * width), columns_here, lanes
-            )
+        def cell(*index: int) -> Var:
+            address = code.offset(corner, dot(index, row_major(sides)) * sums.pitch)
+            return code.load(Type("float", lanes), address)
+
+        for number, value in enumerate(_transform([t.matrices.output for t in op.tilings], cell)):
+            code.store(value, code.offset(code.offset(results, group * lanes), number * width))
+
+    for columns in panel_widths(code, panel, op.outputs, width):
+        with ExitStack() as loops:
+            index, position = [], [place[0]]
+            for tiling, tile in zip(op.tilings, place[1:], strict=True):
+                start = _first_result(tiling, tile)
+                index.append(loops.enter_context(code.loop(0, _inside(code, tiling, start))))
+                position.append(start + index[-1] * tiling.slide.dilation)
+            values = code.offset(results, dot(index, row_major(shape)) * width)
+            block = Block(code, [*position, panel * width], len(position))
+            block.run_along(kernel.epilogue, values, columns, lanes)
+
+
+def _inside(code: KernelCode, tiling: Tiling, start: Index) -> Index:
+    """How many of the results of the tile at `start` exist."""
+    count, dilation = tiling.slide.count, tiling.slide.dilation
+    if count % (tiling.outputs * dilation) == 0:
+        return tiling.outputs
+    return (code.index(count + dilation - 1 - start) // dilation).at_most(tiling.outputs)
 
 
 def emit_winograd_gradient(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
@@ -186,7 +239,10 @@ def emit_winograd_gradient(code: KernelCode, kernel: HeadKernel, target: Target)
     assert isinstance(op, WinogradWeightGradient)
     (_, x), (dy_shape, dy) = kernel.operands
     parts, cells, inputs, outputs = kernel.shape
-    grid = (dy_shape[0], dy_shape[1] // op.m, dy_shape[2] // op.m)
+    grid = op.grid(dy_shape[0])
+    x_patches, dy_patches = zip(
+        *((t.input_patch, t.gradient_patch) for t in op.tilings), strict=True
+    )
     tiles, height, width = math.prod(grid), op.tile_rows, op.tile_width
     sums = _Cells(code, 0, cells, op.inputs_block, width)
     count = min(
@@ -194,21 +250,19 @@ def emit_winograd_gradient(code: KernelCode, kernel: HeadKernel, target: Target)
     )
     left = _Cells(code, sums.end, cells, count, op.inputs_block)
     right = _Cells(code, left.end, cells, count, width)
-    units = (parts, inputs // op.inputs_block, outputs // width)
+    units = (parts, ceil_div(inputs, op.inputs_block), outputs // width)
 
     with code.loop(code.begin, code.end) as unit:
         part, block, panel = unravel(unit, units)
         start, stop = (code.index(n * tiles // parts) for n in (part, part + 1))
+        channel = block * op.inputs_block
+        rows = code.index(inputs - channel).at_most(op.inputs_block)
         with code.loop(0, (stop - start + count - 1) // count) as turn:
             first = start + turn * count
             span = first, (first + count).at_most(stop)
-            _transform_tiles(
-                code, x, matrices(op.m).input, grid, span, block * op.inputs_block, left, lanes
-            )
-            _transform_tiles(
-                code, dy, matrices(op.m).output.T, grid, span, panel * width, right, lanes
-            )
-            with code.loop(0, cells) as cell, code.loop(0, op.inputs_block // height) as strip:
+            _transform_tiles(code, x, x_patches, grid, span, channel, left, lanes)
+            _transform_tiles(code, dy, dy_patches, grid, span, panel * width, right, lanes)
+            with code.loop(0, cells) as cell, code.loop(0, (rows + height - 1) // height) as strip:
                 tile, corner = (
                     RegisterTile(code, height, width, target),
                     sums.at(cell, strip * height),
@@ -221,7 +275,7 @@ def emit_winograd_gradient(code: KernelCode, kernel: HeadKernel, target: Target)
                         [code.offset(top, i) for i in range(height)], right.at(cell, k)
                     )
                 tile.store(corner, width)
-        with code.loop(0, cells) as cell, code.loop(0, op.inputs_block) as row:
-            place = [part, cell, block * op.inputs_block + row, panel * width]
+        with code.loop(0, cells) as cell, code.loop(0, rows) as row:
+            place = [part, cell, channel + row, panel * width]
             Block(code, place, 3).run_along(kernel.epilogue, sums.at(cell, row), width, lanes)
     return Work(math.prod(units), tiles * cells * inputs * outputs / lanes / 2)
