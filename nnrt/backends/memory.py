@@ -109,6 +109,11 @@ def row_major(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def span(shape: Shape, strides: Shape) -> int:
+    """The distance from the first element that a view reaches to the last."""
+    return sum((size - 1) * abs(step) for size, step in zip(shape, strides, strict=True))
+
+
 def strides_of(value: Value) -> Shape:
     """The strides that `value` will have once it is planned."""
     chain = []

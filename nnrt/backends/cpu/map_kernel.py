@@ -11,14 +11,16 @@ import numpy as np
 
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece
 from nnrt.backends.cpu.image import Work
-from nnrt.backends.cpu.ir import Cell, Index, Var, unravel
+from nnrt.backends.cpu.ir import Cell, Index, Var, dot, unravel
 from nnrt.backends.cpu.map_blocking import choose_blocking, coalesced, cycles, is_shared
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.kernels import Access, Apply, MapKernel
+from nnrt.backends.memory import span
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.graph.reductions import Reducer
 
 _ENOUGH_UNITS = 256
+_ROWS_AHEAD = 32
 
 
 class _Span(NamedTuple):
@@ -139,6 +141,7 @@ class _MapGenerator:
 
         def gather(inner: _Position) -> None:
             block = self._block(inner)
+            self._prefetch_column(block, inner)
             for piece in self._pieces(inner):
                 values = block.run(kernel.body, piece)
                 terms = [(how, self._term(values, term)) for how, term in kernel.reductions]
@@ -161,6 +164,22 @@ class _MapGenerator:
                 for (how, _), *cells in zip(kernel.reductions, *rows, strict=True)
             ]
             block.run(kernel.epilogue, Piece(shift, results[0].type.lanes), results)
+
+    def _prefetch_column(self, block: Block, position: _Position) -> None:
+        """Summing down a few columns of a large array skips lines, which defeats the hardware."""
+        kernel, across = self.kernel, self.blocking.vector_axis
+        loops = [axis for axis in kernel.axes if self.blocks[axis] > 1]
+        if not loops or across in kernel.axes or self.blocks[across] == 1:
+            return
+        for x in kernel.body.accesses():
+            if (
+                x.strides[across] == 1
+                and 8 * span(kernel.shape, x.strides) > self.target.cache_bytes
+            ):
+                places = {dot(piece.shift, x.strides): piece for piece in self._pieces(position)}
+                ahead = _ROWS_AHEAD * x.strides[loops[-1]]
+                for piece in places.values():
+                    self.code.prefetch(block.address(x, piece.shift, ahead))
 
     def _term(self, values: Sequence[Var], index: int) -> Var:
         """A depthwise layer's product joins its sum as one multiply-add."""

@@ -23,6 +23,7 @@ from nnrt.base.errors import listing, require
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.passes.folding import fold_batch_norm, split_known
 from nnrt.graph.passes.layout import sink_transposes
+from nnrt.graph.passes.padding import read_inside_padding
 from nnrt.graph.passes.recompute import recompute_activations
 from nnrt.graph.passes.simplify import simplify
 from nnrt.graph.passes.split_sums import split_reductions
@@ -34,6 +35,7 @@ OPTIONAL_PASSES = (
     "winograd",
     "convolutions",
     "products",
+    "padding",
     "gathers",
     "split-sums",
     "fusion",
@@ -106,6 +108,7 @@ def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[tuple[
         ("products", orient_contractions),
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates, only_unopposed=True)),
+        ("padding", read_inside_padding),
         ("products", lambda graph: tile_products(graph, fixed, target)),
         ("layout", copy_strided_operands),
         ("gathers", fuse_gathers),

@@ -15,8 +15,8 @@ from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced
 from nnrt.backends.kernels import HeadKernel
-from nnrt.backends.memory import coalesce, row_major
-from nnrt.base.arrays import ceil_div
+from nnrt.backends.memory import coalesce, row_major, span
+from nnrt.base.arrays import Shape, ceil_div
 
 _ENOUGH_UNITS = 32
 _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled steps share
@@ -55,7 +55,7 @@ class _ProductGenerator:
         packed = self.b.strides[batch:] == row_major(b_shape[batch:])
         self.streams_panels = packed and 4 * math.prod(b_shape) > target.cache_bytes // 4
 
-    def _choose_blocks(self, a_shape: Sequence[int]) -> None:
+    def _choose_blocks(self, a_shape: Shape) -> None:
         """Cut the sum into passes and the rows into blocks, so that both inputs stay in L2."""
         budget = self.target.cache_bytes // 4 // 4  # floats for each input
         longest = budget // 2 // self.width
@@ -69,8 +69,8 @@ class _ProductGenerator:
 
         # Windows overlap, so a row brings in fewer new floats than it reads.
         batches = math.prod(self.batch_shape)
-        span = sum((n - 1) * abs(s) for n, s in zip(a_shape, self.a.strides, strict=True))
-        per_tile = self.height * min(self.depth, span / (batches * self.rows) + 1)
+        per_row = span(a_shape, self.a.strides) / (batches * self.rows) + 1
+        per_tile = self.height * min(self.depth, per_row)
         most = max(int(budget / per_tile), 8)
         if self.passes > 1:
             most = min(most, budget // 4 // (self.height * self.width))  # for the partial sums
