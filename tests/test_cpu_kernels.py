@@ -13,16 +13,16 @@ from nnrt.backends.cpu.generation import whole_source
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pool_code import pool_source
 from nnrt.backends.cpu.target import Target, host_target
-from nnrt.backends.kernels import Head, HostStep, leaf_steps
+from nnrt.backends.kernels import Head, HostStep, Repeat, leaf_steps
 from nnrt.backends.program import Computation
 from nnrt.builder import Builder, Solver
 from nnrt.builder import data as fed
 from nnrt.builder import functions as F
 from nnrt.builder import layers as built
-from nnrt.functions import activations, layers, normalization, pooling
+from nnrt.functions import activations, layers, normalization, pooling, recurrent
 from nnrt.graph import elementwise as ops
 from nnrt.graph import views
-from nnrt.graph.contraction import contract
+from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.core import Graph, constant, placeholder
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.gathering import gather
@@ -382,3 +382,32 @@ def test_the_thread_count_changes_no_bit():
     single, *others = (run_guarded(work, list(p.feeds.values()), threads) for threads in (1, 2, 7))
     for results in others:
         assert all(np.array_equal(a, b) for a, b in zip(single, results, strict=True))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_recurrent_layers(seed):
+    p = Problem(seed)
+    layer, gates, states = [
+        (recurrent.lstm, (4,), 2), (recurrent.gru, (3,), 1), (recurrent.rnn, (), 1)
+    ][seed // 3]  # fmt: skip
+    batch, units, ways = p.pick(1, 3, 17), p.pick(5, 32, 70), p.pick(1, 2)
+    x, first = p.tensor(3, batch, 6), [p.tensor(1, ways, batch, units) for _ in range(states)]
+    weights = p.tensor(ways, *gates, units, 6 + units) * 0.2
+    p.check(*layer(x, *first, weights, bidirectional=ways == 2))
+
+
+def test_a_turn_of_an_lstm_is_one_kernel():
+    p = Problem(0)
+    x, h, c = p.tensor(5, 2, 6), p.tensor(1, 1, 2, 20), p.tensor(1, 1, 2, 20)
+    results = recurrent.lstm(x, h, c, p.tensor(1, 4, 20, 26))
+    plan = pipeline.make_plan(Computation(list(p.feeds), results), host_target())
+    assert [len(step.steps) for step in plan.steps if isinstance(step, Repeat)] == [1]
+
+
+@pytest.mark.parametrize(("rows", "depth", "sections"), [(1, 9, 2), (30, 2500, 3), (9, 40, 4)])
+def test_products_in_sections(rows, depth, sections):
+    p = Problem(rows)
+    y = tensordot(p.tensor(rows, depth), p.tensor(depth, sections * 50))
+    first, *rest = (views.narrow(y, 1, 50 * i, 50 * i + 50) for i in range(sections))
+    p.check(first * rest[0], *rest[1:])
+    p.check(first * rest[0], *rest[1:], y)

@@ -43,10 +43,11 @@ class Fuser:
         self._define(node.output, group, group.epilogue)
 
     def add_head(self, node: Node) -> None:
-        stage = Stage(node.output.shape)
+        stage = Stage(node.outputs[0].shape)
         group = self._open(Group(next(self._ranks), epilogue=stage, producers=[node]))
         self._depend(group, (self._views[value].buffer for value in node.inputs))
-        self._define(node.output, group, stage)
+        for value in node.outputs:
+            self._define(value, group, stage)
 
     def add_copy(self, value: Value, target: View, accumulate: bool = False) -> None:
         while isinstance(op := value.op, Transpose) and op.axes[-1] == value.ndim - 1:

@@ -86,7 +86,8 @@ class KernelWriter:
 
     def _kernel(self) -> Kernel:
         group = self._group
-        incoming = {n.output: Incoming(i, n.output.dtype) for i, n in enumerate(group.producers)}
+        results = (value for node in group.producers for value in node.outputs)
+        incoming = {value: Incoming(i, value.dtype) for i, value in enumerate(results)}
         if group.body is None:
             (head,) = group.producers
             assert isinstance(head.op, Head) and group.epilogue

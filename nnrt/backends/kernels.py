@@ -35,7 +35,7 @@ class Apply:
 
 @dataclass(frozen=True)
 class Incoming:
-    """In an epilogue: the result of the head, or of one of the reductions."""
+    """In an epilogue: one of the results of the head, or of the reductions."""
 
     index: int
     dtype: DType

@@ -1,7 +1,7 @@
 """From a primitive graph to steps over buffers. Views cost nothing: they become strides."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nnrt.backends.fusion import Fuser
 from nnrt.backends.groups import unreshaped
@@ -41,7 +41,8 @@ class Planner:
         sources = []
         for value in graph.outputs:
             view = views[value]
-            if view.buffer in taken or isinstance(unreshaped(value).op, VIEWS):
+            is_part = view.buffer.size != value.size or isinstance(unreshaped(value).op, VIEWS)
+            if view.buffer in taken or is_part:
                 view = View.fresh(value)
                 fuser.add_copy(value, view)
             taken.add(view.buffer)
@@ -84,7 +85,7 @@ class Planner:
             assert isinstance(op, Elementwise)
             fuser.add_elementwise(node.output)
 
-    def _add_loop(self, node: Node, loop: Loop, views: Mapping[Value, View], fuser: Fuser) -> None:
+    def _add_loop(self, node: Node, loop: Loop, views: dict[Value, View], fuser: Fuser) -> None:
         repeat = Repeat(loop.length)
 
         def item(sequence: View) -> View:
@@ -97,17 +98,39 @@ class Planner:
                 Buffer(math.prod(shape), sequence.buffer.dtype, alias), shape, sequence.strides[1:]
             )
 
-        outputs = [views[value] for value in node.outputs]
-        states, stacks = outputs[: loop.states], outputs[loop.states :]
-        for initial, state in zip(node.inputs, states, strict=False):
-            fuser.add_copy(initial, state)
+        # Where each turn leaves each of the body's outputs, and where it finds each state.
+        targets = {
+            i: views[y] if i < loop.states else item(views[y]) for i, y in enumerate(node.outputs)
+        }
+        states = [targets[i] for i in range(loop.states)]
+        starts, results = list(states), loop.body.outputs
+        for stacked in range(loop.states, len(results)):
+            state = results.index(results[stacked])
+            if state < loop.states and states[state] is targets[state]:
+                # A turn reads the item before its own, so nothing is copied or stored twice.
+                starts[state], before, after, last = _history(node.outputs[stacked], loop.reverse)
+                views[node.outputs[stacked]], views[node.outputs[state]] = after, last
+                states[state], targets[state] = item(before), item(after)
+                del targets[stacked]
+        for initial, start in zip(node.inputs, starts, strict=False):
+            fuser.add_copy(initial, start)
         _, sequences, invariants = loop.split([views[value] for value in node.inputs])
         repeat.steps = self.plan(
-            loop.body,
+            Graph(loop.body.inputs, [results[i] for i in targets]),
             [*states, *map(item, sequences), *invariants],
-            [view.buffer for view in (*states, *map(item, stacks))],
+            [view.buffer for view in targets.values()],
         )
-        fuser.add_step(repeat, [*states, *sequences, *invariants], outputs)
+        fuser.add_step(repeat, [*starts, *sequences, *invariants], [views[y] for y in node.outputs])
+
+
+def _history(stack: Value, reverse: bool) -> tuple[View, View, View, View]:
+    """In one buffer: the initial state, the states before and after each turn, and the last."""
+    length, item = stack.shape[0], stack.shape[1:]
+    size = math.prod(item)
+    buffer = Buffer(stack.size + size, stack.dtype)
+    first, last = (View(buffer, item, row_major(item), n * size) for n in (0, length))
+    early, late = (View(buffer, stack.shape, row_major(stack.shape), n * size) for n in (0, 1))
+    return (last, late, early, first) if reverse else (first, early, late, last)
 
 
 def _gaps(op: Place) -> list[Region]:

@@ -4,6 +4,7 @@ Sequences are (steps, batch, features), and states (layers, directions, batch, u
 `training` changes no value, but nnabla runs backward only where a file sets it.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -91,7 +92,8 @@ def gru(
 def _advance_lstm(
     driven: Value, fed_back: Value, states: list[Value], bias: Value | None
 ) -> list[Value]:
-    entry, forget, candidate, release = _by_gate(driven + fed_back)
+    # Divided first, the gates can be finished by the kernel that multiplies.
+    entry, forget, candidate, release = map(operator.add, _by_gate(driven), _by_gate(fed_back))
     c = sigmoid(forget) * states[1] + sigmoid(entry) * tanh(candidate)
     return [sigmoid(release) * tanh(c), c]
 

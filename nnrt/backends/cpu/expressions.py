@@ -69,12 +69,16 @@ class Block:
             self.store(access, piece, value + self._read(access, piece) if accumulate else value)
         return values
 
-    def run_along(self, epilogue: Expression, results: Var, count: int, lanes: int) -> None:
-        """Run `epilogue` on `count` floats at `results`, which lie along the last axis."""
+    def run_along(
+        self, epilogue: Expression, results: Sequence[Var], count: int, lanes: int
+    ) -> None:
+        """Run `epilogue` on `count` floats at each of `results`, which lie along the last axis."""
         for start in range(0, count, lanes):
             piece = Piece((0,) * self.vector_axis + (start,), min(lanes, count - start))
-            vector = self.code.load(Type("float", piece.width), self.code.offset(results, start))
-            self.run(epilogue, piece, [vector])
+            places = (self.code.offset(result, start) for result in results)
+            self.run(
+                epilogue, piece, [self.code.load(Type("float", piece.width), x) for x in places]
+            )
 
     def address(self, access: Access, shift: Shape, extra: int = 0) -> Var:
         element = _stored_element(access.dtype)

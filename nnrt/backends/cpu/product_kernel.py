@@ -38,7 +38,8 @@ class _ProductGenerator:
         self.row_runs, (self.row_steps,) = coalesce(
             a_shape[batch:outer], [self.a.strides[batch:outer]]
         )
-        self.columns, self.panels, self.width = op.columns, b_shape[batch], b_shape[-1]
+        self.sections, self.panels, *_, self.width = b_shape[batch:]
+        self.columns = op.columns
         self.height, self.tiles = op.tile_rows, ceil_div(self.rows, op.tile_rows)
 
         # The epilogue sees (batch, runs of rows, columns).
@@ -47,12 +48,14 @@ class _ProductGenerator:
         change = {s: (*s[:batch], *rows, s[-1]) for s, rows in zip(old, new, strict=True)}
         self.epilogue = kernel.epilogue.restrided(change.__getitem__)
 
-        sums = coalesce(a_shape[outer:], [self.a.strides[outer:], self.b.strides[batch + 1 : -1]])
+        sums = coalesce(a_shape[outer:], [self.a.strides[outer:], self.b.strides[batch + 2 : -1]])
         self.sum_shape = sums[0] or (1,)
         self.a_steps, self.b_steps = (steps or (0,) for steps in sums[1])
         self.depth = math.prod(self.sum_shape)
         self._choose_blocks(a_shape)
-        packed = self.b.strides[batch:] == row_major(b_shape[batch:])
+        is_short = self.depth <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE
+        self.stays_in_registers = is_short and self.passes == self.sections == 1
+        packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :])
         self.streams_panels = packed and 4 * math.prod(b_shape) > target.cache_bytes // 4
 
     def _choose_blocks(self, a_shape: Shape) -> None:
@@ -73,7 +76,9 @@ class _ProductGenerator:
         per_tile = self.height * min(self.depth, per_row)
         most = max(int(budget / per_tile), 8)
         if self.passes > 1:
-            most = min(most, budget // 4 // (self.height * self.width))  # for the partial sums
+            most = min(
+                most, budget // 4 // (self.sections * self.height * self.width)
+            )  # partial sums
         blocks = ceil_div(self.tiles, most)
         if blocks * batches * self.panels < _ENOUGH_UNITS and self.depth * self.columns <= budget:
             blocks = ceil_div(_ENOUGH_UNITS, batches * self.panels)
@@ -87,26 +92,29 @@ class _ProductGenerator:
         with code.loop(code.begin, code.end) as unit:
             *batch, block, panel = unravel(unit, grid)
             a = code.offset(code.pointers[self.a.slot], dot(batch, self.a.strides[: len(batch)]))
-            b_start = dot([*batch, panel], self.b.strides[: len(batch) + 1])
-            b = code.offset(code.pointers[self.b.slot], b_start)
             first, last = (n * self.tiles // self.blocks for n in (block, block + 1))
             with code.loop(0, self.passes) as sweep, code.loop(first, last) as tile:
-                saved = code.offset(
-                    code.scratch, (tile - first) * tile_size if self.passes > 1 else 0
-                )
+                place = (tile - first) * self.sections if self.passes > 1 else 0
+                saved = code.offset(code.scratch, place * tile_size)
                 # The last tile moves back to stay inside, and skips the rows that it repeats.
                 top = code.index(tile * self.height).at_most(self.rows - self.height)
                 rows = (tile * self.height, top + self.height)
                 if self.passes == 1:
                     self._prefetch_epilogue(batch, rows, panel)
-                sums = self._multiply(self._row_pointers(a, top), b, sweep, saved, tile - first)
-                if self.depth <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE:
-                    self._finish_in_registers(batch, tile * self.height, top, panel, sums)
-                else:
-                    sums.store(saved, self.width)
+                with code.loop(0, self.sections) as section:
+                    b_start = dot([*batch, section, panel], self.b.strides[: len(batch) + 2])
+                    b = code.offset(code.pointers[self.b.slot], b_start)
+                    own = code.offset(saved, section * tile_size)
+                    sums = self._multiply(self._row_pointers(a, top), b, sweep, own, tile - first)
+                    if self.stays_in_registers:
+                        self._finish_in_registers(batch, tile * self.height, top, panel, sums)
+                    else:
+                        sums.store(own, self.width)
+                if not self.stays_in_registers:
                     with code.when(code.index(sweep).equals(self.passes - 1)):
                         self._finish(batch, rows, panel, code.offset(saved, top * -self.width))
-        products = math.prod(grid[:-2]) * self.tiles * self.panels * tile_size * (self.depth + 8)
+        tiles = math.prod(grid[:-2]) * self.tiles * self.sections * self.panels
+        products = tiles * tile_size * (self.depth + 8)
         return Work(math.prod(grid), products / self.target.lanes / 2)
 
     def _row_pointers(self, a: Var, top: Var) -> list[Var]:
@@ -175,7 +183,8 @@ class _ProductGenerator:
     ) -> None:
         for columns in panel_widths(self.code, panel, self.columns, self.width):
             with self.code.loop(*rows) as row:
-                results = self.code.offset(sums, row * self.width)
+                starts = (section * self.height + row for section in range(self.sections))
+                results = [self.code.offset(sums, start * self.width) for start in starts]
                 self._block(batch, row, panel).run_along(
                     self.epilogue, results, columns, self.target.lanes
                 )

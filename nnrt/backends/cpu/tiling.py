@@ -15,7 +15,8 @@ from nnrt.graph.contraction import Contract
 from nnrt.graph.core import FLOAT32, Graph, Node, Type, Value
 from nnrt.graph.passes.folding import known_values
 from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.views import Place, move_axis, narrow, reshape, transpose, whole
+from nnrt.graph.passes.sections import Sections
+from nnrt.graph.views import Place, concatenate, move_axis, narrow, reshape, transpose, whole
 
 _MOST_ROW_POINTERS = 8  # more would not stay in the integer registers
 # Rows this many floats apart share a set of the first-level cache, which holds only so many.
@@ -28,9 +29,10 @@ _PACKING_CYCLES = 8  # for each vector
 
 @dataclass(frozen=True)
 class TiledProduct(Head):
-    """(batch, rows, sum) x (batch, panels, sum, panel width) -> (batch, rows, columns)
+    """(batch, rows, sum) x (batch, sections, panels, sum, panel width) -> (batch, rows, columns)
 
     Batch, rows and sum may each have several axes. A register tile is `tile_rows` by one panel.
+    Each section gives a result of its own, and an epilogue can combine them.
     """
 
     batch_rank: int
@@ -41,7 +43,14 @@ class TiledProduct(Head):
     def infer(self, *inputs: Value) -> Type:
         return (*inputs[0].shape[: self.batch_rank + self.row_rank], self.columns), FLOAT32
 
+    def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]:
+        return [self.infer(*inputs)] * inputs[1].shape[self.batch_rank]
+
+    def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        return [self.evaluate(arrays[0], b) for b in np.moveaxis(arrays[1], self.batch_rank, 0)]
+
     def evaluate(self, *arrays: Array) -> Array:
+        """For one section."""
         a, b = arrays
         outer = a.shape[: self.batch_rank + self.row_rank]
         batch, depth = math.prod(outer[: self.batch_rank]), math.prod(a.shape[len(outer) :])
@@ -52,9 +61,12 @@ class TiledProduct(Head):
 
 def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Graph:
     """Expects the contractions that `orient_contractions` leaves."""
-    known = known_values(graph, fixed)
+    known, sections = known_values(graph, fixed), Sections(graph)
+    replaced: dict[Node, Value] = {}  # slices that become sections
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if node in replaced:
+            return reshape(replaced[node], node.output.shape)
         op = node.op
         if not isinstance(op, Contract) or node.output.dtype != FLOAT32 or node.output in known:
             return None
@@ -66,15 +78,20 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
         a = transpose(a, map(op.left.index, op.batch + op.rows + summed))
         b = transpose(b, map(op.right.index, op.batch + summed + op.columns))
         outer = b.shape[: b.ndim - len(op.columns)]
-        b = reshape(b, (*outer, b.size // math.prod(outer)))
+        columns = b.size // math.prod(outer)
+        slices = sections.of(node.output, columns)
+        count = max(1, len(slices))
+        b = move_axis(reshape(b, (*outer, count, columns // count)), -2, len(op.batch))
 
         rows = slice(len(op.batch), len(op.batch) + len(op.rows))
         row_runs, (row_steps,) = coalesce(a.shape[rows], [strides_of(a)[rows]])
-        right = _Right(b, len(op.batch), node.inputs[1] in known)
+        right = _Right(b, len(op.batch) + 1, node.inputs[1] in known)
         tile_rows, width = _choose_tile(row_runs, (1, *row_steps)[-1], right, target)
         panels = right.panels(width, ceil_div(math.prod(row_runs), tile_rows))
-        y = TiledProduct(len(op.batch), len(op.rows), b.shape[-1], tile_rows)(a, panels)
-        return reshape(y, node.output.shape)
+        product = TiledProduct(len(op.batch), len(op.rows), right.columns, tile_rows)
+        results = Node(product, (a, panels)).outputs
+        replaced.update({cut: results[number] for cut, number in slices.items()})
+        return reshape(concatenate(results, results[0].ndim - 1), node.output.shape)
 
     return rewrite(graph, rule)
 

@@ -111,10 +111,10 @@ def _flops(step: Launch | HostStep) -> int:
     kernel, size = step.kernel, math.prod(step.kernel.shape)
     if isinstance(kernel, MapKernel):
         return size * (_operations(kernel.body) + len(kernel.reductions))
-    (first, _), _ = kernel.operands
+    (first, _), (second, _) = kernel.operands
     match kernel.op:
         case TiledProduct():
-            products = math.prod(first) * kernel.op.columns
+            products = math.prod(first) * second[kernel.op.batch_rank] * kernel.op.columns
         case Winograd(tilings, inputs, outputs):
             taps = math.prod(tiling.slide.count * tiling.slide.kernel for tiling in tilings)
             products = first[0] * taps * inputs * outputs

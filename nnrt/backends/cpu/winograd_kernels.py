@@ -222,7 +222,7 @@ def _finish_tile(
                 position.append(start + index[-1] * tiling.slide.dilation)
             values = code.offset(results, dot(index, row_major(shape)) * width)
             block = Block(code, [*position, panel * width], len(position))
-            block.run_along(kernel.epilogue, values, columns, lanes)
+            block.run_along(kernel.epilogue, [values], columns, lanes)
 
 
 def _inside(code: KernelCode, tiling: Tiling, start: Index) -> Index:
@@ -277,5 +277,5 @@ def emit_winograd_gradient(code: KernelCode, kernel: HeadKernel, target: Target)
                 tile.store(corner, width)
         with code.loop(0, cells) as cell, code.loop(0, rows) as row:
             place = [part, cell, channel + row, panel * width]
-            Block(code, place, 3).run_along(kernel.epilogue, sums.at(cell, row), width, lanes)
+            Block(code, place, 3).run_along(kernel.epilogue, [sums.at(cell, row)], width, lanes)
     return Work(math.prod(units), tiles * cells * inputs * outputs / lanes / 2)
