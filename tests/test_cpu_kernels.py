@@ -1,6 +1,7 @@
 """The cpu context against the numpy one, on seeded random problems."""
 
 import dataclasses
+import math
 import re
 from unittest import mock
 
@@ -13,7 +14,7 @@ from nnrt.backends.cpu.generation import whole_source
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pool_code import pool_source
 from nnrt.backends.cpu.target import Target, host_target
-from nnrt.backends.kernels import Head, HostStep, Repeat, leaf_steps
+from nnrt.backends.kernels import Head, HeadKernel, HostStep, Repeat, leaf_steps
 from nnrt.backends.program import Computation
 from nnrt.builder import Builder, Solver
 from nnrt.builder import data as fed
@@ -411,3 +412,36 @@ def test_products_in_sections(rows, depth, sections):
     first, *rest = (views.narrow(y, 1, 50 * i, 50 * i + 50) for i in range(sections))
     p.check(first * rest[0], *rest[1:])
     p.check(first * rest[0], *rest[1:], y)
+
+
+def steps_of(results, feeds, stored=(), updates=()):
+    work = Computation(feeds, results, dict(stored), dict(updates))
+    return [step.kernel for step in pipeline.make_plan(work, host_target()).steps]
+
+
+def test_a_small_batch_goes_backwards_through_weights_without_copying_them():
+    p = Problem(0)
+    dy, w = p.tensor(8, 512), p.tensor(640, 512)
+    dx = contract(dy, (0, 1), w, (2, 1), (0, 2))
+    assert max(math.prod(kernel.shape) for kernel in steps_of([dx], [dy, w])) < w.size / 10
+    p.check(dx)
+
+
+def test_a_pointwise_filter_is_updated_by_the_kernel_that_finds_its_gradient():
+    p = Problem(0)
+    x, w = p.tensor(2, 6, 6, 32), p.tensor(64, 32, 1, 1)
+    y = layers.convolution(views.move_axis(x, -1, 1), w, pad=(0, 0), stride=(1, 1), dilation=(1, 1))
+    new = w - 0.1 * gradients_of([ops.tanh(y)], [w])[0]
+    last = steps_of([], [x], {w: p.feeds[w]}, {w: new})[-1]
+    assert isinstance(last, HeadKernel)
+    p.check(new)
+
+
+def test_a_padded_activation_is_stored_once():
+    p = Problem(0)
+    h = ops.tanh(x := p.tensor(2, 9, 9, 16))
+    padded = views.pad(h, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    y = total(padded, [1, 2]) * h
+    (first,) = (k for k in steps_of([y], [x]) if "tanh" in str(k))
+    assert len(first.body.stores) == 1
+    p.check(y, views.reshape(h, (18, 144)))

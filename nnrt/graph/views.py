@@ -125,6 +125,17 @@ def permuted(shape: Sequence[int], axes: Iterable[int]) -> Shape:
     return tuple(shape[axis] for axis in axes)
 
 
+def long_axes(x: Value) -> Shape:
+    """The shape without its axes of size 1."""
+    return tuple(size for size in x.shape if size > 1)
+
+
+def reorders(x: Value, axes: Sequence[int]) -> bool:
+    """Whether this transpose moves any element. If not, it is a reshape."""
+    moved = [axis for axis in axes if x.shape[axis] > 1]
+    return moved != sorted(moved)
+
+
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 

@@ -1,39 +1,66 @@
 """Putting each contraction in the form that suits vector code."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from nnrt.backends.memory import strides_of
 from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.passes.folding import known_values
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import total
-from nnrt.graph.views import contiguous, reshape, transpose
+from nnrt.graph.views import Reshape, Transpose, contiguous, long_axes, reorders, reshape, transpose
 
 # A sum this long with this few results is split, so that threads can share it.
 _LONG_SUM, _FEW_RESULTS, _FEW_COLUMNS = 2048, 2**15, 128
 _MOST_PARTS = 8
 
 
-def orient_contractions(graph: Graph) -> Graph:
+def orient_contractions(graph: Graph, fixed: Collection[Value]) -> Graph:
     """Leave only products whose result is (batch, rows, columns), with columns to fill vectors."""
+    known, users = known_values(graph, fixed), graph.users()
+    outside_loops = set(graph.nodes)
+    matrices: dict[Value, tuple[Contract, Value, Value]] = {}  # how each product of two came about
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if not isinstance(op := node.op, Contract):
+        op, source = node.op, node.inputs[0] if node.inputs else None
+        if source in matrices and len(users[source]) == 1:
+            product, a, b = matrices[source]
+            if isinstance(op, Reshape) and long_axes(node.output) == long_axes(source):
+                matrices[node.output] = matrices[source]
+            elif isinstance(op, Transpose) and reorders(source, op.axes):
+                # As a pointwise filter's gradient is. The solver can then join the product.
+                turned = replace(product, result=product.result[::-1])
+                return reshape(_oriented(turned, a, b, packed_once=False), node.output.shape)
+        if not isinstance(op, Contract):
             return None
         sizes = op.sizes(*(value.shape for value in inputs))
         op = Contract(
             *(tuple(i for i in labels if sizes[i] > 1) for labels in (op.left, op.right, op.result))
         )
-        a, b = (reshape(x, (size for size in x.shape if size > 1)) for x in inputs)
-        return reshape(_oriented(op, a, b, sizes), node.output.shape)
+        a, b = (reshape(x, long_axes(x)) for x in inputs)
+        # Weights are packed just once if they are known, or for all the turns of a loop.
+        packed_once = node not in outside_loops or not known.isdisjoint(node.inputs)
+        if len(op.rows) == len(op.columns) == 1 and not (op.batch or packed_once):
+            matrices[node.output] = op, a, b
+        return reshape(_oriented(op, a, b, packed_once), node.output.shape)
 
     return rewrite(graph, rule)
 
 
-def _oriented(op: Contract, a: Value, b: Value, sizes: dict[int, int]) -> Value:
+def _turning_pays(op: Contract, a: Value, b: Value, results: int) -> bool:
+    """Whether packing `b` would transpose it, where the transposed product moves far less."""
+    across = op.rows and op.columns and strides_of(b)[op.right.index(op.columns[-1])] != 1
+    return bool(across) and not op.batch and 3 * (a.size + results) < b.size
+
+
+def _oriented(op: Contract, a: Value, b: Value, packed_once: bool) -> Value:
+    sizes = op.sizes(a.shape, b.shape)
     if op.rows and (not op.columns or op.result[-1] in op.rows):
+        op, a, b = Contract(op.right, op.left, op.result), b, a
+    if not packed_once and _turning_pays(op, a, b, math.prod(sizes[i] for i in op.result)):
         op, a, b = Contract(op.right, op.left, op.result), b, a
     # With the channel as a batch axis, as in a depthwise layer, vectors run along the batch.
     depthwise = op.batch and op.batch[-1] in (op.result[-2:] if op.columns else op.result[-1:])

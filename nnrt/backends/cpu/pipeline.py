@@ -105,7 +105,7 @@ def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[tuple[
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
         ("winograd", lambda graph: use_winograd(graph, fixed, target)),
         ("convolutions", lambda graph: lower_convolutions(graph, target)),
-        ("products", orient_contractions),
+        ("products", lambda graph: orient_contractions(graph, fixed)),
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates, only_unopposed=True)),
         ("padding", read_inside_padding),

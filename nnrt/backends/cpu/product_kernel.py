@@ -57,6 +57,9 @@ class _ProductGenerator:
         self.stays_in_registers = is_short and self.passes == self.sections == 1
         packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :])
         self.streams_panels = packed and 4 * math.prod(b_shape) > target.cache_bytes // 4
+        self.skips_rows = (
+            self.b_steps[-1] > self.width and 4 * math.prod(b_shape) > target.cache_bytes
+        )
 
     def _choose_blocks(self, a_shape: Shape) -> None:
         """Cut the sum into passes and the rows into blocks, so that both inputs stay in L2."""
@@ -157,6 +160,9 @@ class _ProductGenerator:
                 )
                 if ahead:
                     ahead.step()
+                elif self.skips_rows:  # the next panel is the next few floats of each
+                    for start in range(self.width, 2 * self.width, LINE):
+                        code.prefetch(code.offset(panel_row, start))
         return tile
 
     def _block(self, batch: Sequence[Index], row: Index, panel: Index) -> Block:

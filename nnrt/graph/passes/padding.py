@@ -6,7 +6,7 @@ from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.loop import Loop
 from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.views import Place, Reshape, Slice, Transpose, crop
+from nnrt.graph.views import Place, Reshape, Slice, Transpose, crop, long_axes
 from nnrt.graph.windows import Windows
 
 
@@ -37,13 +37,9 @@ def _may_be_strided(x: Value, users: Mapping[Value, Sequence[Node]]) -> bool:
     while pending:
         for node in users[value := pending.pop()]:
             if isinstance(node.op, Loop) or (
-                isinstance(node.op, Reshape) and _long_axes(node.output) != _long_axes(value)
+                isinstance(node.op, Reshape) and long_axes(node.output) != long_axes(value)
             ):
                 return False
             if isinstance(node.op, Reshape | Transpose | Slice | Windows):
                 pending.append(node.output)
     return True
-
-
-def _long_axes(x: Value) -> list[int]:
-    return [size for size in x.shape if size > 1]

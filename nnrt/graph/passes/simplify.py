@@ -15,6 +15,7 @@ from nnrt.graph.views import (
     broadcast,
     crop,
     permuted,
+    reorders,
     reshape,
     transpose,
 )
@@ -77,7 +78,4 @@ def merged_reshape(x: Value, shape: Sequence[int]) -> Value:
 def merged_transpose(x: Value, axes: Sequence[int]) -> Value:
     if isinstance(x.op, Transpose):
         axes, x = permuted(x.op.axes, axes), x.node.inputs[0]
-    moved = [axis for axis in axes if x.shape[axis] > 1]
-    if moved == sorted(moved):
-        return merged_reshape(x, permuted(x.shape, axes))
-    return transpose(x, axes)
+    return transpose(x, axes) if reorders(x, axes) else merged_reshape(x, permuted(x.shape, axes))
