@@ -1,6 +1,5 @@
 """The cpu context against the numpy one, on seeded random problems."""
 
-import dataclasses
 import math
 import re
 from unittest import mock
@@ -36,7 +35,7 @@ def targets():
     host = host_target()
     older = {8: ("haswell", "+avx,+avx2,+fma"), 4: ("x86-64", "")} if host.is_x86 else {}
     return [host] + [
-        dataclasses.replace(host, cpu=cpu, features=features)
+        host._replace(cpu=cpu, features=features)
         for lanes, (cpu, features) in older.items()
         if lanes < host.lanes
     ]

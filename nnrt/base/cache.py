@@ -79,7 +79,7 @@ def _source_stamp() -> bytes:
     def sources(folder: str) -> Iterator[tuple[str, int, int]]:
         for entry in os.scandir(folder):
             if entry.name.endswith(".py"):
-                yield entry.name, entry.stat().st_size, int(entry.stat().st_mtime)
+                yield entry.name, (status := entry.stat()).st_size, int(status.st_mtime)
             elif entry.is_dir() and entry.name != "__pycache__":
                 yield from sources(entry.path)
 

@@ -45,14 +45,14 @@ def serialized_description(holder: Any) -> bytes:
     return content if isinstance(content, bytes) else content.SerializeToString()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Bundle:
     """A description, its parameters, and the archive members that are only carried along."""
 
     description: Description = Description()
     parameters: dict[str, StoredParameter] = field(default_factory=dict)
     attachments: dict[str, bytes] = field(default_factory=dict)
-    _growth: int = field(default=0, init=False, repr=False, compare=False)
+    _growth: int = field(default=0, init=False)
 
     def grow(self, added: int) -> None:
         """Count what unpacking is about to add. One limit holds for all parts of a file."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from nnrt.runtime.templates import Template
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Reader:
     """A program that reads the parameters, and their version when it last looked.
 
@@ -152,8 +152,10 @@ def _owned(array: Array) -> Array:
     return copy
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Contents:
+    """All that a model holds."""
+
     paths: Sequence[str]
     description: Description = Description()  # noqa: RUF009 - a descriptor
     parameters: Parameters = field(default_factory=lambda: Parameters({}))
@@ -162,7 +164,7 @@ class Contents:
     buffers: dict[tuple[str, Shape], Array] = field(default_factory=dict)
     template: Template | None = None  # of an imported model: executors run its bindings instead
     typing: Typing | None = None  # of such a binding
-    _expansions: dict[bytes, Expansion] = field(default_factory=dict, init=False, repr=False)
+    _expansions: dict[bytes, Expansion] = field(default_factory=dict, init=False)
 
     @classmethod
     def read(cls, paths: Sequence[str]) -> Self:

@@ -22,11 +22,16 @@ class Workspace:
         self, arena_bytes: int, shared: Mapping[int, Array], entries: Array, threads: int
     ) -> None:
         self._entries, self._threads = entries, threads
-        self._spaces = {0: aligned_zeros((arena_bytes,), np.uint8), **shared}
-        self._addresses = np.zeros(max(self._spaces) + 1, np.int64)
-        self._addresses[list(self._spaces)] = [x.ctypes.data for x in self._spaces.values()]
+        self._spaces: dict[int, Array] = {}
+        self._addresses: dict[int, int] = {}
+        for space, array in {0: aligned_zeros((arena_bytes,), np.uint8), **shared}.items():
+            self.attach(space, array)
         self._scratch = aligned_zeros((SCRATCH_BYTES,), np.uint8)
         self._tables: list[Array] = []  # kept alive for native code
+
+    def attach(self, space: int, array: Array) -> None:
+        """For the actions that are made from now on."""
+        self._spaces[space], self._addresses[space] = array, array.ctypes.data
 
     def array(self, window: Window) -> Array:
         space, offset, shape, strides, dtype = window
@@ -36,7 +41,9 @@ class Workspace:
         return self._native_action(run) if isinstance(run, NativeRun) else self._host_action(run)
 
     def _native_action(self, run: NativeRun) -> Callable[[], None]:
-        pointers = self._addresses[list(run.spaces)] + run.offsets
+        pointers = (
+            np.array([self._addresses[space] for space in run.spaces], np.int64) + run.offsets
+        )
         firsts = pointers.ctypes.data + pointers.itemsize * np.cumsum([0, *run.counts[:-1]])
         addresses, units, chunks = self._entries[list(run.kernels)].T
         table = np.stack([addresses, firsts, units, chunks], axis=1)

@@ -1,12 +1,13 @@
 """Running an image. Nothing here needs a graph or LLVM, so that a warm start imports neither."""
 
+import math
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from nnrt.backends.cpu.frame import Frame, Workspace
-from nnrt.backends.cpu.image import Derivation, Image, kernel_name
+from nnrt.backends.cpu.image import Derivation, Image, Window, kernel_name
 from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.pool import chunk_count
 from nnrt.backends.cpu.target import Target
@@ -88,15 +89,32 @@ class LoadedProgram:
     def _derive(self, jobs: Sequence[Derivation]) -> None:
         """The largest go first, and their arena is given back before most results take memory."""
         room = 0
-        for job in sorted(jobs, key=lambda job: -job.script.arena_bytes):
-            if not room or job.script.arena_bytes * 3 < room > 2**22:
-                room = max(1, job.script.arena_bytes)
+        for job in sorted(jobs, key=lambda job: -sum(_needs(job))):
+            size = sum(map(_room, _needs(job)))
+            if size > room or size * 3 < room > 2**22:
+                room = size
                 workspace = self._workspace(room)
-            frame = Frame(job.script, workspace)
-            for place, source in zip(frame.feeds, job.sources, strict=True):
-                self._stored[source].copy_to(place)
-            for action in frame.actions:
+                arena = workspace.array(Window(0, 0, [room], [1], "u1"))
+            _, *places = _cut(arena, _needs(job))
+            for feed, place, number in zip(job.script.feeds, places, job.sources, strict=True):
+                source = self._stored[number]
+                if source.is_resident:
+                    array = source.array
+                else:
+                    source.copy_to(array := place.view(feed.dtype).reshape(feed.shape))
+                assert array.flags.c_contiguous and array.nbytes == _size(feed)
+                workspace.attach(feed.space, array)
+            for action in Frame(job.script, workspace).actions:
                 action()
+
+
+def _needs(job: Derivation) -> list[int]:
+    """The bytes of a job's temporaries, then of each source, in case it is still in its file."""
+    return [job.script.arena_bytes, *map(_size, job.script.feeds)]
+
+
+def _size(window: Window) -> int:
+    return math.prod(window.shape) * np.dtype(window.dtype).itemsize
 
 
 def _room(size: int) -> int:

@@ -77,13 +77,13 @@ def make_plan(computation: Computation, target: Target, recompute: bool = False)
 
 
 def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> Plan:
-    """Steps that take stored arrays as feeds, and leave what follows from them in `targets`."""
+    """Steps that read stored arrays in place, and leave what follows from them in `targets`."""
     for _, run in _passes([], 0, target):
         graph = run(graph)
     feeds = [View.fresh(value) for value in graph.inputs]
     planner = Planner(has_kernel)
     steps = planner.plan(graph, feeds, targets)
-    arena = lay_out(steps, [view.buffer for view in feeds], [], {*targets, *planner.constants})
+    arena = lay_out(steps, [], [], {*(x.buffer for x in feeds), *targets, *planner.constants})
     return Plan(steps, arena, feeds, [], Graph([], []), {}, planner.constants)
 
 

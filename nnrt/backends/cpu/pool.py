@@ -9,8 +9,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from nnrt.backends.cpu import pool_code
 from nnrt.backends.cpu.library import Library
+from nnrt.backends.cpu.pool_layout import RANGES, SPACING, YIELD
 from nnrt.backends.cpu.target import SCRATCH_BYTES, host_target
 from nnrt.base import cache
 from nnrt.base.arrays import aligned_zeros
@@ -27,8 +27,9 @@ class Pool:
         target = host_target()
         if not (code := cache.fetch(key := cache.key_for("pool", target.identity))):
             from nnrt.backends.cpu.compiler import compile_object
+            from nnrt.backends.cpu.pool_code import pool_source
 
-            cache.keep(key, code := compile_object(pool_code.pool_source(target), target))
+            cache.keep(key, code := compile_object(pool_source(target), target))
         self._library = Library([code], target)
         address, number = ctypes.c_void_p, ctypes.c_int64
         self._lead = ctypes.CFUNCTYPE(None, address, address, number, number, address)(
@@ -43,8 +44,8 @@ class Pool:
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._board = aligned_zeros((pool_code.RANGES + pool_code.SPACING * MAX_THREADS,), "i8")
-        self._board[pool_code.YIELD] = _yield_function()
+        self._board = aligned_zeros((RANGES + SPACING * MAX_THREADS,), "i8")
+        self._board[YIELD] = _yield_function()
         self._address = self._board.ctypes.data
         self._in_use = threading.Lock()
         self._wanted = 0

@@ -20,19 +20,20 @@ from nnrt.backends.cpu.ir import (
     Var,
     module_source,
 )
+from nnrt.backends.cpu.pool_layout import (
+    ACTIVE,
+    CHUNKS,
+    DONE,
+    KERNEL,
+    POINTERS,
+    RANGES,
+    SPACING,
+    STEP,
+    STEP_WORDS,
+    UNITS,
+    YIELD,
+)
 from nnrt.backends.cpu.target import Target
-
-# A step is these four 64-bit words.
-KERNEL, POINTERS, UNITS, CHUNKS = range(4)
-STEP_WORDS = 4
-
-# The words of the shared board. Those that different threads write are two cache lines apart.
-SPACING = 16
-YIELD = 0  # the address of the C function that gives up the core
-ACTIVE = SPACING  # how many threads the running call wants; 0 between calls
-STEP = 2 * SPACING
-DONE = 3 * SPACING
-RANGES = 4 * SPACING  # one for each thread: its next chunk in the low half, its end in the high
 
 _IDLE_SPINS = 20_000
 _SPINS_PER_YIELD = 128

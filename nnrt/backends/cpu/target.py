@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite
 
@@ -11,8 +11,7 @@ SCRATCH_BYTES = 2**21  # that each thread has to itself
 _PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU ")
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
@@ -30,11 +29,10 @@ class Target:
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
-    @functools.cached_property
+    @property
     def lanes(self) -> int:
         """float32 elements in a vector register."""
-        features = self.features.split(",")
-        return 16 if "+avx512f" in features else 8 if "+avx" in features else 4
+        return _lanes(self.features)
 
     @property
     def registers(self) -> int:
@@ -44,6 +42,12 @@ class Target:
     def cache_bytes(self) -> int:
         """The second-level cache that one core can count on."""
         return 2**20 if self.lanes == 16 else 2**19
+
+
+@functools.cache
+def _lanes(features: str) -> int:
+    present = features.split(",")
+    return 16 if "+avx512f" in present else 8 if "+avx" in present else 4
 
 
 @functools.cache
