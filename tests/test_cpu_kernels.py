@@ -111,6 +111,35 @@ def test_convolutions_past_the_cache_blocks(batch, channels, size, filters):
     p.check(layers.convolution(x, w, base_axis=1, group=1, channel_last=False, **same))
 
 
+@pytest.mark.parametrize("seed", range(9))
+def test_many_narrow_groups(seed):
+    p = Problem(seed)
+    groups, inputs, outputs = p.pick(16, 19, 32), p.pick(2, 3, 4), p.pick(1, 2, 4)
+    kernel, stride = p.several(2, 1, 3, 3), p.several(2, 1, 2, 3)
+    x, w = p.tensor(2, groups * inputs, 7, 9), p.tensor(groups * outputs, inputs, *kernel)
+    settings = {"pad": p.several(2, 0, 1), "dilation": p.several(2, 1, 2), "group": groups}
+    p.check(layers.convolution(x, w, stride=stride, **settings))
+
+
+def test_an_infinity_stays_in_its_group():
+    p = Problem(0)
+    x, w = p.tensor(1, 64, 6, 6), p.tensor(64, 2, 3, 3)
+    p.feeds[x][0, 5] = np.inf
+    y = layers.convolution(x, w, pad=(1, 1), stride=(1, 1), dilation=(1, 1), group=32)
+    (got,) = run_guarded(Computation([x, w], [y]), list(p.feeds.values()))
+    assert list(np.flatnonzero(~np.isfinite(got).all(axis=(0, 2, 3)))) == [4, 5]
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_large_depthwise_filters(seed):
+    p = Problem(seed)
+    channels, kernel = p.pick(5, 16, 40), p.pick((5, 5), (7, 7), (3, 9), (31,))
+    x = p.tensor(2, channels, *(k + p.pick(0, 4, 13, 22) for k in kernel))
+    settings = {name: p.several(len(kernel), 1, 1, 2) for name in ("pad", "stride")}
+    w = p.tensor(channels, 1, *kernel)
+    p.check(layers.convolution(x, w, dilation=(1,) * len(kernel), group=channels, **settings))
+
+
 WINOGRAD_FILTERS = [  # kernel, stride, dilation, the side of a tile
     ((3, 3), (1, 1), (1, 1), 4),
     ((3, 3), (1, 1), (1, 1), 6),

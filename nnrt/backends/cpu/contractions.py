@@ -96,7 +96,8 @@ def _with_label_before(new: int, old: int, labels: Labels) -> Labels:
 def _multiply_and_sum(op: Contract, a: Value, b: Value, sizes: Mapping[int, int]) -> Value:
     """The contraction as a fused reduction, looping in the larger input's order."""
     larger, smaller = (op.left, op.right) if a.size >= b.size else (op.right, op.left)
-    order = (*larger, *(label for label in smaller if label not in larger))
+    last = larger[-1:] if larger[-1:] == op.result[-1:] else ()  # the axis for vectors stays last
+    order = (*(label for label in dict.fromkeys(larger + smaller) if label not in last), *last)
 
     def aligned(x: Value, labels: Labels) -> Value:
         x = transpose(x, (labels.index(label) for label in order if label in labels))

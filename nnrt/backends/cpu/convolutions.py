@@ -7,35 +7,49 @@ from typing import NamedTuple
 
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import ceil_div, round_up
-from nnrt.graph.contraction import contract
 from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.passes.products import (
     ConvolutionAxes,
     convolution_as_product,
-    grouped,
     input_gradient_as_product,
     weight_gradient_as_product,
 )
 from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.views import Place, crop, pad, reshape, whole
+from nnrt.graph.views import Place, contiguous, crop, move_axis, pad, reshape, whole
 from nnrt.graph.windows import Slide, Slides, sizes, windows
 
 
 def lower_convolutions(graph: Graph, target: Target) -> Graph:
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        match node.op:
-            case Convolve(slides, groups):
-                return convolution_as_product(inputs[0], inputs[1], slides, groups)
-            case WeightGradient() as op:
-                return weight_gradient_as_product(op, *inputs)
-            case InputGradient(slides, groups):
-                dy, w = inputs
-                scatter = _scattering_pays(w, slides, groups, target)
-                return (input_gradient_as_product if scatter else _gathered)(dy, w, slides, groups)
-        return None
+        if not isinstance(op := node.op, Convolve | InputGradient | WeightGradient):
+            return None
+        w = node.output if isinstance(op, WeightGradient) else inputs[1]
+        interleaved = _interleaving_pays(w, op.groups, target)
+        a, b = (_dealt(x, op.groups) if interleaved else x for x in inputs)
+        if isinstance(op, Convolve):
+            y = convolution_as_product(a, b, op.slides, op.groups, interleaved)
+        elif isinstance(op, WeightGradient):
+            y = weight_gradient_as_product(op, a, b, interleaved=interleaved)
+        elif not interleaved and _scattering_pays(w, op.slides, op.groups, target):
+            y = input_gradient_as_product(a, b, op.slides, op.groups)
+        else:
+            y = _gathered(a, b, op.slides, op.groups, interleaved)
+        return _dealt(y, y.shape[-1] // op.groups) if interleaved else y
 
     return rewrite(graph, rule)
+
+
+def _interleaving_pays(w: Value, groups: int, target: Target) -> bool:
+    """Whether vectors should run across the groups, because one group would leave them empty."""
+    inputs, outputs = w.shape[-2], w.shape[-1] // groups
+    return inputs > 1 and 4 * outputs <= min(target.lanes, groups)
+
+
+def _dealt(x: Value, groups: int) -> Value:
+    """The first channel of every group, then the second of every group, and so on."""
+    split = reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+    return reshape(contiguous(move_axis(split, -1, x.ndim - 1)), x.shape)
 
 
 def _scattering_pays(w: Value, slides: Slides, groups: int, target: Target) -> bool:
@@ -75,20 +89,19 @@ def _phases(slide: Slide) -> Iterator[_Phase]:
             yield _Phase(range(first, size, stride), taps, over_dy)
 
 
-def _gathered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
+def _gathered(dy: Value, w: Value, slides: Slides, groups: int, interleaved: bool) -> Value:
     """The input's gradient: one convolution of `dy` for each phase of the stride."""
     batch, channels = dy.shape[0], groups * w.shape[-2]
     shape = (batch, *sizes(slides), channels)
     by_axis = [list(_phases(slide)) for slide in slides]
     if not all(by_axis):
-        return input_gradient_as_product(dy, w, slides, groups)
+        return input_gradient_as_product(dy, w, slides, groups, interleaved)
     margins = [
         (max(0, *(p.slide.before for p in phases)), max(p.slide.after for p in phases))
         for phases in by_axis
     ]
     padded = pad(dy, [(0, 0), *margins, (0, 0)])
-    axes = ConvolutionAxes(len(slides))
-    *tap, inputs, group, outputs = axes.weights
+    axes = ConvolutionAxes(len(slides), groups, interleaved)
     parts, regions = [], []
     for phases in itertools.product(*by_axis):
         needed = [
@@ -100,9 +113,9 @@ def _gathered(dy: Value, w: Value, slides: Slides, groups: int) -> Value:
             p.slide._replace(size=len(n), before=0) for p, n in zip(phases, needed, strict=True)
         )
         filters = crop(w, (*(p.taps for p in phases), *whole(w.shape[-2:])))
-        swapped = (*tap, outputs, group, inputs)
-        cells = grouped(windows(source, over), groups)
-        part = contract(cells, axes.windows, grouped(filters, groups), swapped, axes.result)
-        parts.append(reshape(part, (*part.shape[:-2], channels)))
+        cells = windows(source, over)
+        parts.append(
+            axes.contract(cells, axes.windows, filters, axes.weights_backwards, axes.result)
+        )
         regions.append((range(batch), *(p.cells for p in phases), range(channels)))
     return parts[0] if parts[0].shape == shape else Place(shape, tuple(regions))(*parts)

@@ -11,6 +11,7 @@ from nnrt.backends.memory import coalesce, row_major
 from nnrt.base.arrays import ceil_div
 
 _LARGEST_BLOCK = 512  # terms in one block of straight-line code
+_FEW_TAPS, _ENOUGH_SUMS = 16, 5
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,11 @@ def choose_blocking(kernel: MapKernel, target: Target) -> Blocking:
 
     room = max(1, target.registers * 3 // 8 // len(kernel.reductions))  # for accumulators
     window = math.prod(shape[axis] for axis in kernel.axes)
-    unrolled = vector_axis not in kernel.axes and window * terms <= _LARGEST_BLOCK // 2
+    is_filter = vector_axis not in kernel.axes and any(
+        is_shared(x, kernel) for x in kernel.body.loads()
+    )
+    is_small = window * terms <= _LARGEST_BLOCK // 2 and not (is_filter and window > _FEW_TAPS)
+    unrolled = vector_axis not in kernel.axes and is_small
     if unrolled:
         for axis in kernel.axes:
             sizes[axis] = shape[axis]
@@ -66,14 +71,17 @@ def choose_blocking(kernel: MapKernel, target: Target) -> Blocking:
             room //= sizes[axis]
     if unrolled:
         return Blocking(vector_axis, tuple(sizes))
+    together, last = math.prod(sizes) // sizes[vector_axis], kernel.axes[-1]
+    if is_filter and together >= _ENOUGH_SUMS:  # with a row of taps, they share the input's loads
+        sizes[last] = _even_block(shape[last], max(1, _LARGEST_BLOCK // (terms * together)))
+        return Blocking(vector_axis, tuple(sizes))
     # Several accumulators hide the latency of each.
     # Their number decides the order of the sums, so it must not depend on what else is fused in.
-    together = math.prod(sizes) // sizes[vector_axis]
     room = max(1, target.registers // 8 // together)
     vectors = _even_block(ceil_div(shape[vector_axis], target.lanes), room)
     sizes[vector_axis] = min(shape[vector_axis], vectors * target.lanes)
-    if kernel.axes[-1] != vector_axis:
-        sizes[kernel.axes[-1]] = _even_block(shape[kernel.axes[-1]], room // vectors)
+    if last != vector_axis:
+        sizes[last] = _even_block(shape[last], room // vectors)
     return Blocking(vector_axis, tuple(sizes), split_accumulators=True)
 
 

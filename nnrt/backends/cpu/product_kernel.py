@@ -21,6 +21,7 @@ from nnrt.base.arrays import Shape, ceil_div
 _ENOUGH_UNITS = 32
 _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled steps share
 _SHORT_SUM, _SHORT_EPILOGUE = 128, 8  # terms of each
+_ROWS_BOUND_BY_LOADS = 2  # with so little arithmetic, a prefetch only doubles the loads
 
 
 def emit_product(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
@@ -56,7 +57,8 @@ class _ProductGenerator:
         is_short = self.depth <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE
         self.stays_in_registers = is_short and self.passes == self.sections == 1
         packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :])
-        self.streams_panels = packed and 4 * math.prod(b_shape) > target.cache_bytes // 4
+        is_large = 4 * math.prod(b_shape) > target.cache_bytes // 4
+        self.streams_panels = packed and is_large and self.rows > _ROWS_BOUND_BY_LOADS
         self.skips_rows = (
             self.b_steps[-1] > self.width and 4 * math.prod(b_shape) > target.cache_bytes
         )
