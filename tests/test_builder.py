@@ -86,6 +86,10 @@ def test_mistakes_show_where_they_are_made():
         F.softmax(like(ROWS), axes=1)
     with pytest.raises(TypeError, match="takes variables"):
         F.relu(ROWS)
+    with pytest.raises(TypeError, match="outputs by name"):
+        Builder().executor(like(ROWS))
+    with pytest.raises(TypeError, match="'runtime' takes variables, found ndarray"):
+        Builder().executor({"y": ROWS})
     with pytest.raises(nnrt.NnrtError, match="'w' names both"):
         model_of(y=parameter("w", (2,)) * parameter("w", (1,)))
     with pytest.raises(nnrt.NnrtError, match="no setting 'momentum'"):

@@ -78,6 +78,8 @@ class Builder:
     def executor(
         self, outputs: Mapping[str, Variable], *, name: str = "runtime", scale_images: bool = True
     ) -> None:
+        if not isinstance(outputs, Mapping):
+            raise TypeError('an executor takes its outputs by name, as in {"y": variable}')
         message = pb.Executor(name=name, num_evaluations=1, no_image_normalization=not scale_images)
         message.output_variable.extend(pb.OutputVariable(data_name=output) for output in outputs)
         self._add(_Job(message, list(outputs.values())))
@@ -106,6 +108,9 @@ class Builder:
     def _add(self, job: _Job) -> None:
         name = job.message.name
         require(job.roots, f"{name!r} needs at least one variable")
+        for root in job.roots:
+            if not isinstance(root, Variable):
+                raise TypeError(f"{name!r} takes variables, found {type(root).__name__}")
         require(
             all(name != other.message.name for other in self._jobs),
             f"the name {name!r} is taken; each optimizer, monitor and executor needs its own",
