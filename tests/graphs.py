@@ -66,7 +66,7 @@ def run_guarded(computation, arrays, threads=2, target=None):
     ):
         program = CpuBackend(threads, target).compile(computation)
     results = program.run(arrays)
-    untouched = np.ones(max(end, *(block.size for block in blocks)), bool)
+    untouched = np.ones(max([end, *(block.size for block in blocks)]), bool)
     for buffer, start in offsets.items():
         untouched[start : start + buffer.nbytes] = False
     for arena in blocks[::2]:  # the others are scratch space
