@@ -91,6 +91,17 @@ def test_damaged_metadata_of_safetensors_are_refused(flags):
         nnrt.load("w.safetensors")
 
 
+def test_an_hdf5_attribute_of_a_damaged_type_is_refused():
+    with h5py.File(buffer := io.BytesIO(), "w") as file:
+        file.create_dataset("W", data=np.ones(2, "f4")).attrs["need_grad"] = True
+    enumeration, variable_length = bytes.fromhex("1802000001000000"), bytes.fromhex("19")
+    assert buffer.getvalue().count(enumeration) == 1
+    damaged = buffer.getvalue().replace(enumeration, variable_length + enumeration[1:])
+    Path("w.h5").write_bytes(damaged)
+    with pytest.raises(nnrt.NnrtError, match="'W': expected a number in 'need_grad'"):
+        nnrt.load("w.h5")
+
+
 def test_a_number_past_float32_is_refused_and_not_made_infinite():
     values = np.array([1, 2, 3, 1e300])
     np.savez("w.npz", W=values)

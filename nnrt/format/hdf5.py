@@ -70,8 +70,9 @@ def _scan(source: io.IOBase, bundle: Bundle) -> list[_Dataset]:
             bundle.grow(sum(map(unpacking.unpacked_size, items.values())) - size)
             for name, item in items.items():
                 with located(f"parameter {name!r}"):
-                    values, need_grad = _values(item, size), bool(item.attrs.get("need_grad", True))
-                    index = int(item.attrs.get("index", len(found)))
+                    attributes, values = checked_attributes(item), _values(item, size)
+                    need_grad = bool(attributes.get("need_grad", True))
+                    index = int(attributes.get("index", len(found)))
                     found.append((index, _Dataset(name, list(item.shape), need_grad, values)))
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
         raise NnrtError(
@@ -80,11 +81,20 @@ def _scan(source: io.IOBase, bundle: Bundle) -> list[_Dataset]:
     return [dataset for _, dataset in sorted(found, key=lambda entry: entry[0])]
 
 
+def checked_attributes(dataset: Any) -> dict[str, Any]:
+    """The two that nnabla writes. Call this first: HDF5 can crash on reading a damaged type."""
+    require(dataset.dtype.kind in "fiub", f"expected numbers, found type {dataset.dtype}")
+    names = [name for name in ("index", "need_grad") if name in dataset.attrs]
+    for name in names:
+        dtype = dataset.attrs.get_id(name).dtype
+        require(dtype.kind in "fiub", f"expected a number in {name!r}, found type {dtype}")
+    return {name: dataset.attrs[name] for name in names}
+
+
 def _values(dataset: Any, file_size: int) -> int | Array:
     import h5py
 
     require(not (dataset.external or dataset.is_virtual), "its data lie in another file")
-    require(dataset.dtype.kind in "fiub", f"expected numbers, found type {dataset.dtype}")
     offset: int | None = dataset.id.get_offset()
     is_plain = dataset.id.get_type() == h5py.h5t.NATIVE_FLOAT
     if offset is not None and is_plain and offset + 4 * math.prod(dataset.shape) <= file_size:

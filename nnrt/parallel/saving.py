@@ -25,6 +25,7 @@ from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
 from nnrt.base.unpacking import content_of, members, opened_archive
 from nnrt.format import archives, files
 from nnrt.format.bundle import Bundle, StoredParameter
+from nnrt.format.hdf5 import checked_attributes
 from nnrt.parallel.slabs import Slab
 from nnrt.training.checkpoint import ARRAYS_MEMBER, RUN_MEMBER, Snapshot, summed_gradients
 
@@ -142,9 +143,10 @@ def _thin_h5(content: IO[bytes], thin: IO[bytes], slab_of: Callable[[str], Slab 
     def visit(name: str, item: Any) -> None:
         if not isinstance(item, h5py.Dataset):
             return
+        attributes = checked_attributes(item)
         slab, is_plain = slab_of(name), not (item.external or item.is_virtual or item.chunks)
         if slab and is_plain and item.shape == slab.shape:
-            target.create_dataset(name, data=item[slab.index]).attrs.update(item.attrs)
+            target.create_dataset(name, data=item[slab.index]).attrs.update(attributes)
         else:
             source.copy(item, target, name)
 
