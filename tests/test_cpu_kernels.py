@@ -473,3 +473,23 @@ def test_a_padded_activation_is_stored_once():
     (first,) = (k for k in steps_of([y], [x]) if "tanh" in str(k))
     assert len(first.body.stores) == 1
     p.check(y, views.reshape(h, (18, 144)))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_products_that_sum_down_the_left_inputs_columns(seed):
+    p = Problem(seed)
+    batch, depth, rows = p.pick((), (), (2,)), p.pick(33, 100, 1100), p.pick(132, 139, 256, 385)
+    a, b = p.tensor(*batch, depth, rows), p.tensor(*batch, depth, p.pick(192, 200, 257))
+    shared = tuple(range(3, 3 + len(batch)))
+    p.check(contract(a, (*shared, 0, 1), b, (*shared, 0, 2), (*shared, 1, 2)))
+
+
+@pytest.mark.parametrize(("cpu", "copies"), [("skylake-avx512", 1), ("znver4", 0)])
+def test_a_left_input_is_packed_where_the_processor_would_wait_for_it(cpu, copies):
+    x, gradient, weight = placeholder((256, 384)), placeholder((256, 192)), placeholder((384, 192))
+    step = weight - 0.1 * contract(x, (0, 1), gradient, (0, 2), (1, 2))
+    work = Computation([x, gradient], [], {weight: np.zeros(weight.shape, "f4")}, {weight: step})
+    plan = pipeline.make_plan(work, Target("x86_64-unknown-linux-gnu", cpu, "+avx512f"))
+    *earlier, last = (step.kernel for step in plan.steps)
+    assert isinstance(last, HeadKernel)  # the update is its epilogue
+    assert [math.prod(kernel.shape) for kernel in earlier].count(x.size) == copies

@@ -43,6 +43,11 @@ class Target(NamedTuple):
         """The second-level cache that one core can count on."""
         return 2**20 if self.lanes == 16 else 2**19
 
+    @property
+    def follows_long_strides(self) -> bool:
+        """Whether it prefetches reads that lie far apart. Skylake takes twice as long over them."""
+        return self.cpu.startswith("znver")
+
 
 @functools.cache
 def _lanes(features: str) -> int:

@@ -16,7 +16,16 @@ from nnrt.graph.core import FLOAT32, Graph, Node, Type, Value
 from nnrt.graph.passes.folding import known_values
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.passes.sections import Sections
-from nnrt.graph.views import Place, concatenate, move_axis, narrow, reshape, transpose, whole
+from nnrt.graph.views import (
+    Place,
+    concatenate,
+    contiguous,
+    move_axis,
+    narrow,
+    reshape,
+    transpose,
+    whole,
+)
 
 _MOST_ROW_POINTERS = 8  # more would not stay in the integer registers
 # Rows this many floats apart share a set of the first-level cache, which holds only so many.
@@ -24,6 +33,7 @@ _CACHE_PERIOD, _CACHE_WAYS = 1024, 8
 _CYCLES_PER_STREAM = 8
 _WIDEST_UNPACKED_ROW = 128  # longer strides use too few of the cache's sets
 _FEW_ROWS = 32  # of a panel, which fit any cache at any stride
+_MANY_COLUMNS = 192  # over which packing the left input is shared
 _PACKING_CYCLES = 8  # for each vector
 
 
@@ -83,12 +93,12 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
         count = max(1, len(slices))
         b = move_axis(reshape(b, (*outer, count, columns // count)), -2, len(op.batch))
 
-        rows = slice(len(op.batch), len(op.batch) + len(op.rows))
-        row_runs, (row_steps,) = coalesce(a.shape[rows], [strides_of(a)[rows]])
         right = _Right(b, len(op.batch) + 1, node.inputs[1] in known)
-        tile_rows, width = _choose_tile(row_runs, (1, *row_steps)[-1], right, target)
-        panels = right.panels(width, ceil_div(math.prod(row_runs), tile_rows))
-        product = TiledProduct(len(op.batch), len(op.rows), right.columns, tile_rows)
+        left = _Left(a, len(op.batch), len(op.rows), right.columns, target)
+        tile_rows, width = _choose_tile(left, right, target)
+        a, row_rank = left.strips(tile_rows)
+        panels = right.panels(width, ceil_div(left.rows, tile_rows))
+        product = TiledProduct(len(op.batch), row_rank, right.columns, tile_rows)
         results = Node(product, (a, panels)).outputs
         replaced.update({cut: results[number] for cut, number in slices.items()})
         return reshape(concatenate(results, results[0].ndim - 1), node.output.shape)
@@ -99,6 +109,35 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
 def evenly_spaced(row_runs: Sequence[int], tile_rows: int) -> bool:
     """Whether the rows of every tile lie at constant distances, and so need one pointer."""
     return len(row_runs) <= 1 or row_runs[-1] % tile_rows == 0
+
+
+class _Left:
+    """A product's left input, as (batch, rows, sum)."""
+
+    def __init__(
+        self, a: Value, batch_rank: int, row_rank: int, columns: int, target: Target
+    ) -> None:
+        self._a, self._batch_rank, self._row_rank = a, batch_rank, row_rank
+        rows, steps = slice(batch_rank, batch_rank + row_rank), strides_of(a)
+        self.row_runs, (row_steps,) = coalesce(a.shape[rows], [steps[rows]])
+        self.rows, self.row_step = math.prod(self.row_runs), (1, *row_steps)[-1]
+        # As in a weight's gradient: each term is in another cache line, and each panel rereads it.
+        self.wants_packing = (
+            row_steps == (1,)
+            and abs(steps[-1]) > _WIDEST_UNPACKED_ROW
+            and math.prod(a.shape[rows.stop :]) > _FEW_ROWS
+            and columns >= _MANY_COLUMNS
+            and not target.follows_long_strides
+        )
+
+    def strips(self, height: int) -> tuple[Value, int]:
+        """The input with each tile's terms side by side, if that pays; and its axes of rows."""
+        if not self.wants_packing or self.rows % height:
+            return self._a, self._row_rank
+        shape, first = self._a.shape, self._batch_rank
+        split = (*shape[:first], self.rows // height, height, *shape[first + self._row_rank :])
+        packed = contiguous(move_axis(reshape(self._a, split), first + 1, -1))
+        return move_axis(packed, -1, first + 1), 2
 
 
 class _Right:
@@ -137,19 +176,19 @@ class _Right:
         return Place(shape, tuple(regions))(*parts)
 
 
-def _choose_tile(
-    row_runs: Sequence[int], row_step: int, right: _Right, target: Target
-) -> tuple[int, int]:
+def _choose_tile(left: _Left, right: _Right, target: Target) -> tuple[int, int]:
     """The rows and columns of the tile with the fewest estimated cycles."""
-    rows, vectors = math.prod(row_runs), ceil_div(right.columns, target.lanes)
+    rows, row_runs, vectors = left.rows, left.row_runs, ceil_div(right.columns, target.lanes)
     # Each row of a tile is a separate stream of results, and memory prefers few long ones.
     stream = _CYCLES_PER_STREAM if 4 * rows * right.columns > target.cache_bytes else 0
 
     def cycles(tile: tuple[int, int]) -> float:
         height, width = tile
         step = step_cycles(height, width, target) + (0 if evenly_spaced(row_runs, height) else 0.2)
-        if row_step % _CACHE_PERIOD == 0 and height > _CACHE_WAYS:
+        if left.row_step % _CACHE_PERIOD == 0 and height > _CACHE_WAYS:
             step *= 1.25
+        if left.wants_packing and rows % height:
+            step *= 1.5
         reads = ceil_div(rows, height)
         packs = not right.known and right.needs_packing(width * target.lanes, reads)
         panel = reads * (right.depth * step + height * stream)
