@@ -18,6 +18,7 @@ def session(path):
     onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.add_session_config_entry("session.x64quantprecision", "1")  # for x86 without VNNI
     return onnxruntime.InferenceSession(path, options)
 
 
