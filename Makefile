@@ -44,7 +44,7 @@ check-install: $(READY)
 
 # Needs g++ and no GPU.
 check-cuda: $(CUDA_ENV)/.installed
-	$(CUDA_ENV)/bin/pytest -q tests/cuda
+	$(CUDA_ENV)/bin/pytest -q -n auto tests/cuda
 
 # Needs a GPU. Each part runs even if an earlier one fails.
 check-gpu: $(GPU_ENV)/.installed
@@ -77,7 +77,7 @@ $(READY): pyproject.toml
 # cuDNN is pinned because the description of a device that it plans for changes between releases.
 $(CUDA_ENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(CUDA_ENV)
-	$(CUDA_ENV)/bin/pip install --quiet --editable . pytest "cupy-cuda13x>=14.2,<15" \
+	$(CUDA_ENV)/bin/pip install --quiet --editable . pytest pytest-xdist "cupy-cuda13x>=14.2,<15" \
 		nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cublas nvidia-cudnn-cu13==9.19.0.56 \
 		"nvidia-nccl-cu13>=2.27.7,<3" mpi4py mpich
 	touch $@
