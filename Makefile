@@ -3,12 +3,13 @@ BIN := .venv/bin
 READY := .venv/.installed
 DEMO := build/demo
 CUDA_ENV := build/cuda
-GPU_ENV := build/gpu
-GPU_EXTRA ?= cuda13
+GPU_KIT := build/gpu-kit
+GPU_PYTHON ?= 3.12
+GPU_WHEELS ?= "cuda-pathfinder>=1.7" "protobuf>=6.32" "click>=8.2" rich pytest pytest-xdist
 NNRT_SHARED ?= ../shared
 FUZZ ?= --seconds 600
 
-.PHONY: demo test check check-cuda check-gpu check-install lint corpora examples fuzz generated proto clean
+.PHONY: demo test check check-cuda gpu-kit check-gpu check-install lint corpora examples fuzz generated proto clean
 
 demo: $(READY)
 	$(BIN)/python models/lenet.py $(DEMO)
@@ -46,16 +47,22 @@ check-install: $(READY)
 check-cuda: $(CUDA_ENV)/.installed
 	$(CUDA_ENV)/bin/pytest -q -n auto tests/cuda
 
-# Needs a GPU. Each part runs even if an earlier one fails.
-check-gpu: $(GPU_ENV)/.installed
-	$(GPU_ENV)/bin/nnrt devices
-	status=0; \
-	$(GPU_ENV)/bin/pytest -q -n auto --maxprocesses 12 -m "" tests/cuda/real_gpu.py || status=1; \
-	for mode in infer train; do \
-		$(GPU_ENV)/bin/python $(NNRT_SHARED)/bench/run.py $$mode --ctx cudnn --seeded --quick \
-			--engines nnrt,torch --min-geomean 1.5 --min-worst 1.0 || status=1; \
-	done; \
-	exit $$status
+# Gathers what check-gpu needs. Add to GPU_WHEELS any small package that the GPU machine lacks.
+gpu-kit:
+	rm -rf $(GPU_KIT)
+	mkdir -p $(GPU_KIT)/shared/conformance
+	cp -R $(NNRT_SHARED)/bench $(GPU_KIT)/shared
+	cp -R $(foreach name,functions models training,$(NNRT_SHARED)/conformance/$(name) \
+		$(NNRT_SHARED)/conformance/$(name).py) $(GPU_KIT)/shared/conformance
+	chmod -R u+w $(GPU_KIT)
+	$(PYTHON) -m pip download --quiet --only-binary :all: --dest $(GPU_KIT)/wheels \
+		--python-version $(GPU_PYTHON) --platform manylinux2014_x86_64 \
+		--platform manylinux_2_28_x86_64 $(GPU_WHEELS)
+	du -sh $(GPU_KIT)
+
+# Needs a GPU, the kit, and a Python that has CuPy, cuDNN, PyTorch and nnrt's large dependencies.
+check-gpu:
+	$(PYTHON) tools/check_gpu.py --kit $(GPU_KIT) $(GPU_FLAGS)
 
 generated: $(READY)
 	$(BIN)/python tools/generate.py
@@ -79,11 +86,5 @@ $(CUDA_ENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(CUDA_ENV)
 	$(CUDA_ENV)/bin/pip install --quiet --editable . pytest pytest-xdist "cupy-cuda13x>=14.2,<15" \
 		nvidia-cuda-nvrtc nvidia-cuda-runtime nvidia-cublas nvidia-cudnn-cu13==9.19.0.56 \
-		"nvidia-nccl-cu13>=2.27.7,<3" mpi4py mpich
-	touch $@
-
-$(GPU_ENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(GPU_ENV)
-	$(GPU_ENV)/bin/pip install --quiet --editable ".[$(GPU_EXTRA)]" pytest pytest-xdist \
-		torch onnx onnxscript
+		"cuda-pathfinder>=1.7" "nvidia-nccl-cu13>=2.27.7,<3" mpi4py mpich
 	touch $@

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,10 +13,15 @@ from . import options
 from .output import counted, note, show, show_json, show_table
 
 if TYPE_CHECKING:
+    from nnrt.graph.core import Origin
     from nnrt.runtime.contents import Contents
+    from nnrt.runtime.contexts import Context
+    from nnrt.runtime.gpu_profile import GpuProfile
     from nnrt.runtime.profile import Profile
 
-_MOST_FUNCTIONS = 3
+    StepMaker = Callable[[Context], Callable[[], object]]
+
+_MOST_FUNCTIONS, _MOST_ROWS = 3, 20
 
 
 @click.command(epilog="Example: nnrt profile model.nnp -b 1 --trace trace.json")
@@ -24,12 +31,23 @@ _MOST_FUNCTIONS = 3
 @click.option("--train", is_flag=True, help="Time a training step instead of the executor.")
 @click.option("--executor", "executor_name", metavar="NAME", help="Default: the file's first.")
 @click.option(
+    "--ctx",
+    default="cpu",
+    show_default=True,
+    metavar="NAME",
+    help="cpu, cuda[:N], cudnn[:N] or auto.",
+)
+@options.precision
+@click.option(
+    "--plan",
+    is_flag=True,
+    help="List the calls that a GPU would make, without timing them. This needs no GPU.",
+)
+@click.option(
     "--top",
     type=click.IntRange(min=1),
-    default=20,
-    show_default=True,
     metavar="N",
-    help="Kernels to list.",
+    help=f"Kernels to list. Default: the {_MOST_ROWS} slowest, or all of a plan.",
 )
 @click.option("--trace", metavar="FILE", help="Write a trace that Perfetto opens.")
 @options.threads
@@ -41,28 +59,44 @@ def profile(
     batch_size: int | None,
     train: bool,
     executor_name: str | None,
-    top: int,
+    ctx: str,
+    precision: str | None,
+    plan: bool,
+    top: int | None,
     trace: str | None,
     threads: int | None,
     sizes: dict[str, int],
     as_json: bool,
 ) -> None:
-    """Time each kernel of MODEL on the cpu context, with random data."""
+    """Time each kernel of MODEL, with random data."""
+    from nnrt.base.errors import require
     from nnrt.exchange.reading import read_to_run
+    from nnrt.runtime.contexts import open_context
 
+    if plan and (trace or not ctx.startswith(("cuda", "cudnn"))):
+        raise click.UsageError("--plan needs --ctx cuda or --ctx cudnn, and writes no --trace.")
     contents = read_to_run([model, *parameter_files], sizes)
+    step_on = partial(_step, contents, train, executor_name, batch_size)
+    # After so many steps, every optimizer has gathered its batches and updates.
+    intervals = (max(1, each.update_interval) for each in contents.description.optimizer)
+    steps = math.lcm(*intervals) if train else 1
+    if plan:
+        name, planned = _planned(contents, ctx, precision, step_on, steps)
+        _report_calls(name, planned, top, None, as_json)
+        return
+    context = open_context(ctx, threads, precision=precision, description=contents.description)
+    require(not context.name.startswith("numpy"), "numpy has no kernels to time; use --ctx cpu")
+    if context.name != "cpu":
+        timed = _timed_on_gpu(context, step_on, steps)
+        _report_calls(context.name, timed, top or _MOST_ROWS, trace, as_json)
+        return
     result = measured(contents, threads, train, executor_name, batch_size)
-    if trace:
-        result.write_trace(trace)
-        note(f"Wrote {trace}")
+    _trace(trace, [(step.kind, step.functions, step.seconds) for step in result.steps])
     if as_json:
-        steps = [
-            step._asdict() | {"functions": [origin._asdict() for origin in step.functions]}
-            for step in result.steps
-        ]
-        show_json(result._asdict() | {"steps": steps, "peaks": result.peaks._asdict()})
+        rows = [step._asdict() | {"functions": _listed(step.functions)} for step in result.steps]
+        show_json(result._asdict() | {"steps": rows, "peaks": result.peaks._asdict()})
     else:
-        _show(result, top)
+        _show(result, top or _MOST_ROWS)
 
 
 def measured(
@@ -73,23 +107,110 @@ def measured(
     batch_size: int | None = None,
 ) -> Profile:
     from nnrt.runtime.contexts import Context
+    from nnrt.runtime.profile import Profiler
+
+    profiler = Profiler(threads)
+    context = Context("cpu", profiler)
+    return profiler.profile(_step(contents, train, executor_name, batch_size, context))
+
+
+def _planned(
+    contents: Contents, ctx: str, precision: str | None, step_on: StepMaker, steps: int
+) -> tuple[str, GpuProfile]:
+    from nnrt.runtime.contexts import Context, planned_context
+    from nnrt.runtime.gpu_profile import GpuPlanner
+
+    name, chosen = planned_context(ctx, precision, contents.description)
+    planner = GpuPlanner(chosen)
+    return name, planner.profile(step_on(Context(name, planner, chosen.precision)), steps)
+
+
+def _timed_on_gpu(context: Context, step_on: StepMaker, steps: int) -> GpuProfile:
+    from nnrt.backends.cuda.program import CudaBackend
+    from nnrt.runtime.gpu_profile import GpuProfiler
+
+    assert isinstance(context.backend, CudaBackend)
+    profiler = GpuProfiler(context.backend)
+    return profiler.profile(step_on(context._replace(backend=profiler)), steps)
+
+
+def _step(
+    contents: Contents,
+    train: bool,
+    executor_name: str | None,
+    batch_size: int | None,
+    context: Context,
+) -> Callable[[], object]:
+    """A forward pass or a training step, on random data."""
     from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.inference import random_inputs
-    from nnrt.runtime.profile import Profiler
     from nnrt.runtime.rebinding import open_executor
     from nnrt.training.controls import Controls
     from nnrt.training.stepper import Stepper
 
-    profiler = Profiler(threads)
-    context = Context("cpu", profiler)
     if train:
         rows = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
         stepper = Stepper(contents, context, 0, Controls(), rows)
         shapes = {n: shape for o in stepper.optimizers for n, shape in o.wiring.inputs.items()}
-        return profiler.profile(partial(stepper.step, random_inputs(shapes, 0)))
+        return partial(stepper.step, random_inputs(shapes, 0))
     description = describe_executor(contents, executor_name, None)
     executor = open_executor(contents, description, context, batch_size, 0)
-    return profiler.profile(partial(executor.forward, random_inputs(executor.inputs, 0)))
+    return partial(executor.forward, random_inputs(executor.inputs, 0))
+
+
+def _trace(path: str | None, steps: Sequence[tuple[str, Sequence[Origin], float]]) -> None:
+    from nnrt.runtime.profile import write_trace
+
+    if path:
+        write_trace(path, steps)
+        note(f"Wrote {path}")
+
+
+def _listed(functions: Sequence[Origin]) -> list[dict[str, str]]:
+    return [origin._asdict() for origin in functions]
+
+
+def _named(functions: Sequence[Origin]) -> str:
+    more = f" +{len(functions) - _MOST_FUNCTIONS}" if len(functions) > _MOST_FUNCTIONS else ""
+    return ", ".join(origin.name for origin in functions[:_MOST_FUNCTIONS]) + more or "-"
+
+
+def _report_calls(
+    ctx: str, result: GpuProfile, top: int | None, trace: str | None, as_json: bool
+) -> None:
+    calls = result.calls
+    _trace(trace, [(call.kind, call.functions, call.seconds or 0) for call in calls])
+    if as_json:
+        listed = [call._asdict() | {"functions": _listed(call.functions)} for call in calls]
+        show_json({"ctx": ctx} | result._asdict() | {"calls": listed})
+        return
+    megabytes = sum(call.nbytes for call in calls) / 1e6
+    moved = f"{counted(len(calls), 'call')} on {ctx}, moving {megabytes:,.1f} MB"
+    if result.seconds is None or result.device_seconds is None:
+        show(moved)
+        rows = [
+            ("functions", "call", "MB"),
+            *((_named(x.functions), x.kind, f"{x.nbytes / 1e6:.3f}") for x in calls[:top]),
+        ]
+        show()
+        show_table(rows, numeric_from=2)
+        return
+    timed = sorted(((x.seconds or 0, x) for x in calls), key=lambda pair: -pair[0])
+    total = sum(seconds for seconds, _ in timed)
+    on_device = f"{1e3 * result.device_seconds:.3f} ms of it on the {result.device}"
+    show(f"{1e3 * result.seconds:.3f} ms a step, {on_device}")
+    show(f"{moved}, {1e3 * total:.3f} ms when timed one by one")
+    table = [("functions", "call", "ms", "share", "GB/s")]
+    for seconds, call in timed[:top]:
+        kind = f"{call.kind} ({call.engine})" if call.engine else call.kind
+        figures = (
+            f"{1e3 * seconds:.4f}",
+            f"{seconds / total:.0%}",
+            f"{call.nbytes / seconds / 1e9:.0f}",
+        )
+        table.append((_named(call.functions), kind, *figures))
+    show()
+    show_table(table, numeric_from=2)
 
 
 def _show(result: Profile, top: int) -> None:
@@ -102,11 +223,9 @@ def _show(result: Profile, top: int) -> None:
     )
     rows = [("functions", "kernel", "ms", "share", "GFLOP/s", "GB/s", "of peak")]
     for step in sorted(result.steps, key=lambda step: -step.seconds)[:top]:
-        names = [origin.name for origin in step.functions]
-        more = f" +{len(names) - _MOST_FUNCTIONS}" if len(names) > _MOST_FUNCTIONS else ""
         rows.append(
             (
-                ", ".join(names[:_MOST_FUNCTIONS]) + more or "-",
+                _named(step.functions),
                 step.kind,
                 f"{1e3 * step.seconds:.3f}",
                 f"{step.seconds / total:.0%}",

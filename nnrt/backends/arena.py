@@ -3,11 +3,15 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from nnrt.backends.kernels import Step
-from nnrt.backends.memory import Buffer
+from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import CACHE_LINE, round_up
+
+
+class Step(Protocol):
+    @property
+    def views(self) -> Sequence[View]: ...
 
 
 class Arena(NamedTuple):

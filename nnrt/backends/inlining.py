@@ -9,7 +9,6 @@ from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
 
 _LARGEST_TREE = 64
-_CHEAP = 4  # operations that cost less than a trip through memory
 _COSTS = {"divide": 4, "erf": 16, "power": 32} | dict.fromkeys(
     ("sqrt", "exp", "log", "tanh", "sigmoid"), 8
 )
@@ -24,8 +23,8 @@ def operation_cost(op: Elementwise) -> int:
     return _COSTS.get(op.name, 1)
 
 
-def inlined_values(graph: Graph, supported: Callable[[Node], bool]) -> set[Value]:
-    """A value with one user is inlined. One with several is repeated in each, if that is cheap."""
+def inlined_values(graph: Graph, supported: Callable[[Node], bool], cheap: int) -> set[Value]:
+    """A value with one user is inlined. One with several is repeated in each if it is `cheap`."""
     users, outputs = graph.users(), set(graph.outputs)
     trees: dict[Value, _Tree] = {}
     for node in graph.nodes:
@@ -43,7 +42,7 @@ def inlined_values(graph: Graph, supported: Callable[[Node], bool]) -> set[Value
             continue
         # Work on what a head gives to nothing else is free in that head's epilogue.
         in_epilogue = any(isinstance(x.op, Head) and len(users[x]) == 1 for x in leaves)
-        repeatable = cost <= _CHEAP and len(leaves) <= 1 and not in_epilogue
+        repeatable = cost <= cheap and len(leaves) <= 1 and not in_epilogue
         if repeatable or (len(users[value]) == 1 and cost <= _LARGEST_TREE):
             trees[value] = _Tree(cost, frozenset(leaves))
     return set(trees)

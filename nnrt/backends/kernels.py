@@ -62,9 +62,9 @@ class Expression:
         return [*self.loads(), *(store.access for store in self.stores)]
 
     def restrided(self, change: Callable[[Shape], Shape]) -> "Expression":
-        def moved(access: Access) -> Access:
-            return replace(access, strides=change(access.strides))
+        return self.mapped(lambda access: replace(access, strides=change(access.strides)))
 
+    def mapped(self, moved: Callable[[Access], Access]) -> "Expression":
         return Expression(
             tuple(moved(term) if isinstance(term, Access) else term for term in self.terms),
             tuple(store._replace(access=moved(store.access)) for store in self.stores),

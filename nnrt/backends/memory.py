@@ -51,6 +51,12 @@ class View:
         """All of a new buffer, in row-major order."""
         return cls(Buffer(like.size, like.dtype), like.shape, row_major(like.shape))
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether its cells follow each other in row-major order."""
+        axes = zip(self.shape, self.strides, row_major(self.shape), strict=True)
+        return all(size == 1 or step == dense for size, step, dense in axes)
+
     def transposed(self, axes: Sequence[int]) -> "View":
         return replace(self, shape=permuted(self.shape, axes), strides=permuted(self.strides, axes))
 

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from nnrt.backends.fusion import Fuser
-from nnrt.backends.groups import unreshaped
 from nnrt.backends.in_place import deliver
 from nnrt.backends.inlining import inlined_values
 from nnrt.backends.kernels import Head, HostStep, Repeat, Step
 from nnrt.backends.memory import VIEWS, Alias, Buffer, View, row_major
 from nnrt.base.arrays import Array
-from nnrt.graph.core import Constant, Graph, Node, Value
+from nnrt.graph.core import Constant, Graph, Node, Value, attribute
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.loop import Loop
 from nnrt.graph.reductions import Reduce
@@ -21,16 +20,21 @@ _MOST_GAPS = 6
 
 
 class Planner:
-    """`supported` says which nodes the back end has kernels for."""
+    """`supported` says which nodes the back end has kernels for.
 
-    def __init__(self, supported: Callable[[Node], bool], fuse: bool = True) -> None:
-        self._supported, self._fuse = supported, fuse
+    As many as `cheap` operations cost it less than a trip through memory.
+    """
+
+    def __init__(
+        self, supported: Callable[[Node], bool], fuse: bool = True, cheap: int = 4
+    ) -> None:
+        self._supported, self._fuse, self._cheap = supported, fuse, cheap
         self.constants: dict[Buffer, Array] = {}
 
     def plan(self, graph: Graph, inputs: Sequence[View], targets: Sequence[Buffer]) -> list[Step]:
         """Steps that leave each output in its target, which may be the buffer of an input."""
         views = dict(zip(graph.inputs, inputs, strict=True))
-        inlined = inlined_values(graph, self._supported) if self._fuse else set()
+        inlined = inlined_values(graph, self._supported, self._cheap) if self._fuse else set()
         fuser = Fuser(views, inlined, self._fuse)
         for node in graph.nodes:
             if node.outputs[0] not in inlined:
@@ -41,8 +45,7 @@ class Planner:
         sources = []
         for value in graph.outputs:
             view = views[value]
-            is_part = view.buffer.size != value.size or isinstance(unreshaped(value).op, VIEWS)
-            if view.buffer in taken or is_part:
+            if view.buffer in taken or view.buffer.size != value.size or not view.is_dense:
                 view = View.fresh(value)
                 fuser.add_copy(value, view)
             taken.add(view.buffer)
@@ -87,6 +90,7 @@ class Planner:
 
     def _add_loop(self, node: Node, loop: Loop, views: dict[Value, View], fuser: Fuser) -> None:
         repeat = Repeat(loop.length)
+        attribute(loop.body.outputs, node.origin)
 
         def item(sequence: View) -> View:
             """The part of `sequence` that the current turn works on."""

@@ -3,12 +3,15 @@
 import re
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from nnrt.backends.program import Backend, Precision
 from nnrt.base.errors import NnrtError, NnrtWarning, located, require, suggestion
 from nnrt.base.limits import MAX_THREADS
 from nnrt.format import model_pb2 as pb
+
+if TYPE_CHECKING:
+    from nnrt.backends.cuda.pipeline import Options
 
 _GPU_KINDS = ("cudnn", "cuda")  # the fastest first
 _PRECISIONS: dict[str, Precision] = {
@@ -51,15 +54,7 @@ def open_context(
         threads is None or 1 <= threads <= MAX_THREADS,
         f"threads must be from 1 to {MAX_THREADS}, found {threads}",
     )
-    if not (parts := _NAME.fullmatch(str(name))):
-        raise NnrtError(
-            f"context {name!r} is not available; choose cpu, numpy, cuda[:N], cudnn[:N] or auto"
-            + suggestion(name, ("cpu", "numpy", "cuda", "cudnn", "auto"))
-        )
-    asked = {_PRECISIONS[each] for each in (precision, parts["precision"]) if each}
-    require(len(asked) <= 1, f"context {name!r} contradicts the precision {precision}")
-    on_host = next(iter(asked), _PRECISIONS["float32"])
-    on_gpu = on_host if asked else _hinted_precision(description)
+    parts, on_host, on_gpu = _parsed(name, precision, description)
     if kind := parts["gpu"]:
         return _open_gpu(kind, parts["index"], on_gpu, recompute)
     if parts["host"] == "auto" and (context := _any_gpu(on_gpu, recompute)):
@@ -78,6 +73,32 @@ def open_context(
     from nnrt.backends.cpu.program import CpuBackend
 
     return Context("cpu", CpuBackend(threads, recompute=recompute))
+
+
+def planned_context(
+    name: str, precision: str | None, description: pb.NNablaProtoBuf
+) -> tuple[str, "Options"]:
+    """The full name and the options that a GPU context would have. It needs no GPU."""
+    from nnrt.backends.cuda.pipeline import Options
+
+    parts, _, on_gpu = _parsed(name, precision, description)
+    require(parts["gpu"], f"a plan is for the cuda or cudnn context, found {name!r}")
+    return _label(parts["gpu"], on_gpu), Options(parts["gpu"] == "cudnn", on_gpu)
+
+
+def _parsed(
+    name: str, precision: str | None, description: pb.NNablaProtoBuf | None
+) -> tuple[re.Match[str], Precision, Precision]:
+    """The parts of the name, and the precision on the host and on a GPU."""
+    if not (parts := _NAME.fullmatch(str(name))):
+        raise NnrtError(
+            f"context {name!r} is not available; choose cpu, numpy, cuda[:N], cudnn[:N] or auto"
+            + suggestion(name, ("cpu", "numpy", "cuda", "cudnn", "auto"))
+        )
+    asked = {_PRECISIONS[each] for each in (precision, parts["precision"]) if each}
+    require(len(asked) <= 1, f"context {name!r} contradicts the precision {precision}")
+    on_host = next(iter(asked), _PRECISIONS["float32"])
+    return parts, on_host, on_host if asked else _hinted_precision(description)
 
 
 def survey() -> Iterator[Availability]:
@@ -125,10 +146,13 @@ def _any_gpu(precision: Precision, recompute: bool) -> Context | None:
 
     if not (libraries.has_driver() and libraries.has_cupy()):
         return None
+    context, warning = None, None
     for kind in _GPU_KINDS:
         try:
-            return _open_gpu(kind, None, precision, recompute)
+            context = _open_gpu(kind, None, precision, recompute)
+            break
         except NnrtError as error:
-            failure = error
-    warnings.warn(f"auto passes over the GPU: {failure}", NnrtWarning, stacklevel=4)
-    return None
+            warning = f"auto passes over {'cudnn' if warning is None else 'the GPU'}: {error}"
+    if warning:
+        warnings.warn(warning, NnrtWarning, stacklevel=4)
+    return context

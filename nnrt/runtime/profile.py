@@ -3,7 +3,7 @@
 import json
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from nnrt.backends.cpu.loaded import LoadedProgram
@@ -13,6 +13,7 @@ from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
 from nnrt.backends.program import Computation, Program
 from nnrt.base.arrays import Array
 from nnrt.base.files import PathLike, atomic_write
+from nnrt.graph.core import Origin
 
 
 class Profile(NamedTuple):
@@ -29,29 +30,30 @@ class Profile(NamedTuple):
         )
         return max(limits) / step.seconds
 
-    def write_trace(self, path: PathLike) -> None:
-        """In the Trace Event format, which Perfetto opens."""
-        events, start = [], 0.0
-        for step in self.steps:
-            name = ", ".join(origin.name for origin in step.functions) or step.kind
-            length = step.seconds * 1e6
-            events.append(
-                {
-                    "name": name,
-                    "cat": step.kind,
-                    "ph": "X",
-                    "ts": start,
-                    "dur": length,
-                    "pid": 0,
-                    "tid": 0,
-                }
-            )
-            start += length
-        with atomic_write(path) as file:
-            file.write(json.dumps({"traceEvents": events}).encode())
+
+def write_trace(path: PathLike, steps: Iterable[tuple[str, Sequence[Origin], float]]) -> None:
+    """Each step's kind, functions and seconds, in the Trace Event format, which Perfetto opens."""
+    events, start = [], 0.0
+    for kind, functions, seconds in steps:
+        name, length = ", ".join(origin.name for origin in functions) or kind, seconds * 1e6
+        events.append(
+            {"name": name, "cat": kind, "ph": "X", "ts": start, "dur": length, "pid": 0, "tid": 0}
+        )
+        start += length
+    with atomic_write(path) as file:
+        file.write(json.dumps({"traceEvents": events}).encode())
 
 
-class _Recorded:
+def call_times(call: Callable[[], object], seconds: float) -> list[float]:
+    times, end = list[float](), time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+class Recorded:
     """A program that remembers its last feeds."""
 
     def __init__(self, computation: Computation, program: Program) -> None:
@@ -71,19 +73,15 @@ class Profiler:
 
     def __init__(self, threads: int | None) -> None:
         self._backend = CpuBackend(threads)
-        self._programs: list[_Recorded] = []
+        self._programs: list[Recorded] = []
 
     def compile(self, computation: Computation) -> Program:
-        self._programs.append(_Recorded(computation, self._backend.compile(computation)))
+        self._programs.append(Recorded(computation, self._backend.compile(computation)))
         return self._programs[-1]
 
     def profile(self, call: Callable[[], object], seconds: float = 1.0) -> Profile:
         call()
-        times, end = list[float](), time.perf_counter() + seconds
-        while len(times) < 3 or time.perf_counter() < end:
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
+        times = call_times(call, seconds)
         steps = []
         for each in self._programs:
             if isinstance(each.program, LoadedProgram) and each.feeds is not None:

@@ -3,6 +3,7 @@
 import gc
 
 import fake_cupy
+import fused_forms
 import pytest
 import stand_in
 
@@ -25,3 +26,12 @@ def fresh_gpu(gpu):
     open_gpu.cache_clear()
     yield gpu
     open_gpu.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def compiled_by_nvrtc():
+    """One run of NVRTC compiles all that g++ has built for the module's tests."""
+    yield
+    if fused_forms.sources:
+        stand_in.compile_for_real(fused_forms.sources, "80")
+        fused_forms.sources.clear()

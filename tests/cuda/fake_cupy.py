@@ -7,6 +7,7 @@ only live device addresses are accepted, and a capture allows no copy, wait or a
 
 import bisect
 import ctypes
+import threading
 import weakref
 from collections import Counter
 from types import SimpleNamespace
@@ -17,13 +18,33 @@ import numpy as np
 ELEMENT_BYTES = {"double": 8, "long": 8, "float": 4, "int": 4, "short": 2}
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 MODULE_BYTES = 2**20  # that must be free, outside any pool
+CAPTURE_INVALIDATED = 901
+
+
+def random_time(kind):
+    """So that every option and engine gets chosen now and then."""
+    return machine.random.uniform(1, 2)
+
 
 machine = SimpleNamespace(
-    devices=1, status=0, bytes=2**33, architectures=(80, 90), current=None, capturing=False
+    devices=1,
+    status=0,
+    bytes=2**33,
+    architectures=(80, 90),
+    versions={"CuPy": 13, "NVRTC": 13, "cuBLAS": 13, "cuDNN": 13},  # of CUDA
+    contexts=set(),  # the devices on which one has been opened
+    capturing=False,
+    spoilt=False,  # whether the capture has met a call that cannot be captured
+    clock=0,  # in milliseconds
+    time_of=random_time,  # a "kernel", or a "plain" or "fused" call of a library
+    random=np.random.default_rng(0),
+    relu_passes_nan=False,
+    is_capturable=lambda engine: True,
 )
+thread = threading.local()
 counts = Counter()
 _streams, _starts, _sizes, _pinned = {}, [], {}, weakref.WeakValueDictionary()
-_pools = weakref.WeakSet()
+_pools, _unbuilt = weakref.WeakSet(), []
 
 
 class CUDARuntimeError(RuntimeError):
@@ -59,10 +80,25 @@ def device_array(address, shape, strides, dtype):
     return np.ndarray(shape, dtype, memory, 0, [step * size for step in strides])
 
 
-def enqueue(handle, work):
+def current():
+    """The device of this thread's context."""
+    return getattr(thread, "device", None)
+
+
+def set_device(device):
+    """Since CUDA 12, this opens a context."""
+    machine.contexts.add(device)
+    thread.device = device
+
+
+def enqueue(handle, work, kind=None):
     stream = _streams[handle]
-    assert machine.current == stream.device, "the stream's device is not the current one"
+    assert current() == stream.device, "the stream's device is not the current one"
     stream.queue.append(work)
+    if kind:
+        stream.queue.append(
+            lambda: setattr(machine, "clock", machine.clock + machine.time_of(kind))
+        )
 
 
 class Device:
@@ -72,26 +108,20 @@ class Device:
         self.id, self._before, self.pci_bus_id = device, [], f"0000:0{device}:00.0"
 
     def __enter__(self):
-        self._before.append(machine.current)
-        machine.current = self.id
+        self._before.append(current() or 0)
+        set_device(self.id)
 
     def __exit__(self, *args):
-        machine.current = self._before.pop()
+        set_device(self._before.pop())
 
 
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         assert non_blocking
         # Above 32 bits, so that a handle that has been cut short is not found.
-        self.ptr, self.device, self.queue = 2**40 + len(_streams), machine.current, []
+        self.ptr, self.device, self.queue = 2**40 + len(_streams), current(), []
         self.fork = None  # the stream that this one has branched off from
         _streams[self.ptr] = self
-
-    def __enter__(self):
-        pass
-
-    def __exit__(self, *args):
-        pass
 
     def synchronize(self):
         assert not machine.capturing, "waiting during a capture"
@@ -115,23 +145,35 @@ class Stream:
 
     def begin_capture(self, mode=None):
         assert not machine.capturing
+        counts["captures"] += 1
         machine.capturing, self._waiting, self.queue = True, self.queue, []
 
     def end_capture(self):
         assert machine.capturing
         assert not any(s.queue for s in _streams.values() if s.fork is self), "an unjoined stream"
         graph, machine.capturing, self.queue = Graph(self.queue), False, self._waiting
+        if machine.spoilt:
+            machine.spoilt = False
+            raise CUDARuntimeError(CAPTURE_INVALIDATED)
         return graph
 
 
 class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
-        assert disable_timing
+        self._is_clock = not disable_timing
 
     def record(self, stream=None):
+        if self._is_clock:
+            assert not machine.capturing
+            self.time = None
+            stream.queue.append(lambda: setattr(self, "time", machine.clock))
         self.stream, self.place = stream, len(stream.queue)
         if stream.fork:
             stream.queue.append(self)
+
+
+def get_elapsed_time(start_event, end_event):
+    return end_event.time - start_event.time
 
 
 class Graph:
@@ -149,28 +191,35 @@ class Module:
         assert not machine.capturing and cubin.endswith(b"\0")
         if mem_get_info()[0] < MODULE_BYTES:
             raise CUDADriverError(2)
-        self._kernels = host_kernels.build(cubin[:-1].decode())
+        _unbuilt.append(source := cubin[:-1].decode())
+        self._source = source
 
     def get_function(self, name):
-        return Function(self._kernels[name])
+        assert f" {name}(" in self._source
+        return Function(name)
 
 
 class Function:
-    def __init__(self, kernel):
-        self._kernel = kernel
+    def __init__(self, name):
+        self._name = name
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
         assert type(grid) is type(block) is tuple and len(grid) == len(block) == 1
         assert all(type(address) is int for address in args), "expected device addresses"
         counts["kernel launches"] += not machine.capturing
 
+        if _unbuilt:  # one run of g++ for all of a program's modules
+            host_kernels.build("".join(_unbuilt))
+            _unbuilt.clear()
+        kernel = host_kernels.built[self._name]
+
         def work():
-            for address, kind in zip(args, self._kernel.parameters, strict=True):
+            for address, kind in zip(args, kernel.parameters, strict=True):
                 require_device_memory(address)
                 assert address % ELEMENT_BYTES.get(kind.split()[-1].rstrip("*"), 1) == 0
-            self._kernel(*grid, *block, args)
+            kernel(*grid, *block, args)
 
-        enqueue(stream.ptr, work)
+        enqueue(stream.ptr, work, "kernel")
 
 
 class _Memory:
@@ -199,13 +248,13 @@ class MemoryPool:
         _pools.add(self)
 
     def malloc(self, size):
-        assert not machine.capturing and machine.current is not None
+        assert not machine.capturing and current() is not None
         if size > mem_get_info()[0]:
             raise OutOfMemoryError
         return _Memory(size, self)
 
     def free_all_blocks(self, stream=None):
-        assert not machine.capturing and machine.current is not None
+        assert not machine.capturing and current() is not None
         self.kept = 0
 
 
@@ -234,6 +283,11 @@ def memcpy_async(dst, src, size, kind, stream):
     enqueue(stream, lambda: ctypes.memmove(dst, src, size))
 
 
+def memset_async(ptr, value, size, stream):
+    require_device_memory(ptr, size)
+    enqueue(stream, lambda: ctypes.memset(ptr, value, size))
+
+
 def get_device_count():
     if machine.status:
         raise CUDARuntimeError(machine.status)
@@ -249,17 +303,24 @@ runtime = SimpleNamespace(
     getDeviceCount=get_device_count,
     getDeviceProperties=lambda device: {"name": b"Stand-in"},
     memGetInfo=mem_get_info,
+    setDevice=set_device,
+    runtimeGetVersion=lambda: 1000 * machine.versions["CuPy"],
+    memsetAsync=memset_async,
     memcpyAsync=memcpy_async,
     memcpyHostToDevice=HOST_TO_DEVICE,
     memcpyDeviceToHost=DEVICE_TO_HOST,
     memcpyDeviceToDevice=DEVICE_TO_DEVICE,
 )
-driver = SimpleNamespace(CUDADriverError=CUDADriverError)
+driver = SimpleNamespace(
+    CUDADriverError=CUDADriverError,
+    ctxGetCurrent=lambda: 0 if current() is None else 1 + current(),
+    ctxSetCurrent=lambda ctx: setattr(thread, "device", ctx - 1),
+)
 memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
 # A program is its source, and so is its "cubin", which `Module.load` builds for the host.
 nvrtc = SimpleNamespace(
     NVRTCError=NVRTCError,
-    getVersion=lambda: ("stand-in",),
+    getVersion=lambda: (machine.versions["NVRTC"], "stand-in"),
     getSupportedArchs=lambda: machine.architectures,
     createProgram=lambda src, name, headers, include_names: src,
     compileProgram=_compile,

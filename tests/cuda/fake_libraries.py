@@ -4,16 +4,20 @@ Arguments arrive through ctypes, and take their meaning from NVIDIA's headers, n
 tables. The real cuDNN checks every descriptor and makes every plan; only running one is emulated.
 """
 
-# ruff: noqa: N802, N815 - the libraries' own names
+# ruff: noqa: N802 - the libraries' own names
 
 import ctypes
+import functools
 import itertools
 import json
+import re
 from types import SimpleNamespace
 
 import fake_cupy
 import headers
 import numpy as np
+
+from nnrt.backends.cuda.cublas import HeuristicResult
 
 HANDLE = 2**41  # above 32 bits
 H100 = {
@@ -54,63 +58,118 @@ class Library:
         return Symbol(function) if function else getattr(self._real, name)
 
 
-class _Handle:
-    def create(self, place):
-        ctypes.c_void_p.from_address(place).value = HANDLE
-
-    def set_stream(self, handle, stream):
-        assert handle == HANDLE
-        self.stream, self.workspace = stream, None
+def _create(place):
+    ctypes.c_void_p.from_address(place).value = HANDLE
 
 
-class Cublas(_Handle):
-    cublasCreate_v2, cublasSetStream_v2 = _Handle.create, _Handle.set_stream
+def _relu(y):
+    return np.maximum(y, 0) if fake_cupy.machine.relu_passes_nan else np.where(y > 0, y, 0)
 
-    def cublasSetWorkspace_v2(self, handle, address, size):
-        fake_cupy.require_device_memory(address, size)
-        assert handle == HANDLE and address % 256 == 0
-        self.workspace = address
 
-    def cublasSetMathMode(self, handle, mode):
-        assert handle == HANDLE
+class Cublas:
+    """A descriptor is a dictionary of its arguments and attributes."""
 
-    def cublasGemmStridedBatchedEx(self, *arguments):
-        names = [name for _, name in headers.parameters("cublas", "cublasGemmStridedBatchedEx")]
-        p, known = SimpleNamespace(**dict(zip(names, arguments, strict=True))), constants("cublas")
-        assert p.handle == HANDLE and self.workspace and p.Atype == p.Btype == p.Ctype
-        assert [ctypes.c_float.from_address(x).value for x in (p.alpha, p.beta)] == [1, 0]
-        dtype = {known.CUDA_R_32F: "f4", known.CUDA_R_16F: "f2"}[p.Atype]
+    def __init__(self):
+        self._known, self._described, self._numbers = (
+            constants("cublas"),
+            {},
+            itertools.count(HANDLE),
+        )
+
+    def cublasLtGetCudartVersion(self):
+        return 1000 * fake_cupy.machine.versions["cuBLAS"]
+
+    def cublasLtCreate(self, place):
+        _create(place)
+
+    def __getattr__(self, name):
+        kind, verb = re.fullmatch(r"cublasLt(\w+?)(Create|SetAttribute|Destroy)", name).groups()
+        prefix = {
+            "MatmulDesc": "CUBLASLT_MATMUL_DESC_",
+            "MatrixLayout": "CUBLASLT_MATRIX_LAYOUT_",
+            "MatmulPreference": "CUBLASLT_MATMUL_PREF_",
+        }[kind]
+
+        def create(place, *arguments):
+            names = [each for _, each in headers.parameters("cublas", name)[1:]]
+            number = ctypes.c_void_p.from_address(place).value = next(self._numbers)
+            self._described[number] = SimpleNamespace(**dict(zip(names, arguments, strict=True)))
+
+        def set_attribute(descriptor, attribute, address, size):
+            known = vars(self._known).items()
+            (full,) = (k for k, n in known if k.startswith(prefix) and n == attribute)
+            value = int.from_bytes(ctypes.string_at(address, size), "little")
+            setattr(self._described[descriptor], full.removeprefix(prefix), value)
+
+        def destroy(descriptor):
+            del self._described[descriptor]
+
+        return {"Create": create, "SetAttribute": set_attribute, "Destroy": destroy}[verb]
+
+    def cublasLtMatmulAlgoGetHeuristic(self, handle, *arguments):
+        """Two algorithms, which remember the alignment that they were promised."""
+        *_, preference, most, results, count = arguments
+        wishes = vars(self._described[preference])
+        promised = max(wishes.get(f"MIN_ALIGNMENT_{x}_BYTES", 256) for x in "ABCD")
+        assert handle == HANDLE and most >= 2
+        for number, result in enumerate((HeuristicResult * 2).from_address(results)):
+            result.algo[:2], result.workspaceSize = (number, promised), 512 * number
+        ctypes.c_int.from_address(count).value = 2
+
+    def cublasLtMatmul(self, *arguments):
+        names = [name for _, name in headers.parameters("cublas", "cublasLtMatmul")]
+        p, known = SimpleNamespace(**dict(zip(names, arguments, strict=True))), self._known
+        how = self._described[p.computeDesc]
+        alpha, beta = (ctypes.c_float.from_address(x).value for x in (p.alpha, p.beta))
+        number, promised = (ctypes.c_uint64 * 2).from_address(p.algo)
+        assert (p.lightHandle, alpha, how.scaleType) == (HANDLE, 1, known.CUDA_R_32F)
+        assert p.workspaceSizeInBytes >= 512 * number
+        (kind,) = {self._described[x].type for x in (p.Adesc, p.Bdesc, p.Cdesc, p.Ddesc)}
+        dtype = {known.CUDA_R_32F: "f4", known.CUDA_R_16F: "f2"}[kind]
         tf32 = {known.CUBLAS_COMPUTE_32F: False, known.CUBLAS_COMPUTE_32F_FAST_TF32: True}
-        kind = "tf32" if tf32[p.computeType] else dtype
+        kind = "tf32" if tf32[how.computeType] else dtype
         assert kind != "tf32" or dtype == "f4"
+        has_bias, has_relu = {
+            known.CUBLASLT_EPILOGUE_DEFAULT: (False, False),
+            known.CUBLASLT_EPILOGUE_RELU: (False, True),
+            known.CUBLASLT_EPILOGUE_BIAS: (True, False),
+            known.CUBLASLT_EPILOGUE_BIAS | known.CUBLASLT_EPILOGUE_RELU: (True, True),
+        }[how.EPILOGUE]
         fake_cupy.counts[f"{kind} products"] += 1
+        fake_cupy.machine.spoilt |= _spoils(number)
 
-        def matrix(address, operation, rows, columns, leading, between):
-            if operation == known.CUBLAS_OP_T:
-                stored = matrix(address, known.CUBLAS_OP_N, columns, rows, leading, between)
-                return stored.swapaxes(1, 2)
-            assert operation == known.CUBLAS_OP_N and leading >= rows
-            shape = (p.batchCount, rows, columns)
-            return fake_cupy.device_array(address, shape, (between, 1, leading), dtype)
+        def matrix(address, descriptor, operation=known.CUBLAS_OP_N):
+            layout = self._described[descriptor]
+            assert layout.ld >= layout.rows and address % promised == 0
+            shape = (layout.BATCH_COUNT, layout.rows, layout.cols)
+            strides = (layout.STRIDED_BATCH_OFFSET, 1, layout.ld)
+            stored = fake_cupy.device_array(address, shape, strides, dtype)
+            return {known.CUBLAS_OP_N: stored, known.CUBLAS_OP_T: stored.swapaxes(1, 2)}[operation]
 
         def work():
-            a = matrix(p.A, p.transa, p.m, p.k, p.lda, p.strideA)
-            b = matrix(p.B, p.transb, p.k, p.n, p.ldb, p.strideB)
-            c = matrix(p.C, known.CUBLAS_OP_N, p.m, p.n, p.ldc, p.strideC)
-            assert not (np.may_share_memory(c, a) or np.may_share_memory(c, b))
+            fake_cupy.require_device_memory(p.workspace, p.workspaceSizeInBytes)
+            a, b = matrix(p.A, p.Adesc, how.TRANSA), matrix(p.B, p.Bdesc, how.TRANSB)
+            d = matrix(p.D, p.Ddesc)
+            assert not (np.shares_memory(d, a) or np.shares_memory(d, b))
             with np.errstate(all="ignore"):
-                c[...] = a.astype("f4") @ b.astype("f4")
+                y = a.astype("f4") @ b.astype("f4")
+                y += beta * matrix(p.C, p.Cdesc) if beta else 0
+                if has_bias:
+                    y += fake_cupy.device_array(how.BIAS_POINTER, (d.shape[1], 1), (1, 1), dtype)
+                d[...] = _relu(y) if has_relu else y
 
-        fake_cupy.enqueue(self.stream, work)
+        fake_cupy.enqueue(p.stream, work, "fused" if beta or has_bias or has_relu else "plain")
+
+
+def _spoils(engine):
+    return fake_cupy.machine.capturing and not fake_cupy.machine.is_capturable(engine)
 
 
 def constants(library):
     return SimpleNamespace(**headers.constants(library))
 
 
-class Cudnn(_Handle):
-    cudnnCreate, cudnnSetStream = _Handle.create, _Handle.set_stream
-
+class Cudnn:
     def __init__(self, real):
         self._real, self._known, self._described = real, constants("cudnn"), {}
         self._names = {n: k for k, n in vars(self._known).items() if k.startswith("CUDNN_ATTR_")}
@@ -122,6 +181,16 @@ class Cudnn(_Handle):
             properties.value, attribute, self._known.CUDNN_TYPE_CHAR, len(text) + 1, text
         )
         assert not real.cudnnBackendFinalize(properties)
+
+    def cudnnGetCudartVersion(self):
+        return 1000 * fake_cupy.machine.versions["cuDNN"]
+
+    def cudnnCreate(self, place):
+        _create(place)
+
+    def cudnnSetStream(self, handle, stream):
+        assert handle == HANDLE
+        self._stream = stream
 
     def _set(self, descriptor, attribute, kind, count, elements):
         return self._real.cudnnBackendSetAttribute(
@@ -135,7 +204,8 @@ class Cudnn(_Handle):
     def cudnnBackendSetAttribute(self, descriptor, attribute, kind, count, address):
         known, name = self._known, self._names[attribute].removeprefix("CUDNN_ATTR_")
         wide = ("HANDLE", "INT64", "VOID_PTR", "BACKEND_DESCRIPTOR")
-        element = ctypes.c_float if kind == known.CUDNN_TYPE_FLOAT else ctypes.c_int
+        narrow = {known.CUDNN_TYPE_FLOAT: ctypes.c_float, known.CUDNN_TYPE_BOOLEAN: ctypes.c_bool}
+        element = narrow.get(kind, ctypes.c_int)
         if kind in [getattr(known, f"CUDNN_TYPE_{each}") for each in wide]:
             element = ctypes.c_int64
         values = list((element * count).from_address(address))
@@ -151,8 +221,8 @@ class Cudnn(_Handle):
 
     def cudnnBackendGetAttribute(self, descriptor, attribute, kind, count, found, address):
         if attribute == self._known.CUDNN_ATTR_ENGINEHEUR_RESULTS:
-            for configuration in (ctypes.c_int64 * count).from_address(address):
-                self._described[configuration] = {"SOURCE": [descriptor]}
+            for rank, configuration in enumerate((ctypes.c_int64 * count).from_address(address)):
+                self._described[configuration] = {"SOURCE": [descriptor], "RANK": rank}
         pointer = ctypes.c_void_p
         return self._real.cudnnBackendGetAttribute(
             pointer(descriptor),
@@ -162,15 +232,17 @@ class Cudnn(_Handle):
             *map(pointer, (found, address)),
         )
 
-    def _operation(self, plan):
+    def _operations(self, plan):
         """Every descriptor on the way must still be alive."""
-        links = "EXECUTION_PLAN_ENGINE_CONFIG SOURCE ENGINEHEUR_OPERATION_GRAPH OPERATIONGRAPH_OPS"
-        for link in links.split():
+        for link in ("EXECUTION_PLAN_ENGINE_CONFIG", "SOURCE", "ENGINEHEUR_OPERATION_GRAPH"):
             (plan,) = self._described[plan][link]
-        return {name.rsplit("_", 1)[1]: x for name, (x,) in self._described[plan].items()}
+        return [
+            {name.rsplit("_", 1)[1]: x for name, (x,) in self._described[operation].items()}
+            for operation in self._described[plan]["OPERATIONGRAPH_OPS"]
+        ]
 
     def cudnnBackendExecute(self, handle, plan, pack):
-        known, described, operation = self._known, self._described, self._operation(plan)
+        known, described, (operation, *after) = self._known, self._described, self._operations(plan)
         assert handle == HANDLE and (operation.pop("ALPHA"), operation.pop("BETA")) == (1, 0)
         settings, given = described[operation.pop("DESC")], described[pack]
         assert settings["CONVOLUTION_CONV_MODE"] == [known.CUDNN_CROSS_CORRELATION]
@@ -180,8 +252,14 @@ class Cudnn(_Handle):
         places = map(ctypes.addressof, (count, size))
         self.cudnnBackendGetAttribute(plan, attribute, known.CUDNN_TYPE_INT64, 1, *places)
         fake_cupy.counts["convolutions"] += 1
+        (configuration,) = described[plan]["EXECUTION_PLAN_ENGINE_CONFIG"]
+        fake_cupy.machine.spoilt |= _spoils(described[configuration]["RANK"])
 
-        def array(tensor):
+        @functools.cache
+        def array(descriptor):
+            tensor = described[descriptor]
+            if tensor["TENSOR_IS_VIRTUAL"] == [True]:
+                return np.empty(tensor["TENSOR_DIMENSIONS"], "f4")
             address = pointers[ids.index(*tensor["TENSOR_UNIQUE_ID"])]
             assert address % tensor["TENSOR_BYTE_ALIGNMENT"][0] == 0
             types = {known.CUDNN_DATA_FLOAT: "f4", known.CUDNN_DATA_HALF: "f2"}
@@ -191,9 +269,16 @@ class Cudnn(_Handle):
         def work():
             fake_cupy.require_device_memory(*given["VARIANT_PACK_WORKSPACE"], size.value)
             with np.errstate(all="ignore"):
-                _convolve({role: array(described[x]) for role, x in operation.items()}, settings)
+                _convolve({role: array(x) for role, x in operation.items()}, settings)
+                for step in after:
+                    x, (mode,) = (
+                        array(step["XDESC"]),
+                        described[step["DESCRIPTOR"]]["POINTWISE_MODE"],
+                    )
+                    adds = {known.CUDNN_POINTWISE_ADD: True, known.CUDNN_POINTWISE_RELU_FWD: False}
+                    array(step["YDESC"])[...] = x + array(step["BDESC"]) if adds[mode] else _relu(x)
 
-        fake_cupy.enqueue(self.stream, work)
+        fake_cupy.enqueue(self._stream, work, "fused" if after else "plain")
 
 
 def _convolve(tensors, settings):

@@ -52,7 +52,7 @@ class NcclCommunicator:
     def __init__(self, ndev, commId, rank, config=None):
         self._mpi = mpi = sys.modules["mpi4py.MPI"]
         self._comm = mpi.COMM_WORLD.Dup()
-        ids, devices = zip(*self._comm.allgather((commId, fake_cupy.machine.current)), strict=True)
+        ids, devices = zip(*self._comm.allgather((commId, fake_cupy.current())), strict=True)
         assert (ndev, rank) == (self._comm.size, self._comm.rank) and len(set(ids)) == 1
         assert len(set(devices)) == ndev, "NCCL refuses two ranks on one GPU"
         self._operations = {NCCL_SUM: mpi.SUM, NCCL_MAX: mpi.MAX, NCCL_MIN: mpi.MIN}

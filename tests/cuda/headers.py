@@ -8,7 +8,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 
 FILES = {
     "cudnn": [("cudnn", "cudnn_graph.h")],
-    "cublas": [("cublas", "cublas_api.h"), ("cudart", "library_types.h")],
+    "cublas": [("cublas", "cublas_api.h"), ("cublas", "cublasLt.h"), ("cudart", "library_types.h")],
 }
 
 
@@ -34,5 +34,6 @@ def constants(library):
 def parameters(library, function):
     """Each parameter's type and name."""
     (listed,) = re.findall(rf"WINAPI\s+{function}\((.*?)\);", text(library), re.DOTALL)
-    parts = (re.sub(r"\bconst\b", "", part).strip() for part in listed.split(","))
+    listed = re.sub(r"(\w+)\[\]", r"* \1", listed)
+    parts = (re.sub(r"\bconst\b", "", part).strip() for part in listed.split(",") if part != "void")
     return [(m[1].strip(), m[2]) for m in (re.fullmatch(r"(.*?)(\w+)", part) for part in parts)]

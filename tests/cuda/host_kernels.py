@@ -10,12 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from nnrt.backends.cuda.preludes import HELPERS
+
 HEADER = Path(__file__).with_name("host.h")
 KERNEL = re.compile(
-    r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\) \{\n'
-    r'.*?(?=extern "C"|\Z)',
+    r'extern "C" __global__ void __launch_bounds__\((\d+)(?:, \d+)?\) (\w+)\((.*?)\) \{\n'
+    r'.*?\n}\n(?=extern "C"|#define INLINE|\Z)',
     re.DOTALL,
 )
+BARRIER = re.compile("__syncthreads|across_lanes|is_last_block")
 KERNELS_IN_A_RUN = 400
 
 
@@ -32,8 +35,9 @@ class HostKernel(NamedTuple):
         assert len(addresses) == len(self.parameters)
         table = (ctypes.c_void_p * len(addresses))(*addresses)
         entry = getattr(self.library, f"run_{self.name}")
-        stuck = self.library.launch(entry, table, grid, block, self.has_barriers, next(self.turns))
-        assert not stuck, "some threads returned before a barrier"
+        fault = self.library.launch(entry, table, grid, block, self.has_barriers, next(self.turns))
+        assert fault != 1, "some threads returned before a barrier"
+        assert fault != 2, "a pack is not aligned"
 
 
 built: dict[str, HostKernel] = {}
@@ -53,19 +57,32 @@ def build(source):
 
 
 def _build(matches):
-    text, parameters = [], {}
+    text, parameters = [HELPERS], {}
     for match in matches:
         name = match[2]
-        parameters[name] = types = [part.rsplit(" ", 1)[0] for part in match[3].split(", ")]
+        parameters[name] = types = [part.rpartition("*")[0] + "*" for part in match[3].split(", ")]
         arguments = ", ".join(f"({kind})p[{i}]" for i, kind in enumerate(types))
         text += [match[0], f'extern "C" void run_{name}(void** p) {{ {name}({arguments}); }}\n']
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "kernels.so"
-        flags = ["-O0", "-ffp-contract=off", "-fno-exceptions", "-shared", "-fPIC"]
-        command = ["g++", *flags, "-include", HEADER, "-x", "c++", "-", "-o", path]
+        flags = ["-O0", "-ffp-contract=off", "-fno-exceptions", "-fno-gnu-unique"]
+        command = [
+            "g++",
+            *flags,
+            "-shared",
+            "-fPIC",
+            "-include",
+            HEADER,
+            "-x",
+            "c++",
+            "-",
+            "-o",
+            path,
+        ]
         subprocess.run(command, input="".join(text), text=True, check=True)
         library = ctypes.CDLL(str(path))
     for match in matches:
-        name, barriers = match[2], "__syncthreads" in match[0]
-        turns = itertools.cycle((False, True))
+        name, barriers = match[2], bool(BARRIER.search(match[0]))
+        # The order of atomic additions shows in the last bits, which tests compare between runs.
+        turns = itertools.cycle((False, "atomicAdd" not in match[0]))
         built[name] = HostKernel(library, name, parameters[name], int(match[1]), barriers, turns)

@@ -14,7 +14,7 @@ _real_library, _real_cupy = libraries.shared_library, libraries.cupy_cuda
 
 
 def shared_library(name):
-    if name == "cuBLAS":
+    if name == "cublasLt":
         return Library(Cublas())
     real = _real_library(name)
     return Library(Cudnn(real), ctypes.CDLL(real._name))

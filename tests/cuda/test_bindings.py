@@ -14,15 +14,18 @@ import headers
 import pytest
 
 from nnrt.backends.cuda import cublas, cudnn_api, device, libraries
-from nnrt.backends.cuda.cudnn import Problem
+from nnrt.backends.cuda.calls import Call, Epilogue
+from nnrt.backends.cuda.cudnn import CudnnConvolution
 from nnrt.backends.cuda.program import open_gpu
+from nnrt.backends.cuda.templates import scratch
 from nnrt.base.errors import NnrtError
 from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
 from nnrt.graph.windows import Slide
 
 # The other tests run nnrt's calls on the stand-in, so it must take what CuPy takes.
 CALLS = """Device Stream.__init__ Stream.synchronize Stream.begin_capture Stream.end_capture
-Stream.wait_event Event.__init__ Event.record
+Stream.wait_event Event.__init__ Event.record get_elapsed_time driver.ctxGetCurrent
+driver.ctxSetCurrent runtime.setDevice runtime.runtimeGetVersion runtime.memsetAsync
 Graph.launch Module.load Module.get_function MemoryPool MemoryPool.malloc MemoryPool.free_all_blocks
 alloc_pinned_memory runtime.getDeviceCount nvrtc.getSupportedArchs
 runtime.getDeviceProperties runtime.memGetInfo runtime.memcpyAsync nvrtc.getVersion
@@ -80,24 +83,35 @@ def test_cupy_takes_the_arguments_of_a_launch():
         function((1,), (32,), ("address",), stream=cupy.cuda.Stream.null)
 
 
+_CUBLAS_POINTERS = ("Desc_t", "Layout_t", "Preference_t")
+
+
 def c_type(declared):
-    if declared.endswith(("*", "Handle_t", "Stream_t", "Descriptor_t")):
+    if declared.endswith(("*", "Handle_t", "Stream_t", "Descriptor_t", *_CUBLAS_POINTERS)):
         return ctypes.c_void_p
     plain = {"size_t": ctypes.c_size_t, "int64_t": ctypes.c_int64, "int": ctypes.c_int}
+    plain["uint64_t"] = ctypes.c_uint64
     if re.fullmatch(r"(cuda|cublas|cudnn)\w+", declared):  # an enum
         return ctypes.c_int
     return (plain | {"long long int": ctypes.c_longlong})[declared]
 
 
-@pytest.mark.parametrize(("name", "module"), [("cuBLAS", cublas), ("cuDNN", cudnn_api)])
+@pytest.mark.parametrize(("name", "module"), [("cublasLt", cublas), ("cudnn", cudnn_api)])
 def test_prototypes(name, module):
     assert libraries.bind(name, module.SIGNATURES).keys() == module.SIGNATURES.keys()
     for function, types in module.SIGNATURES.items():
-        assert [c_type(kind) for kind, _ in headers.parameters(name.lower(), function)] == [*types]
+        assert [
+            c_type(kind) for kind, _ in headers.parameters(name.removesuffix("Lt"), function)
+        ] == [*types]
 
 
 def test_constants():
-    assert cublas.CONSTANTS.items() <= headers.constants("cublas").items()
+    ours = cublas.CONSTANTS | {
+        f"{prefix}_{name.upper()}": number
+        for prefix, attributes in cublas.ATTRIBUTES.values()
+        for name, (number, _) in attributes.items()
+    }
+    assert ours.items() <= headers.constants("cublas").items()
     ours = {f"CUDNN_{name}": number for name, number in cudnn_api.CONSTANTS.items()}
     ours |= {f"CUDNN_BACKEND_{name}_DESCRIPTOR": n for name, n in cudnn_api.DESCRIPTORS.items()}
     ours |= {f"CUDNN_TYPE_{name}": number for name, (number, _) in cudnn_api.TYPES.items()}
@@ -105,15 +119,21 @@ def test_constants():
     assert ours.items() <= headers.constants("cudnn").items()
 
 
+def test_the_fields_of_a_heuristic_result():
+    (body,) = re.findall(r"\{([^{}]*)\} cublasLtMatmulHeuristicResult_t", headers.text("cublas"))
+    ours = [name for name, _ in cublas.HeuristicResult._fields_]
+    assert re.findall(r"(\w+)(?:\[4\])?;", body) == ours
+    assert re.search(r"uint64_t data\[8\];\s*\} cublasLtMatmulAlgo_t", headers.text("cublas"))
+
+
 @pytest.mark.parametrize("kind", [Convolve, InputGradient, WeightGradient])
 def test_true_float32_leaves_out_the_tensor_core_engines(gpu, kind):
     image, weights = (32, 56, 56, 64), (64, 3, 3, 64)
     shapes = (image, image, weights) if kind is WeightGradient else (image, weights, image)
     op = kind((Slide(56, 3, 1, 1, 1, 56),) * 2, 1)
-    exact, fast = (
-        len(list(open_gpu(0).cudnn.candidates(Problem(op, shapes, 4, 16, tensor_cores))))
-        for tensor_cores in (False, True)
-    )
+    views = [scratch(shape, "f4") for shape in shapes]
+    calls = (Call("", CudnnConvolution(Epilogue(), on, op), views, [2]) for on in (False, True))
+    exact, fast = (len(list(open_gpu(0).cudnn.engines(call))) for call in calls)
     assert 0 < exact < fast
 
 

@@ -3,6 +3,7 @@
 import graphs
 import numpy as np
 import pytest
+from fused_forms import each_way
 from graphs import assert_close, normal, run_reference
 from stand_in import compile_for_real
 from test_cpu_kernels import (  # noqa: F401
@@ -89,11 +90,10 @@ def test_offsets_past_32_bits():
     assert "long long at" in indexed_code(*views, axis=0, add=False).source
 
 
-def test_a_loop_over_items_that_cublas_cannot_read(gpu):
+def test_a_loop_over_items_that_cublas_cannot_read():
     x, w = placeholder((3, 4, 5)), placeholder((3, 6))
     _, (y,) = scan(lambda _, items: ([], [tensordot(items[0], w)]), [], [transpose(x, (2, 1, 0))])
-    graphs.assert_contexts_agree({x: normal(3, 4, 5), w: normal(3, 6)}, [y])
-    assert not gpu["f4 products"]
+    each_way({x: normal(3, 4, 5), w: normal(3, 6)}, [y])
 
 
 def test_a_reduction_reads_neighbouring_cells_in_neighbouring_threads():

@@ -171,10 +171,10 @@ def test_freed_memory_is_left_to_what_uses_no_pool(fresh_gpu, monkeypatch):
     gc.collect()
     used = fake_cupy.machine.bytes - fake_cupy.mem_get_info()[0]
     monkeypatch.setattr(fake_cupy.machine, "bytes", used + 2**22)
-    with device.active():
+    with device:
         block = device.allocate(2**22)
-    with pytest.raises(nnrt.NnrtError, match="out of memory; use a smaller"), device.active():
-        device.load({"k": ""})
+    with pytest.raises(nnrt.NnrtError, match="out of memory; use a smaller"), device:
+        device.functions({"k": ""})
     del block
     executor = nnrt.load("model.nntxt").executor(ctx="cuda")
     assert executor.forward({"x": X[:4]})["y"].shape == (4, 3)

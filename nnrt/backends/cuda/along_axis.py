@@ -35,7 +35,7 @@ def indexed_code(table: View, indices: View, items: View, axis: int, add: bool) 
         Access(slot, view.stretched(shape).strides, view.buffer.dtype)
         for slot, view in enumerate((table, indices, items))
     ]
-    writer = Writer(tuple(map(max, shape, table.shape)), accesses, len(accesses))
+    writer = Writer([table, indices, items], [0 if add else 2], math.prod(shape))
     to_line = tuple(0 if i == axis else step for i, step in enumerate(accesses[0].strides))
     accesses[0] = Access(0, to_line, table.buffer.dtype)
     launch = writer.one_thread_each(math.prod(shape))

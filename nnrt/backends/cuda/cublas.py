@@ -1,12 +1,16 @@
-"""Matrix products by cuBLAS, through ctypes: CuPy refuses to call it during a capture."""
+"""Matrix products by cuBLASLt, through ctypes: CuPy refuses to call cuBLAS during a capture."""
 
-from collections.abc import Sequence
-from ctypes import byref, c_float, c_int, c_longlong, c_size_t, c_void_p
+import ctypes
+import weakref
+from collections.abc import Iterator, Sequence
+from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nnrt.backends.cuda import libraries
-from nnrt.backends.cuda.device import Action, Device
+from nnrt.backends.cuda.calls import Call, Engine, LibraryWork
+from nnrt.backends.cuda.device import Action
 from nnrt.backends.memory import View
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
@@ -17,25 +21,66 @@ CONSTANTS = {
     "CUBLAS_STATUS_ALLOC_FAILED": 3,
     "CUBLAS_COMPUTE_32F": 68,
     "CUBLAS_COMPUTE_32F_FAST_TF32": 77,
-    "CUBLAS_GEMM_DEFAULT": -1,
-    "CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION": 16,
     "CUDA_R_32F": 0,
     "CUDA_R_16F": 2,
+    "CUBLASLT_EPILOGUE_DEFAULT": 1,
+    "CUBLASLT_EPILOGUE_RELU": 2,
+    "CUBLASLT_EPILOGUE_BIAS": 4,
+    "CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE": 2,
 }
-_MATRIX = (c_void_p, c_int, c_int, c_longlong)  # address, type, leading dimension, batch stride
-SIGNATURES: dict[str, Sequence[type]] = {
-    "cublasCreate_v2": (c_void_p,),
-    "cublasSetStream_v2": (c_void_p, c_void_p),
-    "cublasSetWorkspace_v2": (c_void_p, c_void_p, c_size_t),
-    "cublasSetMathMode": (c_void_p, c_int),
-    "cublasGemmStridedBatchedEx": (
-        *(c_void_p, c_int, c_int, c_int, c_int, c_int),
-        *(c_void_p, *_MATRIX, *_MATRIX, c_void_p, *_MATRIX),
-        *(c_int, c_int, c_int),
+# By the kind of descriptor: its attributes' prefix in cublasLt.h, and their numbers and types.
+ATTRIBUTES: dict[str, tuple[str, dict[str, tuple[int, Any]]]] = {
+    "MatmulDesc": (
+        "CUBLASLT_MATMUL_DESC",
+        {
+            "transa": (3, c_int),
+            "transb": (4, c_int),
+            "epilogue": (7, c_uint32),
+            "bias_pointer": (8, c_void_p),
+        },
+    ),
+    "MatrixLayout": (
+        "CUBLASLT_MATRIX_LAYOUT",
+        {"batch_count": (5, c_int), "strided_batch_offset": (6, c_int64)},
+    ),
+    "MatmulPreference": (
+        "CUBLASLT_MATMUL_PREF",
+        {
+            "max_workspace_bytes": (1, c_uint64),
+            "reduction_scheme_mask": (3, c_uint32),
+            **{f"min_alignment_{x}_bytes": (n, c_uint32) for n, x in enumerate("abcd", 5)},
+        },
     ),
 }
-_WORKSPACE = 32 * 2**20
+SIGNATURES: dict[str, Sequence[type]] = {
+    "cublasLtGetCudartVersion": (),
+    "cublasLtCreate": (c_void_p,),
+    "cublasLtMatmulDescCreate": (c_void_p, c_int, c_int),
+    "cublasLtMatrixLayoutCreate": (c_void_p, c_int, c_uint64, c_uint64, c_int64),
+    "cublasLtMatmulPreferenceCreate": (c_void_p,),
+    **{f"cublasLt{kind}SetAttribute": (c_void_p, c_int, c_void_p, c_size_t) for kind in ATTRIBUTES},
+    **{f"cublasLt{kind}Destroy": (c_void_p,) for kind in ATTRIBUTES},
+    "cublasLtMatmulAlgoGetHeuristic": (*[c_void_p] * 7, c_int, c_void_p, c_void_p),
+    "cublasLtMatmul": (*[c_void_p] * 14, c_size_t, c_void_p),
+}
+_MOST_WORKSPACE = 32 * 2**20
+_MOST_ALGORITHMS = 8
 _ONE, _ZERO = c_float(1), c_float(0)
+
+
+class HeuristicResult(ctypes.Structure):
+    _fields_ = (
+        ("algo", c_uint64 * 8),
+        ("workspaceSize", c_size_t),
+        ("state", c_int),
+        ("wavesCount", c_float),
+        ("reserved", c_int * 4),
+    )
+
+
+@dataclass(frozen=True)
+class Gemm(LibraryWork):
+    """`y = a @ b`, on views of (batch, rows, columns)."""
 
 
 class MatrixLayout(NamedTuple):
@@ -55,37 +100,83 @@ def matrix_layout(shape: Shape, strides: Shape) -> MatrixLayout | None:
     return None
 
 
-class Cublas:
-    def __init__(self, device: Device) -> None:
-        self._functions = libraries.bind("cuBLAS", SIGNATURES)
-        self._handle = handle = c_void_p()
-        self._workspace = device.allocate(_WORKSPACE)
-        self._call("cublasCreate_v2", byref(handle))
-        self._call("cublasSetStream_v2", handle, device.stream_handle)  # resets the workspace
-        self._call("cublasSetWorkspace_v2", handle, self._workspace.ptr, _WORKSPACE)
-        wide_sums = CONSTANTS["CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION"]
-        self._call("cublasSetMathMode", handle, wide_sums)
+class _Descriptor(c_void_p):
+    """It is destroyed with its last reference."""
 
-    def product(self, views: Sequence[View], addresses: Sequence[int], tf32: bool) -> Action:
-        """`y = a @ b` for `views` (a, b, y). cuBLAS is column-major, so it computes `b.T @ a.T`."""
-        batch, rows, columns = views[2].shape
-        single = views[2].buffer.dtype.itemsize == 4
-        kind = CONSTANTS["CUDA_R_32F" if single else "CUDA_R_16F"]
-        compute = "CUBLAS_COMPUTE_32F_FAST_TF32" if tf32 and single else "CUBLAS_COMPUTE_32F"
-        operations, matrices = [], []
-        for view, address in zip(views, addresses, strict=True):
-            layout = matrix_layout(view.shape, view.strides)
-            assert layout is not None
-            operations.append(CONSTANTS["CUBLAS_OP_T" if layout.transposed else "CUBLAS_OP_N"])
-            matrices.append((address, kind, layout.leading, layout.between))
-        a, b, y = matrices
-        return partial(
-            self._call,
-            "cublasGemmStridedBatchedEx",
-            *(self._handle, operations[1], operations[0], columns, rows, views[0].shape[2]),
-            *(byref(_ONE), *b, *a, byref(_ZERO), *y),
-            *(batch, CONSTANTS[compute], CONSTANTS["CUBLAS_GEMM_DEFAULT"]),
+
+class Cublas:
+    def __init__(self) -> None:
+        self._functions = libraries.bind("cublasLt", SIGNATURES)
+        self._handle = c_void_p()
+        self._call("cublasLtCreate", byref(self._handle))
+
+    def engines(self, call: Call) -> Iterator[Engine]:
+        """The most promising first. cuBLAS is column-major, so it computes `b.T @ a.T`."""
+        work, (a, b, y, *rest) = call.work, call.views
+        assert isinstance(work, Gemm)
+        epilogue, single = work.epilogue, y.buffer.dtype.itemsize == 4
+        (right, transb), (left, transa), (result, _) = map(self._layout, (a, b, y))
+        layouts = left, right, self._layout(rest[0])[0] if epilogue.residual else result, result
+        compute = "CUBLAS_COMPUTE_32F" + "_FAST_TF32" * (work.tensor_cores and single)
+        steps = [CONSTANTS[f"CUBLASLT_EPILOGUE_{x}"] for x in ("BIAS", "RELU")]
+        code = steps[0] * epilogue.bias | steps[1] * epilogue.relu
+        operation = partial(
+            self._describe,
+            *("MatmulDesc", CONSTANTS[compute], CONSTANTS["CUDA_R_32F"]),
+            transa=transa,
+            transb=transb,
+            epilogue=code or CONSTANTS["CUBLASLT_EPILOGUE_DEFAULT"],
         )
+        wishes = {f"min_alignment_{x}_bytes": call.alignment for x in "abcd"}
+        if not single:  # parts of a sum must not be rounded to float16
+            wishes["reduction_scheme_mask"] = CONSTANTS["CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE"]
+        preference = self._describe(
+            "MatmulPreference", max_workspace_bytes=_MOST_WORKSPACE, **wishes
+        )
+        found, count = (HeuristicResult * _MOST_ALGORITHMS)(), c_int()
+        self._call(
+            "cublasLtMatmulAlgoGetHeuristic",
+            *(self._handle, operation(), *layouts, preference, len(found), found, byref(count)),
+        )
+
+        def bind(way: HeuristicResult, addresses: Sequence[int], space: int, stream: int) -> Action:
+            a, b, y, *rest = addresses
+            c, beta = (rest[0], _ONE) if epilogue.residual else (y, _ZERO)
+            return partial(
+                self._call,
+                "cublasLtMatmul",
+                *(self._handle, operation(bias_pointer=rest[-1] if epilogue.bias else 0)),
+                *(byref(_ONE), b, layouts[0], a, layouts[1], byref(beta), c, layouts[2]),
+                *(y, layouts[3], way.algo, space, way.workspaceSize, stream),
+            )
+
+        for number, way in enumerate(found[: count.value]):
+            if not way.state:
+                yield Engine(f"algorithm {number}", way.workspaceSize, partial(bind, way))
+
+    def _layout(self, view: View) -> tuple[_Descriptor, int]:
+        """The transpose of `view` as a column-major matrix, and the operation that gives it."""
+        layout, (batch, rows, columns) = matrix_layout(view.shape, view.strides), view.shape
+        assert layout is not None
+        descriptor = self._describe(
+            "MatrixLayout",
+            CONSTANTS["CUDA_R_32F" if view.buffer.dtype.itemsize == 4 else "CUDA_R_16F"],
+            *((rows, columns) if layout.transposed else (columns, rows)),
+            layout.leading,
+            batch_count=batch,
+            strided_batch_offset=layout.between,
+        )
+        return descriptor, CONSTANTS["CUBLAS_OP_T" if layout.transposed else "CUBLAS_OP_N"]
+
+    def _describe(self, kind: str, *arguments: int, **attributes: int) -> _Descriptor:
+        descriptor, destroy = _Descriptor(), self._functions[f"cublasLt{kind}Destroy"]
+        self._call(f"cublasLt{kind}Create", byref(descriptor), *arguments)
+        weakref.finalize(descriptor, destroy, descriptor.value).atexit = False
+        for name, value in attributes.items():
+            number, c_type = ATTRIBUTES[kind][1][name]
+            content = byref(c_type(value)), ctypes.sizeof(c_type)
+            self._call(f"cublasLt{kind}SetAttribute", descriptor, number, *content)
+        return descriptor
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := self._functions[name](*arguments):

@@ -1,18 +1,17 @@
-"""Convolution and its gradients by cuDNN, with the engine timed once for each shape."""
+"""Convolution and its gradients by cuDNN."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from ctypes import byref, c_void_p
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import partial
 
+from nnrt.backends.cuda.calls import Call, Engine, Epilogue, LibraryWork
 from nnrt.backends.cuda.cudnn_api import CONSTANTS, Api, CudnnError, Descriptor
-from nnrt.backends.cuda.device import Action, Device
-from nnrt.backends.memory import View, row_major
+from nnrt.backends.cuda.device import Action
+from nnrt.backends.memory import row_major
 from nnrt.base.arrays import Shape
-from nnrt.base.errors import NnrtError
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.windows import Slide
 
@@ -22,75 +21,35 @@ _OPERATIONS = {
     InputGradient: ("BACKWARD_DATA", "BWD_DATA", ("dy", "w", "dx")),
     WeightGradient: ("BACKWARD_FILTER", "BWD_FILTER", ("x", "dy", "dw")),
 }
-_IDS = (1, 2, 3)
 _BEST_ALIGNMENT = 16
-_MOST_CONFIGURATIONS, _TIMED_ENGINES, _TIMED_RUNS = 64, 6, 5
+_MOST_CONFIGURATIONS = 64
 _MOST_WORKSPACE = 2**30
+_FIRST_VIRTUAL = 100  # a tensor in memory is numbered by its place in the call
 
 
-class Problem(NamedTuple):
+@dataclass(frozen=True)
+class CudnnConvolution(LibraryWork):
+    """On dense views, with channels last."""
+
     op: Convolutional
-    shapes: tuple[Shape, ...]  # of the two inputs and the output: dense, with channels last
-    itemsize: int
-    alignment: int
-    tensor_cores: bool
 
-    @classmethod
-    def of(
-        cls, op: Convolutional, views: Sequence[View], addresses: Sequence[int], tensor_cores: bool
-    ) -> "Problem":
-        for view in views:
-            pairs = zip(view.shape, view.strides, row_major(view.shape), strict=True)
-            assert all(size == 1 or step == dense for size, step, dense in pairs)
-        shapes, itemsize = tuple(view.shape for view in views), views[0].buffer.dtype.itemsize
-        return cls(op, shapes, itemsize, math.gcd(_BEST_ALIGNMENT, *addresses), tensor_cores)
-
-
-class Engine(NamedTuple):
-    plan: Descriptor
-    workspace: int  # bytes
+    def supports(self, epilogue: Epilogue) -> bool:
+        """The forms that cuDNN has ready-made kernels for."""
+        return not any(epilogue) or (isinstance(self.op, Convolve) and epilogue.bias)
 
 
 class Cudnn:
-    def __init__(self, device: Device) -> None:
-        self._device, self._api, self._handle = device, Api(), c_void_p()
+    def __init__(self) -> None:
+        self._api, self._handle = Api(), c_void_p()
         self._api.call("cudnnCreate", byref(self._handle))
-        self._api.call("cudnnSetStream", self._handle, device.stream_handle)
-        self._fastest: dict[Problem, Engine] = {}
 
-    def engine(self, problem: Problem) -> Engine:
-        if problem not in self._fastest:
-            # Scratch tensors, because the real output may be a parameter.
-            scratch = [
-                self._device.allocate(math.prod(shape) * problem.itemsize)
-                for shape in problem.shapes
-            ]
-            times, reason = {}, "none is offered"
-            for engine in islice(self.candidates(problem), _TIMED_ENGINES):
-                try:
-                    times[engine] = self._time(engine, [block.ptr for block in scratch])
-                except NnrtError as error:  # refused, or no room for its workspace
-                    reason = str(error)
-            if not times:
-                raise NnrtError(
-                    f"no cuDNN engine runs this convolution ({reason}); use the cuda context"
-                )
-            self._fastest[problem] = min(times, key=times.__getitem__)
-        return self._fastest[problem]
-
-    def action(self, engine: Engine, addresses: Sequence[int], workspace: int) -> Action:
-        pack = self._api.describe(
-            "VARIANT_PACK", unique_ids=_IDS, data_pointers=addresses, workspace=workspace
-        )
-        call, handle = self._api.call, self._handle
-        return lambda: call("cudnnBackendExecute", handle, engine.plan.handle, pack.handle)
-
-    def candidates(self, problem: Problem) -> Iterator[Engine]:
-        """The engines that keep the precision asked for, the most promising first."""
+    def engines(self, call: Call) -> Iterator[Engine]:
+        """Those that keep the precision asked for, the most promising first."""
+        assert isinstance(call.work, CudnnConvolution)
         notes = ["REDUCED_PRECISION_REDUCTION"]
-        notes += [] if problem.tensor_cores else ["TENSOR_CORE", "DOWN_CONVERT_INPUTS"]
+        notes += [] if call.work.tensor_cores else ["TENSOR_CORE", "DOWN_CONVERT_INPUTS"]
         unwanted = {CONSTANTS[f"NUMERICAL_NOTE_{note}"] for note in notes}
-        graph = self._graph(problem)
+        graph = self._graph(call, call.work)
         for mode in ("HEUR_MODE_A", "HEUR_MODE_FALLBACK"):
             configurations = []
             with suppress(CudnnError):
@@ -103,44 +62,55 @@ class Cudnn:
             for configuration in configurations:
                 with suppress(CudnnError):
                     (engine,) = configuration.parts("ENGINECFG_ENGINE", "ENGINE", 1)
+                    compiles = CONSTANTS["BEHAVIOR_NOTE_RUNTIME_COMPILATION"]
+                    if compiles in engine.numbers("ENGINE_BEHAVIOR_NOTE"):  # that takes seconds
+                        continue
                     if unwanted.isdisjoint(engine.numbers("ENGINE_NUMERICAL_NOTE")):
                         plan = self._api.describe(
                             "EXECUTION_PLAN", handle=self._handle, engine_config=configuration
                         )
                         (workspace,) = plan.numbers("EXECUTION_PLAN_WORKSPACE_SIZE", 1)
+                        (number,) = engine.numbers("ENGINE_GLOBAL_INDEX", 1)
                         if workspace <= _MOST_WORKSPACE or mode == "HEUR_MODE_FALLBACK":
-                            yield Engine(plan, workspace)
+                            yield Engine(f"engine {number}", workspace, partial(self._bind, plan))
 
-    def _time(self, engine: Engine, addresses: Sequence[int]) -> float:
-        workspace = self._device.allocate(engine.workspace)
-        run = self.action(engine, addresses, workspace.ptr)
-        run()  # loads the engine's code
-        self._device.synchronize()
-        replay = self._device.capture([run] * _TIMED_RUNS)  # as a step will run it
-        replay()
-        self._device.synchronize()
-        start = time.perf_counter()
-        replay()
-        self._device.synchronize()
-        return time.perf_counter() - start
+    def _bind(self, plan: Descriptor, addresses: Sequence[int], space: int, stream: int) -> Action:
+        pack = self._api.describe(
+            "VARIANT_PACK",
+            unique_ids=range(1, len(addresses) + 1),
+            data_pointers=addresses,
+            workspace=space,
+        )
 
-    def _graph(self, problem: Problem) -> Descriptor:
-        describe, slides, shapes = self._api.describe, problem.op.slides, problem.shapes
+        def action() -> None:
+            self._api.call("cudnnSetStream", self._handle, stream)
+            self._api.call("cudnnBackendExecute", self._handle, plan.handle, pack.handle)
+
+        return action
+
+    def _graph(self, call: Call, work: CudnnConvolution) -> Descriptor:
+        describe, slides, epilogue = self._api.describe, work.op.slides, work.epilogue
+        rank = len(slides) + 2
+        shapes = [(1,) * (rank - len(view.shape)) + view.shape for view in call.views]
         if len(slides) == 1:  # as an image of one row
             slides = (Slide(1, 1, 1, 1, 0, 1), *slides)
-            shapes = tuple((shape[0], 1, *shape[1:]) for shape in shapes)
-        kind, prefix, names = _OPERATIONS[type(problem.op)]
-        tensors = {
-            name: describe(
+            shapes = [(shape[0], 1, *shape[1:]) for shape in shapes]
+        single = call.views[0].buffer.dtype.itemsize == 4
+
+        def tensor(shape: Shape, number: int) -> Descriptor:
+            return describe(
                 "TENSOR",
-                data_type=CONSTANTS["DATA_FLOAT" if problem.itemsize == 4 else "DATA_HALF"],
+                data_type=CONSTANTS["DATA_FLOAT" if single else "DATA_HALF"],
                 dimensions=_channels_second(shape),
                 strides=_channels_second(row_major(shape)),
                 unique_id=number,
-                byte_alignment=problem.alignment,
+                byte_alignment=math.gcd(_BEST_ALIGNMENT, call.alignment),
+                is_virtual=number >= _FIRST_VIRTUAL,
             )
-            for name, number, shape in zip(names, _IDS, shapes, strict=True)
-        }
+
+        a, b, y, *added = (tensor(shape, number) for number, shape in enumerate(shapes, 1))
+        steps = [("ADD", {"bdesc": x}) for x in added] + [("RELU_FWD", {})] * epilogue.relu
+        results = [*(tensor(shapes[2], _FIRST_VIRTUAL + n) for n in range(len(steps))), y]
         convolution = describe(
             "CONVOLUTION",
             comp_type=CONSTANTS["DATA_FLOAT"],
@@ -151,15 +121,25 @@ class Cudnn:
             pre_paddings=[slide.before for slide in slides],
             post_paddings=[slide.before for slide in slides],
         )
-        operation = describe(
-            f"OPERATION_CONVOLUTION_{kind}",
-            f"OPERATION_CONVOLUTION_{prefix}",
-            conv_desc=convolution,
-            **tensors,
-            alpha=1.0,
-            beta=0.0,
-        )
-        return describe("OPERATIONGRAPH", ops=operation, handle=self._handle)
+        kind, prefix, names = _OPERATIONS[type(work.op)]
+        operations = [
+            describe(
+                f"OPERATION_CONVOLUTION_{kind}",
+                f"OPERATION_CONVOLUTION_{prefix}",
+                conv_desc=convolution,
+                **dict(zip(names, (a, b, results[0]), strict=True)),
+                alpha=1.0,
+                beta=0.0,
+            )
+        ]
+        for (mode, more), x, result in zip(steps, results, results[1:], strict=False):
+            how = describe(
+                "POINTWISE", mode=CONSTANTS[f"POINTWISE_{mode}"], math_prec=CONSTANTS["DATA_FLOAT"]
+            )
+            operations.append(
+                describe("OPERATION_POINTWISE", pw_descriptor=how, xdesc=x, ydesc=result, **more)
+            )
+        return describe("OPERATIONGRAPH", ops=operations, handle=self._handle)
 
 
 def _channels_second(items: Shape) -> Shape:

@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
-from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_bool, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from nnrt.backends.cuda import libraries
@@ -12,6 +12,7 @@ from nnrt.base.errors import NnrtError
 # Named as in cudnn_graph.h, without CUDNN_BACKEND_ and _DESCRIPTOR, CUDNN_TYPE_, CUDNN_ATTR_, and
 # CUDNN_ in turn.
 DESCRIPTORS = {
+    "POINTWISE": 0,
     "CONVOLUTION": 1,
     "ENGINE": 2,
     "ENGINECFG": 3,
@@ -20,6 +21,7 @@ DESCRIPTORS = {
     "OPERATION_CONVOLUTION_FORWARD": 10,
     "OPERATION_CONVOLUTION_BACKWARD_FILTER": 11,
     "OPERATION_CONVOLUTION_BACKWARD_DATA": 12,
+    "OPERATION_POINTWISE": 13,
     "OPERATIONGRAPH": 15,
     "VARIANT_PACK": 16,
     "TENSOR": 17,
@@ -27,13 +29,16 @@ DESCRIPTORS = {
 TYPES: dict[str, tuple[int, Any]] = {
     "HANDLE": (0, c_void_p),
     "DATA_TYPE": (1, c_int),
+    "BOOLEAN": (2, c_bool),
     "INT64": (3, c_int64),
     "FLOAT": (4, c_float),
     "VOID_PTR": (6, c_void_p),
     "CONVOLUTION_MODE": (7, c_int),
     "HEUR_MODE": (8, c_int),
     "NUMERICAL_NOTE": (11, c_int),
+    "POINTWISE_MODE": (14, c_int),
     "BACKEND_DESCRIPTOR": (15, c_void_p),
+    "BEHAVIOR_NOTE": (19, c_int),
 }
 _PART = "BACKEND_DESCRIPTOR"
 
@@ -48,6 +53,8 @@ def _operation(name: str, first: int, tensors: str) -> dict[str, tuple[int, str]
 
 
 ATTRIBUTES = {
+    "POINTWISE_MODE": (0, "POINTWISE_MODE"),
+    "POINTWISE_MATH_PREC": (1, "DATA_TYPE"),
     "CONVOLUTION_COMP_TYPE": (100, "DATA_TYPE"),
     "CONVOLUTION_CONV_MODE": (101, "CONVOLUTION_MODE"),
     "CONVOLUTION_DILATIONS": (102, "INT64"),
@@ -65,6 +72,10 @@ ATTRIBUTES = {
     **_operation("FORWARD", 700, "W X Y"),
     **_operation("BWD_DATA", 706, "W DX DY"),
     **_operation("BWD_FILTER", 712, "DW X DY"),
+    "OPERATION_POINTWISE_PW_DESCRIPTOR": (750, _PART),
+    "OPERATION_POINTWISE_XDESC": (751, _PART),
+    "OPERATION_POINTWISE_BDESC": (752, _PART),
+    "OPERATION_POINTWISE_YDESC": (753, _PART),
     "OPERATIONGRAPH_HANDLE": (800, "HANDLE"),
     "OPERATIONGRAPH_OPS": (801, _PART),
     "TENSOR_BYTE_ALIGNMENT": (900, "INT64"),
@@ -72,22 +83,29 @@ ATTRIBUTES = {
     "TENSOR_DIMENSIONS": (902, "INT64"),
     "TENSOR_STRIDES": (903, "INT64"),
     "TENSOR_UNIQUE_ID": (906, "INT64"),
+    "TENSOR_IS_VIRTUAL": (907, "BOOLEAN"),
     "VARIANT_PACK_UNIQUE_IDS": (1000, "INT64"),
     "VARIANT_PACK_DATA_POINTERS": (1001, "VOID_PTR"),
     "VARIANT_PACK_WORKSPACE": (1003, "VOID_PTR"),
+    "ENGINE_GLOBAL_INDEX": (1301, "INT64"),
     "ENGINE_NUMERICAL_NOTE": (1303, "NUMERICAL_NOTE"),
+    "ENGINE_BEHAVIOR_NOTE": (1305, "BEHAVIOR_NOTE"),
 }
 CONSTANTS = {
     "DATA_FLOAT": 0,
     "DATA_HALF": 2,
     "CROSS_CORRELATION": 1,
+    "POINTWISE_ADD": 0,
+    "POINTWISE_RELU_FWD": 100,
     "HEUR_MODE_FALLBACK": 2,
     "HEUR_MODE_A": 3,
     "NUMERICAL_NOTE_TENSOR_CORE": 0,
     "NUMERICAL_NOTE_DOWN_CONVERT_INPUTS": 1,
     "NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION": 2,
+    "BEHAVIOR_NOTE_RUNTIME_COMPILATION": 0,
 }
 SIGNATURES: dict[str, Sequence[type]] = {
+    "cudnnGetCudartVersion": (),
     "cudnnCreate": (c_void_p,),
     "cudnnSetStream": (c_void_p, c_void_p),
     "cudnnGetLastErrorString": (c_void_p, c_size_t),
@@ -107,7 +125,7 @@ class CudnnError(NnrtError):
 
 class Api:
     def __init__(self) -> None:
-        self.functions = libraries.bind("cuDNN", SIGNATURES)
+        self.functions = libraries.bind("cudnn", SIGNATURES)
 
     def call(self, name: str, *arguments: object) -> None:
         if status := self.functions[name](*arguments):

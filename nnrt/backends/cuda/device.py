@@ -2,15 +2,19 @@
 
 import gc
 import hashlib
+import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from nnrt.backends.cuda import libraries
+from nnrt.backends.cuda.preludes import HELPERS, INTRINSICS
+from nnrt.backends.cuda.printing import Code
 from nnrt.base import cache
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, require
@@ -22,12 +26,8 @@ _MAKE_ROOM = "use a smaller batch size, or end other programs on this GPU"
 # Fused multiply-add would let two kernels round one value differently, and the gradient of a
 # maximum finds its place by comparing the two.
 _OPTIONS = ("--fmad=false",)
-_PRELUDE = """\
-static __device__ __forceinline__ float from_half(unsigned short x) {
-  float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
-static __device__ __forceinline__ unsigned short to_half(float x) {
-  unsigned short y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
-"""
+_SHORT_CALL, _REPEATS = 1e-4, 8  # a call of fewer seconds is timed so many times in a row
+_TIMINGS = 2  # another program on the GPU may spoil one
 
 
 class Block(Protocol):
@@ -39,7 +39,7 @@ class Block(Protocol):
 def compile_cubin(source: str, architecture: str) -> bytes:
     """Machine code, not PTX, because NVRTC may be newer than the driver. It needs no device."""
     nvrtc = libraries.cupy_cuda().nvrtc
-    source, options = _PRELUDE + source, [f"-arch=sm_{architecture}", *_OPTIONS]
+    source, options = INTRINSICS + HELPERS + source, [f"-arch=sm_{architecture}", *_OPTIONS]
     key = hashlib.sha256(repr((source, options, nvrtc.getVersion())).encode()).hexdigest()
     if (cubin := cache.fetch(key)) is None:
         program = nvrtc.createProgram(source, "kernels.cu", [], [])
@@ -56,7 +56,10 @@ def compile_cubin(source: str, architecture: str) -> bytes:
 
 
 class Device:
-    """Call its methods, and the actions that they return, only inside `active`."""
+    """Call its methods, and the actions that they return, only inside `with device:`.
+
+    One thread at a time is inside.
+    """
 
     def __init__(self, index: int) -> None:
         require(
@@ -68,10 +71,10 @@ class Device:
         self.index, self._lock = index, threading.RLock()
         self.count = count = self._count()
         require(index < count, f"there is no device {index}; the devices are 0 to {count - 1}")
-        self._device = cuda.Device(index)
-        with self._refusing(), self._device:
+        self._device, self._outer_contexts = cuda.Device(index), list[int]()
+        with self:
             self._stream = cuda.Stream(non_blocking=True)
-            self._pool = cuda.MemoryPool()
+            self._pool, self._clocks = cuda.MemoryPool(), (cuda.Event(), cuda.Event())
             self._architecture = self._device.compute_capability
             self.name: str = cuda.runtime.getDeviceProperties(index)["name"].decode()
             self.bus: str = self._device.pci_bus_id  # unlike the index, the same in every process
@@ -80,6 +83,7 @@ class Device:
             known = cuda.nvrtc.getSupportedArchs()
         except (RuntimeError, OSError) as error:
             raise NnrtError(f"NVRTC cannot be loaded; {libraries.INSTALL}") from error
+        libraries.require_cupys_cuda("NVRTC", cuda.nvrtc.getVersion()[0])
         require(
             int(self._architecture) in known,
             f"this CUDA cannot compile for the {self.name} (sm_{self._architecture}); install "
@@ -99,17 +103,29 @@ class Device:
             }
             raise NnrtError(causes.get(error.status, f"CUDA cannot start: {error}")) from error
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """One thread at a time has the stream."""
-        with self._lock, self._refusing(), self._device, self._stream:
-            yield
-
-    @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._outer_contexts.append(0)
         try:
-            yield
-        except (self._cuda.runtime.CUDARuntimeError, self._cuda.driver.CUDADriverError) as error:
+            self._outer_contexts[-1] = self._cuda.driver.ctxGetCurrent()
+            self._cuda.runtime.setDevice(self.index)
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """CuPy would go back to device 0, and so open a context there that nothing uses."""
+        try:
+            if outer := self._outer_contexts.pop():
+                self._cuda.driver.ctxSetCurrent(outer)
+        finally:
+            self._lock.release()
+        self._refuse(error)
+
+    def _refuse(self, error: BaseException | None) -> None:
+        """Raise a refusal in place of one of CUDA's errors."""
+        cuda = self._cuda
+        if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
             if error.status == _OUT_OF_MEMORY:
                 raise NnrtError(f"GPU {self.index} is out of memory; {_MAKE_ROOM}") from error
             raise NnrtError(f"GPU {self.index} failed: {error}") from error
@@ -152,6 +168,9 @@ class Device:
         runtime = self._cuda.runtime
         runtime.memcpyAsync(target, source, size, runtime.memcpyDeviceToDevice, self.stream_handle)
 
+    def fill(self, address: int, byte: int, size: int) -> None:
+        self._cuda.runtime.memsetAsync(address, byte, size, self.stream_handle)
+
     def side_stream(self) -> Any:
         return self._cuda.Stream(non_blocking=True)
 
@@ -168,27 +187,32 @@ class Device:
     def synchronize(self) -> None:
         self._stream.synchronize()
 
-    def load(self, sources: dict[str, str]) -> dict[str, Any]:
-        """Kernels by name. Each keeps its module alive."""
-        if not sources:
-            return {}
-        module = self._cuda.Module()
-        module.load(compile_cubin("".join(sources.values()), self._architecture))
-        return {name: module.get_function(name) for name in sources}
+    def functions(self, sources: Mapping[str, str]) -> dict[str, Any]:
+        """Kernels by name. Each has its own module, so that the cache serves every model."""
+        compile_one = partial(compile_cubin, architecture=self._architecture)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            cubins, found = list(pool.map(compile_one, sources.values())), {}
+        for name, cubin in zip(sources, cubins, strict=True):
+            module = self._cuda.Module()
+            module.load(cubin)
+            found[name] = module.get_function(name)
+        return found
 
-    def launcher(self, kernel: Any, grid: int, block: int, addresses: Sequence[int]) -> Action:
+    def launcher(self, function: Any, code: Code, addresses: Sequence[int], stream: Any) -> Action:
         """CuPy passes a Python `int` as 64 bits."""
-        return partial(kernel, (grid,), (block,), tuple(map(int, addresses)), stream=self._stream)
+        given = tuple(map(int, addresses))
+        return partial(function, (code.grid,), (code.block,), given, stream=stream or self._stream)
 
-    def capture(self, actions: Sequence[Action]) -> Action:
-        """Record `actions` as one CUDA graph, without running them."""
+    def recorded(self, actions: Sequence[Action]) -> Action:
+        """All of `actions` as one CUDA graph, unless graphs are switched off. None runs yet."""
+        if os.environ.get("NNRT_CUDA_GRAPHS") == "0":
+            return partial(run_all, actions)
         collecting = gc.isenabled()
         gc.disable()  # unloading a dead program's module would wait for the device
         try:
             self._stream.begin_capture()
             try:
-                for action in actions:
-                    action()
+                run_all(actions)
             except BaseException:
                 with suppress(self._cuda.runtime.CUDARuntimeError):
                     self._stream.end_capture()
@@ -197,3 +221,44 @@ class Device:
         finally:
             if collecting:
                 gc.enable()
+
+    def seconds(self, actions: Sequence[Action]) -> float:
+        """How long `actions` take when a step replays them. They run many times."""
+        with self:  # so that a capture that fails is a refusal
+            run_all(actions)  # a library loads its code in the first call
+            repeats = _REPEATS if self.clocked(partial(run_all, actions)) < _SHORT_CALL else 1
+            replay = self.recorded([*actions] * repeats)
+            return min(self._clocked_when_busy(replay) for _ in range(_TIMINGS)) / repeats
+
+    def _clocked_when_busy(self, action: Action) -> float:
+        """A first run occupies the device while the host queues the one that counts."""
+        action()
+        return self.clocked(action)
+
+    def clocked(self, action: Action) -> float:
+        """The seconds that the device spends on one run."""
+        start, stop = self._clocks
+        self.mark(start)
+        action()
+        self.mark(stop)
+        self.synchronize()
+        return float(self._cuda.get_elapsed_time(start, stop)) / 1000
+
+
+def run_all(actions: Sequence[Action]) -> None:
+    for action in actions:
+        action()
+
+
+class Kernels:
+    """Those that one program has loaded."""
+
+    def __init__(self, device: Device) -> None:
+        self._owner, self._functions = device, dict[str, Any]()
+
+    def load(self, sources: Mapping[str, str]) -> None:
+        missing = {name: text for name, text in sources.items() if name not in self._functions}
+        self._functions |= self._owner.functions(missing)
+
+    def launcher(self, code: Code, addresses: Sequence[int], stream: Any = None) -> Action:
+        return self._owner.launcher(self._functions[code.name], code, addresses, stream)

@@ -3,37 +3,44 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnrt.backends.addressing import Turns, locate, unrolled
-from nnrt.backends.cuda.cublas import Cublas
-from nnrt.backends.cuda.cudnn import Cudnn, Problem
-from nnrt.backends.cuda.device import Action, Device
+from nnrt.backends.arena import lay_out
+from nnrt.backends.cuda.calls import Call, Counters, Engine, LibraryWork, sources_of
+from nnrt.backends.cuda.cublas import Cublas, Gemm
+from nnrt.backends.cuda.cudnn import Cudnn
+from nnrt.backends.cuda.device import Action, Block, Device, Kernels, run_all
 from nnrt.backends.cuda.nccl import Nccl, Sums
 from nnrt.backends.cuda.pipeline import Plan
-from nnrt.backends.cuda.products import LibraryConvolution, MatrixProduct
-from nnrt.backends.kernels import HostStep, Step
+from nnrt.backends.cuda.printing import Code
+from nnrt.backends.cuda.stages import MOST_BRANCHES, arrange
+from nnrt.backends.cuda.tuning import Tuner
 from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import CACHE_LINE, Array, round_up
-from nnrt.base.errors import located
 from nnrt.graph.collectives import Turn
+from nnrt.graph.core import Node
 from nnrt.graph.evaluation import run_node
 
 
 class Gpu:
-    """A device with its library handles, which every context on it shares."""
+    """A device with its library handles and streams, which every context on it shares."""
 
     def __init__(self, index: int) -> None:
-        self.device = Device(index)
-        with self.device.active():
-            self.cublas = Cublas(self.device)
+        self.device = device = Device(index)
+        with device:
+            self.cublas = Cublas()
+            self.side_streams = [device.side_stream() for _ in range(MOST_BRANCHES - 1)]
+        self.tuners = {timed: Tuner(device, self._engines, timed) for timed in (False, True)}
 
     @functools.cached_property
     def cudnn(self) -> Cudnn:
-        with self.device.active():
-            return Cudnn(self.device)
+        with self.device:
+            return Cudnn()
+
+    def _engines(self, call: Call) -> Iterator[Engine]:
+        return (self.cublas if isinstance(call.work, Gemm) else self.cudnn).engines(call)
 
 
 class Staging:
@@ -57,41 +64,41 @@ class Frame:
     """It owns all that its actions point to but `external`, so a graph may hold the addresses."""
 
     def __init__(
-        self,
-        plan: Plan,
-        gpu: Gpu,
-        external: Mapping[Buffer, int],
-        tensor_cores: bool,
-        nccl: Nccl | None,
+        self, plan: Plan, gpu: Gpu, external: Mapping[Buffer, int], timed: bool, nccl: Nccl | None
     ) -> None:
-        self._plan, self._gpu, self._tensor_cores = plan, gpu, tensor_cores
         self._device = device = gpu.device
+        self._tuner, self._streams = gpu.tuners[timed], [None, *gpu.side_streams]
         self._nccl, self._sums = nccl, Sums()
-        self._kernels = device.load(plan.sources)
-        self._arena = device.allocate(plan.arena.nbytes)
-        self._addresses = {b: self._arena.ptr + at for b, at in plan.arena.offsets.items()}
-        self._addresses.update(external)
-        steps = list(unrolled(plan.steps, {}))
-        self._engines = {}
-        for position, (step, turns) in enumerate(steps):
-            if isinstance(step, HostStep) and isinstance(step.node.op, LibraryConvolution):
-                addresses = self._locate(step.views, turns)
-                problem = Problem.of(step.node.op.op, step.views, addresses, tensor_cores)
-                with located(step.node.origin):
-                    self._engines[position] = gpu.cudnn.engine(problem)
-        largest = max((engine.workspace for engine in self._engines.values()), default=0)
-        self._workspace = device.allocate(largest)
-        actions = (x for i, (step, turns) in enumerate(steps) for x in self._bind(i, step, turns))
+        self._kernels, self._blocks = Kernels(device), list[Block]()
+        stages = arrange(self._tuner.choose(plan.tasks, self._kernels))
+        self.stages = [stage.calls() for stage in stages]
+        self._kernels.load(sources_of([call for calls in self.stages for call in calls]))
+
+        buffers = dict.fromkeys(view.buffer for stage in stages for view in stage.views)
+        counters = [buffer for buffer in buffers if isinstance(buffer, Counters)]
+        *starts, size = itertools.accumulate((x.nbytes for x in counters), initial=0)
+        device.fill(zeros := self._allocate(size), 0, size)
+        arena = lay_out(stages, [], [], {*external, *counters})
+        start = self._allocate(arena.nbytes)
+        self._addresses: dict[Buffer, int] = {
+            **{buffer: start + offset for buffer, offset in arena.offsets.items()},
+            **{buffer: zeros + offset for buffer, offset in zip(counters, starts, strict=True)},
+            **external,
+        }
+        needs = [0] * MOST_BRANCHES
+        for branch, call in (pair for calls in self.stages for pair in enumerate(calls)):
+            if engine := self.engine(call):
+                needs[branch] = max(needs[branch], engine.workspace)
+        self._workspaces = [self._allocate(need) for need in needs]
         self._segments = [
-            _Segment([action for action, _ in run], on_host)
-            for on_host, run in itertools.groupby(actions, lambda pair: pair[1])
+            _Segment([action for calls in run for action in self._side_by_side(calls)], on_host)
+            for on_host, run in itertools.groupby(self.stages, lambda x: self._is_on_host(x[0]))
         ]
         self._replays: list[Action] | None = None
 
     def run(self) -> None:
         for segment in self._segments:
-            for action in segment.actions:
-                action()
+            run_all(segment.actions)
 
     def replay(self) -> None:
         """As `run`, with one CUDA graph for each stretch between steps on the host."""
@@ -99,42 +106,63 @@ class Frame:
             self._replays = [
                 action
                 for actions, on_host in self._segments
-                for action in (actions if on_host else [self._device.capture(actions)])
+                for action in (actions if on_host else [self._device.recorded(actions)])
             ]
-        for action in self._replays:
-            action()
+        run_all(self._replays)
 
-    def _locate(self, views: Sequence[View], turns: Turns) -> list[int]:
-        places = (locate(view, turns) for view in views)
-        return [self._addresses[root] + offset for root, offset in places]
+    def engine(self, call: Call) -> Engine | None:
+        return self._tuner.engine(call) if isinstance(call.work, LibraryWork) else None
 
-    def _bind(self, position: int, step: Step, turns: Turns) -> Iterator[tuple[Action, bool]]:
-        """The step's actions, and whether each runs on the host."""
-        gpu, addresses = self._gpu, self._locate(step.views, turns)
-        if step in self._plan.calls:
-            for (name, _, grid, block), views in self._plan.calls[step]:
-                arguments = self._locate(views, turns)
-                yield self._device.launcher(self._kernels[name], grid, block, arguments), False
-        elif position in self._engines:
-            yield gpu.cudnn.action(self._engines[position], addresses, self._workspace.ptr), False
-        else:
-            assert isinstance(step, HostStep)
-            if isinstance(step.node.op, MatrixProduct):
-                yield gpu.cublas.product(step.views, addresses, self._tensor_cores), False
-            elif self._nccl and isinstance(step.node.op, Turn):
-                yield self._nccl.action(step, addresses, self._sums), False
-            else:
-                yield functools.partial(_run_on_host, self._device, step, addresses), True
+    def action(self, call: Call, branch: int, stream: Any = None) -> Action:
+        """On the device's own stream, unless another is given."""
+        device, work, addresses = self._device, call.work, call.addresses(self._addresses)
+        if isinstance(work, Code):
+            if work.takes_table:
+                table = np.array(addresses, np.uint64)
+                addresses = [self._allocate(table.nbytes)]
+                device.upload(addresses[0], table)
+                device.synchronize()
+            return self._kernels.launcher(work, addresses, stream)
+        if isinstance(work, LibraryWork):
+            handle = stream.ptr if stream else device.stream_handle
+            return self._tuner.engine(call).bind(addresses, self._workspaces[branch], handle)
+        if self._nccl and isinstance(work.op, Turn):
+            return self._nccl.action(call, addresses, self._sums)
+        return functools.partial(_run_on_host, device, work, call.views, addresses)
+
+    def _is_on_host(self, call: Call) -> bool:
+        return isinstance(call.work, Node) and not (self._nccl and isinstance(call.work.op, Turn))
+
+    def _allocate(self, size: int) -> int:
+        self._blocks.append(self._device.allocate(size))
+        return self._blocks[-1].ptr
+
+    def _side_by_side(self, calls: Sequence[Call]) -> Iterator[Action]:
+        """Each call of a stage but the first has a stream that branches off and joins again."""
+        device, ends = self._device, []
+        if calls[1:]:
+            yield functools.partial(device.mark, start := device.event())
+        for branch, (call, stream) in enumerate(zip(calls, self._streams, strict=False)):
+            if stream:
+                ends.append(device.event())
+                yield functools.partial(stream.wait_event, start)
+                yield self.action(call, branch, stream)
+                yield functools.partial(ends[-1].record, stream)
+        yield self.action(calls[0], 0)
+        yield from (functools.partial(device.wait_for, end) for end in ends)
 
 
-def _run_on_host(device: Device, step: HostStep, addresses: Sequence[int]) -> None:
+def _run_on_host(
+    device: Device, node: Node, views: Sequence[View], addresses: Sequence[int]
+) -> None:
     """For an operation that is the host's by nature, such as a message with no NCCL."""
-    inputs = [_fetch(device, *pair) for pair in zip(step.inputs, addresses, strict=False)]
+    count = len(node.inputs)
+    inputs = [_fetch(device, *pair) for pair in zip(views[:count], addresses, strict=False)]
     device.synchronize()
-    dense = [np.empty(view.shape, view.buffer.dtype) for view in step.outputs]
-    results = run_node(step.node, inputs)
+    dense = [np.empty(view.shape, view.buffer.dtype) for view in views[count:]]
+    results = run_node(node, inputs)
     try:
-        for array, result, address in zip(dense, results, addresses[len(inputs) :], strict=True):
+        for array, result, address in zip(dense, results, addresses[count:], strict=True):
             array[...] = result
             device.upload(address, array)
     finally:

@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnrt.base.errors import NnrtError
+from nnrt.base.errors import NnrtError, require
 
 INSTALL = (
     "in nnrt's source folder, run pip install '.[cuda13]' "
     "(or '.[cuda12]' for a driver older than 580)"
 )
+_TITLES = {"cublasLt": "cuBLAS", "cudnn": "cuDNN"}
 
 
 def has_driver() -> bool:
@@ -48,9 +49,23 @@ def shared_library(name: str) -> Any:
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        return ctypes.CDLL(load_nvidia_dynamic_lib(name.lower()).abs_path)
+        return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except (ImportError, RuntimeError, OSError) as error:
-        raise NnrtError(f"{name} cannot be loaded; {INSTALL}") from error
+        cause = str(error).partition("\n")[0]
+        raise NnrtError(
+            f"{_TITLES[name]} cannot be loaded ({cause}). It needs its own package and "
+            f"cuda-pathfinder 1.7 or later; {INSTALL}"
+        ) from error
+
+
+def require_cupys_cuda(title: str, major: int) -> None:
+    """Packages for CUDA 12 and 13 can be installed side by side, but do not work together."""
+    ours = cupy_cuda().runtime.runtimeGetVersion() // 1000
+    require(
+        major == ours,
+        f"{title} is built for CUDA {major} and CuPy for CUDA {ours}, and one process cannot use "
+        f"both; uninstall the nvidia-* and cupy-* packages, and then, {INSTALL}",
+    )
 
 
 def bind(name: str, signatures: Mapping[str, Sequence[type]]) -> dict[str, Any]:
@@ -60,6 +75,9 @@ def bind(name: str, signatures: Mapping[str, Sequence[type]]) -> dict[str, Any]:
         try:
             functions[symbol] = getattr(library, symbol)
         except AttributeError as error:
-            raise NnrtError(f"this {name} is too old: it lacks {symbol}; {INSTALL}") from error
+            raise NnrtError(
+                f"this {_TITLES[name]} is too old: it lacks {symbol}; {INSTALL}"
+            ) from error
         functions[symbol].argtypes = argument_types
+    require_cupys_cuda(_TITLES[name], functions[f"{name}GetCudartVersion"]() // 1000)
     return functions

@@ -42,12 +42,12 @@ class Mirrors(DeviceCopies):
             self._device.upload(mirror.block.ptr, mirror.array)
 
     def invalidate(self) -> None:
-        with self._device.active():
+        with self._device:
             self._behind.update(self._by_id)
             self._ahead.clear()  # only a refused step can have left any
 
     def write_back(self) -> None:
-        with self._device.active():
+        with self._device:
             for mirror in self._ahead:
                 self._device.download(mirror.array, mirror.block.ptr)
             self._device.synchronize()

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from nnrt.backends.cuda import libraries
+from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.device import Action, Block, Device
-from nnrt.backends.kernels import HostStep
 from nnrt.backends.memory import Buffer, View, row_major, strides_of
 from nnrt.base.errors import NnrtError
 from nnrt.graph.collectives import (
@@ -21,7 +21,7 @@ from nnrt.graph.collectives import (
     ReduceScatter,
     Turn,
 )
-from nnrt.graph.core import Graph
+from nnrt.graph.core import Graph, Node
 from nnrt.graph.views import contiguous
 
 Sums = dict[Buffer, tuple[Block, Any]]  # by ticket: where the sum is, and the event of its end
@@ -47,14 +47,15 @@ class Nccl:
 
     def __init__(self, device: Device, size: int, rank: int, name: bytes) -> None:
         self._device, self._nccl = device, libraries.cupy_nccl()
-        with device.active(), self._refusing():
+        with device, self._refusing():
             self._comm = self._nccl.NcclCommunicator(size, name, rank)
             self._side = device.side_stream()
 
-    def action(self, step: HostStep, addresses: Sequence[int], sums: Sums) -> Action:
+    def action(self, call: Call, addresses: Sequence[int], sums: Sums) -> Action:
         """Tokens and tickets only order the steps, so they are left unwritten."""
-        (_, x, _, y), (_, source, _, target) = step.views, addresses
-        device, op = self._device, step.node.op
+        (_, x, _, y), (_, source, _, target) = call.views, addresses
+        assert isinstance(call.work, Node)
+        device, op = self._device, call.work.op
         if isinstance(op, Finish):
             block, done = sums[x.buffer]
             return self._in_order(

@@ -5,29 +5,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnrt.backends.arena import Arena, lay_out
+from nnrt.backends.cuda.calls import Call, Task, every_call, first_choices, sources_of
 from nnrt.backends.cuda.empties import drop_empties
+from nnrt.backends.cuda.joining import Joiner
 from nnrt.backends.cuda.nccl import densify_messages
-from nnrt.backends.cuda.products import (
-    LibraryConvolution,
-    MatrixProduct,
-    lower_contractions,
-    lower_convolutions,
-)
+from nnrt.backends.cuda.passes import isolate_updates, square_in_one_pass, sum_gates
+from nnrt.backends.cuda.products import lower_contractions, lower_convolutions
 from nnrt.backends.cuda.refusals import flag_refusals
-from nnrt.backends.cuda.selection import fuses, kernel_calls, widen
-from nnrt.backends.cuda.templates import KernelCall
-from nnrt.backends.kernels import HostStep, Step, leaf_steps
+from nnrt.backends.cuda.selection import fuses, widen
+from nnrt.backends.cuda.stages import arrange
 from nnrt.backends.memory import Buffer, View
 from nnrt.backends.planning import Planner
 from nnrt.backends.program import Computation, Precision
 from nnrt.base.arrays import Array
-from nnrt.graph.core import FLOAT32, Graph, Operation, Value
+from nnrt.graph.core import FLOAT32, Graph, Node, Operation, Value
 from nnrt.graph.passes.folding import fold_batch_norm, split_known
 from nnrt.graph.passes.layout import sink_transposes
+from nnrt.graph.passes.padding import read_inside_padding
 from nnrt.graph.passes.recompute import recompute_activations
 from nnrt.graph.passes.simplify import simplify
-from nnrt.graph.passes.split_sums import split_reductions
+
+_CHEAP = 32  # operations, which is enough to compute a GELU again for its gradient
 
 
 class Options(NamedTuple):
@@ -35,11 +33,13 @@ class Options(NamedTuple):
     precision: Precision = "float32"
     recompute: bool = False
 
+    @property
+    def tensor_cores(self) -> bool:
+        return self.precision != "float32"
+
 
 class Plan(NamedTuple):
-    steps: Sequence[Step]
-    calls: Mapping[Step, Sequence[KernelCall]]  # for the steps that run as generated kernels
-    arena: Arena
+    tasks: Sequence[Task]
     feeds: Sequence[View]
     results: Sequence[View]  # but the empty ones
     has_flag: bool  # whether the first result says that the data passed their checks
@@ -47,16 +47,19 @@ class Plan(NamedTuple):
     resident: Mapping[Value, Buffer]  # the stored arrays and derived weights that steps use
     constants: dict[Buffer, Array]
 
+    def calls(self) -> list[Call]:
+        """Those of one step, where no device has had a say in the choices."""
+        stages = arrange(list(first_choices(self.tasks)))
+        return [call for stage in stages for call in stage.calls()]
+
     @property
     def sources(self) -> dict[str, str]:
-        return {code.name: code.source for calls in self.calls.values() for code, _ in calls}
+        return sources_of([*self.tasks, *self.calls()])
 
     @property
     def host_operations(self) -> set[Operation]:
         """Those with no kernel, such as messages between processes."""
-        rest = (step for step in leaf_steps(self.steps) if step not in self.calls)
-        ops = (step.node.op for step in rest if isinstance(step, HostStep))
-        return {op for op in ops if not isinstance(op, MatrixProduct | LibraryConvolution)}
+        return {call.work.op for call in every_call(self.tasks) if isinstance(call.work, Node)}
 
 
 def make_plan(computation: Computation, options: Options) -> Plan:
@@ -72,33 +75,20 @@ def make_plan(computation: Computation, options: Options) -> Plan:
     feeds = [views[value] for value in computation.feeds]
     results = [View.fresh(value) for value in graph.outputs[:count]]
     targets = [view.buffer for view in (*results, *(views[value] for value in updated))]
-    planner = Planner(fuses)
+    planner = Planner(fuses, cheap=_CHEAP)
     steps = planner.plan(graph, list(views.values()), targets)
     outside = {view.buffer for view in (*views.values(), *results)}.union(planner.constants)
     used = {view.buffer.root for step in steps for view in step.views}
     resident = {x: views[x].buffer for x in graph.inputs[len(feeds) :] if views[x].buffer in used}
     constants = {buffer: array for buffer, array in planner.constants.items() if buffer in used}
-    calls = _generate(steps)
-    arena = lay_out(steps, [], [], outside)
-    return Plan(steps, calls, arena, feeds, results, has_flag, folded, resident, constants)
+    tasks = list(Joiner(steps, outside, options.cudnn, options.tensor_cores).tasks())
+    return Plan(tasks, feeds, results, has_flag, folded, resident, constants)
 
 
 def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, options: Options) -> Graph:
     operand_type = np.dtype(np.float16) if options.precision == "half" else FLOAT32
     graph = fold_batch_norm(sink_transposes(simplify(graph), updates), fixed)
-    graph = lower_convolutions(graph, options.cudnn, operand_type)
-    graph = lower_contractions(simplify(graph), operand_type)
-    return densify_messages(simplify(split_reductions(widen(graph))))
-
-
-def _generate(steps: Sequence[Step]) -> dict[Step, list[KernelCall]]:
-    """A step's scratch memory joins its outputs, so that the arena has room for it."""
-    calls: dict[Step, list[KernelCall]] = {}
-    for step in leaf_steps(steps):
-        if found := kernel_calls(step):
-            calls[step] = found
-            if isinstance(step, HostStep):
-                known = {view.buffer for view in step.views}
-                scratch = [x for _, views in found for x in views if x.buffer not in known]
-                step.outputs = [*step.outputs, *scratch]
-    return calls
+    graph = simplify(lower_convolutions(graph, options.cudnn, options.tensor_cores, operand_type))
+    graph = read_inside_padding(sum_gates(graph) if operand_type == FLOAT32 else graph)
+    graph = square_in_one_pass(widen(lower_contractions(graph, operand_type)))
+    return densify_messages(isolate_updates(simplify(graph), updates))

@@ -2,51 +2,80 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
-
+from nnrt.backends.addressing import alignment
 from nnrt.backends.cuda import scalars
-from nnrt.backends.kernels import Access, Apply, Expression, Incoming, MapKernel
-from nnrt.backends.memory import coalesce, row_major
+from nnrt.backends.kernels import Access, Apply, Expression, Incoming, MapKernel, Store
+from nnrt.backends.memory import View, coalesce, span
 from nnrt.base.arrays import DType, Shape, ceil_div, round_up
-from nnrt.graph.reductions import Reducer
 from nnrt.graph.views import permuted
 
 WARP, BLOCK = 32, 256
-_SECTOR = 8  # neighbouring floats that one memory transaction brings
-_BUSY = 2**17  # threads that fill a large device
-_FEWEST_TERMS = 4  # for each thread that shares a reduction
-_COMBINE: dict[Reducer, str] = {
-    "sum": "{0} + {1}",
-    "max": "{0} > {1} || {0} != {0} ? {0} : {1}",
-    "min": "{0} < {1} || {0} != {0} ? {0} : {1}",
-}
+PACK = 4  # cells that one instruction loads or stores
+UNROLL = "#pragma unroll"
+_WORTH_PACKING = 2**16  # with fewer cells, more threads finish sooner than wider ones
 
 
-class Code(NamedTuple):
+@dataclass(frozen=True)
+class Code:
     """A kernel whose arguments are all addresses. Its name is a digest of its text."""
 
-    name: str
-    source: str
+    parameters: tuple[str, ...]  # the type of each pointer `p<n>`
+    body: str  # it knows its block as `block_id`
     grid: int
     block: int
+    resident_blocks: int = 0  # if not 0, registers are limited so that this many fit a processor
+    takes_table: bool = False  # its one argument is then an array of the addresses
+
+    @property
+    def signature(self) -> str:
+        return ", ".join(f"{kind} p{slot}" for slot, kind in enumerate(self.parameters))
+
+    @cached_property
+    def name(self) -> str:
+        text = f"{self.block} {self.signature} {self.body}"
+        return "k" + hashlib.sha256(text.encode()).hexdigest()[:24]
+
+    @property
+    def source(self) -> str:
+        bounds = f"{self.block}, {self.resident_blocks}" if self.resident_blocks else self.block
+        return (
+            f'extern "C" __global__ void __launch_bounds__({bounds}) '
+            f"{self.name}({self.signature}) {{\n"
+            f"const unsigned block_id = blockIdx.x;\n{self.body}\n}}\n"
+        )
 
 
 class Writer:
-    """Collects the lines of one kernel. Slot `n` is the pointer `p<n>`."""
+    """Collects the lines of one kernel, in which view number `n` is the pointer `p<n>`.
 
-    def __init__(self, shape: Shape, accesses: Sequence[Access], slots: int) -> None:
-        reach = max(
-            (sum(n * abs(s) for n, s in zip(shape, a.strides, strict=True)) for a in accesses),
-            default=0,
-        )
+    The kernel changes only the `written` views, and counts no further than `cells`.
+    """
+
+    def __init__(self, views: Sequence[View], written: Collection[int], cells: int) -> None:
+        reach = max((span(view.shape, view.strides) for view in views), default=0)
         # Offsets take 64 bits only where they must: such division is slow on a GPU.
-        self.index = "int" if max(reach, math.prod(shape)) < 2**30 else "long long"
+        self.index = "int" if max(reach, cells) < 2**30 else "long long"
         self.lines: list[str] = []
-        types = {access.slot: scalars.memory_type(access.dtype) for access in accesses}
-        self._parameters = ", ".join(f"{types.get(i, 'void')}* p{i}" for i in range(slots))
+        self._views = views
+        changing = {views[slot].buffer.root for slot in written}
+        self._parameters = tuple(
+            ("{}*" if view.buffer.root in changing else "const {}* __restrict__").format(
+                scalars.memory_type(view.buffer.dtype)
+            )
+            for view in views
+        )
+
+    def digits(self, counter: str, sizes: Sequence[int]) -> list[str]:
+        """Declare the index on each axis when `counter` counts through `sizes`."""
+        for axis, size in enumerate(sizes):
+            position = f"(unsigned {self.index}){counter} / {math.prod(sizes[axis + 1 :])}"
+            wrap = f" % {size}" if axis else ""
+            self.lines.append(f"{self.index} {counter}{axis} = {position}{wrap};")
+        return [f"{counter}{axis}" for axis in range(len(sizes))]
 
     def offsets(
         self, counter: str, shape: Shape, axes: Sequence[int], accesses: Iterable[Access]
@@ -56,143 +85,130 @@ class Writer:
         sizes, strides = coalesce(
             permuted(shape, axes), [permuted(access.strides, axes) for access in accesses]
         )
-        for axis, size in enumerate(sizes):
-            position = f"(unsigned {self.index}){counter} / {math.prod(sizes[axis + 1 :])}"
-            wrap = f" % {size}" if axis else ""
-            self.lines.append(f"{self.index} {counter}{axis} = {position}{wrap};")
-        return {
-            access: " + ".join(f"{counter}{i} * {s}" for i, s in enumerate(steps) if s) or "0"
-            for access, steps in zip(accesses, strides, strict=True)
-        }
+        digits = self.digits(counter, sizes)
+        return {a: weighted(digits, steps) for a, steps in zip(accesses, strides, strict=True)}
 
-    def run(self, expression: Expression, offsets: dict[Access, str]) -> None:
-        """Term number `i` becomes `t<i>`. Every load comes before the first store."""
+    def compute(
+        self, expression: Expression, load: Callable[[Access], str], incoming: Sequence[str] = ()
+    ) -> None:
+        """Term number `i` becomes `t<i>`."""
         for i, term in enumerate(expression.terms):
             if isinstance(term, Access):
-                value = scalars.loaded(f"p{term.slot}[{offsets[term]}]", term.dtype)
+                value = load(term)
             elif isinstance(term, Incoming):
-                value = f"total{term.index}"
+                value = incoming[term.index]
             elif isinstance(term, Apply):
                 value = scalars.expression(term.op, [f"t{j}" for j in term.operands])
             else:
                 value = scalars.literal(term.evaluate())
-            self.lines.append(f"{scalars.register_type(_dtype(expression, i))} t{i} = {value};")
-        for i, access, accumulate in expression.stores:
-            cell = f"p{access.slot}[{offsets[access]}]"
-            value = scalars.stored(f"t{i}", access.dtype)
-            self.lines.append(
-                f"atomicAdd(&{cell}, {value});" if accumulate else f"{cell} = {value};"
-            )
+            self.lines.append(f"{scalars.register_type(type_of(expression, i))} t{i} = {value};")
 
-    def one_thread_each(self, count: int) -> tuple[int, int]:
-        """Start a kernel in which `i` counts to `count`. Returns its grid and block."""
-        block = min(BLOCK, round_up(count, WARP))
+    def store(self, store: Store, offset: str, value: str) -> None:
+        cell = f"p{store.access.slot}[{offset}]"
+        value = scalars.stored(value, store.access.dtype)
+        self.lines.append(
+            f"atomicAdd(&{cell}, {value});" if store.accumulate else f"{cell} = {value};"
+        )
+
+    def run(
+        self, expression: Expression, offsets: Mapping[Access, str], incoming: Sequence[str] = ()
+    ) -> None:
+        """Every load comes before the first store."""
+        self.compute(expression, lambda access: cell_of(access, offsets[access]), incoming)
+        for store in expression.stores:
+            self.store(store, offsets[store.access], f"t{store.term}")
+
+    def run_packed(
+        self,
+        expression: Expression,
+        offsets: Mapping[Access, str],
+        steps: Mapping[Access, int],
+        incoming: Sequence[str] = (),
+    ) -> None:
+        """As `run`, for `PACK` cells that are `steps` apart. `incoming` knows each as `v`."""
+        loads, stores = expression.loads(), expression.stores
+        for n, access in enumerate(loads):
+            self.lines.append(f"auto in{n} = {self.pack(access, offsets[access], steps[access])};")
+        for n, store in enumerate(stores):
+            self.lines.append(f"Pack<{scalars.memory_type(store.access.dtype)}> out{n};")
+        self.lines += [UNROLL, f"for (int v = 0; v < {PACK}; v++) {{"]
+        self.compute(
+            expression, lambda a: scalars.loaded(f"in{loads.index(a)}.at[v]", a.dtype), incoming
+        )
+        whole = []
+        for n, store in enumerate(stores):
+            term, access, accumulate = store
+            if not accumulate and steps[access] == 1 and is_packed(self._views[access.slot]):
+                self.lines.append(f"out{n}.at[v] = {scalars.stored(f't{term}', access.dtype)};")
+                whole.append(f"store_pack(p{access.slot} + ({offsets[access]}), out{n});")
+            else:
+                self.store(store, f"{offsets[access]} + v * {steps[access]}", f"t{term}")
+        self.lines += ["}", *whole]
+
+    def pack(self, access: Access, offset: str, step: int) -> str:
+        """`PACK` cells that are `step` apart, the first at a multiple of `PACK` along its axis."""
+        start = f"p{access.slot} + ({offset})"
+        if step == 1 and is_packed(self._views[access.slot]):
+            return f"load_pack({start})"
+        return f"gather_pack({start}, {step})"
+
+    def one_thread_each(self, count: int, cells: int = 1) -> tuple[int, int]:
+        """Start a kernel in which `i` counts to `count` by `cells`. Returns its grid and block."""
+        block = min(BLOCK, round_up(count // cells, WARP))
+        thread = f"({self.index})block_id * {block} + threadIdx.x"
         self.lines += [
-            f"{self.index} i = ({self.index})blockIdx.x * {block} + threadIdx.x;",
+            f"{self.index} i = {thread if cells == 1 else f'({thread}) * {cells}'};",
             f"if (i >= {count}) return;",
         ]
-        return ceil_div(count, block), block
+        return ceil_div(count // cells, block), block
 
-    def finish(self, grid: int, block: int) -> Code:
-        text = f"({self._parameters}) {{\n" + "\n".join(self.lines) + "\n}\n"
-        name = "k" + hashlib.sha256(text.encode()).hexdigest()[:24]
-        head = f'extern "C" __global__ void __launch_bounds__({block}) {name}'
-        return Code(name, head + text, grid, block)
+    def finish(self, grid: int, block: int, resident_blocks: int = 0) -> Code:
+        return Code(self._parameters, "\n".join(self.lines), grid, block, resident_blocks)
 
 
-def _dtype(expression: Expression, index: int) -> DType:
+def weighted(digits: Sequence[str], steps: Sequence[int]) -> str:
+    return " + ".join(f"{x} * {s}" for x, s in zip(digits, steps, strict=True) if s) or "0"
+
+
+def cell_of(access: Access, offset: str) -> str:
+    return scalars.loaded(f"p{access.slot}[{offset}]", access.dtype)
+
+
+def type_of(expression: Expression, index: int) -> DType:
     term = expression.terms[index]
     return term.op.dtype if isinstance(term, Apply) else term.dtype
 
 
-def map_code(kernel: MapKernel, slots: int) -> Code:
-    shape, accesses = kernel.shape, kernel.body.accesses()
-    if kernel.reductions:
-        return _reduction_code(kernel, slots)
-    writer = Writer(shape, accesses, slots)
-    launch = writer.one_thread_each(math.prod(shape))
-    writer.run(kernel.body, writer.offsets("i", shape, range(len(shape)), accesses))
+def stored_slots(*expressions: Expression) -> set[int]:
+    return {store.access.slot for expression in expressions for store in expression.stores}
+
+
+def is_packed(view: View) -> bool:
+    """Whether its memory consists of whole, aligned packs."""
+    pairs = zip(view.shape, view.strides, strict=True)
+    axes = sorted(((step, size) for size, step in pairs if size > 1 and step), reverse=True)
+    sizes, (steps,) = coalesce(tuple(size for _, size in axes), [tuple(step for step, _ in axes)])
+    return steps[-1:] == (1,) and math.gcd(sizes[-1], *steps[:-1], alignment(view), PACK) == PACK
+
+
+def pack_steps(
+    shape: Shape, axes: Sequence[int], accesses: Sequence[Access]
+) -> dict[Access, int] | None:
+    """How far each access moves within a pack, if counting through `axes` can go by packs."""
+    sizes, strides = coalesce(permuted(shape, axes), [permuted(a.strides, axes) for a in accesses])
+    if not sizes or sizes[-1] % PACK:
+        return None
+    return {access: steps[-1] for access, steps in zip(accesses, strides, strict=True)}
+
+
+def elementwise_code(kernel: MapKernel, views: Sequence[View]) -> Code:
+    shape, body, axes = kernel.shape, kernel.body, range(len(kernel.shape))
+    cells, accesses = math.prod(shape), body.accesses()
+    writer = Writer(views, stored_slots(body), cells)
+    steps = pack_steps(shape, axes, accesses) if cells >= _WORTH_PACKING else None
+    if any(store.accumulate for store in body.stores):  # neighbours' atomics go together
+        steps = None
+    launch = writer.one_thread_each(cells, PACK if steps else 1)
+    offsets = writer.offsets("i", shape, axes, accesses)
+    writer.run_packed(body, offsets, steps) if steps else writer.run(body, offsets)
     return writer.finish(*launch)
-
-
-def _reduction_code(kernel: MapKernel, slots: int) -> Code:
-    """`lanes` threads share each result, and combine their parts in a fixed order."""
-    shape, body, epilogue = kernel.shape, kernel.body, kernel.epilogue
-    order = _memory_order(kernel)
-    kept = [axis for axis in order if axis not in kernel.axes]
-    reduced = [axis for axis in order if axis in kernel.axes]
-    results, terms = (math.prod(permuted(shape, axes)) for axes in (kept, reduced))
-    along_rows = order[-1:] == reduced[-1:]
-    lanes = _lanes(results, terms, along_rows)
-    block = min(BLOCK, max(WARP, lanes << (results - 1).bit_length()))
-    width = block // lanes  # results in a block
-    # Neighbouring threads read neighbouring cells.
-    lane, column = (f"% {lanes}", f"/ {lanes}") if along_rows else (f"/ {width}", f"% {width}")
-    distance = 1 if along_rows else width
-
-    accesses = [*body.accesses(), *epilogue.accesses()]
-    writer = Writer(shape, accesses, slots)
-    index, lines = writer.index, writer.lines
-    lines += [
-        f"int lane = threadIdx.x {lane};",
-        f"{index} i = ({index})blockIdx.x * {width} + threadIdx.x {column};",
-    ]
-    outer = writer.offsets("i", shape, kept, accesses)
-    totals = [(f"total{n}", kind, term) for n, (kind, term) in enumerate(kernel.reductions)]
-    for total, kind, term in totals:
-        dtype = _dtype(body, term)
-        lines.append(f"{scalars.register_type(dtype)} {total} = {_identity(kind, dtype)};")
-    lines.append(f"if (i < {results}) for ({index} r = lane; r < {terms}; r += {lanes}) {{")
-    inner = writer.offsets("r", shape, reduced, body.accesses())
-    writer.run(body, {access: f"{outer[access]} + {inner[access]}" for access in inner})
-    lines += [f"{t} = {_COMBINE[kind].format(t, f't{term}')};" for t, kind, term in totals]
-    lines.append("}")
-    if lanes > 1:
-        # One array for each type, used by the reductions in turn, keeps shared memory small.
-        types = [scalars.register_type(_dtype(body, term)) for _, _, term in totals]
-        lines += [f"__shared__ {t} parts{types.index(t)}[{block}];" for t in dict.fromkeys(types)]
-        for (total, kind, _), c_type in zip(totals, types, strict=True):
-            parts = f"parts{types.index(c_type)}"
-            other = f"{parts}[threadIdx.x + step * {distance}]"
-            lines += [
-                f"for (int step = {lanes // 2}; step; step /= 2) {{",
-                f"if (lane >= step && lane < 2 * step) {parts}[threadIdx.x] = {total};",
-                "__syncthreads();",
-                f"if (lane < step) {total} = {_COMBINE[kind].format(total, other)};",
-                "}",
-                "__syncthreads();",
-            ]
-    lines.append(f"if (i < {results} && lane == 0) {{")
-    writer.run(epilogue, outer)
-    lines.append("}")
-    return writer.finish(ceil_div(results, width), block)
-
-
-def _memory_order(kernel: MapKernel) -> list[int]:
-    """The axes as the largest load has them in memory, the one with the smallest stride last."""
-    shape = kernel.shape
-
-    def cells(strides: Shape) -> int:
-        return math.prod(n for n, step in zip(shape, strides, strict=True) if step)
-
-    loads = (access.strides for access in kernel.body.loads())
-    strides = max(loads, key=cells, default=row_major(shape))
-    axes = [axis for axis, size in enumerate(shape) if size > 1]
-    return sorted(axes, key=lambda axis: -abs(strides[axis]) or -math.inf)
-
-
-def _lanes(results: int, terms: int, along_rows: bool) -> int:
-    if terms < WARP:
-        return 1
-    most = BLOCK if along_rows else BLOCK // min(_SECTOR, results)
-    lanes = _SECTOR if along_rows else 1
-    while 2 * lanes <= min(most, terms // _FEWEST_TERMS) and results * lanes < _BUSY:
-        lanes *= 2
-    return lanes
-
-
-def _identity(kind: Reducer, dtype: DType) -> str:
-    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
-    if dtype.kind in "iu":
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return scalars.literal(np.array({"sum": 0, "max": low, "min": high}[kind], dtype))

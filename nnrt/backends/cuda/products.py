@@ -1,4 +1,4 @@
-"""Contractions and convolutions in the forms that cuBLAS and cuDNN take."""
+"""Contractions and convolutions in the forms that the libraries and the tiled kernel take."""
 
 import math
 from collections.abc import Sequence
@@ -8,40 +8,47 @@ import numpy as np
 
 from nnrt.backends.cuda.cublas import matrix_layout
 from nnrt.backends.groups import unreshaped
+from nnrt.backends.kernels import Head
 from nnrt.backends.memory import VIEWS, strides_of
-from nnrt.base.arrays import Array, DType
+from nnrt.base.arrays import Array, DType, Shape
 from nnrt.graph.autodiff import dense_gradients
-from nnrt.graph.contraction import Contract, Labels
-from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
-from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Primitive, Type, Value, placeholder
+from nnrt.graph.contraction import Contract, Labels, contract
+from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
+from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Type, Value, placeholder
 from nnrt.graph.elementwise import cast
 from nnrt.graph.passes.products import convolution_as_product, weight_gradient_as_product
 from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import total
-from nnrt.graph.views import contiguous, reshape, transpose
-from nnrt.graph.windows import Slide
+from nnrt.graph.views import Place, contiguous, crop, reshape, transpose, whole
+from nnrt.graph.windows import Slide, kernel_shape
 
-_MOST_CELLS = 2**31 - 1  # the libraries count with 32 bits
+AnyConvolution = Convolve | InputGradient | WeightGradient
+
+MOST_CELLS = 2**31 - 1  # the libraries count with 32 bits
+_MOST_SPREAD = 4  # cells of a depthwise layer's input for each of its output
 
 
 @dataclass(frozen=True)
-class MatrixProduct(Primitive):
-    """(batch, rows, depth) and (batch, depth, columns) -> (batch, rows, columns)"""
+class Product(Head):
+    """(batch..., rows, depth) and (batch..., depth, columns) -> (batch..., rows..., columns...)"""
+
+    rows: Shape
+    columns: Shape
 
     def infer(self, *inputs: Value) -> Type:
-        a, b = inputs
-        return (*a.shape[:2], b.shape[2]), a.dtype
+        return (*inputs[0].shape[:-2], *self.rows, *self.columns), inputs[0].dtype
 
     def evaluate(self, *arrays: Array) -> Array:
         a, b = arrays
-        return np.asarray(a.astype(FLOAT32) @ b.astype(FLOAT32), a.dtype)
+        y: Array = np.asarray(a.astype(FLOAT32) @ b.astype(FLOAT32), a.dtype)
+        return y.reshape(*a.shape[:-2], *self.rows, *self.columns)
 
 
 @dataclass(frozen=True)
-class LibraryConvolution(Primitive):
+class Convolution(Head):
     """`op` on dense tensors, with the weights as (outputs, kernel..., inputs per group)."""
 
-    op: Convolve | InputGradient | WeightGradient
+    op: AnyConvolution
 
     def infer(self, *inputs: Value) -> Type:
         a, b = inputs
@@ -57,45 +64,75 @@ class LibraryConvolution(Primitive):
         return self.op.evaluate(a, np.moveaxis(b, 0, -1)).astype(arrays[0].dtype)
 
 
-def lower_convolutions(graph: Graph, cudnn: bool, operand_type: DType) -> Graph:
-    """Each goes to cuDNN, or becomes a contraction over windows."""
+def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_type: DType) -> Graph:
+    """Each becomes a `Convolution`, or a contraction."""
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if not isinstance(op := node.op, Convolve | InputGradient | WeightGradient):
+        if not isinstance(op := node.op, AnyConvolution):
             return None
         a, b = inputs
-        if cudnn and _suits_cudnn(op, node):
+        if op.groups == 1 and all(s == Slide(s.size, 1, 1, 1, 0, s.size) for s in op.slides):
+            return _pointwise(op, a, b, node.output.shape)
+        weights = node.output if isinstance(op, WeightGradient) else b
+        depthwise = op.groups > 1 and weights.shape[-2] == 1  # a fused sum, bound by memory alone
+        # Without cuDNN, only a product over copied windows can use the tensor cores.
+        is_direct = not tensor_cores or (cudnn and suits_cudnn(op))
+        if is_direct and not depthwise and a.dtype == FLOAT32:
             if not isinstance(op, WeightGradient):
                 b = transpose(b, (b.ndim - 1, *range(b.ndim - 1)))
-            y = LibraryConvolution(op)(*(_dense(cast(x, operand_type)) for x in (a, b)))
-            y = cast(y, FLOAT32)
+            y = cast(Convolution(op)(*(_dense(cast(x, operand_type)) for x in (a, b))), FLOAT32)
             return transpose(y, (*range(1, y.ndim), 0)) if isinstance(op, WeightGradient) else y
         if isinstance(op, WeightGradient):
             return weight_gradient_as_product(op, a, b)
         if isinstance(op, Convolve):
             return convolution_as_product(a, b, op.slides, op.groups)
+        if depthwise and math.prod(slide.stride for slide in op.slides) <= _MOST_SPREAD:
+            return _depthwise_input_gradient(op, a, b)
         x = placeholder(node.output.shape, a.dtype)  # linear, so the gradient never reads it
         return dense_gradients([(convolution_as_product(x, b, op.slides, op.groups), a)], [x])[0]
 
     return rewrite(graph, rule)
 
 
-def _suits_cudnn(op: Convolutional, node: Node) -> bool:
-    tensors = [*node.inputs, node.output]
-    weights = tensors[2 if isinstance(op, WeightGradient) else 1]
-    depthwise = op.groups > 1 and weights.shape[-2] == 1  # a fused sum, bound by memory alone
-    return (
-        node.output.dtype == FLOAT32
-        and 1 <= len(op.slides) <= 3
-        and not depthwise
-        and all(map(_is_evenly_padded, op.slides))
-        and max(x.size for x in tensors) <= _MOST_CELLS
-    )
+def suits_cudnn(op: AnyConvolution) -> bool:
+    return 1 <= len(op.slides) <= 3 and all(map(_is_evenly_padded, op.slides))
 
 
 def _is_evenly_padded(slide: Slide) -> bool:
     room = slide.size + 2 * slide.before - slide.reach
     return 0 <= slide.before < slide.reach and room >= 0 and slide.count == room // slide.stride + 1
+
+
+def _pointwise(op: AnyConvolution, a: Value, b: Value, shape: Shape) -> Value:
+    """With windows of one cell, the images are matrices as they lie."""
+    *place, inputs, outputs = range(a.ndim + 1)
+    x, w, y = (*place, inputs), (inputs, outputs), (*place, outputs)
+    if isinstance(op, WeightGradient):  # outputs first, as files have the weights
+        return reshape(transpose(contract(b, y, a, x, w[::-1]), (1, 0)), shape)
+    source, result = (x, y) if isinstance(op, Convolve) else (y, x)
+    return contract(a, source, reshape(b, b.shape[-2:]), w, result)
+
+
+def _depthwise_input_gradient(op: InputGradient, dy: Value, w: Value) -> Value:
+    """Each cell gathers its share from `dy`, spread out with zeros, and so needs no atomics."""
+    sizes, region, inside, slides = [], [], [], []
+    for slide in op.slides:
+        first, length = slide.reach - 1 - slide.before, slide.size + slide.reach - 1
+        skipped = max(0, -first)
+        cells = range(first + skipped, first + skipped + slide.count * slide.stride, slide.stride)
+        sizes.append(max(skipped + length, cells[-1] + 1))
+        region.append(cells)
+        inside.append(range(skipped, skipped + length))
+        slides.append(Slide(length, slide.kernel, 1, slide.dilation, 0, slide.size))
+    batch, *_, channels = whole(dy.shape)
+    spread = Place((len(batch), *sizes, len(channels)), ((batch, *region, channels),))(dy)
+    taps, rank = kernel_shape(op.slides), len(slides)
+    w = reshape(w, (*taps, op.groups, len(channels) // op.groups))
+    w = crop(w, (*(range(size)[::-1] for size in taps), *whole(w.shape[rank:])))
+    w = transpose(w, (*range(rank), rank + 1, rank))
+    return convolution_as_product(
+        crop(spread, (batch, *inside, channels)), w, tuple(slides), op.groups
+    )
 
 
 def _dense(x: Value) -> Value:
@@ -115,35 +152,33 @@ def lower_contractions(graph: Graph, operand_type: DType) -> Graph:
             math.prod(sizes[label] for label in labels)
             for labels in (op.batch, op.rows, op.columns, op.summed)
         ]
-        narrow = depth == 1 or (batch > 1 and min(rows, columns) == 1)
-        if narrow or a.dtype != FLOAT32 or max(counts) > _MOST_CELLS:
-            return _fused_sum(op, a, b, sizes)
+        is_vector = min(rows, columns) == 1 and (batch > 1 or operand_type == FLOAT32)
+        if depth == 1 or is_vector or a.dtype != FLOAT32 or max(counts) > MOST_CELLS:
+            return fused_sum(op, a, b)
 
         # Axes keep the order that they have in the operands, which then seldom need a copy.
         left = tuple(label for label in op.left if label in op.rows)
         right = tuple(label for label in op.right if label in op.columns)
         summed = tuple(i for i in (op.left if a.size >= b.size else op.right) if i in op.summed)
-        y = MatrixProduct()(
+        y = Product(*(tuple(sizes[label] for label in group) for group in (left, right)))(
             _matrices(cast(a, operand_type), op.left, op.batch, left, summed),
             _matrices(cast(b, operand_type), op.right, op.batch, summed, right),
         )
-        order = op.batch + left + right
-        y = reshape(cast(y, FLOAT32), (sizes[label] for label in order))
-        return transpose(y, map(order.index, op.result))
+        return transpose(cast(y, FLOAT32), map((op.batch + left + right).index, op.result))
 
     return rewrite(graph, rule)
 
 
-def _matrices(x: Value, labels: Labels, *groups: Labels) -> Value:
-    axes = [[labels.index(label) for label in group] for group in groups]
+def _matrices(x: Value, labels: Labels, batch: Labels, *groups: Labels) -> Value:
+    axes = [[labels.index(label) for label in group] for group in (*zip(batch), *groups)]
     shape = [math.prod(x.shape[axis] for axis in group) for group in axes]
     x = reshape(transpose(x, (axis for group in axes for axis in group)), shape)
-    return x if matrix_layout(x.shape, strides_of(x)) else contiguous(x)
+    return x if matrix_layout((1, *x.shape[-2:]), (0, *strides_of(x)[-2:])) else contiguous(x)
 
 
-def _fused_sum(op: Contract, a: Value, b: Value, sizes: dict[int, int]) -> Value:
+def fused_sum(op: Contract, a: Value, b: Value) -> Value:
     """Looping in the result's order, so that neighbouring threads write neighbouring cells."""
-    order = op.result + op.summed
+    order, sizes = op.result + op.summed, op.sizes(a.shape, b.shape)
 
     def aligned(x: Value, labels: Labels) -> Value:
         x = transpose(x, (labels.index(label) for label in order if label in labels))

@@ -1,7 +1,6 @@
 """Compiling a computation for a GPU, and running it."""
 
 import functools
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,20 +30,19 @@ class CudaProgram:
         arrays = {**computation.stored, **self._weights.arrays}
         held = {buffer: arrays[value] for value, buffer in plan.resident.items()} | plan.constants
         assert all(array.nbytes == buffer.nbytes for buffer, array in held.items())
-        with self._device.active():
+        with self._device:
             self._held = {buffer: self._mirrors.of(array) for buffer, array in held.items()}
             self._written = {self._held[plan.resident[x]] for x in computation.updates if x.size}
             self._feeds = Staging(self._device, plan.feeds)
             self._results = Staging(self._device, plan.results)
             external = {buffer: mirror.block.ptr for buffer, mirror in self._held.items()}
             external |= self._feeds.addresses | self._results.addresses
-            tensor_cores = backend.options.precision != "float32"
-            self._frame = Frame(plan, backend.gpu, external, tensor_cores, backend.nccl)
-        self._uses_graphs, self._is_warm = backend.uses_graphs, False
+            self.frame = Frame(plan, backend.gpu, external, backend.options.cudnn, backend.nccl)
+        self._is_warm = False
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         device = self._device
-        with device.active():
+        with device:
             for place, feed in zip(self._feeds.arrays, feeds, strict=True):
                 place[...] = feed
             try:
@@ -52,11 +50,11 @@ class CudaProgram:
                 device.upload(self._feeds.block.ptr, self._feeds.host)
                 self._mirrors.changed_on_device(self._written)
                 # The libraries load code in their first call, which a capture does not allow.
-                self._frame.replay() if self._is_warm else self._frame.run()
+                self.frame.replay() if self._is_warm else self.frame.run()
                 device.download(self._results.host, self._results.block.ptr)
             finally:
                 device.synchronize()
-            self._is_warm = self._uses_graphs
+            self._is_warm = True
             results: list[Array] = [np.array(result) for result in self._results.arrays]
             if self._plan.has_flag and not results.pop(0):
                 self._mirrors.write_back()
@@ -67,7 +65,7 @@ class CudaProgram:
 
     def refresh(self) -> None:
         if self._plan.folded.inputs:
-            with self._device.active():
+            with self._device:
                 self._mirrors.write_back()
                 self._weights.refresh()
                 self._mirrors.changed_on_host(self._weights.arrays.values())
@@ -82,7 +80,6 @@ class CudaBackend(DeviceBackend):
         if options.cudnn:
             _ = self.gpu.cudnn  # refuse now if it is missing
         self.copies, self.shared_weights = Mirrors(self.gpu.device), SharedWeights()
-        self.uses_graphs = os.environ.get("NNRT_CUDA_GRAPHS") != "0"
 
     def compile(self, computation: Computation) -> Program:
         return CudaProgram(computation, self)

@@ -53,6 +53,11 @@ def stored(value: str, dtype: DType) -> str:
     return f"to_half({value})" if dtype == "float16" else value
 
 
+def rounded(value: str, dtype: DType) -> str:
+    """As it would come back from memory."""
+    return loaded(stored(value, dtype), dtype)
+
+
 def literal(number: Array) -> str:
     """By its bits, because NVRTC has no names for infinity and NaN."""
     if number.dtype == "float64":
@@ -64,7 +69,7 @@ def literal(number: Array) -> str:
 
 def expression(op: Elementwise, operands: Sequence[str]) -> str:
     result = f"({register_type(op.dtype)})({_unrounded(op, operands)})"
-    return loaded(stored(result, op.dtype), op.dtype)
+    return rounded(result, op.dtype)
 
 
 def _unrounded(op: Elementwise, operands: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Which generated kernels run each step, and the types that they take."""
+"""The generated kernels for primitives that fuse with nothing, and the types that they take."""
 
 from collections.abc import Sequence
 
@@ -6,21 +6,11 @@ import numpy as np
 
 from nnrt.backends.cuda import boxes, distributions, fourier, linear_algebra, ordering
 from nnrt.backends.cuda.along_axis import indexed_code, running_totals
-from nnrt.backends.cuda.cublas import matrix_layout
-from nnrt.backends.cuda.printing import map_code
-from nnrt.backends.cuda.products import MatrixProduct
+from nnrt.backends.cuda.calls import Call
+from nnrt.backends.cuda.printing import Code, elementwise_code
 from nnrt.backends.cuda.scalars import has_expression
 from nnrt.backends.cuda.templates import KernelCall
-from nnrt.backends.kernels import (
-    Access,
-    Apply,
-    Expression,
-    HostStep,
-    Incoming,
-    Launch,
-    MapKernel,
-    Store,
-)
+from nnrt.backends.kernels import Access, Expression, Head, HostStep, MapKernel, Store
 from nnrt.backends.memory import View
 from nnrt.base.arrays import DType
 from nnrt.graph.boxes import BoxAverage, BoxOperation, BoxSpread
@@ -72,15 +62,22 @@ def _atomic_type(dtype: DType) -> DType:
 
 
 def fuses(node: Node) -> bool:
-    return isinstance(node.op, Elementwise | Reduce | Place | OverlapAdd)
+    return isinstance(node.op, Elementwise | Reduce | Place | OverlapAdd | Head)
 
 
-def kernel_calls(step: Launch | HostStep) -> list[KernelCall]:
-    """There are none for a step that a library or the host runs."""
+def node_calls(step: HostStep) -> list[Call]:
+    """For a node that nothing is fused with. One with no kernel is left to NCCL or the host."""
+    kind, origins = type(step.node.op).__name__, [step.node.origin]
+    found: list[tuple[Code | Node, Sequence[View]]] = [*_kernel_calls(step)]
+    read = {view.buffer for view in step.inputs}
+    return [
+        Call(kind, work, views, [n for n, x in enumerate(views) if x.buffer not in read], origins)
+        for work, views in found or [(step.node, step.views)]
+    ]
+
+
+def _kernel_calls(step: HostStep) -> list[KernelCall]:
     views = step.views
-    if isinstance(step, Launch):
-        assert isinstance(step.kernel, MapKernel)
-        return [(map_code(step.kernel, len(views)), views)]
     match op := step.node.op:
         case Gather(axis):
             table, indices, items = views
@@ -114,8 +111,6 @@ def kernel_calls(step: Launch | HostStep) -> list[KernelCall]:
             return distributions.draw(op, *views)
         case Choose():
             return distributions.choose(op, *views)
-        case MatrixProduct() if not all(matrix_layout(x.shape, x.strides) for x in step.inputs):
-            return [(map_code(_strided_product(*views), 3), views)]
     return []
 
 
@@ -123,14 +118,4 @@ def _clearing(view: View) -> KernelCall:
     dtype = view.buffer.dtype
     zero = Constant(bytes(dtype.itemsize), (), dtype)
     body = Expression((zero,), (Store(0, Access(0, view.strides, dtype)),))
-    return map_code(MapKernel(view.shape, body), 1), [view]
-
-
-def _strided_product(a: View, b: View, y: View) -> MapKernel:
-    """Inside a loop, an operand may turn out to have strides that cuBLAS cannot follow."""
-    dtype = y.buffer.dtype
-    left = Access(0, (*a.strides[:2], 0, a.strides[2]), dtype)
-    right = Access(1, (b.strides[0], 0, b.strides[2], b.strides[1]), dtype)
-    body = Expression((left, right, Apply(Elementwise("multiply", FLOAT32), (0, 1))))
-    epilogue = Expression((Incoming(0, FLOAT32),), (Store(0, Access(2, (*y.strides, 0), dtype)),))
-    return MapKernel((*y.shape, a.shape[2]), body, (3,), (("sum", 2),), epilogue)
+    return elementwise_code(MapKernel(view.shape, body), [view]), [view]

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 
 from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.printing import BLOCK, WARP, Code, Writer
-from nnrt.backends.kernels import Access
 from nnrt.backends.memory import View, coalesce
 from nnrt.base.arrays import Shape, round_up
 from nnrt.graph.core import placeholder
@@ -60,15 +59,14 @@ def per_block(items: int, cells: int, tensors: Tensors, body: str, **numbers: fl
     """A block for each `item`, whose `threads` share `cells`. Each has its number in `thread`."""
     threads = min(BLOCK, round_up(cells, WARP))
     writer, views = _start(tensors, {**numbers, "threads": threads})
-    writer.lines += ["const Index item = blockIdx.x, thread = threadIdx.x;", body.strip()]
+    writer.lines += ["const Index item = block_id, thread = threadIdx.x;", body.strip()]
     return writer.finish(items, threads), views
 
 
 def _start(tensors: Tensors, numbers: Mapping[str, float]) -> tuple[Writer, list[View]]:
     views = [x.view if isinstance(x, Lines) else x for x in tensors.values()]
     assert all(view.buffer.dtype != np.float16 for view in views)
-    accesses = [Access(slot, (), view.buffer.dtype) for slot, view in enumerate(views)]
-    writer = Writer((), accesses, len(views))
+    writer = Writer(views, range(len(views)), 0)
     writer.index = "long long"
     writer.lines.append("typedef long long Index;")
     for name, number in numbers.items():

@@ -1,0 +1,156 @@
+"""A product, work on its rows, and a product with what that gives, as one kernel.
+
+This is attention, with any scale, mask or dropout, and also its gradient for the queries. The
+scores stay in registers, unless something else reads them.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+from nnrt.backends.addressing import may_overlap, unaliased
+from nnrt.backends.cuda import scalars
+from nnrt.backends.cuda.calls import Call
+from nnrt.backends.cuda.operands import Matrices
+from nnrt.backends.cuda.printing import BLOCK, PACK, UNROLL, Writer, stored_slots
+from nnrt.backends.cuda.products import Product
+from nnrt.backends.cuda.row_printing import MOST_HELD, RowWalk
+from nnrt.backends.cuda.rows import Phase, Rows
+from nnrt.backends.kernels import Access, HeadKernel, Launch
+from nnrt.backends.memory import Buffer, View
+from nnrt.base.arrays import ceil_div
+
+_LANES = 16
+_ROWS = BLOCK // _LANES  # in a block
+_CHUNK = PACK * _LANES  # keys that are in shared memory at once
+_WIDEST_HEAD = 128
+
+
+def attention_call(
+    first: Launch, rows: Rows, second: Launch, private: Collection[Buffer]
+) -> Call | None:
+    """None if the three do not fit together. Nothing else touches the `private` buffers."""
+    scoring, mixing = first.kernel, second.kernel
+    if not (isinstance(scoring, HeadKernel) and isinstance(scoring.op, Product)):
+        return None
+    if not (isinstance(mixing, HeadKernel) and isinstance(mixing.op, Product)):
+        return None
+    items, queries, keys, depth = Matrices.of(scoring, first.views).counts
+    *alike, width, summed = Matrices.of(mixing, second.views).counts
+    if (*alike, summed) != (items, queries, keys) or math.prod(rows.reduced) != keys:
+        return None
+    if keys > _LANES * MOST_HELD or max(depth, width) > _WIDEST_HEAD:
+        return None
+    if math.prod(rows.kept) != items * queries:
+        return None
+
+    scores = [v.reshaped(rows.shape) if v.shape == scoring.shape else v for v in first.views]
+    start = replace(rows, phases=(), views=(), origins=())
+    begun = start.extended([Phase(scoring.epilogue)], scores, first.origins)
+    joined = begun and begun.extended(rows.phases, rows.views, rows.origins)
+    weights = second.views[mixing.operands[0][1].slot].reshaped(rows.shape)
+    if not (joined and weights):
+        return None
+    changed = {joined.views[slot]: slot for slot in joined.written}
+    if (held := changed.get(unaliased(weights).stretched(rows.shape))) is None:
+        return None
+    if held not in stored_slots(*(phase.body for phase in joined.phases)):
+        return None
+
+    walk = RowWalk(joined, _LANES, 1, private, wanted=[held])
+    views = walk.views()
+
+    def moved(launch: Launch, access: Access) -> Access:
+        views.append(launch.views[access.slot])
+        return replace(access, slot=len(views) - 1)
+
+    left, (shape, values) = mixing.operands
+    scoring = replace(scoring, operands=tuple((n, moved(first, x)) for n, x in scoring.operands))
+    mixing = replace(
+        mixing,
+        operands=((left[0], replace(left[1], slot=held)), (shape, moved(second, values))),
+        epilogue=mixing.epilogue.mapped(lambda access: moved(second, access)),
+    )
+    written = joined.written | stored_slots(mixing.epilogue)
+    if _interfere(views, written, len(joined.views)):
+        return None
+    writer = Writer(views, written, items * queries * max(keys, width))
+    blocks = _print(
+        writer, Matrices.of(scoring, views), joined, walk, held, Matrices.of(mixing, views)
+    )
+    origins = [*joined.origins, *second.origins]
+    return Call("attention", writer.finish(blocks, BLOCK), views, written, origins)
+
+
+def _interfere(views: list[View], written: Collection[int], own: int) -> bool:
+    """Whether a product touches what the kernel writes. The first `own` views are the rows'."""
+    pairs = ((i, j) for i in written for j in range(len(views)) if i != j and max(i, j) >= own)
+    return any(may_overlap(views[i], views[j]) for i, j in pairs)
+
+
+def _print(
+    writer: Writer, scoring: Matrices, rows: Rows, walk: RowWalk, held: int, mixing: Matrices
+) -> int:
+    """Returns the number of blocks."""
+    items, queries, keys, depth = scoring.counts
+    lines, index = writer.lines, writer.index
+    tiles, chunks = ceil_div(queries, _ROWS), ceil_div(keys, _CHUNK)
+    deep, wide = ceil_div(depth, PACK), ceil_div(mixing.right.size, PACK)  # in packs
+    lines += [
+        f"const int lane = threadIdx.x % {_LANES}, y = threadIdx.x / {_LANES};",
+        f"const {index} item = block_id / {tiles}, top = block_id % {tiles} * {_ROWS};",
+        f"const {index} i = item * {queries} + top + y;",
+        f"const bool live = {f'top + y < {queries}' if queries % _ROWS else 'true'};",
+        # Rows of an odd length start in different banks.
+        f"__shared__ Pack<float> own[{_ROWS}][{max(deep, _LANES) | 1}];",
+        f"__shared__ Pack<float> chunk[{_CHUNK}][{max(deep, wide) | 1}];",
+        f"float scores[{chunks * PACK}] = {{}};",
+    ]
+    scoring.reader(writer, "read_query", scoring.left, True, (_ROWS, PACK))
+    scoring.reader(writer, "read_key", scoring.right, True, (_CHUNK, PACK))
+    mixing.reader(writer, "read_value", mixing.right, False, (PACK, _CHUNK))
+    each_chunk = [UNROLL, f"for (int c = 0; c < {chunks}; c++) {{"]
+    each_cell = [UNROLL, f"for (int v = 0; v < {PACK}; v++)"]
+    lines += [
+        *_filling("own", _ROWS, deep, f"read_query(top + line, at * {PACK})"),
+        *each_chunk,
+        *_filling("chunk", _CHUNK, deep, f"read_key(c * {_CHUNK} + line, at * {PACK})"),
+        *("__syncthreads();", f"{UNROLL} 4", f"for (int at = 0; at < {deep}; at++) {{"),
+        *("const auto query = own[y][at];", UNROLL, f"for (int n = 0; n < {PACK}; n++) {{"),
+        f"const auto key = chunk[lane + n * {_LANES}][at]; float& sum = scores[c * {PACK} + n];",
+        *(*each_cell, "sum = fmaf(query.at[v], key.at[v], sum);", "}}", "__syncthreads();", "}"),
+    ]
+    walk.begin(writer)
+    for number, phases in enumerate(rows.passes):
+        walk.walk(
+            phases, () if number else [scalars.rounded("scores[j]", scoring.left.access.dtype)]
+        )
+        walk.combine(phases, 1)
+        walk.conclude(phases)
+    walk.end()
+    packs, turn = ceil_div(wide, _LANES), f"c * {PACK} + n"
+    each_pack = [UNROLL, f"for (int j = 0; j < {packs}; j++) if (lane + j * {_LANES} < {wide}) {{"]
+    lines += [
+        *(f"Pack<float> sums[{packs}] = {{}};", *each_chunk),
+        *(UNROLL, f"for (int n = 0; n < {PACK}; n++)"),
+        f"own[y][lane / {PACK} + n * {_LANES // PACK}].at[lane % {PACK}] ="
+        f" {turn} < {walk.turns} ? held{held}[{turn}] : 0;",
+        *_filling("chunk", _CHUNK, wide, f"read_value(at * {PACK}, c * {_CHUNK} + line)"),
+        *("__syncthreads();", f"{UNROLL} 4", f"for (int at = 0; at < {_LANES}; at++) {{"),
+        *("const auto weight = own[y][at];", UNROLL, f"for (int n = 0; n < {PACK}; n++)"),
+        *(*each_pack, f"const auto value = chunk[at * {PACK} + n][lane + j * {_LANES}];"),
+        *(*each_cell, "sums[j].at[v] = fmaf(weight.at[n], value.at[v], sums[j].at[v]);", "}}"),
+        *("__syncthreads();", "}", *each_pack),
+    ]
+    mixing.conclude(writer, "top + y", f"(lane + j * {_LANES}) * {PACK}", "sums[j]")
+    lines.append("}")
+    return items * tiles
+
+
+def _filling(target: str, lines: int, packs: int, value: str) -> list[str]:
+    """The block's threads set `target[line][at]`."""
+    return [
+        *(UNROLL, f"for (int n = 0; n < {ceil_div(lines * packs, BLOCK)}; n++) {{"),
+        f"const unsigned e = threadIdx.x + n * {BLOCK}, line = e / {packs}, at = e % {packs};",
+        *(f"if (line < {lines}) {target}[line][at] = {value};", "}"),
+    ]

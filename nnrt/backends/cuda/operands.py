@@ -1,0 +1,188 @@
+"""Products and convolutions as matrices whose cells a generated kernel finds for itself."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from nnrt.backends.addressing import alignment
+from nnrt.backends.cuda import scalars
+from nnrt.backends.cuda.printing import (
+    PACK,
+    UNROLL,
+    Writer,
+    cell_of,
+    is_packed,
+    pack_steps,
+    weighted,
+)
+from nnrt.backends.cuda.products import Convolution, Product
+from nnrt.backends.kernels import Access, HeadKernel
+from nnrt.backends.memory import View
+from nnrt.base.arrays import Shape
+from nnrt.graph.convolution import Convolve, InputGradient
+from nnrt.graph.windows import Slides, counts, kernel_shape, sizes
+
+# Gives the offset of the cell at (`item`, `outer`, `depth`), and the conditions for it to exist.
+Locator = Callable[[Writer], tuple[str, list[str]]]
+
+
+class Operand(NamedTuple):
+    """`outer` counts the rows of the left operand, or the columns of the right."""
+
+    access: Access
+    locate: Locator
+    size: int  # of `outer`
+    along_depth: bool  # whether neighbours in memory differ in `depth`
+    is_packed: bool  # in that direction
+
+
+class Matrices(NamedTuple):
+    """`items` products. The first `row_axes` axes of the result count their rows."""
+
+    kernel: HeadKernel
+    items: int
+    depth: int
+    left: Operand
+    right: Operand
+    row_axes: int
+    side_by_side: bool = False  # whether the items divide the result's columns, not its rows
+
+    @classmethod
+    def of(cls, kernel: HeadKernel, views: Sequence[View]) -> "Matrices":
+        return (_product if isinstance(kernel.op, Product) else _convolution)(kernel, views)
+
+    @property
+    def counts(self) -> tuple[int, int, int, int]:
+        return self.items, self.left.size, self.right.size, self.depth
+
+    def reader(
+        self, writer: Writer, name: str, x: Operand, along_depth: bool, multiples: tuple[int, int]
+    ) -> None:
+        """Define `name(outer, depth)`, which gives a pack of floats, with zeros beyond the edges.
+
+        It is called up to the next of the `multiples` of each index.
+        """
+        lines, index = writer.lines, writer.index
+        head = f"[&]({index} outer, {index} depth)"
+        whole = x.is_packed and x.along_depth == along_depth
+        lines.append(f"auto {name if whole else f'{name}_cell'} = {head} {{")
+        offset, conditions = x.locate(writer)
+        edges = zip(("outer", "depth"), (x.size, self.depth), multiples, strict=True)
+        conditions += [f"{counter} < {size}" for counter, size, each in edges if size % each]
+        exists = " && ".join(conditions) or "true"
+        if whole:
+            pack = f"widened(load_pack(p{x.access.slot} + ({offset})))"
+            lines.append(f"return {exists} ? {pack} : Pack<float>{{}}; }};")
+            return
+        lines.append(f"return {exists} ? {cell_of(x.access, offset)} : 0.f; }};")
+        place = "outer, depth + {}" if along_depth else "outer + {}, depth"
+        cells = ", ".join(f"{name}_cell({place.format(v)})" for v in range(PACK))
+        lines.append(f"auto {name} = {head} {{ return Pack<float>{{{{{cells}}}}}; }};")
+
+    def conclude(self, writer: Writer, row: str, column: str, pack: str) -> None:
+        """Run the epilogue on a `pack` of sums, the first being at `row` and `column` of `item`."""
+        lines, index = writer.lines, writer.index
+        shape, epilogue = self.kernel.shape, self.kernel.epilogue
+        rows, columns, accesses = self.left.size, self.right.size, epilogue.accesses()
+        down, across = range(self.row_axes), range(self.row_axes, len(shape))
+        steps = None if columns % PACK else pack_steps(shape, across, accesses)
+        if not steps:
+            lines += [UNROLL, f"for (int v = 0; v < {PACK}; v++)"]
+            column += " + v"
+        earlier = (0, columns) if self.side_by_side else (rows, 0)
+        lines += [
+            f"if ({row} < {rows} && {column} < {columns}) {{",
+            f"const {index} m = item * {earlier[0]} + {row}, n = item * {earlier[1]} + {column};",
+        ]
+        starts = writer.offsets("m", shape, down, accesses)
+        ends = writer.offsets("n", shape, across, accesses)
+        offsets = {access: f"{starts[access]} + {ends[access]}" for access in accesses}
+        sums = [scalars.rounded(f"{pack}.at[v]", self.left.access.dtype)]
+        if steps:
+            writer.run_packed(epilogue, offsets, steps, sums)
+        else:
+            writer.run(epilogue, offsets, sums)
+        lines.append("}")
+
+
+def _product(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
+    assert isinstance(kernel.op, Product)
+    (shape, _), _ = kernel.operands
+    batch, depth = shape[:-2], shape[-1]
+
+    def operand(shape: Shape, access: Access, outer: int, inner: int) -> Operand:
+        def locate(writer: Writer) -> tuple[str, list[str]]:
+            (start,) = writer.offsets("item", batch, range(len(batch)), [access]).values()
+            steps = access.strides[outer], access.strides[inner]
+            return f"{start} + {weighted(('outer', 'depth'), steps)}", []
+
+        along = inner if access.strides[inner] == 1 else outer
+        whole = access.strides[along] == 1 and shape[along] % PACK == 0
+        return Operand(
+            access, locate, shape[outer], along == inner, whole and is_packed(views[access.slot])
+        )
+
+    left, right = operand(*kernel.operands[0], -2, -1), operand(*kernel.operands[1], -1, -2)
+    return Matrices(kernel, math.prod(batch), depth, left, right, len(batch + kernel.op.rows))
+
+
+def _convolution(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
+    """An item is a group. Windows are never copied out: a cell of padding is a condition."""
+    assert isinstance(kernel.op, Convolution)
+    op, shape = kernel.op.op, kernel.shape
+    (first, a), (second, b) = kernel.operands
+    taps, channels = math.prod(kernel_shape(op.slides)), first[-1] // op.groups
+
+    def operand(access: Access, locate: Locator, size: int, along_depth: bool, run: int) -> Operand:
+        whole = math.gcd(run, alignment(views[access.slot]), PACK) == PACK
+        return Operand(access, locate, size, along_depth, whole)
+
+    def plain(offset: str) -> Locator:
+        return lambda writer: (offset, [])
+
+    window = partial(_window_cell, op.slides, first, a.strides, channels)
+    depth, pixels = taps * channels, math.prod(shape[:-1])
+    if isinstance(op, Convolve | InputGradient):
+        columns, backward = shape[-1] // op.groups, isinstance(op, InputGradient)
+        left = operand(a, partial(window, "outer", "depth", backward), pixels, True, channels)
+        if backward:
+            row = f"(item * {channels} + depth % {channels}u) * {taps} + depth / {channels}u"
+            right = operand(b, plain(f"({row}) * {columns} + outer"), columns, False, columns)
+        else:
+            place = plain(f"(item * {columns} + outer) * {depth} + depth")
+            right = operand(b, place, columns, True, depth)
+        return Matrices(kernel, op.groups, depth, left, right, len(shape) - 1, side_by_side=True)
+    rows = second[-1] // op.groups
+    left = operand(b, plain(f"depth * {second[-1]} + item * {rows} + outer"), rows, False, rows)
+    right = operand(a, partial(window, "depth", "outer", False), depth, False, channels)
+    return Matrices(kernel, op.groups, math.prod(second[:-1]), left, right, 1)
+
+
+def _window_cell(
+    slides: Slides,
+    shape: Shape,
+    strides: Shape,
+    channels: int,
+    pixel: str,
+    cell: str,
+    backward: bool,
+    writer: Writer,
+) -> tuple[str, list[str]]:
+    """A `cell` of the window of a `pixel`, or, going `backward`, of the windows that it is in."""
+    image, *places = writer.digits(pixel, (shape[0], *(sizes if backward else counts)(slides)))
+    *taps, channel = writer.digits(cell, (*kernel_shape(slides), channels))
+    positions, conditions = [], []
+    for axis, (slide, place, tap) in enumerate(zip(slides, places, taps, strict=True)):
+        at, unsigned = f"at{axis}", f"(unsigned {writer.index})at{axis}"
+        if backward:
+            position = f"{place} + {slide.before} - {tap} * {slide.dilation}"
+            conditions.append(f"{unsigned} < {slide.count * slide.stride}")
+            conditions += [f"{unsigned} % {slide.stride} == 0"] * (slide.stride > 1)
+            positions.append(f"{unsigned} / {slide.stride}")
+        else:
+            position = f"{place} * {slide.stride} + {tap} * {slide.dilation} - {slide.before}"
+            conditions += [f"{unsigned} < {slide.size}"] * bool(slide.before or slide.after)
+            positions.append(at)
+        writer.lines.append(f"const {writer.index} {at} = {position};")
+    return weighted([image, *positions, f"(item * {channels} + {channel})"], strides), conditions

@@ -1,0 +1,104 @@
+"""Rewrites of the graph that let a GPU's kernels fuse further."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnrt.backends.cuda.products import fused_sum
+from nnrt.backends.cuda.rows import Sharing
+from nnrt.backends.kernels import Head
+from nnrt.base.ordering import depth_first
+from nnrt.graph.contraction import Contract
+from nnrt.graph.core import FLOAT32, Graph, Node, Value
+from nnrt.graph.elementwise import Elementwise, cast, maximum
+from nnrt.graph.loop import Loop
+from nnrt.graph.passes.recompute import Reread
+from nnrt.graph.passes.rewriting import rewrite
+from nnrt.graph.passes.sections import Sections
+from nnrt.graph.reductions import Reduce
+from nnrt.graph.views import crop, narrow, reshape
+
+_MOST_GATE_PRODUCTS = 2**24  # beyond this, a tiled product gains more than a launch costs
+
+
+def sum_gates(graph: Graph) -> Graph:
+    """A small product that is cut into gates becomes a sum for each, so a turn is one kernel."""
+    sections, gates, operands = Sections(graph), {}, {}
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if isinstance(op := node.op, Contract):
+            columns = op.columns
+            is_plain = not op.batch and op.result == op.rows + columns
+            is_plain &= op.right == op.summed + columns and op.left == op.rows + op.summed
+            width = math.prod(node.output.shape[len(op.rows) :])
+            if is_plain and inputs[0].size * width <= _MOST_GATE_PRODUCTS:
+                cuts = sections.of(node.output, width)
+                gates.update({cut: (node, number, len(cuts)) for cut, number in cuts.items()})
+                a, b = inputs
+                depth = b.size // width
+                operands[node] = reshape(a, (a.size // depth, depth)), reshape(b, (depth, width))
+        elif node in gates:
+            product, number, count = gates[node]
+            a, b = operands[product]
+            units = b.shape[1] // count
+            b = narrow(b, 1, number * units, (number + 1) * units)
+            return reshape(fused_sum(Contract((0, 1), (1, 2), (0, 2)), a, b), node.output.shape)
+        return None
+
+    return rewrite(graph, rule)
+
+
+def square_in_one_pass(graph: Graph) -> Graph:
+    """Where blocks share a sum of squares about a mean, it need not wait for that mean.
+
+    It is taken about the first cell, in float64, and then moved. Batch normalization thus gets both
+    its statistics from one kernel.
+    """
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        op = node.op
+        if not (isinstance(op, Reduce) and op.kind == "sum" and inputs[0].dtype == FLOAT32):
+            return None
+        factors = _operands(inputs[0], "multiply")
+        if len(set(factors)) != 1 or not (parts := _operands(factors[0], "subtract")):
+            return None
+        (x, centre), rows = parts, node.output.size
+        last = max(axis for axis, size in enumerate(inputs[0].shape) if size > 1)
+        if (x.shape, centre.shape) != (inputs[0].shape, node.output.shape):
+            return None
+        if Sharing.of(rows, x.size // rows, last in op.axes).parts == 1:
+            return None
+        if not _follows_from_sum(centre, x):
+            return None
+        first = crop(x, map(range, centre.shape))
+        offsets = cast(x - first, np.float64)
+        shift = cast(centre, np.float64) - cast(first, np.float64)
+        squares = op(offsets * offsets) + shift * (shift * (x.size // rows) - 2 * op(offsets))
+        return cast(maximum(0, squares), FLOAT32)
+
+    return rewrite(graph, rule)
+
+
+def _operands(y: Value, name: str) -> Sequence[Value]:
+    return y.node.inputs if isinstance(y.op, Elementwise) and y.op.name == name else ()
+
+
+def _follows_from_sum(centre: Value, x: Value) -> bool:
+    """It is then not finite wherever a cell is not, and the result is NaN either way."""
+    small = depth_first([centre], lambda y: y.node.inputs if y.size == centre.size else ())
+    return any(
+        isinstance(y.op, Reduce) and y.op.kind == "sum" and x in y.node.inputs for y in small
+    )
+
+
+def isolate_updates(graph: Graph, updates: int) -> Graph:
+    """Keep the solver out of the kernels that compute gradients, so one launch can do it all."""
+    sums = [node for node in graph.nodes if isinstance(node.op, Head | Reduce | Loop)]
+    wanted = [*graph.outputs[: len(graph.outputs) - updates], *(x for n in sums for x in n.inputs)]
+    last = set(sums).difference(Graph(graph.inputs, wanted).nodes)
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        return Reread()(*node.copy(inputs)) if node in last else None
+
+    return rewrite(graph, rule) if updates else graph
