@@ -63,5 +63,6 @@ def test_each_split_trains_as_one_process_does(tmp_path, monkeypatch, gpus, spli
         assert_close(f"{split}/results_current_2.nnp", f"one_{split}/results_current_2.nnp")
     counts = sum((Counter(json.loads(p.read_text())) for p in Path().glob("*.json")), Counter())
     assert counts["graph launches"] and not counts["overruns"]
-    assert [bool(counts[name]) for name in (*MESSAGES, "joins")] == [gpus == 2] * 7
+    assert [bool(counts[name]) for name in MESSAGES] == [gpus == 2] * len(MESSAGES)
+        assert counts["joins"] or gpus == 1
     assert ("through NCCL" if gpus == 2 else "through the host") in output

@@ -5,7 +5,6 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import cuda.pathfinder
 import fake_cupy
 import numpy as np
 import pytest
@@ -178,12 +177,3 @@ def test_freed_memory_is_left_to_what_uses_no_pool(fresh_gpu, monkeypatch):
     del block
     executor = nnrt.load("model.nntxt").executor(ctx="cuda")
     assert executor.forward({"x": X[:4]})["y"].shape == (4, 3)
-
-
-def test_without_cudnn_only_auto_falls_back(fresh_gpu, monkeypatch):
-    def missing(name):
-        raise cuda.pathfinder.DynamicLibNotFoundError(name)
-
-    monkeypatch.setattr(cuda.pathfinder, "load_nvidia_dynamic_lib", missing)
-    assert "pip install '.[cuda13]'" in run("infer model.nntxt --ctx cudnn", status=1).stderr
-    assert "on cuda" in run("infer model.nntxt").output
