@@ -1,6 +1,7 @@
 // What generated CUDA C needs in order to run on the host. A block's threads are coroutines, each
 // run up to its next barrier in turn. The turns go up in one launch and down in the next, so a
 // missing barrier gives a wrong result whichever thread should have waited.
+#include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -34,7 +35,8 @@ static float inexact(float x) {
 #define erff(x) inexact(erff(x))
 
 static struct { unsigned x; } threadIdx, blockIdx;
-static ucontext_t scheduler, threads[1024];
+static jmp_buf scheduler, threads[1024];
+static unsigned started;  // threads that wait in `run_thread`
 static char stacks[1024][1 << 15];
 static void (*kernel)(void**);
 static void** arguments;
@@ -42,7 +44,10 @@ static bool misaligned;
 
 static enum { RUNNING, WAITING, DONE } states[1024];
 
-static void __syncthreads() { states[threadIdx.x] = WAITING; swapcontext(&threads[threadIdx.x], &scheduler); }
+// Not swapcontext, which makes a system call each time.
+static void jump(jmp_buf from, jmp_buf to) { if (!_setjmp(from)) _longjmp(to, 1); }
+static void yield() { jump(threads[threadIdx.x], scheduler); }
+static void __syncthreads() { states[threadIdx.x] = WAITING; yield(); }
 static float __uint_as_float(unsigned bits) { float x; memcpy(&x, &bits, 4); return x; }
 static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 static float from_half(unsigned short bits) { _Float16 x; memcpy(&x, &bits, 2); return x; }
@@ -56,7 +61,7 @@ static void __threadfence() {}
 static unsigned arrivals[32];
 static void warp_barrier() {
   unsigned& count = arrivals[threadIdx.x / 32];
-  for (const unsigned goal = count++ / 32 * 32 + 32; count < goal;) swapcontext(&threads[threadIdx.x], &scheduler);
+  for (const unsigned goal = count++ / 32 * 32 + 32; count < goal;) yield();
 }
 template <class T> T __shfl_xor_sync(unsigned, T x, int bit) {
   static T slots[2][1024];
@@ -72,7 +77,15 @@ template <class T> Pack<T> load_pack(const T* p) { return *(const Pack<T>*)check
 template <class T> void store_pack(T* p, Pack<T> x) { *(Pack<T>*)checked(p) = x; }
 #define load_fresh_pack load_pack
 
-static void run_thread() { kernel(arguments); states[threadIdx.x] = DONE; }
+static void run_thread() { for (;;) { yield(); kernel(arguments); states[threadIdx.x] = DONE; } }
+
+static void start_thread() {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stacks[threadIdx.x = started++], context.uc_stack.ss_size = sizeof stacks[0];
+  makecontext(&context, run_thread, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
 
 // Returns 1 if only some of a block's threads reach a barrier, and 2 if a pack is misaligned.
 extern "C" int launch(void (*entry)(void**), void** given, unsigned grid, unsigned block, int barriers, int downward) {
@@ -82,12 +95,7 @@ extern "C" int launch(void (*entry)(void**), void** given, unsigned grid, unsign
       for (threadIdx.x = block; threadIdx.x--;) entry(given);
       continue;
     }
-    for (unsigned t = 0; t < block; t++) {
-      getcontext(&threads[t]);
-      threads[t].uc_stack.ss_sp = stacks[t], threads[t].uc_stack.ss_size = sizeof stacks[t];
-      threads[t].uc_link = &scheduler;
-      makecontext(&threads[t], run_thread, 0);
-    }
+    while (started < block) start_thread();
     memset(states, 0, sizeof states), memset(arrivals, 0, sizeof arrivals);
     for (unsigned finished = 0; finished < block;) {
       for (unsigned warp = 0; warp < block; warp += 32)
@@ -97,14 +105,14 @@ extern "C" int launch(void (*entry)(void**), void** given, unsigned grid, unsign
           count = 0;
           for (unsigned t = warp; t < warp + 32; t++) {
             threadIdx.x = downward ? block - 1 - t : t;
-            if (states[threadIdx.x] == RUNNING) swapcontext(&scheduler, &threads[threadIdx.x]);
+            if (states[threadIdx.x] == RUNNING) jump(scheduler, threads[threadIdx.x]);
             count += states[threadIdx.x] == RUNNING;
           }
-          if (count && arrived == before) return 1;
+          if (count && arrived == before) return started = 0, 1;
         }
       finished = 0;
       for (unsigned t = 0; t < block; t++) finished += states[t] == DONE, states[t] = RUNNING;
-      if (finished && finished < block) return 1;
+      if (finished && finished < block) return started = 0, 1;
     }
   }
   return misaligned ? 2 : 0;

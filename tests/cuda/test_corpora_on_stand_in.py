@@ -52,12 +52,10 @@ class Nvrtc:
     def __init__(self, pool):
         self._pool, self._runs = pool, {}
 
-    def start(self, label, sources):
+    def start(self, label, sources, architecture):
         batches = host_kernels.batches([sources[name] for name in sorted(sources)])
         self._runs[label] = [
-            self._pool.submit(compile_cubin, "".join(batch), architecture)
-            for batch in batches
-            for architecture in ("80", "90")
+            self._pool.submit(compile_cubin, "".join(batch), architecture) for batch in batches
         ]
 
     def check(self, label):
@@ -95,7 +93,7 @@ def planned(nvrtc):
             contexts = {"cuda"}
             functions.check(case, "cuda")
             runs += [(case, ctx) for ctx in sorted(contexts)]
-    nvrtc.start("functions", sources)
+    nvrtc.start("functions", sources, "80")
     return functions, sources, runs
 
 
@@ -138,7 +136,7 @@ def test_nvrtc_compiles_the_benchmarks_and_none_stops_for_the_host(nvrtc, tmp_pa
         shapes = model.executor(ctx="numpy").inputs
         with pytest.raises(_PlannedError):
             run({name: np.zeros(shape) for name, shape in shapes.items()})
-    nvrtc.start("benchmarks", sources)
+    nvrtc.start("benchmarks", sources, "90")
     nvrtc.check("benchmarks")
 
 

@@ -64,5 +64,5 @@ def test_each_split_trains_as_one_process_does(tmp_path, monkeypatch, gpus, spli
     counts = sum((Counter(json.loads(p.read_text())) for p in Path().glob("*.json")), Counter())
     assert counts["graph launches"] and not counts["overruns"]
     assert [bool(counts[name]) for name in MESSAGES] == [gpus == 2] * len(MESSAGES)
-        assert counts["joins"] or gpus == 1
+    assert counts["joins"] or gpus == 1
     assert ("through NCCL" if gpus == 2 else "through the host") in output

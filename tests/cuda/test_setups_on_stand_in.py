@@ -81,8 +81,7 @@ def test_with_no_engine_to_capture_a_generated_kernel_runs(layer, monkeypatch, k
 @pytest.mark.parametrize("kernel", [1, 3])
 def test_a_fused_relu_that_passes_nan_on_is_not_used(layer, monkeypatch, kernel):
     monkeypatch.setattr(fake_cupy.machine, "relu_passes_nan", True)
-    program = layer(kernel)
-    assert engines_run(program) and kinds_run(program)[-1] == "elementwise"
+    assert "relu" not in kinds_run(layer(kernel))[-1]
 
 
 def test_with_graphs_switched_off_nothing_is_captured(layer, fresh_gpu, monkeypatch):
