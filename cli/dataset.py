@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,7 +13,7 @@ from . import options
 from .output import counted, note, printable, show_json, show_table
 
 if TYPE_CHECKING:
-    from nnrt.data.class_folders import Form
+    from nnrt.data.recipe import Background, Resize
 
 
 def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -35,7 +35,7 @@ def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tupl
     default=0.2,
     show_default=True,
     metavar="X",
-    help="The share of each class that goes to valid.csv.",
+    help="The chance of each picture to go to valid.csv.",
 )
 @click.option("--model", metavar="MODEL", help="Take the channels and size from its input.")
 @click.option(
@@ -48,10 +48,10 @@ def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tupl
 @click.option(
     "--resize",
     type=click.Choice(["crop", "pad", "stretch"]),
-    default="crop",
-    show_default=True,
-    help="How an image of other proportions is made to fit.",
+    help="How an image of other proportions is made to fit. Default: the model's, or crop.",
 )
+@options.background
+@options.overwrite
 @options.seed
 @options.as_json
 def dataset(
@@ -61,26 +61,35 @@ def dataset(
     model: str | None,
     channels: int | None,
     size: tuple[int, int] | None,
-    resize: Literal["crop", "pad", "stretch"],
+    resize: Resize | None,
+    background: Background | None,
+    overwrite: bool,
     seed: int,
     as_json: bool,
 ) -> None:
     """Make train.csv and valid.csv from FOLDER, which has a subfolder of images for each class."""
-    from nnrt.data.class_folders import VALIDATION_FILE, Form, make_dataset
+    from nnrt.base.guard import Guard
+    from nnrt.data.class_folders import Form, make_dataset
+    from nnrt.data.recipe import Recipe
 
     if math.isnan(valid_share):
         raise click.BadParameter("expected a number, found nan", param_hint="--valid-share")
-    form = _form_of(model) if model else Form()
+    form, recipe = Form(), Recipe(resize=resize, background=background)
+    if model:
+        from nnrt.exchange.reading import read_to_run
+        from nnrt.runtime.recipes import picture_input
+
+        layout, recipe = picture_input(read_to_run([model]), recipe)
+        form = Form(layout.channels, layout.height, layout.width)
     form = form._replace(channels=channels or form.channels)
     if size:
         form = form._replace(width=size[0], height=size[1])
-    made = make_dataset(folder, outdir, form, resize, valid_share, seed)
+    guard = Guard(filter(None, [model]), overwrite)
+    made = make_dataset(folder, outdir, form, recipe, valid_share, seed, guard)
 
     total = sum(split.training + split.validation for split in made.classes)
     note(f"{counted(total, 'image')} of shape {made.shape}; {made.converted:,} had to be converted")
     note(f"Wrote {' and '.join(map(str, made.files))}")
-    if (stale := outdir / VALIDATION_FILE) not in made.files and stale.exists():
-        note(f"Warning: {stale} is from an earlier run, and its images are now training data")
     if as_json:
         show_json(
             {
@@ -96,28 +105,3 @@ def dataset(
             for label, (name, training, validation) in enumerate(made.classes)
         ]
         show_table([["label", "class", "training", "validation"], *rows], numeric_from=2, indent="")
-
-
-def _form_of(model: str) -> Form:
-    from nnrt.base.errors import NnrtError
-    from nnrt.data.class_folders import Form
-    from nnrt.exchange.reading import read_to_run
-    from nnrt.runtime.executor import describe_executor
-    from nnrt.runtime.wiring import Wiring
-
-    contents = read_to_run([model])
-    executor = describe_executor(contents, None, None)
-    outputs = [entry.variable_name for entry in executor.output_variable]
-    inputs = Wiring(contents, executor, outputs, None).inputs
-    for shape in inputs.values():
-        match shape[1:]:
-            case (1 | 2 | 3 | 4 as channels, height, width):
-                return Form(channels, height, width)
-            case (height, width):
-                return Form(1, height, width)
-            case (height, width, 1 | 2 | 3 | 4 as channels):
-                return Form(channels, height, width)
-    raise NnrtError(
-        f"{model}: expected an input with the shape of an image, found {inputs}; "
-        "use --channels and --size"
-    )

@@ -46,7 +46,7 @@ def draw(
 
     A loop is drawn once, in a frame. Pointing at a box in a browser shows its arguments.
     """
-    from nnrt.base.files import atomic_write
+    from nnrt.base.guard import Guard
     from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.drawing.diagram import diagram_of
     from nnrt.runtime.drawing.dot import as_dot
@@ -54,7 +54,7 @@ def draw(
 
     diagram = diagram_of(read_to_run([model], sizes), executor, network, batch_size)
     text = as_svg(diagram) if out.suffix.lower() == ".svg" else as_dot(diagram)
-    with atomic_write(out) as file:
+    with Guard([model]).writing(out) as file:
         file.write(text.encode())
     functions = sum(not box.is_end for box in diagram.boxes)
     if as_json:

@@ -1,11 +1,16 @@
 """`nnrt export`"""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options
 from .reports import show_export
+
+if TYPE_CHECKING:
+    from nnrt.data.recipe import Recipe
 
 _EXAMPLES = """\b
 Examples:
@@ -55,19 +60,33 @@ nnrt export net.nntxt model.nnp -p weights.h5"""
 @click.option(
     "--verify/--no-verify", default=True, help="Run the result and compare. Default: verify."
 )
+@options.labels
+@options.recipe
 @options.sizes
 @options.as_json
 def export(
     model: str,
     out: str,
     parameter_files: tuple[str, ...],
+    labels: str | None,
+    recipe: Recipe,
     sizes: dict[str, int],
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Write a model in another format. The extension of OUT picks it."""
+    """Write a model in another format. The extension of OUT picks it.
+
+    --labels and the options for pictures and sounds are saved in OUT.
+    """
+    from nnrt.base.guard import Guard
+    from nnrt.data.class_names import read_labels
+    from nnrt.data.text import ANY_STYLE
     from nnrt.exchange.export import export as write
+    from nnrt.exchange.export import trained_with
     from nnrt.exchange.jobs import Options
     from nnrt.exchange.reading import read
 
-    show_export(write(read([model, *parameter_files], sizes), out, Options(**chosen)), as_json)
+    paths = [model, *parameter_files]
+    contents = trained_with(read(paths, sizes), recipe, read_labels(labels, ANY_STYLE))
+    guard = Guard([*paths, *filter(None, [labels])])
+    show_export(write(contents, out, Options(guard=guard, **chosen)), as_json)

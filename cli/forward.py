@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .output import counted, image_notes, note, printable, show, show_json, show_table
+from .output import counted, note, printable, reading_notes, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.recipe import Recipe
     from nnrt.data.text import CsvStyle
     from nnrt.evaluation.scores import Tally
 
@@ -61,16 +61,15 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 @click.option(
     "-f",
     "--outfile",
-    default="output_result.csv",
-    show_default=True,
     metavar="NAME",
-    help="The table of results, in DIR.",
+    help="The table of results, in DIR. Default: output_result.csv.",
 )
+@options.overwrite
 # nnabla's spellings
 @click.option("-c", "--config", hidden=True)
 @click.option("--result_outdir", "subfolder", default="", hidden=True)
 @options.labels
-@options.images
+@options.recipe
 @options.csv_style
 @options.context
 @options.precision
@@ -85,11 +84,12 @@ def forward(
     parameter_files: tuple[str, ...],
     batch_size: int | None,
     absolute_paths: bool,
-    outfile: str,
+    outfile: str | None,
+    overwrite: bool,
     config: str | None,
     subfolder: str,
     labels: str | None,
-    images: ImageChoices,
+    recipe: Recipe,
     style: CsvStyle,
     ctx: str,
     precision: str | None,
@@ -102,6 +102,7 @@ def forward(
 
     Where there are labels, it also gives accuracy, precision, recall and a confusion matrix.
     """
+    from nnrt.base.guard import Guard
     from nnrt.data.class_names import read_labels
     from nnrt.evaluation.forward import Forward
     from nnrt.exchange.reading import read_to_run
@@ -120,21 +121,21 @@ def forward(
         batch_size=batch_size,
         seed=seed,
         absolute_paths=absolute_paths,
-        images=images,
+        recipe=recipe,
         style=style,
         labels=read_labels(labels, style),
     )
+    guard = Guard([*models, *parameter_files, *filter(None, [labels])], overwrite)
     with click.progressbar(
         length=run.rows,
         file=sys.stderr,
         hidden=not sys.stderr.isatty(),
         update_min_steps=max(1, run.rows // 200),
     ) as bar:
-        files = run.run(lambda: bar.update(1), outfile, subfolder)
+        files = run.run(lambda: bar.update(1), outfile, subfolder, guard)
 
     notes = [f"Ran {counted(run.rows, 'row')} on {context.name}"]
-    if run.has_images:
-        notes += [f"Images: {run.image_settings}", *image_notes(run.image_changes.counts)]
+    notes += reading_notes(run.journal)
     notes.append(f"Wrote {', '.join(map(str, files))}")
     for line in notes:
         note(line)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .output import counted, image_notes, note, show, show_json
+from .output import counted, note, reading_notes, show, show_json
 from .processes import team_for
 
 if TYPE_CHECKING:
     from nnrt.base.arrays import Array
-    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.recipe import Recipe
     from nnrt.data.text import CsvStyle
     from nnrt.runtime.inference import Outputs
 
@@ -57,7 +57,7 @@ def _npz_path(ctx: click.Context, option: click.Parameter, text: str | None) -> 
     help="Classes to print.",
 )
 @options.labels
-@options.images
+@options.recipe
 @options.csv_style
 @click.option("--mpi", is_flag=True, help="Split each image among the processes of an mpiexec.")
 @options.context
@@ -77,7 +77,7 @@ def infer(
     variables: tuple[str, ...],
     top: int,
     labels: str | None,
-    images: ImageChoices,
+    recipe: Recipe,
     style: CsvStyle,
     mpi: bool,
     ctx: str,
@@ -91,42 +91,39 @@ def infer(
 
     NAME=FILE picks the input. With no INPUT, the model runs on seeded random data.
     """
+    from nnrt.base.guard import Guard
     from nnrt.data.arrays import write_npz
     from nnrt.data.class_names import read_labels
     from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.executor import describe_executor
     from nnrt.runtime.inference import Inference
-    from nnrt.runtime.scaling import warn_of_doubtful_scale
 
     with team_for(mpi, "space") as team:
         team.require_same_files("the model", map(Path, (model, *parameter_files)))
         contents = read_to_run([model, *parameter_files], sizes)
         description = describe_executor(contents, executor_name, network, variables)
         context = team.context(ctx, threads, False, precision, contents.description)
-        choices = images.over_saved(contents.attachments)
-        settings = choices.settings(description.no_image_normalization)
         names = read_labels(labels, style)
-        team.require_same("options", (description.name, variables, batch_size, settings, seed))
-        inference = Inference(contents, description, context, batch_size, seed, style)
+        team.require_same("options", (description.name, variables, batch_size, recipe, seed))
+        inference = Inference(contents, description, context, batch_size, seed, recipe, style)
         team.require_divisible(inference.wiring)
         files = inference.assign(inputs) if inputs else {}
-        team.require_same_files("the inputs", (path for paths in files.values() for path in paths))
-        outputs = inference.run_files(files, settings) if inputs else inference.run_random()
+        every = [path for paths in files.values() for path in paths]
+        team.require_same_files("the inputs", every)
+        guard = Guard([model, *parameter_files, *every, *filter(None, [labels])])
+        guard.spare_inputs(filter(None, [out]))
+        outputs = inference.run_files(files) if inputs else inference.run_random()
     if not team.is_leader:
         return
 
     notes = [f"Ran {description.name!r} on {context.name}", *team.describe()]
     if not inputs and inference.executor.inputs:
         notes.append(f"No input was given, so these results are for random data (seed {seed})")
-    if inference.images:
-        notes.append(f"Prepared {counted(inference.images, 'image')}: {settings}")
-        notes += image_notes(inference.image_changes)
-        warn_of_doubtful_scale(contents, description, choices)
-    elif inputs and images.given:
-        notes.append("The image options were not applied: no input is an image")
+    prepared = f"Prepared {counted(inference.pictures, 'image')}"
+    notes += reading_notes(inference.reading.journal, prepared)
     classifiers = inference.classifiers(outputs, names)
     if out:
-        write_npz(out, outputs.arrays)
+        write_npz(out, outputs.arrays, guard)
         notes.append(f"Wrote {out}")
 
     for line in notes:

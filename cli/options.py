@@ -83,31 +83,15 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _gathered(argument: str, record: Callable[[], Any]) -> Decorator:
-    """Pass the options that are named as a NamedTuple's fields as one `argument` of that type."""
+def _as_style(command: Command) -> Command:
+    @functools.wraps(command)
+    def run(**flags: Any) -> Any:
+        from nnrt.data.text import CsvStyle
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**flags: Any) -> Any:
-            kind = record()
-            gathered = kind(*(flags.pop(name) for name in kind._fields))
-            return command(**flags, **{argument: gathered})
+        style = CsvStyle(*(flags.pop(name) for name in CsvStyle._fields))
+        return command(style=style, **flags)
 
-        return run
-
-    return decorate
-
-
-def _image_choices() -> type:
-    from nnrt.data.image_choices import ImageChoices
-
-    return ImageChoices
-
-
-def _csv_style() -> type:
-    from nnrt.data.text import CsvStyle
-
-    return CsvStyle
+    return run
 
 
 def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
@@ -148,25 +132,67 @@ def _delimiter(ctx: click.Context, option: click.Parameter, text: str | None) ->
     return mark
 
 
-# The command gets `images: ImageChoices`. `images.added_to(attachments)` saves them in a model.
-images = together(
+def _as_recipe(command: Command) -> Command:
+    @functools.wraps(command)
+    def run(**flags: Any) -> Any:
+        from nnrt.data.recipe import Recipe
+
+        settings = {name: flags.pop(name) for name in ("preset", *Recipe._fields) if name in flags}
+        return command(recipe=Recipe.of(**settings), **flags)
+
+    return run
+
+
+background = click.option(
+    "--background",
+    type=click.Choice(["white", "black"]),
+    help="The colour behind transparent pixels. Default: the model's, or white.",
+)
+
+# The command gets `recipe: Recipe`, which has only what the user gave.
+recipe = together(
     click.option(
-        "--scale",
-        callback=_number,
-        metavar="X",
-        help="Multiplies pixels of 0 to 255. Default: the file's, as for the next four.",
+        "--preset",
+        type=click.Choice(["imagenet", "unit", "raw"]),
+        help="Scale pictures as for ImageNet, from 0 to 1, or from 0 to 255. Default: as the model "
+        "says, which also holds for the next options.",
     ),
-    click.option("--mean", callback=_numbers, metavar="X[,X,X]", help="Subtracted after scaling."),
-    click.option("--std", callback=_numbers, metavar="X[,X,X]", help="Divides after that."),
+    click.option(
+        "--scale", callback=_number, metavar="X", help="Multiply pixels of 0 to 255 by X."
+    ),
+    click.option(
+        "--mean", callback=_numbers, metavar="X[,X,X]", help="Subtract this from scaled pixels."
+    ),
+    click.option(
+        "--std", callback=_numbers, metavar="X[,X,X]", help="Divide by this after --mean."
+    ),
     click.option(
         "--bgr/--rgb", default=None, help="Put blue or red first. --mean and --std follow suit."
     ),
     click.option(
         "--resize",
         type=click.Choice(["crop", "pad", "stretch", "none"]),
-        help="How an image of other proportions is made to fit; usually crop. none keeps its size.",
+        help="How a picture of other proportions is made to fit. none keeps its size. A "
+        "classifier's pictures are usually cropped, and others stretched.",
     ),
-    _gathered("images", _image_choices),
+    background,
+    click.option(
+        "--sound-scale",
+        callback=_number,
+        metavar="X",
+        help="Multiply samples of -32768 to 32767 by X.",
+    ),
+    click.option(
+        "--sample-rate",
+        type=click.IntRange(min=1),
+        metavar="HZ",
+        help="Convert sounds to this rate.",
+    ),
+    _as_recipe,
+)
+
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace files in DIR that this command did not write."
 )
 
 # The command gets `style: CsvStyle`.
@@ -183,5 +209,5 @@ csv_style = together(
         callback=lambda ctx, option, word: {"point": ".", "comma": ","}.get(word),
         help="The decimal mark in CSV files. With it, thousands separators are read too.",
     ),
-    _gathered("style", _csv_style),
+    _as_style,
 )

@@ -1,14 +1,19 @@
 """Printing. Results go to standard output and everything else to standard error."""
 
+from __future__ import annotations
+
 import json
 import math
 import sys
-from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from nnrt.base.errors import printable as printable
+
+if TYPE_CHECKING:
+    from nnrt.data.sample_reader import Journal
 
 _MOST_CHANGES = 4
 
@@ -50,10 +55,17 @@ def show_table(rows: Sequence[Sequence[str]], numeric_from: int, indent: str = "
         show((indent + "  ".join(cells)).rstrip())
 
 
-def image_notes(changes: Counter[str]) -> list[str]:
-    """How many images were converted or resized in each of the commonest ways."""
-    lines = [f"{count:,} {change}" for change, count in changes.most_common(_MOST_CHANGES)]
-    return lines + ["and others likewise"] * (len(changes) > _MOST_CHANGES)
+def recipe_notes(met: Journal, pictures: str = "Images") -> list[str]:
+    lines = [f"{pictures}: {recipe.for_pictures()}" for recipe in met.pictures.values()]
+    lines += [f"Sounds: {recipe.for_sounds()}" for recipe in met.sounds.values()]
+    return list(dict.fromkeys(lines))
+
+
+def reading_notes(met: Journal, pictures: str = "Images") -> list[str]:
+    """How the inputs were prepared, and how many pictures were changed in each common way."""
+    lines = [f"{count:,} {change}" for change, count in met.changes.most_common(_MOST_CHANGES)]
+    more = ["and others likewise"] * (len(met.changes) > _MOST_CHANGES)
+    return [*recipe_notes(met, pictures), *lines, *more]
 
 
 def counted(number: int, noun: str) -> str:

@@ -13,6 +13,7 @@ from . import options
 from .output import counted, note, show, show_json, show_table
 
 if TYPE_CHECKING:
+    from nnrt.base.guard import Guard
     from nnrt.graph.core import Origin
     from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import Context
@@ -70,11 +71,14 @@ def profile(
 ) -> None:
     """Time each kernel of MODEL, with random data."""
     from nnrt.base.errors import require
+    from nnrt.base.guard import Guard
     from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.contexts import open_context
 
     if plan and (trace or not ctx.startswith(("cuda", "cudnn"))):
         raise click.UsageError("--plan needs --ctx cuda or --ctx cudnn, and writes no --trace.")
+    guard = Guard([model, *parameter_files])
+    guard.spare_inputs(filter(None, [trace]))
     contents = read_to_run([model, *parameter_files], sizes)
     step_on = partial(_step, contents, train, executor_name, batch_size)
     # After so many steps, every optimizer has gathered its batches and updates.
@@ -82,16 +86,17 @@ def profile(
     steps = math.lcm(*intervals) if train else 1
     if plan:
         name, planned = _planned(contents, ctx, precision, step_on, steps)
-        _report_calls(name, planned, top, None, as_json)
+        _report_calls(name, planned, top, as_json)
         return
     context = open_context(ctx, threads, precision=precision, description=contents.description)
     require(not context.name.startswith("numpy"), "numpy has no kernels to time; use --ctx cpu")
     if context.name != "cpu":
         timed = _timed_on_gpu(context, step_on, steps)
-        _report_calls(context.name, timed, top or _MOST_ROWS, trace, as_json)
+        _trace(trace, [(x.kind, x.functions, x.seconds or 0) for x in timed.calls], guard)
+        _report_calls(context.name, timed, top or _MOST_ROWS, as_json)
         return
     result = measured(contents, threads, train, executor_name, batch_size)
-    _trace(trace, [(step.kind, step.functions, step.seconds) for step in result.steps])
+    _trace(trace, [(step.kind, step.functions, step.seconds) for step in result.steps], guard)
     if as_json:
         rows = [step._asdict() | {"functions": _listed(step.functions)} for step in result.steps]
         show_json(result._asdict() | {"steps": rows, "peaks": result.peaks._asdict()})
@@ -158,11 +163,13 @@ def _step(
     return partial(executor.forward, random_inputs(executor.inputs, 0))
 
 
-def _trace(path: str | None, steps: Sequence[tuple[str, Sequence[Origin], float]]) -> None:
+def _trace(
+    path: str | None, steps: Sequence[tuple[str, Sequence[Origin], float]], guard: Guard
+) -> None:
     from nnrt.runtime.profile import write_trace
 
     if path:
-        write_trace(path, steps)
+        write_trace(path, steps, guard)
         note(f"Wrote {path}")
 
 
@@ -175,11 +182,8 @@ def _named(functions: Sequence[Origin]) -> str:
     return ", ".join(origin.name for origin in functions[:_MOST_FUNCTIONS]) + more or "-"
 
 
-def _report_calls(
-    ctx: str, result: GpuProfile, top: int | None, trace: str | None, as_json: bool
-) -> None:
+def _report_calls(ctx: str, result: GpuProfile, top: int | None, as_json: bool) -> None:
     calls = result.calls
-    _trace(trace, [(call.kind, call.functions, call.seconds or 0) for call in calls])
     if as_json:
         listed = [call._asdict() | {"functions": _listed(call.functions)} for call in calls]
         show_json({"ctx": ctx} | result._asdict() | {"calls": listed})

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from . import options
-from .output import counted, image_notes, note, show, show_json, show_table
+from .output import counted, note, reading_notes, show, show_json, show_table
 from .reports import show_report
 
 if TYPE_CHECKING:
-    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.recipe import Recipe
     from nnrt.data.text import CsvStyle
     from nnrt.quantization.quantize import Outcome
     from nnrt.quantization.trial import Score
@@ -74,7 +74,7 @@ if TYPE_CHECKING:
 @click.option("--nnb-version", type=int, metavar="N", help="2 or 3.")
 @click.option("--verify/--no-verify", default=True, help="Run an ONNX result and compare.")
 @options.sizes
-@options.images
+@options.recipe
 @options.csv_style
 @options.context
 @options.threads
@@ -84,7 +84,7 @@ def quantize(
     model: str,
     parameter_files: tuple[str, ...],
     sizes: dict[str, int],
-    images: ImageChoices,
+    recipe: Recipe,
     style: CsvStyle,
     ctx: str,
     threads: int | None,
@@ -95,16 +95,17 @@ def quantize(
 
     It reports size and accuracy, before and after.
     """
+    from nnrt.base.guard import Guard
     from nnrt.exchange.jobs import Options
     from nnrt.exchange.reading import read
     from nnrt.quantization.quantize import Quantization, Request, check
-    from nnrt.quantization.trial import Reading
     from nnrt.runtime.contexts import open_context
 
     exported = ("executor", "network", "opset", "api_level", "nnb_version", "verify")
-    chosen = Options(**{name: flags.pop(name) for name in exported})
-    request = Request(reading=Reading(images, style), options=chosen, **flags)
-    check(request, paths := [model, *parameter_files])
+    paths = [model, *parameter_files]
+    chosen = Options(guard=Guard(paths), **{name: flags.pop(name) for name in exported})
+    request = Request(recipe=recipe, style=style, options=chosen, **flags)
+    check(request)
     contents = read(paths, sizes)
     context = open_context(ctx, threads, precision="float32", description=contents.description)
     job = Quantization(contents, context, request, _show_progress)
@@ -114,9 +115,7 @@ def quantize(
     notes = [f"Compared {rows} on {context.name}"]
     if calibrated := outcome.calibration_rows:
         notes.insert(0, f"Calibrated on {counted(calibrated, 'row')} with {request.recorder}")
-    if source.samples.dataset.has_images:
-        notes += [f"Images: {source.image_settings}", *image_notes(source.image_changes.counts)]
-    notes += outcome.notes
+    notes += [*reading_notes(source.journal), *outcome.notes]
     for line in notes:
         note(line)
     lengths = {name: Path(name).stat().st_size for name in outcome.report.files}

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options, train_options
-from .output import counted, note, show, show_json
+from .output import counted, note, recipe_notes, show, show_json
 from .processes import team_for
 
 if TYPE_CHECKING:
-    from nnrt.data.image_choices import ImageChoices
-    from nnrt.runtime.contents import Contents
     from nnrt.training.checkpoint import Checkpoint, Settings
     from nnrt.training.preparation import Setup
     from nnrt.training.results import ResultFolder
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
     from nnrt.training.stopping import Ending, Stopper
     from nnrt.training.team import Team
 
+_TAKEN = "another run is training into this folder; wait for it, or choose another with -o"
 _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 
 
@@ -33,7 +32,7 @@ _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
 @options.batch_size
 @train_options.controls
 @train_options.data
-@options.images
+@options.recipe
 @options.csv_style
 @train_options.recompute
 @train_options.processes
@@ -59,7 +58,8 @@ def train(**flags: Any) -> None:
 
 
 def _train(given: train_options.Flags, team: Team) -> None:
-    from nnrt.training.lock import claimed
+    from nnrt.base.claims import claimed
+    from nnrt.base.guard import Guard
     from nnrt.training.results import ResultFolder
     from nnrt.training.stepper import DivergenceError
     from nnrt.training.stopping import Stopper
@@ -67,9 +67,14 @@ def _train(given: train_options.Flags, team: Team) -> None:
     from .progress import display_for
 
     stopper = Stopper(given.patience, given.time_limit, team)
-    with claimed(given.outdir) if team.is_leader else nullcontext():
-        folder = ResultFolder(given.outdir, team, resume=given.resume, overwrite=given.overwrite)
+    guard = Guard([given.model, *given.parameter_files], given.overwrite)
+    with claimed(given.outdir, _TAKEN) if team.is_leader else nullcontext():
+        folder = ResultFolder(
+            given.outdir, team, guard, resume=given.resume, overwrite=given.overwrite
+        )
         setup, run, lines = _open_run(given, folder, stopper, team)
+        guard.protect(setup.files)
+        folder.spare_inputs()
         try:
             with stopper.catching_signals():
                 for line in lines:
@@ -131,14 +136,14 @@ def _prepare(
     from nnrt.exchange.reading import is_onnx, read
     from nnrt.training.finetune import retarget
     from nnrt.training.preparation import Setup, read_model
-    from nnrt.training.resuming import inherited
+    from nnrt.training.resuming import inherit_recipe, inherited
 
     settings, changed = inherited(_settings(given), checkpoint)
     if is_onnx(given.model) or given.sizes:
         contents = read([given.model, *given.parameter_files], given.sizes)
     else:
         contents = read_model(given.model, given.parameter_files, team)
-    changed += _choose_images(contents, given.images, checkpoint)
+    changed += inherit_recipe(contents, given.recipe, checkpoint)
     context = team.context(
         given.ctx, given.threads, given.recompute, given.precision, contents.description
     )
@@ -159,10 +164,14 @@ def _prepare(
         epochs=given.epochs,
         memory_budget=DEFAULT_MEMORY_BUDGET if given.data_memory is None else given.data_memory,
         fresh_solvers=bool(checkpoint or given.data or given.classes or given.loss),
+        recipe=given.recipe,
+        moved=given.datasets,
         style=given.style,
         team=team,
     )
-    lines = [*chosen, *_plan(setup), *_image_plan(setup)]
+    typed = [*filter(None, [given.data, given.valid]), *given.datasets.values()]
+    setup.name_data_from(given.outdir, typed)
+    lines = [*chosen, *setup.notes, *_plan(setup), *_reading_plan(setup)]
     if not checkpoint:
         lines += _starting_point(setup)
     if changed:
@@ -171,30 +180,13 @@ def _prepare(
     return setup, lines
 
 
-def _choose_images(
-    contents: Contents, given: ImageChoices, checkpoint: Checkpoint | None
-) -> list[str]:
-    """Save the image options in the model. Returns those that are not the checkpoint's."""
-    before = given.saved_in(checkpoint.model.attachments if checkpoint else {})
-    contents.attachments = given.added_to(before.added_to(contents.attachments))
-    return [name for name, x in given.given.items() if checkpoint and x != getattr(before, name)]
-
-
-def _image_plan(setup: Setup) -> list[str]:
-    from nnrt.base.errors import NnrtError
-    from nnrt.data.image_choices import ImageChoices
-    from nnrt.format.bundle import find
-    from nnrt.runtime.scaling import warn_of_doubtful_scale
-
-    contents = setup.stepper.contents
-    if not (names := [name for name, dataset in setup.datasets.items() if dataset.has_images]):
-        return []
-    choices = ImageChoices.saved_in(contents.attachments)
-    is_raw = find(contents.description.dataset, names[0], "dataset").no_image_normalization
-    if contents.description.executor and not is_raw:
-        with suppress(NnrtError):  # a network that is not being run may be faulty
-            warn_of_doubtful_scale(contents, contents.description.executor[0], choices)
-    return [f"Images: {choices.settings(is_raw)}; saved with the model"] if choices.given else []
+def _reading_plan(setup: Setup) -> list[str]:
+    """Only the first rows have been read so far."""
+    lines = [f"{line}; saved with the model" for line in recipe_notes(setup.journal)]
+    if change := setup.journal.first_change:
+        path, changes = change
+        lines.append(f"{path} was {' and '.join(changes)}. So is any other image that needs it")
+    return lines
 
 
 def _settings(given: train_options.Flags) -> Settings:

@@ -15,7 +15,7 @@ from nnrt.base.limits import UNITS
 from .options import together
 
 if TYPE_CHECKING:
-    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.recipe import Recipe
     from nnrt.data.text import CsvStyle
 
 
@@ -41,7 +41,7 @@ class Flags:
     classes: int | None
     datasets: Mapping[str, Path]
     data_memory: int | None
-    images: ImageChoices
+    recipe: Recipe
     style: CsvStyle
     recompute: bool
     mpi: bool
@@ -83,7 +83,7 @@ class Flags:
             "use of --data and --valid": (bool(self.data), bool(self.valid)),
             "--loss": self.loss,
             "--classes": self.classes,
-            "image options": self.images,
+            "options for pictures and sounds": self.recipe,
             "CSV options": self.style,
             "--split": self.split,
             "--sync-bn": self.sync_bn,

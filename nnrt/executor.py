@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from nnrt.base.arrays import Array, Shape, as_numbers
@@ -15,7 +16,8 @@ from nnrt.runtime.shortcuts import Outline, Request, Shortcuts
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from nnrt.data.image_choices import ImageChoices
+    from nnrt.data.recipe import Recipe
+    from nnrt.data.sample_reader import Reading
     from nnrt.runtime.contexts import Context
     from nnrt.runtime.executor import GraphExecutor
     from nnrt.runtime.rebinding import RebindingExecutor
@@ -31,7 +33,7 @@ class Executor:
         self._context = context
         self._built: GraphExecutor | None = None
         self._building = Lock()
-        self._scale_is_checked = False
+        self._latest_reading: tuple[Recipe, Reading] | None = None
         self._shortcuts = Shortcuts.open(contents, request, context)
         self._rebinding = self._open_rebinding() if contents.template else None
         self._outline = self._rebinding.outline() if self._rebinding else self._find_outline()
@@ -78,46 +80,53 @@ class Executor:
         source: PathLike | bytes,
         *,
         name: str | None = None,
+        preset: Literal["imagenet", "unit", "raw"] | None = None,
         scale: float | None = None,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         bgr: bool | None = None,
         resize: Literal["crop", "pad", "stretch", "none"] | None = None,
+        background: Literal["white", "black"] | None = None,
+        sound_scale: float | None = None,
+        sample_rate: int | None = None,
     ) -> Array:
         """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
 
-        An image's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. The defaults
-        are those saved with the model. Without any, the scale is 1/255, or 1 if the executor sets
-        `no_image_normalization`; red comes first; and an image of other proportions is cropped.
+        A picture's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. A setting that
+        is not given comes from the model. If the model leaves it in doubt, the file is refused.
         """
         with forks_waiting():  # for the imports, Pillow's among them
-            from nnrt.data.image_choices import ImageChoices
             from nnrt.data.inputs import read_batch
+            from nnrt.data.recipe import Recipe
+            from nnrt.data.sample_reader import Journal
 
             inputs = self.inputs
             require(
                 name in inputs or (name is None and len(inputs) == 1),
                 f"choose the input with name=; the inputs are {listing(inputs)}",
             )
-            choices = ImageChoices(scale, mean, std, bgr, resize).over_saved(
-                self._contents.attachments
-            )
-            settings = choices.settings(self._outline.no_image_normalization)
             name = next(iter(inputs)) if name is None else name
-            batch = read_batch(source, name, inputs[name], settings)
-            if batch.image_changes is not None and not (
-                self._scale_is_checked or choices.state_scaling
-            ):
-                self._scale_is_checked = True
-                self._check_scale(choices)
-        return batch.array
+            pictures = {"scale": scale, "mean": mean, "std": std, "bgr": bgr, "resize": resize}
+            sounds = {"sound_scale": sound_scale, "sample_rate": sample_rate}
+            given = Recipe.of(preset, background=background, **pictures, **sounds)
+            reading = replace(self._reading(given), journal=(met := Journal()))
+            batch = read_batch(source, name, inputs[name], reading)
+            given.require_use(bool(met.pictures), bool(met.sounds))
+        return batch
 
-    def _check_scale(self, choices: ImageChoices) -> None:
+    def _reading(self, given: Recipe) -> Reading:
+        """A server prepares many files in one way, so the latest is kept."""
+        from nnrt.data.sample_reader import Reading
         from nnrt.runtime.executor import describe_executor
-        from nnrt.runtime.scaling import warn_of_doubtful_scale
+        from nnrt.runtime.recipes import recipes_for, takes_missing_values
 
-        description = describe_executor(self._contents, self._request.name, self._request.network)
-        warn_of_doubtful_scale(self._contents, description, choices)
+        contents, latest = self._contents, self._latest_reading
+        if latest is None or latest[0] != given:
+            job = describe_executor(contents, self._request.name, self._request.network)
+            recipes = recipes_for(contents, job, self.inputs, given)
+            latest = given, Reading(recipes, takes_nan=takes_missing_values(contents))
+            self._latest_reading = latest
+        return latest[1]
 
     def _find_outline(self) -> Outline:
         shortcuts = self._shortcuts

@@ -14,6 +14,7 @@ from ..reports import show_export
 from . import flags
 
 if TYPE_CHECKING:
+    from nnrt.base.guard import Guard
     from nnrt.format.files import Storage
     from nnrt.runtime.contents import Contents
 
@@ -104,6 +105,7 @@ def convert(
     **chosen: Any,
 ) -> None:
     """Merge the files IN and write them as OUT, as nnabla_cli does. `nnrt export` does more."""
+    from nnrt.base.guard import Guard
     from nnrt.exchange.export import export
     from nnrt.exchange.jobs import Options, Report
 
@@ -123,11 +125,10 @@ def convert(
     if is_folder:
         out /= f"{_c_name(contents)}.c"
     size = _size(contents, batch_size) if extension in _AT_ONE_SIZE else None
-    asked = Options(batch_size=size, **version, **chosen)
+    asked = Options(batch_size=size, guard=Guard(sources), **version, **chosen)
     if extension == ".nnp" and asked == Options():  # any other option is export's to refuse
-        _write_nnp(
-            contents, out, "h5" if h5 else "nntxt" if nntxt else "none" if none else "protobuf"
-        )
+        storage: Storage = "h5" if h5 else "nntxt" if nntxt else "none" if none else "protobuf"
+        _write_nnp(contents, out, storage, asked.guard)
         report = Report("nnp", [str(out)])
     else:
         report = export(contents, out, asked)
@@ -152,13 +153,16 @@ def nnb_template(
     **importing: Any,
 ) -> None:
     """Write NNB's fixed-point settings to the YAML file OUT, to edit for `convert -s`."""
+    from nnrt.base.guard import Guard
     from nnrt.exchange.export import export
     from nnrt.exchange.jobs import Options
 
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise click.UsageError(f"expected OUT to end in .yaml or .yml, found {out.name!r}")
     contents = flags.imported(sources, **importing)
-    asked = Options(batch_size=_size(contents, batch_size), default_type=default_type)
+    asked = Options(
+        batch_size=_size(contents, batch_size), default_type=default_type, guard=Guard(sources)
+    )
     show_export(export(contents, out, asked), as_json)
 
 
@@ -176,13 +180,12 @@ def _c_name(contents: Contents) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII) + "_inference"
 
 
-def _write_nnp(contents: Contents, out: Path, storage: Storage) -> None:
-    from nnrt.base.files import atomic_write
+def _write_nnp(contents: Contents, out: Path, storage: Storage, guard: Guard) -> None:
     from nnrt.format.bundle import Bundle
     from nnrt.format.files import write_archive
     from nnrt.training.checkpoint import without_any_state
 
     members = without_any_state(contents.attachments) if storage == "none" else contents.attachments
     bundle = Bundle(contents.description, contents.parameters.stored, dict(members))
-    with atomic_write(out) as file:
+    with guard.writing(out) as file:
         write_archive(file, bundle, storage)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from .. import options
-from ..output import counted, note, show, show_json
+from ..output import counted, show, show_json
 
 
 @click.command("conv_dataset", epilog="Example: nnrt conv_dataset -S train.csv train.cache")
@@ -33,11 +33,9 @@ def conv_dataset(
     as_json: bool,
 ) -> None:
     """Make the cache folder DESTINATION from SOURCE, which is a CSV or a cache."""
-    from nnrt.base.errors import require
     from nnrt.data.cache_writing import write_cache
 
-    require(force or not destination.exists(), f"{destination} exists; -F replaces it")
-    rows = write_cache(source, destination, shuffle, normalize, threads)
+    rows = write_cache(source, destination, shuffle, normalize, threads, force)
     if as_json:
         show_json({"folder": str(destination), "rows": rows})
     else:
@@ -85,9 +83,12 @@ _SIDE, _PERCENT = click.IntRange(min=1), click.IntRange(0, 100)
 @click.option(
     "-f1", "--file1", required=True, callback=_file_name, metavar="NAME", help="The first CSV."
 )
-@click.option("-r1", "--ratio1", type=_PERCENT, metavar="N", help="Always 100 less --ratio2.")
+@click.option(
+    "-r1", "--ratio1", type=_PERCENT, metavar="N", help="Its percentage. Default: the rest."
+)
 @click.option("-f2", "--file2", callback=_file_name, metavar="NAME", help="The second CSV.")
-@click.option("-r2", "--ratio2", type=_PERCENT, default=0, metavar="N", help="Its percentage.")
+@click.option("-r2", "--ratio2", type=_PERCENT, metavar="N", help="Its percentage.")
+@options.overwrite
 @options.seed
 @options.as_json
 def create_image_classification_dataset(
@@ -101,20 +102,22 @@ def create_image_classification_dataset(
     file1: str,
     ratio1: int | None,
     file2: str | None,
-    ratio2: int,
+    ratio2: int | None,
+    overwrite: bool,
     seed: int,
     as_json: bool,
 ) -> None:
     """Make CSVs and PNG images from class folders, as nnabla_cli does. See also `nnrt dataset`."""
+    from nnrt.base.guard import Guard
     from nnrt.data.class_folders import Form
     from nnrt.data.console_datasets import make_console_dataset
 
     if file1 == file2:
         raise click.UsageError("--file1 and --file2 must differ")
-    if ratio1 not in (None, 100 - ratio2):
-        note(f"Warning: as in nnabla, {file1} gets what --ratio2 leaves: {100 - ratio2}%")
-    if ratio2 and not file2:
-        note(f"Warning: there is no --file2, so {ratio2}% of the images are in no CSV")
+    if ratio2 is None:
+        ratio2 = 0 if ratio1 is None else 100 - ratio1
+    if ratio1 is not None and ratio1 + ratio2 != 100:
+        raise click.UsageError(f"--ratio1 and --ratio2 add up to {ratio1 + ratio2}, not to 100")
     classes, files = make_console_dataset(
         sourcedir,
         outdir,
@@ -123,6 +126,7 @@ def create_image_classification_dataset(
         names=[file1, file2] if file2 else [file1],
         second_percent=ratio2,
         seed=seed if shuffle else None,
+        guard=Guard(overwrite=overwrite),
     )
     if as_json:
         show_json({"classes": classes, "files": {str(path): n for path, n in files.items()}})

@@ -41,17 +41,15 @@ def infer(
 
     Each row of the batch gets a file that holds all of its outputs as float32.
     """
-    from nnrt.base.files import atomic_write
+    from nnrt.base.guard import Guard
     from nnrt.exchange.reading import read
     from nnrt.runtime.contexts import open_context
-    from nnrt.runtime.raw_files import run_raw_files
+    from nnrt.runtime.raw_files import run_raw_files, write_rows
 
     contents = read([config, *parameter_files])
     context = open_context(ctx, threads, description=contents.description)
     rows = run_raw_files(contents, context, files, data_type, batch_size, seed)
-    names = [] if prefix is None else [f"{prefix}_{row}.bin" for row in range(len(rows))]
-    for name, values in zip(names, rows, strict=False):
-        with atomic_write(name, durable=False) as file:
-            file.write(values.tobytes())
+    guard = Guard([config, *parameter_files, *files])
+    names = [] if prefix is None else write_rows(rows, prefix, guard)
     if as_json:
         show_json({"context": context.name, "files": names, "rows": rows.tolist()})

@@ -11,14 +11,16 @@ from ..output import counted, show, show_json
 @click.command("decode_param", epilog="Example: nnrt decode_param -p results.nnp -o weights")
 @click.option("-p", "--param", required=True, metavar="FILE", help="A model or parameter file.")
 @click.option("-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the files.")
+@options.overwrite
 @options.as_json
-def decode_param(param: str, outdir: Path, as_json: bool) -> None:
+def decode_param(param: str, outdir: Path, overwrite: bool, as_json: bool) -> None:
     """Write a text file for each parameter: its shape, and then one value a line."""
+    from nnrt.base.guard import Guard
     from nnrt.exchange.parameter_texts import write_texts
     from nnrt.exchange.reading import read
 
     contents = read([param])
-    write_texts(contents, outdir)
+    write_texts(contents, outdir, Guard([param], overwrite))
     _show(list(contents.parameters), outdir, as_json)
 
 
@@ -30,11 +32,13 @@ def decode_param(param: str, outdir: Path, as_json: bool) -> None:
 @options.as_json
 def encode_param(indir: Path, param: Path, as_json: bool) -> None:
     """Make a parameter file from the text files of decode_param."""
+    from nnrt.base.guard import Guard
     from nnrt.exchange.parameter_texts import read_texts
 
     if param.suffix.lower() not in (".h5", ".protobuf"):
         raise click.UsageError(f"expected -p to end in .h5 or .protobuf, found {param.name!r}")
-    contents = read_texts(indir)
+    contents = read_texts(indir, guard := Guard())
+    guard.spare_inputs([param])
     contents.write(param)
     _show(list(contents.parameters), param, as_json)
 

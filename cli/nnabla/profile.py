@@ -23,15 +23,19 @@ _TABLE = "profile.csv"
 @click.command(epilog="Example: nnrt profile -c net.nntxt -o timings")
 @flags.config
 @click.option("-o", "--outdir", required=True, type=Path, metavar="DIR", help=f"Gets {_TABLE}.")
+@options.overwrite
 @options.threads
 @options.as_json
-def profile(config: str, outdir: Path, threads: int | None, as_json: bool) -> None:
+def profile(config: str, outdir: Path, overwrite: bool, threads: int | None, as_json: bool) -> None:
     """Time the kernels of each optimizer, or else of each executor, into nnabla_cli's table."""
-    from nnrt.data.staging import csv_writer, staged
+    from nnrt.base.folders import staged
+    from nnrt.base.guard import Guard
+    from nnrt.data.csv_writing import csv_writer
     from nnrt.exchange.reading import read
 
     columns = {title: _milliseconds(each) for title, each in _profiles(read([config]), threads)}
-    with staged(outdir) as draft, csv_writer(draft / _TABLE) as write:
+    guard = Guard([config], overwrite)
+    with staged(outdir, "profile", guard) as draft, csv_writer(draft / _TABLE) as write:
         write(["time in ms", *columns], ())
         for row in dict.fromkeys(row for times in columns.values() for row in times):
             write([row], (f"{t[row]:f}" if row in t else "" for t in columns.values()))

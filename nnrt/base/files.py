@@ -3,8 +3,9 @@
 import os
 import shutil
 import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -35,6 +36,26 @@ def atomic_write(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
         if durable:
             _sync_folder(target.parent)
+
+
+def checksum(path: PathLike) -> str:
+    """Enough to tell that a file has changed."""
+    size = total = 0
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - pathlib is slow for many files
+        while block := file.read(2**18):
+            size, total = size + len(block), zlib.crc32(block, total)
+    return f"{size}:{total:08x}"
+
+
+def seen_from(folder: Path, place: Path) -> str:
+    """`place` as a model in `folder` names it, with no folder's name that the user did not type."""
+    if not place.is_absolute():
+        real = place.parent.resolve() / place.name
+        with suppress(ValueError):  # on another drive
+            relative = Path(os.path.relpath(real, folder.resolve()))
+            if {*relative.parts} <= {"..", *place.parts}:
+                return relative.as_posix()
+    return place.as_posix()
 
 
 def _replace(draft: Path, target: Path) -> None:

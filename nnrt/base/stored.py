@@ -15,14 +15,24 @@ CAN_READ_IN_PLACE = hasattr(os, "preadv")  # which threads and forked processes 
 
 
 class HeldFile:
-    """A file as it was when opened. It may be deleted or replaced, but not written to."""
+    """A file as it was when opened. It may be deleted or replaced, but not written to.
 
-    def __init__(self, file: io.BufferedReader) -> None:
+    From `checksums` on, the file has bytes that change with all others, as a ZIP's directory does.
+    """
+
+    def __init__(self, file: io.BufferedReader, checksums: int | None = None) -> None:
         self._name, self._descriptor = file.name, os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
-        status = os.fstat(self._descriptor)
-        self.size, self._written = status.st_size, status.st_mtime_ns
-        self.identity = status.st_dev, status.st_ino, self.size, self._written, status.st_ctime_ns
+        self._status = status = os.fstat(self._descriptor)
+        self.size, self._checksums = status.st_size, checksums
+        self._seal = self._outward_signs()
+        self.identity = (
+            status.st_dev,
+            status.st_ino,
+            self.size,
+            status.st_mtime_ns,
+            status.st_ctime_ns,
+        )
 
     def read_into(self, target: memoryview, offset: int) -> None:
         if sys.platform == "win32":
@@ -30,11 +40,34 @@ class HeldFile:
         with located(self._name):
             while target and (count := os.preadv(self._descriptor, [target], offset)):
                 target, offset = target[count:], offset + count
-            status = os.fstat(self._descriptor)
             require(
-                not target and (status.st_size, status.st_mtime_ns) == (self.size, self._written),
+                not target and self._is_unchanged(),
                 "the file has been overwritten since it was loaded; load it again",
             )
+
+    def _is_unchanged(self) -> bool:
+        """A copy can bring back the time of writing. It cannot hide that the file has changed."""
+        old, new = self._status, os.fstat(self._descriptor)
+        if (new.st_size, new.st_mtime_ns) != (old.st_size, old.st_mtime_ns):
+            return False
+        if new.st_ctime_ns != old.st_ctime_ns:
+            signs = self._outward_signs()
+            # With no checksums, only a new or a lost name explains the change.
+            if (signs == self._seal) == (self._checksums is None):
+                return False
+            self._status, self._seal = new, signs
+        return True
+
+    def _outward_signs(self) -> object:
+        if sys.platform == "win32":
+            raise NotImplementedError("callers ask CAN_READ_IN_PLACE first")
+        if self._checksums is not None:
+            return os.pread(self._descriptor, self.size - self._checksums, self._checksums)
+        status = os.fstat(self._descriptor)
+        try:
+            return status.st_nlink, os.path.samestat(status, os.stat(self._name))  # noqa: PTH116
+        except OSError:
+            return status.st_nlink, False
 
 
 class Span(io.RawIOBase):

@@ -37,6 +37,12 @@ def unpacked_size(dataset: Any) -> int:
     return int(elements * dataset.dtype.itemsize)
 
 
+def offset_of(dataset: Any) -> int | None:
+    """Where an HDF5 dataset lies in one piece. After a user block, HDF5 misplaces empty ones."""
+    is_whole = not dataset.chunks and dataset.id.get_storage_size()
+    return dataset.id.get_offset() if is_whole else None
+
+
 def path_of(member: zipfile.ZipInfo) -> PurePosixPath:
     return PurePosixPath(member.filename.replace("\\", "/"))  # as some Windows tools write it
 

@@ -1,5 +1,6 @@
 """`Builder`: a model file from variables, datasets, optimizers, monitors and executors."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -57,15 +58,17 @@ class Builder:
         loss: Variable | Sequence[Variable],
         solver: Solver,
         *,
-        name: str = "optimizer",
+        name: str | None = None,
         dataset: str | None = None,
         train: str | Sequence[str] = "*",
         freeze: str | Sequence[str] = (),
         update_interval: int = 1,
     ) -> None:
         """Minimize the summed means of `loss`, over the parameters that match a pattern in `train`
-        and none in `freeze`. Optimizers run in the order that they are added.
+        and none in `freeze`. Optimizers run in the order that they are added. Those with no `name`
+        are called optimizer, optimizer_2 and so on.
         """
+        name = name or self._unused("optimizer")
         message = pb.Optimizer(name=name, solver=solver._message, update_interval=update_interval)
         message.dataset_name.extend([dataset] if dataset else [])
         patterns = ([x] if isinstance(x, str) else x for x in (train, freeze))
@@ -76,10 +79,11 @@ class Builder:
         self._add(_Job(pb.Monitor(name=name, dataset_name=[dataset]), [value]))
 
     def executor(
-        self, outputs: Mapping[str, Variable], *, name: str = "runtime", scale_images: bool = True
+        self, outputs: Mapping[str, Variable], *, name: str | None = None, scale_images: bool = True
     ) -> None:
         if not isinstance(outputs, Mapping):
             raise TypeError('an executor takes its outputs by name, as in {"y": variable}')
+        name = name or self._unused("runtime")
         message = pb.Executor(name=name, num_evaluations=1, no_image_normalization=not scale_images)
         message.output_variable.extend(pb.OutputVariable(data_name=output) for output in outputs)
         self._add(_Job(message, list(outputs.values())))
@@ -104,6 +108,11 @@ class Builder:
 
     def save(self, path: PathLike, *, seed: int = 0) -> None:
         self.model(seed=seed).save(path)
+
+    def _unused(self, stem: str) -> str:
+        taken = {job.message.name for job in self._jobs}
+        names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+        return next(name for name in names if name not in taken)
 
     def _add(self, job: _Job) -> None:
         name = job.message.name

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
+import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, require
@@ -22,6 +27,9 @@ from nnrt.graph.views import Reshape
 
 # Everything is built at these two batch sizes. An axis that differs follows the batch.
 PROBES = (10007, 20011)
+
+Operand: TypeAlias = "Variable | ArrayLike"
+_Index: TypeAlias = int | slice | EllipsisType | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +55,10 @@ class Call:
 
 
 class Variable:
-    """A tensor of a network that is being written. Operators broadcast as NumPy's do."""
+    """A tensor of a network that is being written. Its operators do what NumPy's do.
+
+    A comparison gives 1 or 0, and `& | ^ ~` combine such masks.
+    """
 
     __array_ufunc__ = None  # so that `np.float32(2) * x` comes to `__rmul__`
 
@@ -70,9 +81,9 @@ class Variable:
         result._name = name
         return result
 
-    def reshape(self, *shape: int) -> Variable:
+    def reshape(self, *sizes: int | Sequence[int]) -> Variable:
         """One -1 takes what is left. Of two, the first is the batch size."""
-
+        shape = _integers(sizes)
         result = apply("Reshape", self, shape=shape)
         if result.shape[:1] == (-1,) and result._values[0].shape[0] != PROBES[0]:
             # nnabla reads a leading -1 as the batch size itself, never as a multiple of it.
@@ -80,8 +91,18 @@ class Variable:
             return apply("Sum", spare, axes=(0,), keep_dims=False)
         return result
 
-    def transpose(self, *axes: int) -> Variable:
-        return apply("Transpose", self, axes=tuple(axis % max(1, self.ndim) for axis in axes))
+    def transpose(self, *order: int | Sequence[int]) -> Variable:
+        """With no `order`, the axes are reversed."""
+        axes = _integers(order) or tuple(range(self.ndim))[::-1]
+        require(
+            all(-self.ndim <= axis < self.ndim for axis in axes),
+            f"expected axes of shape {self.shape}, found {axes}",
+        )
+        return apply("Transpose", self, axes=tuple(axis % self.ndim for axis in axes))
+
+    @property
+    def T(self) -> Variable:  # noqa: N802 - as NumPy spells it
+        return self.transpose()
 
     def __repr__(self) -> str:
         return f"<Variable {self.shape} from {self._origin.kind}>"
@@ -89,92 +110,199 @@ class Variable:
     def __bool__(self) -> bool:
         raise TypeError("a variable has no truth value while the network is written; use F.where")
 
-    def __getitem__(
-        self, index: int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
-    ) -> Variable:
-        items = list(index) if isinstance(index, tuple) else [index]
+    def __getitem__(self, index: _Index | tuple[_Index, ...]) -> Variable:
+        items = [_as_index(item) for item in (index if isinstance(index, tuple) else [index])]
         at = items.index(...) if ... in items else len(items)
-        items[at : at + 1] = [slice(None)] * (self.ndim - len(items) + (... in items))
-        require(
-            len(items) == self.ndim and ... not in items, f"too many indices for shape {self.shape}"
-        )
+        named = sum(item is not None and item is not ... for item in items)
+        items[at : at + 1] = [slice(None)] * (self.ndim - named)
+        require(named <= self.ndim and ... not in items, f"too many indices for shape {self.shape}")
         bounds = []
-        for item, size in zip(items, self.shape, strict=True):
+        for item, size in zip((x for x in items if x is not None), self.shape, strict=True):
             if isinstance(item, slice):
-                bounds.append(
-                    [OPEN if n is None else n for n in (item.start, item.stop, item.step)]
-                )
+                limits = item.start, item.stop, item.step
+                bounds.append([OPEN if n is None else operator.index(n) for n in limits])
             elif isinstance(item, int):
                 if size > 0 and not -size <= item < size:
                     raise IndexError(f"index {item} is outside an axis of size {size}")
                 bounds.append([item, item + 1 or OPEN, 1])
-        start, stop, step = zip(*bounds, strict=True)
-        part = apply("Slice", self, start=start, stop=stop, step=step)
-        kept = [
-            size for size, item in zip(part.shape, items, strict=True) if isinstance(item, slice)
-        ]
-        return part.reshape(*kept) if len(kept) < self.ndim else part
+        part = self
+        if bounds:
+            start, stop, step = zip(*bounds, strict=True)
+            part = apply("Slice", self, start=start, stop=stop, step=step)
+        sizes = iter(part.shape)
+        pairs = [(item, 1 if item is None else next(sizes)) for item in items]
+        kept = tuple(size for item, size in pairs if not isinstance(item, int))
+        return part if kept == part.shape else part.reshape(kept)
 
-    def _binary(self, other: Variable | float, pair: str, scalar: str) -> Variable:
-        if not isinstance(other, Variable):
-            return apply(scalar, self, val=float(other))
-        rank = max(self.ndim, other.ndim)
-        padded = (
-            x.reshape(*(1,) * (rank - x.ndim), *x.shape) if x.ndim < rank else x
-            for x in (self, other)
-        )
-        return apply(pair, *padded)
+    def __iter__(self) -> Iterator[Variable]:
+        if self.shape[:1] in ((), (-1,)):
+            raise TypeError(f"cannot go through the first axis of shape {self.shape}")
+        return (self[index] for index in range(self.shape[0]))
 
-    def __add__(self, other: Variable | float) -> Variable:
+    def _binary(self, other: Operand, pair: str, scalar: str) -> Variable:
+        if (number := _as_number(other)) is not None:
+            return apply(scalar, self, val=number)
+        return apply(pair, *_of_one_rank(self, _as_variable(other)))
+
+    def _reflected(self, other: Operand, pair: str, scalar: str) -> Variable:
+        if (number := _as_number(other)) is not None:
+            return apply(scalar, self, val=number)
+        return apply(pair, *_of_one_rank(_as_variable(other), self))
+
+    def __add__(self, other: Operand) -> Variable:
         return self._binary(other, "Add2", "AddScalar")
 
-    def __mul__(self, other: Variable | float) -> Variable:
+    def __mul__(self, other: Operand) -> Variable:
         return self._binary(other, "Mul2", "MulScalar")
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __sub__(self, other: Variable | float) -> Variable:
-        return self._binary(other if isinstance(other, Variable) else -other, "Sub2", "AddScalar")
+    def __sub__(self, other: Operand) -> Variable:
+        number = _as_number(other)
+        return self._binary(other if number is None else -number, "Sub2", "AddScalar")
 
-    def __rsub__(self, other: float) -> Variable:
-        return apply("RSubScalar", self, val=other)
+    def __rsub__(self, other: Operand) -> Variable:
+        return self._reflected(other, "Sub2", "RSubScalar")
 
-    def __truediv__(self, other: Variable | float) -> Variable:
-        return self._binary(
-            other if isinstance(other, Variable) else 1 / other, "Div2", "MulScalar"
-        )
+    def __truediv__(self, other: Operand) -> Variable:
+        # A product with the reciprocal is the quotient only for a power of two.
+        if (number := _as_number(other)) and abs(math.frexp(number)[0]) == 0.5:
+            return self * (1 / number)
+        return apply("Div2", *_of_one_rank(self, _as_variable(other, self.ndim)))
 
-    def __rtruediv__(self, other: float) -> Variable:
-        return apply("RDivScalar", self, val=other)
+    def __rtruediv__(self, other: Operand) -> Variable:
+        return self._reflected(other, "Div2", "RDivScalar")
 
-    def __pow__(self, other: Variable | float) -> Variable:
+    def __mod__(self, other: Operand) -> Variable:
+        """The result has the divisor's sign, which `Mod2` does not give floats."""
+        # A product is a float, even of an input that is fed as integers.
+        x, divisor = (x * 1 for x in _of_one_rank(self, _as_variable(other, self.ndim)))
+        rest = apply("Mod2", x, divisor, fmod=True)
+        rest = apply("Unlink", rest + divisor * ((rest != 0) & ((rest < 0) != (divisor < 0))))
+        # `Mod2` has no gradient, so one comes from a term that is zero.
+        smooth = x - divisor * apply("Unlink", apply("Round", (x - rest) / divisor))
+        return rest + (smooth - apply("Unlink", smooth))
+
+    def __rmod__(self, other: Operand) -> Variable:
+        return _as_variable(other, self.ndim) % self
+
+    def __floordiv__(self, other: Operand) -> Variable:
+        return apply("Unlink", apply("Round", (self - self % other) / other))
+
+    def __rfloordiv__(self, other: Operand) -> Variable:
+        return _as_variable(other, self.ndim) // self
+
+    def __pow__(self, other: Operand) -> Variable:
         return self._binary(other, "Pow2", "PowScalar")
 
-    def __rpow__(self, other: float) -> Variable:
-        return apply("RPowScalar", self, val=other)
+    def __rpow__(self, other: Operand) -> Variable:
+        return self._reflected(other, "Pow2", "RPowScalar")
 
     def __neg__(self) -> Variable:
         return self * -1
 
+    def __pos__(self) -> Variable:
+        return self
+
     def __abs__(self) -> Variable:
         return apply("Abs", self)
 
-    def __matmul__(self, other: Variable) -> Variable:
-        if other.ndim == 2 and self.ndim:
-            return apply("Affine", self, other, base_axis=self.ndim - 1)
-        return apply("BatchMatmul", self, other)
+    def __matmul__(self, other: Variable | ArrayLike) -> Variable:
+        right = _as_variable(other)
+        require(
+            self.ndim and right.ndim, f"@ needs axes, found shapes {self.shape} and {right.shape}"
+        )
+        if right.ndim == 1:
+            return (self @ right[:, None])[..., 0]
+        if self.ndim == 1:
+            return (self[None] @ right)[..., 0, :]
+        if right.ndim == 2:
+            return apply("Affine", self, right, base_axis=self.ndim - 1)
+        return apply("BatchMatmul", *_of_one_rank(self, right))
 
-    def __lt__(self, other: Variable | float) -> Variable:
+    def __rmatmul__(self, other: ArrayLike) -> Variable:
+        return _as_variable(other) @ self
+
+    def __eq__(self, other: Operand) -> Variable:  # type: ignore[override]
+        return self._binary(other, "Equal", "EqualScalar")
+
+    def __ne__(self, other: Operand) -> Variable:  # type: ignore[override]
+        return self._binary(other, "NotEqual", "NotEqualScalar")
+
+    __hash__ = object.__hash__
+
+    def __lt__(self, other: Operand) -> Variable:
         return self._binary(other, "Less", "LessScalar")
 
-    def __le__(self, other: Variable | float) -> Variable:
+    def __le__(self, other: Operand) -> Variable:
         return self._binary(other, "LessEqual", "LessEqualScalar")
 
-    def __gt__(self, other: Variable | float) -> Variable:
+    def __gt__(self, other: Operand) -> Variable:
         return self._binary(other, "Greater", "GreaterScalar")
 
-    def __ge__(self, other: Variable | float) -> Variable:
+    def __ge__(self, other: Operand) -> Variable:
         return self._binary(other, "GreaterEqual", "GreaterEqualScalar")
+
+    def _logical(self, other: Operand, kind: str) -> Variable:
+        return apply(kind, *_of_one_rank(self, _as_variable(other, self.ndim)))
+
+    def __and__(self, other: Operand) -> Variable:
+        return self._logical(other, "LogicalAnd")
+
+    def __or__(self, other: Operand) -> Variable:
+        return self._logical(other, "LogicalOr")
+
+    def __xor__(self, other: Operand) -> Variable:
+        return self._logical(other, "LogicalXor")
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __invert__(self) -> Variable:
+        return apply("LogicalNot", self)
+
+
+def _integers(given: Sequence[Any]) -> Shape:
+    """NumPy takes sizes and axes one by one, or as one sequence."""
+    listed = given[0] if len(given) == 1 and np.ndim(given[0]) else given
+    return tuple(map(operator.index, listed))
+
+
+def _as_index(item: Any) -> _Index:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(item, bool) or not isinstance(item, int | np.integer):
+        raise TypeError(
+            f"an index is an integer, a slice, None or ..., found {type(item).__name__}; "
+            "F.gather and F.bool_gather take arrays of indices and masks"
+        )
+    return int(item)
+
+
+def _numbers(operand: Any) -> Array:
+    if (values := np.asarray(operand)).dtype.kind not in "fiub":
+        raise TypeError(f"expected a variable or numbers, found {type(operand).__name__}")
+    return values
+
+
+def _as_number(operand: Operand) -> float | None:
+    if isinstance(operand, Variable):
+        return None
+    return None if (values := _numbers(operand)).ndim else float(values)
+
+
+def _as_variable(operand: Operand, rank: int = 0) -> Variable:
+    """An array becomes a parameter that is never trained. A number gets `rank` axes."""
+    if isinstance(operand, Variable):
+        return operand
+    if (number := _as_number(operand)) is not None:
+        return apply("Constant", val=number, shape=(1,) * rank)
+    values = _numbers(operand).astype(np.float32)
+    return source(Source("parameter", None, "Table", values=values), values.shape)
+
+
+def _of_one_rank(*variables: Variable) -> list[Variable]:
+    rank = max(x.ndim for x in variables)
+    return [x.reshape(*(1,) * (rank - x.ndim), *x.shape) if x.ndim < rank else x for x in variables]
 
 
 def joint_shape(first: Shape, second: Shape) -> Shape:

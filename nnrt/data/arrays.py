@@ -1,5 +1,6 @@
-"""Files that hold arrays of numbers: `.npy`, `.npz`, `.csv` and `.wav`."""
+"""Files that hold arrays of numbers: `.npy`, `.npz`, and text such as `.csv`."""
 
+import re
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import BinaryIO
@@ -8,12 +9,15 @@ import numpy as np
 
 from nnrt.base.arrays import Array, as_float32
 from nnrt.base.errors import NnrtError, require
-from nnrt.base.files import PathLike, atomic_write
+from nnrt.base.files import PathLike
+from nnrt.base.guard import Guard
 from nnrt.base.lookalikes import HEAD, refuse_lookalike
 from nnrt.base.npy import read_array
 from nnrt.base.unpacking import members, opened_archive
 from nnrt.data.text import CsvStyle, Numbers, lines_in, rows_of
-from nnrt.data.wav import read_wav
+
+_SPACED = re.compile(r"(?<=[\d.]) +(?=[-+.\d])")
+_SPLIT_DECIMAL = re.compile(r"[-+]?\d+,\d+")
 
 
 def read_numpy(file: BinaryIO) -> dict[str, Array]:
@@ -38,19 +42,18 @@ def read_matrix(file: BinaryIO, style: CsvStyle) -> Array:
     """A CSV of numbers with no header, as (rows, columns)."""
     refuse_lookalike(content := file.read())
     lines = lines_in(content, style)
-    text = "\n".join(line.strip() for line in lines)
-    marks = (mark for mark in reversed(style.delimiters) if mark in text and mark != style.decimal)
-    # Decimal commas in quotes show that the bare commas do separate cells.
-    is_column = style.decimal == "," and '"' not in text
-    delimiter = style.delimiter or next(marks, ";" if is_column else ",")
+    delimiter = style.delimiter or _delimiter_of([line.strip() for line in lines], style)
+    lines = [line.strip() + "\n" for line in lines] if delimiter == " " else lines
     numbers, matrix = Numbers(delimiter, style.decimal), list[Sequence[float | None]]()
     for line, cells in rows_of(lines, delimiter):
         while not cells[-1]:
             cells.pop()
         matrix.append(row := numbers.read_all(cells, line))
         if None in row:
-            cell = cells[row.index(None)]
-            advice = numbers.advice(cell) or "; this kind of CSV has no header" * (len(matrix) == 1)
+            column = row.index(None)
+            require(cell := cells[column], f"line {line}: cell {column + 1} is empty")
+            is_header = len(matrix) == 1 and set(row) == {None}
+            advice = numbers.advice(cell) or "; this kind of CSV has no header" * is_header
             raise NnrtError(f"line {line}: expected a number, found {cell!r}{advice}")
         require(
             len(row) == len(matrix[0]),
@@ -61,11 +64,27 @@ def read_matrix(file: BinaryIO, style: CsvStyle) -> Array:
     return as_float32(np.array(matrix))
 
 
+def _delimiter_of(lines: Sequence[str], style: CsvStyle) -> str:
+    text = "\n".join(lines)
+    for mark in reversed(style.delimiters):
+        if mark in text and mark != style.decimal:
+            return mark
+    if style.decimal != "," and _SPACED.search(text):  # as NumPy writes it
+        return " "
+    # Decimal commas in quotes show that the bare commas do separate cells.
+    return ";" if style.decimal == "," and '"' not in text else ","
+
+
+def may_be_one_column(content: bytes, style: CsvStyle) -> bool:
+    """Whether text that was read as pairs of whole numbers may have decimal commas."""
+    lines = (line.strip() for line in lines_in(content, style))
+    return not style.decimal and all(_SPLIT_DECIMAL.fullmatch(line) for line in lines if line)
+
+
 ARRAY_READERS: dict[str, Callable[[BinaryIO, CsvStyle], Array]] = {
     ".npy": lambda file, _: read_npy(file),
     ".npz": lambda file, _: read_npy(file),
-    ".csv": read_matrix,
-    ".wav": lambda file, _: read_wav(file.read()),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_matrix),
 }
 
 
@@ -74,9 +93,9 @@ def same_but_for_ones(found: tuple[int, ...], expected: tuple[int, ...]) -> bool
     return [size for size in found if size != 1] == [size for size in expected if size != 1]
 
 
-def write_npz(path: PathLike, arrays: Mapping[str, Array]) -> None:
+def write_npz(path: PathLike, arrays: Mapping[str, Array], guard: Guard) -> None:
     # Not `np.savez`: it takes names as keywords, and an output may be called "file".
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with guard.writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)

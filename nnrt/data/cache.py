@@ -15,13 +15,17 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.folders import is_half_replaced
 from nnrt.base.limits import check_growth, check_memory
 from nnrt.base.npy import reading_npy
-from nnrt.base.unpacking import unpacked_size
+from nnrt.base.unpacking import offset_of, unpacked_size
+from nnrt.data.cell_files import FILE_EXTENSIONS, CellFiles
 from nnrt.data.columns import Column, DecodedColumn, Sample
+from nnrt.data.images import IMAGE_EXTENSIONS
 from nnrt.data.sample_reader import SampleReader
+from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget
-from nnrt.data.text import Row, lines_in, rows_of
+from nnrt.data.text import CsvStyle, Row, lines_in, rows_of
 
 INDEX, NAMES, ORIGINAL = "cache_index.csv", "cache_info.csv", "original.csv"
 ORDER = "order.csv"
@@ -32,12 +36,20 @@ def is_cache(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in (INDEX, "cache_*.npy", "cache_*.h5"))
 
 
-def is_made_from(folder: Path, csv: Path) -> bool:
-    """Whether the CSV is still what it was when the cache was made."""
+def is_made_from(folder: Path, csv: Path, style: CsvStyle) -> bool:
+    """Whether the CSV, and the files that it names, are still what the cache was made from."""
     with located(folder):
+        made = min(file.stat().st_mtime_ns for file in folder.glob("cache_*"))
         if (folder / ORIGINAL).is_file():
-            return filecmp.cmp(folder / ORIGINAL, csv, shallow=False)
-        return all(file.stat().st_mtime >= csv.stat().st_mtime for file in folder.iterdir())
+            is_same = filecmp.cmp(folder / ORIGINAL, csv, shallow=False)
+        else:
+            is_same = csv.stat().st_mtime_ns <= made
+    files = CellFiles(csv.parent, "")
+    cells = (cell for row in Sheet(csv, (), style).rows() for cell in row.cells)
+    paths = (files.found(cell) for cell in cells if cell.lower().endswith(FILE_EXTENSIONS))
+    # Copying over a file may keep an old time of writing, but not of the last change.
+    statuses = (Path(path).stat() for path in paths if path)
+    return is_same and all(max(x.st_mtime_ns, x.st_ctime_ns) <= made for x in statuses)
 
 
 class _Block(NamedTuple):
@@ -51,6 +63,10 @@ class _Block(NamedTuple):
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.path = folder
+        require(
+            not is_half_replaced(folder),
+            f"{folder}: conv_dataset was stopped while it replaced this cache; run it again",
+        )
         self._lock = threading.Lock()
         names = self._listed(NAMES)
         self._names = [row.cells[0] for row in names]
@@ -90,10 +106,25 @@ class Cache:
         complete = sorted(origins) == list(range(len(self)))
         return np.argsort(origins) if complete and (self.path / ORIGINAL).is_file() else None
 
-    def column(self, name: str, reader: SampleReader, budget: Budget) -> Column:
+    def files(self) -> Iterator[str]:
+        return (str(self.path / name) for name in self._files)
+
+    def checksum(self) -> int:
+        """It has nothing but its files."""
+        return 0
+
+    def column(self, name: str, reader: SampleReader, budget: Budget, source: str) -> Column:
+        """`source` is a cell that the variable was read from, if that is known."""
+
         def sample(row: int) -> Sample:
             values = self._read(name, row)
-            return reader.pixels(values) if values.dtype in _PIXEL_TYPES else Sample(values)
+            with located(self.place(row)):
+                if source.lower().endswith(".wav"):
+                    return reader.samples(values)
+                if source.lower().endswith(IMAGE_EXTENSIONS):
+                    values = _as_pixels(values)
+                is_pixels = values.dtype in _PIXEL_TYPES
+                return reader.pixels(values) if is_pixels else reader.numbers(values)
 
         return DecodedColumn(
             len(self), sample, lambda row: f"{self.place(row)}: variable {name!r}", budget
@@ -151,6 +182,16 @@ class Cache:
         return blocks
 
 
+def _as_pixels(values: Array) -> Array:
+    """A cache may hold pictures as floats from 0 to 1, but a recipe starts from their levels."""
+    if values.dtype.kind == "f" and 0 <= values.min() <= values.max() <= 1:
+        for kind in _PIXEL_TYPES:
+            levels = values.astype(np.float64) * np.iinfo(kind).max
+            if np.abs(levels - levels.round()).max() < 0.01:
+                return levels.round().astype(kind)
+    return values
+
+
 @contextmanager
 def _opened_h5(path: Path) -> Iterator[Any]:
     import h5py
@@ -177,6 +218,6 @@ def _survey_h5(path: Path) -> dict[str, _Block]:
             )
             check_growth(unpacked_size(entry) - path.stat().st_size)
             blocks[name] = _Block(
-                chunk[name].shape or (), chunk[name].dtype, chunk[name].id.get_offset()
+                chunk[name].shape or (), chunk[name].dtype, offset_of(chunk[name])
             )
     return blocks

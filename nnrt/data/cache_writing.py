@@ -10,26 +10,35 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located, require
+from nnrt.base.folders import HIDDEN, is_half_replaced, staged
+from nnrt.base.guard import Guard
 from nnrt.data.cache import INDEX, NAMES, ORDER, ORIGINAL, Cache, is_cache
 from nnrt.data.columns import Column
-from nnrt.data.dataset import open_dataset, overview
-from nnrt.data.staging import csv_writer, staged
+from nnrt.data.csv_writing import csv_writer
+from nnrt.data.dataset import APPLIED, applied_to, open_dataset, overview
+from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
+from nnrt.data.text import ANY_STYLE
 
 _CHUNK_ROWS = 100
 _NNABLA_SEED = 313
+_OF_A_CACHE = ("cache_*.npy", "cache_*.h5", INDEX, NAMES, ORDER, ORIGINAL)
 
 
 def write_cache(
-    source: Path, folder: Path, shuffle: bool, normalize: bool, threads: int | None
+    source: Path, folder: Path, shuffle: bool, normalize: bool, threads: int | None, force: bool
 ) -> int:
     """Returns the number of rows. An earlier cache goes only once the new one is whole."""
     with located(folder):
-        require(
-            not folder.exists() or is_cache(folder) or not any(folder.iterdir()),
-            "expected a cache or an empty folder to replace, found a folder with other files",
-        )
-    dataset = open_dataset(source, overview(source, ()).variables, True, Budget(0))
+        is_empty = not folder.exists() or all(path.name == HIDDEN for path in folder.iterdir())
+        is_free = is_empty or is_half_replaced(folder)
+    require(is_free or force, f"{folder} exists; -F replaces it")
+    require(
+        is_free or is_cache(folder),
+        f"{folder}: expected a cache or an empty folder to replace, found other files in it",
+    )
+    dataset = open_dataset(source, overview(source, ()).variables, Reading(), Budget(0))
+    (guard := Guard()).protect(dataset.files)
     order = np.arange(len(dataset))
     if shuffle:
         np.random.RandomState(_NNABLA_SEED).shuffle(order)
@@ -39,7 +48,7 @@ def write_cache(
         ]
         for start in range(0, len(order), _CHUNK_ROWS)
     }
-    with staged(folder) as draft:
+    with staged(folder, "cache", guard, named=_OF_A_CACHE) as draft:
 
         def write_chunk(name: str) -> None:
             with (draft / name).open("wb") as file:
@@ -56,11 +65,8 @@ def write_cache(
             shutil.copyfile(source / ORIGINAL, draft / ORIGINAL)
             order = np.argsort(positions)[order]
         _write_list(draft / ORDER, enumerate(order))
-        written = {path.name for path in draft.iterdir()}
-    with located(folder):
-        for pattern in ("cache_*.npy", "cache_*.h5", ORIGINAL):
-            for path in [path for path in folder.glob(pattern) if path.name not in written]:
-                path.unlink()
+        if (applied := applied_to(source, ANY_STYLE)).given:
+            (draft / APPLIED).write_bytes(applied.serialized())
     return len(order)
 
 

@@ -12,7 +12,8 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.data.arrays import ARRAY_READERS
 from nnrt.data.images import IMAGE_EXTENSIONS, decode, opened
 
-FILE_EXTENSIONS = (*IMAGE_EXTENSIONS, *ARRAY_READERS)
+NUMBER_EXTENSIONS = (*ARRAY_READERS, ".wav")
+FILE_EXTENSIONS = (*IMAGE_EXTENSIONS, *NUMBER_EXTENSIONS)
 _ALWAYS_INSPECTED = 256  # images; opening them all would hold up the start of a run
 _END = 12  # bytes
 _ENDINGS = {b"\x89PNG": b"IEND\xaeB`\x82", b"\xff\xd8\xff": b"\xff\xd9"}
@@ -29,6 +30,12 @@ class CellFiles:
     def resolved(self, cell: str) -> str:
         path = cell.replace("\\", "/")
         return path if os.path.isabs(path) else self._folder + path  # noqa: PTH117
+
+    def found(self, cell: str) -> str | None:
+        """The path of the cell's file, if there is one."""
+        if _size_of(path := self.resolved(cell)) is None:
+            path = self.resolved(self._respelled(cell))
+        return None if _size_of(path) is None else path
 
     def checked(self, cell: str) -> str:
         """The cell as its file is spelled on the disk."""

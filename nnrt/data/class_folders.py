@@ -1,37 +1,39 @@
 """Making a training and a validation set from a folder of class folders."""
 
+import hashlib
 import os
 import re
 import shutil
-import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from nnrt.base.arrays import Shape
+from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.folders import HIDDEN, staged
+from nnrt.base.guard import Guard
 from nnrt.base.limits import PIXELS
-from nnrt.data.images import (
-    IMAGE_EXTENSIONS,
-    ImageSettings,
-    channels_of,
-    decode,
-    fit,
-    is_upright,
-    opened,
-)
-from nnrt.data.staging import csv_writer, staged
+from nnrt.data.csv_writing import csv_writer
+from nnrt.data.dataset import APPLIED
+from nnrt.data.fitting import CROPPED, Layout, conformed
+from nnrt.data.images import channels_of, decode, is_deep, is_upright, opened, upright
+from nnrt.data.listing import files_below, is_picture, tell_of_unread
+from nnrt.data.recipe import Recipe
 
 T = TypeVar("T")
 
 TRAINING_FILE, VALIDATION_FILE = "train.csv", "valid.csv"
 _MOST_PROBLEMS = 10
 _MOST_THREADS = 8
+_UNREAD_PICTURES = (
+    *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".psd", ".tga", ".exr"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw"),
+)
 
 
 class Form(NamedTuple):
@@ -55,37 +57,37 @@ class Made(NamedTuple):
     files: list[Path]
 
 
-def images_in(folder: Path, apart_from: Path | None = None) -> list[Path]:
-    """The images below `folder`, by name, without hidden ones."""
-    found = []
-    left_out = apart_from.resolve() if apart_from else None
-
-    def refuse(error: OSError) -> None:
-        with located(error.filename):
-            raise error
-
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [f for f in folders if _is_shown(f) and Path(parent, f).resolve() != left_out]
-        found += [
-            Path(parent, f) for f in files if _is_shown(f) and f.lower().endswith(IMAGE_EXTENSIONS)
-        ]
-    return sorted(found)
-
-
-def _is_shown(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
+class _Stored(NamedTuple):
+    extension: str
+    changes: list[str] | None  # None if it was copied
+    lot: float  # from 0 to 1
 
 
 def make_dataset(
     folder: Path,
     out: Path,
     form: Form,
-    resize: Literal["crop", "pad", "stretch"],
+    recipe: Recipe,
     validation_share: float,
     seed: int,
+    guard: Guard,
 ) -> Made:
-    classes = _classes(folder, out)
+    """Of the `recipe`, only the resizing and the background apply."""
+    require(
+        not folder.resolve().is_relative_to((out / "images").resolve()),
+        f"{folder} holds the original pictures, and would get their copies; "
+        "choose another folder for the output",
+    )
+    classes = classes_in(folder, out)
+    require(
+        len(classes) > 1,
+        f"{folder}: expected a folder of images for each of several classes; "
+        f"found {listing(classes)}",
+    )
+    if all(name.isdecimal() for name in classes):
+        classes = {name: classes[name] for name in sorted(classes, key=int)}
     sources = [path for paths in classes.values() for path in paths]
+    guard.protect(lambda: sources)
     form = _completed(form, sources)
     names = distinct([plain_name(name) for name in classes])
     stems = [
@@ -93,46 +95,58 @@ def make_dataset(
         for name, paths in zip(names, classes.values(), strict=True)
         for stem in distinct([plain_name(path.stem) for path in paths])
     ]
-    labels = np.repeat(np.arange(len(names)), [len(paths) for paths in classes.values()])
-    held_out = np.concatenate(
-        [_held_out(name, len(paths), validation_share, seed) for name, paths in classes.items()]
-    )
-    header = ["x:image", ";".join(["y:label", *names])]
-    order = np.random.default_rng(seed).permutation(len(sources))
-    parts = {TRAINING_FILE: order[~held_out[order]], VALIDATION_FILE: np.flatnonzero(held_out)}
-    parts = {name: rows for name, rows in parts.items() if len(rows)}
-    with staged(out) as draft:
+    counts = [len(paths) for paths in classes.values()]
+    labels = np.repeat(np.arange(len(names)), counts)
+    with staged(out, "dataset", guard) as draft:
         for name in names:
             (draft / "images" / name).mkdir(parents=True)
         targets = {source: draft / stem for source, stem in zip(sources, stems, strict=True)}
-        stored = for_each(sources, lambda path: _store(path, targets[path], form, resize))
+        stored = for_each(sources, lambda path: _store(path, targets[path], form, recipe, seed))
+        lots = np.split(np.array([each.lot for each in stored]), np.cumsum(counts)[:-1])
+        held_out = np.concatenate([_held_out(each, validation_share) for each in lots])
+        order = np.random.default_rng(seed).permutation(len(sources))
+        parts = {TRAINING_FILE: order[~held_out[order]], VALIDATION_FILE: np.flatnonzero(held_out)}
+        parts = {name: rows for name, rows in parts.items() if len(rows)}
         for file, rows in parts.items():
             with csv_writer(draft / file) as write:
-                write(header, ())
+                write(["x:image", ";".join(["y:label", *names])], ())
                 for row in rows:
-                    write([f"./{stems[row]}{stored[row][0]}"], [str(labels[row])])
-    counts = [np.bincount(labels[side], minlength=len(names)) for side in (~held_out, held_out)]
-    splits = [Split(name, int(a), int(b)) for name, a, b in zip(names, *counts, strict=True)]
-    converted = sum(was_converted for _, was_converted in stored)
+                    write([f"./{stems[row]}{stored[row].extension}"], [str(labels[row])])
+        is_cropped = any(CROPPED in (each.changes or ()) for each in stored)
+        applied = Recipe(
+            resize="crop" if is_cropped else recipe.resize, background=recipe.background
+        )
+        if applied.given:
+            (draft / "images" / APPLIED).write_bytes(applied.serialized())
+    sides = [np.bincount(labels[side], minlength=len(names)) for side in (~held_out, held_out)]
+    splits = [Split(name, int(a), int(b)) for name, a, b in zip(names, *sides, strict=True)]
+    converted = sum(each.changes is not None for each in stored)
     return Made(splits, tuple(form), converted, [out / file for file in parts])
 
 
-def _classes(folder: Path, out: Path) -> dict[str, list[Path]]:
+def classes_in(folder: Path, out: Path, deepest: int | None = None) -> dict[str, list[Path]]:
+    """The pictures in each subfolder, by name. No path has more than `deepest` parts."""
     with located(folder):
+        is_inside = out.resolve().is_relative_to(folder.resolve())
+        is_new = not out.is_dir() or (out / HIDDEN).is_dir() or not files_below(out)
         require(
-            folder.resolve() != out.resolve(),
+            folder.resolve() != out.resolve() and (is_new or not is_inside),
             "expected another folder for the output, where it cannot be taken for a class",
         )
-        folders = [path for path in folder.iterdir() if path.is_dir() and _is_shown(path.name)]
-        found = {p.name: images_in(p, out) for p in folders if p.resolve() != out.resolve()}
-        names = sorted(name for name, paths in found.items() if paths)
+    every, found = files_below(folder, apart_from=out), dict[str, list[Path]]()
+    for path in every:
+        name, *rest = path.relative_to(folder).parts
+        if rest and is_picture(path) and len(rest) < (deepest or len(path.parts)):
+            found.setdefault(name, []).append(path)
+    for path in every:
+        name, *rest = path.relative_to(folder).parts
         require(
-            len(names) > 1,
-            f"expected a folder of images for each of several classes; found {listing(names)}",
+            name in found or not rest or path.suffix.lower() not in _UNREAD_PICTURES,
+            f"{path}: nnrt cannot read {path.suffix} files, so the class {name!r} would have no "
+            "pictures; convert them to JPEG or PNG",
         )
-    if all(name.isdecimal() for name in names):
-        names.sort(key=int)
-    return {name: found[name] for name in names}
+    tell_of_unread(folder, every, [path for paths in found.values() for path in paths])
+    return dict(sorted(found.items()))
 
 
 def plain_name(name: str) -> str:
@@ -153,10 +167,16 @@ def distinct(names: Sequence[str]) -> list[str]:
     return result
 
 
-def _held_out(name: str, count: int, share: float, seed: int) -> np.typing.NDArray[np.bool]:
-    """Each class has its own stream, so that adding a class does not move the others' split."""
-    wanted = min(count - 1, max(1, round(count * share))) if share else 0
-    return np.random.default_rng([seed, zlib.crc32(os.fsencode(name))]).permutation(count) < wanted
+def _held_out(lots: Array, share: float) -> Array:
+    """Each picture's own lot decides, unless that would leave one side of its class empty."""
+    held: Array = lots < share
+    if share and not held.any():
+        held = lots == lots.min()
+    if held.all():
+        held = lots < lots.max()
+    if share and len(lots) > 1 and not held.any():  # they are all one picture
+        held[0] = True
+    return held
 
 
 def for_each(paths: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
@@ -194,17 +214,21 @@ def _completed(form: Form, paths: Sequence[Path]) -> Form:
     return form
 
 
-def _store(
-    source: Path, stem: Path, form: Form, resize: Literal["crop", "pad", "stretch"]
-) -> tuple[str, bool]:
-    """Returns the extension that the file got, and whether it was converted."""
+def _store(source: Path, stem: Path, form: Form, recipe: Recipe, seed: int) -> _Stored:
     with source.open("rb") as file:
+        # By content, so that neither a new name nor a copy takes a picture to the other side.
+        digest = hashlib.file_digest(file, lambda: hashlib.sha256(b"%d " % seed)).digest()
+        lot = int.from_bytes(digest[:6]) / 2**48
+        file.seek(0)
         image = decode(file)
-        fits = channels_of(image) == form.channels and image.size == (form.width, form.height)
+        # No format has deep colour, so such a picture stays grey until it is read.
+        layout = Layout(1 if is_deep(image) else form.channels, form.height, form.width)
+        fits = channels_of(image) == layout.channels and image.size == (form.width, form.height)
         if fits and is_upright(image):
             shutil.copyfile(source, f"{stem}{source.suffix}")
-            return source.suffix, False
-        pixels = fit(image, tuple(form), ImageSettings(1, resize=resize)).array.round().clip(0, 255)
-    planes = pixels.astype(np.uint8).transpose(1, 2, 0)
-    Image.fromarray(planes[..., 0] if form.channels == 1 else planes).save(f"{stem}.png")
-    return ".png", True
+            return _Stored(source.suffix, None, lot)
+        pixels, changes = conformed(upright(image), layout, recipe)
+    extension = ".tif" if pixels.dtype.kind == "f" else ".png"
+    planes = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)
+    Image.fromarray(planes).save(f"{stem}{extension}")
+    return _Stored(extension, changes, lot)

@@ -2,14 +2,60 @@
 
 import json
 import os
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from nnrt.base.entries import CLASS_NAMES
 from nnrt.base.errors import listing, located, require
 from nnrt.base.lookalikes import refuse_lookalike
 from nnrt.data.text import CsvStyle, encodings_of, lines_in, warn_of_other_encodings
 
-_MEMBER = "class_names.json"
+
+class Classes:
+    """Finds a class by its name. Other letter case counts only where just one class has it."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        alike = Counter(map(_folded, names))
+        self._exact = {name: number for number, name in reversed(list(enumerate(names)))}
+        self._alike = {_folded(n): i for i, n in enumerate(names) if alike[_folded(n)] == 1}
+
+    def number_of(self, name: str) -> int | None:
+        return self._exact[name] if name in self._exact else self._alike.get(_folded(name))
+
+    def numbers_of(self, names: Sequence[str], cure: str) -> list[int]:
+        if list(names) == list(self.names[: len(names)]):
+            return list(range(len(names)))
+        found = {name: n for name in names if (n := self.number_of(name)) is not None}
+        require(
+            found.keys() == set(names),
+            f"the model's classes are {listing(self.names)}, which leaves out "
+            f"{listing(name for name in names if name not in found)}; {cure}",
+        )
+        return [found[name] for name in names]
+
+    def knows_any(self, names: Sequence[str]) -> bool:
+        return any(self.number_of(name) is not None for name in names)
+
+
+def _folded(name: str) -> str:
+    name = unicodedata.normalize("NFC", name).casefold()
+    return name.lstrip("0") or "0" if name.isdecimal() else name
+
+
+def names_for_outputs(names: Sequence[str], count: int) -> list[str]:
+    """What the data's `names` make of `count` outputs that have none.
+
+    Such outputs go by their numbers, so a class that is called "7" is output 7 if there is one.
+    """
+    numbered = list(map(str, range(count)))
+    numbers = list(map(Classes(numbered).number_of, names))
+    if None in numbers or len(set(numbers)) < len(names):
+        return [*names, *numbered[len(names) :]]
+    by_number = dict(zip(numbers, names, strict=True))
+    return [by_number.get(number, name) for number, name in enumerate(numbered)]
 
 
 def read_labels(given: str | None, style: CsvStyle) -> list[str]:
@@ -35,16 +81,16 @@ def require_use_for(labels: Collection[str], counts: Collection[int]) -> None:
     )
 
 
-def class_names_in(attachments: Mapping[str, bytes], count: int) -> list[str]:
+def class_names_in(attachments: Mapping[str, bytes], count: int | None = None) -> list[str]:
     """The saved names, if there are `count` of them. Damaged ones count as none."""
     try:
-        names = json.loads(attachments.get(_MEMBER, b"[]"))
+        names = json.loads(attachments.get(CLASS_NAMES, b"[]"))
     except (ValueError, RecursionError):
         return []
-    return [str(name) for name in names] if isinstance(names, list) and len(names) == count else []
+    return list(map(str, names)) if isinstance(names, list) and count in (None, len(names)) else []
 
 
 def with_class_names(attachments: Mapping[str, bytes], names: Sequence[str]) -> dict[str, bytes]:
     """No names remove the saved ones."""
-    others = {member: content for member, content in attachments.items() if member != _MEMBER}
-    return others | ({_MEMBER: json.dumps(list(names)).encode()} if names else {})
+    others = {member: content for member, content in attachments.items() if member != CLASS_NAMES}
+    return others | ({CLASS_NAMES: json.dumps(list(names)).encode()} if names else {})

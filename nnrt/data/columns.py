@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, require
 from nnrt.data.arrays import same_but_for_ones
-from nnrt.data.images import ImageSettings
+from nnrt.data.recipe import Recipe
 from nnrt.data.storage import Budget, Spool
 
 _MOST_PENDING = 3  # batches
@@ -54,10 +54,37 @@ class NumberColumn:
         return (self._width,)
 
 
+class RenumberedColumn:
+    """Class `n` of `source` becomes class `numbers[n]`. A negative label stays as it is."""
+
+    def __init__(self, source: Column, numbers: Sequence[int], place: Callable[[int], str]) -> None:
+        self.source, self._numbers, self._place = source, np.array(numbers, np.float32), place
+        self.divisor = source.divisor
+
+    def read(self, rows: Array, shape: Shape) -> Array:
+        values = self.source.read(rows, shape)
+        labels = values if self.divisor == 1 else (values * self.divisor).round()
+        valid = (labels == labels.round()) & (labels < len(self._numbers))
+        if not valid.all():
+            position = np.unravel_index(np.argmin(valid), valid.shape)
+            raise NnrtError(
+                f"{self._place(int(rows[position[0]]))}: the header names {len(self._numbers)} "
+                f"classes, and none of them is {labels[position]:g}"
+            )
+        renumbered = self._numbers[labels.clip(0).astype(np.intp)] / np.float32(self.divisor)
+        return np.where(labels < 0, values, renumbered)
+
+    def prefetch(self, rows: Array, shape: Shape) -> None:
+        self.source.prefetch(rows, shape)
+
+    def sample_shape(self) -> Shape:
+        return self.source.sample_shape()
+
+
 class Sample(NamedTuple):
     values: Array  # as stored, which takes the least room
     divisor: int = 1
-    settings: ImageSettings | None = None  # applied after the division
+    recipe: Recipe | None = None  # applied after the division
     channel_last: bool = False
 
     @property
@@ -68,8 +95,8 @@ class Sample(NamedTuple):
         """Its own values, or those of many samples of its form, as the network gets them."""
         with np.errstate(over="ignore"):
             out = np.asarray(np.divide(values, np.float32(self.divisor), out=out, dtype=np.float32))
-        if self.settings:
-            out[...] = self.settings.applied(out, self.channel_last)
+        if self.recipe:
+            out[...] = self.recipe.applied(out, self.channel_last)
         return out
 
 

@@ -1,5 +1,6 @@
 """Class folders as a dataset with the files, order and pixels that nnabla and Console give it."""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,10 +8,15 @@ import numpy as np
 from PIL import Image
 
 from nnrt.base.errors import located, require
+from nnrt.base.folders import staged
+from nnrt.base.guard import Guard
 from nnrt.base.limits import PIXELS
 from nnrt.data import images
-from nnrt.data.class_folders import Form, distinct, for_each, images_in, plain_name
-from nnrt.data.staging import csv_writer, staged
+from nnrt.data.class_folders import Form, classes_in, distinct, for_each, plain_name
+from nnrt.data.csv_writing import csv_writer
+from nnrt.data.dataset import APPLIED
+from nnrt.data.fitting import Layout, conformed
+from nnrt.data.recipe import Recipe
 
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -24,14 +30,15 @@ def make_console_dataset(
     names: Sequence[str],
     second_percent: int,
     seed: int | None,
+    guard: Guard,
 ) -> tuple[list[str], dict[Path, int]]:
     """Returns the classes, and the rows in each CSV. With no `seed`, rows stay in order."""
     PIXELS.check(form.width * form.height, f"a size of {form.width}x{form.height} has")
-    require(folder.resolve() != out.resolve(), f"{out}: expected another folder for the output")
-    found: dict[str, list[Path]] = {}
-    for path in images_in(folder, apart_from=out):
-        if path.parent.parent == folder:
-            found.setdefault(path.parent.name, []).append(path)
+    require(
+        names[1:] or not second_percent,
+        f"{second_percent}% of the images would be in no CSV; name one with --file2",
+    )
+    found = classes_in(folder, out, deepest=2)
     require(found, f"{folder}: expected a folder of images for each class, found none")
     classes = distinct([plain_name(name) for name in found])
     rows = {
@@ -44,7 +51,9 @@ def make_console_dataset(
         listed = [listed[i] for i in np.random.default_rng(seed).permutation(len(listed))]
     cut = len(listed) * (100 - second_percent) // 100
     parts = {n: part for n, part in zip(names, (listed[:cut], listed[cut:]), strict=False) if part}
-    with staged(out) as draft:
+    guard.protect(lambda: rows)
+    with staged(out, "dataset", guard, named=list(map(glob.escape, parts))) as draft:
+        (draft / APPLIED).write_bytes(Recipe(resize="pad" if pad else "crop").serialized())
         for name in classes:
             (draft / name).mkdir()
         for_each(list(rows), lambda path: _converted(path, form, pad).save(draft / rows[path][0]))
@@ -59,10 +68,12 @@ def make_console_dataset(
 def _converted(path: Path, form: Form, pad: bool) -> Image.Image:
     with path.open("rb") as file:
         source = images.decode(file)
-    shape = (1 if images.channels_of(source) < 3 else 3, form.height, form.width)
-    pixels = images.fit(source, shape, images.ImageSettings(1, resize="none")).array
-    planes = pixels.round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
-    image = Image.fromarray(planes[..., 0] if shape[0] == 1 else planes)
+        layout = Layout(1 if images.channels_of(source) < 3 else 3, form.height, form.width)
+        recipe = Recipe(resize="none", background="white")
+        pixels = conformed(images.upright(source), layout, recipe).array
+    levels = pixels / images.levels_per_step(pixels)
+    planes = levels.round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
+    image = Image.fromarray(planes[..., 0] if layout.channels == 1 else planes)
     image = _in_proportion(image, form, pad).resize(
         (form.width, form.height), Image.Resampling.BILINEAR
     )

@@ -1,7 +1,8 @@
 """Batches from a dataset's CSV or cache folder."""
 
+import itertools
 import os
-import warnings
+import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -10,16 +11,23 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import NnrtWarning, located, require
+from nnrt.base.errors import located, require
+from nnrt.base.files import checksum
 from nnrt.data.cache import ORIGINAL, Cache, is_cache
-from nnrt.data.columns import Column, NumberColumn
-from nnrt.data.sample_reader import Fitting, SampleReader
+from nnrt.data.class_names import Classes
+from nnrt.data.columns import Column, NumberColumn, RenumberedColumn
+from nnrt.data.images import IMAGE_EXTENSIONS
+from nnrt.data.recipe import Recipe
+from nnrt.data.sample_reader import Reading, SampleReader
 from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget
 from nnrt.data.table import Table
 from nnrt.data.text import ANY_STYLE, CsvStyle
 
+APPLIED = ".nnrt-recipe.json"  # says what was done to the copies of pictures below it
 _NUMBERS_AT_ONCE = 2**16
+_FIRST_ROWS = 30  # among which the first sample is, below any title
+_MOST_COMPARED = 2**30  # bytes of files whose content counts in a digest; of others, the size
 
 
 class Source(Protocol):
@@ -32,15 +40,20 @@ class Source(Protocol):
     def place(self, row: int) -> str:
         """How messages name a row."""
 
+    def files(self) -> Iterator[str]:
+        """Those that hold its samples."""
+
+    def checksum(self) -> int:
+        """Of what is not in `files`."""
+
 
 @dataclass
 class Dataset:
     """Decodes each file when it is first needed."""
 
     table: Source
-    columns: Mapping[str, Column]
-    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by variable
-    has_images: bool = False  # among the inputs, in its first row
+    columns: dict[str, Column]
+    class_names: dict[str, Sequence[str]] = field(default_factory=dict)  # by variable
 
     def __len__(self) -> int:
         return len(self.table)
@@ -59,12 +72,37 @@ class Dataset:
 
     def numbers(self, name: str) -> Iterator[tuple[Array, Array]]:
         """All rows and their values, a block at a time, if the CSV itself holds the variable."""
-        if isinstance(column := self.columns[name], NumberColumn):
+        column = self.columns[name]
+        stored = column.source if isinstance(column, RenumberedColumn) else column
+        if isinstance(stored, NumberColumn):
             shape = column.sample_shape()
             step = max(1, _NUMBERS_AT_ONCE // shape[0])
             for start in range(0, len(self), step):
                 rows = np.arange(start, min(start + step, len(self)))
                 yield rows, column.read(rows, shape)
+
+    def renumber(self, name: str, classes: Sequence[str], cure: str) -> None:
+        """Give the labels in `name` the numbers that their classes' names have in `classes`."""
+        with located(self.table.path):
+            numbers = Classes(classes).numbers_of(self.class_names[name], cure)
+        if numbers != list(range(len(numbers))):
+            self.columns[name] = RenumberedColumn(self.columns[name], numbers, self.table.place)
+        self.class_names[name] = classes
+
+    def files(self) -> Iterator[str]:
+        """All that it reads."""
+        yield str(self.table.path)
+        yield from self.table.files()
+
+    def digest(self) -> int:
+        """It changes with the samples, but not with their place on the disk."""
+        names = sorted((name, list(each)) for name, each in self.class_names.items() if each)
+        total, left = zlib.crc32(ascii(names).encode(), self.table.checksum()), _MOST_COMPARED
+        for path in self.table.files():
+            with located(path):
+                left -= (size := Path(path).stat().st_size)
+                total = zlib.crc32((checksum(path) if left >= 0 else str(size)).encode(), total)
+        return total
 
 
 def places_of(uri: str, model_paths: Sequence[str]) -> list[Path]:
@@ -77,40 +115,57 @@ def places_of(uri: str, model_paths: Sequence[str]) -> list[Path]:
     return list(dict.fromkeys([*beside, Path(relative)]))
 
 
-def open_dataset(
-    path: Path,
-    wanted: Collection[str],
-    normalize_images: bool,
-    budget: Budget,
-    style: CsvStyle = ANY_STYLE,
-    fitting: Fitting | None = None,
-) -> Dataset:
-    """The variables in `wanted` that the CSV or cache folder at `path` has.
-
-    Without `fitting`, images come as they are stored.
-    """
-    readers = {name: SampleReader(name, normalize_images, style, fitting) for name in wanted}
+def open_dataset(path: Path, wanted: Collection[str], reading: Reading, budget: Budget) -> Dataset:
+    """The variables in `wanted` that the CSV or cache folder at `path` has."""
+    readers = {name: SampleReader(name, reading) for name in wanted}
     if path.is_dir():
         cache = _open_cache(path)
         names = [name for name in wanted if name in cache.variables]
-        dataset = Dataset(cache, {n: cache.column(n, readers[n], budget) for n in names})
-    else:
-        sheet = Sheet(path, wanted, style)
-        table = Table(sheet, budget)
-        columns = {name: table.column(name, readers[name]) for name in sheet.columns}
-        dataset = Dataset(table, columns, {name: sheet.class_names(name) for name in columns})
-    dataset.has_images = any(reader.gave_input_image for reader in readers.values())
-    if fitting and fitting.choices.change_values and not dataset.has_images:
-        message = f"the image options were not applied to {path}: no input there is an image"
-        warnings.warn(message, NnrtWarning, stacklevel=2)
-    return dataset
+        classes, cells = _original(path, names, reading.style)
+        columns = {n: cache.column(n, readers[n], budget, cells.get(n, "")) for n in names}
+        return Dataset(cache, columns, classes)
+    sheet = Sheet(path, wanted, reading.style)
+    table = Table(sheet, reading, budget)
+    columns = {name: table.column(name, readers[name]) for name in sheet.columns}
+    classes = {
+        n: sheet.class_names(n) or (reading.classes if table.has_names(n) else ()) for n in columns
+    }
+    return Dataset(table, columns, classes)
+
+
+def applied_to(path: Path, style: CsvStyle) -> Recipe:
+    """What nnrt did to the pictures of the CSV or cache at `path` when it made their copies."""
+    places = [path]
+    if not path.is_dir():
+        sheet = Sheet(path, (), style)
+        with located(path):
+            first = itertools.islice(sheet.rows(), _FIRST_ROWS)
+            cells = [x for row in first for x in row.cells if x.lower().endswith(IMAGE_EXTENSIONS)]
+        places = [(path.parent / cell.replace("\\", "/")).parent.parent for cell in cells[:1]]
+    for record in filter(os.path.isfile, (folder / APPLIED for folder in places)):
+        with located(record):
+            return Recipe.parsed(record.read_bytes(), "it")
+    return Recipe()
+
+
+def _original(
+    cache: Path, variables: Collection[str], style: CsvStyle
+) -> tuple[dict[str, Sequence[str]], dict[str, str]]:
+    """Each variable's class names and first cell, if the cache has a copy of its CSV."""
+    if not (variables and (cache / ORIGINAL).is_file()):
+        return {}, {}
+    sheet = Sheet(cache / ORIGINAL, variables, style)
+    with located(sheet.path):
+        first = dict(enumerate(next((row.cells for row in sheet.rows()), [])))
+    cells = {name: first.get(columns[0], "") for name, columns in sheet.columns.items()}
+    return {name: sheet.class_names(name) for name in sheet.columns}, cells
 
 
 class Overview(NamedTuple):
     path: Path
     rows: int
     variables: list[str]  # all of them, spelled as the caller expects where only the case differs
-    class_names: dict[str, list[str]]
+    class_names: Mapping[str, Sequence[str]]
     widths: dict[str, int]  # the columns of each variable or, in a cache, its elements
     style: CsvStyle
 
@@ -119,8 +174,7 @@ def overview(path: Path, expected: Collection[str], style: CsvStyle = ANY_STYLE)
     """What a dataset holds, without checking its rows. `expected` helps to find the header."""
     if path.is_dir():
         cache = _open_cache(path)
-        has_copy = (path / ORIGINAL).is_file()
-        names = overview(path / ORIGINAL, cache.variables, style).class_names if has_copy else {}
+        names, _ = _original(path, cache.variables, style)
         return Overview(path, len(cache), cache.variables, names, cache.widths, style)
     sheet = Sheet(path, expected, style)
     spelled = {name.lower(): name for name in sheet.columns}

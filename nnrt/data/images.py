@@ -1,30 +1,29 @@
-"""Decoding images, and fitting them to a network's input."""
+"""Decoding images."""
 
 import math
 import struct
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.limits import PIXELS
 from nnrt.base.lookalikes import HEAD, refuse_lookalike
 from nnrt.data.dicom import is_dicom, read_dicom
 
-IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".dcm")
-Resize = Literal["crop", "pad", "stretch", "none"]
+IMAGE_EXTENSIONS = (
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".dcm"),
+)
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # by the number of channels
 
-TURNED = "turned upright"
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP")
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-_MODE_NAMES = {"L": "grey", "LA": "grey with alpha", "1": "1-bit", "P": "palette"}
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -38,70 +37,13 @@ _TURNS = {
 _FILTERS = threading.Lock()  # warning filters belong to the whole process
 
 
-def default_scale(no_image_normalization: bool) -> float:
-    return 1.0 if no_image_normalization else 1 / 255
-
-
-@dataclass(frozen=True)
-class ImageSettings:
-    """Pixels from 0 to 255 become (pixel * scale - mean) / std, in the network's channel order."""
-
-    scale: float
-    mean: float | Sequence[float] = 0.0
-    std: float | Sequence[float] = 1.0
-    bgr: bool = False
-    resize: Resize = "crop"
-
-    def __post_init__(self) -> None:
-        require(
-            self.resize in ("crop", "pad", "stretch", "none"),
-            f"resize must be crop, pad, stretch or none, found {self.resize!r}",
-        )
-        numbers = np.hstack([self.scale, self.mean, self.std])
-        require(np.isfinite(numbers).all(), "scale, mean and std must be finite")
-        require(np.all(self.std), "std must not be 0")
-
-    def applied(self, pixels: Array, channel_last: bool) -> Array:
-        """`pixels` has one image on its last three axes, or many."""
-        pixels = pixels if channel_last else np.moveaxis(pixels, -3, -1)
-        channels = pixels.shape[-1]
-        if self.bgr and channels >= 3:
-            pixels = pixels[..., [2, 1, 0, *range(3, channels)]]
-        for name, numbers in (("mean", self.mean), ("std", self.std)):
-            require(
-                np.size(numbers) in (1, channels),
-                f"{name} must be 1 or {channels} numbers, found {np.size(numbers)}",
-            )
-        scaled = (pixels * np.float64(self.scale) - self.mean) / self.std
-        ordered = scaled if channel_last else np.moveaxis(scaled, -1, -3)
-        with np.errstate(over="ignore"):
-            return np.asarray(ordered, np.float32, order="C")
-
-    def __str__(self) -> str:
-        def listed(numbers: float | Sequence[float]) -> str:
-            return ",".join(f"{number:g}" for number in np.atleast_1d(numbers))
-
-        scale = "1/255" if math.isclose(self.scale, 1 / 255) else f"{self.scale:g}"
-        order = "BGR" if self.bgr else "RGB"
-        return (
-            f"scale {scale}, mean {listed(self.mean)}, std {listed(self.std)}, colour order {order}"
-        )
-
-
-class Fitted(NamedTuple):
-    array: Array
-    changes: list[str]  # what was done to make it fit
-
-
-class Layout(NamedTuple):
-    channels: int
-    height: int
-    width: int
-    channel_last: bool = False
-
-
 def decode(file: BinaryIO) -> Image.Image:
     with opened(file) as image:
+        if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+            size = image.size
+            image.seek(1)  # a smaller page is a preview
+            require(image.size != size, "expected one picture, found a TIFF of several pages")
+            image.seek(0)
         image.load()
     return image
 
@@ -149,10 +91,22 @@ def upright(image: Image.Image) -> Image.Image:
     return image.transpose(_TURNS[int(image.getexif()[_ORIENTATION_TAG])])
 
 
+def is_deep(image: Image.Image) -> bool:
+    """Whether it is grey, with more than 8 bits."""
+    return image.mode.startswith(("I", "F"))
+
+
+def _has_grey_palette(image: Image.Image) -> bool:
+    colours = np.reshape(image.getpalette() or (), (-1, 3))
+    return bool((colours == colours[:, :1]).all())
+
+
 def _dataset_mode(image: Image.Image) -> str:
-    if image.mode.startswith("I") or image.mode in (*_MODES.values(), "F"):
+    if is_deep(image) or image.mode in MODES.values():
         return image.mode
-    return "L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB"
+    if image.has_transparency_data:
+        return "RGBA"
+    return "L" if image.mode == "1" or (image.mode == "P" and _has_grey_palette(image)) else "RGB"
 
 
 def channels_of(image: Image.Image) -> int:
@@ -163,26 +117,24 @@ def channels_of(image: Image.Image) -> int:
 def as_stored(image: Image.Image) -> Array:
     """(channels, height, width) in the image's own depth, as a dataset gives it."""
     if image.mode.startswith("I"):
-        return np.asarray(image).astype(np.uint16)[None]
+        grey = np.asarray(image)[None]
+        return grey.astype(np.uint16 if 0 <= grey.min() <= grey.max() < 2**16 else np.float32)
     if image.mode != (mode := _dataset_mode(image)):
-        image = _converted(image, mode)
+        image = converted(image, mode)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
-def fit(image: Image.Image, shape: Shape, settings: ImageSettings) -> Fitted:
-    """Convert, resize and scale `image` to one sample of `shape`."""
-    turned = upright(image)
-    if (layout := layout_of(shape, turned.size)) is None:
-        raise NnrtError(
-            f"a {turned.width}x{turned.height} image does not fit an input of shape {shape}"
-        )
-    pixels, changes = conformed(turned, layout, settings.resize)
-    if len(shape) > 1:
-        start = int(len(shape) == 3 and not layout.channel_last)
-        shape = (*shape[:start], *pixels.shape[1:], *shape[start + 2 :])
-    ordered = pixels.transpose(1, 2, 0) if layout.channel_last else pixels
-    scaled = settings.applied(ordered / levels_per_step(pixels), layout.channel_last)
-    return Fitted(scaled.reshape(shape), [TURNED] * (turned is not image) + changes)
+def as_mask(image: Image.Image) -> Image.Image:
+    """In one channel, if that loses nothing. A palette of colours only shows class numbers."""
+    if image.mode == "P":
+        if _has_grey_palette(image):
+            return converted(image, "L")
+        return Image.fromarray(np.asarray(image))
+    if image.mode in ("LA", "RGB", "RGBA"):
+        pixels = np.asarray(converted(image, "RGBA"))
+        if (pixels[..., :3] == pixels[..., :1]).all() and pixels[..., 3].min() == 255:
+            return Image.fromarray(pixels[..., 0])
+    return image
 
 
 def levels_per_step(pixels: Array) -> int:
@@ -190,66 +142,8 @@ def levels_per_step(pixels: Array) -> int:
     return 257 if pixels.dtype == np.uint16 else 1
 
 
-def conformed(image: Image.Image, layout: Layout, resize: Resize, smooth: bool = True) -> Fitted:
-    """As `as_stored`, with the channels and size of `layout`. `smooth` mixes neighbours."""
-    changes = []
-    if image.mode != (mode := _MODES[layout.channels]):
-        changes.append(f"converted from {_mode_name(image.mode)} to {_mode_name(mode)}")
-    is_deep, is_float = image.mode.startswith(("I", "F")), image.mode == "F"
-    # Pillow would clip deep images to 8 bits.
-    image = Image.fromarray(np.asarray(image, np.float32)) if is_deep else _converted(image, mode)
-    size = layout.width, layout.height
-    if resize != "none" and image.size != size:
-        PIXELS.check(math.prod(size), "the input has")
-        changes.append(
-            f"resized from {image.width}x{image.height} to {size[0]}x{size[1]} ({resize})"
-        )
-        method = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
-        image = _resized(image, size, resize, method)
-    if not is_deep:
-        return Fitted(as_stored(image), changes)
-    grey = np.asarray(image)
-    grey = grey if is_float else grey.round().clip(0, 2**16 - 1).astype(np.uint16)
-    opaque = np.full_like(grey, 255 * levels_per_step(grey))
-    return Fitted(np.stack([opaque if band == "A" else grey for band in mode]), changes)
-
-
-def layout_of(shape: Shape, size: tuple[int, int]) -> Layout | None:
-    """How a sample of `shape` holds an image. A flat one takes the image's own `size`."""
-    match shape:
-        case (channels, height, width) if channels in _MODES:
-            return Layout(channels, height, width)
-        case (height, width, channels) if channels in _MODES:
-            return Layout(channels, height, width, channel_last=True)
-        case (height, width):
-            return Layout(1, height, width)
-        case (length,) if length / math.prod(size) in _MODES:
-            return Layout(length // math.prod(size), size[1], size[0])
-    return None
-
-
-def _converted(image: Image.Image, mode: str) -> Image.Image:
+def converted(image: Image.Image, mode: str) -> Image.Image:
     try:
         return (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
     except ValueError as error:
         raise NnrtError(f"cannot convert {image.mode} to {mode}; save it as RGB") from error
-
-
-def _resized(
-    image: Image.Image, size: tuple[int, int], how: Resize, method: Image.Resampling
-) -> Image.Image:
-    if how == "crop":
-        return ImageOps.fit(image, size, method)
-    if how == "stretch":
-        return image.resize(size, method)
-    ratio = min(size[0] / image.width, size[1] / image.height)
-    width, height = (max(1, round(side * ratio)) for side in image.size)
-    canvas = Image.new(image.mode, size)
-    canvas.paste(
-        image.resize((width, height), method), ((size[0] - width) // 2, (size[1] - height) // 2)
-    )
-    return canvas
-
-
-def _mode_name(mode: str) -> str:
-    return "16-bit grey" if mode.startswith("I") else _MODE_NAMES.get(mode, mode)

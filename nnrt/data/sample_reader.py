@@ -1,81 +1,85 @@
-"""The files of one variable of a dataset, as samples that fit the network."""
+"""The one way from a file to a sample that fits the network."""
 
 import io
+import math
 import threading
-import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import NnrtWarning, located, require
+from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.limits import PIXELS
 from nnrt.data import images
-from nnrt.data.arrays import ARRAY_READERS
+from nnrt.data.arrays import ARRAY_READERS, may_be_one_column, read_matrix
 from nnrt.data.columns import Sample, fits
-from nnrt.data.image_choices import ImageChoices
-from nnrt.data.images import Fitted, Layout
+from nnrt.data.fitting import CROPPED, TURNED, conformed, layout_of
 from nnrt.data.png import read_plain_png
-from nnrt.data.text import CsvStyle
-from nnrt.data.wav import range_of
+from nnrt.data.recipe import Recipe
+from nnrt.data.text import ANY_STYLE, CsvStyle
+from nnrt.data.wav import read_wav, resampled
 
 USUAL_INPUT = "x"
-Report = Callable[[str, Sequence[str]], None]  # gets an image's path, and what was done to it
+NO_NAN = "the network has no step for missing values; fill them in, or leave the sample out"
+Labels = Literal["classes", "binary"]  # class numbers, or shares from 0 to 1
+_SMALL_SCALE = 1 / 50  # meant for pixels of 0 to 255
 
 
-class Fitting(NamedTuple):
-    """Images of `inputs` are converted, resized and scaled. Others, such as masks, only resized."""
-
-    choices: ImageChoices
-    shapes: Mapping[str, Shape]  # of one sample, by variable
-    inputs: Collection[str]
-    report: Report
-
-
-class ChangeCounter:
-    """A `Report` that counts each image once, however often it is decoded."""
+class Journal:
+    """What reading has met so far. Each file counts once, however often it is decoded."""
 
     def __init__(self) -> None:
-        self.counts = Counter[str]()
+        self.changes = Counter[str]()
+        self.first_change: tuple[str, Sequence[str]] | None = None
+        self.first_crop: str | None = None
+        self.pictures: dict[str, Recipe] = {}  # the inputs that had any
+        self.sounds: dict[str, Recipe] = {}  # likewise, with the rate that they are at
         self._seen: set[int] = set()
         self._lock = threading.Lock()
 
-    def __call__(self, path: str, changes: Sequence[str]) -> None:
+    def note(self, path: str, changes: Sequence[str]) -> None:
         with self._lock:
-            if hash(path) not in self._seen:
+            if changes and hash(path) not in self._seen:
                 self._seen.add(hash(path))
-                self.counts.update(changes)
+                self.changes.update(changes)
+                self.first_change = self.first_change or (path, changes)
+                self.first_crop = self.first_crop or (path if CROPPED in changes else None)
 
 
-def first_change_warner() -> Report:
-    """For a long run, which must tell before its end."""
-    told = threading.Lock()
+@dataclass(frozen=True)
+class Reading:
+    """What a network needs of its data. With the defaults, files come as they are stored."""
 
-    def report(path: str, changes: Sequence[str]) -> None:
-        if told.acquire(blocking=False):
-            message = f"{path} was {' and '.join(changes)}. So is any other image that needs it"
-            warnings.warn(message, NnrtWarning, stacklevel=2)
-
-    return report
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)  # of the inputs
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # of one sample
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    classes: Sequence[str] = ()  # for cells that hold names, if the header has none
+    scales_targets: bool = True  # whether pictures that are neither inputs nor labels go to 0..1
+    takes_nan: bool = True
+    style: CsvStyle = ANY_STYLE
+    journal: Journal = field(default_factory=Journal)
 
 
 class SampleReader:
-    def __init__(
-        self, variable: str, normalize: bool, style: CsvStyle, fitting: Fitting | None
-    ) -> None:
-        self._normalize, self._style, self._fitting = normalize, style, fitting
-        self._shape = fitting.shapes.get(variable) if fitting else None
-        self._is_input = fitting is not None and variable in fitting.inputs
-        choices = fitting.choices if fitting else ImageChoices()
-        settings = choices.settings(not normalize)
-        self._resize = settings.resize
-        self._settings = settings if self._is_input and choices.change_values else None
+    """An input's pictures are converted, resized and scaled. Masks are only resized."""
+
+    def __init__(self, variable: str, reading: Reading) -> None:
+        self._variable, self._reading, self._journal = variable, reading, reading.journal
+        self._shape, self._is_input = reading.shapes.get(variable), variable in reading.recipes
+        self._labels = None if self._is_input else reading.labels.get(variable)
+        first = next(iter(reading.recipes.values()), Recipe())
+        self._recipe = reading.recipes.get(variable) or Recipe(
+            resize=first.resize,
+            background=first.background,
+            sound_scale=first.sound_scale,
+            sample_rate=first.sample_rate,
+            pixels="unit" if reading.scales_targets else "raw",
+        )
         self._most_pixels = PIXELS.most
-        self._sounds: list[str] = []  # the first two ranges of samples that occurred
-        self.gave_input_image = False
 
     def files(self, paths: Sequence[str]) -> Sample:
         """Several, as of `x__0`, `x__1`, ..., are stacked on a new first axis."""
@@ -92,53 +96,92 @@ class SampleReader:
             return parts[0]._replace(values=np.stack([part.values for part in parts]))
         return Sample(np.stack([part.scaled(part.values) for part in parts]))
 
+    def content(self, content: bytes, extension: str, path: str, shape: Shape | None) -> Sample:
+        """Whatever has no other `extension` is taken for a picture."""
+        if extension == ".wav":
+            return self._sound(*read_wav(content))
+        if reader := ARRAY_READERS.get(extension):
+            values = reader(io.BytesIO(content), style := self._reading.style)
+            if reader is read_matrix and shape and not _has_pairs(shape, values.size):
+                require(
+                    values.shape[1] != 2 or not may_be_one_column(content, style),
+                    f"the network expects shape {shape}, found two numbers on each line; "
+                    "if the commas are decimal marks, give --decimal comma",
+                )
+            return self.numbers(values)
+        plain = read_plain_png(content, self._most_pixels)
+        if plain is not None and (not shape or shape == plain.shape or fits(plain.shape, shape)):
+            return self.pixels(plain)
+        return self._picture(path, images.decode(io.BytesIO(content)), shape)
+
+    def numbers(self, values: Array) -> Sample:
+        if not self._reading.takes_nan and values.dtype.kind == "f" and np.isnan(values).any():
+            place = tuple(np.argwhere(np.isnan(values))[0].tolist())
+            raise NnrtError(f"found NaN at index {place}, and {NO_NAN}")
+        return Sample(values)
+
     def pixels(self, values: Array, channel_last: bool = False) -> Sample:
         """Decoded pixels, with the scaling that they are due."""
-        is_image = values.ndim >= 3
-        self.gave_input_image |= self._is_input and is_image
-        if self._settings and is_image:
-            return Sample(values, images.levels_per_step(values), self._settings, channel_last)
-        is_scaled = self._normalize and values.dtype.kind == "u"
-        return Sample(values, 256**values.itemsize - 1 if is_scaled else 1)
+        recipe, is_picture = self._recipe, values.ndim >= 3
+        top = 256**values.itemsize - 1 if values.dtype.kind == "u" else 1
+        sample = self.numbers(values)._replace(channel_last=channel_last)
+        if self._labels == "classes":
+            return sample
+        if self._labels == "binary":  # a mask may mark its object with 1
+            return Sample(values / np.float32(top if values.max() > 1 else 1))
+        if self._is_input and is_picture:
+            scale = recipe.pixel_scale()
+            self._journal.pictures[self._variable] = recipe
+            if recipe.changes_pixels:
+                require(
+                    top > 1 or scale > _SMALL_SCALE or not 0 < np.abs(values).max() <= 1,
+                    f"its pixels are floats of at most 1, but the scale of {scale:.4g} is for "
+                    "pixels of 0 to 255; give --scale 1",
+                )
+                return sample._replace(divisor=images.levels_per_step(values), recipe=recipe)
+        return sample._replace(divisor=1 if recipe.pixels == "raw" else top)
+
+    def samples(self, values: Array) -> Sample:
+        """Sound in the range of 16 bits, with the scaling that it is due."""
+        self._journal.sounds.setdefault(self._variable, self._recipe)
+        scale = self._recipe.sample_scale()
+        return self.numbers(values if scale == 1 else values * np.float32(scale))
 
     def _file(self, path: str, shape: Shape | None) -> Sample:
         with located(path), open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            content, extension = file.readall(), path[path.rfind(".") :].lower()
-            if reader := ARRAY_READERS.get(extension):
-                values = reader(io.BytesIO(content), self._style)
-                if extension == ".wav":
-                    self._compare_sound(path, range_of(values))
-                return Sample(values)
-            plain = read_plain_png(content, self._most_pixels)
-            if plain is not None and (
-                not shape or shape == plain.shape or fits(plain.shape, shape)
-            ):
-                return self.pixels(plain)
-            return self._image(path, images.decode(io.BytesIO(content)), shape)
+            return self.content(file.readall(), path[path.rfind(".") :].lower(), path, shape)
 
-    def _image(self, path: str, image: Image.Image, shape: Shape | None) -> Sample:
-        if not (self._fitting and shape):
+    def _sound(self, values: Array, rate: int) -> Sample:
+        """Without a rate in the recipe, the first file sets it."""
+        wanted = self._recipe.sample_rate
+        at_rate = self._recipe._replace(sample_rate=wanted or rate)
+        first = self._journal.sounds.setdefault(self._variable, at_rate).sample_rate or rate
+        require(
+            wanted or rate == first,
+            f"it has {rate:,} samples a second, and the first file has {first:,}; give "
+            "--sample-rate with the rate that the network is for, and all are converted to it",
+        )
+        return self.samples(resampled(values, rate, first))
+
+    def _picture(self, path: str, image: Image.Image, shape: Shape | None) -> Sample:
+        if not shape:
             return self.pixels(images.as_stored(image))
         turned = images.upright(image)
-        (pixels, changes), channel_last = self._conformed(turned, shape)
-        if changes := [images.TURNED] * (turned is not image) + changes:
-            self._fitting.report(path, changes)
-        return self.pixels(pixels.transpose(1, 2, 0) if channel_last else pixels, channel_last)
+        changes, layout = [TURNED] * (turned is not image), layout_of(shape, turned.size)
+        if not self._is_input and (self._labels == "classes" or (layout and layout.channels == 1)):
+            turned = images.as_mask(turned)
+        channels = images.channels_of(turned)
+        if layout is None or fits((channels, turned.height, turned.width), shape):
+            self._journal.note(path, changes)
+            return self.pixels(images.as_stored(turned))
+        if not self._is_input and (self._labels or layout.channels == 1):
+            layout = layout._replace(channels=channels)  # colours cannot be mixed into classes
+        pixels, more = conformed(turned, layout, self._recipe, smooth=self._is_input)
+        self._journal.note(path, changes + more)
+        last = layout.channel_last
+        return self.pixels(pixels.transpose(1, 2, 0) if last else pixels, last)
 
-    def _conformed(self, image: Image.Image, shape: Shape) -> tuple[Fitted, bool]:
-        """Also says whether the network wants the channels last."""
-        channels = images.channels_of(image)
-        layout = images.layout_of(shape, image.size)
-        if layout is None or fits((channels, image.height, image.width), shape):
-            return Fitted(images.as_stored(image), []), False
-        if not self._is_input:  # its values may be classes, which must not be mixed
-            layout = Layout(channels, *layout[1:])
-        fitted = images.conformed(image, layout, self._resize, smooth=self._is_input)
-        return fitted, layout.channel_last
 
-    def _compare_sound(self, path: str, found: str) -> None:
-        if len(self._sounds) < 2 and found not in self._sounds:
-            self._sounds.append(found)
-            if len(self._sounds) == 2:
-                message = f"{path} has {found}, but the first file has {self._sounds[0]}"
-                warnings.warn(f"{message}; sound is not scaled", NnrtWarning, stacklevel=2)
+def _has_pairs(shape: Shape, size: int) -> bool:
+    """Whether `size` numbers in two columns can be one sample of `shape`, or several."""
+    return 2 in shape or math.prod(shape) == size

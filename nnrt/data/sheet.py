@@ -1,6 +1,7 @@
 """A dataset's CSV as text: a header of variables, then one sample a row."""
 
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -10,8 +11,9 @@ from typing import NamedTuple
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.lookalikes import refuse_lookalike
 from nnrt.data.cell_files import FILE_EXTENSIONS
-from nnrt.data.text import CsvStyle, Numbers, Row, encodings_of, head_of, lines_of, rows_of
+from nnrt.data.text import CsvStyle, Numbers, Row, encodings_of, lines_of, rows_of
 
+INDEX = re.compile(r"[^:]*__(\d{1,9})")
 _HEADER_SEARCH = 20  # rows; a title may stand above the header
 
 
@@ -37,8 +39,8 @@ class Sheet:
     def __init__(self, path: Path, wanted: Collection[str], style: CsvStyle) -> None:
         self.path, self.style = path, style
         with located(path):
-            refuse_lookalike(start := head_of(path))
-            self.encodings = encodings_of(start, style)
+            status = path.stat()
+            self.encodings = _encodings(path.resolve(), status.st_ctime_ns, status.st_size, style)
             head = list(itertools.islice(self._lines(), 5 * _HEADER_SEARCH))
             options = [
                 header for mark in style.delimiters for header in _headers(head, mark, wanted)
@@ -52,7 +54,8 @@ class Sheet:
                 "if that is garbled or not split, give --encoding or --delimiter",
             )
             _require_no_samples_above(head, best)
-        self.delimiter, (self._header_line, self.headings), self.columns, _ = best
+            self.delimiter, (self._header_line, self.headings), columns, _ = best
+            self.columns = {name: self._by_index(name, each) for name, each in columns.items()}
 
     @property
     def variables(self) -> list[str]:
@@ -62,7 +65,7 @@ class Sheet:
 
     def class_names(self, variable: str) -> list[str]:
         """The names in `y:label;cat;dog`."""
-        label = self.headings[self.columns[variable][0]].partition(":")[2]
+        label = self.headings[min(self.columns[variable])].partition(":")[2]
         return [name.strip() for name in label.rstrip("; ").split(";")[1:]]
 
     def rows(self) -> Iterator[Row]:
@@ -70,9 +73,29 @@ class Sheet:
             if row.line > self._header_line:
                 yield row
 
+    def _by_index(self, variable: str, columns: list[int]) -> list[int]:
+        """`x__10` is element 10, wherever its column stands."""
+        matches = [INDEX.match(self.headings[column]) for column in columns]
+        if len(columns) == 1 or not any(matches):
+            return columns
+        places = {int(m[1]): column for m, column in zip(matches, columns, strict=True) if m}
+        require(
+            len(places) == len(columns),
+            f"expected another index on each column of {variable!r}, to give their order; "
+            f"found {listing(self.headings[column] for column in columns)}",
+        )
+        return [places[index] for index in sorted(places)]
+
     def _lines(self) -> Iterator[str]:
         with self.path.open("rb") as file:
             yield from lines_of(file, self.encodings[0])
+
+
+@functools.lru_cache(maxsize=8)
+def _encodings(path: Path, changed: int, size: int, style: CsvStyle) -> Sequence[str]:
+    """A command looks at one sheet several times, and this reads all of it."""
+    refuse_lookalike(content := path.read_bytes())
+    return encodings_of(content, style)
 
 
 def _require_no_samples_above(lines: Sequence[str], header: _Header) -> None:

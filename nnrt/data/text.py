@@ -5,14 +5,12 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
+from nnrt.base import text as decoding
 from nnrt.base.errors import NnrtError, NnrtWarning, require
-from nnrt.base.text import readings
 
 _DELIMITERS = (",", ";", "\t", "|")
-_HEAD = 2**19  # bytes, from which the encoding of a stream is told
 _NUMBER = re.compile(r"[-+]((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -45,7 +43,7 @@ def encodings_of(content: bytes, style: CsvStyle) -> list[str]:
     if style.encoding:
         return [style.encoding]
     try:
-        return [match.encoding for match in readings(content)]
+        return decoding.encodings_of(content)
     except NnrtError as error:
         raise NnrtError(f"{error}; --encoding names another") from error
 
@@ -54,15 +52,6 @@ def warn_of_other_encodings(name: object, encodings: Sequence[str]) -> None:
     if len(encodings) > 1:
         message = f"{name} was read as {encodings[0]}, but may be {encodings[1]}"
         warnings.warn(f"{message}; --encoding settles it", NnrtWarning, stacklevel=3)
-
-
-def head_of(path: Path) -> bytes:
-    """Ends between two characters: at an even length, after a byte that is no part of another."""
-    with path.open("rb") as file:
-        head = bytearray(file.read(_HEAD))
-        while head and head[-1] >= ord("0") and (more := file.read(2)):
-            head += more
-    return bytes(head)
 
 
 def lines_of(file: io.BufferedIOBase, encoding: str) -> Iterator[str]:
@@ -113,7 +102,7 @@ class Numbers:
 
     def __init__(self, delimiter: str, decimal: str | None = None) -> None:
         self._decimal = decimal
-        self._commas_expected = delimiter == ";"
+        self._usual_mark = "," if delimiter == ";" else "."
         self._has_decimal: set[str] = set()
         # By mark: the first number where it may group thousands.
         self._doubtful: dict[str, str] = {}
@@ -153,8 +142,7 @@ class Numbers:
             other = "," if mark == "." else "."
             contested = other in self._has_decimal or other in self._doubtful
             require(
-                mark in self._has_decimal
-                or not (contested or (mark == "," and not self._commas_expected)),
+                mark in self._has_decimal or not (contested or mark != self._usual_mark),
                 f"{place} may have a decimal mark or a thousands separator; {_NAME_THE_MARK}",
             )
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
+from nnrt.base.limits import check_memory
 from nnrt.base.lookalikes import refuse_lookalike
 
 _CHUNK = struct.Struct("<4sI")
-_FORMAT = struct.Struct("<HH8xH")  # the kind of sample, the channels, the bytes in a frame
+_FORMAT = struct.Struct("<HHI4xH")  # the kind of sample, channels, rate and bytes in a frame
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _SUBFORMAT = slice(24, 26)
 _TYPES = {
@@ -23,15 +24,15 @@ _TYPES = {
 _TO_THE_END = (2**32 - 1, 2**31 - 1)  # the size that a recorder gives when it writes to a pipe
 
 
-def read_wav(content: bytes) -> Array:
-    """The raw samples, as (samples, channels). As in nnabla, 24 bits fill the top of 32."""
+def read_wav(content: bytes) -> tuple[Array, int]:
+    """(samples, channels) in the range of 16 bits, whatever the file's depth, and the rate."""
     refuse_lookalike(content)
     chunks = _chunks(content) if content[:4] + content[8:12] == b"RIFFWAVE" else {}
     header = chunks.get(b"fmt ", b"")
     require(
         len(header) >= _FORMAT.size and b"data" in chunks, "expected a WAV file, found other data"
     )
-    kind, channels, frame = _FORMAT.unpack_from(header)
+    kind, channels, rate, frame = _FORMAT.unpack_from(header)
     if kind == _EXTENSIBLE:
         kind = int.from_bytes(header[_SUBFORMAT], "little")
     width = frame // max(1, channels)
@@ -39,11 +40,18 @@ def read_wav(content: bytes) -> Array:
         (kind, width) in _TYPES and frame == width * channels,
         "expected PCM samples of 8 to 32 bits or float samples, found a compressed WAV file",
     )
+    require(rate, "expected a WAV file with a sample rate, found a rate of 0")
     data = np.frombuffer(chunks[b"data"], np.uint8)
     require(len(data) % frame == 0, "the WAV file is truncated")
     if width == 3:
         data = np.pad(data.reshape(-1, 3), ((0, 0), (1, 0)))
-    return data.view(_TYPES[kind, width]).reshape(-1, channels)
+    samples = data.view(_TYPES[kind, width]).reshape(-1, channels)
+    if (kind, width) == (_PCM, 1):
+        return (samples.astype(np.int16) - 128) * 256, rate
+    if width > 2:
+        with np.errstate(over="ignore", invalid="ignore"):
+            samples = (samples * (2.0**15 if kind == _FLOAT else 2.0**-16)).astype(np.float32)
+    return samples, rate
 
 
 def _chunks(content: bytes) -> dict[bytes, bytes]:
@@ -58,8 +66,13 @@ def _chunks(content: bytes) -> dict[bytes, bytes]:
     return chunks
 
 
-def range_of(samples: Array) -> str:
-    if samples.dtype.kind == "f":
-        return "samples from -1 to 1"
-    limits = np.iinfo(samples.dtype)
-    return f"samples from {limits.min:,} to {limits.max:,}"
+def resampled(samples: Array, rate: int, wanted: int) -> Array:
+    """Frequencies that the lower of the two rates cannot hold are dropped."""
+    if rate == wanted or not len(samples):
+        return samples
+    count = max(1, round(len(samples) * wanted / rate))
+    check_memory(32 * count * samples.shape[1])
+    # With its mirror image behind it, the sound has no jump where it repeats.
+    spectrum = np.fft.rfft(np.concatenate([samples, samples[::-1]]), axis=0)[:count]
+    both = np.fft.irfft(spectrum, 2 * count, axis=0)
+    return np.asarray(both[:count] * (count / len(samples)), np.float32)

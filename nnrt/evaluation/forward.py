@@ -1,16 +1,19 @@
 """Running all executors of a model over a dataset, and writing the results."""
 
+import glob
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import SampleError, require
+from nnrt.base.folders import staged
+from nnrt.base.guard import Guard
 from nnrt.data.class_names import require_use_for
-from nnrt.data.image_choices import ImageChoices
-from nnrt.data.staging import csv_writer, staged
+from nnrt.data.csv_writing import csv_writer
+from nnrt.data.recipe import Recipe
 from nnrt.data.text import CsvStyle
-from nnrt.evaluation.judging import Judge, judge_for
+from nnrt.evaluation.judging import Judge
 from nnrt.evaluation.pictures import class_map_picture, confusion_picture
 from nnrt.evaluation.result_cells import Place, ResultCells
 from nnrt.evaluation.runner import Runner
@@ -21,6 +24,7 @@ from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import describe_executor
 
+TABLE = "output_result.csv"
 _MOST_DRAWN_CLASSES = 2000
 
 
@@ -44,32 +48,30 @@ class Forward:
         batch_size: int | None,
         seed: int,
         absolute_paths: bool,
-        images: ImageChoices,
+        recipe: Recipe,
         style: CsvStyle,
         labels: Sequence[str],
     ) -> None:
         self._out = out
         names: list[str | None] = [*by_name(contents.description.executor)] or [None]
         self._runners = [
-            Runner(contents, describe_executor(contents, name, None), context, batch_size, seed)
+            Runner(
+                contents, describe_executor(contents, name, None), context, batch_size, seed, recipe
+            )
             for name in names
         ]
         self._source = source = Source(
-            contents, self._runners, data, out, images, style, labels, absolute_paths=absolute_paths
+            contents, self._runners, data, out, recipe, style, labels, absolute_paths=absolute_paths
         )
-        self._samples, self.has_images = source.samples, source.samples.dataset.has_images
-        self.image_settings, self.image_changes = source.image_settings, source.image_changes
+        self._samples, self.journal = source.samples, source.journal
         self._outputs: list[_Output] = []
         for runner in self._runners:
             is_deviation = runner.description.repeat_evaluation_type == "std"
             for name, shape in runner.outputs.items():
                 cells = ResultCells(len(self._outputs), name, shape, is_deviation)
-                judge = None if is_deviation else judge_for(contents, runner, name, self._samples)
+                judge = source.judges.get((runner, name))
                 self._outputs.append(_Output(runner, name, cells, judge))
         require_use_for(labels, [tally.decision.classes for tally in self.tallies])
-        for tally in self.tallies:
-            if tally.decision.classes == len(labels):
-                tally.names = labels
 
     @property
     def rows(self) -> int:
@@ -79,14 +81,20 @@ class Forward:
     def tallies(self) -> list[Tally]:
         return [output.judge.tally for output in self._outputs if output.judge]
 
-    def run(self, report: Callable[[], None], table: str, subfolder: str) -> list[Path]:
+    def run(
+        self, report: Callable[[], None], table: str | None, subfolder: str, guard: Guard
+    ) -> list[Path]:
         """`report` is called for each row. Returns the tables and pictures that it wrote.
 
-        `table` names the CSV of results, and `subfolder` is for the files that its cells name.
+        `table` renames the CSV of results, and `subfolder` is for the files that its cells name.
         """
-        name, below = _inside(table), _inside(subfolder)
+        name, below = _inside(TABLE if table is None else table), _inside(subfolder)
         require(len(name.parts) == 1, f"expected a file name with no folder, found {table!r}")
-        with staged(self._out) as draft:
+        guard.protect(self._samples.dataset.files)
+        guard.spare_inputs([self._out / name.name])
+        named = [] if table is None else [glob.escape(name.name)]
+        job = f"forward {name.name}"
+        with staged(self._out, job, guard, named=named, shared=["confusion_matrix*"]) as draft:
             place = Place(draft, below.parts)
             with csv_writer(draft / name.name) as write:
                 added = [heading for output in self._outputs for heading in output.cells.headings]

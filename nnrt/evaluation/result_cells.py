@@ -10,6 +10,7 @@ from PIL import Image
 from nnrt.base.arrays import Array, Shape
 
 _FILES_IN_A_FOLDER = 1000
+_HALF_A_LEVEL = 0.5 / 255
 
 
 class Place(NamedTuple):
@@ -67,4 +68,10 @@ class ResultCells:
         names = [self.name_of(place, row, prefix, ".png") for prefix in planes]
         for name, plane in zip(names, planes.values(), strict=True):
             Image.fromarray(plane).save(place.root / name)
+        if ((values >= -_HALF_A_LEVEL) & (values <= 1 + _HALF_A_LEVEL)).all():
+            return names
+        # The pictures only show such values, so the cells name arrays that hold them.
+        names = [f"{name.removesuffix('.png')}.npy" for name in names]
+        for name, part in zip(names, np.split(values, len(names)), strict=True):
+            np.save(place.root / name, part)
         return names

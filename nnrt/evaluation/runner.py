@@ -6,6 +6,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import SampleError, located, require
+from nnrt.data.recipe import Recipe
 from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
@@ -21,9 +22,11 @@ class Runner:
         context: Context,
         batch_size: int | None,
         seed: int,
+        given: Recipe,
     ) -> None:
         self.description = description
-        inference = Inference(contents, description, context, batch_size, seed)
+        inference = Inference(contents, description, context, batch_size, seed, given)
+        self.recipes = inference.reading.recipes
         self._run_batch, self.is_classifier = inference.run_batch, inference.is_classifier
         variables = {public_name(y): y.variable_name for y in description.output_variable}
         wiring = inference.wiring

@@ -2,24 +2,23 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array
 from nnrt.base.errors import listing, located, require
 from nnrt.data.cache import ORIGINAL, Cache
 from nnrt.data.cell_files import FILE_EXTENSIONS
-from nnrt.data.class_folders import images_in
+from nnrt.data.class_names import Classes
 from nnrt.data.columns import Column, DecodedColumn, NumberColumn, Sample
 from nnrt.data.dataset import Dataset, open_dataset
-from nnrt.data.images import ImageSettings, decode, fit
-from nnrt.data.sample_reader import Fitting, Report
+from nnrt.data.listing import files_below, is_picture, tell_of_unread
+from nnrt.data.sample_reader import Reading, SampleReader
 from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget, Spool
-from nnrt.data.text import CsvStyle
 
 USUAL_LABEL = "y"
 _BUDGET = 2**22  # each row is read once, so there is nothing to gain from keeping it
@@ -31,29 +30,19 @@ class Samples:
     order: Array  # the dataset's rows, as the results list them
     headings: Sequence[str]
     cells: Iterator[Sequence[str]]
-    class_names: Mapping[str, Sequence[str]]  # by variable
 
 
-def read_dataset(
-    path: Path,
-    wanted: Sequence[str],
-    normalize: bool,
-    absolute: bool,
-    style: CsvStyle,
-    fitting: Fitting,
-) -> Samples:
-    dataset = open_dataset(path, wanted, normalize, Budget(_BUDGET), style, fitting)
+def read_dataset(path: Path, reading: Reading, absolute: bool) -> Samples:
+    """The variables that `reading` has shapes for."""
+    dataset = open_dataset(path, list(reading.shapes), reading, Budget(_BUDGET))
     order: Array | None = np.arange(len(dataset))
     if isinstance(dataset.table, Cache):
         order, path = dataset.table.original_order(), path / ORIGINAL
     if order is not None:
-        sheet = Sheet(path, list(dataset.columns), style)
-        names = {name: sheet.class_names(name) for name in sheet.columns}
-        return Samples(
-            dataset, order, sheet.headings, _repeated(sheet, len(order), absolute), names
-        )
+        sheet = Sheet(path, list(dataset.columns), reading.style)
+        return Samples(dataset, order, sheet.headings, _repeated(sheet, len(order), absolute))
     numbers = ([str(row)] for row in range(len(dataset)))
-    return Samples(dataset, np.arange(len(dataset)), ["#row"], numbers, {})
+    return Samples(dataset, np.arange(len(dataset)), ["#row"], numbers)
 
 
 def _repeated(sheet: Sheet, count: int, absolute: bool) -> Iterator[Sequence[str]]:
@@ -77,51 +66,66 @@ def _repeated(sheet: Sheet, count: int, absolute: bool) -> Iterator[Sequence[str
 
 
 @dataclass
-class _Images:
+class _Pictures:
     path: Path
-    files: Sequence[Path]
+    paths: Sequence[Path]
 
     def __len__(self) -> int:
-        return len(self.files)
+        return len(self.paths)
 
     def place(self, row: int) -> str:
-        return str(self.files[row])
+        return str(self.paths[row])
+
+    def files(self) -> Iterator[str]:
+        return map(str, self.paths)
+
+    def checksum(self) -> int:
+        """It has nothing but its files."""
+        return 0
 
 
-def read_images(
-    folder: Path,
-    inputs: Mapping[str, Shape],
-    settings: ImageSettings,
-    report: Report,
-    classes: Sequence[str],
-    out: Path,
-) -> Samples:
-    """Images are made to fit. If all lie in subfolders named after `classes`, those are labels."""
-    images = _Images(folder, images_in(folder, apart_from=out))
+def read_pictures(folder: Path, reading: Reading, classes: Sequence[str], out: Path) -> Samples:
+    """Subfolders that are named after `classes` give the labels."""
+    every = files_below(folder, apart_from=out)
+    pictures = _Pictures(folder, list(filter(is_picture, every)))
     with located(folder):
-        require(images.files, "expected images or the files of a cache, found none")
+        require(pictures.paths, "expected images or the files of a cache, found none")
         require(
-            len(inputs) == 1,
-            f"a folder of images feeds one input, but the model has {listing(inputs)}; use a CSV",
+            len(reading.recipes) == 1,
+            f"a folder of images feeds one input, but the model has {listing(reading.recipes)}; "
+            "use a CSV",
         )
-    ((name, shape),) = inputs.items()
+        tops = [file.relative_to(folder).parts[0] for file in pictures.paths]
+        numbers = _class_numbers(list(dict.fromkeys(tops)), classes)
+    tell_of_unread(folder, every, pictures.paths)
+    (name,), budget = reading.recipes, Budget(_BUDGET)
+    reader = SampleReader(name, reading)
 
     def sample(row: int) -> Sample:
-        with located(images.files[row]), images.files[row].open("rb") as file:
-            pixels, changes = fit(decode(file), shape, settings)
-        if changes:
-            report(images.place(row), changes)
-        return Sample(pixels)
+        return reader.files([pictures.place(row)])
 
-    budget = Budget(_BUDGET)
-    columns: dict[str, Column] = {name: DecodedColumn(len(images), sample, images.place, budget)}
-    headings, cells = [f"{name}:image"], [[file.absolute().as_posix()] for file in images.files]
-    numbers = {str(n): n for n in range(len(classes))} | {c: n for n, c in enumerate(classes)}
-    labels = [numbers.get(file.relative_to(folder).parts[0], -1) for file in images.files]
-    if min(labels) >= 0 and name != USUAL_LABEL:
+    columns: dict[str, Column] = {
+        name: DecodedColumn(len(pictures), sample, pictures.place, budget)
+    }
+    headings, cells = [f"{name}:image"], [[file.absolute().as_posix()] for file in pictures.paths]
+    if numbers and name != USUAL_LABEL:
+        labels = [numbers[top] for top in tops]
         (values := Spool(budget)).append(np.array(labels, np.float32).tobytes())
         columns[USUAL_LABEL] = NumberColumn(str(folder), values, 1)
         headings.append(";".join([f"{USUAL_LABEL}:label", *classes]))
         cells = [[*row, str(label)] for row, label in zip(cells, labels, strict=True)]
-    dataset = Dataset(images, columns, has_images=True)
-    return Samples(dataset, np.arange(len(images)), headings, iter(cells), {})
+    return Samples(Dataset(pictures, columns), np.arange(len(pictures)), headings, iter(cells))
+
+
+def _class_numbers(folders: Sequence[str], classes: Sequence[str]) -> dict[str, int]:
+    """By the classes' names or else their numbers. Empty if no folder has either."""
+    ways = Classes(classes), Classes(list(map(str, range(len(classes)))))
+    found = [{x: n for x in folders if (n := way.number_of(x)) is not None} for way in ways]
+    numbers = max(found, key=len)
+    require(
+        len(numbers) in (0, len(folders)),
+        f"{listing(numbers, most=3)} name classes, but "
+        f"{listing(x for x in folders if x not in numbers)} name none of {listing(classes)}; "
+        "rename or move those, or give other names with --labels",
+    )
+    return numbers

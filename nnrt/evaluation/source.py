@@ -7,15 +7,15 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import listing, require
 from nnrt.data.cache import is_cache
 from nnrt.data.class_names import class_names_in
-from nnrt.data.dataset import places_of
-from nnrt.data.image_choices import ImageChoices
-from nnrt.data.sample_reader import USUAL_INPUT, ChangeCounter, Fitting
+from nnrt.data.recipe import Recipe
+from nnrt.data.sample_reader import USUAL_INPUT, Labels, Reading
+from nnrt.data.sheet import variable_of
 from nnrt.data.text import CsvStyle
-from nnrt.evaluation.judging import decision_for, label_variables
+from nnrt.evaluation.judging import decision_for, judge_for, label_variables
 from nnrt.evaluation.runner import Runner
-from nnrt.evaluation.samples import Samples, read_dataset, read_images
+from nnrt.evaluation.samples import Samples, read_dataset, read_pictures
 from nnrt.runtime.contents import Contents
-from nnrt.runtime.scaling import warn_of_doubtful_scale
+from nnrt.runtime.recipes import gives_classes, takes_missing_values
 
 
 class Source:
@@ -27,52 +27,53 @@ class Source:
         runners: Sequence[Runner],
         data: Path,
         out: Path,
-        images: ImageChoices,
+        given: Recipe,
         style: CsvStyle,
         labels: Sequence[str] = (),
         *,
         absolute_paths: bool = False,
     ) -> None:
-        self._contents, self._runners, self._out = contents, runners, out
-        self._choices, self._labels = images.over_saved(contents.attachments), labels
-        self._normalizes = not self._forbids_scaling(data)
-        self.image_settings = self._choices.settings(not self._normalizes)
-        self.image_changes = ChangeCounter()
-        self.samples = self._read(data, absolute_paths, style)
-        if self.samples.dataset.has_images and self._normalizes:
-            warn_of_doubtful_scale(contents, runners[0].description, self._choices)
+        self._contents, self._runners, self._labels = contents, runners, labels
+        self.samples = self._read(data, out, absolute_paths, style)
+        given.require_use(bool(self.journal.pictures), bool(self.journal.sounds))
         self._columns = {runner: self._columns_for(runner) for runner in runners}
+        self.judges = {
+            (runner, output): judge_for(contents, runner, output, self.samples, labels)
+            for runner in runners
+            for output in runner.outputs
+            if runner.description.repeat_evaluation_type != "std"
+        }
+        self._may_have_positions = self._has_other_labels()
 
     def inputs(self, runner: Runner, rows: Array, later: Array) -> dict[str, Array]:
         """The inputs for these rows of the dataset. The `later` ones are read ahead."""
         columns, dataset = self._columns[runner], self.samples.dataset
         shapes = {columns[name]: shape for name, shape in runner.inputs.items()}
         batch = dataset.batch(rows, shapes)
+        require(
+            not (self._may_have_positions and self.journal.first_crop),
+            f"{self.journal.first_crop}: it has other proportions than the input, and its labels "
+            "may be positions, which a crop would move; give --resize stretch, pad or crop",
+        )
         dataset.prefetch(later, shapes)
         return {name: batch[column] for name, column in columns.items()}
 
-    def _forbids_scaling(self, data: Path) -> bool:
-        datasets = [
-            dataset
-            for dataset in self._contents.description.dataset
-            if data.resolve() in map(Path.resolve, places_of(dataset.uri, self._contents.paths))
-        ]
-        executors = [runner.description for runner in self._runners]
-        return any(
-            entry.no_image_normalization for group in (datasets, executors) for entry in group
-        )
-
-    def _read(self, data: Path, absolute_paths: bool, style: CsvStyle) -> Samples:
-        inputs = {name: shape for runner in self._runners for name, shape in runner.inputs.items()}
-        if data.is_dir() and not is_cache(data):
-            settings, classes = self.image_settings, self._folder_classes()
-            return read_images(data, inputs, settings, self.image_changes, classes, self._out)
-        if len(inputs) == 1:
-            inputs[USUAL_INPUT] = next(iter(inputs.values()))
-        labels = self._label_shapes() if inputs else {}
-        fitting = Fitting(self._choices, labels | inputs, list(inputs), self.image_changes)
-        wanted = list(inputs | labels)
-        return read_dataset(data, wanted, self._normalizes, absolute_paths, style, fitting)
+    def _read(self, data: Path, out: Path, absolute_paths: bool, style: CsvStyle) -> Samples:
+        runners = self._runners
+        shapes = {name: shape for runner in runners for name, shape in runner.inputs.items()}
+        recipes = {name: x for runner in reversed(runners) for name, x in runner.recipes.items()}
+        is_folder = data.is_dir() and not is_cache(data)
+        if len(shapes) == 1 and not is_folder:
+            (only,) = shapes
+            shapes[USUAL_INPUT], recipes[USUAL_INPUT] = shapes[only], recipes[only]
+        sizes, kinds = self._label_forms() if shapes else ({}, {})
+        classes = self._labels or class_names_in(self._contents.attachments)
+        takes_nan = takes_missing_values(self._contents)
+        reading = Reading(recipes, sizes | shapes, kinds, classes, True, takes_nan, style)
+        self.journal = reading.journal
+        if is_folder:
+            return read_pictures(data, reading, self._folder_classes(), out)
+        return read_dataset(data, reading, absolute_paths)
 
     def _folder_classes(self) -> Sequence[str]:
         first = self._runners[0]
@@ -82,15 +83,30 @@ class Source:
             return self._labels
         return class_names_in(self._contents.attachments, count) or list(map(str, range(count)))
 
-    def _label_shapes(self) -> dict[str, Shape]:
-        """The size that an image of labels must have, or () where the output is no map."""
-        shapes: dict[str, Shape] = {}
+    def _label_forms(self) -> tuple[dict[str, Shape], dict[str, Labels]]:
+        """The size that a picture of labels must have, or () where the output is no map."""
+        sizes, kinds = dict[str, Shape](), dict[str, Labels]()
         for runner in self._runners:
             for output in runner.outputs:
                 decision, _ = decision_for(self._contents, runner, output)
                 size = tuple(n for n in decision.places if n > 1) if decision else ()
-                shapes |= dict.fromkeys(label_variables(runner, output), size * (len(size) == 2))
-        return shapes
+                for name in label_variables(runner, output):
+                    sizes[name] = size * (len(size) == 2)
+                    kinds[name] = "binary" if decision and decision.axis is None else "classes"
+        return sizes, kinds
+
+    def _has_other_labels(self) -> bool:
+        """Whether only the default would crop, though the data's labels are no classes."""
+        first = self._runners[0]
+        is_default = any(recipe.resize is None for recipe in first.recipes.values())
+        inputs = {x.lower() for columns in self._columns.values() for x in columns.values()}
+        names = {variable_of(heading).lower() for heading in self.samples.headings} - inputs
+        return (
+            is_default
+            and any(name and not name.startswith("#") for name in names)
+            and not any(judge and judge.shapes for judge in self.judges.values())
+            and gives_classes(self._contents, first.description) is None
+        )
 
     def _columns_for(self, runner: Runner) -> dict[str, str]:
         """The variable that each input reads. A lone input may have any name, and reads `x`."""

@@ -8,8 +8,9 @@ from nnrt.base.errors import NnrtError, listing, require
 from nnrt.exchange.jobs import Options
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.core import Graph, Origin, Value
-from nnrt.runtime.contents import Contents, Parameters
+from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.inference_mode import require_weights
 from nnrt.runtime.routine import stored_arrays
 from nnrt.runtime.wiring import Wiring, public_name
 
@@ -21,7 +22,6 @@ class Deployment:
     outputs: Mapping[str, Value]  # by public name
     stored: Mapping[Value, Array]
     updates: Mapping[Value, Value]  # only the state that a later call's outputs depend on
-    notes: Sequence[str]
 
     @property
     def output_shapes(self) -> dict[str, Shape]:
@@ -36,19 +36,12 @@ def deploy(contents: Contents, options: Options) -> Deployment:
     if options.batch_size is None and _leaves_batch_open(wiring) and wiring.length_for(1) == 1:
         wiring = Wiring(contents, executor, roots.values(), 1)
 
-    parameters, notes = contents.parameters, []
-    wiring.require_stored(parameters)
-    if missing := wiring.missing(parameters):
-        parameters = Parameters(parameters.stored)
-        wiring.initialize(parameters, seed=0)
-    if untrained := [x for x in wiring.parameters if x in {*missing, *contents.parameters.made_up}]:
-        notes.append(
-            "no trained weights are stored, so the file holds random initial values of "
-            + listing(untrained, most=3)
-        )
+    require_weights(contents, wiring)
     outputs = {name: wiring.graph.value(variable) for name, variable in roots.items()}
     updates = _lasting(wiring.writes, list(outputs.values()))
-    return Deployment(executor, wiring, outputs, stored_arrays(wiring, parameters), updates, notes)
+    return Deployment(
+        executor, wiring, outputs, stored_arrays(wiring, contents.parameters), updates
+    )
 
 
 def _leaves_batch_open(wiring: Wiring) -> bool:

@@ -1,16 +1,24 @@
 """Writing a model in the format that an extension names."""
 
 import importlib
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from nnrt.base.errors import import_extra, located, require
+from nnrt.base.errors import import_extra, listing, located, require
 from nnrt.base.files import PathLike
+from nnrt.data.class_names import class_names_in, require_use_for, with_class_names
+from nnrt.data.recipe import Recipe
 from nnrt.exchange.jobs import Options, Report
 from nnrt.runtime.contents import Contents
+from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.inference_mode import in_inference_mode, require_weights
+from nnrt.runtime.recipes import with_recipe_saved
+from nnrt.runtime.wiring import Wiring
+from nnrt.training.classes import class_count
 
 Writer = Callable[[Contents, Path, Options], Report]
 
@@ -18,6 +26,8 @@ Writer = Callable[[Contents, Path, Options], Report]
 class _Target(NamedTuple):
     write: Writer
     options: tuple[str, ...] = ()  # those that it takes, besides the common ones
+    is_program: bool = False  # whether it holds one executor, to be run elsewhere
+    holds_recipe: bool = True
 
 
 def _parameters(contents: Contents, path: Path, options: Options) -> Report:
@@ -42,18 +52,22 @@ def _onnx(contents: Contents, path: Path, options: Options) -> Report:
     return _lazily("onnx_export.export")(contents, path, options)
 
 
-_COMMON = ("executor", "network", "batch_size", "inference_only", "fold", "verify")
+_COMMON = ("executor", "network", "batch_size", "inference_only", "fold", "verify", "guard")
 _TARGETS = {
-    ".onnx": _Target(_onnx, ("opset",)),
-    ".c": _Target(_lazily("c.export")),
+    ".onnx": _Target(_onnx, ("opset",), is_program=True),
+    ".c": _Target(_lazily("c.export"), is_program=True),
     ".nnb": _Target(
-        _lazily("nnb.export"), ("api_level", "nnb_version", "settings", "default_type")
+        _lazily("nnb.export"),
+        ("api_level", "nnb_version", "settings", "default_type"),
+        is_program=True,
+        holds_recipe=False,
     ),
     **dict.fromkeys(
-        (".yaml", ".yml"), _Target(_lazily("nnb.export", "write_template"), ("default_type",))
+        (".yaml", ".yml"),
+        _Target(_lazily("nnb.export", "write_template"), ("default_type",), is_program=True),
     ),
     **dict.fromkeys((".nnp", ".nntxt", ".prototxt", ".protobuf"), _Target(_description)),
-    **dict.fromkeys((".h5", ".npz", ".safetensors"), _Target(_parameters)),
+    **dict.fromkeys((".h5", ".npz", ".safetensors"), _Target(_parameters, holds_recipe=False)),
 }
 
 
@@ -73,6 +87,11 @@ def export(contents: Contents, path: PathLike, options: Options) -> Report:
                 or getattr(options, option.name) == option.default,
                 f"{option.name.replace('_', ' ')} does not apply to a {extension} file",
             )
+    if options.settings is not None:
+        options.guard.protect(lambda: [str(options.settings)])
+    options.guard.spare_inputs([path])
+    if target.is_program:
+        contents = _ready_to_run(contents, options)
     details: dict[str, int | str] = {}
     chosen = options.executor is not None or options.network is not None
     if options.inference_only or options.fold or chosen:
@@ -84,4 +103,38 @@ def export(contents: Contents, path: PathLike, options: Options) -> Report:
             contents, details["folded_normalizations"] = folded(contents)
         options = replace(options, executor=None, network=None)  # it is now the only one
     report = target.write(contents, path, options)
-    return replace(report, details={**report.details, **details})
+    notes = [*report.notes, *([] if target.holds_recipe else _left_out(contents, extension))]
+    return replace(report, details={**report.details, **details}, notes=notes)
+
+
+def trained_with(contents: Contents, recipe: Recipe, labels: Sequence[str]) -> Contents:
+    """The model with what the user knows of its training. It must have had some."""
+    declared = contents.declared_parameters()
+    require(
+        not declared or any(name in contents.parameters for name in declared),
+        f"{contents.label}: no trained weights are stored for {listing(declared, most=3)}; give "
+        "them with -p FILE, or run `nnrt train` first. `nnrt convert` writes a bare description",
+    )
+    attachments = recipe.added_to(contents.attachments)
+    if labels:
+        require_use_for(labels, list(filter(None, [class_count(contents)])))
+        attachments = with_class_names(attachments, labels)
+    return replace(contents, attachments=attachments)
+
+
+def _ready_to_run(contents: Contents, options: Options) -> Contents:
+    executor = describe_executor(contents, options.executor, options.network)
+    contents = with_recipe_saved(in_inference_mode(contents, executor), [executor])
+    with located(contents.label):
+        roots = [y.variable_name for y in executor.output_variable]
+        wiring = Wiring(contents, executor, roots, None)
+    require_weights(contents, wiring)
+    return contents
+
+
+def _left_out(contents: Contents, extension: str) -> Iterator[str]:
+    """What whoever uses the file must be told in another way."""
+    if settings := Recipe.saved_in(contents.attachments).given:
+        yield f"A {extension} file has no room for the inputs' recipe: {json.dumps(settings)}"
+    if names := class_names_in(contents.attachments):
+        yield f"A {extension} file has no room for the names of the classes: {listing(names, 20)}"

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from nnrt.base.guard import Guard
+
 
 @dataclass(frozen=True)
 class Options:
@@ -17,6 +19,7 @@ class Options:
     nnb_version: int | None = None
     settings: str | None = None  # the path of NNB's fixed-point settings
     default_type: str | None = None
+    guard: Guard = field(default_factory=Guard, compare=False)
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,17 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.data.staging import staged
+from nnrt.base.folders import staged
+from nnrt.base.guard import Guard
 from nnrt.data.text import lines_in
 from nnrt.runtime.contents import Contents
 
 _SHAPE = re.compile(r"\s*\(\s*(?:[0-9]{1,12}L?\s*(?:,\s*|(?=\)))){0,32}\)\s*")  # L: from Python 2
 
 
-def write_texts(contents: Contents, folder: Path) -> None:
+def write_texts(contents: Contents, folder: Path, guard: Guard) -> None:
     require(contents.parameters, f"{contents.label}: expected stored parameters, found none")
-    with staged(folder) as draft:
+    with staged(folder, "parameters", guard) as draft:
         for name, array in contents.parameters.items():
             stem = quote(name, safe="/ ").replace("~", "%7E").replace("/", "~")
             # "x" refuses two names that differ only in case, where the file system ignores it.
@@ -27,11 +28,12 @@ def write_texts(contents: Contents, folder: Path) -> None:
                 array.tofile(file, sep="\n")
 
 
-def read_texts(folder: Path) -> Contents:
+def read_texts(folder: Path, guard: Guard) -> Contents:
     contents = Contents([str(folder)])
     with located(folder):
         paths = sorted(p for p in folder.iterdir() if p.is_file() and not _is_clutter(p))
         require(paths, "expected a text file for each parameter, found none")
+    guard.protect(lambda: paths)
     for path in paths:
         with located(path):
             contents.parameters[unquote(path.stem.replace("~", "/"))] = _array(path.read_bytes())

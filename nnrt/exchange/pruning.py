@@ -8,6 +8,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import StoredParameter, by_name, find
 from nnrt.runtime.contents import Contents, Parameters
 from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.recipes import with_recipe_saved
 from nnrt.runtime.wiring import Wiring
 from nnrt.training.checkpoint import without_any_state
 
@@ -22,6 +23,7 @@ def for_inference(contents: Contents, executor: str | None, network: str | None)
     if source.HasField("global_config"):
         description.global_config.CopyFrom(source.global_config)
     with located(contents.label):
+        contents = with_recipe_saved(contents, executors)
         for name in dict.fromkeys(each.network_name for each in executors):
             description.network.append(find(source.network, name, "network"))
         return with_used_parameters(contents, description, {})

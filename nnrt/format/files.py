@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
 from nnrt.base import cache, unpacking
-from nnrt.base.errors import listing, located, require
+from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import PathLike, atomic_write
 from nnrt.base.lookalikes import CONSOLE_PROJECT, HEAD, refuse_lookalike
 from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
@@ -55,33 +55,43 @@ _TENSOR_WRITERS = {".npz": tensors.write_npz, ".safetensors": tensors.write_safe
 
 def read(paths: Iterable[PathLike]) -> Bundle:
     """Merge the files in order. Later ones win."""
+    return merged((path, _read_one(path)) for path in map(Path, paths))
+
+
+def merged(parts: Iterable[tuple[Path, Bundle]]) -> Bundle:
     bundle = Bundle()
-    for path in map(Path, paths):
-        with located(path), path.open("rb") as file:
-            part, size = Bundle(), os.fstat(file.fileno()).st_size
-            refuse_lookalike(file.peek(HEAD))
-            require(path.suffix.lower() not in _PROJECTS, CONSOLE_PROJECT)
-            extension = ".nnp" if path.suffix.lower() == ".zip" else _extension(path)
-            if extension == ".nnp":
-                _read_archive(file, part)
-            elif _stays_in_file(extension, size):
-                locate_h5(Span(HeldFile(file), 0, size), part)
-            else:
-                _READERS[extension](file.read(), part)
-            description = serialized_description(part)
-            require(
-                part.parameters or description or extension in (".h5", *_TENSOR_WRITERS),
-                "expected a model description or parameters, found neither",
-            )
-            bundle.add_description(description)
+    for path, part in parts:
+        with located(path):
+            bundle.add_description(serialized_description(part))
             bundle.attachments.update(part.attachments)
             for name, parameter in part.parameters.items():
                 bundle.add_parameter(name, parameter)
     return bundle
 
 
+def _read_one(path: Path) -> Bundle:
+    with located(path), path.open("rb") as file:
+        part, size = Bundle(), os.fstat(file.fileno()).st_size
+        refuse_lookalike(file.peek(HEAD))
+        require(path.suffix.lower() not in _PROJECTS, CONSOLE_PROJECT)
+        extension = ".nnp" if path.suffix.lower() == ".zip" else _extension(path)
+        if extension == ".nnp":
+            _read_archive(file, part)
+        elif _stays_in_file(extension, size):
+            locate_h5(Span(HeldFile(file), 0, size), part)
+        else:
+            _READERS[extension](file.read(), part)
+        require(
+            part.parameters
+            or serialized_description(part)
+            or extension in (".h5", *_TENSOR_WRITERS),
+            "expected a model description or parameters, found neither",
+        )
+    return part
+
+
 def write(path: PathLike, bundle: Bundle) -> None:
-    from nnrt.format.messages import as_text, with_parameters
+    from nnrt.format.messages import as_file
 
     with located(os.fspath(path)):
         extension = _extension(Path(path))
@@ -93,10 +103,7 @@ def write(path: PathLike, bundle: Bundle) -> None:
         elif extension in _TENSOR_WRITERS:
             _TENSOR_WRITERS[extension](file, bundle.parameters)
         else:
-            message = with_parameters(bundle.description, bundle.parameters)
-            file.write(
-                message.SerializeToString() if extension == ".protobuf" else as_text(message)
-            )
+            file.write(as_file(bundle, binary=extension == ".protobuf"))
 
 
 def _extension(path: Path) -> str:
@@ -122,14 +129,35 @@ def _read_archive(file: io.BufferedReader | io.BytesIO, bundle: Bundle) -> None:
             if isinstance(file, io.BufferedReader):
                 _read_wrapped(archive, [m for m, p in found if p.suffix.lower() == ".nnp"], bundle)
             return
+        is_model = any(path.name == _VERSION_MEMBER for _, path in found)
+        parts = [path for _, path in found if path.suffix.lower() in (*_MEMBER_READERS, ".nnp")]
+        inner = [path for path in parts if path.suffix.lower() == ".nnp"]
+        texts = [path for path in parts if _MEMBER_READERS.get(path.suffix.lower()) is _read_text]
+        _require_one_model(is_model or not inner, parts)
+        _require_one_model(len({path.parent for path in texts}) <= 1, texts)
+        givers: dict[str, tuple[PurePosixPath, object]] = {}
         for member, path in found:
-            with located(member.filename):
-                if path.suffix.lower() in _MEMBER_READERS:
+            if path.suffix.lower() in _MEMBER_READERS:
+                with located(member.filename):
                     _read_member(file, archive, member, bundle)
-                elif path.name != _VERSION_MEMBER:
+                for name, entry in bundle.parameters.items():
+                    first, earlier = givers.setdefault(name, (path, entry))
+                    is_meant = is_model and first.parent == path.parent  # as nnabla merges them
+                    _require_one_model(earlier is entry or is_meant, [first, path])
+                continue
+            with located(member.filename):
+                if path.name != _VERSION_MEMBER:
                     bundle.attachments[_below(folders[0], path) or member.filename] = (
                         unpacking.content_of(archive, member)
                     )
+
+
+def _require_one_model(is_one: bool, members: Iterable[object]) -> None:
+    if not is_one:
+        raise NnrtError(
+            f"expected one model, found parts of several in {listing(members)}; "
+            "unpack it and choose one"
+        )
 
 
 def _below(folder: PurePosixPath, path: PurePosixPath) -> str | None:
@@ -162,7 +190,7 @@ def _read_member(
     ):
         start = archives.data_offset(archive, member)
         check = functools.partial(archives.verify, archive, member)
-        locate_h5(Span(HeldFile(file), start, member.file_size), bundle, check)
+        locate_h5(Span(HeldFile(file, archive.start_dir), start, member.file_size), bundle, check)
     else:
         refuse_lookalike(content := unpacking.content_of(archive, member))
         _MEMBER_READERS[extension](content, bundle)

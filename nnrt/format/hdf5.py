@@ -95,7 +95,7 @@ def _values(dataset: Any, file_size: int) -> int | Array:
     import h5py
 
     require(not (dataset.external or dataset.is_virtual), "its data lie in another file")
-    offset: int | None = dataset.id.get_offset()
+    offset = unpacking.offset_of(dataset)
     is_plain = dataset.id.get_type() == h5py.h5t.NATIVE_FLOAT
     if offset is not None and is_plain and offset + 4 * math.prod(dataset.shape) <= file_size:
         return offset

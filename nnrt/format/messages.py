@@ -10,21 +10,23 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
 from nnrt.base.arrays import require_shape
+from nnrt.base.entries import PORTABLE
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, require
 from nnrt.format import model_pb2 as pb
 from nnrt.format import wire_pb2 as wire
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS, parse_any_release
-from nnrt.format.unknown_fields import unknown_fields
+from nnrt.format.unknown_fields import refuse_misspelt, unknown_fields
 
 _MAX_MESSAGE_BYTES = 2**31 - 1
+_ENTRY = re.compile(r"# nnrt (\S+): (.*)")
 
 
 def read_text(content: bytes, bundle: Bundle) -> bytes | None:
     """Returns the description if that is all there is to the text: no weights and no warning."""
-    from nnrt.base.text import readings
+    from nnrt.base.text import encodings_of
 
-    text = str(readings(content)[0])
+    text = content.decode(encodings_of(content)[0]).removeprefix("\N{BYTE ORDER MARK}")
     try:
         message, unknown = _parsed(text)
     except (text_format.ParseError, ValueError, RecursionError) as error:
@@ -32,18 +34,21 @@ def read_text(content: bytes, bundle: Bundle) -> bytes | None:
         raise NnrtError(f"expected a model description in protobuf text; {found}") from error
     doubts = list(filter(None, [_unstated_order(message, text)]))
     if unknown and message.ByteSize():
+        refuse_misspelt(unknown)
         doubts.append(f"the description's unknown fields were skipped: {listing(unknown)}")
+    entries = {name: value.encode() for name, value in _ENTRY.findall(text) if name in PORTABLE}
+    bundle.attachments.update(entries)
     for doubt in doubts:
         warnings.warn(doubt, NnrtWarning, stacklevel=2)
-    is_all = not (doubts or message.parameter)
+    is_all = not (doubts or entries or message.parameter)
     _merge(message, bundle)
     return message.SerializeToString() if is_all else None
 
 
-def _parsed(text: str) -> tuple[pb.NNablaProtoBuf, list[str]]:
+def _parsed(text: str) -> tuple[pb.NNablaProtoBuf, dict[str, Any]]:
     """Also returns the unknown fields. Most files have none, and are spared the search."""
     try:
-        return text_format.Merge(text, pb.NNablaProtoBuf()), []
+        return text_format.Merge(text, pb.NNablaProtoBuf()), {}
     except text_format.ParseError:
         if not (unknown := unknown_fields(text, pb.NNablaProtoBuf.DESCRIPTOR)):
             raise
@@ -67,11 +72,12 @@ def _unstated_order(message: pb.NNablaProtoBuf, text: str) -> str | None:
 
 def read_binary(content: bytes, bundle: Bundle) -> None:
     try:
-        message = parse_any_release(content)
+        message, entries = parse_any_release(content), wire.Entries.FromString(content).entries
     except DecodeError as error:
         raise NnrtError(
             "expected a binary protobuf model, found a truncated file or another kind of data"
         ) from error
+    bundle.attachments.update({name: entries[name] for name in PORTABLE if name in entries})
     _merge(message, bundle)
 
 
@@ -103,6 +109,19 @@ def with_parameters(
             wire.PackedData(data=array.astype("<f4").tobytes()).SerializeToString()
         )
     return message
+
+
+def as_file(bundle: Bundle, binary: bool) -> bytes:
+    """A whole model. Its portable entries are in an unknown field, or in comments."""
+    message = with_parameters(bundle.description, bundle.parameters)
+    entries = {name: bundle.attachments[name] for name in PORTABLE if name in bundle.attachments}
+    if binary:
+        own = wire.Entries(entries=entries).SerializeToString(deterministic=True)
+        return message.SerializeToString() + own
+    lines = (
+        b"# nnrt %s: %s\n" % (n.encode(), b"".join(x.splitlines())) for n, x in entries.items()
+    )
+    return b"".join(lines) + as_text(message)
 
 
 def as_text(message: pb.NNablaProtoBuf) -> bytes:

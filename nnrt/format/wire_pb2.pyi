@@ -93,3 +93,16 @@ class RandomShiftBefore117(_message.Message):
     base_axis: int
     seed: int
     def __init__(self, base_axis: _Optional[int] = ..., seed: _Optional[int] = ...) -> None: ...
+
+class Entries(_message.Message):
+    __slots__ = ("entries",)
+    class EntriesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.ScalarMap[str, bytes]
+    def __init__(self, entries: _Optional[_Mapping[str, bytes]] = ...) -> None: ...

@@ -20,7 +20,7 @@ from nnrt.functions.taps import Taps, along, repeated, resample
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import where
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,
@@ -96,7 +96,7 @@ def onnx_resize(
     require_mode(mode, ("nearest", "linear", "cubic"))
     require_mode(transform, _TRANSFORMS, "coordinate_transformation_mode")
     if mode == "nearest" or nearest_mode:
-        require_mode(nearest_mode, _ROUNDINGS, "nearest_mode")
+        require_mode(nearest_mode, ROUNDINGS, "nearest_mode")
     require_finite(roi=roi, scales=scales, cubic_coeff_a=cubic_coeff_a)
     not_nan(extrapolation_value, "extrapolation_value")
     crops = transform == "tf_crop_and_resize"
@@ -111,10 +111,10 @@ def onnx_resize(
         if scale == 1:
             continue
         with np.errstate(over="ignore", invalid="ignore"):
-            position = _transformed(transform, size, count, scale, roi[axis :: x.ndim])
+            position = source_positions(transform, size, count, scale, roi[axis :: x.ndim])
         position = np.clip(np.nan_to_num(position.astype(np.float64), nan=-1), -1, size)
         if mode == "nearest":
-            taps = _nearest(_ROUNDINGS[nearest_mode](position), size)
+            taps = _nearest(ROUNDINGS[nearest_mode](position), size)
         elif mode == "linear":
             taps = _linear(position, size)
         else:
@@ -153,7 +153,7 @@ def _targets(x: Value, scales: tuple[float, ...], sizes: Shape) -> list[tuple[in
     return list(zip(sizes, factors, strict=True))
 
 
-def _transformed(
+def source_positions(
     transform: str, size: int, count: int, scale: np.float32, roi: Sequence[float]
 ) -> Array:
     """Where in the input each output lies."""

@@ -1,7 +1,7 @@
 """Functions on exact integers and booleans, for networks that come from a format with types.
 
 nnabla's files hold only floats. Such a network means the same either way while its integers stay
-under 2 ** 24 and do not overflow.
+under 2 ** 24 and do not overflow, and while no NaN occurs: here a maximum passes one on.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,8 +14,20 @@ from nnrt.base.arrays import DType, Shape
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.checks import other_axes
 from nnrt.functions.registry import Stateful
+from nnrt.graph.autodiff import with_gradient
 from nnrt.graph.core import FLOAT32, Value, constant
-from nnrt.graph.elementwise import absolute, cast, elementwise, equal, power, rint, where
+from nnrt.graph.elementwise import (
+    absolute,
+    cast,
+    elementwise,
+    equal,
+    is_nan,
+    maximum,
+    minimum,
+    power,
+    rint,
+    where,
+)
 from nnrt.graph.gathering import argsort, gather
 from nnrt.graph.reductions import Reducer, first_position, reduce
 from nnrt.graph.views import permuted, reshape
@@ -38,6 +50,8 @@ def apply_typed(
     """As `Function.apply`, with outputs of `types`."""
     if kind in _FOR_INTEGERS and inputs[0].dtype.kind != "f":
         result = Stateful(_FOR_INTEGERS[kind](*inputs, **arguments), {})
+    elif kind in _KEEPING_NAN and inputs[0].dtype.kind == "f":
+        result = Stateful([_KEEPING_NAN[kind](*inputs, **arguments)], {})
     else:
         if kind not in _FOR_ANY_TYPE:
             wide = any(x.dtype == _FLOAT64 for x in inputs)
@@ -87,6 +101,18 @@ def _shift(x: Value, shift: Value, *, direction: str, **_: object) -> list[Value
     return [moved if keeps_sign else where(fits, moved, 0)]
 
 
+def _relu(x: Value, **_: object) -> Value:
+    return with_gradient(maximum(0, x), [x], lambda dy, y, x: [where(y > 0, dy, 0)])
+
+
+# Of two operands, `maximum` and `minimum` give the second if either is NaN.
+_KEEPING_NAN: dict[str, Callable[..., Value]] = {
+    "ReLU": _relu,
+    "MaximumScalar": lambda x, *, val, **_: maximum(val, x),
+    "MinimumScalar": lambda x, *, val, **_: minimum(val, x),
+    "Maximum2": lambda a, b, **_: where(is_nan(a), a, maximum(a, b)),
+    "Minimum2": lambda a, b, **_: where(is_nan(a), a, minimum(a, b)),
+}
 _FOR_INTEGERS: dict[str, Callable[..., list[Value]]] = {
     "Div2": _quotient,
     "Pow2": _power,

@@ -134,7 +134,11 @@ def _thin_archive(file: io.BufferedReader, thin: IO[bytes], slabs: Slabs) -> Non
 def _seekable(file: io.BufferedReader, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     if member.compress_type == zipfile.ZIP_STORED and CAN_READ_IN_PLACE:
         archives.verify(archive, member)
-        return Span(HeldFile(file), archives.data_offset(archive, member), member.file_size)
+        return Span(
+            HeldFile(file, archive.start_dir),
+            archives.data_offset(archive, member),
+            member.file_size,
+        )
     shutil.copyfileobj(archive.open(member), unpacked := tempfile.TemporaryFile())  # noqa: SIM115
     return unpacked
 

@@ -198,7 +198,9 @@ def _fingerprint(path: Path) -> object:
     """A cache folder may be huge, so only its files' names and sizes count."""
     with located(path):
         if path.is_dir():
-            sizes = sorted((file.name, file.stat().st_size) for file in path.iterdir())
+            sizes = sorted(
+                (file.name, file.stat().st_size) for file in path.iterdir() if file.is_file()
+            )
             return hashlib.sha256(repr(sizes).encode()).digest()
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()

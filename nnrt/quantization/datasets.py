@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from nnrt.base.files import seen_from
 from nnrt.data.cache import is_cache
 from nnrt.data.dataset import places_of
 from nnrt.format import model_pb2 as pb
@@ -27,14 +28,9 @@ def with_data_for(
         }
         for field, place in places.items():
             if place and not Path(getattr(dataset, field)).is_absolute():
-                setattr(dataset, field, _seen_from(out, place))
+                setattr(dataset, field, seen_from(out.parent, place))
         spare = data if dataset.name in trained_on else test or data
         if not any(places.values()) and (spare.is_file() or is_cache(spare)):
-            dataset.uri, dataset.cache_dir = _seen_from(out, spare), ""
+            dataset.uri, dataset.cache_dir = seen_from(out.parent, spare), ""
             notes.append(f"The dataset {dataset.name!r} was not found, so it is now {spare}")
     return replace(contents, description=description), notes
-
-
-def _seen_from(file: Path, place: Path) -> str:
-    folder, place = file.parent.resolve(), place.parent.resolve() / place.name
-    return Path(os.path.relpath(place, folder) if place.drive == folder.drive else place).as_posix()

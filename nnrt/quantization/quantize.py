@@ -10,6 +10,8 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.data.recipe import Recipe
+from nnrt.data.text import CsvStyle
 from nnrt.evaluation.runner import Runner
 from nnrt.exchange.editing import wiring_of
 from nnrt.exchange.export import export
@@ -27,10 +29,12 @@ from nnrt.quantization.fixed_point import Board
 from nnrt.quantization.int8 import with_levels, write_compactly
 from nnrt.quantization.plan import LAYERS, Plan
 from nnrt.quantization.recorders import Range, Recorder, record
-from nnrt.quantization.trial import Progress, Reading, Run, Score, Trial
+from nnrt.quantization.trial import Progress, Run, Score, Trial
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import GraphExecutor, describe_executor
+from nnrt.runtime.inference_mode import in_inference_mode
+from nnrt.runtime.recipes import with_recipe_saved
 
 _EXTENSIONS = (".nnp", ".onnx", ".nnb")
 _NOTABLE_SHARE = 0.1  # of the parameters, left in floats
@@ -40,7 +44,8 @@ _NOTABLE_SHARE = 0.1  # of the parameters, left in floats
 class Request:
     out: Path
     data: Path
-    reading: Reading
+    recipe: Recipe
+    style: CsvStyle
     test: Path | None
     recorder: Recorder
     samples: int
@@ -60,7 +65,7 @@ class Outcome:
     notes: Sequence[str]
 
 
-def check(request: Request, sources: Sequence[str]) -> None:
+def check(request: Request) -> None:
     """What can be refused before anything is read."""
     out, extension = request.out, request.out.suffix.lower()
     with located(out):
@@ -71,10 +76,7 @@ def check(request: Request, sources: Sequence[str]) -> None:
         require(not request.qat or extension == ".nnp", "--qat writes an .nnp, for nnrt train")
         require(not request.fixed_type or extension == ".nnb", "-T applies only to an .nnb")
         require(out.parent.is_dir(), f"there is no folder {out.parent}")
-        require(
-            not (out.exists() and any(Path(x).exists() and out.samefile(x) for x in sources)),
-            "this would overwrite the float model; choose another name",
-        )
+    request.options.guard.spare_inputs([out])
 
 
 class Quantization:
@@ -97,20 +99,22 @@ class Quantization:
         contents, self._recorded = trainable.without_recorders(
             contents, self._executor.network_name
         )
-        images = request.reading.images
-        self._whole = contents = replace(
-            contents, attachments=images.added_to(contents.attachments)
-        )
+        contents = replace(contents, attachments=request.recipe.added_to(contents.attachments))
+        self._whole = contents = with_recipe_saved(contents, [self._executor])
         runner = self._runner(contents, self._executor)
-        self._calibration = Trial(
-            contents, runner, request.data, request.out, request.reading, progress
+        trials = [
+            Trial(contents, runner, data, request.out, request.recipe, request.style, progress)
+            for data in filter(None, [request.data, request.test])
+        ]
+        self._calibration, self.test = trials[0], trials[-1]
+        for trial in trials:
+            request.options.guard.protect(trial.source.samples.dataset.files)
+        request.options.guard.spare_inputs([request.out])
+        self._float = for_inference(
+            in_inference_mode(contents, self._executor),
+            request.options.executor,
+            request.options.network,
         )
-        self.test = self._calibration
-        if request.test:
-            self.test = Trial(
-                contents, runner, request.test, request.out, request.reading, progress
-            )
-        self._float = for_inference(contents, request.options.executor, request.options.network)
         self._folded, self._folds = folded(self._float)
 
     def write(self) -> Outcome:
@@ -209,7 +213,12 @@ class Quantization:
         probe.ClearField("output_variable")
         probe.output_variable.extend(pb.OutputVariable(variable_name=x) for x in variables)
         executor = GraphExecutor(
-            contents, probe, self._context, request.batch_size, (), request.seed
+            in_inference_mode(contents, probe),
+            probe,
+            self._context,
+            request.batch_size,
+            (),
+            request.seed,
         )
         length_for = cache(wiring_of(contents, contents.description.executor[0]).length_for)
 
@@ -229,7 +238,12 @@ class Quantization:
 
     def _runner(self, contents: Contents, executor: pb.Executor) -> Runner:
         return Runner(
-            contents, executor, self._context, self._request.batch_size, self._request.seed
+            contents,
+            executor,
+            self._context,
+            self._request.batch_size,
+            self._request.seed,
+            Recipe(),
         )
 
     def _run_of(self, contents: Contents) -> Run:

@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import SampleError, require
-from nnrt.data.image_choices import ImageChoices
+from nnrt.data.recipe import Recipe
 from nnrt.data.text import CsvStyle
-from nnrt.evaluation.judging import Judge, judge_for
+from nnrt.evaluation.judging import Judge
 from nnrt.evaluation.runner import Runner
 from nnrt.evaluation.source import Source
 from nnrt.runtime.contents import Contents
@@ -62,11 +61,6 @@ class _Comparison:
         )
 
 
-class Reading(NamedTuple):
-    images: ImageChoices
-    style: CsvStyle
-
-
 class Trial:
     """The float model's executor, and data that are read and judged as `nnrt forward` does."""
 
@@ -76,15 +70,16 @@ class Trial:
         runner: Runner,
         data: Path,
         out: Path,
-        reading: Reading,
+        recipe: Recipe,
+        style: CsvStyle,
         progress: Progress,
     ) -> None:
         require(runner.inputs, f"{contents.label}: the network takes no input to calibrate with")
         self._runner, self._progress = runner, progress
-        self.source = Source(contents, [runner], data, out, *reading)
+        self.source = Source(contents, [runner], data, out, recipe, style)
         self._samples = samples = self.source.samples
         self.rows = len(samples.order)
-        self._judges = {y: judge_for(contents, runner, y, samples) for y in runner.outputs}
+        self._judges = {y: self.source.judges.get((runner, y)) for y in runner.outputs}
 
     def observe(self, run: Run, most: int, seed: int) -> Iterator[Mapping[str, Array]]:
         """Its results for a random choice of rows, since data are often sorted by class."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from nnrt.base.arrays import Array, Shape, aligned_zeros, as_numbers
-from nnrt.base.errors import require
+from nnrt.base.errors import NnrtError, listing, require
 from nnrt.base.files import PathLike
 from nnrt.base.locks import Lock
 from nnrt.format import files
@@ -168,9 +170,35 @@ class Contents:
 
     @classmethod
     def read(cls, paths: Sequence[str]) -> Self:
-        bundle = files.read(paths)
+        parts = [(Path(path), files.read([path])) for path in paths]
+        bundle = files.merged(parts)
         description = serialized_description(bundle)
-        return cls(paths, description, Parameters(bundle.parameters), bundle.attachments)
+        contents = cls(paths, description, Parameters(bundle.parameters), bundle.attachments)
+        earlier: set[str] = set()
+        for path, part in parts:
+            # If it is the first to give any, a mismatch shows as parameters that are missing.
+            if earlier and part.parameters and earlier.isdisjoint(part.parameters):
+                contents.require_use_for(path, part.parameters)
+            earlier.update(part.parameters)
+        return contents
+
+    def declared_parameters(self) -> list[str]:
+        """Those of all networks, with their loops written out."""
+        names: dict[str, None] = {}
+        for network in self.description.network:
+            with suppress(NnrtError):  # one that is not being run may be faulty
+                network = self.network(network.name)
+            names.update((x.name, None) for x in network.variable if x.type == "Parameter")
+        return list(names)
+
+    def require_use_for(self, path: PathLike, parameters: Collection[str]) -> None:
+        """A parameter file of which no name matches would be passed over."""
+        declared = self.declared_parameters()
+        require(
+            not (self.description.network and set(declared).isdisjoint(parameters)),
+            f"{path}: none of its parameters belongs to this model, which has "
+            f"{listing(declared, most=3)}; found {listing(parameters, most=3)}",
+        )
 
     @property
     def label(self) -> str:

@@ -182,9 +182,7 @@ class GraphExecutor:
         )
 
     def outline(self) -> Outline:
-        return Outline(
-            self.ctx, self.inputs, self.outputs, self._description.no_image_normalization
-        )
+        return Outline(self.ctx, self.inputs, self.outputs)
 
     def is_pure(self) -> bool:
         """Whether one run of built-in functions on inputs and saved weights gives the outputs."""

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,19 +11,20 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, SampleError, listing, located, require
 from nnrt.base.limits import check_memory
+from nnrt.data.cell_files import NUMBER_EXTENSIONS
 from nnrt.data.class_names import class_names_in, require_use_for
-from nnrt.data.images import ImageSettings
 from nnrt.data.inputs import files_in, read_batch
+from nnrt.data.recipe import Recipe
+from nnrt.data.sample_reader import Reading
 from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.format import model_pb2 as pb
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import no_such
+from nnrt.runtime.inference_mode import in_inference_mode, require_weights
 from nnrt.runtime.rebinding import open_executor
+from nnrt.runtime.recipes import CLASS_FUNCTIONS, CLASS_LOSSES, recipes_for, takes_missing_values
 from nnrt.runtime.wiring import Wiring, public_name
-
-_CLASS_FUNCTIONS = {"Softmax", "LogSoftmax"}
-_CLASS_LOSSES = {"SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError"}
 
 
 class Outputs(NamedTuple):
@@ -48,6 +48,8 @@ def random_inputs(shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:
 
 
 class Inference:
+    """An executor with trained weights, in inference mode. `given` is the user's recipe."""
+
     def __init__(
         self,
         contents: Contents,
@@ -55,15 +57,21 @@ class Inference:
         context: Context,
         batch_size: int | None,
         seed: int,
+        given: Recipe = Recipe(),  # noqa: B008 - it is immutable
         style: CsvStyle = ANY_STYLE,
     ) -> None:
-        self.executor = open_executor(contents, description, context, batch_size, seed)
+        if not contents.template:  # an imported model is in that mode, and has its weights
+            contents = in_inference_mode(contents, description)
         self._contents, self._seed, self._network_name = contents, seed, description.network_name
         self._variables = {public_name(y): y.variable_name for y in description.output_variable}
-        self.wiring = Wiring(contents, description, self._variables.values(), batch_size)
-        self._shapes, self._style = self.executor.inputs, style
-        self.images = 0
-        self.image_changes = Counter[str]()
+        with located(contents.label):
+            self.wiring = Wiring(contents, description, self._variables.values(), batch_size)
+        require_weights(contents, self.wiring)
+        self.executor = open_executor(contents, description, context, batch_size, seed)
+        self._shapes, self._given = self.executor.inputs, given
+        recipes = recipes_for(contents, description, self._shapes, given)
+        self.pictures = 0
+        self.reading = Reading(recipes, takes_nan=takes_missing_values(contents), style=style)
 
     def assign(self, arguments: Sequence[str]) -> dict[str, list[Path]]:
         """The files of each input, from `FILE`, `FOLDER` and `NAME=FILE` arguments."""
@@ -103,17 +111,22 @@ class Inference:
         rows = self.wiring.rows if self._has_rows() else 0
         return Outputs(self.executor.forward(inputs), [f"random[{i}]" for i in range(rows)])
 
-    def run_files(self, files: Mapping[str, Sequence[Path]], settings: ImageSettings) -> Outputs:
+    def run_files(self, files: Mapping[str, Sequence[Path]]) -> Outputs:
+        outputs, met = self._run_files(files), self.reading.journal
+        self._given.require_use(bool(met.pictures), bool(met.sounds))
+        return outputs
+
+    def _run_files(self, files: Mapping[str, Sequence[Path]]) -> Outputs:
         if not self._has_rows():
             require(
                 all(len(paths) == 1 for paths in files.values()),
                 "the inputs have no common first axis of samples, so give one file for each",
             )
-            inputs = {name: self._read(paths[0], name, settings) for name, paths in files.items()}
+            inputs = {name: self._read(paths[0], name) for name, paths in files.items()}
             with located(", ".join(dict.fromkeys(str(paths[0]) for paths in files.values()))):
                 return Outputs(self.executor.forward(inputs), [])
 
-        streams = {name: self._rows(paths, name, settings) for name, paths in files.items()}
+        streams = {name: self._rows(paths, name) for name, paths in files.items()}
         batches: list[dict[str, Array]] = []
         sources: list[str] = []
         while True:
@@ -151,15 +164,15 @@ class Inference:
             for c in self.wiring.graph.calls
             if self._variables[name] in c.function.output
         }
-        trained_on_classes = bool(kinds & _CLASS_LOSSES) and len(self._variables) == 1
-        untold = not self._contents.description.optimizer and self.images > 0
+        trained_on_classes = bool(kinds & CLASS_LOSSES) and len(self._variables) == 1
+        untold = not self._contents.description.optimizer and self.pictures > 0
         network = self._contents.network(self._network_name)
         is_features = "NormNormalization" in last or any(
             self._variables[name] in f.input
             for f in network.function
-            if f.type not in _CLASS_LOSSES | _CLASS_FUNCTIONS
+            if f.type not in CLASS_LOSSES | CLASS_FUNCTIONS
         )
-        return bool(last & _CLASS_FUNCTIONS) or ((trained_on_classes or untold) and not is_features)
+        return bool(last & CLASS_FUNCTIONS) or ((trained_on_classes or untold) and not is_features)
 
     def _has_rows(self) -> bool:
         """Whether the first axis of every input and output counts the same samples."""
@@ -168,17 +181,15 @@ class Inference:
         same_axis = {port.batch_axes for port in ports} in ({(0,)}, {()})
         return same_axis and all(shape[:1] == rows for shape in shapes)
 
-    def _read(self, path: Path, name: str, settings: ImageSettings) -> Array:
-        array, changes = read_batch(path, name, self._shapes[name], settings, self._style)
-        if changes is not None:
-            self.images += 1
-            self.image_changes.update(changes)
+    def _read(self, path: Path, name: str) -> Array:
+        array = read_batch(path, name, self._shapes[name], self.reading)
+        self.pictures += path.suffix.lower() not in (*NUMBER_EXTENSIONS, ".bin")
         return array
 
-    def _rows(self, paths: Sequence[Path], name: str, settings: ImageSettings) -> Iterator[_Row]:
+    def _rows(self, paths: Sequence[Path], name: str) -> Iterator[_Row]:
         sample, first = self._shapes[name][1:], None
         for path in paths:
-            array = self._read(path, name, settings)
+            array = self._read(path, name)
             require(
                 array.ndim == len(self._shapes[name]) and array.size,
                 f"{path}: input {name!r}: expected shape {sample}, or "

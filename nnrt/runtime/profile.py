@@ -12,7 +12,8 @@ from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
 from nnrt.backends.program import Computation, Program
 from nnrt.base.arrays import Array
-from nnrt.base.files import PathLike, atomic_write
+from nnrt.base.files import PathLike
+from nnrt.base.guard import Guard
 from nnrt.graph.core import Origin
 
 
@@ -31,7 +32,9 @@ class Profile(NamedTuple):
         return max(limits) / step.seconds
 
 
-def write_trace(path: PathLike, steps: Iterable[tuple[str, Sequence[Origin], float]]) -> None:
+def write_trace(
+    path: PathLike, steps: Iterable[tuple[str, Sequence[Origin], float]], guard: Guard
+) -> None:
     """Each step's kind, functions and seconds, in the Trace Event format, which Perfetto opens."""
     events, start = [], 0.0
     for kind, functions, seconds in steps:
@@ -40,7 +43,7 @@ def write_trace(path: PathLike, steps: Iterable[tuple[str, Sequence[Origin], flo
             {"name": name, "cat": kind, "ph": "X", "ts": start, "dur": length, "pid": 0, "tid": 0}
         )
         start += length
-    with atomic_write(path) as file:
+    with guard.writing(path) as file:
         file.write(json.dumps({"traceEvents": events}).encode())
 
 

@@ -8,11 +8,14 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import listing, located, require
+from nnrt.base.guard import Guard
+from nnrt.data.sample_reader import Reading, SampleReader
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import GraphExecutor, describe_executor
+from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.inference import Inference
 from nnrt.runtime.wiring import Wiring, public_name
 
 
@@ -47,10 +50,11 @@ def run_raw_files(
     outputs, paths = list[Array](), iter(files)
     for job in jobs:
         size = batch_size_for(contents, job, batch_size)
-        executor = GraphExecutor(contents, job, context, size, (), seed)
+        inference = Inference(contents, job, context, size, seed)
+        executor, reading = inference.executor, inference.reading
         given = {public_name(x): next(paths) for x in job.data_variable}
         inputs = {
-            name: _read(given[name], data_type, name, shape)
+            name: _read(given[name], data_type, name, shape, reading)
             for name, shape in executor.inputs.items()
             if name in given
         }
@@ -60,7 +64,22 @@ def run_raw_files(
     return np.hstack([output.reshape(rows, -1) for output in outputs]).astype("<f4")
 
 
-def _read(path: Path, data_type: str | None, name: str, shape: Shape) -> Array:
+def write_rows(rows: Array, prefix: str, guard: Guard) -> list[str]:
+    """Returns the files' names."""
+    *names, following = (f"{prefix}_{row}.bin" for row in range(len(rows) + 1))
+    guard.spare_inputs(names)
+    require(
+        not Path(following).exists(),
+        f"{following} would be taken for a row of this run, which has {len(rows)}; "
+        "remove the earlier files, or choose another prefix with -o",
+    )
+    for name, values in zip(names, rows, strict=True):
+        with guard.writing(name, durable=False) as file:
+            file.write(values.tobytes())
+    return names
+
+
+def _read(path: Path, data_type: str | None, name: str, shape: Shape, reading: Reading) -> Array:
     hinted = (kind for kind in ("int32", "uint8") if kind in str(path))
     dtype = np.dtype(data_type or next(hinted, "float32"))
     with located(path):
@@ -70,4 +89,5 @@ def _read(path: Path, data_type: str | None, name: str, shape: Shape) -> Array:
             f"input {name!r} has shape {shape}, which is {size:,} bytes of {dtype}; "
             f"found {len(content):,}. -t sets the type, and -b the batch size",
         )
-    return np.frombuffer(content, dtype).reshape(shape).astype(np.float32)
+        values = np.frombuffer(content, dtype).reshape(shape).astype(np.float32)
+        return SampleReader(name, reading).numbers(values).values

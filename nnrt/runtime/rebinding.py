@@ -65,8 +65,7 @@ class RebindingExecutor:
         self.outputs = self._output_shapes()
 
     def outline(self) -> Outline:
-        unscaled = self._contents.description.executor[0].no_image_normalization
-        return Outline(self.ctx, self.inputs, self.outputs, unscaled)
+        return Outline(self.ctx, self.inputs, self.outputs)
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         self._last.runner, types = None, self._template.input_types

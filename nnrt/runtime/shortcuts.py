@@ -49,7 +49,6 @@ class Outline(NamedTuple):
     ctx: str
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
-    no_image_normalization: bool
 
 
 class Shortcuts:
@@ -95,9 +94,9 @@ class Shortcuts:
     def fetch_outline(self) -> Outline | None:
         if not (entry := cache.fetch(self._key)):
             return None
-        ctx, *ports, no_image_normalization = json.loads(entry)
+        ctx, *ports = json.loads(entry)
         inputs, outputs = ({name: tuple(shape) for name, shape in each.items()} for each in ports)
-        return Outline(ctx, inputs, outputs, no_image_normalization)
+        return Outline(ctx, inputs, outputs)
 
     def keep_outline(self, outline: Outline) -> None:
         cache.keep(self._key, json.dumps(outline).encode())

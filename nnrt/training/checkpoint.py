@@ -44,6 +44,9 @@ class RunState:
     tally: Tally = field(default_factory=Tally)
     history: list[Epoch] = field(default_factory=list)
     batches: int = 1  # that each of the steps in `iteration` took, one in each process
+    # Checkpoints of the first release have neither.
+    steps_per_epoch: int | None = None
+    digests: dict[str, int] = field(default_factory=dict)  # of each dataset's samples
 
 
 class HeldArray(NamedTuple):
@@ -97,6 +100,8 @@ def _as_attachments(
         "layout": run.layout,
         "iteration": run.iteration,
         "batches_per_step": run.batches,
+        "steps_per_epoch": run.steps_per_epoch,
+        "digests": run.digests,
         "positions": run.positions,
         "tally": asdict(run.tally),
         "history": [epoch._asdict() for epoch in run.history],
@@ -165,6 +170,8 @@ def _run_state(record: dict[str, Any]) -> RunState:
             for number, epoch in enumerate(record["history"], 1)
         ],
         max(1, _count(record.get("batches_per_step", 1))),
+        _count(record.get("steps_per_epoch", 0)) or None,
+        {name: _count(digest) for name, digest in record.get("digests", {}).items()},
     )
 
 

@@ -4,7 +4,8 @@ import os
 import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +14,21 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, NnrtWarning, SampleError, listing, located, require
 from nnrt.base.limits import check_memory
 from nnrt.data.cache import is_cache, is_made_from
-from nnrt.data.dataset import Dataset, open_dataset, places_of
-from nnrt.data.image_choices import ImageChoices
-from nnrt.data.sample_reader import USUAL_INPUT, Fitting, first_change_warner
-from nnrt.data.storage import DEFAULT_MEMORY_BUDGET, Budget
-from nnrt.data.text import ANY_STYLE, CsvStyle
+from nnrt.data.class_names import class_names_in
+from nnrt.data.dataset import Dataset, applied_to, open_dataset, places_of
+from nnrt.data.recipe import Recipe
+from nnrt.data.sample_reader import USUAL_INPUT, Journal, Labels, Reading
+from nnrt.data.storage import Budget
+from nnrt.data.text import CsvStyle
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import find
 from nnrt.graph.core import Graph
 from nnrt.graph.indices import Checked
 from nnrt.runtime.contents import Contents
+from nnrt.runtime.recipes import recipes_for, takes_missing_values, with_recipe_saved
 from nnrt.runtime.wiring import Wiring, public_name
 from nnrt.training.clock import CLOCK_NAMES
+from nnrt.training.labels import check_labels, labels_of
 
 Reader = tuple[pb.Optimizer | pb.Monitor, Wiring]
 
@@ -40,33 +44,80 @@ def batch_size_for(contents: Contents, job: pb.Optimizer | pb.Monitor) -> int | 
 def open_datasets(
     contents: Contents,
     readers: Sequence[Reader],
-    memory_budget: int = DEFAULT_MEMORY_BUDGET,
-    style: CsvStyle = ANY_STYLE,
-) -> dict[str, Dataset]:
-    """`memory_budget` is in bytes, for all datasets together. Their faults are reported at once."""
+    given: Recipe,
+    memory_budget: int,
+    style: CsvStyle,
+) -> tuple[dict[str, Dataset], Journal]:
+    """`memory_budget` is in bytes, for all datasets together. Their faults are reported at once.
+
+    The recipe that they are read with is saved in the model.
+    """
     wanted: dict[str, dict[str, Shape]] = {}
+    labels: dict[str, Labels] = {}
     for job, wiring in readers:
         samples = {n: shape[1:] for n, shape in wiring.inputs.items() if n not in CLOCK_NAMES}
+        labels = labels_of(wiring) | labels
         for name in job.dataset_name:
             wanted[name] = samples | wanted.get(name, {})
-    executors = contents.description.executor
-    inputs = {USUAL_INPUT, *(public_name(x) for each in executors for x in each.data_variable)}
-    choices, report = ImageChoices.saved_in(contents.attachments), first_change_warner()
-    datasets, problems, budget = {}, [], Budget(memory_budget)
+    datasets, problems, budget = dict[str, Dataset](), [], Budget(memory_budget)
+    common = Reading(labels=labels, takes_nan=takes_missing_values(contents), style=style)
     for name, shapes in wanted.items():
         description = find(contents.description.dataset, name, "dataset")
-        normalize = not description.no_image_normalization
+        is_raw = description.no_image_normalization
         try:
-            path = locate_dataset(description, contents.paths)
-            fitting = Fitting(choices, shapes, inputs, report)
-            datasets[name] = open_dataset(path, sorted(shapes), normalize, budget, style, fitting)
+            path = locate_dataset(description, contents.paths, style)
+            if not datasets:
+                _adopt(contents, applied_to(path, style), given)
+            recipes = _recipes(contents, bool(labels))
+            known = (x for earlier in datasets.values() for x in earlier.class_names.values())
+            reading = replace(
+                common,
+                recipes={n: x._replace(pixels="raw") if is_raw else x for n, x in recipes.items()},
+                shapes=shapes,
+                classes=class_names_in(contents.attachments) or next(filter(None, known), ()),
+                scales_targets=not is_raw,
+            )
+            datasets[name] = open_dataset(path, sorted(shapes), reading, budget)
         except NnrtError as error:
             problems.append(f"dataset {name!r}: {error}")
     require(not problems, "\n".join(problems))
-    return datasets
+    met = common.journal
+    given.require_use(bool(met.pictures), bool(met.sounds))
+    if met.pictures:
+        with suppress(NnrtError):  # a network that is not being run may be faulty
+            executors = contents.description.executor
+            contents.attachments = with_recipe_saved(contents, executors).attachments
+    if len(rates := {recipe.sample_rate for recipe in met.sounds.values()}) == 1:
+        contents.attachments = Recipe(sample_rate=rates.pop()).added_to(contents.attachments)
+    return datasets, met
 
 
-def locate_dataset(description: pb.Dataset, model_paths: Sequence[str]) -> Path:
+def _adopt(contents: Contents, applied: Recipe, given: Recipe) -> None:
+    """New pictures must be treated as the training data were when the dataset was made."""
+    for name, value in applied.given.items():
+        require(
+            getattr(given, name) in (None, value),
+            f"its pictures were made with --{name} {value}, so --{name} {getattr(given, name)} "
+            "would treat new ones differently; leave it out, or make the dataset again",
+        )
+    contents.attachments = applied.added_to(contents.attachments)
+
+
+def _recipes(contents: Contents, has_labels: bool) -> dict[str, Recipe]:
+    """Those of the executors' inputs, and of `x`."""
+    description, recipes = contents.description, dict[str, Recipe]()
+    for executor in description.executor:
+        with suppress(NnrtError):  # a network that is not being run may be faulty
+            names = map(public_name, executor.data_variable)
+            recipes = recipes_for(contents, executor, names, Recipe()) | recipes
+    own = recipes_for(contents, description.optimizer[0], [USUAL_INPUT], Recipe())[USUAL_INPUT]
+    otherwise = next(iter(recipes.values()), Recipe(resize=None if has_labels else "stretch"))
+    return recipes | {
+        USUAL_INPUT: recipes.get(USUAL_INPUT, own.over(Recipe(resize=otherwise.resize)))
+    }
+
+
+def locate_dataset(description: pb.Dataset, model_paths: Sequence[str], style: CsvStyle) -> Path:
     """The CSV or the cache folder to read. Nothing is ever downloaded."""
     uri = description.uri
     places = places_of(uri, model_paths)
@@ -77,7 +128,7 @@ def locate_dataset(description: pb.Dataset, model_paths: Sequence[str]) -> Path:
     if cache and not source:
         return cache
     if source and cache and source.is_file() and not description.overwrite_cache:
-        if is_made_from(cache, source):
+        if is_made_from(cache, source, style):
             return cache
         message = f"the cache {cache} was not made from {source} as it is now, so it is not used"
         warnings.warn(message, NnrtWarning, stacklevel=2)
@@ -115,6 +166,7 @@ class Feed:
         with located(f"a batch of {self.batch_size:,} rows"):  # before any is drawn
             inputs = sum(port.value.size * port.value.dtype.itemsize for port in self._wiring.ports)
             check_memory(inputs + self.batch_size * np.intp().itemsize)
+        self._labels = labels_of(self._wiring)
         self._check_labels()
         self.batch({name: np.arange(1) for name in self.datasets})  # a wrong shape shows at once
 
@@ -124,11 +176,13 @@ class Feed:
 
     def batch(self, rows: Mapping[str, Array]) -> dict[str, Array]:
         """`rows` has the row numbers for each dataset."""
-        return {
-            variable: array
-            for name, dataset in self.datasets.items()
-            for variable, array in dataset.batch(rows[name], self._shapes[name]).items()
-        }
+        batch: dict[str, Array] = {}
+        for name, dataset in self.datasets.items():
+            batch |= dataset.batch(rows[name], self._shapes[name])
+            with self.blaming({name: rows[name]}):
+                for variable in self._labels.keys() & self._shapes[name].keys():
+                    check_labels(variable, self._labels[variable], batch[variable])
+        return batch
 
     def prefetch(self, rows: Mapping[str, Array]) -> None:
         """Start decoding, in the background, the rows of a later call of `batch`."""
@@ -161,3 +215,8 @@ class Feed:
                     for rows, labels in blocks:
                         with self.blaming({name: rows}), located(node.origin):
                             node.op.evaluate(labels)
+        for name, dataset in self.datasets.items():
+            for variable in self._labels.keys() & self._shapes[name].keys():
+                for rows, labels in dataset.numbers(variable):
+                    with self.blaming({name: rows}):
+                        check_labels(variable, self._labels[variable], labels)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nnrt.base.errors import listing, located, require
-from nnrt.data.class_names import with_class_names
+from nnrt.data.class_names import class_names_in, with_class_names
 from nnrt.data.columns import Column
 from nnrt.data.dataset import Overview, open_dataset, overview
-from nnrt.data.image_choices import ImageChoices
+from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
 from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.format import model_pb2 as pb
@@ -16,16 +16,15 @@ from nnrt.format.bundle import by_name, find
 from nnrt.format.files import SOLVER_STATE_SUFFIX
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.scaling import own_scale
 from nnrt.runtime.wiring import public_name
 from nnrt.training.finetune_data import (
     DEFAULT_EPOCHS,
     drop_validation,
+    is_fed_raw,
     match_batch_sizes,
-    name_classes,
     point_at,
     readers_of,
-    require_same_classes,
+    require_room_for_classes,
     set_training_data,
     set_validation_data,
 )
@@ -86,17 +85,15 @@ def retarget(
             lines += _rebuild(contents, summary, loss, classes, batch_size)
         if data and summary:
             lines += set_training_data(contents, data, summary, batch_size)
-            lines += name_classes(contents, summary, replaced=classes is not None)
+            require_room_for_classes(contents, summary)
         if valid:
             lines += set_validation_data(contents, valid)
         elif data:
-            lines += drop_validation(contents, datasets, all_of_it=classes is not None)
+            lines += drop_validation(contents, datasets)
         in_use = {name for job in readers_of(description) for name in job.dataset_name}
         keep_only(description.dataset, lambda dataset: dataset.name in in_use)
         if data:
             match_batch_sizes(contents)
-    if valid and summary:
-        require_same_classes(summary, valid)
     if data or loss or classes is not None:
         lines.append(_forget_solver_state(contents))
     return lines
@@ -123,7 +120,8 @@ def _rebuild(
     executor = find(description.executor, executor.name, "executor")  # not a copy: it is edited
     editor, output = Editor(contents, executor.network_name), main_output(executor).variable_name
     if data and not description.optimizer:
-        lines += _match_input(executor, data) + _match_scale(contents, executor)
+        lines += _match_input(executor, data)
+        executor.no_image_normalization = is_fed_raw(contents, executor)
     target = _target_name(contents, executor, data)
     if loss is None:
         loss = CROSS_ENTROPY if classes is not None else _usual_loss(editor, output, data, target)
@@ -164,8 +162,9 @@ def _target_column(contents: Contents, data: Overview, target: str) -> Column | 
     description = contents.description
     names = description.optimizer[0].dataset_name
     owner = find(description.dataset, names[0], "dataset") if names else description.executor[0]
-    normalize = not owner.no_image_normalization
-    dataset = open_dataset(data.path, [target], normalize, Budget(0), data.style)
+    classes, scales = class_names_in(contents.attachments), not owner.no_image_normalization
+    reading = Reading(classes=classes, scales_targets=scales, style=data.style)
+    dataset = open_dataset(data.path, [target], reading, Budget(0))
     return dataset.columns.get(target)
 
 
@@ -177,15 +176,6 @@ def _match_input(executor: pb.Executor, data: Overview) -> list[str]:
         return []
     entry.data_name = _USUAL_INPUT
     return [f"Input {name!r} reads column {_USUAL_INPUT!r}, and has that name from now on"]
-
-
-def _match_scale(contents: Contents, executor: pb.Executor) -> list[str]:
-    """nnabla's own examples divide by 255 inside the network, and their files do not say so."""
-    is_given = ImageChoices.saved_in(contents.attachments).scale is not None
-    if is_given or not math.isclose(own_scale(contents, executor) or 0, 1 / 255, rel_tol=0.01):
-        return []
-    executor.no_image_normalization = True
-    return ["The network scales its input by 1/255, so it is given pixels of 0 to 255"]
 
 
 def _target_name(contents: Contents, executor: pb.Executor, data: Overview | None) -> str:

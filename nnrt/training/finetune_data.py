@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nnrt.base.arrays import ceil_div
-from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.data.class_names import with_class_names
-from nnrt.data.dataset import Overview, overview
+from nnrt.base.errors import listing, located, require
+from nnrt.data.dataset import Overview
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
 from nnrt.runtime.contents import Contents
-from nnrt.runtime.executor import describe_executor
-from nnrt.training.feeding import batch_size_for, locate_dataset
+from nnrt.runtime.recipes import input_recipes
+from nnrt.training.classes import class_count
+from nnrt.training.feeding import batch_size_for
 from nnrt.training.finetune_jobs import (
     add_monitors,
-    main_output,
     roots_of,
 )
 from nnrt.training.finetune_network import (
@@ -52,7 +51,7 @@ def set_training_data(
     )
     if not names:
         names = [unused("Training", by_name(description.dataset))]
-        raw = any(executor.no_image_normalization for executor in description.executor)
+        raw = any(is_fed_raw(contents, executor) for executor in description.executor)
         description.dataset.add(name=names[0], no_image_normalization=raw)
     dataset = find(description.dataset, names[0], "dataset")
     point_at(dataset, path)
@@ -97,31 +96,22 @@ def _resize_epoch(description: pb.NNablaProtoBuf, steps: int) -> None:
             marks[:] = [scaled(mark) for mark in marks]
 
 
-def name_classes(contents: Contents, data: Overview, replaced: bool) -> list[str]:
+def is_fed_raw(contents: Contents, executor: pb.Executor) -> bool:
+    """nnabla's own examples divide by 255 inside the network, and their files do not say so."""
+    recipes = input_recipes(contents, executor).values()
+    return executor.no_image_normalization or (
+        bool(recipes) and all(recipe.pixels == "raw" for recipe in recipes)
+    )
+
+
+def require_room_for_classes(contents: Contents, data: Overview) -> None:
     names = next(filter(None, data.class_names.values()), [])
-    if not (names and contents.description.executor):
-        return []
-    executor = describe_executor(contents, None, None)
-    editor, output = Editor(contents, executor.network_name), main_output(executor).variable_name
-    if len(shape := editor.shape(output)) < 2:
-        return []
-    count = max(2, shape[editor.class_axis(output)])
-    mismatch = f"the data name {len(names)} classes, but the network has {count}"
-    require(len(names) <= count, f"{mismatch}; use --classes {len(names)}")
-    padded = [*names, *map(str, range(len(names), count))]
-    contents.attachments = with_class_names(contents.attachments, padded)
-    hint = [] if replaced or len(names) == count else [f"Note: {mismatch}; see --classes"]
-    return [f"Classes: {listing(names, most=20)}", *hint]
-
-
-def require_same_classes(data: Overview, valid: Path) -> None:
-    for variable, found in overview(valid, data.variables, data.style).class_names.items():
-        expected = data.class_names.get(variable)
-        require(
-            not (found and expected) or found == expected,
-            f"{valid}: expected the classes of the training data, {listing(expected or ())}; "
-            f"found {listing(found)}",
-        )
+    count = class_count(contents) if names else None
+    require(
+        len(names) <= (count or len(names)),
+        f"the data name {len(names)} classes, but the network has {count}; "
+        f"use --classes {len(names)}",
+    )
 
 
 def set_validation_data(contents: Contents, path: Path) -> list[str]:
@@ -149,21 +139,16 @@ def set_validation_data(contents: Contents, path: Path) -> list[str]:
             no_image_normalization=training.no_image_normalization,
         )
     point_at(dataset, path)
+    description.training_config.save_best = True
     for monitor in monitors:
         monitor.dataset_name[:] = [dataset.name]
     return [f"Validation: {listing(monitor.name for monitor in monitors)} on {path}"]
 
 
-def drop_validation(contents: Contents, given: Mapping[str, Path], all_of_it: bool) -> list[str]:
-    """Remove the monitors whose data are not here, or are labelled for the old classes."""
+def drop_validation(contents: Contents, given: Mapping[str, Path]) -> list[str]:
+    """Remove the monitors of other data. Those would judge the new task by the old one."""
     description = contents.description
     usable = {*given, *(name for job in description.optimizer for name in job.dataset_name)}
-    for dataset in () if all_of_it else description.dataset:
-        try:
-            locate_dataset(dataset, contents.paths)
-        except NnrtError:
-            continue
-        usable.add(dataset.name)
     keep_only(description.monitor, lambda m: m.dataset_name and usable.issuperset(m.dataset_name))
     if _DECIDING_MONITOR in by_name(description.monitor):
         return []

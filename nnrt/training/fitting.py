@@ -13,6 +13,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.training.clock import rows_of
 from nnrt.training.history import COST, DECIDING_MONITOR, Tally
+from nnrt.training.labels import check_labels, labels_of
 from nnrt.training.monitor import Monitor
 from nnrt.training.stepper import Stepper
 from nnrt.training.stopping import Stopper
@@ -33,6 +34,9 @@ def training_epochs(
     if isinstance(data, Mapping):
         wirings = [optimizer.wiring for optimizer in stepper.optimizers]
         arrays, count = _columns(data, {name for w in wirings for name in w.inputs})
+        for name, kind in (pair for wiring in wirings for pair in labels_of(wiring).items()):
+            if name in arrays:
+                check_labels(name, kind, arrays[name])
         size = batch_size or max(wiring.rows for wiring in wirings)
         order = RowOrder(count, shuffle, (stepper.keys.seed, stepper.iteration))
         stream: Iterator[Batch] = (_taken(arrays, order.take(size)) for _ in itertools.count())

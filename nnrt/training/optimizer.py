@@ -23,7 +23,7 @@ from nnrt.runtime.wiring import Wiring
 from nnrt.training.controls import Controls
 from nnrt.training.divergence import TracingBackend
 from nnrt.training.loss_scale import LossScale, can_scale
-from nnrt.training.schedules import schedule_of
+from nnrt.training.schedules import Pace, schedule_of
 from nnrt.training.solver_memory import ACCUMULATED, SolverMemory
 from nnrt.training.solvers import Solver
 from nnrt.training.team import Team
@@ -56,7 +56,7 @@ class Optimizer:
         self.description, self._controls, self._team = description, controls, team
         self._losses = [entry.variable_name for entry in description.loss_variable]
         require(self._losses, "expected a loss_variable, found none")
-        self._schedule = schedule_of(description.solver, team.batches)
+        self.keep_pace(Pace(team.batches))
         self._interval = max(1, description.update_interval)
         self._new_solver = functools.partial(Solver, description.solver, controls.learning_rate)
         # Parameters that came with different counts of updates need different coefficients.
@@ -84,9 +84,19 @@ class Optimizer:
             for update in (False, True)
         )
 
+    def keep_pace(self, pace: Pace) -> None:
+        self._schedule = schedule_of(self.description.solver, pace)
+        start, end = self.description.start_iter, self.description.end_iter
+        counts = pace.mark(start - 1) + 1, max(1, pace.mark(end)) if end > 0 else end
+        self._active = [ceil_div(int(count), pace.batches) for count in counts]
+
+    @property
+    def rate(self) -> float:
+        """Before the schedule."""
+        return self._solvers[0].rate
+
     def is_active(self, iteration: int) -> bool:
-        counts = self.description.start_iter, self.description.end_iter
-        start, end = (ceil_div(count, self._team.batches) for count in counts)
+        start, end = self._active
         return iteration + 1 >= start and not 0 < end < iteration + 1
 
     def step(self, data: Mapping[str, ArrayLike], draw: Draw) -> float:

@@ -1,14 +1,15 @@
 """All that a run needs before its first step. Making it checks the model and every dataset."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, ceil_div
+from nnrt.base.entries import CLASS_NAMES
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.data.class_names import with_class_names
-from nnrt.data.dataset import Dataset, RowOrder
-from nnrt.data.image_choices import ImageChoices
+from nnrt.base.files import seen_from
+from nnrt.data.dataset import RowOrder
+from nnrt.data.recipe import Recipe
 from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.factory.initializers import initial_values
 from nnrt.factory.network import is_parameter
@@ -17,9 +18,11 @@ from nnrt.format.solver_state import take_states
 from nnrt.runtime.contents import Contents, Parameters
 from nnrt.runtime.contexts import Context
 from nnrt.training.checkpoint import Settings
+from nnrt.training.classes import match_classes
 from nnrt.training.feeding import Feed, batch_size_for, open_datasets
 from nnrt.training.monitor import Monitor
 from nnrt.training.optimizer import Optimizer
+from nnrt.training.schedules import Pace
 from nnrt.training.stepper import Stepper
 from nnrt.training.team import ALONE, Team
 
@@ -38,18 +41,23 @@ def read_model(model: str, parameter_files: Sequence[str], team: Team = ALONE) -
     bundle = team.read(Path(model))
     for path in parameter_files:
         later = team.read(Path(path))
+        if later.parameters:
+            Contents([model], bundle.description).require_use_for(path, later.parameters)
         with located(path):
             require(later.parameters, "expected parameters, found none")
             for name, parameter in later.parameters.items():
                 bundle.add_parameter(name, parameter)
         take_states(bundle, later)
-        # Weights suit only the images that they were trained on.
-        bundle.attachments = ImageChoices.saved_in(later.attachments).added_to(bundle.attachments)
+        # Weights suit only the inputs and the classes that they were trained on.
+        bundle.attachments = Recipe.saved_in(later.attachments).added_to(bundle.attachments)
+        bundle.attachments |= {n: x for n, x in later.attachments.items() if n == CLASS_NAMES}
     parameters = Parameters(bundle.parameters)
     return Contents([model, *parameter_files], bundle.description, parameters, bundle.attachments)
 
 
 class Setup:
+    """`recipe` is what the user gave, and `moved` has the datasets that they named files for."""
+
     def __init__(
         self,
         contents: Contents,
@@ -59,6 +67,8 @@ class Setup:
         epochs: int | None,
         memory_budget: int,
         fresh_solvers: bool,
+        recipe: Recipe,
+        moved: Collection[str],
         style: CsvStyle = ANY_STYLE,
         team: Team = ALONE,
     ) -> None:
@@ -78,11 +88,9 @@ class Setup:
             config.max_epoch = epochs
         self.monitors: list[Monitor] = []
         with located(contents.label):
-            require(
-                config.max_epoch == 0 or min(config.max_epoch, config.iter_per_epoch) > 0,
-                f"expected max_epoch and iter_per_epoch above 0, found {config.max_epoch} "
-                f"and {config.iter_per_epoch}",
-            )
+            require(config.max_epoch >= 0, f"max_epoch is negative: {config.max_epoch}")
+            if config.max_epoch:
+                self._require_learning()
             for name, entry in by_name(description.monitor).items():
                 with located(f"monitor {name!r}"):
                     size = batch_size or batch_size_for(contents, entry)
@@ -93,8 +101,12 @@ class Setup:
 
         jobs: list[Optimizer | Monitor] = [*stepper.optimizers, *self.monitors]
         readers = {job: (job.description, job.wiring) for job in jobs}
-        self.datasets = open_datasets(contents, list(readers.values()), memory_budget, style)
-        _keep_class_names(contents, self.datasets)
+        self.datasets, self.journal = open_datasets(
+            contents, list(readers.values()), recipe, memory_budget, style
+        )
+        self.digests = {name: dataset.digest() for name, dataset in self.datasets.items()}
+        with located(contents.label):
+            self.notes = match_classes(contents, list(self.datasets.values()))
         for name, data in self.datasets.items():
             team.require_same_files(f"dataset {name!r}", [data.table.path])
         self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
@@ -103,6 +115,60 @@ class Setup:
             name: RowOrder(len(data), find(description.dataset, name, "dataset").shuffle, (seed, i))
             for i, (name, data) in enumerate(self.datasets.items())
         }
+        with located(contents.label):
+            self._size_epochs(moved)
+
+    def _require_learning(self) -> None:
+        optimizers = self.stepper.optimizers
+        require(
+            any(each.trained or each.wiring.writes for each in optimizers),
+            "no optimizer has a parameter to train; that needs a parameter_variable with a "
+            "learning_rate_multiplier above 0",
+        )
+        require(
+            self.settings.controls.learning_rate is not None
+            or any(each.rate or each.wiring.writes for each in optimizers),
+            "the learning rate is 0, so nothing would be learnt; give one with --lr",
+        )
+
+    def _size_epochs(self, moved: Collection[str]) -> None:
+        """An epoch is a pass, unless the file counts its steps for these data and this size."""
+        stepper, config = self.stepper, self.config
+        stated, batches = stepper.contents.description.training_config, stepper.team.batches
+        names = {name for each in stepper.optimizers for name in self.feeds[each].datasets}
+        rows, size = max((len(self.datasets[name]) for name in names), default=0), self.batch_size
+        sizes = {
+            batch_size_for(stepper.contents, each.description)
+            or find(
+                stepper.contents.description.network, each.description.network_name, "network"
+            ).batch_size
+            for each in stepper.optimizers
+        }
+        is_pass = stated.iter_per_epoch in (rows // size, ceil_div(rows, size))
+        is_outdated = bool(names & set(moved)) and not is_pass
+        is_outdated |= self.settings.batch_size is not None and sizes != {size}
+        epoch = 1.0
+        if rows and (is_outdated or stated.iter_per_epoch <= 0):
+            config.iter_per_epoch = ceil_div(rows, size * batches)
+            if stated.iter_per_epoch > 0:
+                epoch = config.iter_per_epoch * batches / stated.iter_per_epoch
+        require(
+            config.iter_per_epoch > 0 or not config.max_epoch,
+            f"expected iter_per_epoch above 0 or a dataset to count, found {config.iter_per_epoch}",
+        )
+        run = config.max_epoch / stated.max_epoch if stated.max_epoch > 0 else 1.0
+        for optimizer in stepper.optimizers:
+            optimizer.keep_pace(Pace(batches, epoch, run))
+
+    def files(self) -> Iterator[str]:
+        """Those of all datasets."""
+        return (file for dataset in self.datasets.values() for file in dataset.files())
+
+    def name_data_from(self, folder: Path, typed: Collection[Path]) -> None:
+        """Spell the paths that the user `typed` so that a model in `folder` finds them."""
+        spellings = {str(path.resolve()): seen_from(folder, path) for path in typed}
+        for dataset in self.stepper.contents.description.dataset:
+            dataset.uri = spellings.get(dataset.uri, dataset.uri)
 
     def next_turns(self) -> list[Turn]:
         """A dataset advances once in an iteration, and all its optimizers get that batch."""
@@ -135,15 +201,6 @@ class Setup:
             **{f"the solver of {name!r}": solver for name, solver in solvers},
             **{f"the number of rows in {name!r}": len(x) for name, x in self.datasets.items()},
         }
-
-
-def _keep_class_names(contents: Contents, datasets: Mapping[str, Dataset]) -> None:
-    """Those of a header, unless the model has its own."""
-    lists = (names for dataset in datasets.values() for names in dataset.class_names.values())
-    contents.attachments = {
-        **with_class_names({}, next(filter(None, lists), [])),
-        **contents.attachments,
-    }
 
 
 def initialize_remaining(contents: Contents, seed: int) -> None:

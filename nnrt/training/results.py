@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import yaml
 
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import atomic_write
+from nnrt.base.guard import Guard
 from nnrt.training.checkpoint import Snapshot
 from nnrt.training.curves import learning_curves
 from nnrt.training.history import Epoch
@@ -20,6 +22,8 @@ from nnrt.training.team import Team
 BEST, REPORT, PROGRESS = "results.nnp", "monitoring_report.yml", "progress.txt"
 METRICS, CURVES = "metrics.jsonl", "learning_curve.svg"
 _CHECKPOINT = re.compile(r"results_current_([0-9]+)\.nnp")
+_FIRST = ".nnrt-first-"  # before the name of a checkpoint that is to replace an earlier run
+_PROGRESS_LINE = re.compile(rb"\s*\Z|Training|Evaluating|Create cache")  # ours or nnabla's
 _DRAFTS = ".nnrt-*.tmp"  # what `atomic_write` leaves behind when it is killed
 
 
@@ -35,10 +39,13 @@ class ResultFolder:
     Of several processes, only the leader looks into it or changes it.
     """
 
-    def __init__(self, path: Path, team: Team, *, resume: bool, overwrite: bool) -> None:
-        self.path, self._team = path, team
+    def __init__(
+        self, path: Path, team: Team, guard: Guard, *, resume: bool, overwrite: bool
+    ) -> None:
+        self.path, self._team, self._guard = path, team, guard
+        self.spare_inputs()
         with located(path):
-            names = team.led(lambda: [entry.name for entry in path.iterdir()])
+            names = team.led(self._settled_names)
             checkpoints = sorted((path / n for n in names if epoch_of(Path(n)) >= 0), key=epoch_of)
             others = [path / name for name in (BEST, REPORT, METRICS, CURVES) if name in names]
             self.had_best = BEST in names
@@ -51,8 +58,37 @@ class ResultFolder:
                 f"{' and no checkpoint to resume' if resume else ''}; "
                 f"choose another folder with -o, or {advice}--overwrite",
             )
+        team.led(self._spare_other_progress)
         self._report: list[str] = []
         self._progress_time = time.monotonic()
+
+    def spare_inputs(self) -> None:
+        """Refuse if the run would replace or remove a file that it reads."""
+        self._team.led(lambda: self._guard.spare_inputs(self._files(PROGRESS)))
+
+    def _files(self, *more: str) -> list[Path]:
+        """Those of a run that are here, the checkpoints first."""
+        with located(self.path):
+            found = [path for path in self.path.iterdir() if epoch_of(path) >= 0]
+        others = (self.path / name for name in (BEST, REPORT, METRICS, CURVES, *more))
+        return [*found, *filter(os.path.lexists, others)]
+
+    def _settled_names(self) -> list[str]:
+        """The folder's names, once a replacement that a kill cut short has been finished."""
+        for first in self.path.glob(f"{_FIRST}*"):
+            self._replace_earlier_run(first)
+        return [entry.name for entry in self.path.iterdir()]
+
+    def _replace_earlier_run(self, first: Path) -> None:
+        with located(self.path):
+            for path in self._files():
+                path.unlink()
+            first.replace(first.with_name(first.name.removeprefix(_FIRST)))
+
+    def _spare_other_progress(self) -> None:
+        with located(path := self.path / PROGRESS):
+            is_other = path.is_file() and not _PROGRESS_LINE.match(path.read_bytes())
+        self._guard.spare_strangers([path] * is_other, "choose another folder, or pass --overwrite")
 
     def sweep(self) -> None:
         """Remove what a killed run left: half-written files, and a checkpoint it had replaced."""
@@ -65,7 +101,13 @@ class ResultFolder:
     def write_checkpoint(self, epochs_done: int, snapshot: Snapshot) -> None:
         """The new checkpoint is durable before the old one goes."""
         path = self.path / f"results_current_{epochs_done}.nnp"
-        self._team.write(path, snapshot)
+        if self._outdated and not self.latest:
+            # Beside another run's checkpoint, this one could be taken for the older.
+            self._team.write(first := path.with_name(_FIRST + path.name), snapshot)
+            self._team.led(lambda: self._replace_earlier_run(first))
+            self._outdated = []
+        else:
+            self._team.write(path, snapshot)
         self.latest = path
         self._remove_outdated()
 

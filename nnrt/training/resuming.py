@@ -6,11 +6,13 @@ from dataclasses import asdict, replace
 
 from nnrt.base.arrays import aligned_zeros
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.data.recipe import Recipe
 from nnrt.format.solver_state import read_state
 from nnrt.runtime.contents import Contents
 from nnrt.training.checkpoint import Checkpoint, HeldArray, RunState, Settings, Snapshot
 from nnrt.training.controls import Controls
 from nnrt.training.history import DECIDING_MONITOR, Epoch, is_lowest
+from nnrt.training.preparation import Setup
 from nnrt.training.stepper import Stepper
 
 
@@ -41,12 +43,23 @@ def inherited(given: Settings, checkpoint: Checkpoint | None) -> tuple[Settings,
     return Settings(merged.pop("seed"), merged.pop("batch_size"), Controls(**merged)), changed
 
 
-def restore(stepper: Stepper, checkpoint: Checkpoint, layout: Mapping[str, int | str]) -> None:
+def inherit_recipe(contents: Contents, given: Recipe, checkpoint: Checkpoint | None) -> list[str]:
+    """Save the user's recipe, over the checkpoint's. Returns the settings in which they differ."""
+    before = Recipe.saved_in(checkpoint.model.attachments if checkpoint else {})
+    contents.attachments = given.over(before).added_to(contents.attachments)
+    return [name for name, x in given.given.items() if checkpoint and x != getattr(before, name)]
+
+
+def restore(setup: Setup, checkpoint: Checkpoint) -> None:
     """Put a checkpoint's numbers in place. No step may have run yet."""
-    contents, model = stepper.contents, checkpoint.model
+    stepper, contents, model = setup.stepper, setup.stepper.contents, checkpoint.model
     with located(checkpoint.path):
         try:
-            _require_same_run(contents, checkpoint, layout)
+            _require_same_run(contents, checkpoint, setup.layout)
+            for name, digest in checkpoint.run.digests.items() if checkpoint.run else ():
+                if setup.digests.get(name, digest) != digest:
+                    path = setup.datasets[name].table.path
+                    raise NnrtError(f"the samples of {path} are not those that it was trained with")
             for name, parameter in model.parameters.items():
                 contents.parameters[name] = parameter.array
         except NnrtError as error:

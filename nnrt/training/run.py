@@ -37,7 +37,8 @@ class TrainingRun:
         self._stepper, self._config = setup.stepper, setup.config
         self._contents, self._team = setup.stepper.contents, setup.stepper.team
         self._state = RunState(setup.settings, setup.layout, batches=self._team.batches)
-        self._saved_at = time.monotonic()
+        self._state.steps_per_epoch = self._config.iter_per_epoch
+        self._state.digests, self._saved_at = setup.digests, time.monotonic()
 
     @property
     def history(self) -> list[Epoch]:
@@ -49,20 +50,22 @@ class TrainingRun:
 
     def resume(self, checkpoint: Checkpoint) -> None:
         """Go on from `checkpoint` as if there had been no break. This writes nothing."""
-        restore(self._stepper, checkpoint, self._state.layout)
+        restore(self._setup, checkpoint)
         with located(checkpoint.path):
             self._state = state = checkpoint.run or self._state_after(epoch_of(checkpoint.path))
             self._stepper.iteration = self._same_place(state)
         state.settings, state.batches = self._setup.settings, self._team.batches
+        state.steps_per_epoch, state.digests = self._config.iter_per_epoch, self._setup.digests
         for name, order in self._setup.orders.items():
             order.position = state.positions.get(name, 0)
         if not self._folder.had_best and not self._is_at_best():
             state.history = [epoch._replace(saved_as_best=False) for epoch in self.history]
 
     def _same_place(self, state: RunState) -> int:
-        """The iteration that is as far into the epoch, with this run's number of processes."""
+        """The iteration that is as far into the epoch, with this run's batch size and processes."""
         length = self._contents.description.training_config.iter_per_epoch
-        before, now = steps_for(length, state.batches), self._config.iter_per_epoch
+        before = state.steps_per_epoch or steps_for(length, state.batches)
+        now = self._config.iter_per_epoch
         steps = state.iteration - len(self.history) * before
         require(
             0 <= steps <= before,
@@ -86,6 +89,7 @@ class TrainingRun:
         if self.history:  # a kill may have come between a checkpoint and these files
             self._write_results()
         elif not self._config.max_epoch and not folder.latest:
+            self._stepper.require_finite_parameters()
             folder.write_initial(as_model(self._contents))
         try:
             while not (ending := self._ending()):
@@ -94,6 +98,7 @@ class TrainingRun:
                         self._write_checkpoint()
                     break
             if ending is Ending.TIME_LIMIT and not any(e.saved_as_best for e in self.history):
+                self._stepper.require_finite_parameters()
                 folder.write_best(as_model(self._contents))  # the time was asked for a model
         finally:
             folder.clear_progress()

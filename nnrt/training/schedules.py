@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,34 +13,54 @@ from nnrt.format import model_pb2 as pb
 Schedule = Callable[[int], float]
 
 
-def schedule_of(solver: pb.Solver, batches: int = 1) -> Schedule:
-    """The file counts batches, of which a step takes `batches`."""
-    decay, kind = _decay(solver, batches), solver.lr_warmup_scheduler_type
+class Pace(NamedTuple):
+    """How a run's steps relate to the batches that the file counts."""
+
+    batches: int = 1  # that a step takes
+    epoch: float = 1.0  # the run's batches in an epoch, over the file's
+    run: float = 1.0  # the run's epochs, over the file's
+
+    def interval(self, count: int) -> float:
+        """The steps between two decays, which is as many epochs however long the run is."""
+        return (
+            max(1, count // self.batches)
+            if self.epoch == 1
+            else max(1, count) * self.epoch / self.batches
+        )
+
+    def mark(self, count: float) -> float:
+        """The batch that is as far through the run."""
+        return count if self.epoch * self.run == 1 else round(count * self.epoch * self.run)
+
+
+def schedule_of(solver: pb.Solver, pace: Pace = Pace()) -> Schedule:  # noqa: B008 - immutable
+    decay, kind = _decay(solver, pace), solver.lr_warmup_scheduler_type
     require(kind in ("", "None", "Linear"), f"expected the warm-up 'Linear', found {kind!r}")
-    warmup = solver.linear_warmup_scheduler_param.warmup_iter // batches
+    warmup = pace.mark(solver.linear_warmup_scheduler_param.warmup_iter) // pace.batches
     length = max(1, warmup) if kind == "Linear" else 1
     return lambda i: decay(i) * min(1, (i + 1) / length)
 
 
-def _decay(solver: pb.Solver, batches: int) -> Schedule:
+def _decay(solver: pb.Solver, pace: Pace) -> Schedule:
     match solver.lr_scheduler_type:
         case "":
-            return _exponential(solver.lr_decay or 1, solver.lr_decay_interval // batches)
+            return _exponential(solver.lr_decay or 1, pace.interval(solver.lr_decay_interval))
         case "Exponential":
             exponential = solver.exponential_scheduler_param
-            return _exponential(exponential.gamma, exponential.iter_interval // batches)
+            return _exponential(exponential.gamma, pace.interval(exponential.iter_interval))
         case "Step":
-            gamma, steps = (
+            gamma, counts = (
                 solver.step_scheduler_param.gamma,
-                [count // batches for count in solver.step_scheduler_param.iter_steps],
+                solver.step_scheduler_param.iter_steps,
             )
+            steps = [pace.mark(count) // pace.batches for count in counts]
             return lambda i: _power(gamma, sum(step <= i for step in steps))
         case "Polynomial":
             polynomial = solver.polynomial_scheduler_param
-            progress = _progress(polynomial.max_iter, batches)
+            progress = _progress(polynomial.max_iter, pace)
             return lambda i: _power(1 - progress(i), polynomial.power)
         case "Cosine":
-            progress = _progress(solver.cosine_scheduler_param.max_iter, batches)
+            progress = _progress(solver.cosine_scheduler_param.max_iter, pace)
             return lambda i: (1 + math.cos(math.pi * progress(i))) / 2
     raise NnrtError(
         "expected the schedule 'Exponential', 'Step', 'Polynomial' or 'Cosine', "
@@ -47,14 +68,15 @@ def _decay(solver: pb.Solver, batches: int) -> Schedule:
     )
 
 
-def _exponential(gamma: float, interval: int) -> Schedule:
-    return lambda i: _power(gamma, i // max(1, interval))
+def _exponential(gamma: float, interval: float) -> Schedule:
+    return lambda i: _power(gamma, i // interval)
 
 
-def _progress(max_iter: float, batches: int) -> Schedule:
+def _progress(max_iter: float, pace: Pace) -> Schedule:
     """From 0 to 1, where it stays."""
     require(max_iter > 0, f"the schedule's max_iter must be above 0, found {max_iter:g}")
-    steps = max_iter if batches == 1 else max(1, max_iter // batches)
+    end = pace.mark(max_iter) if math.isfinite(max_iter) else max_iter
+    steps = (end if pace.batches == 1 else end // pace.batches) or 1
     return lambda i: min(1, i / steps)
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.base.errors import listing, located, require
 from nnrt.format.solver_state import OptimizerId, ParameterState, SolverState
@@ -42,6 +44,10 @@ class SolverMemory:
             )
             for name, earlier in self._earlier.items()
         }
+
+    def spoilt(self) -> list[str]:
+        """The parameters whose state is not finite."""
+        return [name for (name, _), array in self._slots.items() if not np.isfinite(array).all()]
 
     def accumulated(self) -> dict[str, Array]:
         return {name: array for (name, kind), array in self._slots.items() if kind == ACCUMULATED}

@@ -33,7 +33,8 @@ class Solver:
                 f"{name} must be at least 0 and below 1, found {beta:g}",
             )
         # Rounded as a file would hold it, so that a flag and an edited file give the same bits.
-        self.coefficients = Coefficients(stated if rate is None else float(np.float32(rate)))
+        self.rate: float = stated if rate is None else float(np.float32(rate))
+        self.coefficients = Coefficients(self.rate)
         self._weight_decay = description.weight_decay
         if _applies_decay(definition):
             settings["weight_decay"], self._weight_decay = self._weight_decay, 0

@@ -1,13 +1,12 @@
 """The training step: every optimizer of a file, in order."""
 
 import math
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
+from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.format.solver_state import read_state
@@ -62,6 +61,11 @@ class Stepper:
                         Optimizer(contents, description, context, size, controls, team)
                     )
             controls.require_matches(self._parameter_names())
+            require(
+                not controls.freeze or any(optimizer.trained for optimizer in self.optimizers),
+                f"freezing {listing(controls.freeze)} leaves no parameter to train; name only the "
+                "layers that are to stay as they are",
+            )
             # A stored state belongs to the parameters that it was saved with.
             stale = fresh_solvers or contents.parameters.version > 0
             self.restored = [] if stale else self._restore_solvers()
@@ -70,8 +74,6 @@ class Stepper:
         contents.attachments = without_run_state(contents.attachments)
         for description in contents.description.optimizer:
             description.solver.states.clear()
-        if controls.freeze and not any(optimizer.trained for optimizer in self.optimizers):
-            warnings.warn("every parameter is frozen", NnrtWarning, stacklevel=4)
 
     def _parameter_names(self) -> list[str]:
         return list(dict.fromkeys(n for o in self.optimizers for n in o.wiring.parameters))
@@ -123,10 +125,16 @@ class Stepper:
         return next(filter(None, causes), harmless)
 
     def spoilt_parameters(self) -> list[str]:
-        """An update can spoil weights while the loss before it is still finite."""
+        """An update can spoil weights, statistics or its own state while its loss is finite."""
         stored = self.contents.parameters.stored
-        trained = dict.fromkeys(name for each in self.optimizers for name in each.trained)
-        spoilt = [name for name in trained if not np.isfinite(stored[name].array).all()]
+        spoilt = []
+        for each in self.optimizers:
+            wiring, written = each.wiring, each.wiring.graph.writes
+            changing = [*each.trained, *(name for name in written if name in wiring.parameters)]
+            arrays = {name: stored[name].array for name in changing}
+            arrays |= {name: wiring.buffer(name) for name in written if name in wiring.preset}
+            spoilt += [name for name, array in arrays.items() if not np.isfinite(array).all()]
+        spoilt = spoilt or [name for each in self.optimizers for name in each.memory.spoilt()]
         return list(dict.fromkeys(name for names in self.team.collect(spoilt) for name in names))
 
     def require_finite_parameters(self) -> None:

@@ -14,7 +14,7 @@ from nnrt.functions import activations, layers, normalization, recurrent
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder
-from nnrt.graph.elementwise import cast, tanh, where
+from nnrt.graph.elementwise import cast, maximum, tanh, where
 from nnrt.graph.reductions import reduce
 from nnrt.graph.views import crop, narrow, reshape, transpose
 from nnrt.graph.windows import Slide
@@ -52,10 +52,13 @@ def test_a_convolution_is_one_library_call_with_its_epilogue(new, kernel, residu
 
 @pytest.mark.parametrize("kernel", [1, 3])
 @pytest.mark.parametrize("precision", ["float32", "tf32"])
-def test_a_fused_relu_turns_nan_into_zero(new, kernel, precision):
+@pytest.mark.parametrize(
+    "relu", [lambda x: maximum(x, 0), lambda x: maximum(0, x)], ids=["0", "nan"]
+)
+def test_a_fused_relu_does_with_nan_what_the_graph_says(new, kernel, precision, relu):
     x, weights = new(2, 6, 6, 8), new(kernel, kernel, 8, 16)
     new[x][0] = np.nan
-    y = activations.relu(Convolve((window(6, kernel),) * 2, 1)(x, weights) + new(1, 1, 1, 16))
+    y = relu(Convolve((window(6, kernel),) * 2, 1)(x, weights) + new(1, 1, 1, 16))
     each_way(new, [y], precision, 1e-4 if precision == "float32" else 2e-3)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nnrt.backends.addressing import Turns, in_root
@@ -31,6 +31,7 @@ class LibraryWork:
 
     epilogue: Epilogue
     tensor_cores: bool
+    keeps_nan: bool = field(default=False, kw_only=True)  # whether the ReLU must
 
     def supports(self, epilogue: Epilogue) -> bool:
         return True

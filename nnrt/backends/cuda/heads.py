@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from nnrt.backends.cuda.calls import MAPS, Call, Choice, Epilogue, LibraryWork, Task
 from nnrt.backends.cuda.cublas import Gemm, matrix_layout
@@ -31,6 +32,12 @@ _FEW_PRODUCTS = 2**28  # with more, nothing keeps up with the tensor cores
 
 # Gives a view of the result's shape as the library takes it, or None if it cannot.
 Fitting = Callable[[View], View | None]
+
+
+class _Ending(NamedTuple):
+    epilogue: Epilogue
+    views: Sequence[View | None]  # the result, and then the residual and the bias if it has them
+    keeps_nan: bool = False
 
 
 def elementwise_call(launch: Launch) -> Call:
@@ -63,18 +70,20 @@ def head_task(launch: Launch, cudnn: bool, tensor_cores: bool) -> Task:
         operands = [_as_matrices(view, launch, copies) for view in operands]
         work, fit = Gemm(Epilogue(), tensor_cores), partial(_by_rows, (items, rows, columns))
 
-    def by_library(epilogue: Epilogue, views: Sequence[View | None]) -> list[Call]:
+    def by_library(ending: _Ending) -> list[Call]:
+        epilogue, views, keeps_nan = ending
         given = [*operands, *filter(None, views)]
-        kind, fused = f"{library} {name}{epilogue}", replace(work, epilogue=epilogue)
-        return [*copies, Call(kind, fused, given, [2], launch.origins)]
+        fused = replace(work, epilogue=epilogue, keeps_nan=keeps_nan)
+        return [*copies, Call(f"{library} {name}{epilogue}", fused, given, [2], launch.origins)]
 
     options: list[list[Call]] = []
     found = _library_epilogue(launch, fit)
-    if found and work.supports(found[0]):
-        options.append(by_library(*found))
-    if not options or any(found[0] if found else ()):
+    if found and work.supports(found.epilogue):
+        options.append(by_library(found))
+    if not options or any(found.epilogue if found else ()):
         result = scratch(kernel.shape, operands[0].buffer.dtype)
-        options.append([*by_library(Epilogue(), [fit(result)]), _epilogue_call(launch, result)])
+        plain = by_library(_Ending(Epilogue(), [fit(result)]))
+        options.append([*plain, _epilogue_call(launch, result)])
     if not tensor_cores or math.prod(counts) <= _FEW_PRODUCTS:
         tiled = [tiled_call(launch, f"tiled {name}")]
         options.insert(len(options) if tensor_cores else int(len(options[0]) == 1), tiled)
@@ -129,8 +138,8 @@ def _epilogue_call(launch: Launch, result: View) -> Call:
     return elementwise_call(Launch(kernel, views, launch.origins))
 
 
-def _library_epilogue(launch: Launch, fit: Fitting) -> tuple[Epilogue, list[View | None]] | None:
-    """The epilogue as the libraries know it, with its result, residual and bias, if it is such."""
+def _library_epilogue(launch: Launch, fit: Fitting) -> _Ending | None:
+    """The epilogue as the libraries know it, if it is such."""
     assert isinstance(launch.kernel, HeadKernel)
     terms, stores = launch.kernel.epilogue.terms, launch.kernel.epilogue.stores
     if len(stores) != 1 or stores[0].accumulate:
@@ -144,10 +153,10 @@ def _library_epilogue(launch: Launch, fit: Fitting) -> tuple[Epilogue, list[View
     def addends(index: int) -> list[int]:
         return [x for part in operands(index, "add") for x in addends(part)] or [index]
 
-    last, relu = stores[0].term, False
+    last, relu, keeps_nan = stores[0].term, False, False
     if pair := operands(last, "maximum"):
-        floor = terms[pair[1]]
-        last, relu = pair[0], True
+        relu, keeps_nan = True, isinstance(terms[pair[0]], Constant)
+        floor, last = terms[pair[not keeps_nan]], pair[keeps_nan]
         if not isinstance(floor, Constant) or any(floor.data):
             return None
     parts = [terms[index] for index in addends(last)]
@@ -160,7 +169,8 @@ def _library_epilogue(launch: Launch, fit: Fitting) -> tuple[Epilogue, list[View
     residuals = [fit(view) for view in added if not _as_bias(view, result)]
     if len(biases) > 1 or len(residuals) > 1 or not all(residuals):
         return None
-    return Epilogue(bool(residuals), bool(biases), relu), [result, *residuals, *biases]
+    epilogue = Epilogue(bool(residuals), bool(biases), relu)
+    return _Ending(epilogue, [result, *residuals, *biases], keeps_nan)
 
 
 def _as_bias(view: View, result: View) -> View | None:

@@ -138,7 +138,7 @@ class _Trial:
             finally:
                 self._fill(operand, _SMALL_NUMBERS)
                 self._device.synchronize()
-            require(result[0] == 0, "its ReLU passes NaN on")
+            require(np.isnan(result[0]) == call.work.keeps_nan, "its ReLU treats NaN otherwise")
         return self._device.seconds([action])
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from nnrt.backends.program import Computation
 from nnrt.base.errors import NnrtError, located
 from nnrt.exchange.c.lowering import make_plan, one_call
-from nnrt.exchange.c.program import Program
+from nnrt.exchange.c.program import Program, is_generated
 from nnrt.exchange.c.running import Trial, run
+from nnrt.exchange.c.usage import usage
 from nnrt.exchange.deployment import Deployment, deploy
 from nnrt.exchange.jobs import Options, Report, Verification
 from nnrt.exchange.staging import Staging
@@ -39,12 +40,13 @@ def translate(contents: Contents, name: str, options: Options) -> Translation:
 def write(contents: Contents, path: Path, options: Options) -> Report:
     with located(path):
         deployment, _, program = translation = translate(contents, path.stem, options)
-        notes = list(deployment.notes)
+        notes: list[str] = []
         verification = _verify(translation, notes) if options.verify else None
-    with Staging(path) as staging:
+    with Staging(path, options.guard) as staging:
         with staging.main.open("w", encoding="ascii") as source:
             source.writelines(program.source())
-        staging.beside(f"{path.stem}.h").write_text(program.header(), "ascii")
+        header = program.header(usage(contents, deployment, program))
+        staging.beside(f"{path.stem}.h", is_generated).write_text(header, "ascii")
         files = [os.fspath(file) for file in staging.commit()]
     details: dict[str, int | str] = {
         "function": program.function,

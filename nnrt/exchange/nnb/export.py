@@ -3,11 +3,10 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.base.files import atomic_write
 from nnrt.exchange.deployment import Deployment, deploy
 from nnrt.exchange.jobs import Options, Report
 from nnrt.exchange.nnb.encoding import encode
@@ -45,8 +44,9 @@ def write(
         _check_names(contents, deployment, network, settings)
         formats = choose_formats(network, settings)
         _check_rules(network, formats)
+        _require_same_results(deployment, network, formats)
         content, buffer_bytes = encode(network, formats, level, version, settings.implementations)
-    with atomic_write(path) as file:
+    with options.guard.writing(path) as file:
         file.write(content)
 
     details: dict[str, int | str] = {
@@ -59,17 +59,17 @@ def write(
     }
     if rewritten := Counter(origin.type for origin in network.rewritten):
         details["rewritten"] = ", ".join(f"{count} {kind}" for kind, count in rewritten.items())
-    notes = [*deployment.notes, *_notes(deployment, network, settings, formats)]
+    gone = [name for name in settings.variables if name not in network.shapes]
+    notes = [f"the settings for {listing(gone)} have no effect: the file has no such variable"]
     inputs, outputs = deployment.wiring.inputs, deployment.output_shapes
-    return Report("nnb", [os.fspath(path)], inputs, outputs, details, notes=notes)
+    return Report("nnb", [os.fspath(path)], inputs, outputs, details, notes=notes * bool(gone))
 
 
 def write_template(contents: Contents, path: Path, options: Options) -> Report:
     """Settings that list every variable, to edit. Half the bits of a buffer are fraction."""
     default = _default_type(options)
     with located(path):
-        deployment = deploy(contents, options)
-        network = lower(deployment)
+        network = lower(deploy(contents, options))
     buffers = default
     if isinstance(default, Type) and default.is_fixed:
         buffers = Format(default, default.bits // 2)
@@ -77,7 +77,7 @@ def write_template(contents: Contents, path: Path, options: Options) -> Report:
         name: FLOAT if name in network.added else default if name in network.constants else buffers
         for name in network.shapes
     }
-    with atomic_write(path) as file:
+    with options.guard.writing(path) as file:
         file.write(settings_text(variables))
     return Report("yaml", [os.fspath(path)], details={"variables": len(variables)})
 
@@ -121,20 +121,26 @@ def _check_rules(network: Network, formats: Mapping[str, Format]) -> None:
         raise NnrtError(f"nnabla-c-runtime gives wrong results with these types:{''.join(lines)}")
 
 
-def _notes(
-    deployment: Deployment, network: Network, settings: Settings, formats: Mapping[str, Format]
-) -> Iterator[str]:
-    wiring = deployment.wiring
-    if dropouts := [origin.name for origin in network.rewritten if origin.type == "Dropout"]:
-        yield f"Dropout {listing(dropouts)} passes its input on unchanged"
-    if drawn := [name for name, g in wiring.generated.items() if g.type in ("Normal", "Uniform")]:
-        yield f"the random variables {listing(drawn)} were drawn once, and are constants"
-    if (
-        deployment.executor.num_evaluations > 1
-        or deployment.executor.repeat_evaluation_type == "std"
-    ):
-        yield "the file computes one evaluation, not the executor's statistic of several"
-    if gone := [name for name in settings.variables if name not in network.shapes]:
-        yield f"the settings for {listing(gone)} have no effect: the file has no such variable"
-    if clipped := [name for name, x in network.constants.items() if not formats[name].holds(x)]:
-        yield f"values of {listing(clipped)} are past the range of their fp_pos, and were clipped"
+def _require_same_results(
+    deployment: Deployment, network: Network, formats: Mapping[str, Format]
+) -> None:
+    executor, generated = deployment.executor, deployment.wiring.generated
+    drawn = [name for name, how in generated.items() if how.type in ("Normal", "Uniform")]
+    require(
+        not drawn,
+        f"NNB cannot draw the random variables {listing(drawn)}; export the network with "
+        f"--network {executor.network_name}, which makes them inputs, or export to .c",
+    )
+    dropouts = [origin.name for origin in network.rewritten if origin.type == "Dropout"]
+    require(
+        executor.repeat_evaluation_type != "std"
+        and not (dropouts and executor.num_evaluations > 1),
+        f"executor {executor.name!r} combines several evaluations, and NNB runs one; "
+        f"export its network with --network {executor.network_name}",
+    )
+    clipped = [name for name, x in network.constants.items() if not formats[name].holds(x)]
+    require(
+        not clipped,
+        f"values of {listing(clipped)} are past the range of their type and fp_pos; in the "
+        "settings, lower fp_pos, leave it out, or choose a wider type",
+    )

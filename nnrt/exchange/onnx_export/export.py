@@ -3,14 +3,16 @@
 import importlib.util
 import json
 import os
-import warnings
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import onnx
 
-from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
-from nnrt.data.image_choices import MEMBER, ImageChoices
+from nnrt.base.entries import CLASS_NAMES, RECIPE
+from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.data.class_names import class_names_in
+from nnrt.data.recipe import Recipe
 from nnrt.exchange.deployment import refuse_functions
 from nnrt.exchange.jobs import Axes, Options, Report, Verification
 from nnrt.exchange.onnx_export.batching import (
@@ -41,11 +43,13 @@ def write(contents: Contents, path: Path, options: Options) -> Report:
     require(opset in OPSETS, f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, found {opset}")
     job = _Job(contents, options, opset)
     verification = None
-    with Staging(path) as staging:
-        data = staging.beside(f"{staging.main.name}.data")
+    with Staging(path, options.guard) as staging:
+        data = staging.beside(f"{staging.main.name}.data", partial(_is_data_of, path))
         model = as_model(job.draft, job.executor.network_name, data)
-        if choices := ImageChoices.saved_in(contents.attachments).given:
-            model.metadata_props.add(key=MEMBER, value=json.dumps(choices))
+        recipe = Recipe.saved_in(contents.attachments).over(Recipe(pixels="unit"))
+        model.metadata_props.add(key=RECIPE, value=recipe.serialized().decode())
+        if names := class_names_in(contents.attachments):
+            model.metadata_props.add(key=CLASS_NAMES, value=json.dumps(names))
         staging.main.write_bytes(model.SerializeToString())
         del model
         if options.verify:
@@ -58,6 +62,12 @@ def write(contents: Contents, path: Path, options: Options) -> Report:
     )
 
 
+def _is_data_of(model: Path, data: Path) -> bool:
+    """Whether `model` is an earlier export that has its weights in `data`."""
+    location = onnx.StringStringEntryProto(key="location", value=data.name).SerializeToString()
+    return model.is_file() and location in model.read_bytes()
+
+
 def _axes(ports: Mapping[str, Port]) -> dict[str, Axes]:
     return {name: ["?" if n is None else n for n in port.axes] for name, port in ports.items()}
 
@@ -68,7 +78,7 @@ class _Job:
         self.notes: list[str] = []
         self.executor = executor = describe_executor(contents, options.executor, options.network)
         self._outputs = {public_name(y): y.variable_name for y in executor.output_variable}
-        # This refuses what cannot run, and warns of a model that has no trained weights.
+        # This refuses what cannot run.
         GraphExecutor(contents, executor, open_context("numpy", 1), options.batch_size, (), 0)
         with located(contents.label):
             self._wiring = self._wire(options.batch_size)
@@ -113,12 +123,14 @@ class _Job:
             self.notes.append("The network draws random numbers, so its results vary by run.")
         read = Graph([], map(wiring.graph.value, self._outputs.values())).nodes
         kept = wiring.parameters | wiring.preset
-        if state := [n for n in wiring.graph.writes if n in kept and kept[n].node in read]:
-            warnings.warn(
-                f"ONNX keeps no state, so every run starts from the stored {listing(state)}",
-                NnrtWarning,
-                stacklevel=2,
-            )
+        functions = (call.function for call in wiring.graph.calls)
+        assigned = {function.input[0] for function in functions if function.type == "Assign"}
+        state = [name for name in assigned if name in kept and kept[name].node in read]
+        require(
+            not state,
+            f"ONNX keeps no state, but results depend on what runs leave in {listing(state)}; "
+            "export to .c, which keeps it",
+        )
 
     def verify(self, path: Path) -> Verification | None:
         try:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from nnrt.base.arrays import Array, DType, Shape
+from nnrt.base.entries import PORTABLE
 from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.data.image_choices import MEMBER
 from nnrt.exchange.onnx_import.arrays import UnsupportedError, support, working_type
 from nnrt.exchange.onnx_import.axes import InputAxes
 from nnrt.exchange.onnx_import.batching import PROBES, for_any_batch
+from nnrt.exchange.onnx_import.metadata import entries_of
 from nnrt.exchange.onnx_import.operators import require_operators
 from nnrt.exchange.onnx_import.scope import UnansweredError
 from nnrt.exchange.onnx_import.source import Source, read_message, read_source
@@ -36,7 +37,8 @@ def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> Contents:
         model = ImportedModel(paths, source, sizes)
         del source  # whose weights the model may have rearranged into copies
     for path in paths[1:]:
-        later = files.read([path]).parameters
+        later = (bundle := files.read([path])).parameters
+        attachments |= {name: x for name, x in bundle.attachments.items() if name in PORTABLE}
         with located(path):
             require(later, "expected parameters, found none")
             require(
@@ -50,12 +52,11 @@ def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> Contents:
 
 
 def _read_source(path: Path) -> tuple[Source, dict[str, bytes]]:
-    """Also the image options, if nnrt saved any in the file."""
+    """Also the recipe and the names of the classes, as a model holds them."""
     message = read_message(path)
     with refusing_damage():
         require_operators(message)
-        saved = {x.key: x.value.encode() for x in message.metadata_props if x.key == MEMBER}
-        return read_source(message, path), saved
+        return read_source(message, path), entries_of(message)
 
 
 class ImportedModel:

@@ -6,14 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, retyped
 from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.scope import Scope
-from nnrt.exchange.onnx_import.tensors import FLOAT64, Tensor, apply, constant
-from nnrt.functions.checks import require_mode
+from nnrt.exchange.onnx_import.tensors import FLOAT64, INT64, Tensor, apply, constant
+from nnrt.functions.checks import MAX_TABLE, require_mode
+from nnrt.functions.resampling import ROUNDINGS, source_positions
+
+_BY_SIZES = ("align_corners", "tf_crop_and_resize")  # these take no notice of the scales
+_TIE = 1e-6  # ONNX Runtime takes a position this near to a half for that half
 
 
 @rule("Upsample")
@@ -53,7 +58,7 @@ def resize(
     scope: Scope,
 ) -> Tensor:
     if scope.opset < 11:
-        return upsample(x, roi, mode=mode, scope=scope)
+        return _early_resize(x, scope.numbers(roi), mode, scope)
     transform, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
     require_mode(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy")
     chosen = [axis_in(x.ndim, axis) for axis in axes or range(x.ndim)]
@@ -62,21 +67,24 @@ def resize(
         given = dict(zip(chosen, numbers, strict=True))
         return [given.get(axis, each) for axis, each in enumerate(otherwise)]
 
-    counts, factors, box = scope.numbers(sizes), [], []
+    counts, factors, box, kept = scope.numbers(sizes), [], [], []
     if counts and policy != "stretch":
         ratios = [count / x.shape[axis] for axis, count in zip(chosen, counts, strict=True)]
         ratio = min(ratios) if policy == "not_larger" else max(ratios)
         counts = [int(ratio * x.shape[axis] + 0.5) for axis in chosen]
+        if transform not in _BY_SIZES:  # the one ratio places the cells, not the rounded sizes
+            kept, counts = spread(counts, x.shape), []
+            factors = spread([ratio] * len(chosen), [1.0] * x.ndim)
     if counts:
         counts = spread(counts, x.shape)
     else:
-        factors = spread(scope.numbers(scales), [1.0] * x.ndim)
+        factors = factors or spread(scope.numbers(scales), [1.0] * x.ndim)
         is_whole = all(
             float(size * np.float32(f)).is_integer()
             for size, f in zip(x.shape, factors, strict=True)
         )
         # With the second, the standard and ONNX Runtime disagree on the resized length.
-        needs_whole = ("half_pixel_symmetric", "align_corners", "tf_crop_and_resize")
+        needs_whole = ("half_pixel_symmetric", *_BY_SIZES)
         support(is_whole or transform not in needs_whole, f"{transform} to a fractional size")
     if transform == "tf_crop_and_resize":
         ends = scope.numbers(roi)
@@ -86,7 +94,13 @@ def resize(
             support(
                 not is_same or box[axis :: x.ndim] == [0, 1], "cropping an axis to its own size"
             )
-    return _resized(
+    for axis, count in enumerate(kept):
+        size, factor = x.shape[axis], np.float32(factors[axis])
+        if math.floor(size * factor) < count:  # scales round down, so the edge is drawn out
+            support(not exclude_outside, "exclude_outside with a size that is rounded up")
+            cells = np.arange(size + math.ceil(1 / factor)).clip(max=size - 1)
+            x = algebra.take(x, constant(cells, INT64), axis)
+    y = _resized(
         x,
         factors,
         counts,
@@ -98,6 +112,37 @@ def resize(
         extrapolation_value=extrapolation_value,
         nearest_mode=nearest_mode,
     )
+    return algebra.crop(y, {axis: slice(count) for axis, count in enumerate(kept)})
+
+
+def _early_resize(x: Tensor, scales: Sequence[float], mode: str, scope: Scope) -> Tensor:
+    """Before opset 11, the nearest cell of an axis that shrinks is the one above."""
+    if mode == "nearest" and any(scale < 1 for scale in scales):
+        x = _resized(
+            x,
+            [min(1.0, scale) for scale in scales],
+            [],
+            mode=mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="ceil",
+        )
+        scales = [max(1.0, scale) for scale in scales]
+    return upsample(x, mode=mode, scales=scales, scope=scope)
+
+
+def _tied_cells(
+    size: int, count: int, scale: np.float32, transform: str, rounding: str
+) -> Array | None:
+    """The nearest cells, if `ONNXResize` would miss that one lies halfway between two."""
+    if transform in _BY_SIZES or rounding not in ("round_prefer_floor", "round_prefer_ceil"):
+        return None
+    places = source_positions(transform, size, count, scale, ()).astype(np.float64)
+    halves = np.floor(places) + 0.5
+    plain, tied = (
+        ROUNDINGS[rounding](each).clip(0, size - 1)
+        for each in (places, np.where(abs(places - halves) <= _TIE, halves, places))
+    )
+    return None if np.array_equal(plain, tied) else tied
 
 
 def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **settings: Any) -> Tensor:
@@ -119,6 +164,15 @@ def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **setting
     ):
         return apply("Unpooling", x, kernel=[int(f) for f in scales[2:]])
     support(x.dtype.kind == "f" or is_nearest, "blending integers")
+    scales, sizes = list(scales), list(sizes)
+    for axis, size in enumerate(x.shape if is_nearest and x.size else ()):
+        scale = np.float32(scales[axis]) if scales else np.float32(sizes[axis]) / np.float32(size)
+        if not 0 < size * scale <= MAX_TABLE:
+            continue  # for the function to refuse
+        count = sizes[axis] if sizes else math.floor(size * scale)
+        if (cells := _tied_cells(size, count, scale, *rounding)) is not None:
+            x = algebra.take(x, constant(cells, INT64), axis)
+            scales[axis : axis + 1] = [1.0] * bool(scales)
     wide = retyped(x, FLOAT64) if x.dtype.kind != "f" and x.dtype.itemsize > 2 else x
     return apply("ONNXResize", wide, dtype=x.dtype, scales=scales, sizes=sizes, **settings)
 

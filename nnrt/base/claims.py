@@ -9,11 +9,9 @@ from pathlib import Path
 
 from nnrt.base.errors import NnrtError, NnrtWarning, located, require
 
-_TAKEN = "another run is training into this folder; wait for it, or choose another with -o"
-
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path, if_taken: str) -> Iterator[None]:
     """Make `folder` and hold it. What was made is removed again if it stays empty."""
     with located(folder):
         require(
@@ -22,7 +20,7 @@ def claimed(folder: Path) -> Iterator[None]:
         )
         made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
-        descriptor = _lock(folder)
+        descriptor = _lock(folder, if_taken)
     try:
         yield
     finally:
@@ -34,23 +32,23 @@ def claimed(folder: Path) -> Iterator[None]:
 
 if sys.platform == "win32":
 
-    def _lock(folder: Path) -> int:
+    def _lock(folder: Path, if_taken: str) -> int:
         """Windows cannot lock a folder, but deletes a temporary file when its process ends."""
         try:
             return os.open(folder / ".nnrt.lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
         except FileExistsError as error:
-            raise NnrtError(_TAKEN) from error
+            raise NnrtError(if_taken) from error
 
 else:
     import fcntl
 
-    def _lock(folder: Path) -> int:
+    def _lock(folder: Path, if_taken: str) -> int:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             os.close(descriptor)
-            raise NnrtError(_TAKEN) from error
+            raise NnrtError(if_taken) from error
         except OSError as error:
             warnings.warn(
                 f"{folder} cannot be locked ({error.strerror}), so start no other run in it",

@@ -1,0 +1,66 @@
+"""Matching the classes that datasets name with a model's outputs."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from nnrt.base.errors import NnrtError, listing, require
+from nnrt.data.class_names import Classes, class_names_in, names_for_outputs, with_class_names
+from nnrt.data.dataset import Dataset
+from nnrt.runtime.contents import Contents
+from nnrt.runtime.executor import describe_executor
+from nnrt.training.finetune_jobs import main_output
+from nnrt.training.finetune_network import Editor
+
+
+def class_count(contents: Contents) -> int | None:
+    """The outputs that the model has for classes, if it has such."""
+    with suppress(NnrtError):  # a network that is not being run may be faulty
+        if contents.description.executor:
+            executor = describe_executor(contents, None, None)
+            editor = Editor(contents, executor.network_name)
+            output = main_output(executor).variable_name
+            return max(2, editor.shape(output)[editor.class_axis(output)])
+    return None
+
+
+def match_classes(contents: Contents, datasets: Sequence[Dataset]) -> list[str]:
+    """Number all labels alike, and save the names. The first dataset is the one to train on.
+
+    Returns lines that describe the classes.
+    """
+    by_variable: dict[str, Sequence[str]] = {}
+    lines: list[str] = []
+    for dataset in datasets:
+        for variable, names in [(x, names) for x, names in dataset.class_names.items() if names]:
+            if not by_variable:
+                by_variable[variable] = classes = _model_classes(contents, names)
+                contents.attachments = with_class_names(contents.attachments, classes)
+                lines.append(f"Classes: {listing(classes, most=20)}")
+                if len(names) < len(classes):
+                    lines.append(
+                        f"Note: the data name {len(names)} classes, but the network has "
+                        f"{len(classes)}; see --classes"
+                    )
+            cure = "validation data may name only classes of the training data or the model"
+            dataset.renumber(variable, by_variable.setdefault(variable, names), cure)
+    return lines
+
+
+def _model_classes(contents: Contents, names: Sequence[str]) -> list[str]:
+    """A class that the model knows keeps its output. Only a wholly new set takes outputs over."""
+    count = max(len(names), class_count(contents) or 0)
+    saved = class_names_in(contents.attachments)
+    saved += map(str, range(len(saved), count))
+    named = Classes([name for number, name in enumerate(saved) if name != str(number)])
+    if not named.knows_any(names):
+        return names_for_outputs(names, count)
+    new = [name for name in names if Classes(saved).number_of(name) is None]
+    free = [n for n, name in enumerate(saved) if name == str(n) and name not in names]
+    require(
+        len(new) <= len(free),
+        f"the model's classes are {listing(saved)}, and it has no output left for {listing(new)}; "
+        f"--classes {len(names)} gives it a new last layer for the data's classes",
+    )
+    for number, name in zip(free, new, strict=False):
+        saved[number] = name
+    return saved
