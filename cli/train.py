@@ -13,6 +13,8 @@ from .output import counted, note, recipe_notes, show, show_json
 from .processes import team_for
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from nnrt.training.checkpoint import Checkpoint, Settings
     from nnrt.training.preparation import Setup
     from nnrt.training.results import ResultFolder
@@ -79,6 +81,7 @@ def _train(given: train_options.Flags, team: Team) -> None:
             with stopper.catching_signals():
                 for line in lines:
                     note(line)
+                setup.journal.on_first_change(_tell_of_conversion)
                 with display_for(setup, run.history) as display:
                     ending = run.train(display)
         except DivergenceError as error:
@@ -157,6 +160,7 @@ def _prepare(
         datasets=given.datasets,
         style=given.style,
     )
+    inherit_recipe(contents, given.recipe, checkpoint)  # again, as a new loss drops a saved crop
     setup = Setup(
         contents,
         context,
@@ -171,7 +175,8 @@ def _prepare(
     )
     typed = [*filter(None, [given.data, given.valid]), *given.datasets.values()]
     setup.name_data_from(given.outdir, typed)
-    lines = [*chosen, *setup.notes, *_plan(setup), *_reading_plan(setup)]
+    lines = [*chosen, *setup.notes, *_plan(setup)]
+    lines += (f"{line}; saved with the model" for line in recipe_notes(setup.journal))
     if not checkpoint:
         lines += _starting_point(setup)
     if changed:
@@ -180,13 +185,8 @@ def _prepare(
     return setup, lines
 
 
-def _reading_plan(setup: Setup) -> list[str]:
-    """Only the first rows have been read so far."""
-    lines = [f"{line}; saved with the model" for line in recipe_notes(setup.journal)]
-    if change := setup.journal.first_change:
-        path, changes = change
-        lines.append(f"{path} was {' and '.join(changes)}. So is any other image that needs it")
-    return lines
+def _tell_of_conversion(path: str, changes: Sequence[str]) -> None:
+    note(f"{path} was {' and '.join(changes)}. So is any other image that needs it")
 
 
 def _settings(given: train_options.Flags) -> Settings:

@@ -58,10 +58,31 @@ def run(define, x):
         lambda x: x.transpose(0, 2, -1, 1).reshape(-1, 4),
         lambda x: np.float32(2) * x.reshape(6, -1, 7),
         lambda x: x @ x.transpose(0, 1, 3, 2),
+        lambda x: (x == x[:, :1]) * 1 + (x != x[0, 0, 0, 0]) * 2 + ((x > 0) == 1) * 4,
+        lambda x: ((x > 0) & (x < 1)) * 1 + ((x > 1) | ~(x > -1)) * 2 + ((x > 0) ^ (x > 1)) * 4,
+        lambda x: x % 0.75 + x % -0.5 + 3 % (abs(x) + 1),
+        lambda x: x // 0.75 + x // -0.5 + 3 // (abs(x) + 1),
+        lambda x: np.arange(6.0) - x * np.ones((7, 1)) + [1, 2, 3, 4, 5, 6],
+        lambda x: x[:, None, ..., 0, None],
+        lambda x: x[0].T,
+        lambda x: x.reshape((-1, 4, 42)).transpose((0, 2, 1)),
+        lambda x: x @ np.arange(6.0) + np.arange(7.0) @ x @ np.ones((6, 7)),
     ],
 )
 def test_operators_mean_what_numpys_do(formula):
     assert_close(run(formula, IMAGES), formula(IMAGES))
+
+
+def test_a_quotient_is_exact():
+    multiples = np.arange(1, 200, dtype=np.float32)[None] * 41
+    assert np.array_equal(run(lambda x: x / 41, multiples), multiples / 41)
+
+
+def test_a_comparison_is_never_taken_for_true():
+    x = like(ROWS)
+    with pytest.raises(TypeError, match="no truth value"):
+        bool(x == 1)
+    assert {x: "found"}[x] == "found"
 
 
 def test_every_function_has_a_typed_name():

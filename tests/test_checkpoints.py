@@ -239,7 +239,7 @@ def test_solver_state_is_stored_as_nnabla_stores_it_and_only_in_checkpoints():
 
 def test_a_parameter_file_brings_its_weights_and_state_but_not_its_set_up():
     write_adam_model()
-    write(Path("still.nntxt"), classifier(lr=0))
+    write(Path("still.nntxt"), classifier(lr=1e-30))
     run("train still.nntxt -p one/results_current_1.nnp --ctx numpy")
     assert_same_bits("results/results.nnp", "one/results.nnp")
     line = "train one/results_current_1.nnp -p two/results.nnp --ctx numpy -o other"

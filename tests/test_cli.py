@@ -110,10 +110,12 @@ def test_an_embedding_of_unit_length_is_not_printed_as_classes():
 
 
 def test_infer_says_what_it_made_up():
+    assert "random data" in run("infer model.nntxt").stderr
+
+
+def test_infer_makes_up_no_weights():
     write(Path("untrained.nntxt"), classifier())
-    result = run("infer untrained.nntxt")
-    assert "random data" in result.stderr
-    assert "no trained weights" in result.stderr
+    assert "no trained weights" in run("infer untrained.nntxt", status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from PIL import Image
 
 import nnrt
 from nnrt.data.dataset import RowOrder, open_dataset
+from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
 
 CLEAN = "x__0,#note,x__1:width,y:label;cat;dog\n0.5,first,-2,1\n1.25,猫の写真です,3,0\n"
@@ -18,7 +19,7 @@ SEMICOLONS = 'x__0;#note;x__1;"y:label;cat;dog"\n0,5;a;-2;1\n1,25;b;3;0\n'
 
 
 def opened(path, budget=2**20, normalize=True):
-    return open_dataset(path, ["x", "y"], normalize, Budget(budget))
+    return open_dataset(path, ["x", "y"], Reading(scales_targets=normalize), Budget(budget))
 
 
 @pytest.mark.parametrize(

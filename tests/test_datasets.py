@@ -15,7 +15,9 @@ from nnrt.base.errors import NnrtWarning
 from nnrt.data.dataset import RowOrder, open_dataset, overview
 from nnrt.data.images import as_stored, decode
 from nnrt.data.png import read_plain_png
+from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
+from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.format import model_pb2 as pb
 from nnrt.training.feeding import locate_dataset
 
@@ -25,8 +27,8 @@ SHAPES = {"x": (1, 2, 3), "y": (1,)}
 ROWS = np.array([11, 0, 5, 5, 6, 3])
 
 
-def opened(path, budget=2**20, normalize=True):
-    return open_dataset(path, ["x", "y"], normalize, Budget(budget))
+def opened(path, budget=2**20, **reading):
+    return open_dataset(path, ["x", "y"], Reading(**reading), Budget(budget))
 
 
 @pytest.fixture
@@ -78,24 +80,28 @@ def test_a_picture_is_never_reshaped_into_another(pictures):
 
 def test_files_of_one_variable_are_stacked(pictures):
     pictures.write_text("x__0,y,x__1\n3.png,0,4.png\n")
-    batch = opened(pictures, normalize=False).batch(np.arange(1), {"x": (2, 1, 2, 3)})
+    batch = opened(pictures, scales_targets=False).batch(np.arange(1), {"x": (2, 1, 2, 3)})
     assert np.array_equal(batch["x"][0], PIXELS[3:5])
 
 
-def test_memory_grows_by_a_few_bytes_a_row(tmp_path):
-    def peak(count):
+@pytest.mark.parametrize("encoding", [None, "utf-8"])
+def test_memory_grows_by_a_few_bytes_a_row(tmp_path, encoding):
+    """Finding the encoding takes the whole file, for a moment. Otherwise the peak counts too."""
+
+    def used(count):
         header = ",".join(f"x__{i}" for i in range(20))
         (path := tmp_path / "wide.csv").write_text(f"{header},y\n" + ("0.25," * 20 + "1\n") * count)
         tracemalloc.start()
         try:
-            last = opened(path, budget=1000).batch(np.array([count - 1]), {"x": (20,)})
+            dataset = opened(path, budget=1000, style=CsvStyle(encoding))
+            last = dataset.batch(np.array([count - 1]), {"x": (20,)})
             assert last["x"].tolist() == [[0.25] * 20]
-            return tracemalloc.get_traced_memory()[1]
+            return tracemalloc.get_traced_memory()[1 if encoding else 0]
         finally:
             tracemalloc.stop()
 
-    small = peak(6000)
-    assert peak(18000) - small < 20 * 12000  # the text has 102 bytes a row, and the numbers 84
+    small = used(6000)
+    assert used(18000) - small < 20 * 12000  # the text has 102 bytes a row, and the numbers 84
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp932", "utf-16"])
@@ -114,13 +120,20 @@ def test_a_name_in_another_unicode_form_is_found(tmp_path):
     assert opened(path).batch(np.arange(1), {"x": (1,)})["x"].tolist() == [[3]]
 
 
-@pytest.mark.parametrize(
-    ("text", "message"), [("x__1,x__0\n1,2\n", "column order"), ("x\n1\nnan\n", "line 3 .* NaN")]
-)
-def test_doubtful_tables_get_a_warning(tmp_path, text, message):
-    (path := tmp_path / "data.csv").write_text(text)
-    with pytest.warns(NnrtWarning, match=message):
+def test_columns_go_by_their_index(tmp_path):
+    (path := tmp_path / "data.csv").write_text("x__10,x__2,y,x__0\n3,2,0,1\n")
+    assert opened(path).batch(np.arange(1), {"x": (3,)})["x"].tolist() == [[1, 2, 3]]
+    path.write_text("x__0,x__0\n1,2\n")
+    with pytest.raises(nnrt.NnrtError, match="another index on each column of 'x'"):
         opened(path)
+
+
+@pytest.mark.parametrize("cell", ["nan", "-inf", "1e39"])
+def test_a_cell_that_is_not_finite_needs_a_network_that_handles_it(tmp_path, cell):
+    (path := tmp_path / "data.csv").write_text(f"x\n1\n{cell}\n")
+    with pytest.raises(nnrt.NnrtError, match=f"line 3: column 'x': '{cell}' is not finite"):
+        opened(path, takes_nan=False)
+    assert not np.isfinite(opened(path, takes_nan=True).batch(np.array([1]), {"x": (1,)})["x"])
 
 
 def test_all_faults_are_counted(tmp_path):
@@ -171,7 +184,9 @@ def test_cache_folders(tmp_path, kind):
     batch = opened(cache, budget=20).batch(ROWS, SHAPES)
     assert_close(batch["x"], PIXELS[ROWS] / 255)
     assert np.array_equal(batch["y"], LABELS[ROWS])
-    assert np.array_equal(opened(cache, normalize=False).batch(ROWS, SHAPES)["x"], PIXELS[ROWS])
+    assert np.array_equal(
+        opened(cache, scales_targets=False).batch(ROWS, SHAPES)["x"], PIXELS[ROWS]
+    )
     assert overview(cache, ["x"]).rows == 12
 
     chunk = sorted(cache.glob("cache_0*"))[-1]
@@ -190,12 +205,12 @@ def test_a_cache_is_used_only_while_its_csv_is_unchanged(pictures):
     cache = write_cache(pictures.parent / "data.cache", "npy")
     (cache / "original.csv").write_bytes(pictures.read_bytes())
     entry, model = pb.Dataset(uri="data.csv", cache_dir="data.cache"), [str(cache.parent / "m.nnp")]
-    assert locate_dataset(entry, model) == cache
+    assert locate_dataset(entry, model, ANY_STYLE) == cache
     pictures.write_text("x,y\n0.png,1\n")
     with pytest.warns(NnrtWarning, match="not used"):
-        assert locate_dataset(entry, model) == pictures
+        assert locate_dataset(entry, model, ANY_STYLE) == pictures
     pictures.unlink()
-    assert locate_dataset(entry, model) == cache
+    assert locate_dataset(entry, model, ANY_STYLE) == cache
 
 
 @pytest.mark.parametrize(
@@ -211,4 +226,6 @@ def test_a_cache_is_used_only_while_its_csv_is_unchanged(pictures):
 )
 def test_a_dataset_that_is_not_here_shows_the_flags(tmp_path, uri, cause):
     with pytest.raises(nnrt.NnrtError, match=f"{cause}.*--dataset Training=FILE.*--data FILE"):
-        locate_dataset(pb.Dataset(name="Training", uri=uri), [str(tmp_path / "model.nnp")])
+        locate_dataset(
+            pb.Dataset(name="Training", uri=uri), [str(tmp_path / "model.nnp")], ANY_STYLE
+        )

@@ -154,11 +154,24 @@ def test_text_as_editors_save_it(tmp_path, encoding):
     assert files.read([path]).description.network[0].name == "猫"
 
 
+@pytest.mark.parametrize(
+    ("field", "typed", "message"),
+    [
+        (b"base_axis", b"axis_of_rows", "its fields are 'base_axis'"),
+        (b"max_epoch", b"max_epochs", "did you mean 'max_epoch'"),
+    ],
+)
+def test_an_unknown_field_that_would_change_results_is_refused(tmp_path, field, typed, message):
+    (path := tmp_path / "m.nntxt").write_bytes(as_text(classifier()).replace(field, typed))
+    with pytest.raises(nnrt.NnrtError, match=message):
+        files.read([path])
+
+
 def test_unknown_fields_are_skipped_and_named(tmp_path):
-    later = b'colour: "name: {" # axis: {\n hints { name: 1 deep: [{ a: 1 }] } base_axis:'
-    text = b"layout <x: 1>\n" + as_text(classifier()).replace(b"base_axis:", later)
+    later = b'colour: "name: {" # axis: {\n hints { name: 1 deep: [{ a: 1 }] } type: "Affine"'
+    text = b"layout <x: 1>\n" + as_text(classifier()).replace(b'type: "Affine"', later)
     (path := tmp_path / "m.nntxt").write_bytes(text)
-    names = "'NNablaProtoBuf.layout', 'AffineParameter.colour', 'AffineParameter.hints'$"
+    names = "'NNablaProtoBuf.layout', 'Function.colour', 'Function.hints'$"
     for _ in ("parsed", "not from the cache"):
         with pytest.warns(nnrt.NnrtWarning, match=names):
             assert files.read([path]).description == classifier()

@@ -7,6 +7,7 @@ from descriptions import classifier, description, function, network, softmax, wr
 from graphs import assert_close
 from nnrt_cli.main import main
 from PIL import Image
+from training_runs import run
 
 import nnrt
 from nnrt.runtime.contents import Contents
@@ -165,10 +166,8 @@ def test_a_dataset_is_moved_and_nothing_else_changes(tmp_path):
 
 def test_refusals(tmp_path):
     data = table(tmp_path, np.zeros(10), "y:label;a;b;c;d")
-    other = table(tmp_path, np.zeros(10), "y:label;b;a;c;d", "other.csv")
     for message, changes, text in (
         (classifier(), {"data": data}, "name 4 classes, but the network has 3; use --classes 4"),
-        (classifier(), {"data": data, "valid": other, "classes": 4}, "classes of the training"),
         (classifier(), {"data": data, "classes": 1}, "at least 2 classes"),
         (classifier(), {"data": tmp_path}, "nnrt dataset FOLDER"),
         (classifier(), {"datasets": {"Training": data}}, "no dataset called 'Training'"),
@@ -180,13 +179,14 @@ def test_refusals(tmp_path):
 
 def test_class_names_reach_the_commands(tmp_path):
     data = table(tmp_path, np.arange(10) % 2, "y:label;cat;dog")
-    retargeted(tmp_path, inference_only(), data=data, classes=2)
+    source = write(tmp_path / "source.nntxt", inference_only())
+    run(f"train {source} --data {data} --classes 2 --epochs 1 -o {tmp_path}/tuned --ctx numpy")
     np.save(tmp_path / "row.npy", X[0])
     plain = table(tmp_path, np.arange(10) % 2, name="plain.csv")
     for command, *more in (
         ["infer", tmp_path / "row.npy"],
         ["forward", "-d", plain, "-o", tmp_path],
     ):
-        arguments = [command, tmp_path / "changed.nnp", *more, "--ctx", "numpy"]
+        arguments = [command, tmp_path / "tuned/results.nnp", *more, "--ctx", "numpy"]
         printed = CliRunner().invoke(main, list(map(str, arguments))).stdout
         assert "cat" in printed and "dog" in printed

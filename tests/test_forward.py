@@ -130,14 +130,21 @@ def test_outputs_become_files_by_their_rank(tmp_path):
     assert row == [
         "./a.npy",
         "./0_0000/0.csv",
-        "./1_0000/0.png",
-        "./2_0000/0_0.png",
-        "./2_0000/1_0.png",
+        "./1_0000/0.npy",
+        "./2_0000/0_0.npy",
+        "./2_0000/1_0.npy",
     ]
     assert np.array_equal(np.float32(rows_in(out / row[1])), values.reshape(3, 4))
     pixels = (values * 255).clip(0, 255).astype(np.uint8)
-    assert np.array_equal(Image.open(out / row[2]), pixels.reshape(3, 2, 2).transpose(1, 2, 0))
-    assert np.array_equal(Image.open(out / row[4]), pixels[6:].reshape(2, 3))
+    colour, plane = (Image.open((out / row[i]).with_suffix(".png")) for i in (2, 4))
+    assert np.array_equal(colour, pixels.reshape(3, 2, 2).transpose(1, 2, 0))
+    assert np.array_equal(plane, pixels[6:].reshape(2, 3))
+    assert np.array_equal(np.load(out / row[2]), values.reshape(3, 2, 2))
+
+    np.save(tmp_path / "a.npy", values.clip(0, 1))  # which a picture can hold
+    forward(model, data, out)
+    assert rows_in(out / "output_result.csv")[1][2] == "./1_0000/0.png"
+    assert not list(out.rglob("*.npy"))
 
 
 def test_nnabla_s_spellings_stay_inside_the_folder(tmp_path, table):
@@ -183,7 +190,8 @@ def photos(tmp_path):
     for name, colour, count in (("10", "blue", 5), ("2", "lime", 10), ("1", "red", 1)):
         (folder := tmp_path / "photos" / name).mkdir(parents=True)
         for number in range(count):
-            Image.new("RGB", (6, 4), colour).save(folder / f"{number}.png")
+            (picture := Image.new("RGB", (6, 4), colour)).putpixel((0, 0), (number, 0, 0))
+            picture.save(folder / f"{number}.png")
     Image.new("RGBA", (9, 9), "lime").save(tmp_path / "photos/2/0.tif")
     (tmp_path / "photos/2/._0.png").write_text("not a picture")
     return tmp_path / "photos"
@@ -191,7 +199,7 @@ def photos(tmp_path):
 
 def test_a_folder_of_images_is_labelled_by_its_subfolders(tmp_path, photos):
     model = model_of(tmp_path, [function("Softmax", "in", "out", axis=1)], (-1, 3, 1, 1))
-    assert "no labels" in forward(model, photos, tmp_path / "out").stdout
+    assert "'10' name none of" in forward(model, photos, tmp_path / "out", status=1).stderr
     (photos / "10").rename(photos / "0")
     (report,) = json.loads(forward(model, photos, tmp_path / "out", "--json").stdout)["outputs"]
     assert report["confusion_matrix"] == [[0, 0, 5], [1, 0, 0], [0, 11, 0]]
@@ -204,7 +212,8 @@ def test_class_folders_are_split_by_class_and_seed(tmp_path, photos):
 
     training, validation = made("a")
     assert training[0] == validation[0] == ["x:image", "y:label;1;2;10"]
-    assert sorted(label for _, label in validation[1:]) == ["1", "1", "2"]
+    assert {label for _, label in validation[1:]} == {"1", "2"}
+    assert {label for _, label in training[1:]} == {"0", "1", "2"}
     paths = {path for path, _ in training[1:] + validation[1:]}
     assert len(paths) == 17
     assert {np.shape(Image.open(tmp_path / "a" / path)) for path in paths} == {(4, 6, 3)}
@@ -216,7 +225,8 @@ def test_class_folders_are_split_by_class_and_seed(tmp_path, photos):
 def test_images_are_converted_for_a_model(tmp_path, photos, shape):
     model = write(tmp_path / "model.nntxt", classifier(shape, trained=True))
     run("dataset", photos, "-o", tmp_path / "data", "--model", model)
-    assert "of 14)" in forward(model, tmp_path / "data/train.csv", tmp_path / "out").stdout
+    result = forward(model, data := tmp_path / "data/train.csv", tmp_path / "out")
+    assert f"of {len(rows_in(data)) - 1})" in result.stdout and "resized" not in result.stderr
 
 
 def test_unreadable_images_are_named_together(tmp_path, photos):

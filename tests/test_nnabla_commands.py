@@ -192,7 +192,7 @@ def test_parameters_go_to_text_and_back():
     values = {"conv/W": normal(2, 3), "../a~b%": np.float32([np.inf, 1e-40]), "one": np.float32(2)}
     np.savez("weights.npz", **values)
     run("decode_param -p weights.npz -o texts")
-    assert sorted(p.name for p in Path("texts").iterdir()) == [
+    assert sorted(p.name for p in Path("texts").glob("*.txt")) == [
         *("..~a%7Eb%25.txt", "conv~W.txt", "one.txt")
     ]
     assert Path("texts/one.txt").read_text().split() == ["()", "2.0"]
@@ -307,8 +307,9 @@ def test_classes_go_by_name_and_the_second_file_takes_the_last_rows():
         ("dump -n dens model.nntxt", 1, "Did you mean 'dense'?"),
         ("infer -c model.nntxt -o out data.csv", 1, "16 bytes of float32"),
         ("infer -c model.nntxt -o out data.csv data.csv", 1, "a file for each of the inputs 'x'"),
-        ("conv_dataset data.csv model.nntxt", 1, "-F replaces it"),
-        ("conv_dataset -F data.csv .", 1, "a folder with other files"),
+        ("conv_dataset data.csv model.nntxt", 1, "expected a folder, found a file"),
+        ("conv_dataset data.csv .", 1, "-F replaces it"),
+        ("conv_dataset -F data.csv .", 1, "found other files in it"),
         ("encode_param -i . -p model.nntxt", 2, ".h5 or .protobuf"),
         (f"{MAKE} -c 1 -w 1 -g 1 -m padding -s false -f1 ../data.csv", 2, "no folder"),
         (f"{MAKE} -c 1 -w 1 -g 1 -m padding -s false -f1 a.csv", 1, "photos: No such file"),

@@ -14,6 +14,7 @@ from training_runs import run
 
 import nnrt
 from nnrt.data.dataset import open_dataset
+from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 5\n"
@@ -75,7 +76,7 @@ def test_a_flag_settles_what_the_file_leaves_open(text, flags, values):
 )
 def test_more_ways_to_save_a_csv(text):
     Path("data.csv").write_bytes(text.encode())
-    dataset = open_dataset(Path("data.csv"), ["x"], True, Budget())
+    dataset = open_dataset(Path("data.csv"), ["x"], Reading(), Budget())
     assert len(dataset) == 1
     assert dataset.batch(np.arange(1), {"x": (2,)})["x"].tolist() == [[0.5, -2]]
 
@@ -174,7 +175,7 @@ def test_forward_takes_the_image_flags(shape):
 
 def test_image_flags_that_do_not_apply_are_not_ignored():
     model_of((1,))
-    assert "not applied" in forward("x\n1\n", "--mean 3").stderr
+    assert "apply to pictures" in forward("x\n1\n", "--mean 3", status=1).stderr
 
 
 def test_a_mask_is_resized_without_mixing_or_scaling():
@@ -189,7 +190,7 @@ def test_a_mask_is_resized_without_mixing_or_scaling():
 
 
 @pytest.mark.parametrize(
-    ("functions", "is_doubtful"),
+    ("functions", "scales_itself"),
     [
         ([function("MulScalar", "x", "y", val=1 / 255)], True),
         (
@@ -212,21 +213,13 @@ def test_a_mask_is_resized_without_mixing_or_scaling():
         ([function("Exp", "x", "a"), function("MulScalar", "a", "y", val=1 / 255)], False),
     ],
 )
-def test_a_network_that_scales_its_own_input_gets_a_warning(functions, is_doubtful):
+def test_a_network_that_scales_its_own_input_gets_raw_pixels(functions, scales_itself):
     Image.new("L", (2, 2), 51).save("a.png")
-    model_of((1, 2, 2), *functions, values={"k": np.full((1, 1, 1, 1), 255)})
-    assert ("--scale 1" in forward("x\na.png\n").stderr) == is_doubtful
-    assert "Warning" not in forward("x\na.png\n", "--scale 1").stderr
-
-
-def test_prepare_warns_once_of_a_doubtful_scale():
-    Image.new("L", (2, 2), 51).save("a.png")
-    path = model_of((1, 2, 2), function("MulScalar", "x", "y", val=1 / 255))
+    path = model_of((1, 2, 2), *functions, values={"k": np.full((1, 1, 1, 1), 255)})
     executor = nnrt.load(path).executor(ctx="numpy")
-    assert executor.prepare("a.png", scale=1).max() == 51
-    with pytest.warns(nnrt.NnrtWarning, match=r"divides its input by 255 itself.*scale=1"):
-        executor.prepare("a.png")
-    assert_close(executor.prepare("a.png").max(), 0.2)
+    assert_close(executor.prepare("a.png").max(), 51 if scales_itself else 0.2)
+    assert executor.prepare("a.png", scale=2).max() == 102
+    assert f"scale {1 if scales_itself else '1/255'}," in forward("x\na.png\n").stderr
 
 
 @pytest.mark.parametrize("labels", ["names.txt", "tabby,=dog"])
@@ -250,7 +243,7 @@ def test_damaged_images_are_named_before_any_is_used():
     cells = ["longer_a.png", "longer_a.jpg", "cut_a.jpg", *["a.png"] * 300]
     Path("data.csv").write_text("\n".join(["x", *cells, "cut_a.png", "pointer.png", "empty.png"]))
     with pytest.raises(nnrt.NnrtError) as refusal:
-        open_dataset(Path("data.csv"), ["x"], True, Budget())
+        open_dataset(Path("data.csv"), ["x"], Reading(), Budget())
     causes = ["cut_a.jpg: the image is damaged", "cut_a.png: the image is", "LFS", "is empty"]
     for line, cause in zip(str(refusal.value).split("\n"), causes, strict=True):
         assert cause in line
@@ -270,22 +263,21 @@ def wav(kind, bits, data, extensible=False):
 @pytest.mark.parametrize(
     ("kind", "bits", "data", "values"),
     [
-        (1, 8, b"\0\xff", [0, 255]),
-        (1, 24, b"\xfe\xff\xff\x03\x00\x01", [-2 * 256, 65539 * 256]),
-        (1, 32, struct.pack("<2i", -(2**31), 5), [-(2**31), 5]),
-        (3, 32, struct.pack("<2f", -0.5, 1), [-0.5, 1]),
-        (3, 64, struct.pack("<2d", -0.5, 1), [-0.5, 1]),
+        (1, 8, b"\0\xff", [-32768, 32512]),
+        (1, 24, b"\xfe\xff\xff\x03\x00\x01", [-2 / 256, 65539 / 256]),
+        (1, 32, struct.pack("<2i", -(2**31), 5), [-32768, 5 / 65536]),
+        (3, 32, struct.pack("<2f", -0.5, 1), [-16384, 32768]),
+        (3, 64, struct.pack("<2d", -0.5, 1), [-16384, 32768]),
     ],
 )
 def test_sound_of_any_depth(kind, bits, data, values, extensible):
     content = wav(kind, bits, data, extensible)
     usual = wav(1, 16, struct.pack("<2h", -32768, 5), extensible)
     assert prepare((1, 2), usual).tolist() == [[-32768, 5]]
-    with pytest.warns(nnrt.NnrtWarning, match="as it is stored, with samples from"):
-        assert prepare((1, 2), content).tolist() == [values]
+    assert prepare((1, 2), content).tolist() == [values]
     Path("a.wav").write_bytes(usual)
     Path("b.WAV").write_bytes(content)
-    assert "b.WAV has samples from" in forward("x\na.wav\nb.WAV\n").stderr
+    forward("x\na.wav\nb.WAV\n")
     assert fed((2,)).tolist() == [[-32768, 5], values]
 
 

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 from descriptions import classifier, description, function, network, softmax, write
@@ -16,6 +17,7 @@ import nnrt
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3, 2, 2), np.uint8)
 FLAGS = "--scale 1 --mean 64,128,192 --std 64 --bgr"
+DATA = "--dataset rows=data.csv"
 PREPARED = (PIXELS[:, ::-1] - np.reshape([64.0, 128, 192], (3, 1, 1))) / 64
 
 
@@ -36,7 +38,7 @@ def nnrt_on_numpy(line, status=0):
 
 
 def test_training_applies_the_image_flags_and_every_use_inherits_them():
-    assert "saved with the model" in nnrt_on_numpy(f"train m.nntxt -o a {FLAGS}").stderr
+    assert "saved with the model" in nnrt_on_numpy(f"train m.nntxt -o a {DATA} {FLAGS}").stderr
     nnrt_on_numpy("train m.nntxt -o b --dataset rows=arrays.csv")
     assert_same_bits("a/results.nnp", "b/results.nnp")
 
@@ -90,7 +92,7 @@ def test_labels_name_the_classes_of_infer():
     assert not Path("out.npz").exists()
 
 
-def test_infer_and_train_warn_of_a_doubtful_scale():
+def test_a_model_that_shows_two_scales_must_be_told_which():
     message = classifier((3, 2, 2), trained=True)
     for each in message.network:
         each.function[0].input[0] = "small"
@@ -98,20 +100,29 @@ def test_infer_and_train_warn_of_a_doubtful_scale():
         each.variable.add(name="small", type="Buffer")
     write(Path("m.nntxt"), message)
     for line in ("infer m.nntxt 0.png", "train m.nntxt --overwrite"):
-        assert "needs --scale 1" in nnrt_on_numpy(line).stderr
+        assert "otherwise --scale 1" in nnrt_on_numpy(line, status=1).stderr
         assert "Warning" not in nnrt_on_numpy(f"{line} --scale 1").stderr
-    assert "Warning" not in nnrt_on_numpy("infer results/results.nnp 0.png").stderr
+    assert "scale 1," in nnrt_on_numpy("infer results/results.nnp 0.png").stderr
     assert "Warning" not in nnrt_on_numpy("infer m.nntxt 0.npy").stderr
 
 
-def test_an_onnx_file_does_not_state_the_scale():
+def test_an_onnx_file_that_does_not_state_the_scale_is_refused_pictures():
     nnrt.load("m.nntxt").save("m.onnx")
-    for line in ("infer m.onnx 0.png", "forward m.onnx -d data.csv -o out"):
-        assert "ONNX file does not state" in nnrt_on_numpy(line).stderr
-        assert "Warning" not in nnrt_on_numpy(f"{line} --mean 0.5").stderr
-    assert "--scale" in nnrt_on_numpy("train m.onnx --data data.csv --epochs 1").stderr
-    with pytest.warns(nnrt.NnrtWarning, match="ONNX file does not state"):
-        nnrt.load("m.onnx").executor(ctx="numpy").prepare("0.png")
+    assert "scale 1/255" in nnrt_on_numpy("infer m.onnx 0.png").stderr
+    del (foreign := onnx.load("m.onnx")).metadata_props[:]
+    onnx.save(foreign, "m.onnx")
+    for line in (
+        "infer m.onnx 0.png",
+        "forward m.onnx -d data.csv -o out",
+        "train m.onnx --data data.csv --epochs 1",
+    ):
+        assert "--preset imagenet, unit or raw" in nnrt_on_numpy(line, status=1).stderr
+        assert "mean 0.485,0.456,0.406" in nnrt_on_numpy(f"{line} --preset imagenet").stderr
+    nnrt_on_numpy("infer m.onnx 0.npy")
+    executor = nnrt.load("m.onnx").executor(ctx="numpy")
+    with pytest.raises(nnrt.NnrtError, match="does not say how to scale"):
+        executor.prepare("0.png")
+    assert np.array_equal(executor.prepare("0.png", preset="raw"), PIXELS[:1])
 
 
 @pytest.mark.parametrize("content", ["[", '{"std": 0}', '{"scale": "big"}', '{"mean": [[1], [2]]}'])

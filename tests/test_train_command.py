@@ -82,7 +82,8 @@ def test_train_replaces_results_only_when_asked():
             "data.csv, line 11: function 'loss' (SoftmaxCrossEntropy): "
             "a label must be from 0 to 2, found 3",
         ),
-        (X * np.inf, LABELS, "function 'dense' (Affine), whose input 'x' holds an infinity"),
+        (X * np.inf, LABELS, "line 2: column 'x__0': 'inf' is not finite"),
+        (np.full_like(X, 3e38), LABELS, "function 'dense' (Affine)"),
     ],
 )
 def test_failed_training_leaves_earlier_results(x, labels, message):
@@ -129,7 +130,7 @@ def test_the_flags_reach_the_step():
     run("train model.nntxt --lr 0.7 --freeze b --clip-norm 0.3 --lr-dropout 0.5 --seed 4 -b 5")
     model = nnrt.load("model.nntxt")
     data = {"x": X.reshape(-1, 1, 2, 2), "y": LABELS[:, None]}
-    model.trainer(seed=4, **controls).fit(data, epochs=3, batch_size=5, shuffle=False)
+    model.trainer(seed=4, **controls).fit(data, epochs=2, batch_size=5, shuffle=False)
     model.save("fitted.nnp")
     assert_same_bits("results/results.nnp", "fitted.nnp")
 

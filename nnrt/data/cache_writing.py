@@ -30,6 +30,7 @@ def write_cache(
 ) -> int:
     """Returns the number of rows. An earlier cache goes only once the new one is whole."""
     with located(folder):
+        require(folder.is_dir() or not folder.exists(), "expected a folder, found a file")
         is_empty = not folder.exists() or all(path.name == HIDDEN for path in folder.iterdir())
         is_free = is_empty or is_half_replaced(folder)
     require(is_free or force, f"{folder} exists; -F replaces it")

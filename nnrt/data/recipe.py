@@ -65,8 +65,11 @@ class Recipe(NamedTuple):
 
     def added_to(self, attachments: Mapping[str, bytes]) -> dict[str, bytes]:
         """`attachments` with these settings saved, over any that were."""
-        recipe = self.over(self.saved_in(attachments))
-        return {**attachments, **({RECIPE: recipe.serialized()} if recipe.given else {})}
+        return self.over(self.saved_in(attachments)).replacing_that_of(attachments)
+
+    def replacing_that_of(self, attachments: Mapping[str, bytes]) -> dict[str, bytes]:
+        others = {name: content for name, content in attachments.items() if name != RECIPE}
+        return others | ({RECIPE: self.serialized()} if self.given else {})
 
     def over(self, other: "Recipe") -> Self:
         return self._replace(**other.given | self.given)

@@ -4,7 +4,7 @@ import io
 import math
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -34,10 +34,11 @@ class Journal:
 
     def __init__(self) -> None:
         self.changes = Counter[str]()
-        self.first_change: tuple[str, Sequence[str]] | None = None
         self.first_crop: str | None = None
         self.pictures: dict[str, Recipe] = {}  # the inputs that had any
         self.sounds: dict[str, Recipe] = {}  # likewise, with the rate that they are at
+        self._first_change: tuple[str, Sequence[str]] | None = None
+        self._tell: Callable[[str, Sequence[str]], None] | None = None
         self._seen: set[int] = set()
         self._lock = threading.Lock()
 
@@ -46,8 +47,17 @@ class Journal:
             if changes and hash(path) not in self._seen:
                 self._seen.add(hash(path))
                 self.changes.update(changes)
-                self.first_change = self.first_change or (path, changes)
+                if self._tell and not self._first_change:
+                    self._tell(path, changes)
+                self._first_change = self._first_change or (path, changes)
                 self.first_crop = self.first_crop or (path if CROPPED in changes else None)
+
+    def on_first_change(self, tell: Callable[[str, Sequence[str]], None]) -> None:
+        """Call `tell` once, now or later, for the first picture that did not fit as it was."""
+        with self._lock:
+            self._tell = tell
+            if self._first_change:
+                tell(*self._first_change)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.base.lookalikes import refuse_lookalike
+from nnrt.base.lookalikes import HEAD, refuse_lookalike
 from nnrt.data.cell_files import FILE_EXTENSIONS
 from nnrt.data.text import CsvStyle, Numbers, Row, encodings_of, lines_of, rows_of
 
@@ -93,8 +93,9 @@ class Sheet:
 
 @functools.lru_cache(maxsize=8)
 def _encodings(path: Path, changed: int, size: int, style: CsvStyle) -> Sequence[str]:
-    """A command looks at one sheet several times, and this reads all of it."""
-    refuse_lookalike(content := path.read_bytes())
+    """A command looks at one sheet several times, and this may have to read all of it."""
+    with path.open("rb") as file:
+        refuse_lookalike(content := file.read(HEAD if style.encoding else -1))
     return encodings_of(content, style)
 
 

@@ -84,8 +84,10 @@ def judge_for(
     is_single = label is not None and math.prod(label[1]) == 1
     if not (is_certain or (is_single and decision.axis is not None)):
         return None
+    # One class for a whole picture says nothing of a map, which may just hold features.
+    is_unrelated = math.prod(stored) == 1 < math.prod(decision.places)
     require(
-        label or not name or len(runner.outputs) > 1,
+        label or not name or is_unrelated or len(runner.outputs) > 1,
         f"{dataset.table.path}: the labels in {name!r} have shape {stored}, but output {output!r} "
         f"needs {decision.places}, or {decision.shape} if they are one-hot; a picture of labels "
         "must be grey or have a palette",

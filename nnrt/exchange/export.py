@@ -134,7 +134,8 @@ def _ready_to_run(contents: Contents, options: Options) -> Contents:
 
 def _left_out(contents: Contents, extension: str) -> Iterator[str]:
     """What whoever uses the file must be told in another way."""
-    if settings := Recipe.saved_in(contents.attachments).given:
+    saved = Recipe.saved_in(contents.attachments).given
+    if settings := {name: x for name, x in saved.items() if (name, x) != ("resize", "crop")}:
         yield f"A {extension} file has no room for the inputs' recipe: {json.dumps(settings)}"
     if names := class_names_in(contents.attachments):
         yield f"A {extension} file has no room for the names of the classes: {listing(names, 20)}"

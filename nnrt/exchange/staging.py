@@ -45,8 +45,9 @@ class Staging:
         companions = [draft for draft in self._companions if draft.exists()]
         targets = [self._target.with_name(draft.name) for draft in companions]
         self._guard.spare_inputs([self._target, *targets, *self._replaceable])
+        folder = self._target.parent if self._path.is_symlink() else self._path.parent
         self._guard.spare_strangers(
-            (path for path in targets if path.is_file() and path not in self._replaceable),
+            (folder / x.name for x in targets if x.is_file() and x not in self._replaceable),
             "choose another name for the output",
         )
         for draft in (*companions, self.main):
@@ -64,5 +65,4 @@ class Staging:
             undo.pop_all()
         for stale in set(self._replaceable).difference(targets):
             stale.unlink()
-        folder = self._target.parent if self._path.is_symlink() else self._path.parent
         return [self._path, *(folder / draft.name for draft in companions)]

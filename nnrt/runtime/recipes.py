@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
 from nnrt.data.class_names import class_names_in
 from nnrt.data.fitting import Layout, layout_of
-from nnrt.data.recipe import Pixels, Recipe
+from nnrt.data.recipe import Pixels, Recipe, Resize
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.runtime.contents import Contents
@@ -20,6 +21,7 @@ CLASS_FUNCTIONS = {"Softmax", "LogSoftmax"}
 CLASS_LOSSES = {"SoftmaxCrossEntropy", "CategoricalCrossEntropy", "TopNError"}
 BINARY_LOSSES = {"SigmoidCrossEntropy", "BinaryCrossEntropy"}
 _FOR_MISSING_VALUES = {"IsNaN", "ResetNaN", "ResetInf"}
+_RESIZING: dict[bool | None, Resize | None] = {True: "crop", False: "stretch", None: None}
 
 
 def recipes_for(
@@ -28,8 +30,9 @@ def recipes_for(
     """Those of the job's inputs `names`. No setting is left to a default that may differ."""
     stated = given.over(Recipe.saved_in(contents.attachments))
     executor = job if isinstance(job, pb.Executor) else None
-    if stated.resize is None and executor and gives_classes(contents, executor) is False:
-        stated = stated._replace(resize="stretch")  # a crop would move or lose what it locates
+    if stated.resize is None and executor:
+        # A crop would move or lose what a network locates.
+        stated = stated._replace(resize=_RESIZING[gives_classes(contents, executor)])
     variables = {public_name(x): x.variable_name for x in job.data_variable}
     return {name: _with_range(contents, job, variables.get(name, name), stated) for name in names}
 
@@ -58,8 +61,8 @@ def gives_classes(contents: Contents, executor: pb.Executor) -> bool | None:
     ends = [f for f in network.function if f.type not in CLASS_LOSSES | BINARY_LOSSES]
     outputs = [y.variable_name for y in executor.output_variable]
     outputs = [y for y in outputs if not any(y in f.input for f in ends)] or outputs
-    shapes = {variable.name: variable.shape.dim[1:] for variable in network.variable}
-    if any(sum(size > 1 for size in shapes.get(y, ())) > 1 for y in outputs):
+    shapes = _shapes(contents, executor, outputs)
+    if any(sum(size > 1 for size in shape[1:]) > 1 for shape in shapes):
         return False
     lasts = [_last_step(network, y) for y in outputs]
     if CLASS_FUNCTIONS.issuperset(lasts):
@@ -69,8 +72,19 @@ def gives_classes(contents: Contents, executor: pb.Executor) -> bool | None:
     kinds = {function.type for each in description.network for function in each.function}
     if kinds & (CLASS_LOSSES | BINARY_LOSSES) or class_names_in(contents.attachments):
         return True
-    is_number = math.prod(shapes.get(outputs[0], ())) == 1 and lasts != ["Sigmoid"]
+    is_number = bool(shapes[0]) and math.prod(shapes[0][1:]) == 1 and lasts != ["Sigmoid"]
     return False if description.optimizer or is_number else None
+
+
+def _shapes(contents: Contents, executor: pb.Executor, variables: Sequence[str]) -> list[Shape]:
+    """Building the network takes time, so that is only for a file that leaves shapes out."""
+    declared = by_name(contents.network(executor.network_name).variable)
+    shapes = [tuple(declared[name].shape.dim) if name in declared else () for name in variables]
+    if not all(shapes):
+        with suppress(NnrtError):  # whatever runs it will say why
+            graph = Wiring(contents, executor, variables, None).graph
+            return [graph.value(name).shape for name in variables]
+    return shapes
 
 
 def _last_step(network: pb.Network, variable: str) -> str:

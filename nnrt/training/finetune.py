@@ -8,6 +8,7 @@ from nnrt.base.errors import listing, located, require
 from nnrt.data.class_names import class_names_in, with_class_names
 from nnrt.data.columns import Column
 from nnrt.data.dataset import Overview, open_dataset, overview
+from nnrt.data.recipe import Recipe
 from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
 from nnrt.data.text import ANY_STYLE, CsvStyle
@@ -145,6 +146,10 @@ def _rebuild(
     if data and is_map and (labels := _target_column(contents, data, target)):
         is_map = math.prod(labels.sample_shape()) > 1
         divisor = labels.divisor if loss == CROSS_ENTROPY else 1
+    saved = Recipe.saved_in(contents.attachments)
+    if saved.resize == "crop" and (is_map or not LOSSES[loss].activation):
+        # That was for classes, and the new labels may be positions.
+        contents.attachments = saved._replace(resize=None).replacing_that_of(contents.attachments)
     ends = Ends(contents, executor, target, loss, divisor)
     if classes is None:
         ends.set_loss()

@@ -156,9 +156,14 @@ def test_a_mismatch_keeps_the_old_files(monkeypatch):
     assert written(source, verify=False).verification is None
 
 
-def test_it_says_what_it_could_not_check_and_leaves_the_model_alone(monkeypatch):
+def test_it_says_what_it_could_not_check(monkeypatch):
     monkeypatch.setenv("PATH", "")
+    (unverified,) = written(load(Path(), classifier(trained=True))).notes
+    assert "not verified" in unverified
+
+
+def test_a_model_with_no_weights_is_refused_and_left_alone():
     source = load(Path(), classifier())
-    untrained, unverified = written(source).notes
-    assert "no trained weights" in untrained and "not verified" in unverified
+    with pytest.raises(nnrt.NnrtError, match="no trained weights"):
+        written(source)
     assert not source.parameters

@@ -204,9 +204,16 @@ def test_a_mismatch_names_the_function_and_leaves_the_old_files(monkeypatch, lim
 
 def test_old_external_data_come_back_if_the_model_cannot_be_put_in_place(monkeypatch):
     monkeypatch.setattr(serialization, "MAX_INLINE_BYTES", 1000)
-    Path("out.onnx").mkdir()
+    export("out.onnx")
     Path("out.onnx.data").write_bytes(b"old")
-    before = files()
+    before, replace = files(), Path.replace
+
+    def refuse_the_model(source, target):
+        if Path(target).name == "out.onnx":
+            raise PermissionError("it is open in another program")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", refuse_the_model)
     assert "cannot write out.onnx" in export("out.onnx", status=1).stderr
     assert files() == before
 
@@ -215,7 +222,8 @@ def test_old_external_data_come_back_if_the_model_cannot_be_put_in_place(monkeyp
 def test_a_random_network_is_verified_before_and_after_its_draws(tmp_path, monkeypatch, kind):
     calls = [
         function("Softmax", "x", "a", axis=1),
-        function("Dropout", "a", "b", p=0.5),
+        function("Rand", [], "noise", low=0, high=1, shape=(1, 30), seed=-1),
+        function("Mul2", "a noise", "b"),
         function("ReLU", "b", "y"),
     ]
     model_of(tmp_path, calls, {"x": (-1, 30)})

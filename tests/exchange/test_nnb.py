@@ -131,9 +131,9 @@ def test_an_unrolled_loop_stores_its_weights_once():
     assert_close(Simulator(network).run(data)["y"], source.executor(ctx="numpy").forward(data)["y"])
 
 
-def test_dropout_is_left_out_and_said_to_be():
-    records, report = exported(model([function("Dropout", "x", "y", p=0.5)], {"x": (1, 4)}))
-    assert records.kinds == ["Identity"] and "Dropout 'y'" in report.notes[0]
+def test_dropout_is_left_out():
+    records, _ = exported(model([function("Dropout", "x", "y", p=0.5)], {"x": (1, 4)}))
+    assert records.kinds == ["Identity"]
 
 
 def test_a_weight_that_is_used_two_ways_is_stored_both_ways():
@@ -165,10 +165,12 @@ def test_a_refusal_lists_every_function_and_keeps_the_old_file():
 
 
 def test_positions_are_given_or_chosen_and_values_round_to_even():
-    source = dense(bias=(0.25, 0.75, 100.0))
-    records, report = exported(source, "variables: {W: FIXED16, b: FIXED8_1}", nnb_version=3)
+    settings = "variables: {W: FIXED16, b: FIXED8_1}"
+    with pytest.raises(nnrt.NnrtError, match="values of 'b' are past the range"):
+        exported(dense(bias=(0.25, 0.75, 100.0)), settings, nnb_version=3)
+    records, _ = exported(dense(bias=(0.25, 0.75, 63.5)), settings, nnb_version=3)
     assert [x[1:3] for x in records.variables] == [(0, 0), (0, 0), (1, 13), (2, 1)]
-    assert records.array(3).tolist() == [0, 2, 127] and "'b'" in report.notes[0]
+    assert records.array(3).tolist() == [0, 2, 127]
     assert [finest(Type.FIXED8, np.array([x])).fp_pos for x in (-1, 1, 0, 127.5)] == [7, 6, 7, 0]
 
 

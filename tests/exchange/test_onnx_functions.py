@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from descriptions import function
+from descriptions import description, function, load, network
 from exporting import axes, exported, kinds, model_of, run, session
 from graphs import assert_close, normal
 
@@ -102,7 +102,6 @@ def test_recurrent_layers_have_their_batch_on_an_inner_axis(tmp_path, kind, gate
 @pytest.mark.parametrize(
     ("kind", "parameters", "arguments"),
     [
-        ("BatchNormalization", [CHANNELS] * 4, {"axes": [1], "eps": 1e-3, "batch_stat": True}),
         ("Flip", [], {"axes": [0]}),
         ("ReduceMean", [], {}),
         ("Sort", [], {"axis": 0}),
@@ -152,16 +151,33 @@ def test_a_shape_that_depends_on_data_is_left_open(tmp_path):
     assert found["y"].tolist() == [[0, 1], [1, 0]]
 
 
-def test_dropout_drops_afresh_on_every_run(tmp_path):
-    single(tmp_path, "Dropout", (-1, 100), p=0.25, seed=-1).save(tmp_path / "model.onnx")
-    loaded = session(tmp_path / "model.onnx")
-    first, second = (run(loaded, {"x": np.ones((100, 100))})["y"] for _ in range(2))
+def test_dropout_drops_only_if_the_file_asks_for_several_evaluations(tmp_path):
+    message = description(network([function("Dropout", "x", "y", p=0.25)], {"x": (-1, 100)}))
+    ports = {"data_variable": [{"variable_name": "x"}], "output_variable": [{"variable_name": "y"}]}
+    executor = message.executor.add(name="run", network_name="net", **ports)
+
+    def two_runs():
+        load(tmp_path, message).save(tmp_path / "model.onnx")
+        loaded = session(tmp_path / "model.onnx")
+        return [run(loaded, {"x": np.ones((100, 100))})["y"] for _ in range(2)]
+
+    assert np.all(np.equal(two_runs(), 1))
+    executor.num_evaluations, executor.repeat_evaluation_type = 2, "last"
+    first, second = two_runs()
     assert_close(np.unique(first), [0, 4 / 3])
     assert 0.22 < (first == 0).mean() < 0.28 and (first != second).any()
 
 
-def test_state_that_results_depend_on_gets_a_warning(tmp_path):
+def test_running_statistics_are_exported_as_they_stand(tmp_path):
     arguments = {"base_axis": 1, "update_running_mean": True}
     model = single(tmp_path, "MeanSubtraction", (-1, 3), [(3,), (1,)], **arguments)
-    with pytest.warns(nnrt.NnrtWarning, match="keeps no state.*'p0'"):
+    model.save(tmp_path / "model.onnx")
+    found = run(session(tmp_path / "model.onnx"), {"x": (x := normal(4, 3))})["y"]
+    assert_close(found, x - model.parameters["p0"])
+
+
+def test_state_that_results_depend_on_is_refused(tmp_path):
+    calls = [function("Add2", "x total", "sum"), function("Assign", "total sum", "y")]
+    model = model_of(tmp_path, calls, {"x": (1, 3)}, {"total": np.zeros((1, 3))})
+    with pytest.raises(nnrt.NnrtError, match="'total'"):
         model.save(tmp_path / "model.onnx")

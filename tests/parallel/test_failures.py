@@ -102,7 +102,7 @@ def test_a_signal_to_one_process_saves_and_stops_all():
     ("row", "cause"),
     [
         ("bad.npy,1", "bad.npy"),
-        ("nan.npy,1", "whose input 'x' holds NaN"),
+        ("nan.npy,1", "nan.npy: found NaN"),
         ("0.npy,label.npy", "data.csv, line 4"),
     ],
 )

@@ -123,26 +123,24 @@ def test_monitors_count_each_row_once_and_statistics_stay_local():
 
 
 def test_a_checkpoint_resumes_with_another_number_of_processes():
-    """Each step takes 12 rows: an epoch of 4 processes has 3 steps, and one of 3 has 4."""
+    """Each step takes 12 rows: however many processes share them, an epoch has 2 steps."""
     line = "train {}.nnp --ctx numpy -o {} --resume --epochs {} -b {} --mpi --split {}".format
     project(with_margin, "Adam", steps=12, decays=False).save("model.nnp")
-    project(with_margin, "Adam", steps=12, update_interval=2).save("summing.nnp")
+    project(with_margin, "Adam", steps=12, decays=False, update_interval=2).save("summing.nnp")
     run_together(
         4,
         line("model", "classes", 1, 3, "classes"),
-        line("summing", "unbroken", 2, 3, "classes"),
-        line("summing", "broken", 1, 3, "classes"),
-        line("summing", "broken", 2, 3, "classes"),
+        line("summing", "unbroken", 2, BATCH, "classes"),  # 3 steps, so a sum is half done
+        line("summing", "broken", 1, BATCH, "classes"),
+        line("summing", "broken", 2, BATCH, "classes"),
     )
     assert_same_bits(f"broken/{LAST}", f"unbroken/{LAST}")
 
     shutil.copytree("classes", "data")
     shutil.copytree("classes", "alone")
     output = run_together(3, *(line("model", name, 2, 4, name) for name in ("classes", "data")))
-    assert output.count("2 epochs of 4 steps") == output.count("after epoch 1") == 2
+    assert output.count("2 epochs of 2 steps") == output.count("after epoch 1") == 2
     run("train model.nnp --ctx numpy -o alone --resume -b 12")
-    for steps, folders in ((3 + 4, ["classes", "data"]), (3 + 12, ["alone"])):
-        project(with_margin, "Adam", steps, decays=False).save("whole.nnp")
-        run(f"train whole.nnp --ctx numpy -o {steps} --epochs 1 -b 12")
-        for folder in folders:
-            assert_close(f"{folder}/{LAST}", f"{steps}/results_current_1.nnp")
+    run("train model.nnp --ctx numpy -o whole -b 12")
+    for folder in ("classes", "data", "alone"):
+        assert_close(f"{folder}/{LAST}", f"whole/{LAST}")

@@ -13,7 +13,7 @@ from quantizing import nnrt_command, quantize, write_data
 import nnrt
 from nnrt.builder import Builder, Solver, data, layers
 from nnrt.builder import functions as F
-from nnrt.data.image_choices import ImageChoices
+from nnrt.data.recipe import Recipe
 from nnrt.exchange.reading import read
 
 RECORDERS = ("abs-max", "min-max", "moving-average")
@@ -135,7 +135,7 @@ def test_image_flags_are_used_and_saved(out):
     Image.new("L", (2, 2), 200).save("pictures/grey.png")
     quantize("dense.nntxt", out, "--scale", "1", "--mean", "98", data="pictures")
     contents = read([out])
-    assert ImageChoices.saved_in(contents.attachments).given == {"scale": 1, "mean": [98]}
+    assert Recipe.saved_in(contents.attachments)[:3] == (1, [98], None)
     if out.endswith(".nnp"):
         assert contents.parameters["in_scale"] == pytest.approx(102 / 255)
 
@@ -219,7 +219,7 @@ def test_what_fixed_point_cannot_hold_stays_a_float():
         ("model.nnp old.nnp -d data.csv -T FIXED8", "-T applies only"),
         ("model.nnp old.nnp -d data.csv --opset 17", "old.nnp: opset does not apply"),
         ("model.nnp old.nnb -d data.csv --api 99", "old.nnb: the API level"),
-        ("model.nnp ./model.nnp -d data.csv", "overwrite the float model"),
+        ("model.nnp ./model.nnp -d data.csv", "is an input of this command"),
         ("model.nnp nowhere/a.nnp -d data.csv", "no folder nowhere"),
         ("model.nnp old.nnp -d absent.csv", "absent.csv"),
         ("model.nnp old.nnp -d huge.csv", "has no range"),

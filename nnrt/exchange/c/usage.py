@@ -43,7 +43,7 @@ def _preparation(macro: str, recipe: Recipe) -> Iterator[str]:
         yield "/* The model does not say how the pixels of a picture are to be scaled. */"
         return
     yield "/* For a picture, pass (pixel * SCALE - MEAN) / STD, with pixels from 0 to 255."
-    yield "   MEAN and STD have a number for each channel, or one for all. */"
+    yield "   MEAN and STD have one number for all channels, or one for each as it is passed. */"
     yield f"#define {macro}_SCALE {scale!r}f"
     for name, numbers in zip(("MEAN", "STD"), recipe.statistics, strict=True):
         yield f"#define {macro}_{name} {{{', '.join(f'{float(x)!r}f' for x in numbers)}}}"
