@@ -252,6 +252,8 @@ class Cudnn:
         places = map(ctypes.addressof, (count, size))
         self.cudnnBackendGetAttribute(plan, attribute, known.CUDNN_TYPE_INT64, 1, *places)
         fake_cupy.counts["convolutions"] += 1
+        image = described[operation.get("X") or operation["DX"]]
+        fake_cupy.counts[f"channels {'last' if image['TENSOR_STRIDES'][1] == 1 else 'first'}"] += 1
         (configuration,) = described[plan]["EXECUTION_PLAN_ENGINE_CONFIG"]
         fake_cupy.machine.spoilt |= _spoils(described[configuration]["RANK"])
 

@@ -8,9 +8,10 @@ from graphs import assert_close, gradients_of, normal, run_reference
 
 from nnrt.backends.cuda import tiles
 from nnrt.backends.cuda.pipeline import Options, make_plan
+from nnrt.backends.cuda.products import channels_second
 from nnrt.backends.cuda.program import CudaBackend
 from nnrt.backends.program import Computation
-from nnrt.functions import activations, layers, normalization, recurrent
+from nnrt.functions import activations, layers, normalization, pooling, recurrent
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder
@@ -41,13 +42,35 @@ def window(size, kernel, stride=1, dilation=1):
 @pytest.mark.parametrize("kernel", [1, 3])
 @pytest.mark.parametrize("residual", [False, True])
 @pytest.mark.parametrize("relu", [False, True])
-def test_a_convolution_is_one_library_call_with_its_epilogue(new, kernel, residual, relu):
-    weights = transpose(new(16, kernel, kernel, 8), (1, 2, 3, 0))
-    y = Convolve((window(6, kernel),) * 2, 1)(new(2, 6, 6, 8), weights) + new(1, 1, 1, 16)
-    y = y + new(*y.shape) if residual else y
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
+def test_a_convolution_is_one_library_call_with_its_epilogue(
+    new, kernel, residual, relu, precision
+):
+    is_first = kernel > 1 and precision == "float32"
+
+    def fed(*shape):
+        """In the layout that the library is given."""
+        return transpose(new(*channels_second(shape)), (0, 2, 3, 1)) if is_first else new(*shape)
+
+    weights = transpose(fed(16, kernel, kernel, 8), (1, 2, 3, 0))
+    y = Convolve((window(6, kernel),) * 2, 1)(fed(2, 6, 6, 8), weights) + new(1, 1, 1, 16)
+    y = y + fed(*y.shape) if residual else y
+    y = transpose(y, (0, 3, 1, 2)) if is_first else y
     call = "cuDNN convolution" if kernel > 1 else "cuBLAS product"
     expected = call + " + residual" * residual + " + bias" + " + relu" * relu
-    assert each_way(new, [activations.relu(y) if relu else y])[-1] == expected
+    tolerance = 1e-4 if precision == "float32" else 2e-3
+    assert each_way(new, [activations.relu(y) if relu else y], precision, tolerance) == [expected]
+
+
+@pytest.mark.parametrize("sizes", [(9,), (8, 6), (7, 5), (4, 5, 3)])
+@pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (2, 1), (3, 2)])
+def test_convolutions_and_pooling_with_channels_first(new, sizes, groups, stride):
+    ones, twos = (1,) * len(sizes), (2,) * len(sizes)
+    x, w = new(2, 4 * groups, *sizes), new(6 * groups, 4, *(3,) * len(sizes), scale=0.2)
+    geometry = {"pad": ones, "stride": (stride,) * len(sizes), "dilation": ones, "group": groups}
+    y = layers.convolution(x, w, new(6 * groups), base_axis=1, **geometry)
+    y = pooling.max_pooling(tanh(y), kernel=twos, stride=ones, pad=ones, declared=[])
+    each_way(new, [y, *gradients_of([y], list(new))])
 
 
 @pytest.mark.parametrize("kernel", [1, 3])

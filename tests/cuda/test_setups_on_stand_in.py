@@ -16,6 +16,8 @@ from training_runs import run
 from nnrt.backends.cuda.pipeline import Options
 from nnrt.backends.cuda.program import CudaBackend
 from nnrt.backends.program import Computation
+from nnrt.builder import Builder, data, layers
+from nnrt.builder import functions as F
 from nnrt.functions.activations import relu
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder
@@ -82,6 +84,20 @@ def test_with_no_engine_to_capture_a_generated_kernel_runs(layer, monkeypatch, k
 def test_a_fused_relu_that_passes_nan_on_is_not_used(layer, monkeypatch, kernel):
     monkeypatch.setattr(fake_cupy.machine, "relu_passes_nan", True)
     assert "relu" not in kinds_run(layer(kernel))[-1]
+
+
+@pytest.mark.parametrize(
+    ("precision", "layout", "other"),
+    [("float32", "first", "last"), ("tf32", "last", "first"), ("half", "last", "first")],
+)
+def test_cudnn_gets_the_layout_that_its_precision_prefers(fresh_gpu, precision, layout, other):
+    x = data("x", (-1, 8, 8, 8))
+    for _ in range(2):
+        x = F.max_pooling(F.relu(layers.convolution(x, 8, 3, padding=1)), kernel=(2, 2))
+    (builder := Builder(2)).executor({"y": x})
+    builder.save("convolutions.nnp")
+    run(f"check convolutions.nnp --ctx cudnn --precision {precision}")
+    assert fresh_gpu[f"channels {layout}"] and not fresh_gpu[f"channels {other}"]
 
 
 def test_with_graphs_switched_off_nothing_is_captured(layer, fresh_gpu, monkeypatch):

@@ -10,6 +10,7 @@ from functools import partial
 from nnrt.backends.cuda.calls import Call, Engine, Epilogue, LibraryWork
 from nnrt.backends.cuda.cudnn_api import CONSTANTS, Api, CudnnError, Descriptor
 from nnrt.backends.cuda.device import Action
+from nnrt.backends.cuda.products import channels_last, channels_second
 from nnrt.backends.memory import row_major
 from nnrt.base.arrays import Shape
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
@@ -29,9 +30,10 @@ _FIRST_VIRTUAL = 100  # a tensor in memory is numbered by its place in the call
 
 @dataclass(frozen=True)
 class CudnnConvolution(LibraryWork):
-    """On dense views, with channels last."""
+    """On dense views."""
 
     op: Convolutional
+    channels_first: bool = False
 
     def supports(self, epilogue: Epilogue) -> bool:
         """The forms that cuDNN has ready-made kernels for."""
@@ -90,19 +92,25 @@ class Cudnn:
 
     def _graph(self, call: Call, work: CudnnConvolution) -> Descriptor:
         describe, slides, epilogue = self._api.describe, work.op.slides, work.epilogue
-        rank = len(slides) + 2
-        shapes = [(1,) * (rank - len(view.shape)) + view.shape for view in call.views]
+        rank, is_first = len(slides) + 2, work.channels_first
+        shapes = [view.shape for view in call.views]
+        if epilogue.bias:
+            shapes[-1] = (1, *shapes[-1], *(1,) * (rank - 2))
+        # cuDNN always names the channels second, and the strides tell it the layout.
+        turned = 0 if is_first else len(shapes) - epilogue.bias
+        shapes[:turned] = map(channels_second, shapes[:turned])
         if len(slides) == 1:  # as an image of one row
             slides = (Slide(1, 1, 1, 1, 0, 1), *slides)
-            shapes = [(shape[0], 1, *shape[1:]) for shape in shapes]
+            shapes = [(*shape[:2], 1, *shape[2:]) for shape in shapes]
         single = call.views[0].buffer.dtype.itemsize == 4
 
         def tensor(shape: Shape, number: int) -> Descriptor:
+            last = channels_second(row_major(channels_last(shape)))
             return describe(
                 "TENSOR",
                 data_type=CONSTANTS["DATA_FLOAT" if single else "DATA_HALF"],
-                dimensions=_channels_second(shape),
-                strides=_channels_second(row_major(shape)),
+                dimensions=shape,
+                strides=row_major(shape) if is_first else last,
                 unique_id=number,
                 byte_alignment=math.gcd(_BEST_ALIGNMENT, call.alignment),
                 is_virtual=number >= _FIRST_VIRTUAL,
@@ -140,7 +148,3 @@ class Cudnn:
                 describe("OPERATION_POINTWISE", pw_descriptor=how, xdesc=x, ydesc=result, **more)
             )
         return describe("OPERATIONGRAPH", ops=operations, handle=self._handle)
-
-
-def _channels_second(items: Shape) -> Shape:
-    return items[0], items[-1], *items[1:-1]

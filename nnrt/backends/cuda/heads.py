@@ -57,6 +57,7 @@ def head_task(launch: Launch, cudnn: bool, tensor_cores: bool) -> Task:
     copies: list[Call] = []
     work: LibraryWork
     fit: Fitting
+    channel_axis = -1
     if isinstance(kernel.op, Convolution):
         op = kernel.op.op
         names = {Convolve: "convolution", InputGradient: "input gradient"}
@@ -64,7 +65,8 @@ def head_task(launch: Launch, cudnn: bool, tensor_cores: bool) -> Task:
         largest = max(map(math.prod, (kernel.shape, *(x.shape for x in operands))))
         if not (cudnn and suits_cudnn(op) and largest <= MOST_CELLS):
             return tiled_call(launch, f"tiled {name}")
-        work, fit = CudnnConvolution(Epilogue(), tensor_cores, op), _dense
+        work = CudnnConvolution(Epilogue(), tensor_cores, op, kernel.op.channels_first)
+        fit, channel_axis = _dense, 1 if kernel.op.channels_first else -1
     else:
         name, library = "product", "cuBLAS"
         operands = [_as_matrices(view, launch, copies) for view in operands]
@@ -77,7 +79,7 @@ def head_task(launch: Launch, cudnn: bool, tensor_cores: bool) -> Task:
         return [*copies, Call(f"{library} {name}{epilogue}", fused, given, [2], launch.origins)]
 
     options: list[list[Call]] = []
-    found = _library_epilogue(launch, fit)
+    found = _library_epilogue(launch, fit, channel_axis)
     if found and work.supports(found.epilogue):
         options.append(by_library(found))
     if not options or any(found.epilogue if found else ()):
@@ -138,7 +140,7 @@ def _epilogue_call(launch: Launch, result: View) -> Call:
     return elementwise_call(Launch(kernel, views, launch.origins))
 
 
-def _library_epilogue(launch: Launch, fit: Fitting) -> _Ending | None:
+def _library_epilogue(launch: Launch, fit: Fitting, channel_axis: int) -> _Ending | None:
     """The epilogue as the libraries know it, if it is such."""
     assert isinstance(launch.kernel, HeadKernel)
     terms, stores = launch.kernel.epilogue.terms, launch.kernel.epilogue.stores
@@ -165,17 +167,20 @@ def _library_epilogue(launch: Launch, fit: Fitting) -> _Ending | None:
         return None
     if not (result := fit(launch.views[stores[0].access.slot])):
         return None
-    biases = [bias for view in added if (bias := _as_bias(view, result))]
-    residuals = [fit(view) for view in added if not _as_bias(view, result)]
+    biases = [bias for view in added if (bias := _as_bias(view, result, channel_axis))]
+    residuals = [fit(view) for view in added if not _as_bias(view, result, channel_axis)]
     if len(biases) > 1 or len(residuals) > 1 or not all(residuals):
         return None
     epilogue = Epilogue(bool(residuals), bool(biases), relu)
     return _Ending(epilogue, [result, *residuals, *biases], keeps_nan)
 
 
-def _as_bias(view: View, result: View) -> View | None:
-    """If it has one cell for each index of the result's last axis."""
-    width, fitted = result.shape[-1], view.reshaped(result.shape)
-    if not fitted or any(fitted.strides[:-1]) or (fitted.strides[-1] != 1 and width > 1):
+def _as_bias(view: View, result: View, axis: int) -> View | None:
+    """If it has one cell for each index of that axis of the result."""
+    width, fitted = result.shape[axis], view.reshaped(result.shape)
+    if not fitted:
+        return None
+    steps = list(fitted.strides)
+    if (steps.pop(axis) != 1 and width > 1) or any(steps):
         return None
     return View(view.buffer, (width,), (1,), view.offset)

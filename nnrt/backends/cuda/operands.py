@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from nnrt.backends.cuda.printing import (
     pack_steps,
     weighted,
 )
-from nnrt.backends.cuda.products import Convolution, Product
+from nnrt.backends.cuda.products import Convolution, Product, channels_last
 from nnrt.backends.kernels import Access, HeadKernel
 from nnrt.backends.memory import View
 from nnrt.base.arrays import Shape
@@ -130,8 +131,11 @@ def _product(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
 def _convolution(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
     """An item is a group. Windows are never copied out: a cell of padding is a condition."""
     assert isinstance(kernel.op, Convolution)
-    op, shape = kernel.op.op, kernel.shape
+    op, is_first = kernel.op.op, kernel.op.channels_first
     (first, a), (second, b) = kernel.operands
+    strides = a.strides
+    if is_first:  # from here on, the axes are counted with the channels last
+        first, second, strides = map(channels_last, (first, second, strides))
     taps, channels = math.prod(kernel_shape(op.slides)), first[-1] // op.groups
 
     def operand(access: Access, locate: Locator, size: int, along_depth: bool, run: int) -> Operand:
@@ -141,22 +145,34 @@ def _convolution(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
     def plain(offset: str) -> Locator:
         return lambda writer: (offset, [])
 
-    window = partial(_window_cell, op.slides, first, a.strides, channels)
-    depth, pixels = taps * channels, math.prod(shape[:-1])
+    window = partial(_window_cell, op.slides, first, strides, channels, is_first)
+    depth, run = taps * channels, 1 if is_first else channels
     if isinstance(op, Convolve | InputGradient):
-        columns, backward = shape[-1] // op.groups, isinstance(op, InputGradient)
-        left = operand(a, partial(window, "outer", "depth", backward), pixels, True, channels)
-        if backward:
-            row = f"(item * {channels} + depth % {channels}u) * {taps} + depth / {channels}u"
-            right = operand(b, plain(f"({row}) * {columns} + outer"), columns, False, columns)
-        else:
+        if is_first:
+            epilogue = kernel.epilogue.restrided(channels_last)
+            kernel = replace(kernel, shape=channels_last(kernel.shape), epilogue=epilogue)
+        *places, columns = *kernel.shape[:-1], kernel.shape[-1] // op.groups
+        backward = isinstance(op, InputGradient)
+        cell = partial(window, "outer", "depth", backward)
+        left = operand(a, cell, math.prod(places), not is_first, run)
+        if not backward:
             place = plain(f"(item * {columns} + outer) * {depth} + depth")
             right = operand(b, place, columns, True, depth)
-        return Matrices(kernel, op.groups, depth, left, right, len(shape) - 1, side_by_side=True)
-    rows = second[-1] // op.groups
-    left = operand(b, plain(f"depth * {second[-1]} + item * {rows} + outer"), rows, False, rows)
-    right = operand(a, partial(window, "depth", "outer", False), depth, False, channels)
-    return Matrices(kernel, op.groups, math.prod(second[:-1]), left, right, 1)
+        elif is_first:
+            row = f"(item * {channels} + depth / {taps}u) * {columns} + outer"
+            right = operand(b, plain(f"({row}) * {taps} + depth % {taps}u"), columns, True, 1)
+        else:
+            row = f"(item * {channels} + depth % {channels}u) * {taps} + depth / {channels}u"
+            right = operand(b, plain(f"({row}) * {columns} + outer"), columns, False, columns)
+        return Matrices(kernel, op.groups, depth, left, right, len(places), side_by_side=True)
+    rows, area = second[-1] // op.groups, math.prod(second[1:-1])
+    if is_first:
+        plane = f"depth / {area}u * {second[-1]} + item * {rows} + outer"
+        left = operand(b, plain(f"({plane}) * {area} + depth % {area}u"), rows, True, area)
+    else:
+        left = operand(b, plain(f"depth * {second[-1]} + item * {rows} + outer"), rows, False, rows)
+    right = operand(a, partial(window, "depth", "outer", False), depth, is_first, run)
+    return Matrices(kernel, op.groups, second[0] * area, left, right, 1)
 
 
 def _window_cell(
@@ -164,6 +180,7 @@ def _window_cell(
     shape: Shape,
     strides: Shape,
     channels: int,
+    channels_first: bool,
     pixel: str,
     cell: str,
     backward: bool,
@@ -171,7 +188,10 @@ def _window_cell(
 ) -> tuple[str, list[str]]:
     """A `cell` of the window of a `pixel`, or, going `backward`, of the windows that it is in."""
     image, *places = writer.digits(pixel, (shape[0], *(sizes if backward else counts)(slides)))
-    *taps, channel = writer.digits(cell, (*kernel_shape(slides), channels))
+    if channels_first:
+        channel, *taps = writer.digits(cell, (channels, *kernel_shape(slides)))
+    else:
+        *taps, channel = writer.digits(cell, (*kernel_shape(slides), channels))
     positions, conditions = [], []
     for axis, (slide, place, tap) in enumerate(zip(slides, places, taps, strict=True)):
         at, unsigned = f"at{axis}", f"(unsigned {writer.index})at{axis}"

@@ -8,6 +8,7 @@ import numpy as np
 from nnrt.backends.cuda.calls import Call, Task, every_call, first_choices, sources_of
 from nnrt.backends.cuda.empties import drop_empties
 from nnrt.backends.cuda.joining import Joiner
+from nnrt.backends.cuda.layouts import gains_from_channels_first, put_channels_first
 from nnrt.backends.cuda.nccl import densify_messages
 from nnrt.backends.cuda.passes import isolate_updates, square_in_one_pass, sum_gates
 from nnrt.backends.cuda.products import lower_contractions, lower_convolutions
@@ -88,6 +89,8 @@ def make_plan(computation: Computation, options: Options) -> Plan:
 def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, options: Options) -> Graph:
     operand_type = np.dtype(np.float16) if options.precision == "half" else FLOAT32
     graph = fold_batch_norm(sink_transposes(simplify(graph), updates), fixed)
+    if options.cudnn and not options.tensor_cores and gains_from_channels_first(graph):
+        graph = put_channels_first(graph, updates)
     graph = simplify(lower_convolutions(graph, options.cudnn, options.tensor_cores, operand_type))
     graph = read_inside_padding(sum_gates(graph) if operand_type == FLOAT32 else graph)
     graph = square_in_one_pass(widen(lower_contractions(graph, operand_type)))

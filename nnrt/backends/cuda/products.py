@@ -18,8 +18,9 @@ from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Type, Value, plac
 from nnrt.graph.elementwise import cast
 from nnrt.graph.passes.products import convolution_as_product, weight_gradient_as_product
 from nnrt.graph.passes.rewriting import rewrite
+from nnrt.graph.passes.simplify import merged_transpose
 from nnrt.graph.reductions import total
-from nnrt.graph.views import Place, contiguous, crop, reshape, transpose, whole
+from nnrt.graph.views import Place, contiguous, crop, inverse, permuted, reshape, transpose, whole
 from nnrt.graph.windows import Slide, kernel_shape
 
 AnyConvolution = Convolve | InputGradient | WeightGradient
@@ -46,41 +47,69 @@ class Product(Head):
 
 @dataclass(frozen=True)
 class Convolution(Head):
-    """`op` on dense tensors, with the weights as (outputs, kernel..., inputs per group)."""
+    """`op` on dense tensors, with the weights as (outputs, kernel..., inputs per group).
+
+    With `channels_first`, the last axis of the images and of the weights is their second.
+    """
 
     op: AnyConvolution
+    channels_first: bool = False
 
     def infer(self, *inputs: Value) -> Type:
-        a, b = inputs
+        a, b = (placeholder(permuted(x.shape, self._order(x.ndim)), x.dtype) for x in inputs)
         if isinstance(self.op, WeightGradient):
             shape, dtype = self.op.infer(a, b)
-            return (shape[-1], *shape[:-1]), dtype
-        return self.op.infer(a, placeholder((*b.shape[1:], b.shape[0]), b.dtype))
+            shape = (shape[-1], *shape[:-1])
+        else:
+            shape, dtype = self.op.infer(a, placeholder((*b.shape[1:], b.shape[0]), b.dtype))
+        return permuted(shape, inverse(self._order(len(shape)))), dtype
 
     def evaluate(self, *arrays: Array) -> Array:
-        a, b = (array.astype(FLOAT32) for array in arrays)
+        a, b = (array.astype(FLOAT32).transpose(self._order(array.ndim)) for array in arrays)
         if isinstance(self.op, WeightGradient):
-            return np.moveaxis(self.op.evaluate(a, b), -1, 0).astype(arrays[0].dtype)
-        return self.op.evaluate(a, np.moveaxis(b, 0, -1)).astype(arrays[0].dtype)
+            y = np.moveaxis(self.op.evaluate(a, b), -1, 0)
+        else:
+            y = self.op.evaluate(a, np.moveaxis(b, 0, -1))
+        return y.transpose(inverse(self._order(y.ndim))).astype(arrays[0].dtype, order="C")
+
+    def _order(self, rank: int) -> Shape:
+        """The transpose that puts the channels last."""
+        return channels_last(range(rank)) if self.channels_first else tuple(range(rank))
+
+
+def channels_second(items: Sequence[int]) -> Shape:
+    return items[0], items[-1], *items[1:-1]
+
+
+def channels_last(items: Sequence[int]) -> Shape:
+    return items[0], *items[2:], items[1]
 
 
 def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_type: DType) -> Graph:
     """Each becomes a `Convolution`, or a contraction."""
+    given = set(graph.inputs)
+
+    def dense(x: Value) -> Value:
+        """The placeholder of a loop may be one item of a strided sequence."""
+        source = unreshaped(x)
+        is_view = isinstance(source.op, (*VIEWS, Placeholder)) and source not in given
+        return contiguous(x) if is_view else x
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if not isinstance(op := node.op, AnyConvolution):
+        if isinstance(op := node.op, Convolution):  # its layout is chosen
+            return op(*map(dense, inputs))
+        if not isinstance(op, AnyConvolution):
             return None
         a, b = inputs
-        if op.groups == 1 and all(s == Slide(s.size, 1, 1, 1, 0, s.size) for s in op.slides):
+        if is_pointwise(op):
             return _pointwise(op, a, b, node.output.shape)
-        weights = node.output if isinstance(op, WeightGradient) else b
-        depthwise = op.groups > 1 and weights.shape[-2] == 1  # a fused sum, bound by memory alone
+        depthwise = is_depthwise(node)  # a fused sum, bound by memory alone
         # Without cuDNN, only a product over copied windows can use the tensor cores.
         is_direct = not tensor_cores or (cudnn and suits_cudnn(op))
         if is_direct and not depthwise and a.dtype == FLOAT32:
             if not isinstance(op, WeightGradient):
-                b = transpose(b, (b.ndim - 1, *range(b.ndim - 1)))
-            y = cast(Convolution(op)(*(_dense(cast(x, operand_type)) for x in (a, b))), FLOAT32)
+                b = merged_transpose(b, (b.ndim - 1, *range(b.ndim - 1)))
+            y = cast(Convolution(op)(*(dense(cast(x, operand_type)) for x in (a, b))), FLOAT32)
             return transpose(y, (*range(1, y.ndim), 0)) if isinstance(op, WeightGradient) else y
         if isinstance(op, WeightGradient):
             return weight_gradient_as_product(op, a, b)
@@ -92,6 +121,16 @@ def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_ty
         return dense_gradients([(convolution_as_product(x, b, op.slides, op.groups), a)], [x])[0]
 
     return rewrite(graph, rule)
+
+
+def is_pointwise(op: AnyConvolution) -> bool:
+    return op.groups == 1 and all(s == Slide(s.size, 1, 1, 1, 0, s.size) for s in op.slides)
+
+
+def is_depthwise(node: Node) -> bool:
+    assert isinstance(node.op, AnyConvolution)
+    weights = node.output if isinstance(node.op, WeightGradient) else node.inputs[1]
+    return node.op.groups > 1 and weights.shape[-2] == 1
 
 
 def suits_cudnn(op: AnyConvolution) -> bool:
@@ -133,11 +172,6 @@ def _depthwise_input_gradient(op: InputGradient, dy: Value, w: Value) -> Value:
     return convolution_as_product(
         crop(spread, (batch, *inside, channels)), w, tuple(slides), op.groups
     )
-
-
-def _dense(x: Value) -> Value:
-    """A placeholder may be one item of a strided sequence."""
-    return contiguous(x) if isinstance(unreshaped(x).op, (*VIEWS, Placeholder)) else x
 
 
 def lower_contractions(graph: Graph, operand_type: DType) -> Graph:

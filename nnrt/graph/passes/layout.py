@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
-from nnrt.graph.passes.rewriting import merge_repeats, rewrite
+from nnrt.graph.passes.rewriting import Rule, merge_repeats, rewrite
 from nnrt.graph.passes.simplify import merged_reshape, merged_transpose
 from nnrt.graph.reductions import Reduce, reduce
 from nnrt.graph.views import (
@@ -28,11 +28,13 @@ Axes = tuple[int, ...]
 _DEEPEST_PULL = 32
 
 
-def sink_transposes(graph: Graph, updates: int = 0, only_unopposed: bool = False) -> Graph:
+def sink_transposes(
+    graph: Graph, updates: int = 0, only_unopposed: bool = False, otherwise: Rule | None = None
+) -> Graph:
     """The last `updates` outputs replace stored arrays, so their arithmetic keeps its layout.
 
     Once layouts are chosen, the transposes that remain are where two meet. `only_unopposed` leaves
-    those, or a second run would turn everything back.
+    those, or a second run would turn everything back. `otherwise` moves them past more nodes.
     """
     pinned = set(graph.outputs[len(graph.outputs) - updates :])
     for node in reversed(graph.nodes):
@@ -54,6 +56,8 @@ def sink_transposes(graph: Graph, updates: int = 0, only_unopposed: bool = False
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         op = node.op
+        if otherwise and (replacement := otherwise(node, inputs)) is not None:
+            return replacement
         if isinstance(op, Transpose):
             return merged_transpose(inputs[0], op.axes)
         if isinstance(op, Reshape):
