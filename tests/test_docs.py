@@ -23,7 +23,7 @@ from nnrt.builder import Builder, Solver, data, layers
 from nnrt.builder import functions as F
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "models/README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", "models/README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
 CLASSES = ["bird", "cat", "dog", "fish"]
 SEQUENCE_MODEL = """<ir_version: 8, opset_import: ["" : 17]>
 net (int64[batch, sequence_length] input_ids, int64[batch, sequence_length] attention_mask)
@@ -31,8 +31,9 @@ net (int64[batch, sequence_length] input_ids, int64[batch, sequence_length] atte
 
 NOT_RUN = {
     r"^make (demo|test)\b": ".ci/run runs these itself",
+    r"^make (gpu-kit|check-gpu)\b": "they need a network and a GPU",
     r"^pip install ": "`make check-install` installs",
-    r"--ctx cudnn": "needs a GPU",
+    r"--ctx cudnn(?!.*--plan)": "needs a GPU",
     r"^srun |^mpiexec -f hosts ": "needs a cluster",
     r"^cd build/demo$| OUT ": "the method of a measurement, with a placeholder",
     r"^run\.py | tools/benchmark_": "benchmarks, which need other engines and a quiet machine",

@@ -41,7 +41,7 @@ class Classes:
 
 
 def _folded(name: str) -> str:
-    name = unicodedata.normalize("NFC", name).casefold()
+    name = unicodedata.normalize("NFKC", name).casefold()
     return name.lstrip("0") or "0" if name.isdecimal() else name
 
 

@@ -163,10 +163,10 @@ class Table:
     def _advice(self, cells: _Cells, cell: str) -> str:
         if advice := self._numbers.advice(cell):
             return advice
+        if cells.classes.names and not cells.are_files:
+            return f"; the classes are {listing(cells.classes.names)}"
         if cells.are_files or len(cells.indices) > 1 or not cell[:1].isalpha() or "." in cell:
             return ""
-        if cells.classes.names:
-            return f"; the classes are {listing(cells.classes.names)}"
         return "; to use names of classes, list them in the header, as in y:label;cat;dog"
 
     def _add_files(self, cells: _Cells, own: Sequence[str]) -> list[str]:
