@@ -23,7 +23,12 @@ from nnrt.builder import Builder, Solver, data, layers
 from nnrt.builder import functions as F
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "CHANGELOG.md", "models/README.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    "models/README.md",
+    *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md")),
+]
 CLASSES = ["bird", "cat", "dog", "fish"]
 SEQUENCE_MODEL = """<ir_version: 8, opset_import: ["" : 17]>
 net (int64[batch, sequence_length] input_ids, int64[batch, sequence_length] attention_mask)

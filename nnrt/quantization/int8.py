@@ -47,11 +47,14 @@ def with_levels(contents: Contents, plan: Plan, ranges: Mapping[str, Range]) -> 
         edit.call("QuantizeLinear", [name, *grid], y, shape, **levels.arguments)
         y = edit.call("DequantizeLinear", [y, *grid], names.fresh(f"{name}_rounded"), shape)
         edit.substitute(name, y, activation.readers)
+    # On x86 without VNNI, ONNX Runtime's products of unsigned and signed bytes overflow.
+    zero = 0 if levels is SYMMETRIC else 128
     for name, scale in _weight_scales(contents, plan, grids).items():
+        steps = np.rint(contents.parameters.stored[name].array / scale)
         inputs = [
-            store(f"{name}_levels", np.rint(contents.parameters.stored[name].array / scale)),
+            store(f"{name}_levels", steps + zero),
             store(f"{name}_scale", scale),
-            store(f"{name}_zero_point", 0 * scale),
+            store(f"{name}_zero_point", np.full_like(scale, zero)),
         ]
         edit.substitute(name, edit.call("DequantizeLinear", inputs, name, edit.shape(name)))
     edit.finish()
@@ -81,6 +84,9 @@ def write_compactly(contents: Contents, path: Path) -> None:
         if function.type == "DequantizeLinear":
             for name in parameters.keys() & {function.input[0], function.input[2]}:
                 array = parameters[name].array
-                if np.array_equal(array, levels := array.clip(-128, 127).astype(np.int8)):
+                kind = np.iinfo(np.int8 if array.min() < 0 else np.uint8)
+                if np.array_equal(
+                    array, levels := array.clip(kind.min, kind.max).astype(kind.dtype)
+                ):
                     parameters[name] = StoredParameter(levels, need_grad=False)
     files.write(path, Bundle(contents.description, parameters, dict(contents.attachments)))

@@ -13,6 +13,7 @@ from exporting import run, session
 from test_corpora import cases, pytestmark  # noqa: F401
 
 import nnrt
+from nnrt.exchange import export
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
 REFUSED = re.findall(r"`(\w+)`", MANUAL.split("| never exported |")[1].split("\n\n")[0])
@@ -36,9 +37,11 @@ def _through_onnx(tmp_path, monkeypatch):
     monkeypatch.setattr(nnrt, "load", stand_in)
 
 
-@pytest.mark.filterwarnings("ignore:TopKData .* has no `largest`", "ignore:ONNX keeps no state")
+@pytest.mark.filterwarnings("ignore:TopKData .* has no `largest`")
 @pytest.mark.parametrize(("check", "case"), cases("functions"))
-def test_function(check, case):
+def test_function(check, case, monkeypatch):
+    """Each function is translated as its case has it, even in training mode."""
+    monkeypatch.setattr(export, "in_inference_mode", lambda contents, executor: contents)
     forward = replace(case, spec=case.spec | {"wrt": []})
     if case.function in REFUSED:
         with pytest.raises(nnrt.NnrtError, match=f"express these functions:\n  {case.function}"):

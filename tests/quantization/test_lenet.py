@@ -50,16 +50,18 @@ def test_it_loses_half_a_point_at_most_in_30_percent_of_the_size(project, tmp_pa
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.x64quantprecision", "1")  # for x86 without VNNI
     session = onnxruntime.InferenceSession(tmp_path / "small.onnx", options)
-    assert before - accuracy(session.run(None, {"x": IMAGES})[0]) <= HALF_A_POINT
+    (scores,) = session.run(None, {"x": IMAGES})
+    assert before - accuracy(scores) <= HALF_A_POINT
+    own = nnrt.load(tmp_path / "small.nnp").executor(threads=1).forward({"x": IMAGES})["y'"]
+    assert abs(scores - own).max() < 0.05  # a sum that overflowed would show here
 
     nnrt.load(project / "results.nnp").save(tmp_path / "float.onnx", verify=False)
     sizes = [(tmp_path / name).stat().st_size for name in ("float.onnx", "small.onnx")]
     assert [report["bytes_before"], report["bytes_after"]] == sizes
     assert sizes[1] <= 0.3 * sizes[0]
     tensors = onnx.load(tmp_path / "small.onnx").graph.initializer
-    assert [x.data_type for x in tensors if len(x.dims) > 1] == [onnx.TensorProto.INT8] * 4
+    assert [x.data_type for x in tensors if len(x.dims) > 1] == [onnx.TensorProto.UINT8] * 4
 
 
 def test_a_folder_of_classes_in_fixed_point(project, tmp_path):

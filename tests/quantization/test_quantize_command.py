@@ -93,7 +93,7 @@ def test_each_channel_has_its_scale_and_onnx_reads_the_levels_directly(kind, sha
     write(Path("layer.nntxt"), description(net, values={"W": weight}))
     quantize("layer.nntxt", "small.nnp")
     stored = nnrt.load("small.nnp").parameters
-    levels, scale = stored["W_levels"], stored["W_scale"]
+    levels, scale = stored["W_levels"] - stored["W_zero_point"], stored["W_scale"]
     assert (np.moveaxis(abs(levels), axis, 0).reshape(shape[axis], -1).max(1) == 127).all()
     assert (abs(levels * scale - weight) <= 0.5001 * scale).all()
 
