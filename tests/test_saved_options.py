@@ -125,11 +125,37 @@ def test_an_onnx_file_that_does_not_state_the_scale_is_refused_pictures():
     assert np.array_equal(executor.prepare("0.png", preset="raw"), PIXELS[:1])
 
 
-@pytest.mark.parametrize("content", ["[", '{"std": 0}', '{"scale": "big"}', '{"mean": [[1], [2]]}'])
-def test_damaged_options_are_not_taken_for_none(content):
+def save_with_recipe(content):
     nnrt.load("m.nntxt").save("m.nnp")
     with zipfile.ZipFile("m.nnp", "a") as archive:
         archive.writestr("image_options.json", content)
+
+
+@pytest.mark.parametrize("is_raw", [False, True])
+def test_a_recipe_of_format_version_1_gives_the_tensor_that_it_gave(is_raw):
+    message = classifier((3, 2, 2), trained=True)
+    message.executor[0].no_image_normalization = is_raw
+    write(Path("m.nntxt"), message)
+    save_with_recipe('{"mean": [128.0], "std": [64.0], "bgr": true}')
+    expected = (PIXELS[:1, ::-1] / (1 if is_raw else 255) - 128) / 64
+    nnrt_on_numpy("train m.nnp")
+    run("export m.nnp m.onnx")
+    for path in ("m.nnp", "results/results.nnp", "m.onnx"):
+        assert_close(nnrt.load(path).executor(ctx="numpy").prepare("0.png"), expected)
+
+
+def test_a_new_large_mean_needs_a_scale():
+    assert "give --scale too" in nnrt_on_numpy("train m.nntxt --mean 128", status=1).stderr
+
+
+def test_a_newer_recipe_is_refused():
+    save_with_recipe('{"format_version": 3, "gamma": 2}')
+    assert "upgrade nnrt" in nnrt_on_numpy("infer m.nnp 0.png", status=1).stderr
+
+
+@pytest.mark.parametrize("content", ["[", '{"std": 0}', '{"scale": "big"}', '{"mean": [[1], [2]]}'])
+def test_damaged_options_are_not_taken_for_none(content):
+    save_with_recipe(content)
     assert "image_options.json is damaged" in nnrt_on_numpy("infer m.nnp 0.png", status=1).stderr
 
 

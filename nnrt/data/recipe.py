@@ -14,9 +14,11 @@ from nnrt.base.errors import NnrtError, listing, require
 Resize = Literal["crop", "pad", "stretch", "none"]
 Background = Literal["white", "black"]
 Preset = Literal["imagenet", "unit", "raw"]
-# What the model shows of the range that it needs. The first two are nnabla's own.
-Pixels = Literal["unit", "raw", "unstated", "disputed"]
+# What the model shows of the range that it needs. The first two are nnabla's own. "confirmed" is
+# "unit" for a model that was trained so in spite of its large mean or deviation.
+Pixels = Literal["unit", "raw", "unstated", "disputed", "confirmed"]
 
+FORMAT_VERSION = 2
 _MOST_UNIT_STATISTIC = 10  # a larger mean or deviation belongs to pixels of 0 to 255
 _HIGHEST_RATE = 10**7
 _OPEN_QUESTIONS = {
@@ -56,12 +58,23 @@ class Recipe(NamedTuple):
     @classmethod
     def parsed(cls, content: bytes, label: object) -> Self:
         try:
-            return cls(**json.loads(content))._checked()
+            settings = {**json.loads(content)}
+            is_known = (version := settings.pop("format_version", 1)) <= FORMAT_VERSION
+            recipe = cls(**settings)._checked() if is_known else cls()
         except (NnrtError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise NnrtError(f"{label} is damaged ({error})") from error
+        require(
+            is_known,
+            f"{label} has format version {version}, and this release of nnrt reads up to "
+            f"{FORMAT_VERSION}; upgrade nnrt",
+        )
+        # Version 1 applied the usual scale whatever the mean and the deviation were.
+        if version == 1 and recipe.scale is None and recipe._largest() > _MOST_UNIT_STATISTIC:
+            return recipe._replace(pixels="confirmed")
+        return recipe
 
     def serialized(self) -> bytes:
-        return json.dumps(self.given).encode()
+        return json.dumps({"format_version": FORMAT_VERSION, **self.given}).encode()
 
     def added_to(self, attachments: Mapping[str, bytes]) -> dict[str, bytes]:
         """`attachments` with these settings saved, over any that were."""
@@ -104,9 +117,9 @@ class Recipe(NamedTuple):
             return self.scale
         if self.pixels in _OPEN_QUESTIONS and not self.states_scaling:
             raise NnrtError(_OPEN_QUESTIONS[self.pixels])
-        largest = np.abs(np.hstack(self.statistics)).max()
+        largest = self._largest()
         require(
-            self.pixels == "raw" or largest <= _MOST_UNIT_STATISTIC,
+            self.pixels in ("raw", "confirmed") or largest <= _MOST_UNIT_STATISTIC,
             f"a mean or deviation of {largest:g} suits pixels of 0 to 255, but they would go from "
             "0 to 1; give --scale too, which is 1 for the former and 1/255 for the latter",
         )
@@ -152,6 +165,9 @@ class Recipe(NamedTuple):
     def for_sounds(self) -> str:
         rate = f", at {self.sample_rate:,} Hz" if self.sample_rate else ""
         return f"samples of 16 bits times {self.sample_scale():g}{rate}"
+
+    def _largest(self) -> float:
+        return float(np.abs(np.hstack(self.statistics)).max())
 
     def _checked(self) -> Self:
         """With plain Python numbers, which compare and can be saved."""
