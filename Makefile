@@ -38,8 +38,9 @@ examples: $(READY)
 	$(BIN)/pytest -q -n auto -m docs tests/test_docs.py
 
 # Needs git and the package index. It uses each of Python 3.11 to 3.13 that it finds.
+# The tools of check-gpu need POSIX signals.
 check-install: $(READY)
-	$(BIN)/mypy --platform win32 --cache-dir build/mypy-win32
+	$(BIN)/mypy --platform win32 --cache-dir build/mypy-win32 --exclude 'tools/(check_gpu|gpu_timings)'
 	$(BIN)/mypy --platform darwin --cache-dir build/mypy-darwin
 	$(BIN)/python tools/check_install.py
 
