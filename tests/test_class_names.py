@@ -9,6 +9,8 @@ from descriptions import classifier, write
 from PIL import Image
 from training_runs import LABELS, X, assert_same_bits, run
 
+from nnrt.data.class_names import names_for_outputs
+
 NAMES = ["cat", "dog", "bird"]
 
 
@@ -73,6 +75,19 @@ def test_a_class_that_the_model_lacks_is_refused(line, cure):
     write_table("other.csv", names := ["cat", "dog", "fox"], names=names)
     refusal = run(f"{line} --ctx numpy", status=1).stderr
     assert "'fox'" in refusal and cure in refusal
+
+
+@pytest.mark.parametrize(
+    ("names", "count", "outputs"),
+    [
+        ("cat dog", 3, "cat dog 2"),
+        ("3 01", 4, "0 01 2 3"),
+        ("1 2 10", 3, "1 2 10"),
+        ("0 4 other", 5, "0 other 2 3 4"),
+    ],
+)
+def test_unnamed_outputs_go_by_their_numbers(names, count, outputs):
+    assert names_for_outputs(names.split(), count) == outputs.split()
 
 
 def test_folders_are_matched_by_name():

@@ -107,6 +107,13 @@ def test_a_file_of_the_user_s_needs_overwrite(line, name, was_ours):
     assert path.read_bytes() != b"mine" and Path("out/notes.txt").read_text() == "mine"
 
 
+def test_results_among_the_photos_are_not_taken_for_a_class():
+    for _ in range(2):
+        run("dataset photos -o photos/made")
+        assert Path("photos/made/train.csv").read_text().startswith("x:image,y:label;a;b;c\n")
+    assert "made holds results of nnrt" in run("dataset photos -o out", status=1).stderr
+
+
 def test_a_header_of_the_user_s_is_not_replaced():
     Path("net.h").write_text("int mine;")
     assert "net.h" in run("export model.nnp net.c --no-verify", status=1).stderr

@@ -145,6 +145,12 @@ def classes_in(folder: Path, out: Path, deepest: int | None = None) -> dict[str,
             f"{path}: nnrt cannot read {path.suffix} files, so the class {name!r} would have no "
             "pictures; convert them to JPEG or PNG",
         )
+    for name in found:
+        require(
+            not (folder / name / HIDDEN).is_dir(),
+            f"{folder / name} holds results of nnrt, and would be taken for a class; move it "
+            f"elsewhere or, if it is a class, remove the hidden folder {HIDDEN} from it",
+        )
     tell_of_unread(folder, every, [path for paths in found.values() for path in paths])
     return dict(sorted(found.items()))
 

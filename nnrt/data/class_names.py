@@ -49,13 +49,16 @@ def names_for_outputs(names: Sequence[str], count: int) -> list[str]:
     """What the data's `names` make of `count` outputs that have none.
 
     Such outputs go by their numbers, so a class that is called "7" is output 7 if there is one.
+    Names that are not all such numbers stay in their order, unless two outputs would share one.
     """
     numbered = list(map(str, range(count)))
     numbers = list(map(Classes(numbered).number_of, names))
-    if None in numbers or len(set(numbers)) < len(names):
-        return [*names, *numbered[len(names) :]]
     by_number = dict(zip(numbers, names, strict=True))
-    return [by_number.get(number, name) for number, name in enumerate(numbered)]
+    by_number.pop(None, None)
+    if len(by_number) < len(names) and max(filter(None, numbers), default=0) < len(names):
+        return [*names, *numbered[len(names) :]]
+    others = (name for name, n in zip(names, numbers, strict=True) if by_number.get(n) != name)
+    return [by_number.get(n) or next(others, name) for n, name in enumerate(numbered)]
 
 
 def read_labels(given: str | None, style: CsvStyle) -> list[str]:

@@ -65,7 +65,7 @@ def set_training_data(
     dataset.batch_size, dataset.shuffle = size, True
     steps = ceil_div(data.rows, size)
     _resize_epoch(description, steps)
-    return [f"An epoch is {steps:,} steps of {size} rows, for the {data.rows:,} rows of {path}"]
+    return [f"An epoch is one pass over {path}"]
 
 
 def _resize_epoch(description: pb.NNablaProtoBuf, steps: int) -> None:
