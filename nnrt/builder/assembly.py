@@ -1,12 +1,12 @@
 """`Builder`: a model file from variables, datasets, optimizers, monitors and executors."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from nnrt.base.errors import listing, located, require
 from nnrt.base.files import PathLike
+from nnrt.base.naming import unused
 from nnrt.builder.modes import in_mode
 from nnrt.builder.solvers import Solver
 from nnrt.builder.variables import Variable
@@ -110,9 +110,7 @@ class Builder:
         self.model(seed=seed).save(path)
 
     def _unused(self, stem: str) -> str:
-        taken = {job.message.name for job in self._jobs}
-        names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
-        return next(name for name in names if name not in taken)
+        return unused(stem, {job.message.name for job in self._jobs})
 
     def _add(self, job: _Job) -> None:
         name = job.message.name

@@ -44,12 +44,14 @@ def is_made_from(folder: Path, csv: Path, style: CsvStyle) -> bool:
             is_same = filecmp.cmp(folder / ORIGINAL, csv, shallow=False)
         else:
             is_same = csv.stat().st_mtime_ns <= made
+    if not is_same:
+        return False
     files = CellFiles(csv.parent, "")
     cells = (cell for row in Sheet(csv, (), style).rows() for cell in row.cells)
     paths = (files.found(cell) for cell in cells if cell.lower().endswith(FILE_EXTENSIONS))
     # Copying over a file may keep an old time of writing, but not of the last change.
     statuses = (Path(path).stat() for path in paths if path)
-    return is_same and all(max(x.st_mtime_ns, x.st_ctime_ns) <= made for x in statuses)
+    return all(max(x.st_mtime_ns, x.st_ctime_ns) <= made for x in statuses)
 
 
 class _Block(NamedTuple):

@@ -33,20 +33,24 @@ class CellFiles:
 
     def found(self, cell: str) -> str | None:
         """The path of the cell's file, if there is one."""
-        if _size_of(path := self.resolved(cell)) is None:
-            path = self.resolved(self._respelled(cell))
-        return None if _size_of(path) is None else path
+        _, path, size = self._on_disk(cell)
+        return None if size is None else path
+
+    def _on_disk(self, cell: str) -> tuple[str, str, int | None]:
+        """The cell as its file is spelled, that file's path, and its size if it exists."""
+        if (size := _size_of(path := self.resolved(cell))) is None:
+            cell = self._respelled(cell)
+            size = _size_of(path := self.resolved(cell))
+        return cell, path, size
 
     def checked(self, cell: str) -> str:
         """The cell as its file is spelled on the disk."""
         if "://" in cell:
             raise NnrtError(f"expected a local file, found {cell!r}; nothing is downloaded")
-        path = self.resolved(cell)
-        if (size := _size_of(path)) is None:
-            size = _size_of(path := self.resolved(spelled := self._respelled(cell)))
-            if size is None:
-                raise NnrtError(self._absence(cell))
-            cell = spelled
+        spelled, path, size = self._on_disk(cell)
+        if size is None:
+            raise NnrtError(self._absence(cell))
+        cell = spelled
         # A download that failed or broke off is usually smaller than any whole image.
         if size < self._smallest_sound or self._inspected < _ALWAYS_INSPECTED:
             with located(cell):

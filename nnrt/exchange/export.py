@@ -12,12 +12,12 @@ from nnrt.base.errors import import_extra, listing, located, require
 from nnrt.base.files import PathLike
 from nnrt.data.class_names import class_names_in, require_use_for, with_class_names
 from nnrt.data.recipe import Recipe
+from nnrt.exchange.editing import wiring_of
 from nnrt.exchange.jobs import Options, Report
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
 from nnrt.runtime.inference_mode import in_inference_mode, require_weights
 from nnrt.runtime.recipes import with_recipe_saved
-from nnrt.runtime.wiring import Wiring
 from nnrt.training.classes import class_count
 
 Writer = Callable[[Contents, Path, Options], Report]
@@ -126,8 +126,7 @@ def _ready_to_run(contents: Contents, options: Options) -> Contents:
     executor = describe_executor(contents, options.executor, options.network)
     contents = with_recipe_saved(in_inference_mode(contents, executor), [executor])
     with located(contents.label):
-        roots = [y.variable_name for y in executor.output_variable]
-        wiring = Wiring(contents, executor, roots, None)
+        wiring = wiring_of(contents, executor)
     require_weights(contents, wiring)
     return contents
 

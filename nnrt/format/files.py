@@ -55,7 +55,7 @@ _TENSOR_WRITERS = {".npz": tensors.write_npz, ".safetensors": tensors.write_safe
 
 def read(paths: Iterable[PathLike]) -> Bundle:
     """Merge the files in order. Later ones win."""
-    return merged((path, _read_one(path)) for path in map(Path, paths))
+    return merged((path, read_one(path)) for path in map(Path, paths))
 
 
 def merged(parts: Iterable[tuple[Path, Bundle]]) -> Bundle:
@@ -69,7 +69,7 @@ def merged(parts: Iterable[tuple[Path, Bundle]]) -> Bundle:
     return bundle
 
 
-def _read_one(path: Path) -> Bundle:
+def read_one(path: Path) -> Bundle:
     with located(path), path.open("rb") as file:
         part, size = Bundle(), os.fstat(file.fileno()).st_size
         refuse_lookalike(file.peek(HEAD))

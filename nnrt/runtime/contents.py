@@ -170,7 +170,7 @@ class Contents:
 
     @classmethod
     def read(cls, paths: Sequence[str]) -> Self:
-        parts = [(Path(path), files.read([path])) for path in paths]
+        parts = [(path, files.read_one(path)) for path in map(Path, paths)]
         bundle = files.merged(parts)
         description = serialized_description(bundle)
         contents = cls(paths, description, Parameters(bundle.parameters), bundle.attachments)

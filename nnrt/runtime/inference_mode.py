@@ -6,6 +6,7 @@ from typing import Any
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, located, require
+from nnrt.base.ordering import depth_first
 from nnrt.factory.network import is_parameter
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
@@ -62,12 +63,7 @@ def in_inference_mode(contents: Contents, executor: pb.Executor) -> Contents:
 
 def _upstream(network: pb.Network, outputs: set[str]) -> set[str]:
     sources = {y: function.input for function in network.function for y in function.output}
-    needed, pending = set(outputs), list(outputs)
-    while pending:
-        new = set(sources.get(pending.pop(), ())) - needed
-        needed |= new
-        pending += new
-    return needed
+    return set(depth_first(outputs, lambda name: sources.get(name, ())))
 
 
 def _shape(declared: Mapping[str, pb.Variable], name: str) -> Shape:

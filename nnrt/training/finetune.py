@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nnrt.base.errors import listing, located, require
+from nnrt.base.naming import unused
 from nnrt.data.class_names import class_names_in, with_class_names
 from nnrt.data.columns import Column
 from nnrt.data.dataset import Overview, open_dataset, overview
@@ -44,7 +45,6 @@ from nnrt.training.finetune_network import (
     SQUARED_ERROR,
     Editor,
     keep_only,
-    unused,
 )
 
 __all__ = ["LOSSES", "retarget"]

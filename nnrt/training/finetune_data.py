@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nnrt.base.arrays import ceil_div
 from nnrt.base.errors import listing, located, require
+from nnrt.base.naming import unused
 from nnrt.data.dataset import Overview
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
@@ -19,7 +20,6 @@ from nnrt.training.finetune_jobs import (
 from nnrt.training.finetune_network import (
     Editor,
     keep_only,
-    unused,
 )
 
 DEFAULT_EPOCHS = 10

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
+from nnrt.base.naming import unused
 from nnrt.factory.network import is_parameter
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.runtime.contents import Contents
 from nnrt.runtime.wiring import Job, public_name
-from nnrt.training.finetune_network import Editor, is_weighted, keep_only, unused
+from nnrt.training.finetune_network import Editor, is_weighted, keep_only
 
 DEFAULT_RATE = 0.001
 _STATISTICS_DECAY = 0.9

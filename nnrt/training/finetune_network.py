@@ -2,11 +2,12 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, require
+from nnrt.base.naming import unused
 from nnrt.factory.network import is_parameter
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
@@ -279,9 +280,3 @@ class Editor:
                 prediction = self.add_activation(prediction, loss)
             return self.add("BinaryError", [prediction, target], "Error")
         return self.add_loss(prediction, target, loss)
-
-
-def unused(name: str, taken: Collection[str]) -> str:
-    """`name`, or else `name_2`, `name_3`, ..."""
-    candidates = (f"{name}_{n}" if n > 1 else name for n in range(1, len(taken) + 2))
-    return next(candidate for candidate in candidates if candidate not in taken)

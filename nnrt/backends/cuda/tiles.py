@@ -76,12 +76,12 @@ def best_tile(*counts: int) -> Tile:
     return min(candidates(*counts), key=lambda tile: microseconds(tile, *counts))
 
 
-def tiled_call(launch: Launch, kind: str, tile: Tile | None = None) -> Call:
+def tiled_call(launch: Launch, kind: str) -> Call:
     kernel, views = launch.kernel, list(launch.views)
     assert isinstance(kernel, HeadKernel)
     matrices = Matrices.of(kernel, views)
     items, rows, columns, depth = matrices.counts
-    tile = tile or best_tile(*matrices.counts)
+    tile = best_tile(*matrices.counts)
     down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
     tiles, turns = items * down * across, ceil_div(depth, tile.depth)
     if tile.parts > 1:
