@@ -12,7 +12,7 @@ from . import options
 from .output import counted, show, show_json
 
 if TYPE_CHECKING:
-    from nnrt.runtime.comparison import Comparison
+    from nnrt.tasks.comparison import Comparison
 
 
 @click.command(epilog="Example: nnrt check model.nnp --ctx cpu")
@@ -45,9 +45,9 @@ def check(
     If they differ, it names the first function that does, and the exit status is 1.
     """
     from nnrt.exchange.reading import read
-    from nnrt.runtime.comparison import Comparer
     from nnrt.runtime.contexts import open_context
     from nnrt.runtime.executor import describe_executor
+    from nnrt.tasks.comparison import Comparer
 
     contents = read([model, *parameter_files], sizes)
     description = describe_executor(contents, executor_name, network)

@@ -48,9 +48,9 @@ def draw(
     """
     from nnrt.base.guard import Guard
     from nnrt.exchange.reading import read_to_run
-    from nnrt.runtime.drawing.diagram import diagram_of
-    from nnrt.runtime.drawing.dot import as_dot
-    from nnrt.runtime.drawing.svg import as_svg
+    from nnrt.tasks.drawing.diagram import diagram_of
+    from nnrt.tasks.drawing.dot import as_dot
+    from nnrt.tasks.drawing.svg import as_svg
 
     diagram = diagram_of(read_to_run([model], sizes), executor, network, batch_size)
     text = as_svg(diagram) if out.suffix.lower() == ".svg" else as_dot(diagram)

@@ -15,7 +15,7 @@ from .output import counted, note, printable, reading_notes, show, show_json, sh
 if TYPE_CHECKING:
     from nnrt.data.recipe import Recipe
     from nnrt.data.text import CsvStyle
-    from nnrt.evaluation.scores import Tally
+    from nnrt.tasks.evaluation.scores import Tally
 
 _MOST_IN_A_PRINTED_MATRIX = 20
 _MOST_IN_A_JSON_MATRIX = 2000
@@ -104,9 +104,9 @@ def forward(
     """
     from nnrt.base.guard import Guard
     from nnrt.data.class_names import read_labels
-    from nnrt.evaluation.forward import Forward
     from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.contexts import open_context
+    from nnrt.tasks.evaluation.forward import Forward
 
     models = [name for name in (model, config) if name]
     if len(models) != 1:

@@ -9,13 +9,13 @@ import click
 
 from . import options
 from .output import counted, note, reading_notes, show, show_json
-from .processes import team_for
+from .processes import communicator_for
 
 if TYPE_CHECKING:
     from nnrt.base.arrays import Array
     from nnrt.data.recipe import Recipe
     from nnrt.data.text import CsvStyle
-    from nnrt.runtime.inference import Outputs
+    from nnrt.tasks.inference import Outputs
 
 _MOST_VALUES = 10
 
@@ -96,27 +96,29 @@ def infer(
     from nnrt.data.class_names import read_labels
     from nnrt.exchange.reading import read_to_run
     from nnrt.runtime.executor import describe_executor
-    from nnrt.runtime.inference import Inference
+    from nnrt.tasks.inference import Inference
 
-    with team_for(mpi, "space") as team:
-        team.require_same_files("the model", map(Path, (model, *parameter_files)))
+    with communicator_for(mpi, "space") as communicator:
+        communicator.require_same_files("the model", map(Path, (model, *parameter_files)))
         contents = read_to_run([model, *parameter_files], sizes)
         description = describe_executor(contents, executor_name, network, variables)
-        context = team.context(ctx, threads, False, precision, contents.description)
+        context = communicator.context(ctx, threads, False, precision, contents.description)
         names = read_labels(labels, style)
-        team.require_same("options", (description.name, variables, batch_size, recipe, seed))
+        communicator.require_same(
+            "options", (description.name, variables, batch_size, recipe, seed)
+        )
         inference = Inference(contents, description, context, batch_size, seed, recipe, style)
-        team.require_divisible(inference.wiring)
+        communicator.require_divisible(inference.bound)
         files = inference.assign(inputs) if inputs else {}
         every = [path for paths in files.values() for path in paths]
-        team.require_same_files("the inputs", every)
+        communicator.require_same_files("the inputs", every)
         guard = Guard([model, *parameter_files, *every, *filter(None, [labels])])
         guard.spare_inputs(filter(None, [out]))
         outputs = inference.run_files(files) if inputs else inference.run_random()
-    if not team.is_leader:
+    if not communicator.is_leader:
         return
 
-    notes = [f"Ran {description.name!r} on {context.name}", *team.describe()]
+    notes = [f"Ran {description.name!r} on {context.name}", *communicator.describe()]
     if not inputs and inference.executor.inputs:
         notes.append(f"No input was given, so these results are for random data (seed {seed})")
     prepared = f"Prepared {counted(inference.pictures, 'image')}"

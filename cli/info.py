@@ -16,7 +16,7 @@ from .output import counted, show, show_json, show_table
 
 if TYPE_CHECKING:
     from nnrt.base.arrays import Shape
-    from nnrt.runtime.summary import ModelSummary, NetworkSummary
+    from nnrt.tasks.summary import ModelSummary, NetworkSummary
 
 
 @click.command(epilog="Example: nnrt info model.nnp -b 1")
@@ -38,7 +38,7 @@ def info(
 ) -> None:
     """Show MODEL's networks, shapes, parameters, FLOPs and memory, without running it."""
     from nnrt.exchange.reading import read_to_run
-    from nnrt.runtime.summary import summarize
+    from nnrt.tasks.summary import summarize
 
     contents = read_to_run([model, *parameter_files], sizes)
     summary = summarize(contents, batch_size)

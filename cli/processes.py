@@ -15,8 +15,8 @@ from nnrt import NnrtError, __version__
 from .output import printable
 
 if TYPE_CHECKING:
-    from nnrt.parallel.team import Split
-    from nnrt.training.team import Team
+    from nnrt.parallel.communicator import Split
+    from nnrt.training.communicator import Communicator
 
 # What the launchers of MPICH and its relatives, and of Open MPI, tell each process.
 _COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -24,9 +24,11 @@ _PLACES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "PM
 
 
 @contextmanager
-def team_for(mpi: bool, split: Split, sync_batch_norm: bool = False) -> Iterator[Team]:
+def communicator_for(
+    mpi: bool, split: Split, sync_batch_norm: bool = False
+) -> Iterator[Communicator]:
     """Processes that lack `--mpi` join the others too, so that all can end, with one message."""
-    from nnrt.training.team import ALONE
+    from nnrt.training.communicator import ALONE
 
     count, errors = _from_launcher(_COUNTS), sys.stderr
     if not mpi and count <= 1:
@@ -44,16 +46,16 @@ def team_for(mpi: bool, split: Split, sync_batch_norm: bool = False) -> Iterator
 
     with ExitStack() as stack:
         try:
-            team = stack.enter_context(joined(split, sync_batch_norm, count, report))
+            communicator = stack.enter_context(joined(split, sync_batch_norm, count, report))
         except NnrtError as error:
             if _from_launcher(_PLACES):  # the first on each machine speaks for it
                 raise SystemExit(1) from error
             raise (error if mpi else unasked) from None
         if not mpi:
             raise unasked
-        team.require_same("release of nnrt", __version__)
-        team.require_same("command", click.get_current_context().info_name)
-        yield team
+        communicator.require_same("release of nnrt", __version__)
+        communicator.require_same("command", click.get_current_context().info_name)
+        yield communicator
 
 
 def _from_launcher(names: tuple[str, ...]) -> int:

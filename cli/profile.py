@@ -15,10 +15,10 @@ from .output import counted, note, show, show_json, show_table
 if TYPE_CHECKING:
     from nnrt.base.guard import Guard
     from nnrt.graph.core import Origin
-    from nnrt.runtime.contents import Contents
     from nnrt.runtime.contexts import Context
-    from nnrt.runtime.gpu_profile import GpuProfile
-    from nnrt.runtime.profile import Profile
+    from nnrt.runtime.model_data import ModelData
+    from nnrt.tasks.gpu_profile import GpuProfile
+    from nnrt.tasks.profile import Profile
 
     StepMaker = Callable[[Context], Callable[[], object]]
 
@@ -105,14 +105,14 @@ def profile(
 
 
 def measured(
-    contents: Contents,
+    contents: ModelData,
     threads: int | None,
     train: bool = False,
     executor_name: str | None = None,
     batch_size: int | None = None,
 ) -> Profile:
     from nnrt.runtime.contexts import Context
-    from nnrt.runtime.profile import Profiler
+    from nnrt.tasks.profile import Profiler
 
     profiler = Profiler(threads)
     context = Context("cpu", profiler)
@@ -120,10 +120,10 @@ def measured(
 
 
 def _planned(
-    contents: Contents, ctx: str, precision: str | None, step_on: StepMaker, steps: int
+    contents: ModelData, ctx: str, precision: str | None, step_on: StepMaker, steps: int
 ) -> tuple[str, GpuProfile]:
     from nnrt.runtime.contexts import Context, planned_context
-    from nnrt.runtime.gpu_profile import GpuPlanner
+    from nnrt.tasks.gpu_profile import GpuPlanner
 
     name, chosen = planned_context(ctx, precision, contents.description)
     planner = GpuPlanner(chosen)
@@ -132,7 +132,7 @@ def _planned(
 
 def _timed_on_gpu(context: Context, step_on: StepMaker, steps: int) -> GpuProfile:
     from nnrt.backends.cuda.program import CudaBackend
-    from nnrt.runtime.gpu_profile import GpuProfiler
+    from nnrt.tasks.gpu_profile import GpuProfiler
 
     assert isinstance(context.backend, CudaBackend)
     profiler = GpuProfiler(context.backend)
@@ -140,15 +140,15 @@ def _timed_on_gpu(context: Context, step_on: StepMaker, steps: int) -> GpuProfil
 
 
 def _step(
-    contents: Contents,
+    contents: ModelData,
     train: bool,
     executor_name: str | None,
     batch_size: int | None,
     context: Context,
 ) -> Callable[[], object]:
     """A forward pass or a training step, on random data."""
+    from nnrt.runtime.bound_network import random_inputs
     from nnrt.runtime.executor import describe_executor
-    from nnrt.runtime.inference import random_inputs
     from nnrt.runtime.rebinding import open_executor
     from nnrt.training.controls import Controls
     from nnrt.training.stepper import Stepper
@@ -156,7 +156,7 @@ def _step(
     if train:
         rows = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
         stepper = Stepper(contents, context, 0, Controls(), rows)
-        shapes = {n: shape for o in stepper.optimizers for n, shape in o.wiring.inputs.items()}
+        shapes = {n: shape for o in stepper.optimizers for n, shape in o.bound.inputs.items()}
         return partial(stepper.step, random_inputs(shapes, 0))
     description = describe_executor(contents, executor_name, None)
     executor = open_executor(contents, description, context, batch_size, 0)
@@ -166,7 +166,7 @@ def _step(
 def _trace(
     path: str | None, steps: Sequence[tuple[str, Sequence[Origin], float]], guard: Guard
 ) -> None:
-    from nnrt.runtime.profile import write_trace
+    from nnrt.tasks.profile import write_trace
 
     if path:
         write_trace(path, steps, guard)

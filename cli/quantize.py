@@ -16,8 +16,8 @@ from .reports import show_report
 if TYPE_CHECKING:
     from nnrt.data.recipe import Recipe
     from nnrt.data.text import CsvStyle
-    from nnrt.quantization.quantize import Outcome
-    from nnrt.quantization.trial import Score
+    from nnrt.tasks.quantization.quantize import Outcome
+    from nnrt.tasks.quantization.trial import Score
 
 
 @click.command(epilog="Example: nnrt quantize results.nnp small.onnx -d train.csv --test test.csv")
@@ -98,8 +98,8 @@ def quantize(
     from nnrt.base.guard import Guard
     from nnrt.exchange.jobs import Options
     from nnrt.exchange.reading import read
-    from nnrt.quantization.quantize import Quantization, Request, check
     from nnrt.runtime.contexts import open_context
+    from nnrt.tasks.quantization.quantize import Quantization, Request, check
 
     exported = ("executor", "network", "opset", "api_level", "nnb_version", "verify")
     paths = [model, *parameter_files]

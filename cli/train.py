@@ -10,17 +10,17 @@ import click
 
 from . import options, train_options
 from .output import counted, note, recipe_notes, show, show_json
-from .processes import team_for
+from .processes import communicator_for
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from nnrt.training.checkpoint import Checkpoint, Settings
+    from nnrt.training.communicator import Communicator
     from nnrt.training.preparation import Setup
     from nnrt.training.results import ResultFolder
     from nnrt.training.run import TrainingRun
     from nnrt.training.stopping import Ending, Stopper
-    from nnrt.training.team import Team
 
 _TAKEN = "another run is training into this folder; wait for it, or choose another with -o"
 _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
@@ -52,14 +52,16 @@ def train(**flags: Any) -> None:
     --resume goes on.
     """
     given = train_options.Flags.of(flags)
-    with team_for(given.mpi, given.split, given.sync_bn) as team:
+    with communicator_for(given.mpi, given.split, given.sync_bn) as communicator:
         for flag, value in given.common().items():
-            team.require_same(flag, value)
-        team.require_same_files("the model", map(Path, (given.model, *given.parameter_files)))
-        _train(given, team)
+            communicator.require_same(flag, value)
+        communicator.require_same_files(
+            "the model", map(Path, (given.model, *given.parameter_files))
+        )
+        _train(given, communicator)
 
 
-def _train(given: train_options.Flags, team: Team) -> None:
+def _train(given: train_options.Flags, communicator: Communicator) -> None:
     from nnrt.base.claims import claimed
     from nnrt.base.guard import Guard
     from nnrt.training.results import ResultFolder
@@ -68,13 +70,13 @@ def _train(given: train_options.Flags, team: Team) -> None:
 
     from .progress import display_for
 
-    stopper = Stopper(given.patience, given.time_limit, team)
+    stopper = Stopper(given.patience, given.time_limit, communicator)
     guard = Guard([given.model, *given.parameter_files], given.overwrite)
-    with claimed(given.outdir, _TAKEN) if team.is_leader else nullcontext():
+    with claimed(given.outdir, _TAKEN) if communicator.is_leader else nullcontext():
         folder = ResultFolder(
-            given.outdir, team, guard, resume=given.resume, overwrite=given.overwrite
+            given.outdir, communicator, guard, resume=given.resume, overwrite=given.overwrite
         )
-        setup, run, lines = _open_run(given, folder, stopper, team)
+        setup, run, lines = _open_run(given, folder, stopper, communicator)
         guard.protect(setup.files)
         folder.spare_inputs()
         try:
@@ -99,7 +101,7 @@ def _train(given: train_options.Flags, team: Team) -> None:
 
 
 def _open_run(
-    given: train_options.Flags, folder: ResultFolder, stopper: Stopper, team: Team
+    given: train_options.Flags, folder: ResultFolder, stopper: Stopper, communicator: Communicator
 ) -> tuple[Setup, TrainingRun, list[str]]:
     """The run, at the folder's checkpoint if it has one, and lines that describe it."""
     from nnrt.training import checkpoint as checkpoints
@@ -107,9 +109,9 @@ def _open_run(
 
     checkpoint = None
     if folder.latest:
-        team.require_same_files("the checkpoint", [folder.latest])
-        checkpoint = checkpoints.read(folder.latest, team)
-    setup, lines = _prepare(given, checkpoint, team)
+        communicator.require_same_files("the checkpoint", [folder.latest])
+        checkpoint = checkpoints.read(folder.latest, communicator)
+    setup, lines = _prepare(given, checkpoint, communicator)
     run = TrainingRun(setup, folder, stopper)
     if checkpoint:
         run.resume(checkpoint)
@@ -128,12 +130,12 @@ def _spoiling_update(
     if not failed.stepper.spoilt_parameters():
         return None
     note("Some weights are no longer finite. Repeating the last steps to find the cause")
-    again, *_ = _open_run(given, folder, stopper, failed.stepper.team)
+    again, *_ = _open_run(given, folder, stopper, failed.stepper.communicator)
     return first_bad_update(again, failed.stepper.iteration)
 
 
 def _prepare(
-    given: train_options.Flags, checkpoint: Checkpoint | None, team: Team
+    given: train_options.Flags, checkpoint: Checkpoint | None, communicator: Communicator
 ) -> tuple[Setup, list[str]]:
     from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
     from nnrt.exchange.reading import is_onnx, read
@@ -145,9 +147,9 @@ def _prepare(
     if is_onnx(given.model) or given.sizes:
         contents = read([given.model, *given.parameter_files], given.sizes)
     else:
-        contents = read_model(given.model, given.parameter_files, team)
+        contents = read_model(given.model, given.parameter_files, communicator)
     changed += inherit_recipe(contents, given.recipe, checkpoint)
-    context = team.context(
+    context = communicator.context(
         given.ctx, given.threads, given.recompute, given.precision, contents.description
     )
     chosen = retarget(
@@ -171,7 +173,7 @@ def _prepare(
         recipe=given.recipe,
         moved=given.datasets,
         style=given.style,
-        team=team,
+        communicator=communicator,
     )
     typed = [*filter(None, [given.data, given.valid]), *given.datasets.values()]
     setup.name_data_from(given.outdir, typed)
@@ -204,11 +206,11 @@ def _plan(setup: Setup) -> list[str]:
     lines = [
         f"Training on {stepper.context.name}: {counted(config.max_epoch, 'epoch')} of "
         f"{counted(config.iter_per_epoch, 'step')}, batch size {setup.batch_size}",
-        *stepper.team.describe(),
+        *stepper.communicator.describe(),
     ]
     for name, dataset in setup.datasets.items():
         lines.append(f"Dataset {name!r}: {counted(len(dataset), 'row')} from {dataset.table.path}")
-    if frozen := list(filter(setup.settings.controls.freezes, stepper.contents.parameters)):
+    if frozen := list(filter(setup.settings.controls.freezes, stepper.model.parameters)):
         lines.append(f"Froze {counted(len(frozen), 'parameter')}: {listing(frozen, most=3)}")
     return lines
 
@@ -217,7 +219,7 @@ def _starting_point(setup: Setup) -> list[str]:
     from nnrt.base.errors import listing
 
     lines, new = [], setup.initialized
-    if stored := len(setup.stepper.contents.parameters) - len(new):
+    if stored := len(setup.stepper.model.parameters) - len(new):
         lines.append(f"Starting from {counted(stored, 'stored parameter')}")
     if setup.stepper.restored:
         lines.append(f"Restored the stored solver state of {listing(setup.stepper.restored)}")

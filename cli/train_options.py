@@ -117,7 +117,7 @@ class _Loss(click.ParamType):  # type: ignore[type-arg]  # generic only in later
     name = "loss"
 
     def _choice(self) -> click.Choice[str]:
-        from nnrt.training.finetune import LOSSES
+        from nnrt.training.finetune_network import LOSSES
 
         return click.Choice(list(LOSSES))
 

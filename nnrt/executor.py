@@ -10,7 +10,7 @@ from nnrt.base.arrays import Array, Shape, as_numbers
 from nnrt.base.errors import listing, located, require
 from nnrt.base.files import PathLike
 from nnrt.base.locks import Lock, forks_waiting
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.shortcuts import Outline, Request, Shortcuts
 
 if TYPE_CHECKING:
@@ -26,21 +26,19 @@ if TYPE_CHECKING:
 class Executor:
     """Runs one network. Get one from `Model.executor`. Several threads may call it at once."""
 
-    def __init__(
-        self, contents: Contents, request: Request, context: Context | None = None
-    ) -> None:
-        self._contents, self._request, self._label = contents, request, contents.label
+    def __init__(self, model: ModelData, request: Request, context: Context | None = None) -> None:
+        self._model, self._request, self._label = model, request, model.label
         self._context = context
         self._built: GraphExecutor | None = None
         self._building = Lock()
         self._latest_reading: tuple[Recipe, Reading] | None = None
-        self._shortcuts = Shortcuts.open(contents, request, context)
-        self._rebinding = self._open_rebinding() if contents.template else None
+        self._shortcuts = Shortcuts.open(model, request, context)
+        self._rebinding = self._open_rebinding() if model.template else None
         self._outline = self._rebinding.outline() if self._rebinding else self._find_outline()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy builds its own programs."""
-        return Executor, (self._contents, self._request)
+        return Executor, (self._model, self._request)
 
     @property
     def ctx(self) -> str:
@@ -120,11 +118,11 @@ class Executor:
         from nnrt.runtime.executor import describe_executor
         from nnrt.runtime.recipes import recipes_for, takes_missing_values
 
-        contents, latest = self._contents, self._latest_reading
+        model, latest = self._model, self._latest_reading
         if latest is None or latest[0] != given:
-            job = describe_executor(contents, self._request.name, self._request.network)
-            recipes = recipes_for(contents, job, self.inputs, given)
-            latest = given, Reading(recipes, takes_nan=takes_missing_values(contents))
+            job = describe_executor(model, self._request.name, self._request.network)
+            recipes = recipes_for(model, job, self.inputs, given)
+            latest = given, Reading(recipes, takes_nan=takes_missing_values(model))
             self._latest_reading = latest
         return latest[1]
 
@@ -148,32 +146,32 @@ class Executor:
         from nnrt.runtime.contexts import open_context
         from nnrt.runtime.executor import GraphExecutor, describe_executor
 
-        contents = self._contents
+        model = self._model
         name, network, outputs, batch_size, ctx, threads, wrt, seed = self._request
-        description = describe_executor(contents, name, network, outputs)
+        description = describe_executor(model, name, network, outputs)
         if self._context:
             context = self._context
         elif self._shortcuts:
             context = self._shortcuts.context()
         else:
-            context = open_context(ctx, threads, description=contents.description)
-        return GraphExecutor(contents, description, context, batch_size, wrt, seed)
+            context = open_context(ctx, threads, description=model.description)
+        return GraphExecutor(model, description, context, batch_size, wrt, seed)
 
     def _open_rebinding(self) -> RebindingExecutor:
         """Each binding of an imported model gets an executor of its own, in one context."""
+        from nnrt.runtime.bound_network import public_name
         from nnrt.runtime.contexts import open_context
         from nnrt.runtime.executor import describe_executor
         from nnrt.runtime.rebinding import RebindingExecutor
-        from nnrt.runtime.wiring import public_name
 
-        contents = self._contents
+        model = self._model
         name, network, outputs, batch_size, ctx, threads, wrt, seed = self._request
-        own = [public_name(y) for y in describe_executor(contents, name, network).output_variable]
+        own = [public_name(y) for y in describe_executor(model, name, network).output_variable]
         names = [outputs] if isinstance(outputs, str) else outputs or own
         context = open_context(ctx, threads)
 
-        def make_runner(bound: Contents, rows: int | None, wrt: Sequence[str]) -> Executor:
+        def make_runner(bound: ModelData, rows: int | None, wrt: Sequence[str]) -> Executor:
             request = Request(None, None, (), rows, ctx, threads, wrt, seed)
             return Executor(bound, request, context)
 
-        return RebindingExecutor(contents, names, context.name, batch_size, wrt, make_runner)
+        return RebindingExecutor(model, names, context.name, batch_size, wrt, make_runner)

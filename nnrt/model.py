@@ -11,7 +11,7 @@ from nnrt.base.errors import require
 from nnrt.base.files import PathLike
 from nnrt.base.locks import Lock
 from nnrt.exchange.reading import described, read_to_run
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 if TYPE_CHECKING:
     from nnrt.executor import Executor
@@ -30,14 +30,14 @@ def load(*paths: PathLike, sizes: Mapping[str, int] | None = None) -> Model:
 class Model:
     """Networks and the parameters that they share. Get one from `nnrt.load`."""
 
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+    def __init__(self, data: ModelData) -> None:
+        self._data = data
         self._making = Lock()  # an executor or a trainer may initialize parameters
 
     @property
     def parameters(self) -> MutableMapping[str, Array]:
         """Parameters by name, in the file's layout. Reading gives a copy; assign to change one."""
-        return self._contents.parameters
+        return self._data.parameters
 
     def executor(
         self,
@@ -61,7 +61,7 @@ class Model:
             from nnrt.runtime.shortcuts import Request
 
             request = Request(name, network, outputs, batch_size, ctx, threads, wrt, seed)
-            return Executor(self._contents, request)
+            return Executor(self._data, request)
 
     def trainer(
         self,
@@ -89,8 +89,8 @@ class Model:
 
             patterns = (freeze,) if isinstance(freeze, str) else tuple(freeze)
             controls = Controls(learning_rate, patterns, clip_norm, lr_dropout)
-            context = open_context(ctx, threads, recompute, description=self._contents.description)
-            return Trainer(self._contents, context, seed, controls)
+            context = open_context(ctx, threads, recompute, description=self._data.description)
+            return Trainer(self._data, context, seed, controls)
 
     def save(
         self,
@@ -114,4 +114,4 @@ class Model:
         from nnrt.exchange.jobs import Options
 
         options = Options(executor, network, batch_size, inference_only, fold, verify, opset)
-        export(described(self._contents), path, options)
+        export(described(self._data), path, options)

@@ -6,12 +6,12 @@ from unittest import mock
 import numpy as np
 from descriptions import function, network
 
-from nnrt.backends.arena import Arena
 from nnrt.backends.cpu import frame, pipeline
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.numpy.program import NumpyBackend
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import aligned_zeros, round_up
+from nnrt.compiler.arena import Arena
+from nnrt.compiler.program import Computation
 from nnrt.factory.network import NetworkGraph, Specialization, UnmeasuredError
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients

@@ -15,9 +15,9 @@ import nnrt
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cuda import libraries
 from nnrt.backends.numpy.program import NumpyProgram
-from nnrt.backends.program import Computation
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.program import Computation
 from nnrt.graph.elementwise import Elementwise
-from nnrt.graph.passes.rewriting import rewrite
 from nnrt.training import loss_scale
 
 X = normal(4, 4)
@@ -129,7 +129,7 @@ def test_an_overflow_skips_the_step_and_halves_the_scale_which_grows_again(tmp_p
         before = model.parameters["W"]
         assert np.isfinite(trainer.step(BATCH))
         changes.append(model.parameters["W"] - before)
-        scales.append(float(model._contents.buffers["loss scale of optimizer optimizer", ()]))
+        scales.append(float(model._data.buffers["loss scale of optimizer optimizer", ()]))
     skipped = [change.any() for change in changes].index(True)
     assert skipped and scales[:skipped] == [2.0 ** (19 - i) for i in range(skipped)]
     assert scales[skipped : skipped + 2] == [scales[skipped - 1], 2 * scales[skipped - 1]]

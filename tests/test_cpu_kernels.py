@@ -13,12 +13,12 @@ from nnrt.backends.cpu.generation import whole_source
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pool_code import pool_source
 from nnrt.backends.cpu.target import Target, host_target
-from nnrt.backends.kernels import Head, HeadKernel, HostStep, Repeat, leaf_steps
-from nnrt.backends.program import Computation
 from nnrt.builder import Builder, Solver
 from nnrt.builder import data as fed
 from nnrt.builder import functions as F
 from nnrt.builder import layers as built
+from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, HostStep, Repeat, leaf_steps
+from nnrt.compiler.program import Computation
 from nnrt.functions import activations, layers, normalization, pooling, recurrent
 from nnrt.graph import elementwise as ops
 from nnrt.graph import views
@@ -172,7 +172,7 @@ def test_winograd_convolutions(seed, monkeypatch):
 
     graph = Graph(p.feeds, [y, *gradients_of([y], [x, w])])
     lowered = winograd.use_winograd(graph, [], p.options["target"])
-    assert sum(isinstance(node.op, Head) for node in lowered.nodes) == 3
+    assert sum(isinstance(node.op, CustomKernel) for node in lowered.nodes) == 3
     for got, expected in zip(
         *(evaluate(g, list(p.feeds.values())) for g in (lowered, graph)), strict=True
     ):
@@ -461,7 +461,7 @@ def test_a_pointwise_filter_is_updated_by_the_kernel_that_finds_its_gradient():
     y = layers.convolution(views.move_axis(x, -1, 1), w, pad=(0, 0), stride=(1, 1), dilation=(1, 1))
     new = w - 0.1 * gradients_of([ops.tanh(y)], [w])[0]
     last = steps_of([], [x], {w: p.feeds[w]}, {w: new})[-1]
-    assert isinstance(last, HeadKernel)
+    assert isinstance(last, EpilogueKernel)
     p.check(new)
 
 
@@ -491,5 +491,5 @@ def test_a_left_input_is_packed_where_the_processor_would_wait_for_it(cpu, copie
     work = Computation([x, gradient], [], {weight: np.zeros(weight.shape, "f4")}, {weight: step})
     plan = pipeline.make_plan(work, Target("x86_64-unknown-linux-gnu", cpu, "+avx512f"))
     *earlier, last = (step.kernel for step in plan.steps)
-    assert isinstance(last, HeadKernel)  # the update is its epilogue
+    assert isinstance(last, EpilogueKernel)  # the update is its epilogue
     assert [math.prod(kernel.shape) for kernel in earlier].count(x.size) == copies

@@ -15,11 +15,11 @@ from graphs import assert_close, normal
 import nnrt
 from nnrt.backends.cpu import compiler, generation, library, planned
 from nnrt.backends.cpu.pool import usable_cores
-from nnrt.backends.recipes import recipe_of
 from nnrt.base import cache
 from nnrt.base.progress import listening
 from nnrt.builder import Builder, Solver, data, layers
 from nnrt.builder import functions as F
+from nnrt.compiler.recipes import recipe_of
 from nnrt.format import files
 from nnrt.graph.core import Graph, Node, placeholder
 from nnrt.graph.loop import Loop
@@ -183,7 +183,7 @@ def test_packed_weights_are_the_only_resident_copy(tmp_path, model, monkeypatch)
     assert_close(
         loaded.executor(ctx="cpu").forward(x)["y"], model.executor(ctx="numpy").forward(x)["y"]
     )
-    assert loaded._contents.parameters.stored["W"].is_resident != files.CAN_READ_IN_PLACE
+    assert loaded._data.parameters.stored["W"].is_resident != files.CAN_READ_IN_PLACE
 
 
 @pytest.mark.parametrize("has_python", [True, False])

@@ -79,7 +79,7 @@ class TestLargeFiles:
         for _ in ("scanned", "from the cache"):
             loaded = nnrt.load(path)
             assert np.array_equal(loaded.parameters["W"], model.parameters["W"])
-            assert not any(x.is_resident for x in loaded._contents.parameters.stored.values())
+            assert not any(x.is_resident for x in loaded._data.parameters.stored.values())
         assert loaded.parameters["unused/日本語"] == np.float32(1 / 3)
 
     def test_the_file_may_be_replaced_or_deleted(self, model, path):

@@ -10,7 +10,7 @@ from PIL import Image
 from training_runs import run
 
 import nnrt
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune import retarget
 from nnrt.training.preparation import initialize_remaining
 
@@ -45,7 +45,7 @@ def inference_only(last="Softmax", rows=-1):
 
 def retargeted(folder, message, **changes):
     """The contents, and the model that a user gets from saving them."""
-    contents = Contents.read([str(write(folder / "model.nntxt", message))])
+    contents = ModelData.read([str(write(folder / "model.nntxt", message))])
     nothing = dict.fromkeys(["data", "valid", "loss", "classes", "batch_size"])
     retarget(contents, **{**nothing, "datasets": {}, **changes})
     initialize_remaining(contents, 0)

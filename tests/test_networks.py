@@ -9,7 +9,7 @@ import nnrt
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.target import host_target
-from nnrt.backends.program import Computation
+from nnrt.compiler.program import Computation
 from nnrt.factory.network import NetworkGraph, Specialization
 
 SAME = {"base_axis": 1, "pad": (1, 1), "stride": (1, 1), "dilation": (1, 1), "group": 1}

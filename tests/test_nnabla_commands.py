@@ -14,7 +14,7 @@ from PIL import Image
 from test_cli import LABELS, X, run, scores, snapshot, write_rows
 
 import nnrt
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 MAKE = "create_image_classification_dataset -i photos -o made"
 
@@ -98,7 +98,7 @@ def test_convert_merges_into_an_nnp(flag, members):
     run(f"convert -f -b 7 -I NNP -O NNP {flag} net.nntxt weights.h5 out.nnp")
     with zipfile.ZipFile("out.nnp") as archive:
         assert archive.namelist() == ["nnp_version.txt", "network.nntxt", *members]
-    contents = Contents.read(["out.nnp"])
+    contents = ModelData.read(["out.nnp"])
     assert contents.description == message
     if "exclude" in flag:
         assert not contents.parameters
@@ -123,7 +123,7 @@ def test_convert_expands_loops_unless_told_not_to():
     write(Path("loop.nntxt"), message)
     for flag, names in (("", ["w[0]", "w[1]"]), ("--nnp-no-expand-network", ["w{R}"])):
         run(f"convert {flag} loop.nntxt out.nnp")
-        written = Contents.read(["out.nnp"]).description
+        written = ModelData.read(["out.nnp"]).description
         assert bool(written.network[0].repeat_info) == bool(flag)
         entries = written.optimizer[0].parameter_variable
         assert {e.variable_name: e.learning_rate_multiplier for e in entries} == dict.fromkeys(
@@ -138,7 +138,7 @@ def test_convert_takes_one_executor():
     message.executor[1].name = "second"
     write(Path("two.nntxt"), message)
     run("convert -E 1 two.nntxt out.nntxt")
-    written = Contents.read(["out.nntxt"]).description
+    written = ModelData.read(["out.nntxt"]).description
     assert [each.name for each in (*written.executor, *written.network)] == ["second", "run"]
 
 

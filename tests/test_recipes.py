@@ -16,8 +16,8 @@ from training_runs import run
 
 import nnrt
 from nnrt.data.recipe import Recipe
-from nnrt.evaluation.runner import Runner
 from nnrt.exchange.reading import read
+from nnrt.tasks.evaluation.runner import Runner
 from nnrt.training.feeding import Feed
 
 KINDS = [

@@ -26,7 +26,7 @@ from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.base import locks
 from nnrt.base.limits import MOST_PROGRAMS
 from nnrt.format import files
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
 
 FEATURES = 3000  # enough work for the pool to share
 PATIENCE = 120  # seconds, after which something is taken to hang
@@ -282,7 +282,7 @@ def test_models_and_executors_go_to_a_spawned_worker(tmp_path, model, monkeypatc
         assert np.array_equal(worker.submit(executor.forward, {"x": x}).result()["y"], trained)
         for sent, answer in ((model, trained), (in_file, stored), (imported, stored)):
             assert_close(worker.submit(classify, sent, x).result(), answer)
-    assert in_file._contents.parameters.stored["W"].is_resident != files.CAN_READ_IN_PLACE
+    assert in_file._data.parameters.stored["W"].is_resident != files.CAN_READ_IN_PLACE
 
 
 def classify(model, x):
@@ -353,7 +353,7 @@ def test_calls_leave_nothing_behind(served):
 def test_only_the_latest_batch_sizes_keep_a_program(tmp_path, monkeypatch, served):
     monkeypatch.setenv("NNRT_CACHE_DIR", str(tmp_path / "empty"))
     model, executor = served
-    kinds = LoadedProgram, Library, Wiring
+    kinds = LoadedProgram, Library, BoundNetwork
     serve(model, executor, *range(5, 5 + MOST_PROGRAMS))
     full = list(map(live, kinds))
     serve(model, executor, 1, 2, 3)

@@ -6,7 +6,7 @@ from graphs import run_guarded
 from test_cpu_kernels import targets
 
 from nnrt.backends.cpu.generation import has_kernel
-from nnrt.backends.program import Computation
+from nnrt.compiler.program import Computation
 from nnrt.graph import elementwise as ops
 from nnrt.graph.core import placeholder
 

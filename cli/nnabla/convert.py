@@ -16,7 +16,7 @@ from . import flags
 if TYPE_CHECKING:
     from nnrt.base.guard import Guard
     from nnrt.format.files import Storage
-    from nnrt.runtime.contents import Contents
+    from nnrt.runtime.model_data import ModelData
 
 _EXTENSIONS = {"NNP": ".nnp", "NNB": ".nnb", "ONNX": ".onnx", "CSRC": ".c"}
 _AT_ONE_SIZE = (".nnb", ".onnx", ".c", ".yaml", ".yml")
@@ -166,21 +166,21 @@ def nnb_template(
     show_export(export(contents, out, asked), as_json)
 
 
-def _size(contents: Contents, given: int | None) -> int:
+def _size(contents: ModelData, given: int | None) -> int:
     from nnrt.runtime.executor import describe_executor
-    from nnrt.runtime.raw_files import batch_size_for
+    from nnrt.tasks.raw_files import batch_size_for
 
     return batch_size_for(contents, describe_executor(contents, None, None), given)
 
 
-def _c_name(contents: Contents) -> str:
+def _c_name(contents: ModelData) -> str:
     from nnrt.runtime.executor import describe_executor
 
     name = describe_executor(contents, None, None).network_name
     return re.sub(r"\W", "_", name, flags=re.ASCII) + "_inference"
 
 
-def _write_nnp(contents: Contents, out: Path, storage: Storage, guard: Guard) -> None:
+def _write_nnp(contents: ModelData, out: Path, storage: Storage, guard: Guard) -> None:
     from nnrt.format.bundle import Bundle
     from nnrt.format.files import write_archive
     from nnrt.training.checkpoint import without_any_state

@@ -10,7 +10,7 @@ import click
 from .. import options
 
 if TYPE_CHECKING:
-    from nnrt.runtime.contents import Contents
+    from nnrt.runtime.model_data import ModelData
 
 NO_TENSORFLOW = "nnrt neither reads nor writes TensorFlow's formats; go through ONNX"
 _TENSORFLOW_ENDINGS = (".pb", ".ckpt", ".meta", ".tflite")
@@ -77,7 +77,7 @@ importing = options.together(
 
 def imported(
     paths: Sequence[str], import_format: str | None, executor_index: int | None, keep_loops: bool
-) -> Contents:
+) -> ModelData:
     """The model, as the flags of `importing` ask."""
     from nnrt.base.errors import require
     from nnrt.exchange.pruning import for_inference

@@ -44,7 +44,7 @@ def infer(
     from nnrt.base.guard import Guard
     from nnrt.exchange.reading import read
     from nnrt.runtime.contexts import open_context
-    from nnrt.runtime.raw_files import run_raw_files, write_rows
+    from nnrt.tasks.raw_files import run_raw_files, write_rows
 
     contents = read([config, *parameter_files])
     context = open_context(ctx, threads, description=contents.description)

@@ -14,8 +14,8 @@ from ..profile import measured
 from . import flags
 
 if TYPE_CHECKING:
-    from nnrt.runtime.contents import Contents
-    from nnrt.runtime.profile import Profile
+    from nnrt.runtime.model_data import ModelData
+    from nnrt.tasks.profile import Profile
 
 _TABLE = "profile.csv"
 
@@ -46,7 +46,7 @@ def profile(config: str, outdir: Path, overwrite: bool, threads: int | None, as_
         show(f"Wrote {outdir / _TABLE}")
 
 
-def _profiles(contents: Contents, threads: int | None) -> Iterator[tuple[str, Profile]]:
+def _profiles(contents: ModelData, threads: int | None) -> Iterator[tuple[str, Profile]]:
     from nnrt.format.bundle import by_name
     from nnrt.runtime.executor import describe_executor
 

@@ -15,7 +15,7 @@ from nnrt.factory.initializers import initial_values
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import StoredParameter, find
 from nnrt.model import Model
-from nnrt.runtime.contents import Contents, Parameters
+from nnrt.runtime.model_data import ModelData, Parameters
 
 
 class _Job(NamedTuple):
@@ -104,7 +104,7 @@ class Builder:
                 description.network.append(network.message)
                 _describe(description, job, network, [network.names[root] for root in roots])
                 _initialize(parameters, network, seed)
-        return Model(Contents(["the built model"], description, Parameters(parameters), {}))
+        return Model(ModelData(["the built model"], description, Parameters(parameters), {}))
 
     def save(self, path: PathLike, *, seed: int = 0) -> None:
         self.model(seed=seed).save(path)

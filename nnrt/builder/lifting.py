@@ -14,6 +14,7 @@ from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.builder.sources import table
 from nnrt.builder.variables import PROBES, Variable, ancestry, apply, joint_shape
+from nnrt.compiler.passes.decomposition import decomposed
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.shapes import OPEN
 from nnrt.graph import gathering, linear_algebra, views
@@ -25,7 +26,6 @@ from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.indices import Arange, Checked
-from nnrt.graph.passes.decomposition import decomposed
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.refusal import Required
 

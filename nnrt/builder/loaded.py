@@ -14,8 +14,8 @@ from nnrt.functions import FUNCTIONS
 from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import Origin
 from nnrt.model import Model
+from nnrt.runtime.bound_network import public_name
 from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.wiring import public_name
 
 # Inputs that these functions keep up to date themselves, counted from the end.
 _STATISTICS = {"BatchNormalization": 2, "SyncBatchNormalization": 2}
@@ -35,9 +35,9 @@ class LoadedNetwork(Mapping[str, Variable]):
         network: str | None = None,
         inputs: Mapping[str, Variable] | None = None,
     ) -> None:
-        self._contents = contents = model._contents
-        job = describe_executor(contents, executor, network)
-        self._network = contents.network(job.network_name)
+        self._data_of_model = data = model._data
+        job = describe_executor(data, executor, network)
+        self._network = data.network(job.network_name)
         self._declared = by_name(self._network.variable)
         self._data = {entry.variable_name: public_name(entry) for entry in job.data_variable}
         self._generators = {entry.variable_name: entry for entry in job.generator_variable}
@@ -48,7 +48,7 @@ class LoadedNetwork(Mapping[str, Variable]):
         self._variables = {self._resolved(name): x for name, x in (inputs or {}).items()}
         self._untrained = {
             entry.variable_name
-            for optimizer in contents.description.optimizer
+            for optimizer in data.description.optimizer
             for entry in optimizer.parameter_variable
             if not entry.learning_rate_multiplier
         }
@@ -64,7 +64,7 @@ class LoadedNetwork(Mapping[str, Variable]):
         if name not in self:
             raise KeyError(name)
         name = self._resolved(name)
-        with located(f"{self._contents.label}: network {self._network.name!r}"):
+        with located(f"{self._data_of_model.label}: network {self._network.name!r}"):
             for function in in_running_order(self._network, [name], self._variables):
                 with located(Origin(function.name, function.type)):
                     self._call(function)
@@ -107,7 +107,7 @@ class LoadedNetwork(Mapping[str, Variable]):
             shape, declared, parameters = (
                 self._shape(name),
                 self._declared[name],
-                self._contents.parameters,
+                self._data_of_model.parameters,
             )
             if generator := self._generators.get(name):
                 how = pb.Initializer(type=generator.type, multiplier=generator.multiplier)

@@ -8,17 +8,17 @@ from nnrt.base.errors import NnrtError, listing, require
 from nnrt.exchange.jobs import Options
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.core import Graph, Origin, Value
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.bound_network import BoundNetwork, public_name
 from nnrt.runtime.executor import describe_executor
 from nnrt.runtime.inference_mode import require_weights
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import stored_arrays
-from nnrt.runtime.wiring import Wiring, public_name
 
 
 @dataclass(frozen=True)
 class Deployment:
     executor: pb.Executor
-    wiring: Wiring
+    bound: BoundNetwork
     outputs: Mapping[str, Value]  # by public name
     stored: Mapping[Value, Array]
     updates: Mapping[Value, Value]  # only the state that a later call's outputs depend on
@@ -28,25 +28,23 @@ class Deployment:
         return {name: y.shape for name, y in self.outputs.items()}
 
 
-def deploy(contents: Contents, options: Options) -> Deployment:
-    executor = describe_executor(contents, options.executor, options.network)
+def deploy(model: ModelData, options: Options) -> Deployment:
+    executor = describe_executor(model, options.executor, options.network)
     require(executor.output_variable, f"executor {executor.name!r} has no output")
     roots = {public_name(y): y.variable_name for y in executor.output_variable}
-    wiring = Wiring(contents, executor, roots.values(), options.batch_size)
-    if options.batch_size is None and _leaves_batch_open(wiring) and wiring.length_for(1) == 1:
-        wiring = Wiring(contents, executor, roots.values(), 1)
+    bound = BoundNetwork(model, executor, roots.values(), options.batch_size)
+    if options.batch_size is None and _leaves_batch_open(bound) and bound.length_for(1) == 1:
+        bound = BoundNetwork(model, executor, roots.values(), 1)
 
-    require_weights(contents, wiring)
-    outputs = {name: wiring.graph.value(variable) for name, variable in roots.items()}
-    updates = _lasting(wiring.writes, list(outputs.values()))
-    return Deployment(
-        executor, wiring, outputs, stored_arrays(wiring, contents.parameters), updates
-    )
+    require_weights(model, bound)
+    outputs = {name: bound.graph.value(variable) for name, variable in roots.items()}
+    updates = _lasting(bound.writes, list(outputs.values()))
+    return Deployment(executor, bound, outputs, stored_arrays(bound, model.parameters), updates)
 
 
-def _leaves_batch_open(wiring: Wiring) -> bool:
-    variables = wiring.graph.variables
-    return any(size < 1 for name in wiring.graph.sources for size in variables[name].shape.dim)
+def _leaves_batch_open(bound: BoundNetwork) -> bool:
+    variables = bound.graph.variables
+    return any(size < 1 for name in bound.graph.sources for size in variables[name].shape.dim)
 
 
 def _lasting(writes: Mapping[Value, Value], outputs: Sequence[Value]) -> dict[Value, Value]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from nnrt.factory.network import is_parameter
 from nnrt.format import model_pb2 as pb
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.wiring import Job, Wiring
+from nnrt.runtime.bound_network import BoundNetwork, Job
+from nnrt.runtime.model_data import ModelData
 
 
 def jobs_of(description: pb.NNablaProtoBuf, network: str | None = None) -> list[Job]:
@@ -23,15 +23,13 @@ def results_of(job: Job) -> list[str]:
     return [y.variable_name for y in job.monitor_variable]
 
 
-def wiring_of(contents: Contents, job: Job) -> Wiring:
-    return Wiring(contents, job, results_of(job), None)
+def bind(model: ModelData, job: Job) -> BoundNetwork:
+    return BoundNetwork(model, job, results_of(job), None)
 
 
-def write_out_loops(
-    contents: Contents, description: pb.NNablaProtoBuf, network: pb.Network
-) -> None:
-    """Change `network`, which is in `description`, a copy of that of `contents`."""
-    expansion = contents.expansion(network.name)
+def write_out_loops(model: ModelData, description: pb.NNablaProtoBuf, network: pb.Network) -> None:
+    """Change `network`, which is in `description`, a copy of that of `model`."""
+    expansion = model.expansion(network.name)
     network.CopyFrom(expansion.network)
     for job in jobs_of(description, network.name):
         _repeat(job.generator_variable, expansion.copies)

@@ -12,15 +12,15 @@ from nnrt.base.errors import import_extra, listing, located, require
 from nnrt.base.files import PathLike
 from nnrt.data.class_names import class_names_in, require_use_for, with_class_names
 from nnrt.data.recipe import Recipe
-from nnrt.exchange.editing import wiring_of
+from nnrt.exchange.editing import bind
 from nnrt.exchange.jobs import Options, Report
-from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
 from nnrt.runtime.inference_mode import in_inference_mode, require_weights
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import with_recipe_saved
 from nnrt.training.classes import class_count
 
-Writer = Callable[[Contents, Path, Options], Report]
+Writer = Callable[[ModelData, Path, Options], Report]
 
 
 class _Target(NamedTuple):
@@ -30,26 +30,26 @@ class _Target(NamedTuple):
     holds_recipe: bool = True
 
 
-def _parameters(contents: Contents, path: Path, options: Options) -> Report:
-    contents.write(path)
+def _parameters(model: ModelData, path: Path, options: Options) -> Report:
+    model.write(path)
     return Report(path.suffix[1:].lower(), [os.fspath(path)])
 
 
-def _description(contents: Contents, path: Path, options: Options) -> Report:
+def _description(model: ModelData, path: Path, options: Options) -> Report:
     if options.batch_size is not None:
         from nnrt.exchange.pruning import at_batch_size
 
-        contents = at_batch_size(contents, options.batch_size)
-    return _parameters(contents, path, options)
+        model = at_batch_size(model, options.batch_size)
+    return _parameters(model, path, options)
 
 
 def _lazily(module: str, function: str = "write") -> Writer:
     return lambda *job: getattr(importlib.import_module(f"nnrt.exchange.{module}"), function)(*job)
 
 
-def _onnx(contents: Contents, path: Path, options: Options) -> Report:
+def _onnx(model: ModelData, path: Path, options: Options) -> Report:
     import_extra("onnx", "onnx")
-    return _lazily("onnx_export.export")(contents, path, options)
+    return _lazily("onnx_export.export")(model, path, options)
 
 
 _COMMON = ("executor", "network", "batch_size", "inference_only", "fold", "verify", "guard")
@@ -71,7 +71,7 @@ _TARGETS = {
 }
 
 
-def export(contents: Contents, path: PathLike, options: Options) -> Report:
+def export(model: ModelData, path: PathLike, options: Options) -> Report:
     """Write `path`, or refuse and leave it as it was. No stored parameter changes."""
     path = Path(path)
     extension = path.suffix.lower()
@@ -91,50 +91,50 @@ def export(contents: Contents, path: PathLike, options: Options) -> Report:
         options.guard.protect(lambda: [str(options.settings)])
     options.guard.spare_inputs([path])
     if target.is_program:
-        contents = _ready_to_run(contents, options)
+        model = _ready_to_run(model, options)
     details: dict[str, int | str] = {}
     chosen = options.executor is not None or options.network is not None
     if options.inference_only or options.fold or chosen:
         from nnrt.exchange.folding import folded
         from nnrt.exchange.pruning import for_inference
 
-        contents = for_inference(contents, options.executor, options.network)
+        model = for_inference(model, options.executor, options.network)
         if options.fold:
-            contents, details["folded_normalizations"] = folded(contents)
+            model, details["folded_normalizations"] = folded(model)
         options = replace(options, executor=None, network=None)  # it is now the only one
-    report = target.write(contents, path, options)
-    notes = [*report.notes, *([] if target.holds_recipe else _left_out(contents, extension))]
+    report = target.write(model, path, options)
+    notes = [*report.notes, *([] if target.holds_recipe else _left_out(model, extension))]
     return replace(report, details={**report.details, **details}, notes=notes)
 
 
-def trained_with(contents: Contents, recipe: Recipe, labels: Sequence[str]) -> Contents:
+def trained_with(model: ModelData, recipe: Recipe, labels: Sequence[str]) -> ModelData:
     """The model with what the user knows of its training. It must have had some."""
-    declared = contents.declared_parameters()
+    declared = model.declared_parameters()
     require(
-        not declared or any(name in contents.parameters for name in declared),
-        f"{contents.label}: no trained weights are stored for {listing(declared, most=3)}; give "
+        not declared or any(name in model.parameters for name in declared),
+        f"{model.label}: no trained weights are stored for {listing(declared, most=3)}; give "
         "them with -p FILE, or run `nnrt train` first. `nnrt convert` writes a bare description",
     )
-    attachments = recipe.added_to(contents.attachments)
+    attachments = recipe.added_to(model.attachments)
     if labels:
-        require_use_for(labels, list(filter(None, [class_count(contents)])))
+        require_use_for(labels, list(filter(None, [class_count(model)])))
         attachments = with_class_names(attachments, labels)
-    return replace(contents, attachments=attachments)
+    return replace(model, attachments=attachments)
 
 
-def _ready_to_run(contents: Contents, options: Options) -> Contents:
-    executor = describe_executor(contents, options.executor, options.network)
-    contents = with_recipe_saved(in_inference_mode(contents, executor), [executor])
-    with located(contents.label):
-        wiring = wiring_of(contents, executor)
-    require_weights(contents, wiring)
-    return contents
+def _ready_to_run(model: ModelData, options: Options) -> ModelData:
+    executor = describe_executor(model, options.executor, options.network)
+    model = with_recipe_saved(in_inference_mode(model, executor), [executor])
+    with located(model.label):
+        bound = bind(model, executor)
+    require_weights(model, bound)
+    return model
 
 
-def _left_out(contents: Contents, extension: str) -> Iterator[str]:
+def _left_out(model: ModelData, extension: str) -> Iterator[str]:
     """What whoever uses the file must be told in another way."""
-    saved = Recipe.saved_in(contents.attachments).given
+    saved = Recipe.saved_in(model.attachments).given
     if settings := {name: x for name, x in saved.items() if (name, x) != ("resize", "crop")}:
         yield f"A {extension} file has no room for the inputs' recipe: {json.dumps(settings)}"
-    if names := class_names_in(contents.attachments):
+    if names := class_names_in(model.attachments):
         yield f"A {extension} file has no room for the names of the classes: {listing(names, 20)}"

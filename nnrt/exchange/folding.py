@@ -8,14 +8,14 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located
-from nnrt.exchange.editing import jobs_of, list_parameters, results_of, wiring_of, write_out_loops
+from nnrt.exchange.editing import bind, jobs_of, list_parameters, results_of, write_out_loops
 from nnrt.exchange.names import Names
 from nnrt.exchange.pruning import with_used_parameters
 from nnrt.factory.network import Call
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import StoredParameter, by_name
 from nnrt.format.messages import arguments
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 NORMS = ("BatchNormalization", "FusedBatchNormalization", "SyncBatchNormalization")
 _DECONVOLUTIONS = ("Deconvolution", "DepthwiseDeconvolution")
@@ -43,13 +43,13 @@ class _Pair(NamedTuple):
     recipe: _Recipe
 
 
-def folded(contents: Contents) -> tuple[Contents, int]:
-    """`contents`, whose networks are all in use, and how many functions were folded."""
+def folded(model: ModelData) -> tuple[ModelData, int]:
+    """`model`, whose networks are all in use, and how many functions were folded."""
     description = pb.NNablaProtoBuf()
-    description.CopyFrom(contents.description)
-    networks = {network.name: contents.network(network.name) for network in description.network}
-    with located(contents.label):
-        pairs = {name: _pairs(contents, name) for name in networks}
+    description.CopyFrom(model.description)
+    networks = {network.name: model.network(network.name) for network in description.network}
+    with located(model.label):
+        pairs = {name: _pairs(model, name) for name in networks}
 
     # A parameter keeps its name, unless something else still needs its old value or another one.
     uses: dict[str, set[_Recipe | None]] = defaultdict(set)
@@ -64,17 +64,17 @@ def folded(contents: Contents) -> tuple[Contents, int]:
     for recipe in dict.fromkeys(pair.recipe for found in pairs.values() for pair in found):
         old = [recipe.weight, recipe.bias or _bias_beside(recipe.weight)]
         renamed[recipe] = [x if uses[x] == {recipe} else names.fresh(x) for x in old]
-        need_grad = contents.parameters.stored[recipe.weight].need_grad
-        for name, array in zip(renamed[recipe], _values(contents, recipe), strict=True):
+        need_grad = model.parameters.stored[recipe.weight].need_grad
+        for name, array in zip(renamed[recipe], _values(model, recipe), strict=True):
             changed[name] = StoredParameter(array, need_grad)
 
     sources = {name: recipe.weight for recipe, both in renamed.items() for name in both}
     for network in description.network:
         if found := pairs[network.name]:
-            write_out_loops(contents, description, network)
+            write_out_loops(model, description, network)
             _rewrite(network, found, renamed, changed)
             list_parameters(description, network, sources)
-    return with_used_parameters(contents, description, changed), sum(map(len, pairs.values()))
+    return with_used_parameters(model, description, changed), sum(map(len, pairs.values()))
 
 
 def _bias_beside(weight: str) -> str:
@@ -82,17 +82,17 @@ def _bias_beside(weight: str) -> str:
     return f"{weight[:-1]}b" if weight.endswith("/W") else f"{weight}_b"
 
 
-def _pairs(contents: Contents, network: str) -> list[_Pair]:
-    jobs = jobs_of(contents.description, network)
+def _pairs(model: ModelData, network: str) -> list[_Pair]:
+    jobs = jobs_of(model.description, network)
     outputs = [y for job in jobs for y in results_of(job)]
-    readers = Counter([*outputs, *(x for f in contents.network(network).function for x in f.input)])
-    wirings = [wiring_of(contents, job) for job in jobs]
+    readers = Counter([*outputs, *(x for f in model.network(network).function for x in f.input)])
+    networks = [bind(model, job) for job in jobs]
     fixed = set[str]()
-    for wiring in wirings:
-        fixed |= set(wiring.parameters) - set(wiring.missing(contents.parameters))
-    for wiring in wirings:
-        fixed -= {*wiring.graph.writes, *wiring.generated, *(p.variable for p in wiring.ports)}
-    calls = {call.function.output[0]: call for wiring in wirings for call in wiring.graph.calls}
+    for bound in networks:
+        fixed |= set(bound.parameters) - set(bound.missing(model.parameters))
+    for bound in networks:
+        fixed -= {*bound.graph.writes, *bound.generated, *(p.variable for p in bound.ports)}
+    calls = {call.function.output[0]: call for bound in networks for call in bound.graph.calls}
     return list(_foldable(calls, readers, fixed))
 
 
@@ -129,11 +129,11 @@ def _foldable(calls: dict[str, Call], readers: Counter[str], fixed: set[str]) ->
         yield _Pair(layer, norm, recipe)
 
 
-def _values(contents: Contents, recipe: _Recipe) -> list[Array]:
+def _values(model: ModelData, recipe: _Recipe) -> list[Array]:
     """The folded weight and bias."""
 
     def read(name: str | None, otherwise: float = 0.0) -> Array:
-        array = otherwise if name is None else contents.parameters.stored[name].array
+        array = otherwise if name is None else model.parameters.stored[name].array
         return np.asarray(array, np.float64)
 
     with np.errstate(all="ignore"):

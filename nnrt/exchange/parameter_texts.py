@@ -12,15 +12,15 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.folders import staged
 from nnrt.base.guard import Guard
 from nnrt.data.text import lines_in
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 _SHAPE = re.compile(r"\s*\(\s*(?:[0-9]{1,12}L?\s*(?:,\s*|(?=\)))){0,32}\)\s*")  # L: from Python 2
 
 
-def write_texts(contents: Contents, folder: Path, guard: Guard) -> None:
-    require(contents.parameters, f"{contents.label}: expected stored parameters, found none")
+def write_texts(model: ModelData, folder: Path, guard: Guard) -> None:
+    require(model.parameters, f"{model.label}: expected stored parameters, found none")
     with staged(folder, "parameters", guard) as draft:
-        for name, array in contents.parameters.items():
+        for name, array in model.parameters.items():
             stem = quote(name, safe="/ ").replace("~", "%7E").replace("/", "~")
             # "x" refuses two names that differ only in case, where the file system ignores it.
             with located(f"parameter {name!r}"), (draft / f"{stem}.txt").open("x") as file:
@@ -28,16 +28,16 @@ def write_texts(contents: Contents, folder: Path, guard: Guard) -> None:
                 array.tofile(file, sep="\n")
 
 
-def read_texts(folder: Path, guard: Guard) -> Contents:
-    contents = Contents([str(folder)])
+def read_texts(folder: Path, guard: Guard) -> ModelData:
+    model = ModelData([str(folder)])
     with located(folder):
         paths = sorted(p for p in folder.iterdir() if p.is_file() and not _is_clutter(p))
         require(paths, "expected a text file for each parameter, found none")
     guard.protect(lambda: paths)
     for path in paths:
         with located(path):
-            contents.parameters[unquote(path.stem.replace("~", "/"))] = _array(path.read_bytes())
-    return contents
+            model.parameters[unquote(path.stem.replace("~", "/"))] = _array(path.read_bytes())
+    return model
 
 
 def _is_clutter(path: Path) -> bool:

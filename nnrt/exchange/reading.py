@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nnrt.base.errors import NnrtError, import_extra, located, require
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 
 def is_onnx(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
 
-def read_to_run(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> Contents:
+def read_to_run(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> ModelData:
     """The model for executors, which bind an ONNX file's dynamic axes to their data.
 
     `sizes` gives such axes, by name, the sizes that they have where there are no data.
@@ -25,23 +25,23 @@ def read_to_run(paths: Sequence[str], sizes: Mapping[str, int] | None = None) ->
         else:
             require(not sizes, "only an ONNX file has dynamic axes to give sizes to")
     if not is_onnx(paths[0]):
-        return Contents.read(paths)
+        return ModelData.read(paths)
     from nnrt.exchange.onnx_import.model import read_onnx
 
     return read_onnx(paths, sizes or {})
 
 
-def read(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> Contents:
+def read(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> ModelData:
     """The model as one description, to train, rewrite or save."""
     return described(read_to_run(paths, sizes))
 
 
-def described(contents: Contents) -> Contents:
-    """`contents` as its description alone has it, on the same parameters."""
-    if not contents.template:
-        return contents
-    if problem := contents.template.problem:
+def described(model: ModelData) -> ModelData:
+    """`model` as its description alone has it, on the same parameters."""
+    if not model.template:
+        return model
+    if problem := model.template.problem:
         raise NnrtError(f"it can be run, but not written as one network: {problem}").within(
-            contents.label
+            model.label
         )
-    return replace(contents, template=None)
+    return replace(model, template=None)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from nnrt.base.errors import located
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 
-def without_loops(contents: Contents) -> Contents:
+def without_loops(model: ModelData) -> ModelData:
     description = pb.NNablaProtoBuf()
-    description.CopyFrom(contents.description)
-    with located(contents.label):
-        expansions = {name: contents.expansion(name) for name in by_name(description.network)}
+    description.CopyFrom(model.description)
+    with located(model.label):
+        expansions = {name: model.expansion(name) for name in by_name(description.network)}
     del description.network[:]
     description.network.extend(expansion.network for expansion in expansions.values())
     jobs: list[pb.Optimizer | pb.Monitor | pb.Executor]
@@ -27,4 +27,4 @@ def without_loops(contents: Contents) -> Contents:
                     for name in copies.get(entry.variable_name, [entry.variable_name]):
                         entries.append(entry)
                         entries[-1].variable_name = name
-    return replace(contents, description=description)
+    return replace(model, description=description)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnrt.backends.program import Backend, Computation, DeviceBackend, Program, StoredArrays
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.base.stored import Stored
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.simplify import simplify
+from nnrt.compiler.program import Backend, Computation, DeviceBackend, Program, StoredArrays
 from nnrt.graph.collectives import Group
 from nnrt.graph.core import Graph, Value, placeholder
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.passes.simplify import simplify
 from nnrt.graph.views import Slice
 from nnrt.parallel.ordering import in_order
 from nnrt.parallel.partition import partition

@@ -18,7 +18,7 @@ from nnrt.graph.indices import Checked
 from nnrt.graph.loop import inline
 from nnrt.parallel.rows import downstream
 from nnrt.parallel.slabs import Slab
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
 
 _LOSSES = ("SoftmaxCrossEntropy", "CategoricalCrossEntropy")
 
@@ -31,21 +31,21 @@ def _refusal(call: Call, reason: str) -> NnrtError:
     return NnrtError(f"cannot be split by classes: {reason}").within(origin_of(call))
 
 
-def class_weights(wirings: Sequence[Wiring], group: Group) -> dict[str, Slab]:
+def class_weights(networks: Sequence[BoundNetwork], group: Group) -> dict[str, Slab]:
     """The parameters of the dense layers that give a softmax cross entropy its scores."""
     slabs: dict[str, Slab] = {}
-    for wiring in wirings:
-        for loss in (call for call in wiring.graph.calls if call.function.type in _LOSSES):
-            slabs |= _weights_behind(loss, wiring, group)
+    for bound in networks:
+        for loss in (call for call in bound.graph.calls if call.function.type in _LOSSES):
+            slabs |= _weights_behind(loss, bound, group)
     if not slabs:
-        last = [call for wiring in wirings for call in wiring.graph.calls][-1:]
+        last = [call for bound in networks for call in bound.graph.calls][-1:]
         require(last, "cannot be split by classes: the loss has no function")
         raise _refusal(last[0], f"expected the loss to be {' or '.join(_LOSSES)} of trained scores")
     return slabs
 
 
-def _weights_behind(loss: Call, wiring: Wiring, group: Group) -> dict[str, Slab]:
-    classes, graph = loss.inputs[0].shape[-1], wiring.graph
+def _weights_behind(loss: Call, bound: BoundNetwork, group: Group) -> dict[str, Slab]:
+    classes, graph = loss.inputs[0].shape[-1], bound.graph
     makers = {name: call for call in graph.calls for name in call.function.output}
 
     def scores_before(name: str) -> list[str]:
@@ -65,27 +65,25 @@ def _weights_behind(loss: Call, wiring: Wiring, group: Group) -> dict[str, Slab]
     sources = Graph([], [x for layer in layers for x in layer.inputs[1:]]).nodes
     return {
         name: Slab(x.shape, x.ndim - 1 - x.shape[::-1].index(classes), group)
-        for name, x in wiring.parameters.items()
+        for name, x in bound.parameters.items()
         if x.node in sources and classes in x.shape
     }
 
 
 def with_joint_head(
-    wiring: Wiring,
+    bound: BoundNetwork,
     network: pb.Network,
     names: Sequence[str],
     slabs: Mapping[str, Slab],
     group: Group,
 ) -> list[Value]:
     """The variables in `names`, for this process's rows."""
-    graph, rows = wiring.graph, (wiring.rows,) * group.size
+    graph, rows = bound.graph, (bound.rows,) * group.size
     roots = [graph.value(name) for name in names]
-    of_data = _following(
-        graph.calls, [*(port.variable for port in wiring.ports), *wiring.generated]
-    )
-    if not (head := _head(wiring, slabs, of_data)):
+    of_data = _following(graph.calls, [*(port.variable for port in bound.ports), *bound.generated])
+    if not (head := _head(bound, slabs, of_data)):
         return roots
-    _require_plain(wiring, head, slabs)
+    _require_plain(bound, head, slabs)
     made = {name: call for call in head for name in call.function.output}
     inside = {id(call) for call in head}
     read_outside = [
@@ -96,7 +94,7 @@ def with_joint_head(
     part = pb.Network(name=network.name, batch_size=network.batch_size)
     part.function.extend(call.function for call in head)
     part.variable.extend(graph.variables[name] for name in made)
-    of_weights, by_row = _following(graph.calls, wiring.parameters), set()
+    of_weights, by_row = _following(graph.calls, bound.parameters), set()
     for name, call in {x: c for c in head for x in c.function.input if x not in made}.items():
         shape = graph.value(name).shape
         if name in of_data and shape[:1] != rows[:1]:
@@ -135,16 +133,16 @@ def _following(calls: Sequence[Call], sources: Iterable[str]) -> set[str]:
     return reached
 
 
-def _head(wiring: Wiring, slabs: Mapping[str, Slab], of_data: Collection[str]) -> list[Call]:
+def _head(bound: BoundNetwork, slabs: Mapping[str, Slab], of_data: Collection[str]) -> list[Call]:
     """The calls from the first that joins rows with classes to the last that has a class axis.
 
     Among them are those that give labels a class axis, such as OneHot.
     """
-    calls, widths = wiring.graph.calls, {slab.shape[slab.axis] for slab in slabs.values()}
-    of_slabs, of_weights = _following(calls, slabs), _following(calls, wiring.parameters)
+    calls, widths = bound.graph.calls, {slab.shape[slab.axis] for slab in slabs.values()}
+    of_slabs, of_weights = _following(calls, slabs), _following(calls, bound.parameters)
 
     def has_classes(name: str) -> bool:
-        return not widths.isdisjoint(wiring.graph.value(name).shape[name in of_data :])
+        return not widths.isdisjoint(bound.graph.value(name).shape[name in of_data :])
 
     head: list[Call] = []
     needed: set[str] = set()
@@ -165,13 +163,13 @@ def _head(wiring: Wiring, slabs: Mapping[str, Slab], of_data: Collection[str]) -
     return head[::-1]
 
 
-def _require_plain(wiring: Wiring, head: Sequence[Call], slabs: Collection[str]) -> None:
-    graph = wiring.graph
+def _require_plain(bound: BoundNetwork, head: Sequence[Call], slabs: Collection[str]) -> None:
+    graph = bound.graph
     for call in graph.calls:
         if FUNCTIONS[call.function.type].uses("measure"):
             raise _refusal(call, "the shape of its result depends on the data")
     state = {**graph.writes, **graph.captures}
-    of_slabs = downstream((x for n, x in wiring.parameters.items() if n in slabs), state.values())
+    of_slabs = downstream((x for n, x in bound.parameters.items() if n in slabs), state.values())
     for value in state.values():
         if value in of_slabs:
             error = NnrtError("cannot be split by classes: it keeps state from step to step")

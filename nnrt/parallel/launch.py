@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnrt.base.errors import NnrtError, import_extra, require
-from nnrt.training.team import ALONE, Team
+from nnrt.training.communicator import ALONE, Communicator
 
 if TYPE_CHECKING:
-    from nnrt.parallel.team import Split
+    from nnrt.parallel.communicator import Split
 
 _SECONDS_OF_SILENCE, _MOST_SECONDS = "30", 10**6
 
@@ -21,7 +21,7 @@ _SECONDS_OF_SILENCE, _MOST_SECONDS = "30", 10**6
 @contextmanager
 def joined(
     split: "Split", sync_batch_norm: bool, launched: int, report: Callable[[str], None]
-) -> Iterator[Team]:
+) -> Iterator[Communicator]:
     """Only the leader's output is shown. Whatever the block raises, but for `SystemExit`, is passed
     to `report` in one process, and ends them all with status 1.
 
@@ -31,8 +31,8 @@ def joined(
     _start_mpi(2 * patience)
     from mpi4py import MPI
 
+    from nnrt.parallel.communicator import MpiCommunicator
     from nnrt.parallel.group import MpiGroup
-    from nnrt.parallel.team import MpiTeam
     from nnrt.parallel.watch import OtherProcessFailed, Watch
 
     world, library = MPI.COMM_WORLD, MPI.get_vendor()[0]
@@ -57,7 +57,7 @@ def joined(
                 stack.enter_context(redirect_stdout(nowhere))
                 stack.enter_context(redirect_stderr(nowhere))
             try:
-                yield MpiTeam(group, split, sync_batch_norm)
+                yield MpiCommunicator(group, split, sync_batch_norm)
             except SystemExit as error:
                 ending = error
         sys.stdout.flush()

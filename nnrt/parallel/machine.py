@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cuda import libraries
-from nnrt.backends.program import Backend, DeviceBackend
 from nnrt.base.errors import NnrtError
+from nnrt.compiler.program import Backend, DeviceBackend
 from nnrt.parallel.group import MpiGroup
 
 _WITHOUT_INDEX = re.compile(r"(auto|cuda|cudnn)(:[a-z].*)?")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.autodiff import CustomGradient
 from nnrt.graph.collectives import AllReduce, Group
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.marks import BatchMean, ByBatches, FirstCounter
-from nnrt.graph.passes.rewriting import rewrite
 
 
 def average(x: Value, group: Group) -> Value:

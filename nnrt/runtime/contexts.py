@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from nnrt.backends.program import Backend, Precision
 from nnrt.base.errors import NnrtError, NnrtWarning, located, require, suggestion
 from nnrt.base.limits import MAX_THREADS
+from nnrt.compiler.program import Backend, Precision
 from nnrt.format import model_pb2 as pb
 
 if TYPE_CHECKING:

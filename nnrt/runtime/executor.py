@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array, Shape, as_numbers
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require, suggestion
 from nnrt.base.limits import EVALUATIONS, check_memory
+from nnrt.compiler.program import Computation
 from nnrt.factory.network import free_inputs, free_outputs
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
@@ -20,19 +20,19 @@ from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Value, placeholder
 from nnrt.graph.random import Keys
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.bound_network import BoundNetwork, public_name
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import Draw, Routine, Variant, stored_arrays
 from nnrt.runtime.shortcuts import Outline
-from nnrt.runtime.wiring import Wiring, public_name
 
 
 def describe_executor(
-    contents: Contents, name: str | None, network: str | None, outputs: Sequence[str] = ()
+    model: ModelData, name: str | None, network: str | None, outputs: Sequence[str] = ()
 ) -> pb.Executor:
     """The file's executor or one for a bare network, with other `outputs` if any are named."""
-    description, executor = contents.description, pb.Executor()
-    with located(contents.label):
+    description, executor = model.description, pb.Executor()
+    with located(model.label):
         require(name is None or network is None, "give an executor or a network, not both")
         if name is None and network is None and not description.executor:
             networks = by_name(description.network)
@@ -43,18 +43,18 @@ def describe_executor(
             )
             (network,) = networks
         if network is not None:
-            executor = bare_executor(contents, network)
+            executor = bare_executor(model, network)
         else:
             name = description.executor[0].name if name is None else name
             executor.CopyFrom(find(description.executor, name, "executor"))
         EVALUATIONS.check(executor.num_evaluations, f"executor {executor.name!r} asks for")
         if outputs:
-            _choose_outputs(executor, contents.network(executor.network_name), outputs)
+            _choose_outputs(executor, model.network(executor.network_name), outputs)
     return executor
 
 
-def bare_executor(contents: Contents, network: str) -> pb.Executor:
-    found = contents.network(network)
+def bare_executor(model: ModelData, network: str) -> pb.Executor:
+    found = model.network(network)
     # A network that feeds all of its buffers back has none free; building it names the cycle.
     outputs = free_outputs(found) or [y for function in found.function for y in function.output]
     return pb.Executor(
@@ -91,15 +91,15 @@ class GraphExecutor:
 
     def __init__(
         self,
-        contents: Contents,
+        model: ModelData,
         description: pb.Executor,
         context: Context,
         batch_size: int | None,
         wrt: Sequence[str],
         seed: int | None,
     ) -> None:
-        self._label, self._description, self._context = contents.label, description, context
-        self._parameters = contents.parameters
+        self._label, self._description, self._context = model.label, description, context
+        self._parameters = model.parameters
         self._wrt = [wrt] if isinstance(wrt, str) else list(dict.fromkeys(wrt))
         self._keys, self._steps, self._last = Keys(seed), itertools.count(), threading.local()
         self._passes = max(1, description.num_evaluations)
@@ -110,17 +110,17 @@ class GraphExecutor:
 
         with located(self._label):
             require(outputs, f"executor {description.name!r} has no output")
-            wiring = Wiring(contents, description, outputs.values(), batch_size)
-            self._accepted.update(wiring.inputs)
-            known = [*wiring.inputs, *wiring.parameters]
+            bound = BoundNetwork(model, description, outputs.values(), batch_size)
+            self._accepted.update(bound.inputs)
+            known = [*bound.inputs, *bound.parameters]
             unknown = [name for name in self._wrt if name not in known]
             require(
                 not unknown,
                 f"wrt names {listing(unknown)}; the inputs and parameters are {listing(known)}",
             )
-            _require_weights(wiring, contents, seed)
+            _require_weights(bound, model, seed)
         self._forward, self._backward = (
-            Routine(wiring, define, contents.parameters, context.backend)
+            Routine(bound, define, model.parameters, context.backend)
             for define in (self._define_forward, self._define_backward)
         )
 
@@ -131,11 +131,11 @@ class GraphExecutor:
 
     @property
     def inputs(self) -> dict[str, Shape]:
-        return self._forward.wiring.inputs
+        return self._forward.bound.inputs
 
     @property
     def outputs(self) -> dict[str, Shape]:
-        return {name: y.shape for name, y in self._output_values(self._forward.wiring).items()}
+        return {name: y.shape for name, y in self._output_values(self._forward.bound).items()}
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Run on any number of rows that the network allows. The results are the caller's."""
@@ -171,7 +171,7 @@ class GraphExecutor:
             arrays, step, state = self._last.call
             variant = self._backward.variant(arrays)
             variant = self._backward.measured(variant, arrays, Draw(self._keys, step))
-            seeds = [*_seeds(self._output_values(variant.wiring), gradients), *state]
+            seeds = [*_seeds(self._output_values(variant.bound), gradients), *state]
             last_only = self._description.repeat_evaluation_type == "last"
             passes = [
                 self._backward.run(variant, arrays, Draw(self._keys, step, repeat), seeds)
@@ -186,44 +186,44 @@ class GraphExecutor:
 
     def is_pure(self) -> bool:
         """Whether one run of built-in functions on inputs and saved weights gives the outputs."""
-        wiring, is_spread = self._forward.wiring, self._description.repeat_evaluation_type == "std"
-        functions = (FUNCTIONS[call.function.type] for call in wiring.graph.calls)
-        has_more = wiring.generated or wiring.preset or wiring.writes or wiring.graph.measurements
+        bound, is_spread = self._forward.bound, self._description.repeat_evaluation_type == "std"
+        functions = (FUNCTIONS[call.function.type] for call in bound.graph.calls)
+        has_more = bound.generated or bound.preset or bound.writes or bound.graph.measurements
         return (
-            not (has_more or wiring.typed_inputs or self._parameters.made_up or is_spread)
+            not (has_more or bound.typed_inputs or self._parameters.made_up or is_spread)
             and self._passes == 1
-            and len(wiring.ports) == len(wiring.inputs)
+            and len(bound.ports) == len(bound.inputs)
             and all(f.built_in and not f.uses("random") for f in functions)
         )
 
     def plain_program(self, arrays: Mapping[str, Array]) -> tuple[Variant, list[str]]:
         """A pure network's program, and its parameters' names."""
         variant = self._forward.variant(arrays)
-        return variant, list(variant.wiring.parameters)
+        return variant, list(variant.bound.parameters)
 
-    def _output_values(self, wiring: Wiring) -> dict[str, Value]:
-        return {name: wiring.graph.value(variable) for name, variable in self._outputs.items()}
+    def _output_values(self, bound: BoundNetwork) -> dict[str, Value]:
+        return {name: bound.graph.value(variable) for name, variable in self._outputs.items()}
 
     def _state(self, variant: Variant, arrays: Mapping[str, Array], step: int) -> list[Array]:
-        wiring = self._forward.measured(variant, arrays, Draw(self._keys, step)).wiring
-        stored = stored_arrays(wiring, self._parameters) if wiring.writes else {}
-        return [stored[value].copy() for value in wiring.writes]
+        bound = self._forward.measured(variant, arrays, Draw(self._keys, step)).bound
+        stored = stored_arrays(bound, self._parameters) if bound.writes else {}
+        return [stored[value].copy() for value in bound.writes]
 
-    def _define_forward(self, wiring: Wiring) -> Computation:
-        return Computation([], list(self._output_values(wiring).values()), updates=wiring.writes)
+    def _define_forward(self, bound: BoundNetwork) -> Computation:
+        return Computation([], list(self._output_values(bound).values()), updates=bound.writes)
 
-    def _define_backward(self, wiring: Wiring) -> Computation:
+    def _define_backward(self, bound: BoundNetwork) -> Computation:
         """Computes the forward pass again, with the same draws and from the same state."""
-        seeds = [(y, placeholder(y.shape, y.dtype)) for y in self._output_values(wiring).values()]
+        seeds = [(y, placeholder(y.shape, y.dtype)) for y in self._output_values(bound).values()]
         groups = [
-            [port.value for port in wiring.ports if port.name == name] or [wiring.parameters[name]]
+            [port.value for port in bound.ports if port.name == name] or [bound.parameters[name]]
             for name in self._wrt
         ]
         found = iter(dense_gradients(seeds, [value for group in groups for value in group]))
         results = [sum((next(found) for _ in group[1:]), start=next(found)) for group in groups]
-        captured = dense_gradients(seeds, list(wiring.captures.values()))
-        updates = dict(zip(wiring.captures, captured, strict=True))
-        return Computation([*(seed for _, seed in seeds), *wiring.writes], results, updates=updates)
+        captured = dense_gradients(seeds, list(bound.captures.values()))
+        updates = dict(zip(bound.captures, captured, strict=True))
+        return Computation([*(seed for _, seed in seeds), *bound.writes], results, updates=updates)
 
     def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:
         how = self._description.repeat_evaluation_type
@@ -248,14 +248,14 @@ def _seeds(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> 
     return seeds
 
 
-def _require_weights(wiring: Wiring, contents: Contents, seed: int | None) -> None:
+def _require_weights(bound: BoundNetwork, model: ModelData, seed: int | None) -> None:
     """An untrained model may run, but never without a warning."""
-    parameters = contents.parameters
-    wiring.require_stored(parameters)
-    wiring.initialize(parameters, seed or 0)
-    if untrained := [name for name in wiring.parameters if name in parameters.made_up]:
+    parameters = model.parameters
+    bound.require_stored(parameters)
+    bound.initialize(parameters, seed or 0)
+    if untrained := [name for name in bound.parameters if name in parameters.made_up]:
         warnings.warn(
-            f"{contents.label}: no trained weights are stored, so results come from random initial "
+            f"{model.label}: no trained weights are stored, so results come from random initial "
             f"values of {listing(untrained, most=3)}",
             NnrtWarning,
             stacklevel=8,

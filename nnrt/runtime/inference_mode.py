@@ -13,8 +13,8 @@ from nnrt.format.bundle import by_name, find
 from nnrt.format.messages import arguments, set_arguments
 from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import Origin
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.model_data import ModelData
 
 _AUGMENTATIONS = ("Dropout", "RandomFlip", "RandomShift", "RandomErase")
 _STATISTICS = {
@@ -25,12 +25,12 @@ _STATISTICS = {
 _AS_IT_IS = "Model.executor, in Python, runs the file as it is"
 
 
-def require_weights(contents: Contents, wiring: Wiring) -> None:
+def require_weights(model: ModelData, bound: BoundNetwork) -> None:
     """Results from initial values would look like any others."""
-    parameters = contents.parameters
-    with located(contents.label):
-        wiring.require_stored(parameters)
-        untrained = [x for x in wiring.parameters if x not in parameters or x in parameters.made_up]
+    parameters = model.parameters
+    with located(model.label):
+        bound.require_stored(parameters)
+        untrained = [x for x in bound.parameters if x not in parameters or x in parameters.made_up]
         require(
             not untrained,
             f"no trained weights are stored for {listing(untrained, most=3)}; "
@@ -38,11 +38,11 @@ def require_weights(contents: Contents, wiring: Wiring) -> None:
         )
 
 
-def in_inference_mode(contents: Contents, executor: pb.Executor) -> Contents:
+def in_inference_mode(model: ModelData, executor: pb.Executor) -> ModelData:
     """With the executor's network changed, if it was saved as it runs in training."""
-    with located(contents.label):
+    with located(model.label):
         network = pb.Network()
-        network.CopyFrom(find(contents.description.network, executor.network_name, "network"))
+        network.CopyFrom(find(model.description.network, executor.network_name, "network"))
         before, declared = network.SerializeToString(), by_name(network.variable)
         wants_chance = executor.num_evaluations > 1 or executor.repeat_evaluation_type == "std"
         outputs = {y.variable_name for y in executor.output_variable}
@@ -50,15 +50,15 @@ def in_inference_mode(contents: Contents, executor: pb.Executor) -> Contents:
         for function in network.function:
             if function.input and needed.intersection(function.output):
                 with located(Origin(function.name, function.type)):
-                    _stop_learning(function, declared, contents)
+                    _stop_learning(function, declared, model)
                     if not wants_chance:
                         _stop_drawing(function, declared, needed)
     if network.SerializeToString() == before:
-        return contents
+        return model
     description = pb.NNablaProtoBuf()
-    description.CopyFrom(contents.description)
+    description.CopyFrom(model.description)
     find(description.network, network.name, "network").CopyFrom(network)
-    return replace(contents, description=description)
+    return replace(model, description=description)
 
 
 def _upstream(network: pb.Network, outputs: set[str]) -> set[str]:
@@ -71,7 +71,7 @@ def _shape(declared: Mapping[str, pb.Variable], name: str) -> Shape:
 
 
 def _stop_learning(
-    function: pb.Function, declared: Mapping[str, pb.Variable], contents: Contents
+    function: pb.Function, declared: Mapping[str, pb.Variable], model: ModelData
 ) -> None:
     given = arguments(function)
     if function.type == "MeanSubtraction" and given["update_running_mean"]:
@@ -91,7 +91,7 @@ def _stop_learning(
         # Layer and instance normalization were once written in these two ways.
         if given["axes"] in ((0,), (-len(shape),)) or (shape[:1] == (1,) and not is_stored):
             return
-        variances = [contents.parameters[x] for x in names[1:] if x in contents.parameters]
+        variances = [model.parameters[x] for x in names[1:] if x in model.parameters]
         require(
             is_stored and all(variance.any() for variance in variances),
             "with batch_stat, a row's result would depend on the other rows of its batch, and no "

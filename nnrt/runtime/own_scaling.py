@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnrt.format import model_pb2 as pb
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 # From the deviation of pixels in photographs to a little past their range.
 _LEAST, _MOST = 50, 300
@@ -16,9 +16,9 @@ _KEEP_THE_RANGE = {
 _KEEP_A_CONSTANT = ("Identity", "Reshape", "Broadcast", "Tile")
 
 
-def takes_raw_pixels(contents: Contents, network: str, variable: str) -> bool:
+def takes_raw_pixels(model: ModelData, network: str, variable: str) -> bool:
     """Whether, before its first layer, it divides by such a number or subtracts such a mean."""
-    functions = contents.network(network).function
+    functions = model.network(network).function
     producers = {name: function for function in functions for name in function.output}
     readers: dict[str, list[pb.Function]] = {}
     for function in functions:
@@ -35,10 +35,10 @@ def takes_raw_pixels(contents: Contents, network: str, variable: str) -> bool:
             if maker.type not in _KEEP_A_CONSTANT or not maker.input:
                 return None
             name = maker.input[0]
-        entry = contents.parameters.stored.get(name)
+        entry = model.parameters.stored.get(name)
         if entry is None or not 0 < np.prod(entry.shape) <= _MOST_CHANNELS:
             return None
-        return sum(values := contents.parameters[name].ravel().tolist()) / len(values)
+        return sum(values := model.parameters[name].ravel().tolist()) / len(values)
 
     def operand(function: pb.Function, name: str) -> float:
         """The constant that `function` combines `name` with, or 0."""

@@ -12,12 +12,12 @@ from nnrt.base.errors import listing, located, require
 from nnrt.base.limits import MOST_PROGRAMS
 from nnrt.base.locks import Lock
 from nnrt.format import model_pb2 as pb
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.bound_network import public_name
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import GraphExecutor, describe_executor
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.shortcuts import Outline
 from nnrt.runtime.templates import Binding
-from nnrt.runtime.wiring import public_name
 
 _MOST_QUESTIONS = 8 * MOST_PROGRAMS
 
@@ -47,20 +47,20 @@ class RebindingExecutor:
 
     def __init__(
         self,
-        contents: Contents,
+        model: ModelData,
         outputs: Sequence[str],
         ctx: str,
         batch_size: int | None,
         wrt: Sequence[str],
-        make_runner: Callable[[Contents, int | None, Sequence[str]], Runner],
+        make_runner: Callable[[ModelData, int | None, Sequence[str]], Runner],
     ) -> None:
-        assert contents.template
-        self._template, self._contents, self.ctx = contents.template, contents, ctx
+        assert model.template
+        self._template, self._model, self.ctx = model.template, model, ctx
         self._names, self._wrt, self._make_runner = list(outputs), wrt, make_runner
         self._whole: dict[object, _Bound] = {}
         self._questions: dict[object, _Bound] = {}
         self._lock, self._last = Lock(), threading.local()
-        with located(contents.label):
+        with located(model.label):
             self.inputs = self._template.input_shapes(batch_size)
         self.outputs = self._output_shapes()
 
@@ -69,7 +69,7 @@ class RebindingExecutor:
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         self._last.runner, types = None, self._template.input_types
-        with located(self._contents.label):
+        with located(self._model.label):
             require(
                 inputs.keys() == types.keys(),
                 f"expected the inputs {listing(types)}, found {listing(inputs)}",
@@ -90,7 +90,7 @@ class RebindingExecutor:
         }
 
     def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        with located(self._contents.label):
+        with located(self._model.label):
             require(self._wrt, "backward needs an executor made with wrt=")
             require(
                 getattr(self._last, "runner", None),
@@ -113,11 +113,11 @@ class RebindingExecutor:
         with self._lock.exclusive():
             bound = self._whole.pop(key, None) or self._questions.pop(key, None)
             if bound is None:
-                with located(self._contents.label):
+                with located(self._model.label):
                     binding = self._template.bind(shapes, answers, self._names)
                 wrt = () if binding.question else self._wrt
-                contents, rows = binding.contents, binding.batch_size
-                runner = self._make_runner(contents, rows, wrt) if contents else None
+                model, rows = binding.model, binding.batch_size
+                runner = self._make_runner(model, rows, wrt) if model else None
                 bound = _Bound(binding, runner)
             is_question = bound.binding.question is not None
             kept = self._questions if is_question else self._whole
@@ -128,21 +128,21 @@ class RebindingExecutor:
 
 
 def open_executor(
-    contents: Contents,
+    model: ModelData,
     description: pb.Executor,
     context: Context,
     batch_size: int | None,
     seed: int | None,
 ) -> GraphExecutor | RebindingExecutor:
     """An executor for forward passes of any model."""
-    if not contents.template:
-        return GraphExecutor(contents, description, context, batch_size, (), seed)
+    if not model.template:
+        return GraphExecutor(model, description, context, batch_size, (), seed)
 
-    def make_runner(bound: Contents, rows: int | None, wrt: Sequence[str]) -> GraphExecutor:
+    def make_runner(bound: ModelData, rows: int | None, wrt: Sequence[str]) -> GraphExecutor:
         return GraphExecutor(bound, describe_executor(bound, None, None), context, rows, wrt, seed)
 
     outputs = [public_name(y) for y in description.output_variable]
-    return RebindingExecutor(contents, outputs, context.name, batch_size, (), make_runner)
+    return RebindingExecutor(model, outputs, context.name, batch_size, (), make_runner)
 
 
 def _as_type(data: ArrayLike, name: str, dtype: DType) -> Array:

@@ -11,7 +11,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from nnrt.backends.cpu.image import Image
+from nnrt.backends.cpu.executable import Executable
 from nnrt.backends.cpu.loaded import LoadedProgram, SharedWeights
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import host_target
@@ -21,7 +21,7 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.limits import MAX_THREADS, MOST_PROGRAMS
 from nnrt.base.locks import Recent
 from nnrt.format.bundle import serialized_description
-from nnrt.runtime.contents import Contents, Reader
+from nnrt.runtime.model_data import ModelData, Reader
 
 if TYPE_CHECKING:
     from nnrt.backends.cpu.program import CpuBackend
@@ -52,23 +52,21 @@ class Outline(NamedTuple):
 
 
 class Shortcuts:
-    def __init__(self, contents: Contents, request: Request, context: Context | None) -> None:
-        self._parameters, self._threads = contents.parameters, request.threads or usable_cores()
+    def __init__(self, model: ModelData, request: Request, context: Context | None) -> None:
+        self._parameters, self._threads = model.parameters, request.threads or usable_cores()
         self._shared = SharedWeights()
         if context:
             self._shared = cast("CpuBackend", context.backend).shared_weights
         self._held: Recent[tuple[Shape, ...], Reader | None] = Recent(MOST_PROGRAMS)
         shapes = [(name, entry.shape) for name, entry in self._parameters.stored.items()]
         choice = request.name, request.network, tuple(request.outputs), request.batch_size
-        types = contents.typing and contents.typing.types
+        types = model.typing and model.typing.types
         self._key = cache.key_for(
-            serialized_description(contents), types, shapes, choice, host_target().identity
+            serialized_description(model), types, shapes, choice, host_target().identity
         )
 
     @classmethod
-    def open(
-        cls, contents: Contents, request: Request, context: Context | None
-    ) -> Shortcuts | None:
+    def open(cls, model: ModelData, request: Request, context: Context | None) -> Shortcuts | None:
         """None if the request is for more than plain runs on cpu, or may have to be refused.
 
         If the request's `context` is open already, derived weights are shared with its programs.
@@ -78,9 +76,9 @@ class Shortcuts:
             request.threads is None or 1 <= request.threads <= MAX_THREADS
         )
         is_debugged = any(map(os.environ.get, _DEBUGGING_SWITCHES))
-        is_special = request.wrt or contents.parameters.made_up or contents.template or is_debugged
+        is_special = request.wrt or model.parameters.made_up or model.template or is_debugged
         is_plain = (is_auto or request.ctx == "cpu") and is_valid and not is_special
-        return cls(contents, request, context) if is_plain else None
+        return cls(model, request, context) if is_plain else None
 
     def context(self) -> Context:
         """One whose programs share their derived weights with those from the cache."""
@@ -120,6 +118,8 @@ class Shortcuts:
         key, names = json.loads(entry)
         if not (content := cache.fetch(key)):
             return None
-        image, stored = Image.from_bytes(content), self._parameters.stored
+        executable, stored = Executable.from_bytes(content), self._parameters.stored
         held = [stored[name] for name in names]
-        return Reader(LoadedProgram(image, held, host_target(), self._threads, self._shared, key))
+        return Reader(
+            LoadedProgram(executable, held, host_target(), self._threads, self._shared, key)
+        )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from nnrt.base.arrays import Array, DType, Shape
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 
 class Question(NamedTuple):
@@ -17,10 +17,10 @@ class Question(NamedTuple):
 class Binding(NamedTuple):
     """A model for inputs of one size. With a question, it computes only the answer."""
 
-    contents: Contents | None  # None if there is nothing to compute
-    outputs: Mapping[str, tuple[Shape, DType]]  # `contents` lacks those that have no elements
+    model: ModelData | None  # None if there is nothing to compute
+    outputs: Mapping[str, tuple[Shape, DType]]  # `model` lacks those that have no elements
     question: Question | None = None
-    batch_size: int | None = None  # to run `contents` at, where the file fixes another
+    batch_size: int | None = None  # to run `model` at, where the file fixes another
 
 
 class Template(Protocol):

@@ -19,9 +19,9 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.solver_state import OptimizerId, SolverState, as_members, is_state
+from nnrt.training.communicator import ALONE, Communicator
 from nnrt.training.controls import Controls
 from nnrt.training.history import Epoch, Tally
-from nnrt.training.team import ALONE, Team
 
 FORMAT_VERSION = 1
 RUN_MEMBER, ARRAYS_MEMBER = "nnrt_run.json", "nnrt_run.npz"
@@ -114,8 +114,8 @@ def _as_attachments(
     return members
 
 
-def read(path: Path, team: Team = ALONE) -> Checkpoint:
-    model = team.read(path)
+def read(path: Path, communicator: Communicator = ALONE) -> Checkpoint:
+    model = communicator.read(path)
     if RUN_MEMBER not in model.attachments:
         return Checkpoint(path, model, None, [])
     with located(path):

@@ -6,24 +6,24 @@ from contextlib import suppress
 from nnrt.base.errors import NnrtError, listing, require
 from nnrt.data.class_names import Classes, class_names_in, names_for_outputs, with_class_names
 from nnrt.data.dataset import Dataset
-from nnrt.runtime.contents import Contents
 from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune_jobs import main_output
 from nnrt.training.finetune_network import Editor
 
 
-def class_count(contents: Contents) -> int | None:
+def class_count(model: ModelData) -> int | None:
     """The outputs that the model has for classes, if it has such."""
     with suppress(NnrtError):  # a network that is not being run may be faulty
-        if contents.description.executor:
-            executor = describe_executor(contents, None, None)
-            editor = Editor(contents, executor.network_name)
+        if model.description.executor:
+            executor = describe_executor(model, None, None)
+            editor = Editor(model, executor.network_name)
             output = main_output(executor).variable_name
             return max(2, editor.shape(output)[editor.class_axis(output)])
     return None
 
 
-def match_classes(contents: Contents, datasets: Sequence[Dataset]) -> list[str]:
+def match_classes(model: ModelData, datasets: Sequence[Dataset]) -> list[str]:
     """Number all labels alike, and save the names. The first dataset is the one to train on.
 
     Returns lines that describe the classes.
@@ -33,8 +33,8 @@ def match_classes(contents: Contents, datasets: Sequence[Dataset]) -> list[str]:
     for dataset in datasets:
         for variable, names in [(x, names) for x, names in dataset.class_names.items() if names]:
             if not by_variable:
-                by_variable[variable] = classes = _model_classes(contents, names)
-                contents.attachments = with_class_names(contents.attachments, classes)
+                by_variable[variable] = classes = _model_classes(model, names)
+                model.attachments = with_class_names(model.attachments, classes)
                 lines.append(f"Classes: {listing(classes, most=20)}")
                 if len(names) < len(classes):
                     lines.append(
@@ -46,10 +46,10 @@ def match_classes(contents: Contents, datasets: Sequence[Dataset]) -> list[str]:
     return lines
 
 
-def _model_classes(contents: Contents, names: Sequence[str]) -> list[str]:
+def _model_classes(model: ModelData, names: Sequence[str]) -> list[str]:
     """A class that the model knows keeps its output. Only a wholly new set takes outputs over."""
-    count = max(len(names), class_count(contents) or 0)
-    saved = class_names_in(contents.attachments)
+    count = max(len(names), class_count(model) or 0)
+    saved = class_names_in(model.attachments)
     saved += map(str, range(len(saved), count))
     named = Classes([name for number, name in enumerate(saved) if name != str(number)])
     if not named.knows_any(names):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
+from nnrt.compiler.program import Computation
 from nnrt.graph.core import Constant, Value
 from nnrt.graph.evaluation import stream
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
 
 _NAN, _INFINITY = "NaN", "an infinity"
 
@@ -22,7 +22,7 @@ class TracingBackend:
     def compile(self, computation: Computation) -> "_TracingProgram":
         return _TracingProgram(computation, self.faults)
 
-    def cause(self, loss: Value, gradients: Sequence[Value], wiring: Wiring) -> str | None:
+    def cause(self, loss: Value, gradients: Sequence[Value], bound: BoundNetwork) -> str | None:
         """Follow the fault back from a result, so that a mask of -inf elsewhere is not blamed."""
         spoilt = [x for x in (loss, *gradients) if x in self.faults]
         if not spoilt:
@@ -36,8 +36,8 @@ class TracingBackend:
             value = min(earlier, key=lambda x: (self.faults[x] != _NAN, x.node.serial))
 
         fault, place = self.faults[value], origin or "the mean of the loss"
-        sources = {port.value: f"input {port.name!r}" for port in wiring.ports}
-        sources |= {x: f"parameter {name!r}" for name, x in wiring.parameters.items()}
+        sources = {port.value: f"input {port.name!r}" for port in bound.ports}
+        sources |= {x: f"parameter {name!r}" for name, x in bound.parameters.items()}
         if value in sources:
             return f"it starts in {place}, whose {sources[value]} holds {fault}"
         part = "the gradient of " if value.node.serial > loss.node.serial else ""

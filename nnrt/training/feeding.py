@@ -24,25 +24,25 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import find
 from nnrt.graph.core import Graph
 from nnrt.graph.indices import Checked
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.bound_network import BoundNetwork, public_name
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import recipes_for, takes_missing_values, with_recipe_saved
-from nnrt.runtime.wiring import Wiring, public_name
 from nnrt.training.clock import CLOCK_NAMES
 from nnrt.training.labels import check_labels, labels_of
 
-Reader = tuple[pb.Optimizer | pb.Monitor, Wiring]
+Reader = tuple[pb.Optimizer | pb.Monitor, BoundNetwork]
 
 
-def batch_size_for(contents: Contents, job: pb.Optimizer | pb.Monitor) -> int | None:
+def batch_size_for(model: ModelData, job: pb.Optimizer | pb.Monitor) -> int | None:
     """A job runs at the batch size of its datasets, or else at its network's."""
     sizes = [
-        find(contents.description.dataset, name, "dataset").batch_size for name in job.dataset_name
+        find(model.description.dataset, name, "dataset").batch_size for name in job.dataset_name
     ]
     return max(sizes, default=0) or None
 
 
 def open_datasets(
-    contents: Contents,
+    model: ModelData,
     readers: Sequence[Reader],
     given: Recipe,
     memory_budget: int,
@@ -54,27 +54,27 @@ def open_datasets(
     """
     wanted: dict[str, dict[str, Shape]] = {}
     labels: dict[str, Labels] = {}
-    for job, wiring in readers:
-        samples = {n: shape[1:] for n, shape in wiring.inputs.items() if n not in CLOCK_NAMES}
-        labels = labels_of(wiring) | labels
+    for job, bound in readers:
+        samples = {n: shape[1:] for n, shape in bound.inputs.items() if n not in CLOCK_NAMES}
+        labels = labels_of(bound) | labels
         for name in job.dataset_name:
             wanted[name] = samples | wanted.get(name, {})
     datasets, problems, budget = dict[str, Dataset](), [], Budget(memory_budget)
-    common = Reading(labels=labels, takes_nan=takes_missing_values(contents), style=style)
+    common = Reading(labels=labels, takes_nan=takes_missing_values(model), style=style)
     for name, shapes in wanted.items():
-        description = find(contents.description.dataset, name, "dataset")
+        description = find(model.description.dataset, name, "dataset")
         is_raw = description.no_image_normalization
         try:
-            path = locate_dataset(description, contents.paths, style)
+            path = locate_dataset(description, model.paths, style)
             if not datasets:
-                _adopt(contents, applied_to(path, style), given)
-            recipes = _recipes(contents, bool(labels))
+                _adopt(model, applied_to(path, style), given)
+            recipes = _recipes(model, bool(labels))
             known = (x for earlier in datasets.values() for x in earlier.class_names.values())
             reading = replace(
                 common,
                 recipes={n: x._replace(pixels="raw") if is_raw else x for n, x in recipes.items()},
                 shapes=shapes,
-                classes=class_names_in(contents.attachments) or next(filter(None, known), ()),
+                classes=class_names_in(model.attachments) or next(filter(None, known), ()),
                 scales_targets=not is_raw,
             )
             datasets[name] = open_dataset(path, sorted(shapes), reading, budget)
@@ -85,14 +85,14 @@ def open_datasets(
     given.require_use(bool(met.pictures), bool(met.sounds))
     if met.pictures:
         with suppress(NnrtError):  # a network that is not being run may be faulty
-            executors = contents.description.executor
-            contents.attachments = with_recipe_saved(contents, executors).attachments
+            executors = model.description.executor
+            model.attachments = with_recipe_saved(model, executors).attachments
     if len(rates := {recipe.sample_rate for recipe in met.sounds.values()}) == 1:
-        contents.attachments = Recipe(sample_rate=rates.pop()).added_to(contents.attachments)
+        model.attachments = Recipe(sample_rate=rates.pop()).added_to(model.attachments)
     return datasets, met
 
 
-def _adopt(contents: Contents, applied: Recipe, given: Recipe) -> None:
+def _adopt(model: ModelData, applied: Recipe, given: Recipe) -> None:
     """New pictures must be treated as the training data were when the dataset was made."""
     for name, value in applied.given.items():
         require(
@@ -100,17 +100,17 @@ def _adopt(contents: Contents, applied: Recipe, given: Recipe) -> None:
             f"its pictures were made with --{name} {value}, so --{name} {getattr(given, name)} "
             "would treat new ones differently; leave it out, or make the dataset again",
         )
-    contents.attachments = applied.added_to(contents.attachments)
+    model.attachments = applied.added_to(model.attachments)
 
 
-def _recipes(contents: Contents, has_labels: bool) -> dict[str, Recipe]:
+def _recipes(model: ModelData, has_labels: bool) -> dict[str, Recipe]:
     """Those of the executors' inputs, and of `x`."""
-    description, recipes = contents.description, dict[str, Recipe]()
+    description, recipes = model.description, dict[str, Recipe]()
     for executor in description.executor:
         with suppress(NnrtError):  # a network that is not being run may be faulty
             names = map(public_name, executor.data_variable)
-            recipes = recipes_for(contents, executor, names, Recipe()) | recipes
-    own = recipes_for(contents, description.optimizer[0], [USUAL_INPUT], Recipe())[USUAL_INPUT]
+            recipes = recipes_for(model, executor, names, Recipe()) | recipes
+    own = recipes_for(model, description.optimizer[0], [USUAL_INPUT], Recipe())[USUAL_INPUT]
     otherwise = next(iter(recipes.values()), Recipe(resize=None if has_labels else "stretch"))
     return recipes | {
         USUAL_INPUT: recipes.get(USUAL_INPUT, own.over(Recipe(resize=otherwise.resize)))
@@ -150,10 +150,10 @@ class Feed:
     """The inputs of one job. If two of its datasets have a variable, the later wins."""
 
     def __init__(self, reader: Reader, datasets: Mapping[str, Dataset]) -> None:
-        job, self._wiring = reader
+        job, self._bound = reader
         self.datasets = {name: datasets[name] for name in job.dataset_name}
         self._shapes: dict[str, dict[str, Shape]] = {name: {} for name in self.datasets}
-        for port in self._wiring.ports:
+        for port in self._bound.ports:
             holders = [name for name, dataset in self.datasets.items() if port.name in dataset]
             if holders:
                 self._shapes[holders[-1]][port.name] = port.value.shape[1:]
@@ -164,15 +164,15 @@ class Feed:
                     f"{job.name!r} needs a column {port.name!r}, which is not in {files}",
                 )
         with located(f"a batch of {self.batch_size:,} rows"):  # before any is drawn
-            inputs = sum(port.value.size * port.value.dtype.itemsize for port in self._wiring.ports)
+            inputs = sum(port.value.size * port.value.dtype.itemsize for port in self._bound.ports)
             check_memory(inputs + self.batch_size * np.intp().itemsize)
-        self._labels = labels_of(self._wiring)
+        self._labels = labels_of(self._bound)
         self._check_labels()
         self.batch({name: np.arange(1) for name in self.datasets})  # a wrong shape shows at once
 
     @property
     def batch_size(self) -> int:
-        return self._wiring.rows
+        return self._bound.rows
 
     def batch(self, rows: Mapping[str, Array]) -> dict[str, Array]:
         """`rows` has the row numbers for each dataset."""
@@ -206,8 +206,8 @@ class Feed:
 
     def _check_labels(self) -> None:
         """Find a label that is out of range before the first step, not hours into the run."""
-        graph = self._wiring.graph
-        ports = {port.value: port.name for port in self._wiring.ports}
+        graph = self._bound.graph
+        ports = {port.value: port.name for port in self._bound.ports}
         for node in Graph([], [y for call in graph.calls for y in call.outputs]).nodes:
             if isinstance(node.op, Checked) and (variable := ports.get(node.inputs[0])):
                 for name, dataset in self.datasets.items():

@@ -16,9 +16,9 @@ from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
 from nnrt.format.files import SOLVER_STATE_SUFFIX
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.bound_network import public_name
 from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.wiring import public_name
+from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune_data import (
     DEFAULT_EPOCHS,
     drop_validation,
@@ -54,7 +54,7 @@ _USUAL_INPUT, _USUAL_TARGET = "x", "y"
 
 
 def retarget(
-    contents: Contents,
+    model: ModelData,
     *,
     data: Path | None,
     valid: Path | None,
@@ -69,8 +69,8 @@ def retarget(
     `datasets` only says where the model's own datasets are. `data` is new data to train on.
     """
     require(loss is None or loss in LOSSES, f"expected a loss of {listing(LOSSES)}, found {loss!r}")
-    description, lines = contents.description, []
-    with located(contents.label):
+    description, lines = model.description, []
+    with located(model.label):
         for name, path in datasets.items():
             point_at(find(description.dataset, name, "dataset"), path)
         require(
@@ -80,23 +80,23 @@ def retarget(
         if not (data or valid or loss or classes is not None):
             return []
     summary = overview(data, _expected_names(description), style) if data else None
-    with located(contents.label):
+    with located(model.label):
         is_new = not description.optimizer
         if is_new or loss or classes is not None:
-            lines += _rebuild(contents, summary, loss, classes, batch_size)
+            lines += _rebuild(model, summary, loss, classes, batch_size)
         if data and summary:
-            lines += set_training_data(contents, data, summary, batch_size)
-            require_room_for_classes(contents, summary)
+            lines += set_training_data(model, data, summary, batch_size)
+            require_room_for_classes(model, summary)
         if valid:
-            lines += set_validation_data(contents, valid)
+            lines += set_validation_data(model, valid)
         elif data:
-            lines += drop_validation(contents, datasets)
+            lines += drop_validation(model, datasets)
         in_use = {name for job in readers_of(description) for name in job.dataset_name}
         keep_only(description.dataset, lambda dataset: dataset.name in in_use)
         if data:
-            match_batch_sizes(contents)
+            match_batch_sizes(model)
     if data or loss or classes is not None:
-        lines.append(_forget_solver_state(contents))
+        lines.append(_forget_solver_state(model))
     return lines
 
 
@@ -107,28 +107,28 @@ def _expected_names(description: pb.NNablaProtoBuf) -> list[str]:
 
 
 def _rebuild(
-    contents: Contents,
+    model: ModelData,
     data: Overview | None,
     loss: str | None,
     classes: int | None,
     batch_size: int | None,
 ) -> list[str]:
     """Make the networks and jobs for a new loss or last layer, or for a file that has none."""
-    description, lines = contents.description, []
-    executor = describe_executor(contents, None, None)
+    description, lines = model.description, []
+    executor = describe_executor(model, None, None)
     if not description.executor:
         description.executor.append(executor)
     executor = find(description.executor, executor.name, "executor")  # not a copy: it is edited
-    editor, output = Editor(contents, executor.network_name), main_output(executor).variable_name
+    editor, output = Editor(model, executor.network_name), main_output(executor).variable_name
     if data and not description.optimizer:
         lines += _match_input(executor, data)
-        executor.no_image_normalization = is_fed_raw(contents, executor)
-    target = _target_name(contents, executor, data)
+        executor.no_image_normalization = is_fed_raw(model, executor)
+    target = _target_name(model, executor, data)
     if loss is None:
         loss = CROSS_ENTROPY if classes is not None else _usual_loss(editor, output, data, target)
     if data and not description.optimizer:
-        size = batch_size or editor.wiring(output).length_for(min(data.rows, _DEFAULT_BATCH_SIZE))
-        add_training(contents, executor, size)
+        size = batch_size or editor.bound(output).length_for(min(data.rows, _DEFAULT_BATCH_SIZE))
+        add_training(model, executor, size)
         dataset = description.dataset.add(
             name=unused("Training", by_name(description.dataset)),
             batch_size=size,
@@ -137,37 +137,37 @@ def _rebuild(
         )
         description.optimizer[0].dataset_name.append(dataset.name)
         if not description.monitor:
-            add_monitors(contents, ["train_error"])
+            add_monitors(model, ["train_error"])
         config = description.training_config
         config.max_epoch = config.max_epoch or DEFAULT_EPOCHS
         config.monitor_interval, config.save_best = 1, True
         lines.append(f"Made a training network from {executor.network_name!r}")
     is_map, divisor = editor.is_map(output), 1
-    if data and is_map and (labels := _target_column(contents, data, target)):
+    if data and is_map and (labels := _target_column(model, data, target)):
         is_map = math.prod(labels.sample_shape()) > 1
         divisor = labels.divisor if loss == CROSS_ENTROPY else 1
-    saved = Recipe.saved_in(contents.attachments)
+    saved = Recipe.saved_in(model.attachments)
     if saved.resize == "crop" and (is_map or not LOSSES[loss].activation):
         # That was for classes, and the new labels may be positions.
-        contents.attachments = saved._replace(resize=None).replacing_that_of(contents.attachments)
-    ends = Ends(contents, executor, target, loss, divisor)
+        model.attachments = saved._replace(resize=None).replacing_that_of(model.attachments)
+    ends = Ends(model, executor, target, loss, divisor)
     if classes is None:
         ends.set_loss()
     else:
         least = 2 if loss == CROSS_ENTROPY else 1
         require(classes >= least, f"{loss} needs at least {least} classes, found {classes}")
         lines.append(ends.replace_head(classes, is_map))
-        contents.attachments = with_class_names(contents.attachments, [])
+        model.attachments = with_class_names(model.attachments, [])
     measure = "the share of wrong answers" if LOSSES[loss].activation else "the loss"
     name = public_name(main_output(executor))
     return [*lines, f"Loss: {loss} of {name!r} against column {target!r}; monitors give {measure}"]
 
 
-def _target_column(contents: Contents, data: Overview, target: str) -> Column | None:
-    description = contents.description
+def _target_column(model: ModelData, data: Overview, target: str) -> Column | None:
+    description = model.description
     names = description.optimizer[0].dataset_name
     owner = find(description.dataset, names[0], "dataset") if names else description.executor[0]
-    classes, scales = class_names_in(contents.attachments), not owner.no_image_normalization
+    classes, scales = class_names_in(model.attachments), not owner.no_image_normalization
     reading = Reading(classes=classes, scales_targets=scales, style=data.style)
     dataset = open_dataset(data.path, [target], reading, Budget(0))
     return dataset.columns.get(target)
@@ -183,9 +183,9 @@ def _match_input(executor: pb.Executor, data: Overview) -> list[str]:
     return [f"Input {name!r} reads column {_USUAL_INPUT!r}, and has that name from now on"]
 
 
-def _target_name(contents: Contents, executor: pb.Executor, data: Overview | None) -> str:
+def _target_name(model: ModelData, executor: pb.Executor, data: Overview | None) -> str:
     """The data variable that holds the right answers."""
-    description, inputs = contents.description, inputs_of(contents, executor)
+    description, inputs = model.description, inputs_of(model, executor)
     require(inputs, f"executor {executor.name!r} takes no data, so it has nothing to predict")
     if description.optimizer:
         names = [public_name(x) for job in description.optimizer for x in job.data_variable]
@@ -215,13 +215,13 @@ def _usual_loss(editor: Editor, output: str, data: Overview | None, target: str)
     return BINARY if named and math.prod(sample) == 1 else SQUARED_ERROR
 
 
-def _forget_solver_state(contents: Contents) -> str:
-    contents.attachments = {
+def _forget_solver_state(model: ModelData) -> str:
+    model.attachments = {
         name: content
-        for name, content in contents.attachments.items()
+        for name, content in model.attachments.items()
         if not name.endswith(SOLVER_STATE_SUFFIX)
     }
-    for optimizer in contents.description.optimizer:
+    for optimizer in model.description.optimizer:
         optimizer.solver.states.clear()
-    solvers = dict.fromkeys(optimizer.solver.type for optimizer in contents.description.optimizer)
+    solvers = dict.fromkeys(optimizer.solver.type for optimizer in model.description.optimizer)
     return f"Solver: {', '.join(solvers)}, with its state started afresh"

@@ -9,7 +9,7 @@ from nnrt.base.naming import unused
 from nnrt.data.dataset import Overview
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import input_recipes
 from nnrt.training.classes import class_count
 from nnrt.training.feeding import batch_size_for
@@ -41,9 +41,9 @@ def point_at(dataset: pb.Dataset, path: Path) -> None:
 
 
 def set_training_data(
-    contents: Contents, path: Path, data: Overview, batch_size: int | None
+    model: ModelData, path: Path, data: Overview, batch_size: int | None
 ) -> list[str]:
-    description = contents.description
+    description = model.description
     names = list(dict.fromkeys(n for job in description.optimizer for n in job.dataset_name))
     require(
         len(names) <= 1,
@@ -51,7 +51,7 @@ def set_training_data(
     )
     if not names:
         names = [unused("Training", by_name(description.dataset))]
-        raw = any(is_fed_raw(contents, executor) for executor in description.executor)
+        raw = any(is_fed_raw(model, executor) for executor in description.executor)
         description.dataset.add(name=names[0], no_image_normalization=raw)
     dataset = find(description.dataset, names[0], "dataset")
     point_at(dataset, path)
@@ -61,7 +61,7 @@ def set_training_data(
             job.dataset_name.append(dataset.name)
     first = description.optimizer[0]
     network = find(description.network, first.network_name, "network")
-    size = batch_size or batch_size_for(contents, first) or max(1, network.batch_size)
+    size = batch_size or batch_size_for(model, first) or max(1, network.batch_size)
     dataset.batch_size, dataset.shuffle = size, True
     steps = ceil_div(data.rows, size)
     _resize_epoch(description, steps)
@@ -96,17 +96,17 @@ def _resize_epoch(description: pb.NNablaProtoBuf, steps: int) -> None:
             marks[:] = [scaled(mark) for mark in marks]
 
 
-def is_fed_raw(contents: Contents, executor: pb.Executor) -> bool:
+def is_fed_raw(model: ModelData, executor: pb.Executor) -> bool:
     """nnabla's own examples divide by 255 inside the network, and their files do not say so."""
-    recipes = input_recipes(contents, executor).values()
+    recipes = input_recipes(model, executor).values()
     return executor.no_image_normalization or (
         bool(recipes) and all(recipe.pixels == "raw" for recipe in recipes)
     )
 
 
-def require_room_for_classes(contents: Contents, data: Overview) -> None:
+def require_room_for_classes(model: ModelData, data: Overview) -> None:
     names = next(filter(None, data.class_names.values()), [])
-    count = class_count(contents) if names else None
+    count = class_count(model) if names else None
     require(
         len(names) <= (count or len(names)),
         f"the data name {len(names)} classes, but the network has {count}; "
@@ -114,8 +114,8 @@ def require_room_for_classes(contents: Contents, data: Overview) -> None:
     )
 
 
-def set_validation_data(contents: Contents, path: Path) -> list[str]:
-    description = contents.description
+def set_validation_data(model: ModelData, path: Path) -> list[str]:
+    description = model.description
     trained_on = [name for job in description.optimizer for name in job.dataset_name]
     require(trained_on, "there is no dataset to train on; give one with --data FILE")
     training = find(description.dataset, trained_on[0], "dataset")
@@ -128,7 +128,7 @@ def set_validation_data(contents: Contents, path: Path) -> list[str]:
         monitors = [description.monitor.add()]
         monitors[0].CopyFrom(description.monitor[0])
         monitors[0].name = _DECIDING_MONITOR
-    monitors = monitors or add_monitors(contents, [_DECIDING_MONITOR])
+    monitors = monitors or add_monitors(model, [_DECIDING_MONITOR])
     own = [name for monitor in monitors for name in monitor.dataset_name if name not in trained_on]
     if own:
         dataset = find(description.dataset, own[0], "dataset")
@@ -145,9 +145,9 @@ def set_validation_data(contents: Contents, path: Path) -> list[str]:
     return [f"Validation: {listing(monitor.name for monitor in monitors)} on {path}"]
 
 
-def drop_validation(contents: Contents, given: Mapping[str, Path]) -> list[str]:
+def drop_validation(model: ModelData, given: Mapping[str, Path]) -> list[str]:
     """Remove the monitors of other data. Those would judge the new task by the old one."""
-    description = contents.description
+    description = model.description
     usable = {*given, *(name for job in description.optimizer for name in job.dataset_name)}
     keep_only(description.monitor, lambda m: m.dataset_name and usable.issuperset(m.dataset_name))
     if _DECIDING_MONITOR in by_name(description.monitor):
@@ -155,12 +155,12 @@ def drop_validation(contents: Contents, given: Mapping[str, Path]) -> list[str]:
     return ["No validation data (see --valid), so results.nnp will hold the last epoch"]
 
 
-def match_batch_sizes(contents: Contents) -> None:
+def match_batch_sizes(model: ModelData) -> None:
     """nnabla trains only a file whose networks and datasets agree on the batch size."""
-    description = contents.description
-    size = batch_size_for(contents, description.optimizer[0])
+    description = model.description
+    size = batch_size_for(model, description.optimizer[0])
     for name in dict.fromkeys(job.network_name for job in readers_of(description)):
-        editor = Editor(contents, name)
+        editor = Editor(model, name)
         jobs = [job for job in readers_of(description) if job.network_name == name]
         is_shared = any(executor.network_name == name for executor in description.executor)
         if (

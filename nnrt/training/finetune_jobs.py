@@ -8,8 +8,8 @@ from nnrt.base.naming import unused
 from nnrt.factory.network import is_parameter
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.wiring import Job, public_name
+from nnrt.runtime.bound_network import Job, public_name
+from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune_network import Editor, is_weighted, keep_only
 
 DEFAULT_RATE = 0.001
@@ -51,16 +51,16 @@ def main_output(executor: pb.Executor) -> pb.OutputVariable:
     return next(named, executor.output_variable[0])
 
 
-def inputs_of(contents: Contents, executor: pb.Executor) -> set[str]:
+def inputs_of(model: ModelData, executor: pb.Executor) -> set[str]:
     """The data that the main output is computed from."""
-    needed = Editor(contents, executor.network_name).upstream([main_output(executor).variable_name])
+    needed = Editor(model, executor.network_name).upstream([main_output(executor).variable_name])
     return {public_name(x) for x in executor.data_variable if x.variable_name in needed}
 
 
-def _copy_network(contents: Contents, name: str, new_name: str) -> pb.Network:
-    original = Editor(contents, name).network
-    new_name = unused(new_name, by_name(contents.description.network))
-    network = contents.description.network.add()
+def _copy_network(model: ModelData, name: str, new_name: str) -> pb.Network:
+    original = Editor(model, name).network
+    new_name = unused(new_name, by_name(model.description.network))
+    network = model.description.network.add()
     network.CopyFrom(original)
     network.name = new_name
     return network
@@ -76,13 +76,13 @@ def _use_batch_statistics(network: pb.Network, in_training: bool) -> None:
             settings.decay_rate = settings.decay_rate or _STATISTICS_DECAY
 
 
-def add_training(contents: Contents, executor: pb.Executor, batch_size: int) -> None:
+def add_training(model: ModelData, executor: pb.Executor, batch_size: int) -> None:
     """An optimizer on a copy of the executor's network. For now, its loss is the output."""
-    network = _copy_network(contents, executor.network_name, "Training")
+    network = _copy_network(model, executor.network_name, "Training")
     # The statistics of a single row would be meaningless.
     _use_batch_statistics(network, in_training=batch_size > 1)
     output = main_output(executor).variable_name
-    names = Editor(contents, network.name).parameters([output])
+    names = Editor(model, network.name).parameters([output])
     fixed = {
         name
         for function in network.function
@@ -90,10 +90,10 @@ def add_training(contents: Contents, executor: pb.Executor, batch_size: int) -> 
     }
     # Nor are stored constants that no gradient reaches, which weight decay would wear away.
     linked = {name for f in network.function if f.type != "Unlink" for name in f.input}
-    stored = contents.parameters.stored
+    stored = model.parameters.stored
     fixed.update(n for n in names if n not in linked and n in stored and not stored[n].need_grad)
     adam = {"alpha": DEFAULT_RATE, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-    contents.description.optimizer.add(
+    model.description.optimizer.add(
         name="Optimizer",
         network_name=network.name,
         solver={"type": "Adam", "adam_param": adam},
@@ -108,17 +108,17 @@ def add_training(contents: Contents, executor: pb.Executor, batch_size: int) -> 
     )
 
 
-def add_monitors(contents: Contents, names: Sequence[str]) -> list[pb.Monitor]:
+def add_monitors(model: ModelData, names: Sequence[str]) -> list[pb.Monitor]:
     """Monitors of the first optimizer's loss, with the network as it is at inference."""
-    optimizer = contents.description.optimizer[0]
-    network = _copy_network(contents, optimizer.network_name, "Validation")
+    optimizer = model.description.optimizer[0]
+    network = _copy_network(model, optimizer.network_name, "Validation")
     _use_batch_statistics(network, in_training=False)
     for function in network.function:
         if function.type == "Dropout":
             function.type = "Identity"
             function.ClearField("dropout_param")
     return [
-        contents.description.monitor.add(
+        model.description.monitor.add(
             name=name,
             network_name=network.name,
             data_variable=optimizer.data_variable,
@@ -133,24 +133,24 @@ class Ends:
     """Rewrites what follows the prediction, or the last weighted layer, in every network."""
 
     def __init__(
-        self, contents: Contents, executor: pb.Executor, target: str, loss: str, label_divisor: int
+        self, model: ModelData, executor: pb.Executor, target: str, loss: str, label_divisor: int
     ) -> None:
         self._label_divisor = label_divisor
-        self._contents, self._executor, self._target, self._loss = contents, executor, target, loss
+        self._model, self._executor, self._target, self._loss = model, executor, target, loss
         self._inputs, self._output = (
-            inputs_of(contents, executor),
+            inputs_of(model, executor),
             main_output(executor).variable_name,
         )
-        self._jobs = jobs_of(contents.description)
+        self._jobs = jobs_of(model.description)
 
     def replace_head(self, outputs: int, is_map: bool) -> str:
         """Returns a line that says what was replaced."""
-        contents = self._contents
-        main = Editor(contents, self._executor.network_name)
+        model = self._model
+        main = Editor(model, self._executor.network_name)
         old = main.last_weighted(self._output)
         old_name, weight = old.name, old.input[1]
-        before = _parameter_names(contents)
-        name = unused("Classifier", {n.partition("/")[0] for n in [*before, *contents.parameters]})
+        before = _parameter_names(model)
+        name = unused("Classifier", {n.partition("/")[0] for n in [*before, *model.parameters]})
         for editor, jobs in self._networks():
             layers = [f for f in editor.network.function if is_weighted(f) and weight in f.input]
             if not layers:
@@ -175,12 +175,12 @@ class Ends:
                             learning_rate_multiplier=isinstance(job, pb.Optimizer),
                         )
             _tidy(editor, jobs, [] if jobs else [prediction])
-        _drop_parameters(contents, before)
+        _drop_parameters(model, before)
         return f"Replaced {old_name!r} and what follows it with {name!r}, of {outputs} outputs"
 
     def set_loss(self) -> None:
         """In the optimizers and monitors that have a target or, if just made, no loss yet."""
-        activation = Editor(self._contents, self._executor.network_name).activation(self._output)
+        activation = Editor(self._model, self._executor.network_name).activation(self._output)
         trains = False
         for editor, jobs in self._networks():
             changed = False
@@ -197,8 +197,8 @@ class Ends:
         )
 
     def _networks(self) -> Iterator[tuple[Editor, list[Job]]]:
-        for name in by_name(self._contents.description.network):
-            yield Editor(self._contents, name), [j for j in self._jobs if j.network_name == name]
+        for name in by_name(self._model.description.network):
+            yield Editor(self._model, name), [j for j in self._jobs if j.network_name == name]
 
     def _targets(self, job: Job) -> list[str]:
         return [x.variable_name for x in job.data_variable if public_name(x) == self._target]
@@ -217,7 +217,7 @@ class Ends:
             for name in function.input
             if name in computed and name not in labelled
         ]
-        sample = Editor(self._contents, self._executor.network_name).shape(self._output)
+        sample = Editor(self._model, self._executor.network_name).shape(self._output)
         plain = (
             name for name in reversed(found) if not by_name(editor.network.variable)[name].repeat_id
         )
@@ -271,14 +271,14 @@ def _tidy(editor: Editor, jobs: Sequence[Job], also: Sequence[str]) -> None:
             )
 
 
-def _parameter_names(contents: Contents) -> dict[str, pb.Variable]:
-    networks = by_name(contents.description.network).values()
+def _parameter_names(model: ModelData) -> dict[str, pb.Variable]:
+    networks = by_name(model.description.network).values()
     return {v.name: v for network in networks for v in network.variable if is_parameter(v)}
 
 
-def _drop_parameters(contents: Contents, before: Iterable[str]) -> None:
+def _drop_parameters(model: ModelData, before: Iterable[str]) -> None:
     """Those of the removed layers. Training starts the new ones, in slices if need be."""
-    after = _parameter_names(contents)
+    after = _parameter_names(model)
     for name in before:
         if name not in after:
-            contents.parameters.stored.pop(name, None)
+            model.parameters.stored.pop(name, None)

@@ -11,8 +11,8 @@ from nnrt.base.naming import unused
 from nnrt.factory.network import is_parameter
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name, find
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.model_data import ModelData
 
 T = TypeVar("T")
 
@@ -47,21 +47,21 @@ def is_weighted(function: pb.Function) -> bool:
 class Editor:
     """One network of a model, changed in place."""
 
-    def __init__(self, contents: Contents, name: str) -> None:
-        self._contents = contents
-        self.network = find(contents.description.network, name, "network")
+    def __init__(self, model: ModelData, name: str) -> None:
+        self._model = model
+        self.network = find(model.description.network, name, "network")
 
-    def wiring(self, variable: str, batch_size: int | None = None) -> Wiring:
+    def bound(self, variable: str, batch_size: int | None = None) -> BoundNetwork:
         job = pb.Executor(network_name=self.network.name)
-        return Wiring(self._contents, job, [variable], batch_size)
+        return BoundNetwork(self._model, job, [variable], batch_size)
 
     def shape(self, variable: str) -> Shape:
         """As it is computed, with -1 for the batch axis unless the network's inputs pin it."""
-        wiring = self.wiring(variable)
-        shape = wiring.graph.value(variable).shape
-        declared = (wiring.graph.variables[port.variable].shape.dim for port in wiring.ports)
+        bound = self.bound(variable)
+        shape = bound.graph.value(variable).shape
+        declared = (bound.graph.variables[port.variable].shape.dim for port in bound.ports)
         free = any(size < 1 for sizes in declared for size in sizes)
-        return (-1, *shape[1:]) if free and shape[:1] == (wiring.rows,) else shape
+        return (-1, *shape[1:]) if free and shape[:1] == (bound.rows,) else shape
 
     def resize(self, roots: Sequence[str], batch_size: int) -> bool:
         """Record another batch size, unless shapes in the network are written for the old one."""
@@ -186,7 +186,7 @@ class Editor:
         settings = getattr(old, field)
         last, kernel = (
             settings.channel_last,
-            self.wiring(old.input[1]).graph.value(old.input[1]).shape,
+            self.bound(old.input[1]).graph.value(old.input[1]).shape,
         )
         inputs = shape[-1 if last else settings.base_axis]
         major, minor = (outputs, inputs) if old.type == "Convolution" else (inputs, outputs)

@@ -32,12 +32,12 @@ def training_epochs(
 ) -> Iterator[Iterable[Batch]]:
     """The batches of each epoch."""
     if isinstance(data, Mapping):
-        wirings = [optimizer.wiring for optimizer in stepper.optimizers]
-        arrays, count = _columns(data, {name for w in wirings for name in w.inputs})
-        for name, kind in (pair for wiring in wirings for pair in labels_of(wiring).items()):
+        networks = [optimizer.bound for optimizer in stepper.optimizers]
+        arrays, count = _columns(data, {name for w in networks for name in w.inputs})
+        for name, kind in (pair for bound in networks for pair in labels_of(bound).items()):
             if name in arrays:
                 check_labels(name, kind, arrays[name])
-        size = batch_size or max(wiring.rows for wiring in wirings)
+        size = batch_size or max(bound.rows for bound in networks)
         order = RowOrder(count, shuffle, (stepper.keys.seed, stepper.iteration))
         stream: Iterator[Batch] = (_taken(arrays, order.take(size)) for _ in itertools.count())
         steps = steps or ceil_div(count, size)
@@ -53,17 +53,17 @@ class Validation:
     """The file's `valid_error` monitor or, without one, the first optimizer's loss."""
 
     def __init__(self, stepper: Stepper, data: Data, epochs: int, batch_size: int | None) -> None:
-        contents = stepper.contents
-        description = by_name(contents.description.monitor).get(DECIDING_MONITOR)
+        model = stepper.model
+        description = by_name(model.description.monitor).get(DECIDING_MONITOR)
         description = description or _as_monitor(stepper.optimizers[0].description)
         with located(f"monitor {description.name!r}"):
             # Held-out rows must not reach the running statistics.
             self._monitor = Monitor(stepper, description, batch_size, read_only=True)
-            self._monitor.wiring.initialize(contents.parameters, stepper.keys.seed)
+            self._monitor.bound.initialize(model.parameters, stepper.keys.seed)
         self._data = data
         with located("valid"):
             if isinstance(data, Mapping):
-                self._arrays, self._count = _columns(data, self._monitor.wiring.inputs)
+                self._arrays, self._count = _columns(data, self._monitor.bound.inputs)
             else:
                 _require_batches(data, passes=epochs)
 
@@ -81,7 +81,7 @@ class Validation:
                 yield _taken(self._arrays, positions % self._count), real
         else:
             for batch in _checked(self._data):
-                yield batch, rows_of(batch, self._monitor.wiring)
+                yield batch, rows_of(batch, self._monitor.bound)
 
 
 def fit(
@@ -90,7 +90,7 @@ def fit(
     validation: Validation | None,
     stopper: Stopper,
 ) -> list[dict[str, float]]:
-    parameters = stepper.contents.parameters
+    parameters = stepper.model.parameters
     history: list[dict[str, float]] = []
     lowest, best = math.inf, {}
     for number, batches in enumerate(epochs, 1):

@@ -5,15 +5,15 @@ import numpy as np
 from nnrt.base.arrays import Array
 from nnrt.base.errors import SampleError
 from nnrt.data.sample_reader import Labels
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.recipes import BINARY_LOSSES, CLASS_LOSSES
-from nnrt.runtime.wiring import Wiring
 
 
-def labels_of(wiring: Wiring) -> dict[str, Labels]:
+def labels_of(bound: BoundNetwork) -> dict[str, Labels]:
     """By data name, the inputs that reach a loss unchanged."""
-    names = {port.variable: port.name for port in wiring.ports}
+    names = {port.variable: port.name for port in bound.ports}
     found: dict[str, Labels] = {}
-    for function in (call.function for call in wiring.graph.calls):
+    for function in (call.function for call in bound.graph.calls):
         if function.type in ("Identity", "Reshape", "Unlink") and function.input[0] in names:
             names[function.output[0]] = names[function.input[0]]
         elif function.type in CLASS_LOSSES | BINARY_LOSSES and function.input[1] in names:

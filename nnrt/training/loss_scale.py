@@ -6,26 +6,26 @@ from nnrt.base.arrays import Array
 from nnrt.graph.core import Value, placeholder
 from nnrt.graph.elementwise import equal, logical_and, logical_or, maximum, minimum, where
 from nnrt.graph.reductions import sum_to
-from nnrt.runtime.contents import Contents
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.model_data import ModelData
 
 FIRST_SCALE, LARGEST_SCALE = 2.0**15, 2.0**24
 STEPS_TO_GROW = 2000
 _SEE_THE_SCALE = ("ClipGradByValue", "ClipGradByNorm")
 
 
-def can_scale(wiring: Wiring) -> bool:
-    return not any(call.function.type in _SEE_THE_SCALE for call in wiring.graph.calls)
+def can_scale(bound: BoundNetwork) -> bool:
+    return not any(call.function.type in _SEE_THE_SCALE for call in bound.graph.calls)
 
 
 class LossScale:
     """Its state is among the model's buffers, which checkpoints hold."""
 
-    def __init__(self, contents: Contents, optimizer: str) -> None:
+    def __init__(self, model: ModelData, optimizer: str) -> None:
         self.factor, self._good_steps = placeholder(()), placeholder(())
         start = {self.factor: ("loss scale", FIRST_SCALE), self._good_steps: ("good steps", 0)}
         self.stored: dict[Value, Array] = {
-            value: contents.buffers.setdefault(
+            value: model.buffers.setdefault(
                 (f"{name} of optimizer {optimizer}", ()), np.array(number, np.float32)
             )
             for value, (name, number) in start.items()

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
+from nnrt.compiler.program import Computation
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.random import Keys
 from nnrt.graph.reductions import mean
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.routine import Draw, Routine
-from nnrt.runtime.wiring import Wiring
 from nnrt.training.clock import rows_of, with_clock
 from nnrt.training.optimizer import unfrozen
 from nnrt.training.stepper import Stepper
@@ -39,53 +39,56 @@ class Monitor:
         *,
         read_only: bool = False,
     ) -> None:
-        self.description, self._stepper, team = description, stepper, stepper.team
+        self.description, self._stepper, communicator = description, stepper, stepper.communicator
         names = [entry.variable_name for entry in description.monitor_variable]
         require(names, "expected a monitor_variable, found none")
 
-        def define(wiring: Wiring) -> Computation:
-            values = team.values(wiring, names)
-            if not team.holds_whole_network:  # or a divided map would be gathered
+        def define(bound: BoundNetwork) -> Computation:
+            values = communicator.values(bound, names)
+            if not communicator.holds_whole_network:  # or a divided map would be gathered
                 values = [mean(y, range(1, y.ndim)) for y in values]
-            writes = {} if read_only else unfrozen(wiring.writes, wiring, stepper.controls)
-            return Computation([], values, updates=team.averaged(wiring, writes))
+            writes = {} if read_only else unfrozen(bound.writes, bound, stepper.controls)
+            return Computation([], values, updates=communicator.averaged(bound, writes))
 
         # Monitors often differ only in their dataset, and then share their programs.
         job = pb.Monitor.FromString(description.SerializeToString())
         job.name, job.dataset_name[:] = "", []
         key = (job.SerializeToString(), batch_size, read_only)
         if key not in stepper.monitor_routines:
-            wiring = team.wiring(stepper.contents, description, names, batch_size)
-            parameters, backend = stepper.contents.parameters, stepper.context.backend
-            stepper.monitor_routines[key] = Routine(wiring, define, parameters, backend)
+            bound = communicator.bound(stepper.model, description, names, batch_size)
+            parameters, backend = stepper.model.parameters, stepper.context.backend
+            stepper.monitor_routines[key] = Routine(bound, define, parameters, backend)
         self._routine = stepper.monitor_routines[key]
-        self.wiring = wiring = self._routine.wiring
+        self.bound = bound = self._routine.bound
         # Filling the last batch up spares a compilation, if the extra rows can be left out.
-        by_row = all(wiring.graph.value(name).shape[:1] == (wiring.rows,) for name in names)
-        self._fills_up = by_row and not wiring.writes
+        by_row = all(bound.graph.value(name).shape[:1] == (bound.rows,) for name in names)
+        self._fills_up = by_row and not bound.writes
         # State depends on how the last rows are batched, so they stay together if they are few.
-        self._joint_batches = min(team.batches, _MOST_JOINT_BATCHES) if wiring.writes else 1
-        self._length_for = functools.cache(wiring.length_for)
+        self._joint_batches = min(communicator.batches, _MOST_JOINT_BATCHES) if bound.writes else 1
+        self._length_for = functools.cache(bound.length_for)
 
     def spans(self, count: int) -> Iterator[Span]:
         """All processes take as many steps as each other, on batches of one size."""
-        size, team, done = self.wiring.rows, self._stepper.team, 0
+        size, communicator, done = self.bound.rows, self._stepper.communicator, 0
         while done < count:
-            if self._fills_up or done + size * team.batches <= count:
-                start, done = done + size * team.batch_index, min(count, done + size * team.batches)
+            if self._fills_up or done + size * communicator.batches <= count:
+                start, done = (
+                    done + size * communicator.batch_index,
+                    min(count, done + size * communicator.batches),
+                )
                 yield Span(np.arange(start, start + size), min(size, max(0, count - start)), done)
             else:  # all run the same rows, and one counts them
                 start, rows = done, min(count - done, size * self._joint_batches)
                 length = self._length_for(rows)
                 positions, done = np.arange(start, start + length), start + min(rows, length)
-                yield Span(positions, 0 if team.batch_index else done - start, done)
+                yield Span(positions, 0 if communicator.batch_index else done - start, done)
 
     def total(self, data: Mapping[str, ArrayLike], number: int, real: int) -> float:
         """The value of batch `number` of a pass, times its `real` rows."""
-        stepper, length = self._stepper, rows_of(data, self.wiring)
+        stepper, length = self._stepper, rows_of(data, self.bound)
         keys = Keys(stepper.keys.seed + stepper.iteration)  # apart from the optimizers' draws
         arrays = self._routine.arrays(
-            with_clock(data, self.wiring, stepper.config, stepper.iteration)
+            with_clock(data, self.bound, stepper.config, stepper.iteration)
         )
         results = self._routine.run(self._routine.variant(arrays), arrays, Draw(keys, number))
         if not real:

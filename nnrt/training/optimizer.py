@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
 
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array, ceil_div
 from nnrt.base.errors import require
+from nnrt.compiler.program import Computation
 from nnrt.format import model_pb2 as pb
 from nnrt.graph.autodiff import gradients
 from nnrt.graph.core import Value, constant, placeholder
@@ -16,17 +16,17 @@ from nnrt.graph.elementwise import absolute, minimum, sqrt, where
 from nnrt.graph.random import RandomStream
 from nnrt.graph.reductions import mean_of_all, sum_to
 from nnrt.graph.views import zeros_like
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import Draw, Routine
-from nnrt.runtime.wiring import Wiring
+from nnrt.training.communicator import Communicator
 from nnrt.training.controls import Controls
 from nnrt.training.divergence import TracingBackend
 from nnrt.training.loss_scale import LossScale, can_scale
 from nnrt.training.schedules import Pace, schedule_of
 from nnrt.training.solver_memory import ACCUMULATED, SolverMemory
 from nnrt.training.solvers import Solver
-from nnrt.training.team import Team
 
 
 def summed_means(values: Iterable[Value]) -> Value:
@@ -36,49 +36,49 @@ def summed_means(values: Iterable[Value]) -> Value:
 
 
 def unfrozen(
-    updates: Mapping[Value, Value], wiring: Wiring, controls: Controls
+    updates: Mapping[Value, Value], bound: BoundNetwork, controls: Controls
 ) -> dict[Value, Value]:
     """Freezing also holds what functions overwrite as they run, such as running statistics."""
-    frozen = {value for name, value in wiring.parameters.items() if controls.freezes(name)}
+    frozen = {value for name, value in bound.parameters.items() if controls.freezes(name)}
     return {old: new for old, new in updates.items() if old not in frozen}
 
 
 class Optimizer:
     def __init__(
         self,
-        contents: Contents,
+        model: ModelData,
         description: pb.Optimizer,
         context: Context,
         batch_size: int | None,
         controls: Controls,
-        team: Team,
+        communicator: Communicator,
     ) -> None:
-        self.description, self._controls, self._team = description, controls, team
+        self.description, self._controls, self._communicator = description, controls, communicator
         self._losses = [entry.variable_name for entry in description.loss_variable]
         require(self._losses, "expected a loss_variable, found none")
-        self.keep_pace(Pace(team.batches))
+        self.keep_pace(Pace(communicator.batches))
         self._interval = max(1, description.update_interval)
         self._new_solver = functools.partial(Solver, description.solver, controls.learning_rate)
         # Parameters that came with different counts of updates need different coefficients.
         self._solvers = {0: self._new_solver()}
         self.compilations = 0
 
-        self.wiring = team.wiring(contents, description, self._losses, batch_size)
-        is_scaled = context.precision == "half" and can_scale(self.wiring)
-        self._scale = LossScale(contents, description.name) if is_scaled else None
-        self.memory = SolverMemory(description.name, self._solvers[0], self.wiring, team)
+        self.bound = communicator.bound(model, description, self._losses, batch_size)
+        is_scaled = context.precision == "half" and can_scale(self.bound)
+        self._scale = LossScale(model, description.name) if is_scaled else None
+        self.memory = SolverMemory(description.name, self._solvers[0], self.bound, communicator)
         # The multiplier is only a switch.
         listed = {
             name: entry.learning_rate_multiplier
             for entry in description.parameter_variable
-            for name in self.wiring.copies(entry.variable_name)
+            for name in self.bound.copies(entry.variable_name)
         }
         self.trained = [
             name
-            for name in self.wiring.parameters
+            for name in self.bound.parameters
             if listed.get(name, 0) > 0 and not controls.freezes(name)
         ]
-        self._routine = functools.partial(Routine, self.wiring, parameters=contents.parameters)
+        self._routine = functools.partial(Routine, self.bound, parameters=model.parameters)
         self._accumulating, self._updating = (
             self._routine(functools.partial(self._define, update), backend=context.backend)
             for update in (False, True)
@@ -113,7 +113,7 @@ class Optimizer:
             for earlier, solver in self._solvers.items():
                 coefficients += solver.coefficients.at(factor, earlier + t)
         results = routine.run(variant, arrays, draw, coefficients)
-        loss = self._team.over_batches(float(results[0])) / self._team.batches
+        loss = self._communicator.over_batches(float(results[0])) / self._communicator.batches
         self.memory.updates += update and (bool(results[1]) if self._scale else math.isfinite(loss))
         return loss
 
@@ -121,9 +121,9 @@ class Optimizer:
         """Where a NaN or an infinity begins in this process's batch. It changes nothing."""
         tracer, built = TracingBackend(), []
 
-        def define(wiring: Wiring) -> Computation:
-            loss = summed_means(map(wiring.graph.value, self._losses))
-            built.append((loss, list(self._gradients(loss, wiring)[0].values()), wiring))
+        def define(bound: BoundNetwork) -> Computation:
+            loss = summed_means(map(bound.graph.value, self._losses))
+            built.append((loss, list(self._gradients(loss, bound)[0].values()), bound))
             return Computation([], [loss, *built[-1][1]])
 
         routine = self._routine(define, backend=tracer)
@@ -131,26 +131,26 @@ class Optimizer:
         routine.run(routine.variant(arrays), arrays, draw)
         return tracer.cause(*built[-1])
 
-    def _define(self, update: bool, wiring: Wiring) -> Computation:
+    def _define(self, update: bool, bound: BoundNetwork) -> Computation:
         self.compilations += 1
-        loss = summed_means(self._team.values(wiring, self._losses))
+        loss = summed_means(self._communicator.values(bound, self._losses))
         stored: dict[Value, Array] = {}
 
         def slot(name: str, kind: str) -> Value:
-            value = placeholder(wiring.parameters[name].shape)
+            value = placeholder(bound.parameters[name].shape)
             stored[value] = self.memory.slot(name, kind)
             return value
 
-        found, captured = self._gradients(loss, wiring, self._scale)
-        averaged = functools.partial(self._team.averaged, wiring)
-        by_weight = averaged({wiring.parameters[name]: g for name, g in found.items()})
+        found, captured = self._gradients(loss, bound, self._scale)
+        averaged = functools.partial(self._communicator.averaged, bound)
+        by_weight = averaged({bound.parameters[name]: g for name, g in found.items()})
         found, captured = dict(zip(found, by_weight.values(), strict=True)), averaged(captured)
         finite = absolute(averaged({loss: loss})[loss]) < math.inf
         applies, rescaled = finite, dict[Value, Value]()
         if self._scale:
             applies, rescaled = self._scale.judge([*found.values(), *captured.values()], finite)
             stored |= self._scale.stored
-        updates = unfrozen(averaged(wiring.writes) | captured, wiring, self._controls)
+        updates = unfrozen(averaged(bound.writes) | captured, bound, self._controls)
         if self._interval > 1:  # batches are summed, not averaged
             for name, gradient in found.items():
                 earlier = slot(name, ACCUMULATED)
@@ -158,10 +158,10 @@ class Optimizer:
                 updates[earlier] = zeros_like(earlier) if update else found[name]
         if update:
             for name, gradient in _clipped(found, self._controls.clip_norm).items():
-                weight, solver = wiring.parameters[name], self._solver_for(name)
+                weight, solver = bound.parameters[name], self._solver_for(name)
                 before, slots = updates.get(weight, weight), [slot(name, k) for k in solver.slots]
                 after, *new_slots = solver.update(before, gradient, slots)
-                updates[weight] = self._thinned(before, after, name, wiring)
+                updates[weight] = self._thinned(before, after, name, bound)
                 updates.update(zip(slots, new_slots, strict=True))
         feeds = [x for solver in self._solvers.values() for x in solver.coefficients.feeds]
         guarded = {old: where(applies, new, old) for old, new in updates.items()}
@@ -169,10 +169,10 @@ class Optimizer:
         return Computation(feeds if update else [], results, stored, guarded | rescaled)
 
     def _gradients(
-        self, loss: Value, wiring: Wiring, scale: LossScale | None = None
+        self, loss: Value, bound: BoundNetwork, scale: LossScale | None = None
     ) -> tuple[dict[str, Value], dict[Value, Value]]:
         """Those of the parameters that the loss depends on, and those that functions store."""
-        weights, captures = {n: wiring.parameters[n] for n in self.trained}, wiring.captures
+        weights, captures = {n: bound.parameters[n] for n in self.trained}, bound.captures
         wanted = [*weights.values(), *captures.values()]
         found = gradients([(loss, scale.factor if scale else constant(1, loss.dtype))], wanted)
         arrived = {x: g for x, g in zip(wanted, found, strict=True) if g is not None}
@@ -189,11 +189,11 @@ class Optimizer:
             self._solvers[earlier] = self._new_solver()
         return self._solvers[earlier]
 
-    def _thinned(self, before: Value, after: Value, name: str, wiring: Wiring) -> Value:
+    def _thinned(self, before: Value, after: Value, name: str, bound: BoundNetwork) -> Value:
         """Learning-rate dropout: some weights sit this update out, and their moments go on."""
         if not (share := self._controls.lr_dropout):
             return after
-        random = RandomStream(wiring.graph.key, f"learning-rate dropout of {name}")
+        random = RandomStream(bound.graph.key, f"learning-rate dropout of {name}")
         return where(random.uniform(before.shape, before.dtype) < share, before, after)
 
 

@@ -15,16 +15,16 @@ from nnrt.factory.initializers import initial_values
 from nnrt.factory.network import is_parameter
 from nnrt.format.bundle import by_name, find
 from nnrt.format.solver_state import take_states
-from nnrt.runtime.contents import Contents, Parameters
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.model_data import ModelData, Parameters
 from nnrt.training.checkpoint import Settings
 from nnrt.training.classes import match_classes
+from nnrt.training.communicator import ALONE, Communicator
 from nnrt.training.feeding import Feed, batch_size_for, open_datasets
 from nnrt.training.monitor import Monitor
 from nnrt.training.optimizer import Optimizer
 from nnrt.training.schedules import Pace
 from nnrt.training.stepper import Stepper
-from nnrt.training.team import ALONE, Team
 
 
 class Turn(NamedTuple):
@@ -36,13 +36,15 @@ class Turn(NamedTuple):
     batch: Mapping[str, Array]
 
 
-def read_model(model: str, parameter_files: Sequence[str], team: Team = ALONE) -> Contents:
+def read_model(
+    model: str, parameter_files: Sequence[str], communicator: Communicator = ALONE
+) -> ModelData:
     """Parameter files give weights and solver states, but never the set-up they were saved with."""
-    bundle = team.read(Path(model))
+    bundle = communicator.read(Path(model))
     for path in parameter_files:
-        later = team.read(Path(path))
+        later = communicator.read(Path(path))
         if later.parameters:
-            Contents([model], bundle.description).require_use_for(path, later.parameters)
+            ModelData([model], bundle.description).require_use_for(path, later.parameters)
         with located(path):
             require(later.parameters, "expected parameters, found none")
             for name, parameter in later.parameters.items():
@@ -52,7 +54,7 @@ def read_model(model: str, parameter_files: Sequence[str], team: Team = ALONE) -
         bundle.attachments = Recipe.saved_in(later.attachments).added_to(bundle.attachments)
         bundle.attachments |= {n: x for n, x in later.attachments.items() if n == CLASS_NAMES}
     parameters = Parameters(bundle.parameters)
-    return Contents([model, *parameter_files], bundle.description, parameters, bundle.attachments)
+    return ModelData([model, *parameter_files], bundle.description, parameters, bundle.attachments)
 
 
 class Setup:
@@ -60,7 +62,7 @@ class Setup:
 
     def __init__(
         self,
-        contents: Contents,
+        model: ModelData,
         context: Context,
         settings: Settings,
         *,
@@ -70,77 +72,81 @@ class Setup:
         recipe: Recipe,
         moved: Collection[str],
         style: CsvStyle = ANY_STYLE,
-        team: Team = ALONE,
+        communicator: Communicator = ALONE,
     ) -> None:
         seed, batch_size, controls = settings.seed or 0, settings.batch_size, settings.controls
         self.settings = settings._replace(seed=seed)
-        description, stored = contents.description, set(contents.parameters)
-        with located(contents.label):
-            team.divide(contents)
-            sizes = {
-                o.name: batch_size or batch_size_for(contents, o) for o in description.optimizer
-            }
+        description, stored = model.description, set(model.parameters)
+        with located(model.label):
+            communicator.divide(model)
+            sizes = {o.name: batch_size or batch_size_for(model, o) for o in description.optimizer}
         self.stepper = stepper = Stepper(
-            contents, context, seed, controls, sizes, fresh_solvers=fresh_solvers, team=team
+            model,
+            context,
+            seed,
+            controls,
+            sizes,
+            fresh_solvers=fresh_solvers,
+            communicator=communicator,
         )
         self.config = config = stepper.config
         if epochs is not None:
             config.max_epoch = epochs
         self.monitors: list[Monitor] = []
-        with located(contents.label):
+        with located(model.label):
             require(config.max_epoch >= 0, f"max_epoch is negative: {config.max_epoch}")
             if config.max_epoch:
                 self._require_learning()
             for name, entry in by_name(description.monitor).items():
                 with located(f"monitor {name!r}"):
-                    size = batch_size or batch_size_for(contents, entry)
+                    size = batch_size or batch_size_for(model, entry)
                     self.monitors.append(Monitor(stepper, entry, size))
-                    self.monitors[-1].wiring.initialize(contents.parameters, seed)
-            initialize_remaining(contents, seed)
-        self.initialized = [name for name in contents.parameters if name not in stored]
+                    self.monitors[-1].bound.initialize(model.parameters, seed)
+            initialize_remaining(model, seed)
+        self.initialized = [name for name in model.parameters if name not in stored]
 
         jobs: list[Optimizer | Monitor] = [*stepper.optimizers, *self.monitors]
-        readers = {job: (job.description, job.wiring) for job in jobs}
+        readers = {job: (job.description, job.bound) for job in jobs}
         self.datasets, self.journal = open_datasets(
-            contents, list(readers.values()), recipe, memory_budget, style
+            model, list(readers.values()), recipe, memory_budget, style
         )
         self.digests = {name: dataset.digest() for name, dataset in self.datasets.items()}
-        with located(contents.label):
-            self.notes = match_classes(contents, list(self.datasets.values()))
+        with located(model.label):
+            self.notes = match_classes(model, list(self.datasets.values()))
         for name, data in self.datasets.items():
-            team.require_same_files(f"dataset {name!r}", [data.table.path])
+            communicator.require_same_files(f"dataset {name!r}", [data.table.path])
         self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
         self.batch_size = max(self.feeds[optimizer].batch_size for optimizer in stepper.optimizers)
         self.orders = {
             name: RowOrder(len(data), find(description.dataset, name, "dataset").shuffle, (seed, i))
             for i, (name, data) in enumerate(self.datasets.items())
         }
-        with located(contents.label):
+        with located(model.label):
             self._size_epochs(moved)
 
     def _require_learning(self) -> None:
         optimizers = self.stepper.optimizers
         require(
-            any(each.trained or each.wiring.writes for each in optimizers),
+            any(each.trained or each.bound.writes for each in optimizers),
             "no optimizer has a parameter to train; that needs a parameter_variable with a "
             "learning_rate_multiplier above 0",
         )
         require(
             self.settings.controls.learning_rate is not None
-            or any(each.rate or each.wiring.writes for each in optimizers),
+            or any(each.rate or each.bound.writes for each in optimizers),
             "the learning rate is 0, so nothing would be learnt; give one with --lr",
         )
 
     def _size_epochs(self, moved: Collection[str]) -> None:
         """An epoch is a pass, unless the file counts its steps for these data and this size."""
         stepper, config = self.stepper, self.config
-        stated, batches = stepper.contents.description.training_config, stepper.team.batches
+        stated, batches = stepper.model.description.training_config, stepper.communicator.batches
         names = {name for each in stepper.optimizers for name in self.feeds[each].datasets}
         rows, size = max((len(self.datasets[name]) for name in names), default=0), self.batch_size
         sizes = {
-            batch_size_for(stepper.contents, each.description)
+            batch_size_for(stepper.model, each.description)
             or find(
-                stepper.contents.description.network, each.description.network_name, "network"
+                stepper.model.description.network, each.description.network_name, "network"
             ).batch_size
             for each in stepper.optimizers
         }
@@ -167,19 +173,19 @@ class Setup:
     def name_data_from(self, folder: Path, typed: Collection[Path]) -> None:
         """Spell the paths that the user `typed` so that a model in `folder` finds them."""
         spellings = {str(path.resolve()): seen_from(folder, path) for path in typed}
-        for dataset in self.stepper.contents.description.dataset:
+        for dataset in self.stepper.model.description.dataset:
             dataset.uri = spellings.get(dataset.uri, dataset.uri)
 
     def next_turns(self) -> list[Turn]:
         """A dataset advances once in an iteration, and all its optimizers get that batch."""
         feeds = {optimizer: self.feeds[optimizer] for optimizer in self.stepper.active()}
         sizes = {name: feed.batch_size for feed in feeds.values() for name in feed.datasets}
-        team = self.stepper.team
+        communicator = self.stepper.communicator
 
         def own(read: Callable[[RowOrder, int], Array]) -> dict[str, Array]:
             return {
-                name: read(self.orders[name], size * team.batches).reshape(-1, size)[
-                    team.batch_index
+                name: read(self.orders[name], size * communicator.batches).reshape(-1, size)[
+                    communicator.batch_index
                 ]
                 for name, size in sizes.items()
             }
@@ -195,7 +201,7 @@ class Setup:
     def layout(self) -> dict[str, int | str]:
         """What a checkpoint's counts and solver states take for granted."""
         solvers = (optimizer.memory.id for optimizer in self.stepper.optimizers)
-        config = self.stepper.contents.description.training_config  # as for one process
+        config = self.stepper.model.description.training_config  # as for one process
         return {
             "the number of steps in an epoch": config.iter_per_epoch,
             **{f"the solver of {name!r}": solver for name, solver in solvers},
@@ -203,17 +209,17 @@ class Setup:
         }
 
 
-def initialize_remaining(contents: Contents, seed: int) -> None:
+def initialize_remaining(model: ModelData, seed: int) -> None:
     """Give values to the parameters that only other networks use, so that the result runs whole."""
-    for network in by_name(contents.description.network):
+    for network in by_name(model.description.network):
         try:
-            variables = contents.network(network).variable
+            variables = model.network(network).variable
         except NnrtError:  # a network that is not being run may be faulty
             continue
         for variable in variables:
             name, shape = variable.name, tuple(variable.shape.dim)
             wanted = is_parameter(variable) and min(shape, default=1) > 0
-            if wanted and name not in contents.parameters:
+            if wanted and name not in model.parameters:
                 with located(f"variable {name!r}"):
                     kind, multiplier = variable.initializer.type, variable.initializer.multiplier
-                    contents.parameters[name] = initial_values(kind, multiplier, shape, name, seed)
+                    model.parameters[name] = initial_values(kind, multiplier, shape, name, seed)

@@ -15,9 +15,9 @@ from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import atomic_write
 from nnrt.base.guard import Guard
 from nnrt.training.checkpoint import Snapshot
+from nnrt.training.communicator import Communicator
 from nnrt.training.curves import learning_curves
 from nnrt.training.history import Epoch
-from nnrt.training.team import Team
 
 BEST, REPORT, PROGRESS = "results.nnp", "monitoring_report.yml", "progress.txt"
 METRICS, CURVES = "metrics.jsonl", "learning_curve.svg"
@@ -40,12 +40,12 @@ class ResultFolder:
     """
 
     def __init__(
-        self, path: Path, team: Team, guard: Guard, *, resume: bool, overwrite: bool
+        self, path: Path, communicator: Communicator, guard: Guard, *, resume: bool, overwrite: bool
     ) -> None:
-        self.path, self._team, self._guard = path, team, guard
+        self.path, self._communicator, self._guard = path, communicator, guard
         self.spare_inputs()
         with located(path):
-            names = team.led(self._settled_names)
+            names = communicator.led(self._settled_names)
             checkpoints = sorted((path / n for n in names if epoch_of(Path(n)) >= 0), key=epoch_of)
             others = [path / name for name in (BEST, REPORT, METRICS, CURVES) if name in names]
             self.had_best = BEST in names
@@ -58,13 +58,13 @@ class ResultFolder:
                 f"{' and no checkpoint to resume' if resume else ''}; "
                 f"choose another folder with -o, or {advice}--overwrite",
             )
-        team.led(self._spare_other_progress)
+        communicator.led(self._spare_other_progress)
         self._report: list[str] = []
         self._progress_time = time.monotonic()
 
     def spare_inputs(self) -> None:
         """Refuse if the run would replace or remove a file that it reads."""
-        self._team.led(lambda: self._guard.spare_inputs(self._files(PROGRESS)))
+        self._communicator.led(lambda: self._guard.spare_inputs(self._files(PROGRESS)))
 
     def _files(self, *more: str) -> list[Path]:
         """Those of a run that are here, the checkpoints first."""
@@ -93,7 +93,7 @@ class ResultFolder:
     def sweep(self) -> None:
         """Remove what a killed run left: half-written files, and a checkpoint it had replaced."""
         with located(self.path):
-            for draft in self.path.glob(_DRAFTS) if self._team.is_leader else ():
+            for draft in self.path.glob(_DRAFTS) if self._communicator.is_leader else ():
                 draft.unlink(missing_ok=True)
         if self.latest:
             self._remove_outdated()
@@ -103,16 +103,16 @@ class ResultFolder:
         path = self.path / f"results_current_{epochs_done}.nnp"
         if self._outdated and not self.latest:
             # Beside another run's checkpoint, this one could be taken for the older.
-            self._team.write(first := path.with_name(_FIRST + path.name), snapshot)
-            self._team.led(lambda: self._replace_earlier_run(first))
+            self._communicator.write(first := path.with_name(_FIRST + path.name), snapshot)
+            self._communicator.led(lambda: self._replace_earlier_run(first))
             self._outdated = []
         else:
-            self._team.write(path, snapshot)
+            self._communicator.write(path, snapshot)
         self.latest = path
         self._remove_outdated()
 
     def write_best(self, snapshot: Snapshot) -> None:
-        self._team.write(self.path / BEST, snapshot)
+        self._communicator.write(self.path / BEST, snapshot)
 
     def write_initial(self, snapshot: Snapshot) -> None:
         """The whole result of a run of no epochs."""
@@ -122,7 +122,7 @@ class ResultFolder:
 
     def _remove_outdated(self) -> None:
         for path in self._outdated:
-            if path != self.latest and self._team.is_leader:
+            if path != self.latest and self._communicator.is_leader:
                 with located(path):
                     path.unlink(missing_ok=True)
         self._outdated = [self.latest] if self.latest else []
@@ -161,7 +161,7 @@ class ResultFolder:
                 self._write_text(PROGRESS, "")
 
     def _write_text(self, name: str, text: str) -> None:
-        if self._team.is_leader:
+        if self._communicator.is_leader:
             with atomic_write(self.path / name) as file:
                 file.write(text.encode())
 

@@ -8,7 +8,7 @@ from nnrt.base.arrays import aligned_zeros
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.data.recipe import Recipe
 from nnrt.format.solver_state import read_state
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 from nnrt.training.checkpoint import Checkpoint, HeldArray, RunState, Settings, Snapshot
 from nnrt.training.controls import Controls
 from nnrt.training.history import DECIDING_MONITOR, Epoch, is_lowest
@@ -16,18 +16,18 @@ from nnrt.training.preparation import Setup
 from nnrt.training.stepper import Stepper
 
 
-def as_model(contents: Contents) -> Snapshot:
+def as_model(model: ModelData) -> Snapshot:
     """The model as it is now, with no state of a run."""
-    return Snapshot(contents.description, contents.parameters.stored, contents.attachments)
+    return Snapshot(model.description, model.parameters.stored, model.attachments)
 
 
 def as_checkpoint(stepper: Stepper, run: RunState) -> Snapshot:
-    stepper.contents.parameters.settle()
+    stepper.model.parameters.settle()
     memories = [optimizer.memory for optimizer in stepper.optimizers]
-    arrays = [HeldArray(None, name, x) for (name, _), x in stepper.contents.buffers.items()]
+    arrays = [HeldArray(None, name, x) for (name, _), x in stepper.model.buffers.items()]
     arrays += [HeldArray(m.id.name, *entry) for m in memories for entry in m.accumulated().items()]
     solvers = {memory.id: memory.state() for memory in memories}
-    return replace(as_model(stepper.contents), run=run, solvers=solvers, arrays=arrays)
+    return replace(as_model(stepper.model), run=run, solvers=solvers, arrays=arrays)
 
 
 def inherited(given: Settings, checkpoint: Checkpoint | None) -> tuple[Settings, list[str]]:
@@ -43,25 +43,25 @@ def inherited(given: Settings, checkpoint: Checkpoint | None) -> tuple[Settings,
     return Settings(merged.pop("seed"), merged.pop("batch_size"), Controls(**merged)), changed
 
 
-def inherit_recipe(contents: Contents, given: Recipe, checkpoint: Checkpoint | None) -> list[str]:
+def inherit_recipe(model: ModelData, given: Recipe, checkpoint: Checkpoint | None) -> list[str]:
     """Save the user's recipe, over the checkpoint's. Returns the settings in which they differ."""
     before = Recipe.saved_in(checkpoint.model.attachments if checkpoint else {})
-    contents.attachments = given.over(before).added_to(contents.attachments)
+    model.attachments = given.over(before).added_to(model.attachments)
     return [name for name, x in given.given.items() if checkpoint and x != getattr(before, name)]
 
 
 def restore(setup: Setup, checkpoint: Checkpoint) -> None:
     """Put a checkpoint's numbers in place. No step may have run yet."""
-    stepper, contents, model = setup.stepper, setup.stepper.contents, checkpoint.model
+    stepper, model, saved = setup.stepper, setup.stepper.model, checkpoint.model
     with located(checkpoint.path):
         try:
-            _require_same_run(contents, checkpoint, setup.layout)
+            _require_same_run(model, checkpoint, setup.layout)
             for name, digest in checkpoint.run.digests.items() if checkpoint.run else ():
                 if setup.digests.get(name, digest) != digest:
                     path = setup.datasets[name].table.path
                     raise NnrtError(f"the samples of {path} are not those that it was trained with")
-            for name, parameter in model.parameters.items():
-                contents.parameters[name] = parameter.array
+            for name, parameter in saved.parameters.items():
+                model.parameters[name] = parameter.array
         except NnrtError as error:
             raise NnrtError(
                 f"it belongs to another run: {error}. To train on from its weights, "
@@ -69,17 +69,17 @@ def restore(setup: Setup, checkpoint: Checkpoint) -> None:
             ) from error
         for memory in (optimizer.memory for optimizer in stepper.optimizers):
             memory.restore(
-                read_state(memory.id, model.description, model.attachments),
+                read_state(memory.id, saved.description, saved.attachments),
                 {x.name: x.array for x in checkpoint.arrays if x.optimizer == memory.id.name},
             )
     for _, name, array in (held for held in checkpoint.arrays if held.optimizer is None):
-        contents.buffers.setdefault((name, array.shape), aligned_zeros(array.shape))[...] = array
+        model.buffers.setdefault((name, array.shape), aligned_zeros(array.shape))[...] = array
 
 
 def _require_same_run(
-    contents: Contents, checkpoint: Checkpoint, layout: Mapping[str, int | str]
+    model: ModelData, checkpoint: Checkpoint, layout: Mapping[str, int | str]
 ) -> None:
-    ours, theirs = set(contents.parameters), set(checkpoint.model.parameters)
+    ours, theirs = set(model.parameters), set(checkpoint.model.parameters)
     if checkpoint.run is None:  # nnabla saves only the parameters of the networks that it built
         ours &= theirs
     require(

@@ -35,8 +35,8 @@ class TrainingRun:
     def __init__(self, setup: Setup, folder: ResultFolder, stopper: Stopper) -> None:
         self._setup, self._folder, self._stopper = setup, folder, stopper
         self._stepper, self._config = setup.stepper, setup.config
-        self._contents, self._team = setup.stepper.contents, setup.stepper.team
-        self._state = RunState(setup.settings, setup.layout, batches=self._team.batches)
+        self._model, self._communicator = setup.stepper.model, setup.stepper.communicator
+        self._state = RunState(setup.settings, setup.layout, batches=self._communicator.batches)
         self._state.steps_per_epoch = self._config.iter_per_epoch
         self._state.digests, self._saved_at = setup.digests, time.monotonic()
 
@@ -54,7 +54,7 @@ class TrainingRun:
         with located(checkpoint.path):
             self._state = state = checkpoint.run or self._state_after(epoch_of(checkpoint.path))
             self._stepper.iteration = self._same_place(state)
-        state.settings, state.batches = self._setup.settings, self._team.batches
+        state.settings, state.batches = self._setup.settings, self._communicator.batches
         state.steps_per_epoch, state.digests = self._config.iter_per_epoch, self._setup.digests
         for name, order in self._setup.orders.items():
             order.position = state.positions.get(name, 0)
@@ -63,7 +63,7 @@ class TrainingRun:
 
     def _same_place(self, state: RunState) -> int:
         """The iteration that is as far into the epoch, with this run's batch size and processes."""
-        length = self._contents.description.training_config.iter_per_epoch
+        length = self._model.description.training_config.iter_per_epoch
         before = state.steps_per_epoch or steps_for(length, state.batches)
         now = self._config.iter_per_epoch
         steps = state.iteration - len(self.history) * before
@@ -80,7 +80,9 @@ class TrainingRun:
         state.iteration = epochs * self._config.iter_per_epoch
         taken = state.iteration * state.batches
         state.positions = {name: taken * f.batch_size for f in feeds for name in f.datasets}
-        state.history = history_from_report(self._team.led(self._folder.read_report), epochs)
+        state.history = history_from_report(
+            self._communicator.led(self._folder.read_report), epochs
+        )
         return state
 
     def train(self, observer: Observer) -> Ending:
@@ -90,7 +92,7 @@ class TrainingRun:
             self._write_results()
         elif not self._config.max_epoch and not folder.latest:
             self._stepper.require_finite_parameters()
-            folder.write_initial(as_model(self._contents))
+            folder.write_initial(as_model(self._model))
         try:
             while not (ending := self._ending()):
                 if ending := self._epoch(observer):
@@ -99,7 +101,7 @@ class TrainingRun:
                     break
             if ending is Ending.TIME_LIMIT and not any(e.saved_as_best for e in self.history):
                 self._stepper.require_finite_parameters()
-                folder.write_best(as_model(self._contents))  # the time was asked for a model
+                folder.write_best(as_model(self._model))  # the time was asked for a model
         finally:
             folder.clear_progress()
         return ending
@@ -121,7 +123,7 @@ class TrainingRun:
                 if ending := self._stopper.due():
                     return ending
                 unsaved = time.monotonic() - self._saved_at
-                if self._team.highest(unsaved > _SECONDS_BETWEEN_CHECKPOINTS):
+                if self._communicator.highest(unsaved > _SECONDS_BETWEEN_CHECKPOINTS):
                     self._write_checkpoint()
 
         start, values = time.perf_counter(), {COST: tally.cost}
@@ -152,7 +154,7 @@ class TrainingRun:
         tally.seconds += seconds
         if stepper.compilations == compilations:
             size = max((turn.feed.batch_size for turn in turns), default=0)
-            tally.timed_samples += size * self._team.batches
+            tally.timed_samples += size * self._communicator.batches
             tally.timed_seconds += seconds
         share = stepper.iteration / (self._config.max_epoch * self._config.iter_per_epoch)
         self._folder.write_progress(f"Training : cost={tally.cost:.6f} ({share:.2%})")
@@ -164,21 +166,21 @@ class TrainingRun:
 
     def _monitor_all(self, observer: Observer) -> dict[str, float] | None:
         """None if a signal cut them short. They will run again, so what they wrote is undone."""
-        monitors, stored = self._setup.monitors, self._contents.parameters.stored
-        written = {x for monitor in monitors for x in monitor.wiring.writes}
+        monitors, stored = self._setup.monitors, self._model.parameters.stored
+        written = {x for monitor in monitors for x in monitor.bound.writes}
         arrays = [
-            stored[name].array if name in wiring.parameters else wiring.buffer(name)
-            for wiring in (monitor.wiring for monitor in monitors)
-            for name, value in (wiring.parameters | wiring.preset).items()
+            stored[name].array if name in bound.parameters else bound.buffer(name)
+            for bound in (monitor.bound for monitor in monitors)
+            for name, value in (bound.parameters | bound.preset).items()
             if value in written
         ]
         before, values = [array.copy() for array in arrays], {}
         for monitor in monitors:
             if (value := self._monitor(monitor, observer)) is None:
-                self._contents.parameters.settle()
+                self._model.parameters.settle()
                 for array, earlier in zip(arrays, before, strict=True):
                     array[...] = earlier
-                self._contents.parameters.written_by(None)
+                self._model.parameters.written_by(None)
                 return None
             values[monitor.description.name] = value
         return values
@@ -194,8 +196,8 @@ class TrainingRun:
             batch = feed.batch(rows := _rows(feed, span))
             if following:
                 feed.prefetch(_rows(feed, following))
-            with located(self._contents.label), feed.blaming(rows):
-                total += self._team.over_batches(monitor.total(batch, number, span.real))
+            with located(self._model.label), feed.blaming(rows):
+                total += self._communicator.over_batches(monitor.total(batch, number, span.real))
             share = span.done / count
             self._folder.write_progress(
                 f'Evaluating "{name}" : error={total / span.done:.6f} ({share:.2%})'
@@ -217,7 +219,7 @@ class TrainingRun:
     def _write_results(self) -> None:
         """These come after the checkpoint, because they can be made again from it."""
         if self._is_at_best():
-            self._folder.write_best(as_model(self._contents))
+            self._folder.write_best(as_model(self._model))
         self._folder.write_history(self.history)
 
 

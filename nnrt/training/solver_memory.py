@@ -7,9 +7,9 @@ import numpy as np
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.base.errors import listing, located, require
 from nnrt.format.solver_state import OptimizerId, ParameterState, SolverState
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.training.communicator import Communicator
 from nnrt.training.solvers import Solver
-from nnrt.training.team import Team
 
 ACCUMULATED = "accumulated gradient"  # a slot of our own, for an update_interval above 1
 
@@ -17,10 +17,12 @@ ACCUMULATED = "accumulated gradient"  # a slot of our own, for an update_interva
 class SolverMemory:
     """Programs hold the addresses of the slots, so a state is restored before the first step."""
 
-    def __init__(self, optimizer: str, solver: Solver, wiring: Wiring, team: Team) -> None:
+    def __init__(
+        self, optimizer: str, solver: Solver, bound: BoundNetwork, communicator: Communicator
+    ) -> None:
         self.id, self._kinds = OptimizerId(optimizer, solver.type), solver.slots
-        self._shapes = {n: team.held_shape(n, x.shape) for n, x in wiring.parameters.items()}
-        self._team = team
+        self._shapes = {n: communicator.held_shape(n, x.shape) for n, x in bound.parameters.items()}
+        self._communicator = communicator
         self._slots: dict[tuple[str, str], Array] = {}  # by parameter and kind
         self._earlier: dict[str, int] = {}  # each parameter's updates before this run
         self._enrolled: set[str] = set()
@@ -67,7 +69,7 @@ class SolverMemory:
     def _fill(self, name: str, kind: str, slots: Mapping[str, Array]) -> None:
         with located(f"the stored solver state of {name!r}"):
             require(kind in slots, f"expected the slot {kind!r}, found {listing(slots)}")
-            held = self._team.held(name, slots[kind])
+            held = self._communicator.held(name, slots[kind])
             expected, found = self._shapes[name], held.shape
             require(found == expected, f"slot {kind!r}: expected shape {expected}, found {found}")
         self.slot(name, kind)[...] = held

@@ -11,14 +11,14 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import by_name
 from nnrt.format.solver_state import read_state
 from nnrt.graph.random import Keys
-from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.training.checkpoint import without_run_state
 from nnrt.training.clock import with_clock
+from nnrt.training.communicator import ALONE, Communicator
 from nnrt.training.controls import Controls
 from nnrt.training.optimizer import Optimizer
-from nnrt.training.team import ALONE, Team
 
 
 class DivergenceError(NnrtError):
@@ -35,30 +35,30 @@ class Stepper:
 
     def __init__(
         self,
-        contents: Contents,
+        model: ModelData,
         context: Context,
         seed: int | None,
         controls: Controls,
         batch_sizes: Mapping[str, int | None] | None = None,
         *,
         fresh_solvers: bool = False,
-        team: Team = ALONE,
+        communicator: Communicator = ALONE,
     ) -> None:
-        self.contents, self.context, self.keys = contents, context, Keys(seed)
-        self.controls, self.iteration, self.team = controls, 0, team
+        self.model, self.context, self.keys = model, context, Keys(seed)
+        self.controls, self.iteration, self.communicator = controls, 0, communicator
         self.config = pb.TrainingConfig()
-        self.config.CopyFrom(contents.description.training_config)
-        self.config.iter_per_epoch = steps_for(self.config.iter_per_epoch, team.batches)
+        self.config.CopyFrom(model.description.training_config)
+        self.config.iter_per_epoch = steps_for(self.config.iter_per_epoch, communicator.batches)
         self.optimizers: list[Optimizer] = []
         self.monitor_routines: dict[object, Routine] = {}
-        with located(contents.label):
-            descriptions = by_name(contents.description.optimizer)
+        with located(model.label):
+            descriptions = by_name(model.description.optimizer)
             require(descriptions, "expected an optimizer to train with, found none")
             for name, description in descriptions.items():
                 with located(f"optimizer {name!r}"):
                     size = (batch_sizes or {}).get(name)
                     self.optimizers.append(
-                        Optimizer(contents, description, context, size, controls, team)
+                        Optimizer(model, description, context, size, controls, communicator)
                     )
             controls.require_matches(self._parameter_names())
             require(
@@ -67,22 +67,22 @@ class Stepper:
                 "layers that are to stay as they are",
             )
             # A stored state belongs to the parameters that it was saved with.
-            stale = fresh_solvers or contents.parameters.version > 0
+            stale = fresh_solvers or model.parameters.version > 0
             self.restored = [] if stale else self._restore_solvers()
             for optimizer in self.optimizers:
-                optimizer.wiring.initialize(contents.parameters, seed or 0)
-        contents.attachments = without_run_state(contents.attachments)
-        for description in contents.description.optimizer:
+                optimizer.bound.initialize(model.parameters, seed or 0)
+        model.attachments = without_run_state(model.attachments)
+        for description in model.description.optimizer:
             description.solver.states.clear()
 
     def _parameter_names(self) -> list[str]:
-        return list(dict.fromkeys(n for o in self.optimizers for n in o.wiring.parameters))
+        return list(dict.fromkeys(n for o in self.optimizers for n in o.bound.parameters))
 
     def _restore_solvers(self) -> list[str]:
         """Returns the optimizers for which the model holds a state."""
         restored = []
         for memory in (optimizer.memory for optimizer in self.optimizers):
-            if state := read_state(memory.id, self.contents.description, self.contents.attachments):
+            if state := read_state(memory.id, self.model.description, self.model.attachments):
                 memory.restore(state, {})
                 restored.append(memory.id.name)
         return restored
@@ -102,45 +102,47 @@ class Stepper:
 
     def run(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> float:
         """One optimizer's part of the current iteration."""
-        with located(self.contents.label):
+        with located(self.model.label):
             loss = optimizer.step(*self._arguments(optimizer, data))
-        self.contents.parameters.made_up.clear()
+        self.model.parameters.made_up.clear()
         return loss
 
     def run_checked(self, optimizer: Optimizer, data: Mapping[str, ArrayLike], epoch: int) -> float:
         """As `run`, but refuses a loss that is not finite."""
         if not math.isfinite(loss := self.run(optimizer, data)):
             raise DivergenceError(
-                f"{self.contents.label}: optimizer {optimizer.description.name!r}: "
+                f"{self.model.label}: optimizer {optimizer.description.name!r}: "
                 f"the loss became {loss} in epoch {epoch}, at step {self.iteration + 1}: "
                 f"{self.explain(optimizer, data)}"
             )
         return loss
 
     def explain(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> str:
-        if not self.team.holds_whole_network:
+        if not self.communicator.holds_whole_network:
             return "a run in one process can name the function where it starts"
-        causes = self.team.collect(optimizer.explain(*self._arguments(optimizer, data)))
+        causes = self.communicator.collect(optimizer.explain(*self._arguments(optimizer, data)))
         harmless = "the loss and gradients are finite in NumPy, so the step is probably too large"
         return next(filter(None, causes), harmless)
 
     def spoilt_parameters(self) -> list[str]:
         """An update can spoil weights, statistics or its own state while its loss is finite."""
-        stored = self.contents.parameters.stored
+        stored = self.model.parameters.stored
         spoilt = []
         for each in self.optimizers:
-            wiring, written = each.wiring, each.wiring.graph.writes
-            changing = [*each.trained, *(name for name in written if name in wiring.parameters)]
+            bound, written = each.bound, each.bound.graph.writes
+            changing = [*each.trained, *(name for name in written if name in bound.parameters)]
             arrays = {name: stored[name].array for name in changing}
-            arrays |= {name: wiring.buffer(name) for name in written if name in wiring.preset}
+            arrays |= {name: bound.buffer(name) for name in written if name in bound.preset}
             spoilt += [name for name, array in arrays.items() if not np.isfinite(array).all()]
         spoilt = spoilt or [name for each in self.optimizers for name in each.memory.spoilt()]
-        return list(dict.fromkeys(name for names in self.team.collect(spoilt) for name in names))
+        return list(
+            dict.fromkeys(name for names in self.communicator.collect(spoilt) for name in names)
+        )
 
     def require_finite_parameters(self) -> None:
         if names := self.spoilt_parameters():
             raise DivergenceError(
-                f"{self.contents.label}: after step {self.iteration}, "
+                f"{self.model.label}: after step {self.iteration}, "
                 f"NaN or infinity is in {listing(names, most=3)}"
             )
 
@@ -148,6 +150,6 @@ class Stepper:
         self, optimizer: Optimizer, data: Mapping[str, ArrayLike]
     ) -> tuple[Mapping[str, ArrayLike], Draw]:
         return (
-            with_clock(data, optimizer.wiring, self.config, self.iteration),
+            with_clock(data, optimizer.bound, self.config, self.iteration),
             Draw(self.keys, self.iteration, self.optimizers.index(optimizer)),
         )

@@ -10,8 +10,8 @@ from enum import StrEnum
 from types import FrameType
 
 from nnrt.base.errors import require
+from nnrt.training.communicator import ALONE, Communicator
 from nnrt.training.history import epochs_without_gain
-from nnrt.training.team import ALONE, Team
 
 
 class Ending(StrEnum):
@@ -25,14 +25,17 @@ class Stopper:
     """The time limit counts from when this is made. If one process is to stop, all are."""
 
     def __init__(
-        self, patience: int | None = None, time_limit: float | None = None, team: Team = ALONE
+        self,
+        patience: int | None = None,
+        time_limit: float | None = None,
+        communicator: Communicator = ALONE,
     ) -> None:
         require(patience is None or patience >= 1, f"patience must be at least 1, found {patience}")
         require(
             time_limit is None or time_limit > 0,
             f"the time limit must be above 0 seconds, found {time_limit}",
         )
-        self.patience, self._team = patience, team
+        self.patience, self._communicator = patience, communicator
         self.signal = 0  # the one that `due` last found in any process
         self._received = 0
         self._deadline = time.monotonic() + (time_limit or math.inf)
@@ -40,7 +43,7 @@ class Stopper:
     def due(self) -> Ending | None:
         """Whether to stop now, even within an epoch."""
         is_late = time.monotonic() >= self._deadline
-        self.signal, late = divmod(self._team.highest(2 * self._received + is_late), 2)
+        self.signal, late = divmod(self._communicator.highest(2 * self._received + is_late), 2)
         if self.signal:
             return Ending.INTERRUPTED
         return Ending.TIME_LIMIT if late else None

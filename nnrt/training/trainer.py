@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from numpy.typing import ArrayLike
 
 from nnrt.base.errors import require
-from nnrt.runtime.contents import Contents
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.model_data import ModelData
 from nnrt.training import fitting
 from nnrt.training.controls import Controls
 from nnrt.training.stepper import Stepper
@@ -17,9 +17,9 @@ class Trainer:
     """Updates a model's parameters from data that the caller supplies. See `Model.trainer`."""
 
     def __init__(
-        self, contents: Contents, context: Context, seed: int | None, controls: Controls
+        self, model: ModelData, context: Context, seed: int | None, controls: Controls
     ) -> None:
-        self._stepper = Stepper(contents, context, seed, controls)
+        self._stepper = Stepper(model, context, seed, controls)
 
     @property
     def ctx(self) -> str:

@@ -8,7 +8,7 @@ from nnrt.backends.cuda import program
 from nnrt.backends.cuda.calls import Call, Choice
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.numpy.program import NumpyBackend
-from nnrt.backends.program import Computation
+from nnrt.compiler.program import Computation
 
 MOST_OPTIONS = 3
 sources = {}  # of every plan that has been run here

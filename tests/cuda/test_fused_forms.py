@@ -10,7 +10,7 @@ from nnrt.backends.cuda import tiles
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.products import channels_second
 from nnrt.backends.cuda.program import CudaBackend
-from nnrt.backends.program import Computation
+from nnrt.compiler.program import Computation
 from nnrt.functions import activations, layers, normalization, pooling, recurrent
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.convolution import Convolve

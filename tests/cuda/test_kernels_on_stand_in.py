@@ -20,10 +20,10 @@ from test_cpu_kernels import (  # noqa: F401
 from nnrt.backends.cuda.along_axis import indexed_code
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.program import CudaBackend
-from nnrt.backends.memory import View
 from nnrt.backends.numpy.program import NumpyBackend
-from nnrt.backends.program import Computation
 from nnrt.base.errors import SampleError
+from nnrt.compiler.memory import View
+from nnrt.compiler.program import Computation
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder

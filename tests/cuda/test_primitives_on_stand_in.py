@@ -16,8 +16,9 @@ from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.program import CudaBackend
 from nnrt.backends.cuda.refusals import FLAGGED
 from nnrt.backends.numpy.program import NumpyBackend
-from nnrt.backends.program import Computation
 from nnrt.base.errors import NnrtError
+from nnrt.compiler.passes.recompute import Reread
+from nnrt.compiler.program import Computation
 from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.boxes import BoxAverage, BoxSpread
 from nnrt.graph.contraction import tensordot
@@ -31,7 +32,6 @@ from nnrt.graph.gathering import RowRanks, add_rows, argsort, take
 from nnrt.graph.indices import checked, positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse, transposed
 from nnrt.graph.loop import scan
-from nnrt.graph.passes.recompute import Reread
 from nnrt.graph.reductions import total
 from nnrt.graph.refusal import required
 from nnrt.graph.suppression import Survivors

@@ -15,9 +15,9 @@ from training_runs import run
 
 from nnrt.backends.cuda.pipeline import Options
 from nnrt.backends.cuda.program import CudaBackend
-from nnrt.backends.program import Computation
 from nnrt.builder import Builder, data, layers
 from nnrt.builder import functions as F
+from nnrt.compiler.program import Computation
 from nnrt.functions.activations import relu
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder

@@ -46,9 +46,9 @@ def test_functions(shard, tmp_path):
     for case in (case for case in everything if case.function in names):
         (tmp_path / "case.nntxt").write_bytes(case.network())
         model = nnrt.load(tmp_path / "case.nntxt")
-        options = Options(batch_size=saved_batch_size(model._contents.description.network[0]))
+        options = Options(batch_size=saved_batch_size(model._data.description.network[0]))
         try:
-            deployment, _, program = translate(model._contents, f"case{len(built)}", options)
+            deployment, _, program = translate(model._data, f"case{len(built)}", options)
         except nnrt.NnrtError as error:
             refused.update(re.findall(r"^  (\w+) \(", str(error), re.M) or [str(error)])
             continue
@@ -56,7 +56,7 @@ def test_functions(shard, tmp_path):
         if case.function == "Mod2" and any(x.dtype.kind != "f" for x in inputs.values()):
             continue  # the C takes floats, whose remainder has another sign than that of integers
         built.append((case, list(deployment.outputs)))
-        trials.append(Trial(program, [[inputs[port.name] for port in deployment.wiring.ports]]))
+        trials.append(Trial(program, [[inputs[port.name] for port in deployment.bound.ports]]))
 
     failures = []
     for (case, outputs), (arrays,) in zip(built, run(STRICT, trials), strict=True):
@@ -92,14 +92,14 @@ def test_models(shard, tmp_path):
         model, spec = nnrt.load(*case.paths(tmp_path)), case.spec["runs"][0]
         chosen, inputs = spec["executor"], runner["make_arrays"](spec["inputs"])
         options = Options(chosen.get("name"), chosen.get("network"), chosen.get("batch_size"))
-        wiring = deploy(model._contents, options).wiring
-        rows = wiring.rows_in({name: x.shape for name, x in inputs.items()})
+        bound = deploy(model._data, options).bound
+        rows = bound.rows_in({name: x.shape for name, x in inputs.items()})
         options = replace(options, batch_size=rows)
-        deployment, call, program = translate(model._contents, str(case), options)
+        deployment, call, program = translate(model._data, str(case), options)
         if flops(call.graph().nodes) > MOST_OPERATIONS or program.constant_bytes > 4 * MOST_WEIGHTS:
             continue
         built.append((case, list(deployment.outputs)))
-        trials.append(Trial(program, [[inputs[port.name] for port in deployment.wiring.ports]]))
+        trials.append(Trial(program, [[inputs[port.name] for port in deployment.bound.ports]]))
 
     for (case, outputs), (arrays,) in zip(built, run([*STRICT, "-O1"], trials), strict=True):
         found = dict(zip(outputs, arrays, strict=True))

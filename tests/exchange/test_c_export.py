@@ -36,12 +36,12 @@ def model(functions, inputs, values=(), **executor):
 
 def called(source, *calls):
     """The outputs of each call, in one process."""
-    program = export.translate(source._contents, "net", Options()).program
+    program = export.translate(source._data, "net", Options()).program
     return run([*STRICT, "-fsanitize=address"], [Trial(program, calls)])[0]
 
 
 def written(source, path="net.c", **options):
-    return export.write(source._contents, Path(path), Options(**options))
+    return export.write(source._data, Path(path), Options(**options))
 
 
 def test_a_program_builds_against_the_header_and_needs_only_libm():

@@ -16,7 +16,7 @@ from nnrt_cli.main import main
 import nnrt
 from nnrt.exchange.onnx_export import serialization
 from nnrt.exchange.onnx_export.operators import operator
-from nnrt.exchange.onnx_export.twins import TWINS
+from nnrt.exchange.onnx_export.ops import OPS
 from nnrt.functions.registry import Function
 
 
@@ -37,7 +37,7 @@ def files():
 
 
 def spoil(monkeypatch, kind="Softmax"):
-    monkeypatch.setitem(TWINS, kind, Function(lambda x: operator("Sigmoid", x)))
+    monkeypatch.setitem(OPS, kind, Function(lambda x: operator("Sigmoid", x)))
 
 
 def test_the_report():

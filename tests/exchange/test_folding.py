@@ -8,7 +8,7 @@ from graphs import assert_close, normal
 
 import nnrt
 from nnrt.data.class_names import with_class_names
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 WINDOW = {"base_axis": 1, "pad": (1, 1), "stride": (1, 1), "dilation": (1, 1)}
 IMAGE = {"x": (-1, 4, 4, 4)}
@@ -38,7 +38,7 @@ def folded(folder, model):
     assert list(found) == list(expected)
     for name, array in expected.items():
         assert_close(found[name], array)
-    return Contents.read([folder / "folded.nnp"])
+    return ModelData.read([folder / "folded.nnp"])
 
 
 def kinds(contents):
@@ -111,7 +111,7 @@ def test_inference_only_drops_what_training_alone_needs(tmp_path, extension):
     message = classifier(trained=True)
     message.parameter.add(variable_name="auxiliary", shape={"dim": [1]}, data=[1])
     load(tmp_path, message).save(path := tmp_path / f"out.{extension}", inference_only=True)
-    contents = Contents.read([path])
+    contents = ModelData.read([path])
     assert set(contents.parameters) == {"W", "b"}
     if extension in ("nnp", "nntxt", "protobuf"):
         assert [field.name for field, _ in contents.description.ListFields()] == [
@@ -122,11 +122,11 @@ def test_inference_only_drops_what_training_alone_needs(tmp_path, extension):
 
 
 def test_inference_only_keeps_class_names_and_drops_solver_state(tmp_path):
-    contents = Contents.read([str(write(tmp_path / "model.nntxt", classifier(trained=True)))])
+    contents = ModelData.read([str(write(tmp_path / "model.nntxt", classifier(trained=True)))])
     names = with_class_names({}, ["cat", "dog", "eel"])
     contents.attachments = names | {"optimizer_Sgd_optimizer.h5.optimizer": b"state"}
     nnrt.Model(contents).save(tmp_path / "out.nnp", fold=True)
-    assert Contents.read([tmp_path / "out.nnp"]).attachments == names
+    assert ModelData.read([tmp_path / "out.nnp"]).attachments == names
 
 
 def test_a_new_batch_size_is_saved_unless_shapes_pin_the_old_one(tmp_path):

@@ -29,7 +29,7 @@ def run(line, status=0):
 
 
 def kinds(model):
-    return [function.type for function in model._contents.description.network[0].function]
+    return [function.type for function in model._data.description.network[0].function]
 
 
 def classifier(batch="batch"):

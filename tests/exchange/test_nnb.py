@@ -37,14 +37,14 @@ def exported(source, settings=None, **options):
     if settings is not None:
         Path("settings.yaml").write_text(settings, encoding="utf-8")
         options["settings"] = "settings.yaml"
-    report = write(source._contents, OUT, Options(**options))
+    report = write(source._data, OUT, Options(**options))
     records = Records(OUT.read_bytes())
     records.check_buffers()
     return records, report
 
 
 def lowered(source):
-    return lower(deploy(source._contents, Options()))
+    return lower(deploy(source._data, Options()))
 
 
 def dense(weight=((0.5, -1.0, 2.0), (0.25, 1.5, -3.0)), bias=(0.1, 0.2, 0.3)):
@@ -191,14 +191,14 @@ def test_settings_as_people_save_them(encoding):
     calls = [function("Tanh", "on", "1", name="f"), function("Tanh", "1", "出力")]
     text = "variables:\r\n  on: fixed8_3\r\n  1: FIXED16_2\r\n  出力: FIXED8_7\r\n"
     Path("s.yaml").write_bytes(f"{text}functions:\r\n  f: {{implement: 1}}".encode(encoding))
-    write(model(calls, {"on": (1, 2)})._contents, OUT, Options(settings="s.yaml"))
+    write(model(calls, {"on": (1, 2)})._data, OUT, Options(settings="s.yaml"))
     records = Records(OUT.read_bytes())
     assert [x.fp_pos for x in records.variables] == [3, 2, 7]
     assert [f.implementation for f in records.functions] == [1, 0]
 
 
 def test_the_template_is_a_valid_settings_file():
-    write_template(convolution()._contents, Path("t.yaml"), Options(default_type="FIXED16"))
+    write_template(convolution()._data, Path("t.yaml"), Options(default_type="FIXED16"))
     records, _ = exported(convolution(), Path("t.yaml").read_text(encoding="utf-8"))
     assert {x.type for x in records.variables} == {Type.FIXED16}
 

@@ -30,7 +30,7 @@ FEWEST_FUNCTIONS = 110
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_records_are_the_converters(name, tmp_path):
-    write(nnrt.load(FOLDER / f"{name}.nnp")._contents, tmp_path / "out.nnb", EXAMPLES[name])
+    write(nnrt.load(FOLDER / f"{name}.nnp")._data, tmp_path / "out.nnb", EXAMPLES[name])
     ours, theirs = (Records(p.read_bytes()) for p in (tmp_path / "out.nnb", FOLDER / f"{name}.nnb"))
     for part in ("version", "level", "inputs", "outputs", "variables", "functions"):
         assert getattr(ours, part) == getattr(theirs, part)
@@ -41,7 +41,7 @@ def test_the_records_are_the_converters(name, tmp_path):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_the_simulator_gives_the_runtimes_results(name):
     options = EXAMPLES[name]
-    network = lower(deploy(nnrt.load(FOLDER / f"{name}.nnp")._contents, options))
+    network = lower(deploy(nnrt.load(FOLDER / f"{name}.nnp")._data, options))
     settings = read_settings(options.settings) if options.settings else Settings()
     with np.load(FOLDER / f"{name}.npz") as data:
         simulator = Simulator(network, choose_formats(network, settings))
@@ -95,7 +95,7 @@ def test_every_function_is_right_or_refused(tmp_path):
 
 def with_parameters(case, folder):
     (folder / "case.nntxt").write_bytes(case.network())
-    contents, arrays = nnrt.load(folder / "case.nntxt")._contents, case.arrays("in")
+    contents, arrays = nnrt.load(folder / "case.nntxt")._data, case.arrays("in")
     data = contents.description.executor[0].data_variable
     later = [entry.variable_name for entry in data[1:]]
     del data[1:]

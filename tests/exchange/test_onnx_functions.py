@@ -55,7 +55,7 @@ def single(folder, kind, shape, parameters=(), /, **arguments):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_twin_is_its_operator(tmp_path, kind, parameters, arguments, expected):
+def test_a_function_is_written_as_its_operator(tmp_path, kind, parameters, arguments, expected):
     graph = exported(tmp_path, single(tmp_path, kind, IMAGE, parameters, **arguments))
     assert kinds(graph) == expected.split()
     assert {f"p{i}" for i in range(len(parameters))} <= {x.name for x in graph.initializer}

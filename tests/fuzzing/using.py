@@ -13,7 +13,7 @@ from nnrt_cli.main import main
 import nnrt
 from fuzzing.networks import WHOLE, values_for
 from nnrt.backends.numpy.program import NumpyProgram
-from nnrt.backends.program import Computation
+from nnrt.compiler.program import Computation
 
 MOST_FED = 200_000  # elements of one input
 TOLERANCE = 1e-2  # this looks for wrong results; the tests of kernels look at rounding

@@ -29,7 +29,7 @@ import nnrt
 from nnrt.builder import functions as F
 from nnrt.builder import layers
 from nnrt.parallel import classes
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.training.results import epoch_of
 
 pytestmark = needs_mpi
@@ -179,13 +179,13 @@ def scored(scores, label):
     ],
 )
 def test_a_network_whose_classes_cannot_be_split_names_the_function(network, cause):
-    contents, group = project(network).model()._contents, groups(3)[0]
+    contents, group = project(network).model()._data, groups(3)[0]
     (job,) = contents.description.optimizer
-    wiring = Wiring(contents, job, losses := [job.loss_variable[0].variable_name], None)
+    bound = BoundNetwork(contents, job, losses := [job.loss_variable[0].variable_name], None)
 
     def split():
-        slabs = classes.class_weights([wiring], group)
-        classes.with_joint_head(wiring, contents.network(job.network_name), losses, slabs, group)
+        slabs = classes.class_weights([bound], group)
+        classes.with_joint_head(bound, contents.network(job.network_name), losses, slabs, group)
 
     with pytest.raises(nnrt.NnrtError, match=cause):
         split()

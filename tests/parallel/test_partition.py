@@ -12,9 +12,9 @@ from nnrt import NnrtError
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.target import host_target
-from nnrt.backends.kernels import HostStep
 from nnrt.backends.numpy.program import NumpyBackend
-from nnrt.backends.program import Computation
+from nnrt.compiler.kernels import HostStep
+from nnrt.compiler.program import Computation
 from nnrt.functions.layers import affine, convolution, deconvolution
 from nnrt.functions.normalization import group_normalization, standardize
 from nnrt.functions.pooling import average_pooling, global_average_pooling, max_pooling

@@ -4,12 +4,12 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from nnrt.backends.memory import strides_of
+from nnrt.compiler.memory import strides_of
+from nnrt.compiler.passes.folding import known_values
+from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
-from nnrt.graph.passes.folding import known_values
-from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import total
 from nnrt.graph.views import Reshape, Transpose, contiguous, long_axes, reorders, reshape, transpose
 

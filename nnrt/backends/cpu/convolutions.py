@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import ceil_div, round_up
-from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
-from nnrt.graph.core import Graph, Node, Value
-from nnrt.graph.passes.products import (
+from nnrt.compiler.passes.products import (
     ConvolutionAxes,
     convolution_as_product,
     input_gradient_as_product,
     weight_gradient_as_product,
 )
-from nnrt.graph.passes.rewriting import rewrite
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
+from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.views import Place, contiguous, crop, move_axis, pad, reshape, whole
 from nnrt.graph.windows import Slide, Slides, sizes, windows
 

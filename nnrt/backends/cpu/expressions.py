@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from nnrt.backends.cpu import vector_math
 from nnrt.backends.cpu.ir import INDEX, POINTER, Function, Index, Type, Var, dot
-from nnrt.backends.kernels import Access, Apply, Expression, Incoming
 from nnrt.base.arrays import DType, Shape
+from nnrt.compiler.kernels import Access, Apply, Expression, Incoming
 from nnrt.graph.core import FLOAT32
 
 

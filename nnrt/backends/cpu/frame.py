@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from nnrt.backends.cpu.image import HostRun, NativeRun, Script, Window
+from nnrt.backends.cpu.executable import HostRun, NativeRun, Script, Window
 from nnrt.backends.cpu.pool import shared_pool
 from nnrt.backends.cpu.target import SCRATCH_BYTES
 from nnrt.base.arrays import Array, aligned_zeros

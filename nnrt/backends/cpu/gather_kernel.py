@@ -4,19 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nnrt.backends.cpu.executable import Work
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, panel_widths
-from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import FLOAT, INDEX, Type, Var, dot, unravel
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.kernels import Head, HeadKernel
 from nnrt.base.arrays import ceil_div
+from nnrt.compiler.kernels import CustomKernel, EpilogueKernel
+from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.core import FLOAT32, Graph, Node, Value
 from nnrt.graph.gathering import Gather
-from nnrt.graph.passes.rewriting import rewrite
 
 
 @dataclass(frozen=True)
-class FusedGather(Gather, Head):
+class FusedGather(Gather, CustomKernel):
     """A `Gather` that takes on the elementwise work after it."""
 
 
@@ -29,7 +29,7 @@ def fuse_gathers(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def emit_gather(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
+def emit_gather(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Work:
     """A unit of work is one row of the result."""
     assert isinstance(kernel.op, FusedGather)
     axis, shape, lanes = kernel.op.axis, kernel.shape, target.lanes

@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterable, Mapping
 
 from nnrt.backends.cpu.compile_workers import compile_all
 from nnrt.backends.cpu.compiler import assembly
+from nnrt.backends.cpu.executable import Code, Work, kernel_name
 from nnrt.backends.cpu.expressions import KernelCode
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
-from nnrt.backends.cpu.image import Code, Work, kernel_name
 from nnrt.backends.cpu.ir import module_source
 from nnrt.backends.cpu.map_kernel import emit_map
 from nnrt.backends.cpu.product_kernel import emit_product
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct
 from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
-from nnrt.backends.cpu.winograd_heads import WinogradConvolve, WinogradWeightGradient
 from nnrt.backends.cpu.winograd_kernels import emit_winograd, emit_winograd_gradient
-from nnrt.backends.dump import dump
-from nnrt.backends.kernels import Head, HeadKernel, Kernel, MapKernel
+from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
 from nnrt.base import cache
 from nnrt.base.arrays import ceil_div
 from nnrt.base.progress import report_progress
+from nnrt.compiler.dump import dump
+from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, Kernel, MapKernel
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
@@ -29,7 +29,7 @@ from nnrt.graph.windows import OverlapAdd
 
 _MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
 _KERNELS_WORTH_WORKERS = 32
-_HEADS: dict[type[Head], Callable[[KernelCode, HeadKernel, Target], Work]] = {
+_HEADS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
     TiledProduct: emit_product,
     FusedGather: emit_gather,
     WinogradConvolve: emit_winograd,
@@ -43,7 +43,7 @@ def has_kernel(node: Node) -> bool:
     if isinstance(node.op, Elementwise) and not has_vector_form(node.op):
         return False
     typed = all(value.dtype.name in ELEMENTS for value in (*node.inputs, *node.outputs))
-    return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | Head)
+    return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | CustomKernel)
 
 
 def machine_code(kernels: Mapping[Kernel, int], target: Target, threads: int) -> Code:

@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from nnrt.backends.cpu.executable import Derivation, Executable, Window, kernel_name
 from nnrt.backends.cpu.frame import Frame, Workspace
-from nnrt.backends.cpu.image import Derivation, Image, Window, kernel_name
 from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.pool import chunk_count
 from nnrt.backends.cpu.target import Target
@@ -21,7 +21,7 @@ SharedWeights = WeakValueDictionary[tuple[object, ...], Array]
 class LoadedProgram:
     def __init__(
         self,
-        image: Image,
+        executable: Executable,
         stored: Sequence[Stored],
         target: Target,
         threads: int,
@@ -29,27 +29,27 @@ class LoadedProgram:
         key: str,
     ) -> None:
         self.key = key  # of the image in the cache
-        self.image, self._stored, self._threads = image, stored, threads
-        self._library = library = Library(image.code.objects, target)
+        self.executable, self._stored, self._threads = executable, stored, threads
+        self._library = library = Library(executable.code.objects, target)
         self._entries = np.array(
             [
                 (library.address(kernel_name(number)), work.units, chunk_count(*work, threads))
-                for number, work in enumerate(image.code.work)
+                for number, work in enumerate(executable.code.work)
             ],
             np.int64,
         )
         self._spaces: dict[int, Array] = {}
-        for space, content in image.constants:
+        for space, content in executable.constants:
             self._spaces[space] = aligned_zeros((len(content),), np.uint8)
             self._spaces[space].data[:] = content
-        for space, size, number in image.stored:
+        for space, size, number in executable.stored:
             self._spaces[space] = array = stored[number].array
             assert array.flags.c_contiguous and array.nbytes == size  # native code trusts these
         self._weights = self._derived_weights(shared)  # which keeps them in `shared`
         self._idle = [self.bind()]
 
     def bind(self) -> Frame:
-        return Frame(self.image.script, self._workspace(self.image.script.arena_bytes))
+        return Frame(self.executable.script, self._workspace(self.executable.script.arena_bytes))
 
     def run(self, feeds: Sequence[Array]) -> list[Array]:
         try:
@@ -66,13 +66,13 @@ class LoadedProgram:
             self._idle.append(frame)
 
     def refresh(self) -> None:
-        self._derive(self.image.derivations)
+        self._derive(self.executable.derivations)
 
     def _workspace(self, arena_bytes: int) -> Workspace:
         return Workspace(arena_bytes, self._spaces, self._entries, self._threads)
 
     def _derived_weights(self, shared: SharedWeights) -> dict[tuple[object, ...], Array]:
-        jobs = self.image.derivations
+        jobs = self.executable.derivations
         keys = [(job.recipe, *(self._stored[i].identity for i in job.sources)) for job in jobs]
         weights = {key: found for key in keys if (found := shared.get(key)) is not None}
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in weights}

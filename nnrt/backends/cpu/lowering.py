@@ -6,13 +6,21 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from nnrt.backends.addressing import Turns, locate, unrolled
-from nnrt.backends.cpu.image import Code, Derivation, HostRun, Image, NativeRun, Script, Window
+from nnrt.backends.cpu.executable import (
+    Code,
+    Derivation,
+    Executable,
+    HostRun,
+    NativeRun,
+    Script,
+    Window,
+)
 from nnrt.backends.cpu.pipeline import Plan, plan_derivation
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.kernels import HostStep, Kernel, Launch
-from nnrt.backends.memory import Buffer, View
-from nnrt.backends.recipes import recipe_of
+from nnrt.compiler.addressing import Turns, locate, unrolled
+from nnrt.compiler.kernels import HostStep, Kernel, Launch
+from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.recipes import recipe_of
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.evaluation import evaluate
 
@@ -50,9 +58,9 @@ class Lowering:
             alike[recipe] = Derivation(recipe, sources, targets, script)
             self._derivations.append(alike[recipe])
 
-    def image(self, code: Code) -> Image:
+    def executable(self, code: Code) -> Executable:
         constants = [(space, content) for content, space in self._constants.items()]
-        return Image(code, self._script, constants, self._stored, self._derivations)
+        return Executable(code, self._script, constants, self._stored, self._derivations)
 
     def runs(
         self, plan: Plan, steps: Iterable[tuple[Launch | HostStep, Turns]]

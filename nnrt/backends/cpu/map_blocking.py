@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from nnrt.backends.cpu.expressions import is_transposed
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.inlining import operation_cost
-from nnrt.backends.kernels import Access, Apply, MapKernel
-from nnrt.backends.memory import coalesce, row_major
 from nnrt.base.arrays import ceil_div
+from nnrt.compiler.inlining import operation_cost
+from nnrt.compiler.kernels import Access, Apply, MapKernel
+from nnrt.compiler.memory import coalesce, row_major
 
 _LARGEST_BLOCK = 512  # terms in one block of straight-line code
 _FEW_TAPS, _ENOUGH_SUMS = 16, 5

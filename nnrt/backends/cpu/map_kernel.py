@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnrt.backends.cpu.executable import Work
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece
-from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import Cell, Index, Var, dot, unravel
 from nnrt.backends.cpu.map_blocking import choose_blocking, coalesced, cycles, is_shared
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.kernels import Access, Apply, MapKernel
-from nnrt.backends.memory import span
 from nnrt.base.arrays import Shape, ceil_div
+from nnrt.compiler.kernels import Access, Apply, MapKernel
+from nnrt.compiler.memory import span
 from nnrt.graph.reductions import Reducer
 
 _ENOUGH_UNITS = 256

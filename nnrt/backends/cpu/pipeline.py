@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from nnrt.backends.arena import Arena, lay_out
 from nnrt.backends.cpu.contractions import copy_strided_operands, orient_contractions
 from nnrt.backends.cpu.convolutions import lower_convolutions
 from nnrt.backends.cpu.gather_kernel import fuse_gathers
@@ -13,20 +12,21 @@ from nnrt.backends.cpu.generation import has_kernel
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import tile_products
 from nnrt.backends.cpu.winograd import use_winograd
-from nnrt.backends.dump import dump, graph_text
-from nnrt.backends.kernels import Step
-from nnrt.backends.memory import Buffer, View
-from nnrt.backends.planning import Planner
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
 from nnrt.base.errors import listing, require
+from nnrt.compiler.arena import Arena, lay_out
+from nnrt.compiler.dump import dump, graph_text
+from nnrt.compiler.kernels import Step
+from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.passes.folding import fold_batch_norm, split_known
+from nnrt.compiler.passes.layout import sink_transposes
+from nnrt.compiler.passes.padding import read_inside_padding
+from nnrt.compiler.passes.recompute import recompute_activations
+from nnrt.compiler.passes.simplify import simplify
+from nnrt.compiler.passes.split_sums import split_reductions
+from nnrt.compiler.planning import Planner
+from nnrt.compiler.program import Computation
 from nnrt.graph.core import Graph, Value
-from nnrt.graph.passes.folding import fold_batch_norm, split_known
-from nnrt.graph.passes.layout import sink_transposes
-from nnrt.graph.passes.padding import read_inside_padding
-from nnrt.graph.passes.recompute import recompute_activations
-from nnrt.graph.passes.simplify import simplify
-from nnrt.graph.passes.split_sums import split_reductions
 
 _Pass = Callable[[Graph], Graph]
 OPTIONAL_PASSES = (

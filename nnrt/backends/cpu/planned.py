@@ -1,13 +1,13 @@
 """Compiling a computation for the processor."""
 
+from nnrt.backends.cpu.executable import Executable
 from nnrt.backends.cpu.generation import machine_code
-from nnrt.backends.cpu.image import Image
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.program import Computation
 from nnrt.base.errors import NnrtError
 from nnrt.base.limits import check_memory
+from nnrt.compiler.program import Computation
 
 
 class Planned:
@@ -21,8 +21,8 @@ class Planned:
             raise
         self.lowering = Lowering(self.plan, list(computation.stored), target)
 
-    def image(self, threads: int) -> Image:
-        return self.lowering.image(machine_code(self.lowering.kernels, self._target, threads))
+    def executable(self, threads: int) -> Executable:
+        return self.lowering.executable(machine_code(self.lowering.kernels, self._target, threads))
 
 
 def _largest_result(computation: Computation) -> str | None:

@@ -8,15 +8,15 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 
+from nnrt.backends.cpu.executable import Work
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, panel_widths
-from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import Index, Var, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced
-from nnrt.backends.kernels import HeadKernel
-from nnrt.backends.memory import coalesce, row_major, span
 from nnrt.base.arrays import Shape, ceil_div
+from nnrt.compiler.kernels import EpilogueKernel
+from nnrt.compiler.memory import coalesce, row_major, span
 
 _ENOUGH_UNITS = 32
 _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled steps share
@@ -24,12 +24,12 @@ _SHORT_SUM, _SHORT_EPILOGUE = 128, 8  # terms of each
 _ROWS_BOUND_BY_LOADS = 2  # with so little arithmetic, a prefetch only doubles the loads
 
 
-def emit_product(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
+def emit_product(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Work:
     return _ProductGenerator(code, kernel, target).emit()
 
 
 class _ProductGenerator:
-    def __init__(self, code: KernelCode, kernel: HeadKernel, target: Target) -> None:
+    def __init__(self, code: KernelCode, kernel: EpilogueKernel, target: Target) -> None:
         op = kernel.op
         assert isinstance(op, TiledProduct)
         self.code, self.target = code, target

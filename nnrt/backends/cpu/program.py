@@ -2,14 +2,14 @@
 
 import os
 
-from nnrt.backends.cpu.image import Image
+from nnrt.backends.cpu.executable import Executable
 from nnrt.backends.cpu.loaded import LoadedProgram, SharedWeights
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import Target, host_target
 from nnrt.backends.numpy.program import NumpyProgram
-from nnrt.backends.program import Computation
-from nnrt.backends.recipes import recipe_of
 from nnrt.base import cache
+from nnrt.compiler.program import Computation
+from nnrt.compiler.recipes import recipe_of
 
 
 class CpuBackend:
@@ -32,14 +32,18 @@ class CpuBackend:
         roles = len(computation.feeds), updated, self.recompute, os.environ.get("NNRT_SKIP_PASSES")
         key = cache.key_for("image", recipe_of(graph, True), roles, self.target.identity)
         if not os.environ.get("NNRT_DUMP") and (entry := cache.fetch(key)):
-            return self.load(Image.from_bytes(entry), computation, key)
+            return self.load(Executable.from_bytes(entry), computation, key)
         from nnrt.backends.cpu.planned import Planned
 
-        image = Planned(computation, self.target, self.recompute).image(self.threads)
-        if entry := image.to_bytes():
+        executable = Planned(computation, self.target, self.recompute).executable(self.threads)
+        if entry := executable.to_bytes():
             cache.keep(key, entry)
-        return self.load(image, computation, key)
+        return self.load(executable, computation, key)
 
-    def load(self, image: Image, computation: Computation, key: str = "") -> LoadedProgram:
+    def load(
+        self, executable: Executable, computation: Computation, key: str = ""
+    ) -> LoadedProgram:
         stored = computation.holders()
-        return LoadedProgram(image, stored, self.target, self.threads, self.shared_weights, key)
+        return LoadedProgram(
+            executable, stored, self.target, self.threads, self.shared_weights, key
+        )

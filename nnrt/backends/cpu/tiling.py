@@ -8,14 +8,14 @@ import numpy as np
 
 from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.kernels import Head
-from nnrt.backends.memory import coalesce, strides_of
 from nnrt.base.arrays import Array, ceil_div
+from nnrt.compiler.kernels import CustomKernel
+from nnrt.compiler.memory import coalesce, strides_of
+from nnrt.compiler.passes.folding import known_values
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.sections import Sections
 from nnrt.graph.contraction import Contract
 from nnrt.graph.core import FLOAT32, Graph, Node, Type, Value
-from nnrt.graph.passes.folding import known_values
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.passes.sections import Sections
 from nnrt.graph.views import (
     Place,
     concatenate,
@@ -38,7 +38,7 @@ _PACKING_CYCLES = 8  # for each vector
 
 
 @dataclass(frozen=True)
-class TiledProduct(Head):
+class TiledProduct(CustomKernel):
     """(batch, rows, sum) x (batch, sections, panels, sum, panel width) -> (batch, rows, columns)
 
     Batch, rows and sum may each have several axes. A register tile is `tile_rows` by one panel.

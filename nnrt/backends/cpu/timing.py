@@ -8,16 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nnrt.backends.addressing import unrolled
 from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.planned import Planned
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.tiling import TiledProduct
-from nnrt.backends.cpu.winograd_heads import Winograd
-from nnrt.backends.kernels import Apply, Expression, HostStep, Launch, MapKernel
-from nnrt.backends.memory import View
-from nnrt.backends.program import Computation
+from nnrt.backends.cpu.winograd_primitives import Winograd
 from nnrt.base.arrays import Array, aligned_zeros
+from nnrt.compiler.addressing import unrolled
+from nnrt.compiler.kernels import Apply, Expression, HostStep, Launch, MapKernel
+from nnrt.compiler.memory import View
+from nnrt.compiler.program import Computation
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.core import Origin, placeholder
 

@@ -10,15 +10,15 @@ import numpy as np
 from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
 from nnrt.backends.cpu.toom_cook import Tilings, tilings
-from nnrt.backends.cpu.winograd_heads import WinogradConvolve, WinogradWeightGradient
-from nnrt.backends.memory import strides_of
+from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
 from nnrt.base.arrays import ceil_div, round_up
+from nnrt.compiler.memory import strides_of
+from nnrt.compiler.passes.folding import known_values
+from nnrt.compiler.passes.phases import Phases
+from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Value, constant
-from nnrt.graph.passes.folding import known_values
-from nnrt.graph.passes.phases import Phases
-from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import total
 from nnrt.graph.views import contiguous, crop, move_axis, narrow, pad, reshape, whole
 from nnrt.graph.windows import Slide, Slides, counts, kernel_shape, sizes

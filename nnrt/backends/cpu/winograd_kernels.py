@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnrt.backends.cpu.executable import Work
 from nnrt.backends.cpu.expressions import Block, KernelCode, panel_widths
-from nnrt.backends.cpu.image import Work
 from nnrt.backends.cpu.ir import FLOAT, Index, Type, Var, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
 from nnrt.backends.cpu.toom_cook import Patch, Tiling
-from nnrt.backends.cpu.winograd_heads import WinogradConvolve, WinogradWeightGradient
-from nnrt.backends.kernels import Access, HeadKernel
-from nnrt.backends.memory import row_major
+from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
 from nnrt.base.arrays import Array, Shape, ceil_div
+from nnrt.compiler.kernels import Access, EpilogueKernel
+from nnrt.compiler.memory import row_major
 
 _GRADIENT_BLOCK = 32  # tiles
 
@@ -140,7 +140,7 @@ def _load_cell(
     return value
 
 
-def emit_winograd(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
+def emit_winograd(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Work:
     """A unit of work is one block of tiles times one panel of output channels."""
     op, lanes = kernel.op, target.lanes
     assert isinstance(op, WinogradConvolve)
@@ -191,7 +191,7 @@ def emit_winograd(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
 
 def _finish_tile(
     code: KernelCode,
-    kernel: HeadKernel,
+    kernel: EpilogueKernel,
     sums: _Cells,
     row: Index,
     place: Sequence[Index],
@@ -233,7 +233,7 @@ def _inside(code: KernelCode, tiling: Tiling, start: Index) -> Index:
     return (code.index(count + dilation - 1 - start) // dilation).at_most(tiling.outputs)
 
 
-def emit_winograd_gradient(code: KernelCode, kernel: HeadKernel, target: Target) -> Work:
+def emit_winograd_gradient(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Work:
     """A unit of work sums one part of the tiles, for a block of inputs and a panel of outputs."""
     op, lanes = kernel.op, target.lanes
     assert isinstance(op, WinogradWeightGradient)

@@ -5,9 +5,9 @@ import math
 from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.printing import Code, Writer
 from nnrt.backends.cuda.templates import KernelCall, Lines, per_thread, scratch
-from nnrt.backends.kernels import Access
-from nnrt.backends.memory import View
 from nnrt.base.arrays import ceil_div
+from nnrt.compiler.kernels import Access
+from nnrt.compiler.memory import View
 from nnrt.graph.cumulative import Cumulative
 
 _LONGEST_WALK = 256  # a longer running sum is cut into parts

@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from nnrt.backends.addressing import may_overlap, unaliased
 from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.operands import Matrices
@@ -16,9 +15,10 @@ from nnrt.backends.cuda.printing import BLOCK, PACK, UNROLL, Writer, stored_slot
 from nnrt.backends.cuda.products import Product
 from nnrt.backends.cuda.row_printing import MOST_HELD, RowWalk
 from nnrt.backends.cuda.rows import Phase, Rows
-from nnrt.backends.kernels import Access, HeadKernel, Launch
-from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import ceil_div
+from nnrt.compiler.addressing import may_overlap, unaliased
+from nnrt.compiler.kernels import Access, EpilogueKernel, Launch
+from nnrt.compiler.memory import Buffer, View
 
 _LANES = 16
 _ROWS = BLOCK // _LANES  # in a block
@@ -31,9 +31,9 @@ def attention_call(
 ) -> Call | None:
     """None if the three do not fit together. Nothing else touches the `private` buffers."""
     scoring, mixing = first.kernel, second.kernel
-    if not (isinstance(scoring, HeadKernel) and isinstance(scoring.op, Product)):
+    if not (isinstance(scoring, EpilogueKernel) and isinstance(scoring.op, Product)):
         return None
-    if not (isinstance(mixing, HeadKernel) and isinstance(mixing.op, Product)):
+    if not (isinstance(mixing, EpilogueKernel) and isinstance(mixing.op, Product)):
         return None
     items, queries, keys, depth = Matrices.of(scoring, first.views).counts
     *alike, width, summed = Matrices.of(mixing, second.views).counts

@@ -1,7 +1,7 @@
 """Averages over the bins of boxes, and their gradient. Each axis first gets a table of weights."""
 
 from nnrt.backends.cuda.templates import KernelCall, per_thread, scratch
-from nnrt.backends.memory import View
+from nnrt.compiler.memory import View
 from nnrt.graph.boxes import BoxOperation, BoxSpread
 from nnrt.graph.core import INT32
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from nnrt.backends.addressing import Turns, in_root
 from nnrt.backends.cuda.printing import Code
-from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import CACHE_LINE
+from nnrt.compiler.addressing import Turns, in_root
+from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.core import UINT32, Node, Origin
 
 MAPS = ("copy", "elementwise")  # the kinds of kernel that treat each cell alone

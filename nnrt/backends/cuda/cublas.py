@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from nnrt.backends.cuda import libraries
 from nnrt.backends.cuda.calls import Call, Engine, LibraryWork
 from nnrt.backends.cuda.device import Action
-from nnrt.backends.memory import View
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
+from nnrt.compiler.memory import View
 
 CONSTANTS = {
     "CUBLAS_OP_N": 0,

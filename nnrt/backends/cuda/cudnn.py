@@ -11,8 +11,8 @@ from nnrt.backends.cuda.calls import Call, Engine, Epilogue, LibraryWork
 from nnrt.backends.cuda.cudnn_api import CONSTANTS, Api, CudnnError, Descriptor
 from nnrt.backends.cuda.device import Action
 from nnrt.backends.cuda.products import channels_last, channels_second
-from nnrt.backends.memory import row_major
 from nnrt.base.arrays import Shape
+from nnrt.compiler.memory import row_major
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.windows import Slide
 

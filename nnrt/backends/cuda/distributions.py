@@ -5,7 +5,7 @@ import math
 from nnrt.backends.cuda.along_axis import running_totals
 from nnrt.backends.cuda.ordering import argsort
 from nnrt.backends.cuda.templates import KernelCall, Lines, per_thread, scratch
-from nnrt.backends.memory import View
+from nnrt.compiler.memory import View
 from nnrt.graph.core import INT32
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.distributions import FEW_TRIES, Choose, Draw

@@ -4,7 +4,7 @@ import itertools
 import math
 
 from nnrt.backends.cuda.templates import KernelCall, Lines, per_thread, scratch
-from nnrt.backends.memory import View
+from nnrt.compiler.memory import View
 from nnrt.graph.fourier import Fourier
 
 _RADIX = 8  # small factors share a pass, up to this

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnrt.backends.arena import lay_out
 from nnrt.backends.cuda.calls import Call, Counters, Engine, LibraryWork, sources_of
 from nnrt.backends.cuda.cublas import Cublas, Gemm
 from nnrt.backends.cuda.cudnn import Cudnn
@@ -17,8 +16,9 @@ from nnrt.backends.cuda.pipeline import Plan
 from nnrt.backends.cuda.printing import Code
 from nnrt.backends.cuda.stages import MOST_BRANCHES, arrange
 from nnrt.backends.cuda.tuning import Tuner
-from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import CACHE_LINE, Array, round_up
+from nnrt.compiler.arena import lay_out
+from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.collectives import Turn
 from nnrt.graph.core import Node
 from nnrt.graph.evaluation import run_node

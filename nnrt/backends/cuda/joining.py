@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from nnrt.backends.addressing import Turns, may_overlap
 from nnrt.backends.cuda.attention import attention_call
 from nnrt.backends.cuda.calls import Choice, Task, in_turn
-from nnrt.backends.cuda.heads import elementwise_call, head_task
+from nnrt.backends.cuda.custom_kernels import custom_task, elementwise_call
 from nnrt.backends.cuda.printing import stored_slots
 from nnrt.backends.cuda.row_printing import rows_call
 from nnrt.backends.cuda.rows import Rows
 from nnrt.backends.cuda.selection import node_calls
-from nnrt.backends.kernels import HeadKernel, HostStep, Launch, MapKernel, Repeat, Step
-from nnrt.backends.memory import Buffer, View
+from nnrt.compiler.addressing import Turns, may_overlap
+from nnrt.compiler.kernels import EpilogueKernel, HostStep, Launch, MapKernel, Repeat, Step
+from nnrt.compiler.memory import Buffer, View
 
 _REACH = 6  # steps that one may pass to join another
 
@@ -85,8 +85,8 @@ class Joiner:
             return [rows_call(piece, self._private(piece))]
         if isinstance(piece, HostStep):
             return node_calls(piece)
-        if isinstance(piece.kernel, HeadKernel):
-            return [head_task(piece, self._cudnn, self._tensor_cores)]
+        if isinstance(piece.kernel, EpilogueKernel):
+            return [custom_task(piece, self._cudnn, self._tensor_cores)]
         return [elementwise_call(piece)]
 
 

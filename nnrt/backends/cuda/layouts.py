@@ -14,11 +14,11 @@ from nnrt.backends.cuda.products import (
     is_pointwise,
     suits_cudnn,
 )
+from nnrt.compiler.passes.layout import sink_transposes
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose
 from nnrt.graph.convolution import WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Value
-from nnrt.graph.passes.layout import sink_transposes
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.passes.simplify import merged_reshape, merged_transpose
 from nnrt.graph.views import Reshape, Transpose, inverse, long_axes, permuted, reshape, transpose
 from nnrt.graph.windows import OverlapAdd, Windows
 

@@ -3,7 +3,7 @@
 import math
 
 from nnrt.backends.cuda.templates import KernelCall, per_block, scratch
-from nnrt.backends.memory import View
+from nnrt.compiler.memory import View
 from nnrt.graph.linear_algebra import Determinant
 
 # Columns past the first `n` start as the identity.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from nnrt.backends.cuda.device import Block, Device
-from nnrt.backends.program import DeviceCopies
 from nnrt.base.arrays import Array
+from nnrt.compiler.program import DeviceCopies
 
 
 @dataclass(eq=False)

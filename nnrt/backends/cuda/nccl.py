@@ -9,8 +9,8 @@ from typing import Any
 from nnrt.backends.cuda import libraries
 from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.device import Action, Block, Device
-from nnrt.backends.memory import Buffer, View, row_major, strides_of
 from nnrt.base.errors import NnrtError
+from nnrt.compiler.memory import Buffer, View, row_major, strides_of
 from nnrt.graph.collectives import (
     AllGather,
     AllReduce,

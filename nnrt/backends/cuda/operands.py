@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from nnrt.backends.addressing import alignment
 from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.printing import (
     PACK,
@@ -18,9 +17,10 @@ from nnrt.backends.cuda.printing import (
     weighted,
 )
 from nnrt.backends.cuda.products import Convolution, Product, channels_last
-from nnrt.backends.kernels import Access, HeadKernel
-from nnrt.backends.memory import View
 from nnrt.base.arrays import Shape
+from nnrt.compiler.addressing import alignment
+from nnrt.compiler.kernels import Access, EpilogueKernel
+from nnrt.compiler.memory import View
 from nnrt.graph.convolution import Convolve, InputGradient
 from nnrt.graph.windows import Slides, counts, kernel_shape, sizes
 
@@ -41,7 +41,7 @@ class Operand(NamedTuple):
 class Matrices(NamedTuple):
     """`items` products. The first `row_axes` axes of the result count their rows."""
 
-    kernel: HeadKernel
+    kernel: EpilogueKernel
     items: int
     depth: int
     left: Operand
@@ -50,7 +50,7 @@ class Matrices(NamedTuple):
     side_by_side: bool = False  # whether the items divide the result's columns, not its rows
 
     @classmethod
-    def of(cls, kernel: HeadKernel, views: Sequence[View]) -> "Matrices":
+    def of(cls, kernel: EpilogueKernel, views: Sequence[View]) -> "Matrices":
         return (_product if isinstance(kernel.op, Product) else _convolution)(kernel, views)
 
     @property
@@ -65,9 +65,9 @@ class Matrices(NamedTuple):
         It is called up to the next of the `multiples` of each index.
         """
         lines, index = writer.lines, writer.index
-        head = f"[&]({index} outer, {index} depth)"
+        custom = f"[&]({index} outer, {index} depth)"
         whole = x.is_packed and x.along_depth == along_depth
-        lines.append(f"auto {name if whole else f'{name}_cell'} = {head} {{")
+        lines.append(f"auto {name if whole else f'{name}_cell'} = {custom} {{")
         offset, conditions = x.locate(writer)
         edges = zip(("outer", "depth"), (x.size, self.depth), multiples, strict=True)
         conditions += [f"{counter} < {size}" for counter, size, each in edges if size % each]
@@ -79,7 +79,7 @@ class Matrices(NamedTuple):
         lines.append(f"return {exists} ? {cell_of(x.access, offset)} : 0.f; }};")
         place = "outer, depth + {}" if along_depth else "outer + {}, depth"
         cells = ", ".join(f"{name}_cell({place.format(v)})" for v in range(PACK))
-        lines.append(f"auto {name} = {head} {{ return Pack<float>{{{{{cells}}}}}; }};")
+        lines.append(f"auto {name} = {custom} {{ return Pack<float>{{{{{cells}}}}}; }};")
 
     def conclude(self, writer: Writer, row: str, column: str, pack: str) -> None:
         """Run the epilogue on a `pack` of sums, the first being at `row` and `column` of `item`."""
@@ -107,7 +107,7 @@ class Matrices(NamedTuple):
         lines.append("}")
 
 
-def _product(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
+def _product(kernel: EpilogueKernel, views: Sequence[View]) -> Matrices:
     assert isinstance(kernel.op, Product)
     (shape, _), _ = kernel.operands
     batch, depth = shape[:-2], shape[-1]
@@ -128,7 +128,7 @@ def _product(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
     return Matrices(kernel, math.prod(batch), depth, left, right, len(batch + kernel.op.rows))
 
 
-def _convolution(kernel: HeadKernel, views: Sequence[View]) -> Matrices:
+def _convolution(kernel: EpilogueKernel, views: Sequence[View]) -> Matrices:
     """An item is a group. Windows are never copied out: a cell of padding is a condition."""
     assert isinstance(kernel.op, Convolution)
     op, is_first = kernel.op.op, kernel.op.channels_first

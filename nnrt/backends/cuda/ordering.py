@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nnrt.backends.cuda.along_axis import running_totals
 from nnrt.backends.cuda.templates import KernelCall, Lines, per_block, per_thread, scratch
-from nnrt.backends.memory import View
+from nnrt.compiler.memory import View
 from nnrt.graph.core import BOOL, INT32
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.suppression import Survivors

@@ -7,15 +7,15 @@ import numpy as np
 
 from nnrt.backends.cuda.products import fused_sum
 from nnrt.backends.cuda.rows import Sharing
-from nnrt.backends.kernels import Head
 from nnrt.base.ordering import depth_first
+from nnrt.compiler.kernels import CustomKernel
+from nnrt.compiler.passes.recompute import Reread
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.sections import Sections
 from nnrt.graph.contraction import Contract
 from nnrt.graph.core import FLOAT32, Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise, cast, maximum
 from nnrt.graph.loop import Loop
-from nnrt.graph.passes.recompute import Reread
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.passes.sections import Sections
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.views import crop, narrow, reshape
 
@@ -94,7 +94,7 @@ def _follows_from_sum(centre: Value, x: Value) -> bool:
 
 def isolate_updates(graph: Graph, updates: int) -> Graph:
     """Keep the solver out of the kernels that compute gradients, so one launch can do it all."""
-    sums = [node for node in graph.nodes if isinstance(node.op, Head | Reduce | Loop)]
+    sums = [node for node in graph.nodes if isinstance(node.op, CustomKernel | Reduce | Loop)]
     wanted = [*graph.outputs[: len(graph.outputs) - updates], *(x for n in sums for x in n.inputs)]
     last = set(sums).difference(Graph(graph.inputs, wanted).nodes)
 

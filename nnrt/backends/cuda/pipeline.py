@@ -15,16 +15,16 @@ from nnrt.backends.cuda.products import lower_contractions, lower_convolutions
 from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.selection import fuses, widen
 from nnrt.backends.cuda.stages import arrange
-from nnrt.backends.memory import Buffer, View
-from nnrt.backends.planning import Planner
-from nnrt.backends.program import Computation, Precision
 from nnrt.base.arrays import Array
+from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.passes.folding import fold_batch_norm, split_known
+from nnrt.compiler.passes.layout import sink_transposes
+from nnrt.compiler.passes.padding import read_inside_padding
+from nnrt.compiler.passes.recompute import recompute_activations
+from nnrt.compiler.passes.simplify import simplify
+from nnrt.compiler.planning import Planner
+from nnrt.compiler.program import Computation, Precision
 from nnrt.graph.core import FLOAT32, Graph, Node, Operation, Value
-from nnrt.graph.passes.folding import fold_batch_norm, split_known
-from nnrt.graph.passes.layout import sink_transposes
-from nnrt.graph.passes.padding import read_inside_padding
-from nnrt.graph.passes.recompute import recompute_activations
-from nnrt.graph.passes.simplify import simplify
 
 _CHEAP = 32  # operations, which is enough to compute a GELU again for its gradient
 

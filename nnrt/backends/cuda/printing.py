@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nnrt.backends.addressing import alignment
 from nnrt.backends.cuda import scalars
-from nnrt.backends.kernels import Access, Apply, Expression, Incoming, MapKernel, Store
-from nnrt.backends.memory import View, coalesce, span
 from nnrt.base.arrays import DType, Shape, ceil_div, round_up
+from nnrt.compiler.addressing import alignment
+from nnrt.compiler.kernels import Access, Apply, Expression, Incoming, MapKernel, Store
+from nnrt.compiler.memory import View, coalesce, span
 from nnrt.graph.views import permuted
 
 WARP, BLOCK = 32, 256

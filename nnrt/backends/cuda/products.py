@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnrt.backends.cuda.cublas import matrix_layout
-from nnrt.backends.groups import unreshaped
-from nnrt.backends.kernels import Head
-from nnrt.backends.memory import VIEWS, strides_of
 from nnrt.base.arrays import Array, DType, Shape
+from nnrt.compiler.groups import unreshaped
+from nnrt.compiler.kernels import CustomKernel
+from nnrt.compiler.memory import VIEWS, strides_of
+from nnrt.compiler.passes.products import convolution_as_product, weight_gradient_as_product
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.simplify import merged_transpose
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.contraction import Contract, Labels, contract
 from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Type, Value, placeholder
 from nnrt.graph.elementwise import cast
-from nnrt.graph.passes.products import convolution_as_product, weight_gradient_as_product
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.passes.simplify import merged_transpose
 from nnrt.graph.reductions import total
 from nnrt.graph.views import Place, contiguous, crop, inverse, permuted, reshape, transpose, whole
 from nnrt.graph.windows import Slide, kernel_shape
@@ -30,7 +30,7 @@ _MOST_SPREAD = 4  # cells of a depthwise layer's input for each of its output
 
 
 @dataclass(frozen=True)
-class Product(Head):
+class Product(CustomKernel):
     """(batch..., rows, depth) and (batch..., depth, columns) -> (batch..., rows..., columns...)"""
 
     rows: Shape
@@ -46,7 +46,7 @@ class Product(Head):
 
 
 @dataclass(frozen=True)
-class Convolution(Head):
+class Convolution(CustomKernel):
     """`op` on dense tensors, with the weights as (outputs, kernel..., inputs per group).
 
     With `channels_first`, the last axis of the images and of the weights is their second.

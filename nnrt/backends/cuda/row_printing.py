@@ -10,9 +10,9 @@ from nnrt.backends.cuda.calls import Call, counters
 from nnrt.backends.cuda.printing import BLOCK, UNROLL, Writer, cell_of, stored_slots, type_of
 from nnrt.backends.cuda.rows import Phase, Rows
 from nnrt.backends.cuda.templates import scratch
-from nnrt.backends.kernels import Access, Store
-from nnrt.backends.memory import Buffer, View
 from nnrt.base.arrays import DType, ceil_div
+from nnrt.compiler.kernels import Access, Store
+from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.reductions import Reducer
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nnrt.backends.addressing import may_overlap, unaliased
 from nnrt.backends.cuda.printing import BLOCK, WARP, stored_slots
-from nnrt.backends.kernels import Access, Expression, Launch, MapKernel
-from nnrt.backends.memory import View, row_major
 from nnrt.base.arrays import Shape, ceil_div
+from nnrt.compiler.addressing import may_overlap, unaliased
+from nnrt.compiler.kernels import Access, Expression, Launch, MapKernel
+from nnrt.compiler.memory import View, row_major
 from nnrt.graph.core import Origin
 from nnrt.graph.reductions import Reducer
 from nnrt.graph.views import permuted

@@ -10,9 +10,10 @@ from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.printing import Code, elementwise_code
 from nnrt.backends.cuda.scalars import has_expression
 from nnrt.backends.cuda.templates import KernelCall
-from nnrt.backends.kernels import Access, Expression, Head, HostStep, MapKernel, Store
-from nnrt.backends.memory import View
 from nnrt.base.arrays import DType
+from nnrt.compiler.kernels import Access, CustomKernel, Expression, HostStep, MapKernel, Store
+from nnrt.compiler.memory import View
+from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.boxes import BoxAverage, BoxOperation, BoxSpread
 from nnrt.graph.core import FLOAT32, INT32, Constant, Graph, Node, Value
 from nnrt.graph.cumulative import Cumulative
@@ -21,7 +22,6 @@ from nnrt.graph.elementwise import Elementwise, cast, elementwise, rint
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.gathering import ArgSort, Gather, RowRanks, ScatterAdd
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
-from nnrt.graph.passes.rewriting import rewrite
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import Place
@@ -62,7 +62,7 @@ def _atomic_type(dtype: DType) -> DType:
 
 
 def fuses(node: Node) -> bool:
-    return isinstance(node.op, Elementwise | Reduce | Place | OverlapAdd | Head)
+    return isinstance(node.op, Elementwise | Reduce | Place | OverlapAdd | CustomKernel)
 
 
 def node_calls(step: HostStep) -> list[Call]:

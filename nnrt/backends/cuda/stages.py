@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nnrt.backends.addressing import may_overlap
 from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.calls import MAPS, Call
 from nnrt.backends.cuda.printing import Code
-from nnrt.backends.memory import Buffer, View
+from nnrt.compiler.addressing import may_overlap
+from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.core import Node
 
 MOST_BRANCHES = 3  # calls in a stage

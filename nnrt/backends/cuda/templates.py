@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.printing import BLOCK, WARP, Code, Writer
-from nnrt.backends.memory import View, coalesce
 from nnrt.base.arrays import Shape, round_up
+from nnrt.compiler.memory import View, coalesce
 from nnrt.graph.core import placeholder
 
 KernelCall = tuple[Code, Sequence[View]]

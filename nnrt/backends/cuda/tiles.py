@@ -11,8 +11,8 @@ from nnrt.backends.cuda.calls import Call, counters
 from nnrt.backends.cuda.operands import Matrices, Operand
 from nnrt.backends.cuda.printing import PACK, UNROLL, WARP, Writer, stored_slots
 from nnrt.backends.cuda.templates import scratch
-from nnrt.backends.kernels import HeadKernel, Launch
 from nnrt.base.arrays import ceil_div
+from nnrt.compiler.kernels import EpilogueKernel, Launch
 from nnrt.graph.core import FLOAT32
 
 _PROCESSORS = 132
@@ -78,7 +78,7 @@ def best_tile(*counts: int) -> Tile:
 
 def tiled_call(launch: Launch, kind: str) -> Call:
     kernel, views = launch.kernel, list(launch.views)
-    assert isinstance(kernel, HeadKernel)
+    assert isinstance(kernel, EpilogueKernel)
     matrices = Matrices.of(kernel, views)
     items, rows, columns, depth = matrices.counts
     tile = best_tile(*matrices.counts)

@@ -19,8 +19,8 @@ from nnrt.backends.cuda.calls import (
 )
 from nnrt.backends.cuda.device import Action, Block, Device, Kernels
 from nnrt.backends.cuda.printing import Code
-from nnrt.backends.memory import Buffer
 from nnrt.base.errors import NnrtError, located, require
+from nnrt.compiler.memory import Buffer
 
 _MOST_ENGINES = 8  # that are timed for one call
 _SMALL_NUMBERS, _NANS = 0x3C, 0xFF  # bytes to fill floats of any width with

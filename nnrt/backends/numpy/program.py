@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located
 from nnrt.base.limits import check_memory
+from nnrt.compiler.passes.half import round_products
+from nnrt.compiler.program import Computation
 from nnrt.graph.evaluation import evaluate
-from nnrt.graph.passes.half import round_products
 
 
 class NumpyProgram:

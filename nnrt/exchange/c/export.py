@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnrt.backends.program import Computation
 from nnrt.base.errors import NnrtError, located
+from nnrt.compiler.program import Computation
 from nnrt.exchange.c.lowering import make_plan, one_call
 from nnrt.exchange.c.program import Program, is_generated
 from nnrt.exchange.c.running import Trial, run
@@ -18,7 +18,7 @@ from nnrt.exchange.jobs import Options, Report, Verification
 from nnrt.exchange.staging import Staging
 from nnrt.exchange.verification import MismatchError, largest_difference
 from nnrt.graph.evaluation import evaluate
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 # Not $CC, which those who build for a board often set to a compiler for that board.
 _COMPILERS = ("cc", "gcc", "clang")
@@ -30,22 +30,22 @@ class Translation(NamedTuple):
     program: Program
 
 
-def translate(contents: Contents, name: str, options: Options) -> Translation:
-    deployment = deploy(contents, options)
-    call, inputs = one_call(deployment), [port.name for port in deployment.wiring.ports]
+def translate(model: ModelData, name: str, options: Options) -> Translation:
+    deployment = deploy(model, options)
+    call, inputs = one_call(deployment), [port.name for port in deployment.bound.ports]
     program = Program(make_plan(deployment, call), name, inputs, list(deployment.outputs))
     return Translation(deployment, call, program)
 
 
-def write(contents: Contents, path: Path, options: Options) -> Report:
+def write(model: ModelData, path: Path, options: Options) -> Report:
     with located(path):
-        deployment, _, program = translation = translate(contents, path.stem, options)
+        deployment, _, program = translation = translate(model, path.stem, options)
         notes: list[str] = []
         verification = _verify(translation, notes) if options.verify else None
     with Staging(path, options.guard) as staging:
         with staging.main.open("w", encoding="ascii") as source:
             source.writelines(program.source())
-        header = program.header(usage(contents, deployment, program))
+        header = program.header(usage(model, deployment, program))
         staging.beside(f"{path.stem}.h", is_generated).write_text(header, "ascii")
         files = [os.fspath(file) for file in staging.commit()]
     details: dict[str, int | str] = {
@@ -53,7 +53,7 @@ def write(contents: Contents, path: Path, options: Options) -> Report:
         "ram_bytes": program.ram_bytes,
         "constant_bytes": program.constant_bytes,
     }
-    inputs, outputs = deployment.wiring.inputs, deployment.output_shapes
+    inputs, outputs = deployment.bound.inputs, deployment.output_shapes
     return Report("c", files, inputs, outputs, details, verification, notes)
 
 

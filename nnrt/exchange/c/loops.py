@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from nnrt.backends.cuda import scalars
-from nnrt.backends.kernels import Access, Apply, Expression, Incoming, MapKernel, Term
 from nnrt.base.arrays import DType, Shape
+from nnrt.compiler.kernels import Access, Apply, Expression, Incoming, MapKernel, Term
 from nnrt.exchange.c.text import Body, literal, scaled, summed
 from nnrt.graph.reductions import Reducer
 from nnrt.graph.views import permuted

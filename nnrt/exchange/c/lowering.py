@@ -6,13 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnrt.backends.arena import Arena, lay_out
 from nnrt.backends.cuda.scalars import has_expression
-from nnrt.backends.kernels import Step
-from nnrt.backends.memory import VIEWS, Buffer, View
-from nnrt.backends.planning import Planner
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array, DType
+from nnrt.compiler.arena import Arena, lay_out
+from nnrt.compiler.kernels import Step
+from nnrt.compiler.memory import VIEWS, Buffer, View
+from nnrt.compiler.passes.folding import fold_batch_norm, split_known
+from nnrt.compiler.passes.layout import sink_transposes
+from nnrt.compiler.passes.products import (
+    convolution_as_product,
+    input_gradient_as_product,
+    weight_gradient_as_product,
+)
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.simplify import simplify
+from nnrt.compiler.passes.split_sums import split_reductions
+from nnrt.compiler.planning import Planner
+from nnrt.compiler.program import Computation
 from nnrt.exchange.c.routines import ROUTINES
 from nnrt.exchange.deployment import Deployment, refuse_functions
 from nnrt.factory.initializers import initial_values
@@ -24,16 +34,6 @@ from nnrt.graph.elementwise import Elementwise, sqrt
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.loop import Loop, inline, scan
-from nnrt.graph.passes.folding import fold_batch_norm, split_known
-from nnrt.graph.passes.layout import sink_transposes
-from nnrt.graph.passes.products import (
-    convolution_as_product,
-    input_gradient_as_product,
-    weight_gradient_as_product,
-)
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.passes.simplify import simplify
-from nnrt.graph.passes.split_sums import split_reductions
 from nnrt.graph.random import Keys, RandomStream
 from nnrt.graph.reductions import Reduce, mean, total
 from nnrt.graph.views import Place, move_axis, pick, reshape, transpose
@@ -53,8 +53,8 @@ class Plan(NamedTuple):
 
 def one_call(deployment: Deployment) -> Computation:
     """What a call computes. Random keys are state, and start as those of an executor's seed 0."""
-    wiring, executor = deployment.wiring, deployment.executor
-    graph, passes = wiring.graph, max(1, executor.num_evaluations)
+    bound, executor = deployment.bound, deployment.executor
+    graph, passes = bound.graph, max(1, executor.num_evaluations)
     how, count = executor.repeat_evaluation_type, len(deployment.outputs)
     states = list(deployment.updates)
     results = [*deployment.outputs.values(), *deployment.updates.values()]
@@ -63,8 +63,8 @@ def one_call(deployment: Deployment) -> Computation:
 
     keys = placeholder((passes, *graph.key.shape), UINT32)
     first_key = pick(keys, 0)
-    generated = [_generated(deployment, name, first_key) for name in wiring.generated]
-    body = Graph([graph.key, *states, *(graph.sources[name] for name in wiring.generated)], results)
+    generated = [_generated(deployment, name, first_key) for name in bound.generated]
+    body = Graph([graph.key, *states, *(graph.sources[name] for name in bound.generated)], results)
 
     def step(carried: list[Value], key: list[Value]) -> tuple[list[Value], list[Value]]:
         found = inline(body, [*key, *carried, *generated])
@@ -79,11 +79,11 @@ def one_call(deployment: Deployment) -> Computation:
     if keys.node in Graph([], [*outputs, *finals]).nodes:
         stored[keys] = np.stack([Keys(0).at(0, repeat) for repeat in range(passes)])
         updates[keys] = keys + _KEY_STEP
-    return Computation([port.value for port in wiring.ports], outputs, stored, updates)
+    return Computation([port.value for port in bound.ports], outputs, stored, updates)
 
 
 def _generated(deployment: Deployment, name: str, key: Value) -> Value:
-    entry, like = deployment.wiring.generated[name], deployment.wiring.graph.sources[name]
+    entry, like = deployment.bound.generated[name], deployment.bound.graph.sources[name]
     if entry.type == "Normal":
         return RandomStream(key, name).normal(like.shape, like.dtype) * entry.multiplier
     if entry.type == "Uniform":
@@ -112,8 +112,8 @@ def make_plan(deployment: Deployment, call: Computation) -> Plan:
     graph = simplify(rewrite(Graph(sources, inline(graph, sources)), _multiply_and_sum))
     measuring = [
         (Origin(f.name, f.type), "the shape of its result depends on the data")
-        for f, _, _ in deployment.wiring.graph.calls
-        if FUNCTIONS[f.type].uses("measure") and deployment.wiring.graph.measurements
+        for f, _, _ in deployment.bound.graph.calls
+        if FUNCTIONS[f.type].uses("measure") and deployment.bound.graph.measurements
     ]
     refuse_functions("C", [*measuring, *_obstacles(graph)])
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from nnrt.backends.cuda.scalars import register_type
-from nnrt.backends.memory import View
+from nnrt.compiler.memory import View
 from nnrt.exchange.c.text import Body, scaled, summed
 from nnrt.graph.core import Operation
 from nnrt.graph.cumulative import Cumulative

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from nnrt.backends.cuda.scalars import register_type
-from nnrt.backends.memory import coalesce
 from nnrt.base.arrays import Array, Shape, ceil_div
+from nnrt.compiler.memory import coalesce
 from nnrt.exchange.names import Names
 
 _LONGEST_NAME = 40

@@ -7,19 +7,19 @@ from nnrt.data.class_names import class_names_in
 from nnrt.data.recipe import Recipe
 from nnrt.exchange.c.program import Program
 from nnrt.exchange.deployment import Deployment
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import input_recipes
 
 
-def usage(contents: Contents, deployment: Deployment, program: Program) -> str:
-    recipes, macro = input_recipes(contents, deployment.executor), program.prefix.upper()
+def usage(model: ModelData, deployment: Deployment, program: Program) -> str:
+    recipes, macro = input_recipes(model, deployment.executor), program.prefix.upper()
     lines: list[str] = []
     for x in program.arguments:
         if x.is_input and x.name in recipes:
             could_be_picture = len(x.view.shape) > 2 or recipes[x.name] != Recipe(pixels="unit")
             if could_be_picture:
                 lines += _preparation(f"{macro}_{x.identifier.upper()}", recipes[x.name])
-    if names := class_names_in(contents.attachments):
+    if names := class_names_in(model.attachments):
         lines += [
             "",
             "/* The classes in the order of their scores, in UTF-8. */",

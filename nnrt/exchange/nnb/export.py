@@ -16,14 +16,14 @@ from nnrt.exchange.nnb.network import Network
 from nnrt.exchange.nnb.rules import breaches
 from nnrt.exchange.nnb.settings import Settings, choose_formats, read_settings, settings_text
 from nnrt.exchange.nnb.signatures import DEFAULT_LEVEL, HIGHEST_LEVEL
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.model_data import ModelData
 
 # What the runtime allocates for its own records, rounded up from what it took on a 64-bit machine.
 _FUNCTION_BYTES, _VARIABLE_BYTES = 512, 48
 
 
 def write(
-    contents: Contents, path: Path, options: Options, settings: Settings | None = None
+    model: ModelData, path: Path, options: Options, settings: Settings | None = None
 ) -> Report:
     """`settings` takes the place of the file and the default type in `options`."""
     if settings is None:
@@ -39,9 +39,9 @@ def write(
             f"loads; found {level}",
         )
         require(version in (2, 3), f"the NNB version must be 2 or 3, found {version}")
-        deployment = deploy(contents, options)
+        deployment = deploy(model, options)
         network = lower(deployment, level)
-        _check_names(contents, deployment, network, settings)
+        _check_names(model, deployment, network, settings)
         formats = choose_formats(network, settings)
         _check_rules(network, formats)
         _require_same_results(deployment, network, formats)
@@ -61,15 +61,15 @@ def write(
         details["rewritten"] = ", ".join(f"{count} {kind}" for kind, count in rewritten.items())
     gone = [name for name in settings.variables if name not in network.shapes]
     notes = [f"the settings for {listing(gone)} have no effect: the file has no such variable"]
-    inputs, outputs = deployment.wiring.inputs, deployment.output_shapes
+    inputs, outputs = deployment.bound.inputs, deployment.output_shapes
     return Report("nnb", [os.fspath(path)], inputs, outputs, details, notes=notes * bool(gone))
 
 
-def write_template(contents: Contents, path: Path, options: Options) -> Report:
+def write_template(model: ModelData, path: Path, options: Options) -> Report:
     """Settings that list every variable, to edit. Half the bits of a buffer are fraction."""
     default = _default_type(options)
     with located(path):
-        network = lower(deploy(contents, options))
+        network = lower(deploy(model, options))
     buffers = default
     if isinstance(default, Type) and default.is_fixed:
         buffers = Format(default, default.bits // 2)
@@ -96,9 +96,9 @@ def _default_type(options: Options) -> Setting:
 
 
 def _check_names(
-    contents: Contents, deployment: Deployment, network: Network, settings: Settings
+    model: ModelData, deployment: Deployment, network: Network, settings: Settings
 ) -> None:
-    source = contents.network(deployment.executor.network_name)
+    source = model.network(deployment.executor.network_name)
     for kind, named, known in (
         ("variable", settings.variables, {*network.shapes, *(x.name for x in source.variable)}),
         ("function", settings.implementations, {function.name for function in source.function}),
@@ -124,7 +124,7 @@ def _check_rules(network: Network, formats: Mapping[str, Format]) -> None:
 def _require_same_results(
     deployment: Deployment, network: Network, formats: Mapping[str, Format]
 ) -> None:
-    executor, generated = deployment.executor, deployment.wiring.generated
+    executor, generated = deployment.executor, deployment.bound.generated
     drawn = [name for name, how in generated.items() if how.type in ("Normal", "Uniform")]
     require(
         not drawn,

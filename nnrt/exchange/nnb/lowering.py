@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnrt.base.ordering import depth_first
+from nnrt.compiler.passes.simplify import simplify
 from nnrt.exchange.deployment import Deployment, refuse_functions
 from nnrt.exchange.names import Names
 from nnrt.exchange.nnb.functions import write_function
@@ -18,22 +19,21 @@ from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import Graph, Origin, Placeholder, placeholder
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.loop import inline
-from nnrt.graph.passes.simplify import simplify
 
 
 def lower(deployment: Deployment, level: int = DEFAULT_LEVEL) -> Network:
     """Refuses with every function that has no exact form. Generators are drawn once."""
-    wiring, graph = deployment.wiring, deployment.wiring.graph
+    bound, graph = deployment.bound, deployment.bound.graph
     names = Names(graph.variables)
     network = Network(
-        inputs=[port.variable for port in wiring.ports],
+        inputs=[port.variable for port in bound.ports],
         shapes={name: x.shape for name, x in graph.sources.items()},
         constants={
             n: deployment.stored[x] for n, x in graph.sources.items() if x in deployment.stored
         },
-        added=set(wiring.generated),
+        added=set(bound.generated),
     )
-    network.constants.update(zip(wiring.generated, wiring.generate(0, 0), strict=True))
+    network.constants.update(zip(bound.generated, bound.generate(0, 0), strict=True))
 
     obstacles = [
         (new.node.origin or Origin("", "state"), "it changes its own state as it runs")
@@ -77,7 +77,7 @@ def _in_converter_order(calls: Sequence[Call]) -> list[Call]:
 
 def _add_call(builder: Builder, deployment: Deployment, call: Call, level: int) -> None:
     function, network = call.function, builder.network
-    if FUNCTIONS[function.type].uses("measure") and deployment.wiring.graph.measurements:
+    if FUNCTIONS[function.type].uses("measure") and deployment.bound.graph.measurements:
         raise InexpressibleError("the shape of its result depends on the data")
     before, results = len(network.functions), None
     if not all(name in network.constants for name in function.input):
@@ -95,7 +95,7 @@ def _refresh_binary_weights(builder: Builder, deployment: Deployment, call: Call
     """The runtime computes from the stored signs and scales, which nnabla derives in each pass."""
     constants, names = builder.network.constants, call.function.input
     if call.function.type.startswith("Binary") and names[1:2] and names[1] in constants:
-        writes = deployment.wiring.graph.writes
+        writes = deployment.bound.graph.writes
         derived = [name for name in names[2:] if name in writes and name in constants]
         graph = Graph(call.inputs[1:2], [writes[name] for name in derived])
         constants.update(zip(derived, evaluate(graph, [constants[names[1]]]), strict=True))

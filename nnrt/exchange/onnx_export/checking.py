@@ -8,19 +8,18 @@ import onnx
 import onnxruntime
 
 from nnrt.backends.numpy.program import NumpyBackend
-from nnrt.backends.program import Computation
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located
+from nnrt.compiler.program import Computation
 from nnrt.exchange.jobs import Verification
 from nnrt.exchange.onnx_export.draft import Draft
 from nnrt.exchange.verification import MismatchError, largest_difference
 from nnrt.graph.core import Graph, Origin
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.random import Keys
-from nnrt.runtime.contents import Parameters
-from nnrt.runtime.inference import random_inputs
+from nnrt.runtime.bound_network import BoundNetwork, random_inputs
+from nnrt.runtime.model_data import Parameters
 from nnrt.runtime.routine import Draw, Routine, stored_arrays
-from nnrt.runtime.wiring import Wiring
 
 CONSUMER = f"ONNX Runtime {onnxruntime.__version__}"
 _DRAW = Draw(Keys(0), 0)
@@ -38,10 +37,10 @@ class Checker:
         self._session = _open(path)
         self.by_function = False  # whether it had to compare each function alone
 
-    def check(self, wiring: Wiring) -> Verification:
-        """Compare at the size of `wiring`. A refusal that is no mismatch is nnrt's, of the data."""
-        data = random_inputs(wiring.inputs, seed=0)
-        routine = Routine(wiring, self._define, self._parameters, NumpyBackend())
+    def check(self, bound: BoundNetwork) -> Verification:
+        """Compare at the size of `bound`. A refusal that is no mismatch is nnrt's, of the data."""
+        data = random_inputs(bound.inputs, seed=0)
+        routine = Routine(bound, self._define, self._parameters, NumpyBackend())
         variant = routine.measured(routine.variant(data), data, _DRAW)
         expected = dict(zip(self._outputs, routine.run(variant, data, _DRAW), strict=True))
         found = self._run(self._session, data, self._draft.output_tensors)
@@ -49,14 +48,14 @@ class Checker:
             try:
                 return largest_difference(CONSUMER, found, expected)
             except MismatchError:
-                self._each_function(variant.wiring, data)  # names the culprit, if there is one
+                self._each_function(variant.bound, data)  # names the culprit, if there is one
                 if _STEPS.isdisjoint(step.type for step in self._draft.steps):
                     raise
         self.by_function = True
-        return self._each_function(variant.wiring, data)
+        return self._each_function(variant.bound, data)
 
-    def _define(self, wiring: Wiring) -> Computation:
-        return Computation([], list(map(wiring.graph.value, self._outputs.values())))
+    def _define(self, bound: BoundNetwork) -> Computation:
+        return Computation([], list(map(bound.graph.value, self._outputs.values())))
 
     def _run(
         self,
@@ -74,15 +73,13 @@ class Checker:
             ) from error
         return {name: found[tensor] for name, tensor in wanted.items()}
 
-    def _each_function(self, wiring: Wiring, data: Mapping[str, Array]) -> Verification:
+    def _each_function(self, bound: BoundNetwork, data: Mapping[str, Array]) -> Verification:
         """Give each function the inputs that it had in ONNX Runtime, the random ones too."""
-        graph, tensors = wiring.graph, self._draft.variable_tensors
+        graph, tensors = bound.graph, self._draft.variable_tensors
         found = self._run(self._exposing(list(tensors.values())), data, tensors)
-        live = stored_arrays(wiring, self._parameters) | {
-            p.value: data[p.name] for p in wiring.ports
-        }
-        for name, array in zip(wiring.generated, wiring.generate(0, 0), strict=True):
-            drawn = wiring.generated[name].type in ("Normal", "Uniform")
+        live = stored_arrays(bound, self._parameters) | {p.value: data[p.name] for p in bound.ports}
+        for name, array in zip(bound.generated, bound.generate(0, 0), strict=True):
+            drawn = bound.generated[name].type in ("Normal", "Uniform")
             live[graph.sources[name]] = found.get(name, array) if drawn else array
         live[graph.key] = _DRAW.keys.at(0)
 

@@ -28,30 +28,30 @@ from nnrt.exchange.onnx_export.translation import Translation
 from nnrt.exchange.staging import Staging
 from nnrt.exchange.verification import MismatchError
 from nnrt.graph.core import Graph
-from nnrt.runtime.contents import Contents
+from nnrt.runtime.bound_network import BoundNetwork, public_name
 from nnrt.runtime.contexts import open_context
 from nnrt.runtime.executor import GraphExecutor, describe_executor
-from nnrt.runtime.wiring import Wiring, public_name
+from nnrt.runtime.model_data import ModelData
 
 DEFAULT_OPSET = 20  # the first with Gelu
 OPSETS = range(13, min(24, onnx.defs.onnx_opset_version()) + 1)
 _VERIFIED_SIZES = (1, 3)
 
 
-def write(contents: Contents, path: Path, options: Options) -> Report:
+def write(model: ModelData, path: Path, options: Options) -> Report:
     opset = DEFAULT_OPSET if options.opset is None else options.opset
     require(opset in OPSETS, f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, found {opset}")
-    job = _Job(contents, options, opset)
+    job = _Job(model, options, opset)
     verification = None
     with Staging(path, options.guard) as staging:
         data = staging.beside(f"{staging.main.name}.data", partial(_is_data_of, path))
-        model = as_model(job.draft, job.executor.network_name, data)
-        recipe = Recipe.saved_in(contents.attachments).over(Recipe(pixels="unit"))
-        model.metadata_props.add(key=RECIPE, value=recipe.serialized().decode())
-        if names := class_names_in(contents.attachments):
-            model.metadata_props.add(key=CLASS_NAMES, value=json.dumps(names))
-        staging.main.write_bytes(model.SerializeToString())
-        del model
+        written = as_model(job.draft, job.executor.network_name, data)
+        recipe = Recipe.saved_in(model.attachments).over(Recipe(pixels="unit"))
+        written.metadata_props.add(key=RECIPE, value=recipe.serialized().decode())
+        if names := class_names_in(model.attachments):
+            written.metadata_props.add(key=CLASS_NAMES, value=json.dumps(names))
+        staging.main.write_bytes(written.SerializeToString())
+        del written
         if options.verify:
             verification = job.verify(staging.main)
         files = staging.commit()
@@ -62,10 +62,10 @@ def write(contents: Contents, path: Path, options: Options) -> Report:
     )
 
 
-def _is_data_of(model: Path, data: Path) -> bool:
-    """Whether `model` is an earlier export that has its weights in `data`."""
+def _is_data_of(written: Path, data: Path) -> bool:
+    """Whether `written` is an earlier export that has its weights in `data`."""
     location = onnx.StringStringEntryProto(key="location", value=data.name).SerializeToString()
-    return model.is_file() and location in model.read_bytes()
+    return written.is_file() and location in written.read_bytes()
 
 
 def _axes(ports: Mapping[str, Port]) -> dict[str, Axes]:
@@ -73,26 +73,26 @@ def _axes(ports: Mapping[str, Port]) -> dict[str, Axes]:
 
 
 class _Job:
-    def __init__(self, contents: Contents, options: Options, opset: int) -> None:
-        self._contents, self._opset = contents, opset
+    def __init__(self, model: ModelData, options: Options, opset: int) -> None:
+        self._model, self._opset = model, opset
         self.notes: list[str] = []
-        self.executor = executor = describe_executor(contents, options.executor, options.network)
+        self.executor = executor = describe_executor(model, options.executor, options.network)
         self._outputs = {public_name(y): y.variable_name for y in executor.output_variable}
         # This refuses what cannot run.
-        GraphExecutor(contents, executor, open_context("numpy", 1), options.batch_size, (), 0)
-        with located(contents.label):
-            self._wiring = self._wire(options.batch_size)
-            self.draft = self._draft(self._wiring)
+        GraphExecutor(model, executor, open_context("numpy", 1), options.batch_size, (), 0)
+        with located(model.label):
+            self._bound = self._wire(options.batch_size)
+            self.draft = self._draft(self._bound)
             self._require_one_pass()
-        if options.batch_size is None and any(port.batch_axes for port in self._wiring.ports):
+        if options.batch_size is None and any(port.batch_axes for port in self._bound.ports):
             self._free_the_batch()
         self._describe_differences()
 
-    def _wire(self, batch_size: int | None) -> Wiring:
-        return Wiring(self._contents, self.executor, self._outputs.values(), batch_size)
+    def _wire(self, batch_size: int | None) -> BoundNetwork:
+        return BoundNetwork(self._model, self.executor, self._outputs.values(), batch_size)
 
-    def _draft(self, wiring: Wiring) -> Draft:
-        translation = Translation(wiring, self._outputs, self._contents.parameters, self._opset)
+    def _draft(self, bound: BoundNetwork) -> Draft:
+        translation = Translation(bound, self._outputs, self._model.parameters, self._opset)
         emission = Emission(translation, self._outputs, self._opset)
         refuse_functions("ONNX", list(emission.refusals.items()))
         return emission.draft
@@ -106,24 +106,24 @@ class _Job:
         )
 
     def _free_the_batch(self) -> None:
-        sizes = telling_sizes(self._wiring.graph)
+        sizes = telling_sizes(self._bound.graph)
         try:
-            wirings = [self._wire(size) for size in sizes]
-            require_in_line(self._wiring.graph, [wiring.graph for wiring in wirings])
-            self.draft = with_free_batch(list(map(self._draft, wirings)), sizes)
+            networks = [self._wire(size) for size in sizes]
+            require_in_line(self._bound.graph, [bound.graph for bound in networks])
+            self.draft = with_free_batch(list(map(self._draft, networks)), sizes)
         except NnrtError as error:
-            self.notes.append(f"The batch size is fixed at {self._wiring.rows}. At others, {error}")
+            self.notes.append(f"The batch size is fixed at {self._bound.rows}. At others, {error}")
 
     def _describe_differences(self) -> None:
-        draft, wiring = self.draft, self._wiring
+        draft, bound = self.draft, self._bound
         for name, tensor in (*draft.input_tensors.items(), *draft.output_tensors.items()):
             if name != tensor:
                 self.notes.append(f"ONNX cannot use the name {name!r} here, so it is {tensor!r}.")
         if draft.is_random:
             self.notes.append("The network draws random numbers, so its results vary by run.")
-        read = Graph([], map(wiring.graph.value, self._outputs.values())).nodes
-        kept = wiring.parameters | wiring.preset
-        functions = (call.function for call in wiring.graph.calls)
+        read = Graph([], map(bound.graph.value, self._outputs.values())).nodes
+        kept = bound.parameters | bound.preset
+        functions = (call.function for call in bound.graph.calls)
         assigned = {function.input[0] for function in functions if function.type == "Assign"}
         state = [name for name in assigned if name in kept and kept[name].node in read]
         require(
@@ -142,12 +142,12 @@ class _Job:
             return None
         from nnrt.exchange.onnx_export.checking import Checker
 
-        checker = Checker(path, self.draft, self._outputs, self._contents.parameters)
+        checker = Checker(path, self.draft, self._outputs, self._model.parameters)
         free = any(BATCH in port.axes for port in self.draft.inputs.values())
         results, refusals = [], []
         for size in _VERIFIED_SIZES if free else [None]:
             try:
-                results.append(checker.check(self._wiring if size is None else self._wire(size)))
+                results.append(checker.check(self._bound if size is None else self._wire(size)))
             except MismatchError:
                 raise
             except NnrtError as error:

@@ -6,6 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nnrt.compiler.passes.decomposition import by_indices, unrolled
+from nnrt.compiler.passes.products import weight_gradient_as_product
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.simplify import simplify
 from nnrt.exchange.onnx_export import elimination, suppression
 from nnrt.exchange.onnx_export.operators import (
     INT64,
@@ -27,10 +31,6 @@ from nnrt.graph.fourier import Fourier
 from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd, take
 from nnrt.graph.indices import Checked
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
-from nnrt.graph.passes.decomposition import by_indices, unrolled
-from nnrt.graph.passes.products import weight_gradient_as_product
-from nnrt.graph.passes.rewriting import rewrite
-from nnrt.graph.passes.simplify import simplify
 from nnrt.graph.refusal import Required
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import (

@@ -1,12 +1,12 @@
-"""A network as one graph of twins and primitives, in which the file's variables are marked."""
+"""A network as one graph of operators and primitives, in which the file's variables are marked."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nnrt.base.arrays import Shape
 from nnrt.exchange.onnx_export.operators import Named, Stored
-from nnrt.exchange.onnx_export.twins import TWINS, DeclinedError
-from nnrt.exchange.onnx_export.twins.elementwise import draw
+from nnrt.exchange.onnx_export.ops import OPS, DeclinedError
+from nnrt.exchange.onnx_export.ops.elementwise import draw
 from nnrt.factory.network import Call
 from nnrt.format.messages import arguments
 from nnrt.functions import FUNCTIONS
@@ -15,42 +15,40 @@ from nnrt.graph.elementwise import cast
 from nnrt.graph.indices import positions
 from nnrt.graph.loop import inline
 from nnrt.graph.views import broadcast, full
-from nnrt.runtime.contents import Parameters
-from nnrt.runtime.wiring import Wiring
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.model_data import Parameters
 
 
 class Translation:
     """`outputs` maps the model's output names to variables."""
 
     def __init__(
-        self, wiring: Wiring, outputs: Mapping[str, str], parameters: Parameters, opset: int
+        self, bound: BoundNetwork, outputs: Mapping[str, str], parameters: Parameters, opset: int
     ) -> None:
-        self._network, self._opset = wiring.graph, opset
+        self._network, self._opset = bound.graph, opset
         self.refusals: dict[Origin, str] = {}
         self.unsized: set[str] = set()  # the variables whose shape depends on data
-        self.inputs = {p.name: placeholder(p.value.shape, p.value.dtype) for p in wiring.ports}
-        self._variables = {port.variable: self.inputs[port.name] for port in wiring.ports}
-        for name in wiring.parameters:
+        self.inputs = {p.name: placeholder(p.value.shape, p.value.dtype) for p in bound.ports}
+        self._variables = {port.variable: self.inputs[port.name] for port in bound.ports}
+        for name in bound.parameters:
             self._variables[name] = Stored(name, parameters.stored[name].array)()
-        for name, generator in wiring.generated.items():
-            shape = wiring.graph.sources[name].shape
+        for name, generator in bound.generated.items():
+            shape = bound.graph.sources[name].shape
             self._define(name, _generated(generator.type, generator.multiplier, shape))
-        for name, value in wiring.preset.items():
-            first = (
-                wiring.graph.variables[name].initializer if name in wiring.graph.sources else None
-            )
-            if first and first.type == "Constant" and name not in wiring.graph.writes:
+        for name, value in bound.preset.items():
+            first = bound.graph.variables[name].initializer if name in bound.graph.sources else None
+            if first and first.type == "Constant" and name not in bound.graph.writes:
                 self._define(name, full(value.shape, first.multiplier, value.dtype))
             else:
-                self._variables[name] = Stored(name, wiring.buffer(name))()
+                self._variables[name] = Stored(name, bound.buffer(name))()
 
         # What nnrt's graph starts from. Functions that hash a key get a new one on every run.
-        self._shared = {value: self._variables[n] for n, value in wiring.graph.private.items()}
-        self._shared[wiring.graph.key] = cast(draw("Uniform", (4,)) * 2.0**31, UINT32)
-        self._new = {value: self._variables[name] for name, value in wiring.graph.sources.items()}
-        for call in wiring.graph.calls:
+        self._shared = {value: self._variables[n] for n, value in bound.graph.private.items()}
+        self._shared[bound.graph.key] = cast(draw("Uniform", (4,)) * 2.0**31, UINT32)
+        self._new = {value: self._variables[name] for name, value in bound.graph.sources.items()}
+        for call in bound.graph.calls:
             self._translate(call)
-        results = [self._read(name, wiring.graph.value(name)) for name in outputs.values()]
+        results = [self._read(name, bound.graph.value(name)) for name in outputs.values()]
         self.graph = Graph(self.inputs.values(), results)
 
     def _define(self, name: str, value: Value, origin: Origin | None = None) -> None:
@@ -68,12 +66,12 @@ class Translation:
         origin = Origin(function.name, function.type)
         inputs = list(map(self._read, function.input, call.inputs))
         results: Sequence[Value] = ()
-        if function.type in TWINS:
+        if function.type in OPS:
             given = arguments(function)
             shapes = [y.shape for y in call.outputs]
             services = {"arguments": given, "shapes": shapes, "opset": self._opset}
             with suppress(DeclinedError):
-                results = TWINS[function.type].apply(inputs, given | services).outputs
+                results = OPS[function.type].apply(inputs, given | services).outputs
 
         if not self.unsized.isdisjoint(function.input):
             self.refusals[origin] = "the shape of its input depends on data"

@@ -24,13 +24,13 @@ from nnrt.format import files
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import StoredParameter
 from nnrt.graph.core import FLOAT32
-from nnrt.runtime.contents import Contents, Parameters
+from nnrt.runtime.model_data import ModelData, Parameters
 from nnrt.runtime.templates import Binding, Question
 
 _ANSWER = "answer"
 
 
-def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> Contents:
+def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> ModelData:
     """The files after the first give only parameters."""
     with located(paths[0]):
         source, attachments = _read_source(Path(paths[0]))
@@ -48,7 +48,7 @@ def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> Contents:
             )
             for name, parameter in later.items():
                 model.parameters[name] = parameter.array
-    return Contents(paths, model.description, model.parameters, attachments, template=model)
+    return ModelData(paths, model.description, model.parameters, attachments, template=model)
 
 
 def _read_source(path: Path) -> tuple[Source, dict[str, bytes]]:
@@ -106,16 +106,16 @@ class ImportedModel:
             if stop.tensor in inputs:
                 return Binding(None, {}, Question(stop.tensor.name, stop.only_shape))
             written = self._write(inputs, {_ANSWER: stop.tensor})
-            return Binding(self._contents(written), {}, Question(_ANSWER, stop.only_shape))
+            return Binding(self._model(written), {}, Question(_ANSWER, stop.only_shape))
         declared = {name: port.dtype for name, port in self._source.outputs.items()}
         types = {name: (y.shape, _outer_type(y, declared.get(name))) for name, y in results.items()}
         filled = {name: y for name, y in results.items() if y.size}
-        contents = self._contents(self._write(inputs, filled)) if filled else None
+        model = self._model(self._write(inputs, filled)) if filled else None
         rows = next(iter(shapes.values()))[0] if is_resized else None
-        return Binding(contents, types, batch_size=rows)
+        return Binding(model, types, batch_size=rows)
 
-    def _contents(self, written: Written) -> Contents:
-        return Contents(self._paths, written.description, self.parameters, typing=written.typing)
+    def _model(self, written: Written) -> ModelData:
+        return ModelData(self._paths, written.description, self.parameters, typing=written.typing)
 
     def _require_values(self, names: Sequence[str]) -> None:
         for name in set(names).difference(self._reserved):

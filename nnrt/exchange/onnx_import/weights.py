@@ -9,7 +9,7 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.exchange.onnx_import.source import Graph, Node
 from nnrt.format.bundle import StoredParameter
 from nnrt.graph.views import inverse, permuted
-from nnrt.runtime.contents import Parameters
+from nnrt.runtime.model_data import Parameters
 
 # The operators whose inputs after the first are weights, however small.
 _LAYERS = {

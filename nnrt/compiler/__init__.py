@@ -1,0 +1,1 @@
+"""From a primitive graph to kernels over buffers, for any back end."""

@@ -1,0 +1,81 @@
+"""Where a plan's views are in each turn of its loops."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.compiler.kernels import HostStep, Launch, Repeat, Step
+from nnrt.compiler.memory import Buffer, View
+
+Turns = Mapping[object, int]  # the turn that each enclosing loop is in
+_MOST_TRIES = 1000
+
+
+def unrolled(steps: Sequence[Step], turns: Turns) -> Iterator[tuple[Launch | HostStep, Turns]]:
+    """A loop's turns share their code and differ only in addresses."""
+    for step in steps:
+        if isinstance(step, Repeat):
+            for turn in range(step.count):
+                yield from unrolled(step.steps, {**turns, step: turn})
+        else:
+            yield step, turns
+
+
+def locate(view: View, turns: Turns) -> tuple[Buffer, int]:
+    """The buffer that owns the view's memory, and the view's offset there in bytes."""
+    buffer, offset = view.buffer, view.offset
+    while alias := buffer.alias:
+        buffer = alias.buffer
+        offset += alias.offset + alias.advance * turns.get(alias.loop, 0)
+    return buffer, offset * buffer.dtype.itemsize
+
+
+def in_root(view: View, turns: Turns) -> View:
+    """The same cells, as a view of the buffer that owns them."""
+    root, offset = locate(view, turns)
+    return replace(view, buffer=root, offset=offset // root.dtype.itemsize)
+
+
+def unaliased(view: View) -> View:
+    """As `in_root`, as far as that is the same in every turn."""
+    while (alias := view.buffer.alias) and alias.loop is None:
+        view = replace(view, buffer=alias.buffer, offset=view.offset + alias.offset)
+    return view
+
+
+def alignment(view: View) -> int:
+    """A number of cells that divides the view's offset in every turn. It is 0 if any does."""
+    buffer, common = view.buffer, view.offset
+    while alias := buffer.alias:
+        buffer, common = alias.buffer, math.gcd(common, alias.offset, alias.advance)
+    return common
+
+
+def may_overlap(a: View, b: View) -> bool:
+    """False if they surely share no cell within one turn of their loops."""
+    if a.buffer.root is not b.buffer.root:
+        return False
+    if _advances(a) != _advances(b):
+        return True
+    base = np.zeros(1, np.uint8)
+
+    def pattern(view: View) -> Array:
+        """A byte for each cell, which is never read."""
+        shape, strides = (2, *view.shape), (in_root(view, {}).offset, *view.strides)
+        return np.lib.stride_tricks.as_strided(base, shape, strides, writeable=False)[1:]
+
+    tries: Any = _MOST_TRIES  # NumPy's annotations allow only its two special values
+    return bool(np.may_share_memory(pattern(a), pattern(b), max_work=tries))
+
+
+def _advances(view: View) -> Counter[object]:
+    buffer, found = view.buffer, Counter[object]()
+    while alias := buffer.alias:
+        buffer = alias.buffer
+        found[alias.loop] += alias.advance
+    return found

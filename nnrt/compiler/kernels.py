@@ -1,0 +1,138 @@
+"""Fused kernels as loop nests and scalar expressions, for a back end to print.
+
+They hold numbers and primitives only, never a name from a model file. Equal kernels share code.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from nnrt.base.arrays import DType, Shape
+from nnrt.compiler.memory import View
+from nnrt.graph.core import Constant, Node, Origin, Primitive
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.reductions import Reducer
+
+
+class CustomKernel(Primitive):
+    """A back end's own primitive with a hand-shaped generator, which can take on an epilogue."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """Memory reached through the kernel's pointer number `slot`."""
+
+    slot: int
+    strides: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Apply:
+    op: Elementwise
+    operands: tuple[int, ...]  # earlier terms
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """In an epilogue: one of the results of the custom kernel, or of the reductions."""
+
+    index: int
+    dtype: DType
+
+
+Term = Access | Constant | Apply | Incoming
+
+
+class Store(NamedTuple):
+    term: int
+    access: Access
+    accumulate: bool = False  # several iterations may add to one cell
+
+
+@dataclass(frozen=True)
+class Expression:
+    terms: tuple[Term, ...] = ()
+    stores: tuple[Store, ...] = ()
+
+    def loads(self) -> list[Access]:
+        return [term for term in self.terms if isinstance(term, Access)]
+
+    def accesses(self) -> list[Access]:
+        return [*self.loads(), *(store.access for store in self.stores)]
+
+    def restrided(self, change: Callable[[Shape], Shape]) -> "Expression":
+        return self.mapped(lambda access: replace(access, strides=change(access.strides)))
+
+    def mapped(self, moved: Callable[[Access], Access]) -> "Expression":
+        return Expression(
+            tuple(moved(term) if isinstance(term, Access) else term for term in self.terms),
+            tuple(store._replace(access=moved(store.access)) for store in self.stores),
+        )
+
+
+@dataclass(frozen=True)
+class MapKernel:
+    """`body` for every index of `shape`, reducing over `axes`; then `epilogue` for each result."""
+
+    shape: Shape
+    body: Expression
+    axes: tuple[int, ...] = ()
+    reductions: tuple[tuple[Reducer, int], ...] = ()  # how, and which term of the body
+    epilogue: Expression = Expression()
+
+
+@dataclass(frozen=True)
+class EpilogueKernel:
+    """`op` on `operands`, then `epilogue` for every index of `shape`."""
+
+    op: CustomKernel
+    operands: tuple[tuple[Shape, Access], ...]
+    shape: Shape
+    epilogue: Expression
+
+
+Kernel = MapKernel | EpilogueKernel
+
+
+@dataclass(eq=False)
+class Launch:
+    """A kernel with the view behind each of its slots."""
+
+    kernel: Kernel
+    views: Sequence[View]
+    origins: Sequence[Origin | None] = ()
+
+
+@dataclass(eq=False)
+class HostStep:
+    """A node with no generator: its NumPy form runs between native steps."""
+
+    node: Node
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+
+    @property
+    def views(self) -> Sequence[View]:
+        return [*self.inputs, *self.outputs]
+
+
+@dataclass(eq=False)
+class Repeat:
+    count: int
+    steps: Sequence["Step"] = ()
+
+    @property
+    def views(self) -> Sequence[View]:
+        return [view for step in self.steps for view in step.views]
+
+
+Step = Launch | HostStep | Repeat
+
+
+def leaf_steps(steps: Sequence[Step]) -> Iterator[Launch | HostStep]:
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from leaf_steps(step.steps)
+        else:
+            yield step

@@ -1,0 +1,96 @@
+"""Rewriting the primitives that no function of the format matches into ones that some do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnrt.compiler.passes.products import weight_gradient_as_product
+from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.simplify import simplify
+from nnrt.graph.convolution import WeightGradient
+from nnrt.graph.core import INT32, Graph, Node, Value, constant
+from nnrt.graph.gathering import gather, scatter_add
+from nnrt.graph.loop import Loop
+from nnrt.graph.views import Place, Region, pad, pick, reshape, stack, transpose
+from nnrt.graph.windows import OverlapAdd, Slide, Windows
+
+
+def decomposed(graph: Graph) -> Graph:
+    graph = Graph(graph.inputs, unrolled(graph, graph.inputs))
+    return simplify(rewrite(rewrite(graph, _weight_gradient), by_indices))
+
+
+def unrolled(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """The outputs of `graph` on `inputs`, with a copy of the body for each turn of a loop."""
+    new = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        operands = [new[value] for value in node.inputs]
+        if isinstance(loop := node.op, Loop):
+            states, sequences, invariants = loop.split(operands)
+            turns = {}
+            for turn in range(loop.length)[:: -1 if loop.reverse else 1]:
+                items = [pick(sequence, turn) for sequence in sequences]
+                results = unrolled(loop.body, [*states, *items, *invariants])
+                states, turns[turn] = results[: loop.states], results[loop.states :]
+            collected = zip(*(turns[turn] for turn in range(loop.length)), strict=True)
+            new.update(zip(node.outputs, [*states, *map(stack, collected)], strict=True))
+        else:
+            new.update(zip(node.outputs, node.copy(operands), strict=True))
+    return [new[value] for value in graph.outputs]
+
+
+def _weight_gradient(node: Node, inputs: Sequence[Value]) -> Value | None:
+    return (
+        weight_gradient_as_product(node.op, *inputs)
+        if isinstance(node.op, WeightGradient)
+        else None
+    )
+
+
+def by_indices(node: Node, inputs: Sequence[Value]) -> Value | None:
+    """Windows as gathers, their overlaps as scatters, and each `Place` as plain padding."""
+    match node.op:
+        case Windows(slides):
+            x = inputs[0]
+            for axis, slide in enumerate(slides, 1):
+                x = gather(x, _along(_cells(slide), axis, x), axis)
+            pairs = (n for slide in slides for n in (slide.count, slide.kernel))
+            x = reshape(x, (x.shape[0], *pairs, x.shape[-1]))
+            return transpose(x, (0, *range(1, x.ndim - 1, 2), *range(2, x.ndim - 1, 2), x.ndim - 1))
+        case OverlapAdd(slides):
+            x, rank = inputs[0], len(slides)
+            x = transpose(
+                x, (0, *(a + i for a in range(1, rank + 1) for i in (0, rank)), x.ndim - 1)
+            )
+            x = reshape(x, (x.shape[0], *(s.count * s.kernel for s in slides), x.shape[-1]))
+            for axis, slide in enumerate(slides, 1):
+                x = scatter_add(x, _along(_cells(slide), axis, x), axis, slide.size)
+            return x
+        case Place(shape, regions, fill):
+            first, *rest = (
+                _placed(x, r, shape, fill) for x, r in zip(inputs, regions, strict=True)
+            )
+            assert not (fill and rest)
+            return sum(rest, start=first)
+    return None
+
+
+def _placed(x: Value, region: Region, shape: Sequence[int], fill: float) -> Value:
+    """One part of a `Place`, by padding alone."""
+    widths = []
+    for axis, (indices, size) in enumerate(zip(region, shape, strict=True)):
+        if indices.step == 1:
+            widths.append((indices.start, size - indices.stop))
+        else:
+            x = scatter_add(x, _along(list(indices), axis, x), axis, size)
+            widths.append((0, 0))
+    return pad(x, widths, fill)
+
+
+def _cells(slide: Slide) -> list[int]:
+    starts = range(0, slide.count * slide.stride, slide.stride)
+    return [start + tap * slide.dilation for start in starts for tap in range(slide.kernel)]
+
+
+def _along(indices: Sequence[int], axis: int, like: Value) -> Value:
+    return constant(np.reshape(indices, [-1 if i == axis else 1 for i in range(like.ndim)]), INT32)

@@ -1,0 +1,99 @@
+"""Choosing layouts for the whole graph.
+
+Convolution and pooling work with channels last, so their functions transpose on the way in and
+out. Moving each transpose past the nodes after it makes the pairs meet and cancel.
+"""
+
+from collections.abc import Sequence
+
+from nnrt.compiler.passes.rewriting import Rule, merge_repeats, rewrite
+from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose
+from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.reductions import Reduce, reduce
+from nnrt.graph.views import (
+    Place,
+    Region,
+    Reshape,
+    Slice,
+    Transpose,
+    crop,
+    inverse,
+    permuted,
+    whole,
+)
+
+Axes = tuple[int, ...]
+
+_DEEPEST_PULL = 32
+
+
+def sink_transposes(
+    graph: Graph, updates: int = 0, only_unopposed: bool = False, otherwise: Rule | None = None
+) -> Graph:
+    """The last `updates` outputs replace stored arrays, so their arithmetic keeps its layout.
+
+    Once layouts are chosen, the transposes that remain are where two meet. `only_unopposed` leaves
+    those, or a second run would turn everything back. `otherwise` moves them past more nodes.
+    """
+    pinned = set(graph.outputs[len(graph.outputs) - updates :])
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Elementwise) and node.output in pinned:
+            pinned.update(value for value in node.inputs if value.shape == node.output.shape)
+    pulled: dict[tuple[Value, Axes], Value] = {}
+
+    def pull(x: Value, axes: Axes, depth: int = 0) -> Value:
+        """Transpose `x`, by computing it in the new order if it is elementwise."""
+        if not x.shape:
+            return x
+        if (x, axes) not in pulled:
+            moved = merged_transpose(x, axes)
+            reordered = isinstance(moved.op, Transpose)
+            if reordered and isinstance(x.op, Elementwise) and depth < _DEEPEST_PULL:
+                moved = x.op(*(pull(value, axes, depth + 1) for value in x.node.inputs))
+            pulled[x, axes] = moved
+        return pulled[x, axes]
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        op = node.op
+        if otherwise and (replacement := otherwise(node, inputs)) is not None:
+            return replacement
+        if isinstance(op, Transpose):
+            return merged_transpose(inputs[0], op.axes)
+        if isinstance(op, Reshape):
+            return merged_reshape(inputs[0], op.shape)
+        if not isinstance(op, Elementwise | Reduce | Slice | Place):
+            return None
+        if isinstance(op, Place) and op.regions == (whole(op.shape),):
+            return None  # `contiguous`
+        axes = _dominant_order(inputs, only_unopposed)
+        if axes is None or (isinstance(op, Elementwise) and node.output in pinned):
+            return None
+        back = inverse(axes)
+        sources = [pull(value, back) for value in inputs]
+        match op:
+            case Reduce(kind, reduced):
+                result = reduce(kind, sources[0], permuted(axes, reduced))
+            case Slice(region):
+                result = crop(sources[0], _reordered(region, back))
+            case Place(shape, regions, fill):
+                moved = tuple(_reordered(region, back) for region in regions)
+                result = Place(permuted(shape, back), moved, fill)(*sources)
+            case _:
+                result = op(*sources)
+        return merged_transpose(result, axes)
+
+    return merge_repeats(rewrite(graph, rule))
+
+
+def _dominant_order(inputs: Sequence[Value], unanimous: bool) -> Axes | None:
+    """The transpose of the first of the largest inputs that has one."""
+    largest = max(value.size for value in inputs)
+    orders = [
+        x.op.axes if isinstance(x.op, Transpose) else None for x in inputs if x.size == largest
+    ]
+    return None if unanimous and len(set(orders)) > 1 else next(filter(None, orders), None)
+
+
+def _reordered(region: Region, axes: Axes) -> Region:
+    return tuple(region[axis] for axis in axes)

@@ -1,0 +1,32 @@
+"""The table of functions that are written as ONNX operators.
+
+An op has the signature of its function, whose definition has already checked the arguments. It may
+also ask for `opset`, and for the `shapes` of the results. Whatever it declines, and any output that
+it leaves out, is exported through the function's primitives.
+"""
+
+from collections.abc import Callable
+
+from nnrt.functions import FUNCTIONS
+from nnrt.functions.registry import Definition, Function
+
+OPS: dict[str, Function] = {}
+
+
+class DeclinedError(Exception):
+    """With these arguments, or in this opset, the operator is not the function."""
+
+
+def only_if(condition: object) -> None:
+    if not condition:
+        raise DeclinedError
+
+
+def op_for(*names: str) -> Callable[[Definition], Definition]:
+    def register(definition: Definition) -> Definition:
+        for name in names:
+            assert name in FUNCTIONS and name not in OPS, name
+            OPS[name] = Function(definition)
+        return definition
+
+    return register

@@ -1,0 +1,1 @@
+"""A function for each command, which returns data and prints nothing."""

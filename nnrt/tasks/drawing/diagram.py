@@ -1,0 +1,192 @@
+"""A network as boxes and arrows. Loops stay as the file has them, not expanded."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from nnrt.base.arrays import Shape
+from nnrt.base.errors import NnrtError, NnrtWarning, located, printable
+from nnrt.base.ordering import depth_first
+from nnrt.factory.loops import LOOP_FUNCTIONS
+from nnrt.factory.network import free_outputs, is_parameter
+from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import by_name, find
+from nnrt.format.messages import arguments
+from nnrt.functions import FUNCTIONS
+from nnrt.runtime.bound_network import BoundNetwork, public_name
+from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.model_data import ModelData
+
+_LONGEST_LINE = 44
+_FED_BACK = {"RepeatStart": 1, "Delay": 0}  # the input that comes from the turn before
+_END, _WEIGHTED, _LOOP, _OTHER = "#ffffff", "#cfe3f7", "#e6dcf5", "#eceff1"
+_FAMILY_FILLS = {
+    "activations": "#fde3c4",
+    "normalization": "#d6efd8",
+    "pooling": "#cdeeee",
+    "losses": "#f9d5d8",
+    "arithmetic": "#fbf3c6",
+}
+
+
+class Box(NamedTuple):
+    """All of its text is printable."""
+
+    title: str
+    notes: Sequence[str]
+    shapes: str
+    tooltip: str
+    fill: str
+    loops: tuple[str, ...] = ()  # their captions, the outermost first
+
+    @property
+    def is_end(self) -> bool:
+        """Whether it is an input or an output, and no function."""
+        return self.fill == _END
+
+    @property
+    def lines(self) -> list[str]:
+        return [self.title, *self.notes, self.shapes]
+
+
+class Arrow(NamedTuple):
+    source: int
+    target: int
+    is_feedback: bool = False
+
+
+class Diagram(NamedTuple):
+    network: str
+    boxes: list[Box]
+    arrows: list[Arrow]
+
+
+def diagram_of(
+    model: ModelData, executor: str | None, network: str | None, batch_size: int | None
+) -> Diagram:
+    """What an executor runs, or a whole network. One that cannot run is drawn all the same."""
+    job = describe_executor(model, executor, network)
+    with located(model.label):
+        source = find(model.description.network, job.network_name, "network")
+        copies = model.expansion(source.name).copies
+    outputs = {name: name for name in free_outputs(source)}
+    functions = list(source.function)
+    if network is None and model.description.executor:
+        originals = {copy: name for name, names in copies.items() for copy in names}
+        outputs = {
+            public_name(y): originals.get(y.variable_name, y.variable_name)
+            for y in job.output_variable
+        }
+        functions = _needed(functions, outputs.values())
+    shapes = {variable.name: tuple(variable.shape.dim) for variable in source.variable}
+    built = _built_shapes(model, job, batch_size)
+    for name in shapes:
+        found = (built[copy] for copy in copies.get(name, [name]) if copy in built)
+        shapes[name] = next(found, shapes[name])
+    return _Drafter(source, job, shapes).diagram(functions, outputs)
+
+
+def _needed(functions: Sequence[pb.Function], roots: Iterable[str]) -> list[pb.Function]:
+    producers = {name: i for i, function in enumerate(functions) for name in function.output}
+
+    def making(names: Iterable[str]) -> list[int]:
+        return [producers[name] for name in names if name in producers]
+
+    return [
+        functions[i]
+        for i in sorted(depth_first(making(roots), lambda i: making(functions[i].input)))
+    ]
+
+
+def _built_shapes(model: ModelData, job: pb.Executor, batch_size: int | None) -> dict[str, Shape]:
+    try:
+        roots = [y.variable_name for y in job.output_variable]
+        graph = BoundNetwork(model, job, roots, batch_size).graph
+    except NnrtError as error:
+        message = f"{model.label} cannot run, so the shapes are those that it declares: {error}"
+        warnings.warn(message, NnrtWarning, stacklevel=3)
+        return {}
+    values = dict(graph.sources)
+    for call in graph.calls:
+        values.update(zip(call.function.output, call.outputs, strict=False))
+    return {name: value.shape for name, value in values.items()}
+
+
+class _Drafter:
+    def __init__(self, network: pb.Network, job: pb.Executor, shapes: Mapping[str, Shape]) -> None:
+        self._name, self._shapes, self._variables = network.name, shapes, by_name(network.variable)
+        self._parameters = {name for name, v in self._variables.items() if is_parameter(v)}
+        self._times = {loop.id: loop.times for loop in network.repeat_info}
+        self._public = {x.variable_name: public_name(x) for x in job.data_variable}
+        self._generators = {x.variable_name: x.type for x in job.generator_variable}
+
+    def diagram(self, functions: Sequence[pb.Function], outputs: Mapping[str, str]) -> Diagram:
+        produced = {name for function in functions for name in function.output}
+        read = [x for function in functions for x in function.input if x not in self._parameters]
+        inputs = [x for x in dict.fromkeys([*read, *outputs.values()]) if x not in produced]
+        boxes = [*map(self._input, inputs), *map(self._function, functions)]
+        makers = {name: index for index, name in enumerate(inputs)}
+        numbered = list(enumerate(functions, len(inputs)))
+        makers |= {name: index for index, function in numbered for name in function.output}
+        arrows = [
+            Arrow(makers[name], index, _FED_BACK.get(function.type) == position)
+            for index, function in numbered
+            for position, name in enumerate(function.input)
+            if name in makers
+        ]
+        for name, variable in outputs.items():
+            arrows.append(Arrow(makers[variable], len(boxes)))
+            boxes.append(self._end(name, "output", variable))
+        return Diagram(printable(self._name), boxes, list(dict.fromkeys(arrows)))
+
+    def _input(self, name: str) -> Box:
+        role = f"generated: {self._generators[name]}" if name in self._generators else "input"
+        return self._end(self._public.get(name, name), role, name)
+
+    def _end(self, name: str, role: str, variable: str) -> Box:
+        loops = self._captions(self._variables.get(variable, pb.Variable()).repeat_id)
+        shape = self._shape(variable)
+        return Box(_brief(name), [_brief(role)], _brief(shape), printable(variable), _END, loops)
+
+    def _function(self, function: pb.Function) -> Box:
+        weights = [name for name in function.input if name in self._parameters]
+        alike: dict[str, list[str]] = {}
+        for name in weights:
+            alike.setdefault(self._shape(name), []).append(name.rpartition("/")[2])
+        notes = [function.name] * (function.name not in ("", function.type))
+        notes += [f"{_brief(', '.join(names), 24)} {shape}" for shape, names in alike.items()]
+        tooltip = [
+            f"{function.name}: {function.type}",
+            *(f"in: {name} {self._shape(name)}" for name in function.input),
+            *(f"out: {name} {self._shape(name)}" for name in function.output),
+            *(f"{name} = {value}" for name, value in arguments(function).items()),
+        ]
+        return Box(
+            _brief(function.type),
+            list(map(_brief, notes)),
+            _brief(", ".join(map(self._shape, function.output))),
+            "\n".join(map(printable, tooltip)),
+            _fill(function.type, bool(weights)),
+            self._captions(function.repeat_id),
+        )
+
+    def _shape(self, name: str) -> str:
+        return str(self._shapes.get(name, "undeclared"))
+
+    def _captions(self, loops: Sequence[str]) -> tuple[str, ...]:
+        return tuple(
+            f"{self._times[loop]} \N{MULTIPLICATION SIGN} {_brief(loop)}" for loop in loops
+        )
+
+
+def _fill(kind: str, has_weights: bool) -> str:
+    if kind in LOOP_FUNCTIONS:
+        return _LOOP
+    family = FUNCTIONS[kind].definition.__module__.rpartition(".")[2] if kind in FUNCTIONS else ""
+    return _FAMILY_FILLS.get(family, _WEIGHTED if has_weights else _OTHER)
+
+
+def _brief(text: str, longest: int = _LONGEST_LINE) -> str:
+    """The middle goes, since scoped names differ at their ends."""
+    text, half = printable(text), (longest - 1) // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"

@@ -1,0 +1,214 @@
+"""Running an executor on files, a batch at a time."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError, SampleError, listing, located, require
+from nnrt.data.cell_files import NUMBER_EXTENSIONS
+from nnrt.data.class_names import class_names_in, require_use_for
+from nnrt.data.inputs import files_in, read_batch
+from nnrt.data.recipe import Recipe
+from nnrt.data.sample_reader import Reading
+from nnrt.data.text import ANY_STYLE, CsvStyle
+from nnrt.format import model_pb2 as pb
+from nnrt.runtime.bound_network import BoundNetwork, public_name, random_inputs
+from nnrt.runtime.contexts import Context
+from nnrt.runtime.executor import no_such
+from nnrt.runtime.inference_mode import in_inference_mode, require_weights
+from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.rebinding import open_executor
+from nnrt.runtime.recipes import CLASS_FUNCTIONS, CLASS_LOSSES, recipes_for, takes_missing_values
+
+
+class Outputs(NamedTuple):
+    """`sources` names each row. It is empty where the network has no axis of samples."""
+
+    arrays: dict[str, Array]
+    sources: list[str]
+
+
+class _Row(NamedTuple):
+    array: Array
+    source: str
+
+
+class Inference:
+    """An executor with trained weights, in inference mode. `given` is the user's recipe."""
+
+    def __init__(
+        self,
+        model: ModelData,
+        description: pb.Executor,
+        context: Context,
+        batch_size: int | None,
+        seed: int,
+        given: Recipe = Recipe(),  # noqa: B008 - it is immutable
+        style: CsvStyle = ANY_STYLE,
+    ) -> None:
+        if not model.template:  # an imported model is in that mode, and has its weights
+            model = in_inference_mode(model, description)
+        self._model, self._seed, self._network_name = model, seed, description.network_name
+        self._variables = {public_name(y): y.variable_name for y in description.output_variable}
+        with located(model.label):
+            self.bound = BoundNetwork(model, description, self._variables.values(), batch_size)
+        require_weights(model, self.bound)
+        self.executor = open_executor(model, description, context, batch_size, seed)
+        self._shapes, self._given = self.executor.inputs, given
+        recipes = recipes_for(model, description, self._shapes, given)
+        self.pictures = 0
+        self.reading = Reading(recipes, takes_nan=takes_missing_values(model), style=style)
+
+    def assign(self, arguments: Sequence[str]) -> dict[str, list[Path]]:
+        """The files of each input, from `FILE`, `FOLDER` and `NAME=FILE` arguments."""
+        names = list(self.executor.inputs)
+        require(names, f"{self._model.label}: the network takes no input")
+        given: list[tuple[str | None, Path]] = []
+        for argument in arguments:
+            name, equals, path = argument.partition("=")
+            if equals and (name in names or not Path(argument).exists()):
+                if name not in names:
+                    raise no_such("input", [name], names)
+                given.append((name, Path(path)))
+            else:
+                given.append((None, Path(argument)))
+        unnamed = [path for name, path in given if name is None]
+        free = [name for name in names if name not in dict(given)] or names
+        if len(free) > 1 and any(path.suffix.lower() != ".npz" for path in unnamed):
+            require(
+                len(free) == len(unnamed),
+                f"the inputs are {listing(names)}; give each as NAME=FILE, or all in one .npz",
+            )
+            in_order = iter(free)
+            given = [(name or next(in_order), path) for name, path in given]
+        files = {
+            name: [path for owner, path in given if owner == name or (not owner and name in free)]
+            for name in names
+        }
+        missing = [name for name in names if not files[name]]
+        require(not missing, f"no file is given for the input {listing(missing)}; use NAME=FILE")
+        return {
+            name: [file for path in paths for file in (files_in(path) if path.is_dir() else [path])]
+            for name, paths in files.items()
+        }
+
+    def run_random(self) -> Outputs:
+        inputs = random_inputs(self.executor.inputs, self._seed)
+        rows = self.bound.rows if self._has_rows() else 0
+        return Outputs(self.executor.forward(inputs), [f"random[{i}]" for i in range(rows)])
+
+    def run_files(self, files: Mapping[str, Sequence[Path]]) -> Outputs:
+        outputs, met = self._run_files(files), self.reading.journal
+        self._given.require_use(bool(met.pictures), bool(met.sounds))
+        return outputs
+
+    def _run_files(self, files: Mapping[str, Sequence[Path]]) -> Outputs:
+        if not self._has_rows():
+            require(
+                all(len(paths) == 1 for paths in files.values()),
+                "the inputs have no common first axis of samples, so give one file for each",
+            )
+            inputs = {name: self._read(paths[0], name) for name, paths in files.items()}
+            with located(", ".join(dict.fromkeys(str(paths[0]) for paths in files.values()))):
+                return Outputs(self.executor.forward(inputs), [])
+
+        streams = {name: self._rows(paths, name) for name, paths in files.items()}
+        batches: list[dict[str, Array]] = []
+        sources: list[str] = []
+        while True:
+            rows = {name: list(itertools.islice(s, self.bound.rows)) for name, s in streams.items()}
+            counts = {len(group) for group in rows.values()}
+            require(len(counts) == 1, f"the inputs {listing(rows)} have different numbers of rows")
+            if counts == {0}:
+                return Outputs(self._joined(batches), sources)
+            batches.append(self._run_rows(rows))
+            sources += (row.source for row in next(iter(rows.values())))
+
+    def classifiers(self, outputs: Outputs, labels: list[str]) -> dict[str, list[str]]:
+        """The outputs that are scores, with their classes' names if any. `labels` vouch for one."""
+        sizes = {name: array[0].size for name, array in outputs.arrays.items() if outputs.sources}
+        found = {
+            name: labels if size == len(labels) else class_names_in(self._model.attachments, size)
+            for name, size in sizes.items()
+            if size == len(labels) > 0 or self.is_classifier(name)
+        }
+        require_use_for(labels, [sizes[name] for name in found])
+        return found
+
+    def is_classifier(self, name: str) -> bool:
+        """Whether output `name` looks like one score for each class."""
+        _, *sample = self.executor.outputs[name] or (1,)
+        if not self._has_rows() or sum(size > 1 for size in sample) != 1:
+            return False
+        kinds = {f.type for network in self._model.description.network for f in network.function}
+        last = {
+            c.function.type
+            for c in self.bound.graph.calls
+            if self._variables[name] in c.function.output
+        }
+        trained_on_classes = bool(kinds & CLASS_LOSSES) and len(self._variables) == 1
+        untold = not self._model.description.optimizer and self.pictures > 0
+        network = self._model.network(self._network_name)
+        is_features = "NormNormalization" in last or any(
+            self._variables[name] in f.input
+            for f in network.function
+            if f.type not in CLASS_LOSSES | CLASS_FUNCTIONS
+        )
+        return bool(last & CLASS_FUNCTIONS) or ((trained_on_classes or untold) and not is_features)
+
+    def _has_rows(self) -> bool:
+        """Whether the first axis of every input and output counts the same samples."""
+        ports, rows = self.bound.ports, (self.bound.rows,)
+        shapes = [*self.executor.inputs.values(), *self.executor.outputs.values()]
+        same_axis = {port.batch_axes for port in ports} in ({(0,)}, {()})
+        return same_axis and all(shape[:1] == rows for shape in shapes)
+
+    def _read(self, path: Path, name: str) -> Array:
+        array = read_batch(path, name, self._shapes[name], self.reading)
+        self.pictures += path.suffix.lower() not in (*NUMBER_EXTENSIONS, ".bin")
+        return array
+
+    def _rows(self, paths: Sequence[Path], name: str) -> Iterator[_Row]:
+        sample, first = self._shapes[name][1:], None
+        for path in paths:
+            array = self._read(path, name)
+            require(
+                array.ndim == len(self._shapes[name]) and array.size,
+                f"{path}: input {name!r}: expected shape {sample}, or "
+                f"({', '.join(['rows', *map(str, sample)])}) for several; found {array.shape}",
+            )
+            first = first or (path, array.shape[1:])
+            require(
+                array.shape[1:] == first[1],
+                f"{path} has shape {array.shape[1:]} but {first[0]} has {first[1]}; "
+                "one run takes one size",
+            )
+            for index, row in enumerate(array):
+                yield _Row(row, f"{path}[{index}]" if len(array) > 1 else str(path))
+
+    def run_batch(self, inputs: Mapping[str, Array], count: int) -> dict[str, Array]:
+        """The outputs for `count` rows. A pinned batch size is filled up with the last of them."""
+        length = self.bound.length_for(count)
+        if length == count:
+            return self.executor.forward(inputs)
+        rows = np.arange(length).clip(max=count - 1)
+        outputs = self.executor.forward({name: array[rows] for name, array in inputs.items()})
+        return {name: array[:count] for name, array in outputs.items()}
+
+    def _run_rows(self, rows: Mapping[str, list[_Row]]) -> dict[str, Array]:
+        inputs = {name: np.stack([row.array for row in group]) for name, group in rows.items()}
+        try:
+            return self.run_batch(inputs, len(next(iter(rows.values()))))
+        except NnrtError as error:
+            row = error.row if isinstance(error, SampleError) else 0
+            error.within(", ".join(dict.fromkeys(group[row].source for group in rows.values())))
+            raise
+
+    def _joined(self, batches: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+        return {
+            name: np.concatenate([batch[name] for batch in batches]) for name in self._variables
+        }

@@ -1,0 +1,104 @@
+"""Which weights and activations of a network get 8 bits."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from nnrt.base.arrays import Shape
+from nnrt.format import model_pb2 as pb
+from nnrt.format.messages import arguments
+from nnrt.runtime.bound_network import BoundNetwork
+
+_CONVOLUTIONS = ("Convolution", "DepthwiseConvolution", "Deconvolution", "DepthwiseDeconvolution")
+LAYERS = ("Affine", *_CONVOLUTIONS, "Embed")
+_CLIPS = ("ReLU", "ReLU6")  # an integer kernel gets these for nothing, by saturating
+
+
+class Weight(NamedTuple):
+    shape: Shape
+    axis: int  # of its channels
+
+    @property
+    def shared_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.shape)) if axis != self.axis)
+
+    @property
+    def scale_shape(self) -> Shape:
+        return tuple(size if axis == self.axis else 1 for axis, size in enumerate(self.shape))
+
+
+class Activation(NamedTuple):
+    rank: int
+    roles: list[str]  # such as `conv/W.input`, which mean the same in all networks of a file
+    readers: set[str]  # the first output of each function that reads the rounded values
+
+
+class Plan:
+    """A layer's weight and input, and what lets a runtime stay in integers between convolutions.
+
+    With `only`, layers with other weights are left alone.
+    """
+
+    def __init__(
+        self, networks: Sequence[BoundNetwork], only: Collection[str] | None = None
+    ) -> None:
+        calls = {call.function.output[0]: call for w in networks for call in w.graph.calls}
+        functions = [call.function for call in calls.values()]
+        self._ranks = {
+            name: x.ndim
+            for function, inputs, outputs in calls.values()
+            for name, x in zip(
+                (*function.input, *function.output), (*inputs, *outputs), strict=True
+            )
+        }
+        self._readers: dict[str, list[pb.Function]] = defaultdict(list)
+        for function in functions:
+            for name in function.input:
+                self._readers[name].append(function)
+        parameters = {name: x.shape for w in networks for name, x in w.parameters.items()}
+        written = {name for bound in networks for name in bound.graph.writes}
+        steady = set(parameters if only is None else only).intersection(parameters) - written
+
+        self.layers = [f for f in functions if f.type in LAYERS and f.input[1] in steady]
+        self.weights: dict[str, Weight] = {}
+        self.activations: dict[str, Activation] = {}
+        for layer in self.layers:
+            x, weight = layer.input[:2]
+            shape = parameters[weight]
+            self.weights.setdefault(weight, Weight(shape, _channel_axis(layer, shape)))
+            if layer.type != "Embed" and x not in parameters:
+                self._add(x, f"{weight}.input", [layer])
+        self._add_results(functions)
+
+    def _add(self, name: str, role: str, readers: Sequence[pb.Function]) -> None:
+        activation = self.activations.setdefault(name, Activation(self._ranks[name], [], set()))
+        activation.roles.append(role)
+        activation.readers.update(function.output[0] for function in readers)
+
+    def _add_results(self, functions: Sequence[pb.Function]) -> None:
+        """What follows the last layer stays in floats, and so do the results of dense layers."""
+        feeding = set(self.activations)
+        for function in reversed(functions):
+            if not feeding.isdisjoint(function.output):
+                feeding.update(function.input)
+        results = set()
+        for layer in self.layers:
+            y = layer.output[0]
+            if len(self._readers[y]) == 1 and self._readers[y][0].type in _CLIPS:
+                y = self._readers[y][0].output[0]
+            if layer.type in _CONVOLUTIONS and y in feeding:
+                self._add(y, f"{layer.input[1]}.output", self._readers[y])
+                results.add(y)
+        for function in functions:  # a residual sum takes its shortcut in integers too
+            if function.type == "Add2" and not results.isdisjoint(function.input):
+                for x in self.activations.keys() & set(function.input):
+                    self.activations[x].readers.add(function.output[0])
+
+
+def _channel_axis(layer: pb.Function, shape: Shape) -> int:
+    if layer.type == "Affine":  # its outputs may have several axes, and ONNX's scales have one
+        return max(range(1, len(shape)), key=shape.__getitem__)
+    if layer.type == "Deconvolution":  # (inputs, outputs of a group, kernel...)
+        axis = len(shape) - 1 if arguments(layer)["channel_last"] else 1
+        return axis if shape[axis] > 1 or arguments(layer)["group"] == 1 else 0
+    return 0
