@@ -46,7 +46,7 @@ def check(
     """
     from nnrt.exchange.reading import read
     from nnrt.runtime.contexts import open_context
-    from nnrt.runtime.executor import describe_executor
+    from nnrt.runtime.jobs import describe_executor
     from nnrt.tasks.comparison import Comparer
 
     contents = read([model, *parameter_files], sizes)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nnrt.runtime.jobs import choose_executor
+
 from . import options
 from .output import counted, note, reading_notes, show, show_json
 from .processes import communicator_for
@@ -95,13 +97,12 @@ def infer(
     from nnrt.data.arrays import write_npz
     from nnrt.data.class_names import read_labels
     from nnrt.exchange.reading import read_to_run
-    from nnrt.runtime.executor import describe_executor
     from nnrt.tasks.inference import Inference
 
     with communicator_for(mpi, "space") as communicator:
         communicator.require_same_files("the model", map(Path, (model, *parameter_files)))
         contents = read_to_run([model, *parameter_files], sizes)
-        description = describe_executor(contents, executor_name, network, variables)
+        contents, description = choose_executor(contents, executor_name, network, variables)
         context = communicator.context(ctx, threads, False, precision, contents.description)
         names = read_labels(labels, style)
         communicator.require_same(

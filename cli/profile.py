@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nnrt.runtime.executor import Executor, Request
+
 from . import options
 from .output import counted, note, show, show_json, show_table
 
@@ -82,7 +84,7 @@ def profile(
     contents = read_to_run([model, *parameter_files], sizes)
     step_on = partial(_step, contents, train, executor_name, batch_size)
     # After so many steps, every optimizer has gathered its batches and updates.
-    intervals = (max(1, each.update_interval) for each in contents.description.optimizer)
+    intervals = (max(1, each.update_interval) for each in contents.description.optimizers.values())
     steps = math.lcm(*intervals) if train else 1
     if plan:
         name, planned = _planned(contents, ctx, precision, step_on, steps)
@@ -148,18 +150,19 @@ def _step(
 ) -> Callable[[], object]:
     """A forward pass or a training step, on random data."""
     from nnrt.runtime.bound_network import random_inputs
-    from nnrt.runtime.executor import describe_executor
-    from nnrt.runtime.rebinding import open_executor
+    from nnrt.runtime.jobs import describe_executor
     from nnrt.training.controls import Controls
     from nnrt.training.stepper import Stepper
 
     if train:
-        rows = {optimizer.name: batch_size for optimizer in contents.description.optimizer}
+        rows = {
+            optimizer.name: batch_size for optimizer in contents.description.optimizers.values()
+        }
         stepper = Stepper(contents, context, 0, Controls(), rows)
         shapes = {n: shape for o in stepper.optimizers for n, shape in o.bound.inputs.items()}
         return partial(stepper.step, random_inputs(shapes, 0))
     description = describe_executor(contents, executor_name, None)
-    executor = open_executor(contents, description, context, batch_size, 0)
+    executor = Executor(contents, Request(batch_size=batch_size, seed=0, job=description), context)
     return partial(executor.forward, random_inputs(executor.inputs, 0))
 
 

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from nnrt import builder
     from nnrt.base.errors import NnrtError, NnrtWarning
     from nnrt.builder.custom import function
-    from nnrt.executor import Executor
     from nnrt.model import Model, load
+    from nnrt.runtime.executor import Executor
     from nnrt.training.trainer import Trainer
 
 __version__ = "0.1.0"
@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Executor": "nnrt.executor",
+    "Executor": "nnrt.runtime.executor",
     "Model": "nnrt.model",
     "NnrtError": "nnrt.base.errors",
     "NnrtWarning": "nnrt.base.errors",

@@ -14,7 +14,7 @@ from nnrt.exchange.reading import described, read_to_run
 from nnrt.runtime.model_data import ModelData
 
 if TYPE_CHECKING:
-    from nnrt.executor import Executor
+    from nnrt.runtime.executor import Executor
     from nnrt.training.trainer import Trainer
 
 
@@ -57,8 +57,7 @@ class Model:
         variables of the network to return in place of its own outputs.
         """
         with self._making.exclusive():
-            from nnrt.executor import Executor
-            from nnrt.runtime.shortcuts import Request
+            from nnrt.runtime.executor import Executor, Request
 
             request = Request(name, network, outputs, batch_size, ctx, threads, wrt, seed)
             return Executor(self._data, request)

@@ -4,8 +4,10 @@ import numpy as np
 
 import nnrt
 from nnrt.format import model_pb2 as pb
+from nnrt.format.bundle import Encoded
 from nnrt.format.messages import as_text
 from nnrt.format.old_releases import FUNCTION_FIELDS
+from nnrt.format.schema import decode, encode
 
 
 def function(kind, inputs, outputs, name=None, **arguments):
@@ -44,6 +46,19 @@ def description(*networks, values=()):
         shape = pb.Shape(dim=np.shape(array))
         message.parameter.add(variable_name=name, shape=shape, data=np.ravel(array).tolist())
     return message
+
+
+def plain(message):
+    """A network's message, or a whole description's, as nnrt holds it."""
+    is_network = isinstance(message, pb.Network)
+    decoded = decode(
+        [Encoded((description(message) if is_network else message).SerializeToString())]
+    )
+    return decoded.networks[message.name] if is_network else decoded
+
+
+def message_of(plain_description):
+    return pb.NNablaProtoBuf.FromString(encode(plain_description).message)
 
 
 def write(path, message):
@@ -102,3 +117,15 @@ def classifier(features=(4,), classes=3, solver="Sgd", trained=False, batch_size
 def softmax(scores):
     powers = np.exp(scores - scores.max(1, keepdims=True))
     return powers / powers.sum(1, keepdims=True)
+
+
+def arguments(message):
+    return plain(pb.Network(function=[message])).functions[0].arguments
+
+
+def set_arguments(message, values):
+    changed = function(message.type, [], ["y"], **values)
+    if field := changed.WhichOneof("parameter"):
+        for name in values:
+            getattr(message, field).ClearField(name)
+        getattr(message, field).MergeFrom(getattr(changed, field))

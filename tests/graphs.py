@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-from descriptions import function, network
+from descriptions import function, network, plain
 
 from nnrt.backends.cpu import frame, pipeline
 from nnrt.backends.cpu.program import CpuBackend
@@ -12,7 +12,7 @@ from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import aligned_zeros, round_up
 from nnrt.compiler.arena import Arena
 from nnrt.compiler.program import Computation
-from nnrt.factory.network import NetworkGraph, Specialization, UnmeasuredError
+from nnrt.factory.graph import NetworkGraph, Specialization, UnmeasuredError
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import constant
@@ -107,15 +107,15 @@ class Call:
     def __init__(self, kind, *inputs, outputs=1, **arguments):
         self._names = [f"x{i}" for i in range(len(inputs))]
         arrays = dict(zip(self._names, map(np.asarray, inputs), strict=True))
-        exact = FUNCTIONS[kind].keeps_integers if kind in FUNCTIONS else False
+        exact = FUNCTIONS[kind].traits.keeps_integers if kind in FUNCTIONS else False
         self._integers = {n: x.dtype for n, x in arrays.items() if exact and x.dtype.kind in "iu"}
         self.inputs = [
             x if n in self._integers else x.astype(np.float64) for n, x in arrays.items()
         ]
         self._outputs = [f"y{i}" for i in range(outputs)]
         shapes = {name: x.shape for name, x in zip(self._names, self.inputs, strict=True)}
-        self._network = network(
-            [function(kind, self._names, self._outputs, "f", **arguments)], shapes
+        self._network = plain(
+            network([function(kind, self._names, self._outputs, "f", **arguments)], shapes)
         )
         self.kind = kind
 
@@ -124,14 +124,16 @@ class Call:
 
     def build(self, dtype=np.float32):
         """The feeds with their arrays, the input values and the output values."""
-        measured = []
+        measured = {}
         while True:
             purpose = Specialization(1, {}, self._integers, measured, np.dtype(dtype))
             try:
                 graph = NetworkGraph(self._network, self._outputs, purpose)
                 break
             except UnmeasuredError as stop:
-                measured.append(int(run_reference(self._feeds(stop.graph), [stop.count])[0].item()))
+                measured[stop.variable] = int(
+                    run_reference(self._feeds(stop.graph), [stop.count])[0].item()
+                )
         inputs = [graph.sources[name] for name in self._names]
         return self._feeds(graph), inputs, [graph.value(name) for name in self._outputs]
 

@@ -152,8 +152,8 @@ def test_one_definition_gives_both_networks(tmp_path):
     assert_close(
         model.executor().forward({"x": ROWS})["y"], (ROWS - ROWS.mean(0)) / ROWS.std(0, ddof=1)
     )
-    training, _ = files.read([tmp_path / "m.nnp"]).description.network
-    assert "Dropout" in [f.type for f in training.function]
+    training, _ = files.read([tmp_path / "m.nnp"]).description.networks.values()
+    assert "Dropout" in [f.type for f in training.functions]
 
 
 def test_frozen_parts_stay_as_they_are():

@@ -23,8 +23,8 @@ from nnrt_cli.progress import PlainLines
 from training_runs import LABELS, X, assert_same_bits, run, snapshot, stateful, write_rows
 
 import nnrt
-from nnrt.format import model_pb2 as pb
 from nnrt.format.solver_state import OptimizerId, ParameterState, as_members, read_state
+from nnrt.network.description import Description
 
 CONTROLS = "--seed 3 --lr-dropout 0.2 --clip-norm 2"
 COMMAND = [sys.executable, "-m", "nnrt"]
@@ -270,10 +270,10 @@ def test_each_parameter_keeps_its_own_count_of_updates():
 def test_solver_state_round_trips(names):
     optimizer, t = OptimizerId("my_optimizer", "Adam"), 2**24 + 1
     stored = as_members({optimizer: {n: ParameterState(t, {"mean": X}) for n in names}})
-    state = read_state(optimizer, pb.NNablaProtoBuf(), stored)
+    state = read_state(optimizer, Description(), stored)
     assert sorted(state) == list(names)
     assert all(x.t == t and np.array_equal(x.slots["mean"], X) for x in state.values())
-    assert not read_state(OptimizerId("my", "Adam"), pb.NNablaProtoBuf(), stored)
+    assert not read_state(OptimizerId("my", "Adam"), Description(), stored)
 
 
 @pytest.mark.parametrize(

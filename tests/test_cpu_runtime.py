@@ -207,7 +207,7 @@ def test_llvm_links_the_code_on_other_systems(model, monkeypatch):
     monkeypatch.setattr(library, "sys", SimpleNamespace(platform="darwin"))
     program = model.executor(ctx="cpu")
     assert np.array_equal(program.forward(x)["y"], expected)
-    (held,) = program._shortcuts._held.values()
+    (held,) = program._programs._variants.values()
     assert not held.program._library._memory
 
 

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import onnx.parser
 import pytest
-from descriptions import classifier, write
+from descriptions import classifier, plain, write
 from safetensors.numpy import save_file
 from training_runs import LABELS, X, run, write_rows
 
@@ -81,7 +81,7 @@ def test_a_stored_shape_that_no_array_can_have_is_refused(shape):
     solver = {"type": "Adam", "states": {"W": {"state_parameter": {"m": stored}}}}
     message = pb.NNablaProtoBuf(optimizer=[{"name": "o", "solver": solver}])
     with pytest.raises(nnrt.NnrtError, match=r"'m'.*shape"):
-        read_state(OptimizerId("o", "Adam"), message, {})
+        read_state(OptimizerId("o", "Adam"), plain(message), {})
 
 
 @pytest.mark.parametrize("flags", ["[" * 5000, "[[1, 2, 3]]"], ids=["deep", "list"])

@@ -124,7 +124,7 @@ def test_bad_inputs(model, inputs, message):
     [
         ({"name": "other"}, "no executor called 'other'; the model has 'runtime'"),
         ({"ctx": "tpu"}, "context 'tpu' is not available"),
-        ({"wrt": ["V"]}, "wrt names 'V'"),
+        ({"wrt": ["V"]}, "has no variable 'V'"),
         ({"batch_size": 0}, "batch size must be at least 1"),
         ({"threads": 0}, "threads must be"),
     ],

@@ -5,7 +5,7 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
-from descriptions import classifier, description, function, load, network, write
+from descriptions import classifier, description, function, load, message_of, network, write
 from graphs import normal
 from safetensors.numpy import save_file
 
@@ -42,7 +42,7 @@ def test_saving_keeps_every_bit_and_the_order(tmp_path, model, extension):
     assert not bundle.parameters["W"].need_grad
     assert bundle.parameters["edge"].need_grad
     expected = pb.NNablaProtoBuf() if extension in PARAMETERS_ONLY else classifier()
-    assert bundle.description == expected
+    assert message_of(bundle.description) == expected
 
 
 def test_tensors_of_other_tools_become_float32(tmp_path):
@@ -142,7 +142,7 @@ def test_a_zipped_folder_keeps_all_that_the_model_held(tmp_path, model, folder):
     outer = zipped(tmp_path / "download.zip", {"m.nnp": inner.read_bytes(), "._m.nnp": b"\0"})
     for bundle in (files.read([inner]), files.read([outer])):
         assert bundle.attachments == {"class_names.json": b"[]"}
-        assert bundle.description == classifier()
+        assert message_of(bundle.description) == classifier()
         assert np.array_equal(bundle.parameters["W"].array, model.parameters["W"])
     with pytest.raises(nnrt.NnrtError, match=r"expected one model, found 'a.nnp', 'b.nnp'"):
         nnrt.load(zipped(outer, dict.fromkeys(["a.nnp", "b.nnp"], inner.read_bytes())))
@@ -151,7 +151,7 @@ def test_a_zipped_folder_keeps_all_that_the_model_held(tmp_path, model, folder):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp932"])
 def test_text_as_editors_save_it(tmp_path, encoding):
     (path := tmp_path / "m.nntxt").write_bytes('network {\r\n name: "猫"\r\n}'.encode(encoding))
-    assert files.read([path]).description.network[0].name == "猫"
+    assert list(files.read([path]).description.networks) == ["猫"]
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_unknown_fields_are_skipped_and_named(tmp_path):
     names = "'NNablaProtoBuf.layout', 'Function.colour', 'Function.hints'$"
     for _ in ("parsed", "not from the cache"):
         with pytest.warns(nnrt.NnrtWarning, match=names):
-            assert files.read([path]).description == classifier()
+            assert message_of(files.read([path]).description) == classifier()
 
 
 @pytest.mark.parametrize("extension", [*EXTENSIONS, ".onnx"])

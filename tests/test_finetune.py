@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from descriptions import classifier, description, function, network, softmax, write
+from descriptions import classifier, description, function, message_of, network, softmax, write
 from graphs import assert_close
 from nnrt_cli.main import main
 from PIL import Image
 from training_runs import run
 
 import nnrt
+from nnrt.network.description import first_of
 from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune import retarget
 from nnrt.training.preparation import initialize_remaining
@@ -68,7 +69,7 @@ def test_an_inference_network_gets_a_classifier_s_loss(tmp_path, last, rows):
     assert_close(loss, -np.log(softmax(training_scores())[np.arange(10), labels]).mean())
     assert_close(model.parameters["mean"], [0.1 * (X @ WEIGHTS["W1"]).mean(0)])
     assert_close(abs(model.parameters["W2"] - WEIGHTS["W2"]).max(), 0.001)
-    assert [m.name for m in contents.description.monitor] == ["train_error", "valid_error"]
+    assert list(contents.description.monitors) == ["train_error", "valid_error"]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,7 @@ def test_classes_replace_the_last_layer_in_every_network(tmp_path):
     data = table(tmp_path, labels, "y:label;a;b;c;d;e")
     message = classifier(trained=True)
     message.optimizer[0].solver.states["W"].t = 7
+    message.optimizer[0].solver.lr_scheduler_type = "Cosine"
     message.optimizer[0].solver.cosine_scheduler_param.max_iter = 6
     message.training_config.iter_per_epoch = 6
     contents, model = retargeted(tmp_path, message, data=data, classes=5)
@@ -108,9 +110,9 @@ def test_classes_replace_the_last_layer_in_every_network(tmp_path):
     assert_close(loss, -np.log(expected[np.arange(10), labels]).mean())
     assert model.parameters["Classifier/affine/b"].any()
 
-    solver = contents.description.optimizer[0].solver
-    assert contents.description.training_config.iter_per_epoch == 3  # 10 rows in batches of 4
-    assert solver.cosine_scheduler_param.max_iter == 3 and not solver.states
+    solver = first_of(contents.description.optimizers).solver
+    assert contents.description.training.iter_per_epoch == 3  # 10 rows in batches of 4
+    assert solver.schedule_arguments["max_iter"] == 3 and not solver.states
     first = (tmp_path / "changed.nnp").read_bytes()
     retargeted(tmp_path, message, data=data, classes=5)
     assert (tmp_path / "changed.nnp").read_bytes() == first
@@ -151,7 +153,9 @@ def test_pixels_are_scaled_once_and_batch_sizes_agree(tmp_path):
     message.network[0].function.append(function("MulScalar", "in", "scaled", val=1 / 255))
     message.network[0].variable.add(name="scaled", type="Buffer")
     data = table(tmp_path, np.zeros(10))
-    changed = retargeted(tmp_path, message, data=data, valid=data, batch_size=5)[0].description
+    changed = message_of(
+        retargeted(tmp_path, message, data=data, valid=data, batch_size=5)[0].description
+    )
     assert [d.no_image_normalization for d in (*changed.dataset, *changed.executor)] == [True] * 3
     assert [entry.batch_size for entry in (*changed.network, *changed.dataset)] == [1, 5, 5, 5, 5]
 
@@ -161,7 +165,7 @@ def test_a_dataset_is_moved_and_nothing_else_changes(tmp_path):
     contents, _ = retargeted(tmp_path, classifier(), datasets={"rows": data})
     expected = classifier()
     expected.dataset[0].uri = str(data.resolve())
-    assert contents.description == expected
+    assert message_of(contents.description) == expected
 
 
 def test_refusals(tmp_path):

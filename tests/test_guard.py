@@ -202,7 +202,7 @@ def test_a_model_names_its_data_without_this_machine_s_folders(line, tmp_path):
     run(f"{line} --ctx numpy")
     for path in Path("out").glob("*.nnp"):
         bundle = files.read([path])
-        assert {dataset.uri for dataset in bundle.description.dataset} == {"../data.csv"}
+        assert {dataset.uri for dataset in bundle.description.datasets.values()} == {"../data.csv"}
         assert tmp_path.name not in f"{bundle.description}{bundle.attachments}"
     os.chdir("photos")
     run("train ../out/results.nnp -o more --epochs 1 --ctx numpy")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from descriptions import classifier, description, function, load, network
+from descriptions import classifier, description, function, load, network, plain
 from graphs import assert_close, normal
 
 import nnrt
@@ -10,7 +10,7 @@ from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.target import host_target
 from nnrt.compiler.program import Computation
-from nnrt.factory.network import NetworkGraph, Specialization
+from nnrt.factory.graph import NetworkGraph, Specialization
 
 SAME = {"base_axis": 1, "pad": (1, 1), "stride": (1, 1), "dilation": (1, 1), "group": 1}
 
@@ -71,7 +71,7 @@ def test_recurrent_code_does_not_grow_with_the_sequence(kind, gates):
         }
         settings = {"nonlinearity": "tanh"} if kind == "RNN" else {}
         net = network([function(kind, names, "y", num_layers=1, **settings)], shapes)
-        graph = NetworkGraph(net, ["y"], Specialization(1))
+        graph = NetworkGraph(plain(net), ["y"], Specialization(1))
         plan = make_plan(
             Computation(list(graph.sources.values()), [graph.value("y")]), host_target()
         )
@@ -131,27 +131,27 @@ def test_batch_size_also_applies_to_a_fixed_file(tmp_path):
         (
             function("Affine", "y D", "z", base_axis=1),
             (2, 3, 5, 4),
-            "'z' .Affine.: its weights pin",
+            "'z' .Affine.: it needs .* 2 of .x. to be 4, found 5",
         ),
         (
             function("Reshape", "y", "z", shape=(2, 40)),
             (2, 3, 5, 4),
-            "'z' .Reshape.: .* pins its input",
+            "'z' .Reshape.: it needs axis 2 of 'x' to be 4, found 5",
         ),
         (
             function("Reshape", "y", "z", shape=(80,)),
             (3, 3, 4, 5),
-            "'z' .Reshape.: .* pins its input",
+            "'z' .Reshape.: it needs the batch size to be 2, found 3",
         ),
         (
             function("Slice", "y", "z", start=[0], stop=[3], step=[1]),
             (2, 3, 4, 9),
-            "'z' .Slice.: it cuts axis 4",
+            "'z' .Slice.: it needs axis 3 of 'x' to be 5, found 9",
         ),
         (
             function("ReLU", "y", "z"),
             (2, 1, 4, 5),
-            "'maps' .Convolution.: .*3 input channels, found 1",
+            "'maps' .Convolution.: it needs axis 1 of 'x' to be 3, found 1",
         ),
     ],
 )
@@ -173,7 +173,9 @@ def test_a_size_that_only_fits_by_dropping_an_edge(tmp_path, middle, features):
     net = network(functions, {"x": (-1, 1, 4, 4)}, {"D": (features, 1)})
     executor = load(tmp_path, description(net, values={"D": np.ones((features, 1))})).executor()
     if middle == "ReLU":
-        with pytest.raises(nnrt.NnrtError, match=r"found \(1, 1, 5, 5\).*'y' .Affine.: .* pin"):
+        with pytest.raises(
+            nnrt.NnrtError, match=r"found \(1, 1, 5, 5\).*'y' .Affine.: it needs .* 4, found 5"
+        ):
             executor.forward({"x": np.ones((1, 1, 5, 5))})
     else:
         assert executor.forward({"x": np.ones((1, 1, 5, 5))})["y"].tolist() == [[1]]

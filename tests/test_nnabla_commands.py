@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from descriptions import classifier, description, function, network, write
+from descriptions import classifier, description, function, message_of, network, write
 from graphs import assert_close, normal
 from nnrt_cli import nnabla
 from PIL import Image
@@ -99,7 +99,7 @@ def test_convert_merges_into_an_nnp(flag, members):
     with zipfile.ZipFile("out.nnp") as archive:
         assert archive.namelist() == ["nnp_version.txt", "network.nntxt", *members]
     contents = ModelData.read(["out.nnp"])
-    assert contents.description == message
+    assert message_of(contents.description) == message
     if "exclude" in flag:
         assert not contents.parameters
     else:
@@ -123,7 +123,7 @@ def test_convert_expands_loops_unless_told_not_to():
     write(Path("loop.nntxt"), message)
     for flag, names in (("", ["w[0]", "w[1]"]), ("--nnp-no-expand-network", ["w{R}"])):
         run(f"convert {flag} loop.nntxt out.nnp")
-        written = ModelData.read(["out.nnp"]).description
+        written = message_of(ModelData.read(["out.nnp"]).description)
         assert bool(written.network[0].repeat_info) == bool(flag)
         entries = written.optimizer[0].parameter_variable
         assert {e.variable_name: e.learning_rate_multiplier for e in entries} == dict.fromkeys(
@@ -138,7 +138,7 @@ def test_convert_takes_one_executor():
     message.executor[1].name = "second"
     write(Path("two.nntxt"), message)
     run("convert -E 1 two.nntxt out.nntxt")
-    written = ModelData.read(["out.nntxt"]).description
+    written = message_of(ModelData.read(["out.nntxt"]).description)
     assert [each.name for each in (*written.executor, *written.network)] == ["second", "run"]
 
 

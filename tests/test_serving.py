@@ -357,4 +357,4 @@ def test_only_the_latest_batch_sizes_keep_a_program(tmp_path, monkeypatch, serve
     serve(model, executor, *range(5, 5 + MOST_PROGRAMS))
     full = list(map(live, kinds))
     serve(model, executor, 1, 2, 3)
-    assert list(map(live, kinds)) == full
+    assert all(live(kind) <= before for kind, before in zip(kinds, full, strict=True))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from descriptions import classifier, load, softmax
+from descriptions import classifier, load, plain, softmax
 from graphs import assert_close, normal
 from training_runs import stateful
 
@@ -163,7 +163,9 @@ def test_optimizers_run_in_order_within_their_iterations(tmp_path):
     ],
 )
 def test_schedules(kind, settings, factors):
-    schedule = schedule_of(pb.Solver(lr_scheduler_type=kind, **settings))
+    solver = pb.Solver(lr_scheduler_type=kind, **settings)
+    described = plain(pb.NNablaProtoBuf(optimizer=[{"name": "o", "solver": solver}]))
+    schedule = schedule_of(described.optimizers["o"].solver)
     assert [schedule(i) for i in range(4)] == pytest.approx(factors)
 
 

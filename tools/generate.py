@@ -54,7 +54,7 @@ def _declarations(kind: str) -> str:
     function, name = FUNCTIONS[kind], snake_case(kind)
     body = f'\n    """{_summary(kind)}"""\n'
     text = _parameters(kind, typed=True)
-    if function.extra_outputs:
+    if function.traits.extra_outputs:
         forms = (("Literal[False] = False", "Variable"), ("Literal[True]", "tuple[Variable, ...]"))
         start = text.removesuffix("bool = False")
         return "".join(f"@overload\ndef {name}({start}{flag}) -> {y}:{body}" for flag, y in forms)

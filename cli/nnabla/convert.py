@@ -167,16 +167,16 @@ def nnb_template(
 
 
 def _size(contents: ModelData, given: int | None) -> int:
-    from nnrt.runtime.executor import describe_executor
+    from nnrt.runtime.jobs import describe_executor
     from nnrt.tasks.raw_files import batch_size_for
 
     return batch_size_for(contents, describe_executor(contents, None, None), given)
 
 
 def _c_name(contents: ModelData) -> str:
-    from nnrt.runtime.executor import describe_executor
+    from nnrt.runtime.jobs import describe_executor
 
-    name = describe_executor(contents, None, None).network_name
+    name = describe_executor(contents, None, None).network
     return re.sub(r"\W", "_", name, flags=re.ASCII) + "_inference"
 
 

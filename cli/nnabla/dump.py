@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nnrt.format.schema import stated_fields
+from nnrt.graph.sizes import hints
+from nnrt.network.description import Description, MonitorSpec, OptimizerSpec
+
 from .. import options
 from ..output import note, show, show_json
 from . import flags
 
 if TYPE_CHECKING:
-    from google.protobuf.message import Message
+    pass
 
-    from nnrt.format import model_pb2 as pb
 
 _JOBS = ("optimizer", "monitor", "executor")
 _ROLES = {
@@ -62,20 +65,21 @@ def dump(
     contents = flags.imported(files, **importing)
     description = contents.description
     if verbose:
-        fields = dict(_fields(description, "NNP", limit))
+        fields = stated_fields(description, limit)
         for index, (key, entry) in enumerate(list(contents.parameters.stored.items())[:limit]):
             fields[f"NNP:parameter[{index}]:variable_name"] = key
             fields[f"NNP:parameter[{index}]:shape"] = list(entry.shape)
         result, lines = fields, [f"{path}: {value}" for path, value in fields.items()]
     else:
         with located(contents.label):
-            known = {v.name for network in description.network for v in network.variable}
+            known = {x for network in description.networks.values() for x in network.variables}
             if name is not None and name not in known:
                 raise NnrtError(f"there is no variable called {name!r}{suggestion(name, known)}")
             most = limit if functions or variables else 0
             result = {
                 f"{kind}s": [
-                    _job(description, job, name, most) for job in getattr(description, kind)
+                    _job(description, job, name, most)
+                    for job in getattr(description, f"{kind}s").values()
                 ]
                 for kind in _JOBS
             }
@@ -95,32 +99,32 @@ def dump(
 
 
 def _job(
-    description: pb.NNablaProtoBuf, job: Any, wanted: str | None, most: int | None
+    description: Description, job: Any, wanted: str | None, most: int | None
 ) -> dict[str, Any]:
-    from nnrt.format.bundle import find
+    from nnrt.network.description import find
 
-    network = find(description.network, job.network_name, "network")
-    shapes = {variable.name: list(variable.shape.dim) for variable in network.variable}
+    network = find(description.networks, job.network, "network")
+    shapes = {name: list(hints(x.shape)) for name, x in network.variables.items()}
 
     def described(names: Any) -> list[dict[str, Any]]:
         return [{"name": name, "shape": shapes.get(name)} for name in names]
 
+    results = {OptimizerSpec: "loss", MonitorSpec: "monitor"}.get(type(job), "output")
+    roles = {"data": job.inputs, "generator": job.generators, "loss": getattr(job, "losses", ())}
+    roles[results] = job.results
     return {
         "name": job.name,
         "network": network.name,
-        **{
-            role: described(entry.variable_name for entry in getattr(job, f"{role}_variable", ()))
-            for role in _ROLES
-        },
+        **{role: described(entry.variable for entry in roles.get(role, ())) for role in _ROLES},
         "variables": described([wanted] if wanted in shapes else []),
         "functions": [
             {
                 "name": f.name,
                 "type": f.type,
-                "inputs": described(f.input),
-                "outputs": described(f.output),
+                "inputs": described(f.inputs),
+                "outputs": described(f.outputs),
             }
-            for f in network.function[:most]
+            for f in network.functions[:most]
         ],
     }
 
@@ -139,23 +143,3 @@ def _lines(prefix: str, job: dict[str, Any], with_variables: bool) -> Iterator[s
         for side in ("Input", "Output") if with_variables else ():
             for index, x in enumerate(function[f"{side.lower()}s"]):
                 yield f"{start}{side:>7}{index}: Name: {x['name']:20} Shape: {x['shape']}"
-
-
-def _fields(message: Message, path: str, limit: int | None) -> Iterator[tuple[str, Any]]:
-    """Each value that is set, under the names that lead to it."""
-    from google.protobuf.message import Message
-
-    for field, content in message.ListFields():
-        here = f"{path}:{field.name}"
-        if isinstance(content, Message):
-            yield from _fields(content, here, limit)
-        elif isinstance(content, str | int | float):
-            yield here, content
-        elif field.message_type is None:
-            yield here, list(content)[:limit]
-        else:
-            keys = (
-                list(content) if field.message_type.GetOptions().map_entry else range(len(content))
-            )
-            for key in keys[:limit]:
-                yield from _fields(content[key], f"{here}[{key}]", limit)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
+
+from nnrt.base.errors import located
 
 from .. import options
 
@@ -82,17 +85,22 @@ def imported(
     from nnrt.base.errors import require
     from nnrt.exchange.pruning import for_inference
     from nnrt.exchange.reading import is_onnx, read
-    from nnrt.exchange.unrolling import without_loops
+    from nnrt.network.loops import without_loops
 
     refuse_tensorflow(paths)
     if import_format not in (None, "ONNX" if is_onnx(paths[0]) else "NNP"):
         raise click.UsageError(f"-I {import_format} does not agree with the name {paths[0]!r}")
     contents = read(paths)
     if executor_index is not None:
-        executors = contents.description.executor
+        executors = contents.description.executors
         require(
             executor_index < len(executors),
             f"{contents.label}: -E counts from 0, and the model has {len(executors)} executor(s)",
         )
-        contents = for_inference(contents, executors[executor_index].name, None)
-    return contents if keep_loops else without_loops(contents)
+        contents = for_inference(contents, list(executors)[executor_index], None)
+    if keep_loops:
+        return contents
+    with located(contents.label):
+        return replace(
+            contents, description=without_loops(contents.description, contents.description.networks)
+        )

@@ -47,20 +47,18 @@ def profile(config: str, outdir: Path, overwrite: bool, threads: int | None, as_
 
 
 def _profiles(contents: ModelData, threads: int | None) -> Iterator[tuple[str, Profile]]:
-    from nnrt.format.bundle import by_name
-    from nnrt.runtime.executor import describe_executor
+    from nnrt.runtime.jobs import describe_executor
 
     description = contents.description
-    optimizers = by_name(type(description).FromString(description.SerializeToString()).optimizer)
+    optimizers = description.optimizers
     for name, optimizer in optimizers.items():
-        del description.optimizer[:]
-        description.optimizer.append(optimizer)
-        title = f"optimizer '{name}' with network '{optimizer.network_name}'"
+        description.optimizers = {name: optimizer}
+        title = f"optimizer '{name}' with network '{optimizer.network}'"
         yield title, measured(contents, threads, train=True)
-    executors: list[str | None] = [*by_name(description.executor)]
+    executors: list[str | None] = [*description.executors]
     for key in () if optimizers else executors or [None]:
         job = describe_executor(contents, key, None)
-        title = f"executor '{job.name}' with network '{job.network_name}'"
+        title = f"executor '{job.name}' with network '{job.network}'"
         yield title, measured(contents, threads, executor_name=key)
 
 

@@ -63,3 +63,21 @@ def as_numbers(data: object, what: str) -> Array:
     if array.dtype.kind not in "fiub":
         raise NnrtError(f"{what} must hold real numbers, found type {array.dtype}")
     return array
+
+
+def working_type(dtype: DType) -> DType:
+    """Half precision is computed in float32."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def as_type(array: Array, dtype: DType, what: str) -> Array:
+    """Fractions are cut off, as from any index, but no integer may wrap around."""
+    if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
+        bounds = np.iinfo(dtype)
+        for number in (array.min().item(), array.max().item()):
+            require(
+                bounds.min <= number <= bounds.max,
+                f"{what}: expected numbers that fit its type {dtype}, found {number}",
+            )
+    with np.errstate(over="ignore"):
+        return array.astype(dtype, copy=False)

@@ -1,7 +1,7 @@
 """The refusals that users see."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self
 
 
@@ -78,3 +78,16 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def printable(text: object) -> str:
     """Names come from files, so their control characters must not reach a terminal or a picture."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def no_such(kind: str, unknown: Sequence[str], known: Collection[str]) -> NnrtError:
+    return NnrtError(
+        f"there is no {kind} {listing(unknown)}; the {kind}s are {listing(known)}"
+        + suggestion(unknown[0], known)
+    )
+
+
+class UnsupportedError(NnrtError):
+    """The file is sound, but asks for what no size of input would let nnrt do."""
+
+    operators: Sequence[str] = ()  # all that an ONNX file has of such

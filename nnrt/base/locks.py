@@ -8,17 +8,13 @@ and the child gets every lock free.
 import os
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 # In seconds. The work may need something that the forking thread holds, such as logging's lock.
 _FORK_PATIENCE = 60.0
-
-_Key = TypeVar("_Key")
-_Item = TypeVar("_Item")
 
 
 class Lock:
@@ -63,28 +59,6 @@ class Lock:
     def _renew(self) -> None:
         self._queue, self._gate = threading.Lock(), threading.Lock()
         self._sharers: set[threading.Lock] = set()  # each is held until its thread is done
-
-
-class Recent(OrderedDict[_Key, _Item]):
-    """The items that were used last. Making one delays no thread whose item is there."""
-
-    def __init__(self, most: int) -> None:
-        super().__init__()
-        self._most, self._making = most, Lock()
-
-    def obtain(self, key: _Key, make: Callable[[], _Item]) -> _Item:
-        """If `make` gives None, nothing is kept."""
-        try:
-            self.move_to_end(key)
-            return self[key]
-        except KeyError:
-            pass
-        with self._making.exclusive():
-            if (item := self.get(key) or make()) is not None:
-                self[key] = item
-            if len(self) > self._most:
-                self.popitem(last=False)
-            return item
 
 
 class _Thread(threading.local):

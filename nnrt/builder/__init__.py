@@ -5,7 +5,7 @@ from nnrt.builder.assembly import Builder
 from nnrt.builder.loaded import LoadedNetwork
 from nnrt.builder.modes import frozen, grad
 from nnrt.builder.solvers import Schedule, Solver
-from nnrt.builder.sources import Initializer, data, noise, parameter
+from nnrt.builder.sources import Initializer, data, free_axis, noise, parameter
 from nnrt.builder.variables import Variable
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Solver",
     "Variable",
     "data",
+    "free_axis",
     "frozen",
     "functions",
     "grad",

@@ -1,25 +1,37 @@
 """`Builder`: a model file from variables, datasets, optimizers, monitors and executors."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from nnrt.base.errors import listing, located, require
 from nnrt.base.files import PathLike
-from nnrt.base.naming import unused
+from nnrt.base.names import unused
 from nnrt.builder.modes import in_mode
 from nnrt.builder.solvers import Solver
 from nnrt.builder.variables import Variable
 from nnrt.builder.writing import Numbering, WrittenNetwork, chosen_names
 from nnrt.factory.initializers import initial_values
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import StoredParameter, find
+from nnrt.format.bundle import StoredParameter
 from nnrt.model import Model
-from nnrt.runtime.model_data import ModelData, Parameters
+from nnrt.network.description import (
+    DatasetSpec,
+    Description,
+    ExecutorSpec,
+    Job,
+    MonitorSpec,
+    OptimizerSpec,
+    Role,
+    find,
+)
+from nnrt.network.network import DeviceHint
+from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.parameters import Parameters
 
 
 class _Job(NamedTuple):
-    message: pb.Optimizer | pb.Monitor | pb.Executor
+    spec: Job
     roots: Sequence[Variable]
     train: Sequence[str] = ()
     freeze: Sequence[str] = ()
@@ -32,24 +44,20 @@ class Builder:
 
     def __init__(self, batch_size: int = 1) -> None:
         require(batch_size >= 1, f"batch size must be at least 1, found {batch_size}")
-        self._batch_size, self._settings = batch_size, pb.NNablaProtoBuf()
+        self._batch_size, self._settings = batch_size, Description(device=DeviceHint(["cpu:float"]))
         self._jobs: list[_Job] = []
 
     def dataset(
         self, name: str, uri: str, *, shuffle: bool = False, scale_images: bool = True
     ) -> None:
         """A CSV file. A relative `uri` is looked up beside the model when it is trained."""
-        self._settings.dataset.add(
-            name=name,
-            uri=uri,
-            batch_size=self._batch_size,
-            shuffle=shuffle,
-            no_image_normalization=not scale_images,
+        self._settings.datasets[name] = DatasetSpec(
+            name, uri, self._batch_size, shuffle, not scale_images
         )
 
     def training(self, epochs: int, steps_per_epoch: int, *, monitor_interval: int = 1) -> None:
         """The length of `nnrt train`. The monitor called "valid_error" picks the best epoch."""
-        config = self._settings.training_config
+        config = self._settings.training
         config.max_epoch, config.iter_per_epoch = epochs, steps_per_epoch
         config.monitor_interval, config.save_best = monitor_interval, True
 
@@ -69,14 +77,18 @@ class Builder:
         are called optimizer, optimizer_2 and so on.
         """
         name = name or self._unused("optimizer")
-        message = pb.Optimizer(name=name, solver=solver._message, update_interval=update_interval)
-        message.dataset_name.extend([dataset] if dataset else [])
+        spec = OptimizerSpec(
+            name,
+            datasets=[dataset] if dataset else [],
+            solver=solver._spec,
+            update_interval=update_interval,
+        )
         patterns = ([x] if isinstance(x, str) else x for x in (train, freeze))
-        self._add(_Job(message, [loss] if isinstance(loss, Variable) else loss, *patterns))
+        self._add(_Job(spec, [loss] if isinstance(loss, Variable) else loss, *patterns))
 
     def monitor(self, name: str, value: Variable, *, dataset: str) -> None:
         """Report the mean of `value` over a dataset."""
-        self._add(_Job(pb.Monitor(name=name, dataset_name=[dataset]), [value]))
+        self._add(_Job(MonitorSpec(name, datasets=[dataset]), [value]))
 
     def executor(
         self, outputs: Mapping[str, Variable], *, name: str | None = None, scale_images: bool = True
@@ -84,24 +96,22 @@ class Builder:
         if not isinstance(outputs, Mapping):
             raise TypeError('an executor takes its outputs by name, as in {"y": variable}')
         name = name or self._unused("runtime")
-        message = pb.Executor(name=name, num_evaluations=1, no_image_normalization=not scale_images)
-        message.output_variable.extend(pb.OutputVariable(data_name=output) for output in outputs)
-        self._add(_Job(message, list(outputs.values())))
+        results = [Role("", output) for output in outputs]
+        spec = ExecutorSpec(name, results=results, evaluations=1, takes_raw_pixels=not scale_images)
+        self._add(_Job(spec, list(outputs.values())))
 
     def model(self, *, seed: int = 0) -> Model:
         """A model with newly initialized parameters, ready to run, train or save."""
         require(self._jobs, "there is nothing to build; add an executor or an optimizer")
-        description = pb.NNablaProtoBuf()
-        description.CopyFrom(self._settings)
-        description.global_config.default_context.backends.append("cpu:float")
+        description = deepcopy(self._settings)
         numbering = Numbering(chosen_names(x for job in self._jobs for x in job.roots))
         parameters: dict[str, StoredParameter] = {}
         for job in self._jobs:
-            with located(repr(job.message.name)):
-                training = isinstance(job.message, pb.Optimizer)
+            with located(repr(job.spec.name)):
+                training = isinstance(job.spec, OptimizerSpec)
                 roots = in_mode(job.roots, training)
-                network = WrittenNetwork(job.message.name, roots, self._batch_size, numbering)
-                description.network.append(network.message)
+                network = WrittenNetwork(job.spec.name, roots, self._batch_size, numbering)
+                description.networks[job.spec.name] = network.network
                 _describe(description, job, network, [network.names[root] for root in roots])
                 _initialize(parameters, network, seed)
         return Model(ModelData(["the built model"], description, Parameters(parameters), {}))
@@ -110,58 +120,57 @@ class Builder:
         self.model(seed=seed).save(path)
 
     def _unused(self, stem: str) -> str:
-        return unused(stem, {job.message.name for job in self._jobs})
+        return unused(stem, {job.spec.name for job in self._jobs})
 
     def _add(self, job: _Job) -> None:
-        name = job.message.name
+        name = job.spec.name
         require(job.roots, f"{name!r} needs at least one variable")
         for root in job.roots:
             if not isinstance(root, Variable):
                 raise TypeError(f"{name!r} takes variables, found {type(root).__name__}")
         require(
-            all(name != other.message.name for other in self._jobs),
+            all(name != other.spec.name for other in self._jobs),
             f"the name {name!r} is taken; each optimizer, monitor and executor needs its own",
         )
         self._jobs.append(job)
 
 
 def _describe(
-    description: pb.NNablaProtoBuf, job: _Job, network: WrittenNetwork, roots: Sequence[str]
+    description: Description, job: _Job, network: WrittenNetwork, roots: Sequence[str]
 ) -> None:
-    message = type(job.message).FromString(job.message.SerializeToString())
-    message.network_name = network.message.name
-    for name in network.of_kind("data"):
-        message.data_variable.add(variable_name=name, data_name=name)
-    for name, origin in network.of_kind("generator").items():
-        how = origin.initializer
-        message.generator_variable.add(variable_name=name, type=how.type, multiplier=how.multiplier)
-    parameters = network.of_kind("parameter")
-
-    if isinstance(message, pb.Executor):
-        for output, name in zip(message.output_variable, roots, strict=True):
-            output.variable_name = name
-        message.parameter_variable.extend(pb.ParameterVariable(variable_name=n) for n in parameters)
-        description.executor.append(message)
+    spec, parameters = deepcopy(job.spec), network.of_kind("parameter")
+    spec.network, spec.inputs = spec.name, [Role(name, name) for name in network.of_kind("data")]
+    spec.generators = [
+        Role(name, type=x.initializer.type, multiplier=x.initializer.multiplier)
+        for name, x in network.of_kind("generator").items()
+    ]
+    if isinstance(spec, ExecutorSpec):
+        spec.results = [
+            Role(name, y.data_name) for name, y in zip(roots, spec.results, strict=True)
+        ]
+        spec.parameters = list(map(Role, parameters))
+        description.executors[spec.name] = spec
         return
-    for name in message.dataset_name:
-        find(description.dataset, name, "dataset")
-    if isinstance(message, pb.Monitor):
-        message.monitor_variable.add(variable_name=roots[0], type="Error")
-        description.monitor.append(message)
+    for name in spec.datasets:
+        find(description.datasets, name, "dataset")
+    if isinstance(spec, MonitorSpec):
+        spec.results = [Role(roots[0], type="Error")]
+        description.monitors[spec.name] = spec
         return
+    assert isinstance(spec, OptimizerSpec)
     for pattern in (*job.train, *job.freeze):
         require(
             any(fnmatchcase(name, pattern) for name in parameters),
             f"{pattern!r} matches none of the parameters {listing(parameters)}",
         )
-    message.loss_variable.extend(pb.LossVariable(variable_name=name) for name in roots)
+    spec.results = list(map(Role, roots))
     for name, origin in parameters.items():
         wanted, spared = (
             any(fnmatchcase(name, p) for p in group) for group in (job.train, job.freeze)
         )
         trained = origin.trainable and wanted and not spared
-        message.parameter_variable.add(variable_name=name, learning_rate_multiplier=trained)
-    description.optimizer.append(message)
+        spec.parameters.append(Role(name, multiplier=float(trained)))
+    description.optimizers[spec.name] = spec
 
 
 def _initialize(parameters: dict[str, StoredParameter], network: WrittenNetwork, seed: int) -> None:

@@ -10,18 +10,19 @@ from nnrt.builder.modes import in_mode
 from nnrt.builder.sources import data
 from nnrt.builder.variables import Variable
 from nnrt.builder.writing import Numbering, WrittenNetwork, chosen_names
-from nnrt.factory.loops import LOOP_FUNCTIONS
-from nnrt.factory.network import NetworkGraph, Specialization
+from nnrt.factory.graph import NetworkGraph, Specialization
 from nnrt.functions import FUNCTIONS
-from nnrt.functions.registry import Function, Stateful
+from nnrt.functions.registry import Definition, Stateful
 from nnrt.graph.core import Graph, Value, constant
 from nnrt.graph.loop import inline
 from nnrt.graph.random import RandomStream
+from nnrt.graph.sizes import symbols_in
+from nnrt.network.loops import LOOP_FUNCTIONS
 
-Definition = TypeVar("Definition", bound=Callable[..., Variable | Sequence[Variable]])
+Body = TypeVar("Body", bound=Callable[..., Variable | Sequence[Variable]])
 
 
-def function(name: str) -> Callable[[Definition], Definition]:
+def function(name: str) -> Callable[[Body], Body]:
     """Register a function of builder variables, so that files may name it as a function's type.
 
     It then runs, with gradients, on every context. Called from Python it is the functions that it
@@ -31,11 +32,11 @@ def function(name: str) -> Callable[[Definition], Definition]:
     taken = name in LOOP_FUNCTIONS or (name in FUNCTIONS and FUNCTIONS[name].built_in)
     require(not taken, f"{name!r} is a function of the format; choose another name")
 
-    def register(definition: Definition) -> Definition:
+    def register(definition: Body) -> Body:
         def expand(*inputs: Value, random: RandomStream, float_type: DType) -> Stateful:
             return _expand(definition, inputs, random, float_type)
 
-        FUNCTIONS[name] = Function(expand, built_in=False)
+        FUNCTIONS[name] = Definition(expand, built_in=False)
         return definition
 
     return register
@@ -57,8 +58,12 @@ def _expand(
     roots = in_mode([result] if isinstance(result, Variable) else result, training=True)
     network = WrittenNetwork(random.name, roots, 1, Numbering(chosen_names(roots)))
     names = [network.names[root] for root in roots]
+    symbols = symbols_in(tuple(x.shape for x in inputs))  # which stay as they are
     graph = NetworkGraph(
-        network.message, names, Specialization(1, float_type=float_type), scope=random.name
+        network.network.at(1, symbols),
+        names,
+        Specialization(1, float_type=float_type),
+        scope=random.name,
     )
 
     for name, origin in network.of_kind("parameter").items():

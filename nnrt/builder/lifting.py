@@ -1,19 +1,16 @@
 """Writing a primitive graph back as the format's functions, so that a gradient can be saved.
 
-The graph is built at both probe sizes and the two are walked together, which shows the sizes and
-the numbers that follow the batch. Booleans and integers become floats, as they are in files.
+Booleans and integers become floats, as they are in files.
 """
 
 import math
 import string
 from collections.abc import Sequence
 
-import numpy as np
-
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.builder.sources import table
-from nnrt.builder.variables import PROBES, Variable, ancestry, apply, joint_shape
+from nnrt.builder.variables import BATCH, Variable, ancestry, apply, call, marked
 from nnrt.compiler.passes.decomposition import decomposed
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.shapes import OPEN
@@ -21,13 +18,14 @@ from nnrt.graph import gathering, linear_algebra, views
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolve, InputGradient
-from nnrt.graph.core import Constant, Graph, Node, Placeholder, Value
+from nnrt.graph.core import Constant, Graph, Node, PerSize, Placeholder, SizeValue, Value
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.indices import Arange, Checked
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.refusal import Required
+from nnrt.graph.sizes import is_symbolic, larger
 
 _TWO_INPUTS = {
     "add": "Add2",
@@ -43,36 +41,39 @@ _TWO_INPUTS = {
 
 def lifted_gradients(y: Variable, wrt: Sequence[Variable]) -> list[Variable]:
     known = ancestry([y, *wrt])
-    graphs = []
-    for probe in range(2):
-        output = y._values[probe]
-        seed = views.full(output.shape, 1, output.dtype)
-        found = dense_gradients([(output, seed)], [x._values[probe] for x in wrt])
-        graph = Graph([x._values[probe] for x in known], found)
-        require(
-            not any(isinstance(node.op, Placeholder) for node in graph.nodes),
-            "grad: a gradient cannot be saved through a random function other than Dropout, "
-            "or through one with state of its own",
-        )
-        graphs.append(decomposed(graph))
-
-    first, second = graphs
+    seed = views.full(y._value.shape, 1, y._value.dtype)
+    found = dense_gradients([(y._value, seed)], [x._value for x in wrt])
+    graph = Graph([x._value for x in known], found)
     require(
-        [type(node.op) for node in first.nodes] == [type(node.op) for node in second.nodes],
-        "grad: the gradient's form follows the batch size; give the inputs a fixed one",
+        not any(isinstance(node.op, Placeholder) for node in graph.nodes),
+        "grad: a gradient cannot be saved through a random function other than Dropout, "
+        "or through one with state of its own",
     )
-    variables = dict(zip(first.inputs, known, strict=True))
-    for node, twin in zip(first.nodes, second.nodes, strict=True):
-        with located("grad"):
-            variables[node.output] = _lift(node, twin, [variables[x] for x in node.inputs])
-    return [variables[value] for value in first.outputs]
+    with located("grad"):
+        graph = decomposed(graph)
+        variables = dict(zip(graph.inputs, known, strict=True))
+        for node in graph.nodes:
+            variables[node.output] = _lift(node, [variables[x] for x in node.inputs])
+    results = [call("Identity", [variables[value]], {}) for value in graph.outputs]
+    for made in results:
+        made.is_exact = True
+    return [made.outputs[0] for made in results]
 
 
-def _lift(node: Node, twin: Node, inputs: Sequence[Variable]) -> Variable:
-    shape = joint_shape(node.output.shape, twin.output.shape)
+def _lift(node: Node, inputs: Sequence[Variable]) -> Variable:
+    shape = marked(node.output.shape)
     match node.op:
-        case Constant():
-            return _constant(node.output, twin.output)
+        case Constant() as op:
+            array = op.evaluate()
+            return (
+                apply("Constant", val=float(array.item()), shape=shape)
+                if array.size == 1
+                else table(array)
+            )
+        case SizeValue(size):
+            return _size(size)
+        case PerSize(_, sizes):
+            raise _unwritable(f"the sizes {sizes} as numbers")
         case Arange():
             return _counting(node.output.size)
         case Elementwise(name):
@@ -132,36 +133,20 @@ def _unwritable(what: str) -> NnrtError:
     )
 
 
-def _constant(value: Value, twin: Value) -> Variable:
-    assert isinstance(value.op, Constant) and isinstance(twin.op, Constant)
-    array, other = value.op.evaluate(), twin.op.evaluate()
-    if value.op == twin.op:
-        return (
-            apply("Constant", val=float(array.item()), shape=array.shape)
-            if array.size == 1
-            else table(array)
-        )
-    # The count of a mean over the batch, or its like.
-    ratio = float(other.item() / array.item()) if array.size == 1 and array.item() else math.nan
-    power = math.log(ratio, PROBES[1] / PROBES[0]) if ratio > 0 else math.nan
-    require(
-        abs(power - np.rint(power)) < 1e-5,
-        "the gradient holds numbers that follow the batch size; give the inputs a fixed one",
-    )
-    rows = apply("ReduceSum", apply("Constant", val=1, shape=(-1,)))
-    factor = float(array.item() / PROBES[0] ** round(power))
-    return (rows ** round(power) * factor).reshape(*array.shape)
+def _size(size: int) -> Variable:
+    """The count of a mean over the batch, or its like. nnabla can compute a multiple of that."""
+    if is_symbolic(times := size // BATCH) or times * BATCH != size:
+        return apply("Constant", val=size, shape=())
+    return apply("ReduceSum", _ones(BATCH)) * times
 
 
 def _ones(size: int) -> Variable:
-    """A vector that has `size` ones at the first probe."""
-    if size % PROBES[0]:
-        return apply("Constant", val=1, shape=(size,))
-    return apply("Constant", val=1, shape=(-1, size // PROBES[0])).reshape(-1)
+    if is_symbolic(size) and not is_symbolic(times := size // BATCH) and times * BATCH == size:
+        return apply("Constant", val=1, shape=(-1, times)).reshape(-1)
+    return apply("Constant", val=1, shape=(size,))
 
 
 def _counting(size: int) -> Variable:
-    """0, 1, 2, ..., up to `size` at the first probe."""
     return apply("CumSum", _ones(size), axis=0, exclusive=True)
 
 
@@ -211,18 +196,19 @@ def _broadcast(x: Variable, like: Value) -> Variable:
     x = x if x.ndim == like.ndim else x.reshape(*(1,) * like.ndim)
     growing = {axis: size for axis, size in enumerate(like.shape) if x.shape[axis] == 1 != size}
     repeats = [
-        size if size % PROBES[0] else 1 for size in (growing.get(i, 1) for i in range(x.ndim))
+        1 if is_symbolic(size) else size for size in (growing.get(i, 1) for i in range(x.ndim))
     ]
     x = apply("Tile", x, reps=repeats) if max(repeats, default=1) > 1 else x
     for axis, size in growing.items():
-        if size % PROBES[0] == 0:
+        if is_symbolic(size):
             x = x * _along(_ones(size), axis, x.ndim)
     return x
 
 
 def _slice(x: Variable, region: views.Region, shape: Shape) -> Variable:
     stops = [
-        OPEN if not 0 <= r.stop < size else r.stop for r, size in zip(region, shape, strict=True)
+        OPEN if r.stop == size or not 0 <= r.stop < size else r.stop
+        for r, size in zip(region, shape, strict=True)
     ]
     return apply(
         "Slice", x, start=[r.start for r in region], stop=stops, step=[r.step for r in region]
@@ -254,7 +240,7 @@ def _convolution(op: Convolve | InputGradient, x: Variable, w: Variable) -> Vari
         y = apply("Convolution", x, w, **settings)
     else:
         spare = [s.size + 2 * s.before - (s.count - 1) * s.stride - s.reach for s in slides]
-        y = apply("Deconvolution", x, w, output_padding=[max(0, n) for n in spare], **settings)
-        if min(spare) < 0:
+        y = apply("Deconvolution", x, w, output_padding=[larger(0, n) for n in spare], **settings)
+        if any(n < 0 for n in spare):
             y = y[:, :, *(slice(slide.size) for slide in slides)]
     return y.transpose(0, *(axis + 1 for axis in spatial), 1)

@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 
-from nnrt.base.errors import listing, located, require
-from nnrt.builder.variables import Source, Variable, call, source
-from nnrt.factory.network import in_running_order, is_parameter
-from nnrt.factory.resizing import saved_batch_size
+import numpy as np
+
+from nnrt.base.arrays import working_type
+from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.builder.variables import BATCH, Source, Variable, call, retyped, source
+from nnrt.exchange.reading import described
+from nnrt.factory.graph import in_running_order
 from nnrt.factory.shape_arguments import with_batch
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name
-from nnrt.format.messages import arguments
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.shapes import OPEN
-from nnrt.graph.core import Origin
+from nnrt.graph.sizes import Assumptions, agree, is_symbolic, name_of, substituted
 from nnrt.model import Model
-from nnrt.runtime.bound_network import public_name
-from nnrt.runtime.executor import describe_executor
-
-# Inputs that these functions keep up to date themselves, counted from the end.
-_STATISTICS = {"BatchNormalization": 2, "SyncBatchNormalization": 2}
+from nnrt.network.description import ExecutorSpec
+from nnrt.network.network import Function, Initializer, Network
+from nnrt.runtime.jobs import describe_executor
 
 
 class LoadedNetwork(Mapping[str, Variable]):
@@ -35,26 +33,80 @@ class LoadedNetwork(Mapping[str, Variable]):
         network: str | None = None,
         inputs: Mapping[str, Variable] | None = None,
     ) -> None:
-        self._data_of_model = data = model._data
-        job = describe_executor(data, executor, network)
-        self._network = data.network(job.network_name)
-        self._declared = by_name(self._network.variable)
-        self._data = {entry.variable_name: public_name(entry) for entry in job.data_variable}
-        self._generators = {entry.variable_name: entry for entry in job.generator_variable}
-        self._outputs = {public_name(y): y.variable_name for y in job.output_variable}
-        self._aliases = {public: name for name, public in self._data.items()} | self._outputs
-        unknown = [name for name in inputs or () if name not in self]
-        require(not unknown, f"network {job.network_name!r} has no variable {listing(unknown)}")
-        self._variables = {self._resolved(name): x for name, x in (inputs or {}).items()}
+        self._model, given = model._data, dict(inputs or {})
+        job = describe_executor(self._model, executor, network)
+        self._network = self._model.network(job.network)
+        self._aliases = {role.name: role.variable for role in job.inputs} | job.outputs
+        unknown = [name for name in given if name not in self]
+        require(not unknown, f"network {job.network!r} has no variable {listing(unknown)}")
+        self._variables = {self._resolved(name): x for name, x in given.items()}
+        with located(self._model.label):
+            job = self._fit_to_inputs(job)
+        self._data = {role.variable: role.name for role in job.inputs}
+        self._generators = {role.variable: role for role in job.generators}
+        self._outputs = job.outputs
+        self._aliases |= job.outputs
+        optimizers = self._model.description.optimizers.values()
         self._untrained = {
-            entry.variable_name
-            for optimizer in data.description.optimizer
-            for entry in optimizer.parameter_variable
-            if not entry.learning_rate_multiplier
+            x.variable for job in optimizers for x in job.parameters if not x.multiplier
         }
-        for function in self._network.function:
-            if count := _STATISTICS.get(function.type):
-                self._untrained.update(function.input[-count:])
+        for function in self._network.functions:
+            if function.type in FUNCTIONS:
+                self._untrained.update(function.inputs[FUNCTIONS[function.type].traits.state])
+
+    def _fit_to_inputs(self, job: ExecutorSpec) -> ExecutorSpec:
+        """An imported model is translated again for inputs that its network does not fit."""
+        importer = self._model.importer
+        require(
+            not (importer and importer.problem),
+            f"it has no one network: {importer and importer.problem}",
+        )
+        try:
+            self._network = self._at_given_sizes()
+        except NnrtError:
+            if not importer:
+                raise
+            shapes = {name: x.shape for name, x in self._variables.items()}
+            self._model = described(importer.variant(self._model, inputs=shapes))
+            job = describe_executor(self._model)
+            self._network = self._model.network(job.network)
+            self._network = self._at_given_sizes()
+        return job
+
+    def _at_given_sizes(self) -> Network:
+        """Symbols that the given variables do not settle stay free."""
+        network, free = self._network, Assumptions()
+        if not network.has_exact_sizes:
+            return network
+        pairs = [
+            (name, with_batch(network.variables[name].shape, BATCH), x._value.shape)
+            for name, x in self._variables.items()
+        ]
+        sizes = {name: free.symbol(name, size) for name, size in network.sizes.items()}
+        sizes |= dict.fromkeys(network.batch_symbols, BATCH)
+        for _, declared, found in pairs:
+            sizes |= {
+                n: size
+                for a, size in zip(declared, found, strict=False)
+                if (n := name_of(a)) in sizes
+            }
+        sizes.setdefault("batch", BATCH)
+        for name, declared, found in pairs:
+            # Without the file to translate again, a fixed batch size gives way as in any other.
+            start = not (self._model.importer or is_symbolic(declared[:1]))
+            expected = substituted(declared, sizes)
+            require(
+                agree(expected[start:], found[start:]),
+                f"input {name!r}: expected shape {expected}, found {found}",
+            )
+        try:
+            return network.at(BATCH, sizes)
+        except NnrtError:
+            if self._variables:
+                raise
+            return network.at(
+                BATCH, sizes | dict.fromkeys(network.batch_symbols, network.batch_size)
+            )
 
     @property
     def outputs(self) -> dict[str, Variable]:
@@ -64,61 +116,73 @@ class LoadedNetwork(Mapping[str, Variable]):
         if name not in self:
             raise KeyError(name)
         name = self._resolved(name)
-        with located(f"{self._data_of_model.label}: network {self._network.name!r}"):
+        with located(f"{self._model.label}: network {self._network.name!r}"):
             for function in in_running_order(self._network, [name], self._variables):
-                with located(Origin(function.name, function.type)):
+                with located(function.origin):
                     self._call(function)
             return self._variable(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._declared or name in self._aliases
+        return name in self._network.variables or name in self._aliases
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._declared)
+        return iter(self._network.variables)
 
     def __len__(self) -> int:
-        return len(self._declared)
+        return len(self._network.variables)
 
     def _resolved(self, name: str) -> str:
-        return name if name in self._declared else self._aliases[name]
+        return name if name in self._network.variables else self._aliases[name]
 
     def _shape(self, name: str) -> tuple[int, ...]:
-        require(name in self._declared, f"variable {name!r} is not declared")
-        return with_batch(tuple(self._declared[name].shape.dim), -1, below=1)
+        require(name in self._network.variables, f"variable {name!r} is not declared")
+        return with_batch(self._network.variables[name].shape, -1, below=1)
 
-    def _call(self, function: pb.Function) -> None:
-        inputs, given = [self._variable(name) for name in function.input], arguments(function)
-        if (
-            function.type == "Slice" and inputs
-        ):  # its stops hold the batch size that it was saved with
-            sizes, saved = inputs[0].shape[-len(given["stop"]) :], saved_batch_size(self._network)
-            pairs = zip(given["stop"], sizes, strict=False)
-            given["stop"] = tuple(
-                OPEN if size < 0 and stop >= saved else stop for stop, size in pairs
-            )
+    def _call(self, function: Function) -> None:
+        inputs, given = [self._variable(name) for name in function.inputs], dict(function.arguments)
+        network = self._network
+        if function.type == "Slice" and inputs and not network.has_exact_sizes:
+            # Its stops hold the batch size that it was saved with.
+            pairs = zip(given["stop"], inputs[0].shape[-len(given["stop"]) :], strict=False)
+            saved = network.saved_batch_size
+            given["stop"] = tuple(OPEN if size == -1 and n >= saved else n for n, size in pairs)
         wanted = {p.name: given[p.name] for p in FUNCTIONS[function.type].arguments}
-        declared = [self._shape(name) for name in function.output]
-        made = call(function.type, inputs, wanted, declared, len(declared))
-        for name, y in zip(function.output, made.outputs, strict=False):
+        declared = [self._shape(name) for name in function.outputs]
+        types = [network.variables[name].dtype for name in function.outputs] * network.has_types
+        made = call(function.type, inputs, wanted, declared, len(declared), types)
+        made.is_exact = network.has_exact_sizes
+        for name, y in zip(function.outputs, made.outputs, strict=False):
             self._variables.setdefault(name, y)
 
     def _variable(self, name: str) -> Variable:
         if name not in self._variables:
             shape, declared, parameters = (
                 self._shape(name),
-                self._declared[name],
-                self._data_of_model.parameters,
+                self._network.variables[name],
+                self._model.parameters,
             )
             if generator := self._generators.get(name):
-                how = pb.Initializer(type=generator.type, multiplier=generator.multiplier)
+                how = Initializer(generator.type, generator.multiplier)
                 origin = Source("generator", name, initializer=how)
-            elif is_parameter(declared):
-                require(name in parameters or not parameters, f"parameter {name!r} is not stored")
-                values, trainable = parameters.get(name), name not in self._untrained
-                origin = Source("parameter", name, "", declared.initializer, values, trainable)
+            elif declared.is_parameter:
+                is_known = name in parameters or not parameters or declared.values
+                require(is_known, f"parameter {name!r} is not stored")
+                values = parameters.stored[name].copy() if name in parameters else None
+                if declared.values:
+                    values = (
+                        np.frombuffer(declared.values, declared.dtype)
+                        .reshape(shape)
+                        .astype(np.float32)
+                    )
+                trainable = name not in self._untrained
+                origin = Source(
+                    "parameter", name, "", declared.initializer, values, trainable, declared.values
+                )
             elif declared.initializer.type and name not in self._data:
                 origin = Source("preset", name, initializer=declared.initializer)
             else:
                 origin = Source("data", self._data.get(name, name))
-            self._variables[name] = source(origin, shape)
+            self._variables[name] = source(origin, shape, declared.dtype)
+        if self._network.has_types:
+            return retyped(self._variables[name], working_type(self._network.variables[name].dtype))
         return self._variables[name]

@@ -26,9 +26,7 @@ def frozen(x: Variable) -> Variable:
 def _deferred(kind: str, inputs: Sequence[Variable], like: Sequence[Variable]) -> list[Variable]:
     """A call that becomes functions only once the mode is known."""
     made = Call(kind, inputs, {})
-    made.outputs = outputs = [
-        Variable(made, [placeholder(v.shape) for v in x._values]) for x in like
-    ]
+    made.outputs = outputs = [Variable(made, placeholder(x._value.shape)) for x in like]
     return list(outputs)
 
 
@@ -82,4 +80,6 @@ def _replay(
         ones = apply("Constant", val=1, shape=inputs[0].shape)
         return [inputs[0] * apply("Dropout", ones, **old.arguments)]
     declared = [y.shape for y in old.outputs]
-    return call(old.kind, inputs, {**old.arguments, **changes}, declared, len(declared)).outputs
+    made = call(old.kind, inputs, {**old.arguments, **changes}, declared, len(declared), old.types)
+    made.is_exact = old.is_exact
+    return made.outputs

@@ -28,7 +28,7 @@ _WHOLE_WORDS = {
 def builder_signature(kind: str) -> inspect.Signature:
     function = FUNCTIONS[kind]
     parameters = [*function.inputs, *function.arguments]
-    if function.extra_outputs:
+    if function.traits.extra_outputs:
         keyword = inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter("all_outputs", keyword, default=False, annotation=bool))
     return inspect.Signature(parameters)
@@ -39,4 +39,4 @@ def result_annotation(kind: str) -> object:
 
 
 def always_several(kind: str) -> bool:
-    return result_annotation(kind) == Sequence[Value] and not FUNCTIONS[kind].extra_outputs
+    return result_annotation(kind) == Sequence[Value] and not FUNCTIONS[kind].traits.extra_outputs

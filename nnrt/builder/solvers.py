@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnrt.base.errors import listing, require
-from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import arguments, set_arguments
+from nnrt.format.schema import as_stored, as_stored_solver
+from nnrt.network.description import SolverSpec
 
 SolverName = Literal[
     "Sgd", "SgdW", "Momentum", "Nesterov", "Lars", "Adagrad", "Adadelta", "RMSprop",
@@ -79,16 +79,18 @@ class Solver:
         require(
             name in _DEFAULTS, f"expected a solver from {listing(_DEFAULTS, 18)}, found {name!r}"
         )
-        self._message = message = pb.Solver(type=name, weight_decay=weight_decay)
-        known = arguments(message)
+        known = as_stored(name, {}, is_solver=True)
         unknown = [key for key in settings if key not in known]
         require(not unknown, f"{name} has no setting {listing(unknown)}; it has {listing(known)}")
         chosen = _DEFAULTS[name] | settings
-        set_arguments(message, chosen if rate is None else chosen | {next(iter(chosen)): rate})
+        arguments = chosen if rate is None else chosen | {next(iter(chosen)): rate}
+        spec = SolverSpec(
+            name,
+            arguments,
+            weight_decay,
+            warmup="Linear" * bool(warmup_steps),
+            warmup_steps=warmup_steps,
+        )
         if schedule:
-            field = f"{schedule._kind.lower()}_scheduler_param"
-            message.lr_scheduler_type = schedule._kind
-            getattr(message, field).CopyFrom(type(getattr(message, field))(**schedule._settings))
-        if warmup_steps:
-            message.lr_warmup_scheduler_type = "Linear"
-            message.linear_warmup_scheduler_param.warmup_iter = warmup_steps
+            spec.schedule, spec.schedule_arguments = schedule._kind, schedule._settings
+        self._spec = as_stored_solver(spec)

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from nnrt.base.arrays import Shape, as_numbers
 from nnrt.base.errors import require
 from nnrt.builder.variables import Source, Variable, source
-from nnrt.format import model_pb2 as pb
+from nnrt.graph.sizes import Assumptions
+from nnrt.network import network
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,27 @@ class Initializer:
         """A variance of 2 / inputs of each unit."""
         return cls(distribution.title(), math.sqrt(6 if distribution == "uniform" else 2), "in")
 
-    def _message(self, fans: tuple[int, int]) -> pb.Initializer:
+    def _stored(self, fans: tuple[int, int]) -> network.Initializer:
         count = {"": 1, "in": fans[0], "both": sum(fans)}[self._fans]
-        return pb.Initializer(type=self._kind, multiplier=self._scale / math.sqrt(count))
+        return network.Initializer(self._kind, float(np.float32(self._scale / math.sqrt(count))))
 
 
 GLOROT, ZERO, ONE = Initializer.glorot(), Initializer.constant(0), Initializer.constant(1)
 
 
-def data(name: str, shape: Sequence[int]) -> Variable:
+def free_axis(name: str, size: int) -> int:
+    """A size for the shapes of inputs that follows the data. The model is saved for `size`."""
+    require(
+        name != "batch" and size >= 1,
+        f"expected a name other than 'batch' and a size from 1, found {name!r} and {size}",
+    )
+    return Assumptions().symbol(name, size)
+
+
+def data(name: str, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Variable:
     """An input, filled from the dataset or the caller by `name`. -1 is the batch size."""
-    return source(Source("data", name), shape)
+    require(np.dtype(dtype).kind in "fiub", f"expected a type of real numbers, found {dtype}")
+    return source(Source("data", name), shape, dtype)
 
 
 def noise(
@@ -64,7 +75,7 @@ def noise(
     scale: float = 1.0,
 ) -> Variable:
     """A generator variable: new draws for each batch. Uniform ones are from `-scale` to `scale`."""
-    initializer = pb.Initializer(type=distribution.title(), multiplier=scale)
+    initializer = network.Initializer(distribution.title(), float(np.float32(scale)))
     return source(Source("generator", None, "Noise", initializer), shape)
 
 
@@ -88,10 +99,11 @@ def weight(
     trainable: bool = True,
 ) -> Variable:
     require(-1 not in shape, f"a parameter's shape cannot follow the batch size, found {shape}")
+    shape = tuple(map(int, shape))
     if isinstance(init, Initializer):
         # A matrix is (inputs, outputs) and a filter (outputs, inputs, kernel...).
         area, (first, second, *_) = math.prod(shape[2:]), (*shape, 1, 1)
-        how = init._message(
+        how = init._stored(
             fans or ((second * area, first * area) if shape[2:] else (first, second))
         )
         return source(Source("parameter", name, stem, how, None, trainable), shape)

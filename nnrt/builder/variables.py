@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import math
 import operator
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import NnrtError, require
+from nnrt.base.arrays import Array, DType, Shape, working_type
+from nnrt.base.errors import located, require
 from nnrt.base.ordering import depth_first
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
-from nnrt.format import model_pb2 as pb
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.defaults import Derived
 from nnrt.functions.shapes import OPEN
+from nnrt.functions.typed import apply_typed
 from nnrt.graph.core import FLOAT32, Value, placeholder
 from nnrt.graph.random import RandomStream, key_placeholder
+from nnrt.graph.sizes import Condition, Size, assumptions_of, is_symbolic, large_symbol, larger
 from nnrt.graph.views import Reshape
+from nnrt.network.network import Initializer
 
-# Everything is built at these two batch sizes. An axis that differs follows the batch.
-PROBES = (10007, 20011)
+# A number that cuts the batch axis, as in `x[:4]`, is taken to lie within it.
+BATCH = large_symbol("batch", least=2**14)
 
 Operand: TypeAlias = "Variable | ArrayLike"
 _Index: TypeAlias = int | slice | EllipsisType | None
@@ -39,9 +40,10 @@ class Source:
     kind: str
     name: str | None
     stem: str = ""
-    initializer: pb.Initializer = field(default_factory=pb.Initializer)
+    initializer: Initializer = field(default_factory=Initializer)
     values: Array | None = None
     trainable: bool = False
+    exact: bytes | None = None  # of a constant that float32 does not hold
 
 
 @dataclass(eq=False)
@@ -52,6 +54,9 @@ class Call:
     outputs: Sequence[Variable] = ()
     # What changes outside training: other arguments or, if None, that the call is left out.
     at_inference: Mapping[str, Any] | None = field(default_factory=dict)
+    types: Sequence[DType] = ()  # of its outputs, if it is from a network with types
+    conditions: Sequence[Condition] = ()
+    is_exact: bool = False  # whether its arguments are right only for its inputs' present shapes
 
 
 class Variable:
@@ -62,14 +67,15 @@ class Variable:
 
     __array_ufunc__ = None  # so that `np.float32(2) * x` comes to `__rmul__`
 
-    def __init__(self, origin: Source | Call, values: Sequence[Value]) -> None:
-        self._origin, self._values = origin, tuple(values)
+    def __init__(self, origin: Source | Call, value: Value) -> None:
+        self._origin, self._value = origin, value
         self._name: str | None = None
+        self._dtype = value.dtype  # as callers see it, which may be float16
 
     @property
     def shape(self) -> Shape:
-        """-1 marks an axis that follows the batch size."""
-        return joint_shape(*(value.shape for value in self._values))
+        """-1 marks an axis that follows the batch size. One from `free_axis` is symbolic."""
+        return marked(self._value.shape)
 
     @property
     def ndim(self) -> int:
@@ -77,7 +83,8 @@ class Variable:
 
     def named(self, name: str) -> Variable:
         """This variable under a name of your choice, by which an executor can return it."""
-        result = apply("Identity", self)
+        types = [self._dtype] * (self._dtype != FLOAT32)
+        (result,) = call("Identity", [self], {}, types=types).outputs
         result._name = name
         return result
 
@@ -85,7 +92,7 @@ class Variable:
         """One -1 takes what is left. Of two, the first is the batch size."""
         shape = _integers(sizes)
         result = apply("Reshape", self, shape=shape)
-        if result.shape[:1] == (-1,) and result._values[0].shape[0] != PROBES[0]:
+        if result.shape[:1] == (-1,) and result._value.shape[0] != BATCH:
             # nnabla reads a leading -1 as the batch size itself, never as a multiple of it.
             spare = apply("Reshape", self, shape=(1, *result.shape))
             return apply("Sum", spare, axes=(0,), keep_dims=False)
@@ -120,9 +127,9 @@ class Variable:
         for item, size in zip((x for x in items if x is not None), self.shape, strict=True):
             if isinstance(item, slice):
                 limits = item.start, item.stop, item.step
-                bounds.append([OPEN if n is None else operator.index(n) for n in limits])
+                bounds.append([OPEN if n is None else _integers([n])[0] for n in limits])
             elif isinstance(item, int):
-                if size > 0 and not -size <= item < size:
+                if size != -1 and not -size <= item < size:
                     raise IndexError(f"index {item} is outside an axis of size {size}")
                 bounds.append([item, item + 1 or OPEN, 1])
         part = self
@@ -263,8 +270,8 @@ class Variable:
 
 def _integers(given: Sequence[Any]) -> Shape:
     """NumPy takes sizes and axes one by one, or as one sequence."""
-    listed = given[0] if len(given) == 1 and np.ndim(given[0]) else given
-    return tuple(map(operator.index, listed))
+    listed = given[0] if len(given) == 1 and isinstance(given[0], Iterable) else given
+    return tuple(n if is_symbolic(n) else operator.index(n) for n in listed)
 
 
 def _as_index(item: Any) -> _Index:
@@ -285,7 +292,7 @@ def _numbers(operand: Any) -> Array:
 
 
 def _as_number(operand: Operand) -> float | None:
-    if isinstance(operand, Variable):
+    if isinstance(operand, Variable | Size):
         return None
     return None if (values := _numbers(operand)).ndim else float(values)
 
@@ -294,7 +301,7 @@ def _as_variable(operand: Operand, rank: int = 0) -> Variable:
     """An array becomes a parameter that is never trained. A number gets `rank` axes."""
     if isinstance(operand, Variable):
         return operand
-    if (number := _as_number(operand)) is not None:
+    if (number := operand if is_symbolic(operand) else _as_number(operand)) is not None:
         return apply("Constant", val=number, shape=(1,) * rank)
     values = _numbers(operand).astype(np.float32)
     return source(Source("parameter", None, "Table", values=values), values.shape)
@@ -305,16 +312,21 @@ def _of_one_rank(*variables: Variable) -> list[Variable]:
     return [x.reshape(*(1,) * (rank - x.ndim), *x.shape) if x.ndim < rank else x for x in variables]
 
 
-def joint_shape(first: Shape, second: Shape) -> Shape:
-    return tuple(a if a == b else -1 for a, b in zip(first, second, strict=True))
+def marked(shape: Shape) -> Shape:
+    """With -1 for each size that follows the batch size alone."""
+    return tuple(-1 if is_symbolic(size) and not assumptions_of(size) else size for size in shape)
 
 
-def source(origin: Source, shape: Sequence[int]) -> Variable:
+def source(origin: Source, shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Variable:
     require(
-        all(size > 0 or size == -1 for size in shape),
+        all(size == -1 or size > 0 for size in shape),
         f"sizes must be positive or -1, found {shape}",
     )
-    return Variable(origin, [placeholder(with_batch(tuple(shape), size)) for size in PROBES])
+    x = Variable(
+        origin, placeholder(with_batch(tuple(shape), BATCH), working_type(np.dtype(dtype)))
+    )
+    x._dtype = np.dtype(dtype)
+    return x
 
 
 def call(
@@ -323,26 +335,37 @@ def call(
     arguments: Mapping[str, Any],
     declared: Sequence[Shape] = (),
     count: int | None = None,
+    types: Sequence[DType] = (),
 ) -> Call:
     """Check and record a call. It keeps `count` outputs, by default those not optional."""
-    function = FUNCTIONS[kind]
     for x in inputs:
         if not isinstance(x, Variable):
             raise TypeError(f"{kind} takes variables as inputs, found {type(x).__name__}")
+    if not types:
+        inputs = [retyped(x, FLOAT32) for x in inputs]
     arguments = _completed(kind, inputs[0].shape if inputs else (), arguments)
+    made = Call(kind, list(inputs), arguments, types=types)
+    # What a call assumes of free axes holds only for the networks that have the call.
+    owners = assumptions_of((*(x._value.shape for x in inputs), *arguments.values()))
+    earlier = [dict(owner.conditions) for owner in owners]
     try:
-        results = [_outputs_at(probe, kind, inputs, arguments, declared) for probe in range(2)]
-    except NnrtError as error:
-        raise NnrtError(re.sub(rf"\b{PROBES[0]}\b", "batch", str(error))).within(kind) from None
-    require(
-        len(results[0]) == len(results[1]), f"{kind}: its number of outputs follows the batch size"
-    )
-    made = Call(kind, list(inputs), arguments)
-    outputs = [Variable(made, pair) for pair in zip(*results, strict=True)]
-    made.outputs = outputs[: count or (1 if function.extra_outputs else None)]
-    if kind == "Reshape":
-        made.arguments = {**arguments, "shape": outputs[0].shape}
+        with located(kind):
+            values = _outputs(made, [with_batch(shape, BATCH) for shape in declared])
+    finally:
+        for owner, kept in zip(owners, earlier, strict=True):
+            new = (x._replace(place=kind) for key, x in owner.conditions.items() if key not in kept)
+            made.conditions, owner.conditions = [*made.conditions, *new], kept
+    count = count or (1 if FUNCTIONS[kind].traits.extra_outputs else None)
+    made.outputs = [Variable(made, y) for y in values[:count]]
+    for y, dtype in zip(made.outputs, types, strict=False):
+        y._dtype = dtype
+    if kind == "Reshape" and not types:
+        made.arguments = {**arguments, "shape": made.outputs[0].shape}
     return made
+
+
+def retyped(x: Variable, dtype: DType) -> Variable:
+    return x if x._value.dtype == dtype else call("Identity", [x], {}, types=[dtype]).outputs[0]
 
 
 def apply(kind: str, *inputs: Variable, **arguments: Any) -> Variable:
@@ -354,35 +377,32 @@ def _completed(kind: str, shape: Shape, given: Mapping[str, Any]) -> dict[str, A
     arguments = {p.name: p.default for p in FUNCTIONS[kind].arguments if p.default is not p.empty}
     arguments |= {name: tuple(x) if isinstance(x, list | range) else x for name, x in given.items()}
     if kind == "Slice":
-        shape = tuple(OPEN if size < 0 else size for size in shape)
+        shape = tuple(OPEN if size == -1 or is_symbolic(size) else size for size in shape)
     return {
         n: x.compute(shape, arguments) if isinstance(x, Derived) else x
         for n, x in arguments.items()
     }
 
 
-def _outputs_at(
-    probe: int,
-    kind: str,
-    inputs: Sequence[Variable],
-    arguments: Mapping[str, Any],
-    declared: Sequence[Shape],
-) -> Sequence[Value]:
-    values, size = [x._values[probe] for x in inputs], PROBES[probe]
-    declared = [with_batch(shape, size) for shape in declared]
-    given = dict(arguments)
+def _outputs(made: Call, declared: Sequence[Shape]) -> Sequence[Value]:
+    kind, values, given = made.kind, [x._value for x in made.inputs], dict(made.arguments)
     if "shape" in given:
         given["shape"] = resolve_shape(
-            kind, given["shape"], size, values[0].shape if values else (), declared
+            kind, given["shape"], BATCH, values[0].shape if values else (), declared
         )
     services = {
         "declared": declared,
         "float_type": FLOAT32,
         "random": RandomStream(key_placeholder(), kind),
-        "measure": lambda count, guess: max(1, guess),
+        "measure": lambda count, guess: larger(1, guess),
         "state": lambda name, shape: placeholder(shape),
     }
-    outputs = FUNCTIONS[kind].apply(values, given | services).outputs
+    if made.types:
+        outputs = apply_typed(
+            kind, values, given | services, [*map(working_type, made.types)]
+        ).outputs
+    else:
+        outputs = FUNCTIONS[kind].apply(values, given | services).outputs
     for output in outputs:
         require(
             0 not in output.shape, f"every axis needs at least one element, found {output.shape}"

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from nnrt.base.errors import require
+from nnrt.base.errors import listing, require
 from nnrt.builder.variables import Call, Source, Variable, ancestry
-from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import set_arguments
+from nnrt.format.schema import new_function
+from nnrt.graph.core import FLOAT32
+from nnrt.graph.sizes import assumptions_of, hint_of, name_of, symbols_in
+from nnrt.network.network import Network
 
 
 class Numbering:
@@ -43,7 +45,7 @@ class WrittenNetwork:
     def __init__(
         self, name: str, roots: Sequence[Variable], batch_size: int, sources: Numbering
     ) -> None:
-        self.message = pb.Network(name=name, batch_size=batch_size)
+        self.network = Network(name, batch_size)
         self.names: dict[Variable, str] = {}
         self.sources: dict[str, tuple[Source, Variable]] = {}
         variables = ancestry(roots)
@@ -58,20 +60,48 @@ class WrittenNetwork:
                     require(y._name not in used, f"two variables are named {y._name!r}")
                     self._declare(y, y._name or numbering.next(made.kind))
                     used.add(self.names[y])
-                function = self.message.function.add(
-                    name=self.names[made.outputs[0]],
-                    type=made.kind,
-                    input=[self.names[v] for v in made.inputs],
-                    output=[self.names[v] for v in made.outputs],
+                inputs, outputs = (
+                    [self.names[v] for v in side] for side in (made.inputs, made.outputs)
                 )
-                set_arguments(function, made.arguments)
+                self.network.functions.append(
+                    new_function(made.kind, inputs, outputs, **made.arguments)
+                )
+        self._state_sizes(variables)
 
     def _declare(self, x: Variable, name: str) -> None:
-        self.names[x] = name
-        entry = self.message.variable.add(name=name, type="Buffer", shape=pb.Shape(dim=x.shape))
-        if isinstance(x._origin, Source) and x._origin.kind in ("parameter", "preset"):
-            entry.type = "Parameter" if x._origin.kind == "parameter" else "Buffer"
-            entry.initializer.CopyFrom(x._origin.initializer)
+        self.names[x] = self.network.declare(name, x.shape, dtype=x._dtype)
+        if isinstance(origin := x._origin, Source) and origin.kind in ("parameter", "preset"):
+            entry = self.network.variables[name]
+            entry.is_parameter, entry.initializer, entry.values = (
+                origin.kind == "parameter",
+                origin.initializer,
+                origin.exact,
+            )
+
+    def _state_sizes(self, variables: Sequence[Variable]) -> None:
+        network = self.network
+        calls = [x._origin for x in variables if isinstance(x._origin, Call)]
+        shapes = tuple(x.shape for x in variables if isinstance(x._origin, Source))
+        arguments = tuple(value for made in calls for value in made.arguments.values())
+        symbols = symbols_in((shapes, arguments, tuple(x.shape for x in variables)))
+        given = {name_of(size) for shape in shapes for size in shape} | {"batch"}
+        require(
+            given.issuperset(symbols),
+            f"no input has the free axis {listing(symbols.keys() - given)}",
+        )
+        assumed = [x for owner in assumptions_of(shapes) for x in owner.conditions.values()]
+        assumed += (x for made in calls for x in made.conditions)
+        conditions = {str(x): x for x in assumed if given.issuperset(symbols_in(x))}
+        network.conditions = list(conditions.values())
+        symbols |= symbols_in(tuple(network.conditions))
+        network.sizes = {
+            n: network.batch_size if n == "batch" else hint_of(x) for n, x in symbols.items()
+        }
+        network.batch_symbols = ["batch"] * ("batch" in symbols)
+        network.has_types = any(x._dtype != FLOAT32 for x in variables) or any(
+            x.types for x in calls
+        )
+        network.has_exact_sizes = bool(symbols) or any(made.is_exact for made in calls)
 
     def of_kind(self, kind: str) -> dict[str, Source]:
         return {name: origin for name, (origin, _) in self.sources.items() if origin.kind == kind}

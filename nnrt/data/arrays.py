@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nnrt.base.arrays import Array, as_float32
+from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.files import PathLike
 from nnrt.base.guard import Guard
@@ -61,7 +62,7 @@ def read_matrix(file: BinaryIO, style: CsvStyle) -> Array:
         )
     numbers.finish()
     require(matrix, "expected numbers, found an empty file")
-    return as_float32(np.array(matrix))
+    return np.array(matrix, np.float64)
 
 
 def _delimiter_of(lines: Sequence[str], style: CsvStyle) -> str:
@@ -99,3 +100,11 @@ def write_npz(path: PathLike, arrays: Mapping[str, Array], guard: Guard) -> None
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def require_exact(numbers: ArrayLike, dtype: DType) -> None:
+    """Text is read as float64."""
+    require(
+        dtype.kind == "f" or not (np.abs(numbers) >= 2**53).any(),
+        "whole numbers from 2^53 on cannot be read exactly from text; give them in an .npy file",
+    )

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array, DType, Shape, as_type
 from nnrt.base.errors import NnrtError, require
 from nnrt.data.arrays import same_but_for_ones
 from nnrt.data.recipe import Recipe
@@ -25,7 +25,7 @@ class Column(Protocol):
     divisor: int  # what the stored values of the first row are divided by
 
     def read(self, rows: Array, shape: Shape) -> Array:
-        """A new float32 array of these rows, each of `shape`."""
+        """A new array of these rows, each of `shape`."""
 
     def prefetch(self, rows: Array, shape: Shape) -> None:
         """Get ready for that `read`."""
@@ -37,7 +37,8 @@ class Column(Protocol):
 class NumberColumn:
     divisor = 1
 
-    def __init__(self, label: str, values: Spool, width: int) -> None:
+    def __init__(self, label: str, values: Spool, width: int, is_wide: bool = False) -> None:
+        self._dtype = np.dtype("f8" if is_wide else "f4")
         self._label, self._values, self._width = label, values, width
 
     def read(self, rows: Array, shape: Shape) -> Array:
@@ -45,7 +46,7 @@ class NumberColumn:
             self._width == math.prod(shape),
             f"{self._label}: the network expects shape {shape}, found {self._width} column(s)",
         )
-        return self._values.records(rows, self._width).reshape(-1, *shape)
+        return self._values.records(rows, self._width, self._dtype).reshape(-1, *shape)
 
     def prefetch(self, rows: Array, shape: Shape) -> None:
         """Numbers need no decoding."""
@@ -93,6 +94,10 @@ class Sample(NamedTuple):
 
     def scaled(self, values: Array, out: Array | None = None) -> Array:
         """Its own values, or those of many samples of its form, as the network gets them."""
+        if out is not None and out.dtype != np.float32:
+            is_scaled = self.divisor != 1 or self.recipe
+            out[...] = as_type(self.scaled(values) if is_scaled else values, out.dtype, "a sample")
+            return out
         with np.errstate(over="ignore"):
             out = np.asarray(np.divide(values, np.float32(self.divisor), out=out, dtype=np.float32))
         if self.recipe:
@@ -112,7 +117,9 @@ class DecodedColumn:
         decode: Callable[[int], Sample],
         label: Callable[[int], str],
         budget: Budget,
+        wide: DType | None = None,
     ) -> None:
+        self._dtype = np.dtype(np.float32) if wide is None else wide
         self._decode, self._label = decode, label
         self._first = first = decode(0)
         self.divisor = first.divisor
@@ -134,7 +141,7 @@ class DecodedColumn:
         with self._lock:
             started = self._pending.pop((rows.tobytes(), shape), None)
         if started is None:
-            batch = np.empty((len(rows), *shape), np.float32)
+            batch = np.empty((len(rows), *shape), self._dtype)
             self._fill(batch, rows)
             return batch
         batch, parts = started
@@ -150,7 +157,7 @@ class DecodedColumn:
             if len(self._pending) == _MOST_PENDING:
                 for part in self._pending.pop(next(iter(self._pending)))[1]:
                     part.cancel()
-            batch = np.empty((len(rows), *shape), np.float32)
+            batch = np.empty((len(rows), *shape), self._dtype)
             shares = (np.array_split(array, self._threads) for array in (batch, rows.copy()))
             parts = [self._pool.submit(self._fill, *share) for share in zip(*shares, strict=True)]
             self._pending[key] = batch, parts

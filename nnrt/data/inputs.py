@@ -71,7 +71,15 @@ def _read(
     if extension not in NUMBER_EXTENSIONS:
         return _as_row(sample.scaled(sample.values), each)
 
-    array = as_float32(sample.values) if sample.values.dtype.kind == "f" else sample.values
+    array, reading = sample.values, reader.reading
+    array = as_float32(array) if array.dtype.kind == "f" and name not in reading.wide else array
+    if free := reading.free_axes.get(name):
+        if array.ndim == len(shape) and extension != ".wav":
+            return array
+        if len(free) == 1 and math.prod(shape[1:]) == shape[free[0]] and array.size in array.shape:
+            return array.reshape([-1 if axis in free else 1 for axis in range(len(shape))])
+        if array.ndim == len(each):
+            return array[None]
     if same_but_for_ones(array.shape, each):
         return array.reshape((1, *each) if shape else ())
     if array.size and same_but_for_ones(array.shape[1:], each):

@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array, DType, Shape, as_float32
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.limits import PIXELS
 from nnrt.data import images
-from nnrt.data.arrays import ARRAY_READERS, may_be_one_column, read_matrix
+from nnrt.data.arrays import ARRAY_READERS, may_be_one_column, read_matrix, require_exact
 from nnrt.data.columns import Sample, fits
 from nnrt.data.fitting import CROPPED, TURNED, conformed, layout_of
 from nnrt.data.png import read_plain_png
@@ -72,13 +72,15 @@ class Reading:
     takes_nan: bool = True
     style: CsvStyle = ANY_STYLE
     journal: Journal = field(default_factory=Journal)
+    free_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # that follow the file
+    wide: Mapping[str, DType] = field(default_factory=dict)  # types that float32 cannot hold
 
 
 class SampleReader:
     """An input's pictures are converted, resized and scaled. Masks are only resized."""
 
     def __init__(self, variable: str, reading: Reading) -> None:
-        self._variable, self._reading, self._journal = variable, reading, reading.journal
+        self._variable, self.reading, self._journal = variable, reading, reading.journal
         self._shape, self._is_input = reading.shapes.get(variable), variable in reading.recipes
         self._labels = None if self._is_input else reading.labels.get(variable)
         first = next(iter(reading.recipes.values()), Recipe())
@@ -111,13 +113,17 @@ class SampleReader:
         if extension == ".wav":
             return self._sound(*read_wav(content))
         if reader := ARRAY_READERS.get(extension):
-            values = reader(io.BytesIO(content), style := self._reading.style)
+            values = reader(io.BytesIO(content), style := self.reading.style)
             if reader is read_matrix and shape and not _has_pairs(shape, values.size):
                 require(
                     values.shape[1] != 2 or not may_be_one_column(content, style),
                     f"the network expects shape {shape}, found two numbers on each line; "
                     "if the commas are decimal marks, give --decimal comma",
                 )
+            if reader is read_matrix and self._variable in self.reading.wide:
+                require_exact(values, self.reading.wide[self._variable])
+            elif reader is read_matrix:
+                values = as_float32(values)
             return self.numbers(values)
         plain = read_plain_png(content, self._most_pixels)
         if plain is not None and (not shape or shape == plain.shape or fits(plain.shape, shape)):
@@ -125,7 +131,7 @@ class SampleReader:
         return self._picture(path, images.decode(io.BytesIO(content)), shape)
 
     def numbers(self, values: Array) -> Sample:
-        if not self._reading.takes_nan and values.dtype.kind == "f" and np.isnan(values).any():
+        if not self.reading.takes_nan and values.dtype.kind == "f" and np.isnan(values).any():
             place = tuple(np.argwhere(np.isnan(values))[0].tolist())
             raise NnrtError(f"found NaN at index {place}, and {NO_NAN}")
         return Sample(values)

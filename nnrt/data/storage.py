@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import located
 
 DEFAULT_MEMORY_BUDGET = 2**30
@@ -53,13 +53,13 @@ class Spool:
             self._file.seek(start)
             return self._file.read(stop - start)
 
-    def records(self, rows: Array, width: int) -> Array:
-        """Some rows of the content, seen as a float32 matrix of `width` columns."""
+    def records(self, rows: Array, width: int, dtype: DType) -> Array:
+        """Some rows of the content, seen as a matrix of `width` columns."""
         if self._file is None:
-            return np.frombuffer(self._memory, np.float32).reshape(-1, width).take(rows, axis=0)
-        size = 4 * width
+            return np.frombuffer(self._memory, dtype).reshape(-1, width).take(rows, axis=0)
+        size = dtype.itemsize * width
         content = bytearray().join(self.read(row * size, (row + 1) * size) for row in rows.tolist())
-        return np.frombuffer(content, np.float32).reshape(-1, width)
+        return np.frombuffer(content, dtype).reshape(-1, width)
 
 
 def _discard(file: IO[bytes]) -> None:

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
+from nnrt.base.arrays import DType
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.data.arrays import require_exact
 from nnrt.data.cell_files import FILE_EXTENSIONS, CellFiles
 from nnrt.data.class_names import Classes
 from nnrt.data.columns import Column, DecodedColumn, NumberColumn, Sample
@@ -26,6 +28,7 @@ class _Cells:
 
     def __init__(self, indices: list[int], classes: Sequence[str], budget: Budget) -> None:
         self.indices, self.classes = indices, Classes(classes if len(indices) == 1 else ())
+        self.wide: DType | None = None  # the type that they are for, if float32 will not do
         self.has_names = False  # in place of class numbers
         self.doubtful = ""  # a number that is also the name of another class
         self.content = Spool(budget)
@@ -48,6 +51,7 @@ class Table:
                 () if name in reading.recipes else reading.classes
             )
             self._cells[name] = _Cells(indices, classes, budget)
+            self._cells[name].wide = reading.wide.get(name)
         self._numbers = Numbers(sheet.delimiter, sheet.style.decimal)
         self._width = max(i for i, cell in enumerate(sheet.headings) if cell) + 1
         self._least = max((max(indices) + 1 for indices in sheet.columns.values()), default=0)
@@ -99,7 +103,7 @@ class Table:
         cells = self._cells[name]
         if not cells.are_files:
             label = f"{self.path}: variable {name!r}"
-            return NumberColumn(label, cells.content, len(cells.indices))
+            return NumberColumn(label, cells.content, len(cells.indices), cells.wide is not None)
 
         def sample(row: int) -> Sample:
             try:
@@ -111,7 +115,7 @@ class Table:
         def describe(row: int) -> str:
             return f"{self.place(row)}: {Path(self._paths(cells, row)[0])}: variable {name!r}"
 
-        return DecodedColumn(len(self), sample, describe, self._budget)
+        return DecodedColumn(len(self), sample, describe, self._budget, cells.wide)
 
     def _paths(self, cells: _Cells, row: int) -> list[str]:
         return [self._files.resolved(cell) for cell in cells.paths(row)]
@@ -130,7 +134,9 @@ class Table:
                 values = [self._class_number(cells, own[0], values[0], line)]
             if values and None not in values:
                 cells.are_files = False
-                numbers = array("f", cast(Sequence[float], values))
+                numbers = array("f" if cells.wide is None else "d", cast(Sequence[float], values))
+                if cells.wide is not None:
+                    require_exact(numbers, cells.wide)
                 cells.content.append(numbers.tobytes())
                 if not (self._takes_nan or math.isfinite(sum(numbers))):
                     index = cells.indices[list(map(math.isfinite, numbers)).index(False)]

@@ -1,23 +1,22 @@
 """An executor at one size, with its weights: what the targets for small devices start from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, require
 from nnrt.exchange.jobs import Options
-from nnrt.format import model_pb2 as pb
-from nnrt.graph.core import Graph, Origin, Value
-from nnrt.runtime.bound_network import BoundNetwork, public_name
-from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.inference_mode import require_weights
+from nnrt.graph.core import FLOAT32, Graph, Origin, Value
+from nnrt.network.description import ExecutorSpec
+from nnrt.runtime.bound_network import BoundNetwork, require_weights
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import stored_arrays
 
 
 @dataclass(frozen=True)
 class Deployment:
-    executor: pb.Executor
+    executor: ExecutorSpec
     bound: BoundNetwork
     outputs: Mapping[str, Value]  # by public name
     stored: Mapping[Value, Array]
@@ -30,10 +29,11 @@ class Deployment:
 
 def deploy(model: ModelData, options: Options) -> Deployment:
     executor = describe_executor(model, options.executor, options.network)
-    require(executor.output_variable, f"executor {executor.name!r} has no output")
-    roots = {public_name(y): y.variable_name for y in executor.output_variable}
+    model = _in_floats(model, executor.network)
+    require(executor.results, f"executor {executor.name!r} has no output")
+    roots = executor.outputs
     bound = BoundNetwork(model, executor, roots.values(), options.batch_size)
-    if options.batch_size is None and _leaves_batch_open(bound) and bound.length_for(1) == 1:
+    if options.batch_size is None and bound.has_free_batch and bound.length_for(1) == 1:
         bound = BoundNetwork(model, executor, roots.values(), 1)
 
     require_weights(model, bound)
@@ -42,9 +42,12 @@ def deploy(model: ModelData, options: Options) -> Deployment:
     return Deployment(executor, bound, outputs, stored_arrays(bound, model.parameters), updates)
 
 
-def _leaves_batch_open(bound: BoundNetwork) -> bool:
-    variables = bound.graph.variables
-    return any(size < 1 for name in bound.graph.sources for size in variables[name].shape.dim)
+def _in_floats(model: ModelData, name: str) -> ModelData:
+    """The runtimes of small devices have only floats, as nnabla has."""
+    network = model.description.networks[name]
+    variables = {n: replace(x, dtype=FLOAT32, values=None) for n, x in network.variables.items()}
+    networks = {name: replace(network, variables=variables, has_types=False)}
+    return replace(model, description=replace(model.description, networks=networks))
 
 
 def _lasting(writes: Mapping[Value, Value], outputs: Sequence[Value]) -> dict[Value, Value]:

@@ -12,10 +12,9 @@ from nnrt.base.errors import import_extra, listing, located, require
 from nnrt.base.files import PathLike
 from nnrt.data.class_names import class_names_in, require_use_for, with_class_names
 from nnrt.data.recipe import Recipe
-from nnrt.exchange.editing import bind
 from nnrt.exchange.jobs import Options, Report
-from nnrt.runtime.executor import describe_executor
-from nnrt.runtime.inference_mode import in_inference_mode, require_weights
+from nnrt.runtime.bound_network import bind, require_weights
+from nnrt.runtime.jobs import describe_executor, with_inference_mode
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import with_recipe_saved
 from nnrt.training.classes import class_count
@@ -124,7 +123,7 @@ def trained_with(model: ModelData, recipe: Recipe, labels: Sequence[str]) -> Mod
 
 def _ready_to_run(model: ModelData, options: Options) -> ModelData:
     executor = describe_executor(model, options.executor, options.network)
-    model = with_recipe_saved(in_inference_mode(model, executor), [executor])
+    model = with_recipe_saved(with_inference_mode(model, executor), [executor])
     with located(model.label):
         bound = bind(model, executor)
     require_weights(model, bound)

@@ -2,22 +2,23 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located
-from nnrt.exchange.editing import bind, jobs_of, list_parameters, results_of, write_out_loops
-from nnrt.exchange.names import Names
+from nnrt.base.names import Names
 from nnrt.exchange.pruning import with_used_parameters
-from nnrt.factory.network import Call
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import StoredParameter, by_name
-from nnrt.format.messages import arguments
+from nnrt.factory.graph import Call
+from nnrt.format.bundle import StoredParameter
+from nnrt.format.schema import new_function
+from nnrt.network.loops import without_loops
+from nnrt.network.network import Function, Network, Variable
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.model_data import ModelData
 
-NORMS = ("BatchNormalization", "FusedBatchNormalization", "SyncBatchNormalization")
 _DECONVOLUTIONS = ("Deconvolution", "DepthwiseDeconvolution")
 _LAYERS = ("Affine", "Convolution", "DepthwiseConvolution", *_DECONVOLUTIONS)
 
@@ -38,27 +39,25 @@ class _Recipe(NamedTuple):
 
 
 class _Pair(NamedTuple):
-    layer: pb.Function
-    norm: pb.Function
+    layer: Function
+    norm: Function
     recipe: _Recipe
 
 
 def folded(model: ModelData) -> tuple[ModelData, int]:
     """`model`, whose networks are all in use, and how many functions were folded."""
-    description = pb.NNablaProtoBuf()
-    description.CopyFrom(model.description)
-    networks = {network.name: model.network(network.name) for network in description.network}
+    networks = {name: model.network(name) for name in model.description.networks}
     with located(model.label):
         pairs = {name: _pairs(model, name) for name in networks}
 
     # A parameter keeps its name, unless something else still needs its old value or another one.
     uses: dict[str, set[_Recipe | None]] = defaultdict(set)
     for name, network in networks.items():
-        recipes = {pair.layer.output[0]: pair.recipe for pair in pairs[name]}
-        for function in network.function:
-            for x in function.input:
-                uses[x].add(recipes.get("".join(function.output[:1])))
-    names = Names(v.name for network in networks.values() for v in network.variable)
+        recipes = {pair.layer.outputs[0]: pair.recipe for pair in pairs[name]}
+        for function in network.functions:
+            for x in function.inputs:
+                uses[x].add(recipes.get("".join(function.outputs[:1])))
+    names = Names(name for network in networks.values() for name in network.variables)
     changed: dict[str, StoredParameter] = {}
     renamed: dict[_Recipe, list[str]] = {}
     for recipe in dict.fromkeys(pair.recipe for found in pairs.values() for pair in found):
@@ -69,11 +68,11 @@ def folded(model: ModelData) -> tuple[ModelData, int]:
             changed[name] = StoredParameter(array, need_grad)
 
     sources = {name: recipe.weight for recipe, both in renamed.items() for name in both}
-    for network in description.network:
+    description = without_loops(model.description, filter(pairs.get, pairs))
+    for network in description.networks.values():
         if found := pairs[network.name]:
-            write_out_loops(model, description, network)
             _rewrite(network, found, renamed, changed)
-            list_parameters(description, network, sources)
+            description.list_parameters(network, sources)
     return with_used_parameters(model, description, changed), sum(map(len, pairs.values()))
 
 
@@ -83,40 +82,44 @@ def _bias_beside(weight: str) -> str:
 
 
 def _pairs(model: ModelData, network: str) -> list[_Pair]:
-    jobs = jobs_of(model.description, network)
-    outputs = [y for job in jobs for y in results_of(job)]
-    readers = Counter([*outputs, *(x for f in model.network(network).function for x in f.input)])
-    networks = [bind(model, job) for job in jobs]
+    jobs = model.description.jobs(network)
+    outputs = [y for job in jobs for y in job.roots]
+    readers = Counter([*outputs, *(x for f in model.network(network).functions for x in f.inputs)])
+    networks = [BoundNetwork(model, job, job.roots, None) for job in jobs]
     fixed = set[str]()
     for bound in networks:
         fixed |= set(bound.parameters) - set(bound.missing(model.parameters))
     for bound in networks:
         fixed -= {*bound.graph.writes, *bound.generated, *(p.variable for p in bound.ports)}
-    calls = {call.function.output[0]: call for bound in networks for call in bound.graph.calls}
+    calls = {call.function.outputs[0]: call for bound in networks for call in bound.graph.calls}
     return list(_foldable(calls, readers, fixed))
 
 
 def _foldable(calls: dict[str, Call], readers: Counter[str], fixed: set[str]) -> Iterator[_Pair]:
     for norm, inputs, _ in calls.values():
-        if norm.type not in NORMS or norm.input[0] not in calls or len(norm.output) > 1:
+        if (
+            "batch_stat" not in norm.arguments
+            or norm.inputs[0] not in calls
+            or len(norm.outputs) > 1
+        ):
             continue
-        layer = calls[norm.input[0]].function
-        if layer.type not in _LAYERS or readers[norm.input[0]] > 1:
+        layer = calls[norm.inputs[0]].function
+        if layer.type not in _LAYERS or readers[norm.inputs[0]] > 1:
             continue
-        given, own, rank = arguments(norm), arguments(layer), inputs[0].ndim
-        base = own["base_axis"] % calls[norm.input[0]].inputs[0].ndim
+        given, own, rank = norm.arguments, layer.arguments, inputs[0].ndim
+        base = own["base_axis"] % calls[norm.inputs[0]].inputs[0].ndim
         last = own.get("channel_last", False)
-        parameters = iter(norm.input[1:5])
+        parameters = iter(norm.inputs[1:5])
         if (
             given["batch_stat"]
             or given["axes"][0] % rank != (rank - 1 if last else base)
-            or not fixed.issuperset([*layer.input[1:], *norm.input[1:5]])
+            or not fixed.issuperset([*layer.inputs[1:], *norm.inputs[1:5]])
         ):
             continue
         channels = inputs[0].shape[given["axes"][0]]
         recipe = _Recipe(
-            weight=layer.input[1],
-            bias=layer.input[2] if len(layer.input) > 2 else None,
+            weight=layer.inputs[1],
+            bias=layer.inputs[2] if len(layer.inputs) > 2 else None,
             beta=None if given.get("no_bias") else next(parameters),
             gamma=None if given.get("no_scale") else next(parameters),
             mean=next(parameters),
@@ -156,45 +159,34 @@ def _values(model: ModelData, recipe: _Recipe) -> list[Array]:
 
 
 def _rewrite(
-    network: pb.Network,
+    network: Network,
     pairs: Sequence[_Pair],
     renamed: dict[_Recipe, list[str]],
     values: dict[str, StoredParameter],
 ) -> None:
-    variables = by_name(network.variable)
-    names = Names([*variables, *(function.name for function in network.function)])
-    replacements: dict[str, list[pb.Function]] = {}
+    variables = network.variables
+    names = Names([*variables, *(function.name for function in network.functions)])
+    replacements: dict[str, list[Function]] = {}
     for layer, norm, recipe in pairs:
-        new = pb.Function()
-        new.CopyFrom(layer)
-        new.input[1:] = renamed[recipe]
+        new = replace(layer, inputs=[layer.inputs[0], *renamed[recipe]])
         for name in renamed[recipe]:
-            shape = pb.Shape(dim=values[name].array.shape)
-            variables.setdefault(name, pb.Variable(name=name, type="Parameter", shape=shape))
-        rest = []
+            variables.setdefault(name, Variable(name, values[name].shape, is_parameter=True))
+        rest, x = [], layer.outputs[0]
         if norm.type != "FusedBatchNormalization":
-            new.output[:] = norm.output
+            new.outputs = list(norm.outputs)
         else:
-            x = layer.output[0]
-            if len(norm.input) > 5:
-                total = names.fresh(f"{norm.output[0]}/sum")
-                variables[total] = pb.Variable(name=total, type="Buffer", shape=variables[x].shape)
-                rest = [
-                    pb.Function(name=total, type="Add2", input=[x, norm.input[5]], output=[total])
-                ]
-                x = total
-            rest.append(pb.Function(name=norm.name, type="ReLU", input=[x], output=norm.output))
-        replacements |= {layer.output[0]: [new], norm.output[0]: rest}
-
-    functions = [g for f in network.function for g in replacements.get("".join(f.output[:1]), [f])]
-    unused = _mentioned(network.function) - _mentioned(functions)
-    kept = [variable for name, variable in variables.items() if name not in unused]
-    network.CopyFrom(
-        pb.Network(
-            name=network.name, batch_size=network.batch_size, variable=kept, function=functions
-        )
-    )
+            if len(norm.inputs) > 5:
+                total = network.declare(names.fresh(f"{norm.outputs[0]}/sum"), variables[x].shape)
+                rest, x = [new_function("Add2", [x, norm.inputs[5]], [total])], total
+            rest.append(new_function("ReLU", [x], norm.outputs, norm.name))
+        replacements |= {layer.outputs[0]: [new], norm.outputs[0]: rest}
+    functions = [
+        g for f in network.functions for g in replacements.get("".join(f.outputs[:1]), [f])
+    ]
+    for name in _mentioned(network.functions) - _mentioned(functions):
+        variables.pop(name, None)
+    network.functions = functions
 
 
-def _mentioned(functions: Sequence[pb.Function]) -> set[str]:
-    return {name for function in functions for name in (*function.input, *function.output)}
+def _mentioned(functions: Sequence[Function]) -> set[str]:
+    return {name for function in functions for name in (*function.inputs, *function.outputs)}

@@ -11,10 +11,15 @@ def is_onnx(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
 
-def read_to_run(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> ModelData:
+def read_to_run(
+    paths: Sequence[str],
+    sizes: Mapping[str, int] | None = None,
+    contents: Mapping[str, bytes] | None = None,
+) -> ModelData:
     """The model for executors, which bind an ONNX file's dynamic axes to their data.
 
     `sizes` gives such axes, by name, the sizes that they have where there are no data.
+    `contents` has the files that are not on disk.
     """
     for path in paths[1:]:
         with located(path):
@@ -25,10 +30,10 @@ def read_to_run(paths: Sequence[str], sizes: Mapping[str, int] | None = None) ->
         else:
             require(not sizes, "only an ONNX file has dynamic axes to give sizes to")
     if not is_onnx(paths[0]):
-        return ModelData.read(paths)
+        return ModelData.read(paths, contents)
     from nnrt.exchange.onnx_import.model import read_onnx
 
-    return read_onnx(paths, sizes or {})
+    return read_onnx(paths, sizes or {}, contents or {})
 
 
 def read(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> ModelData:
@@ -38,10 +43,10 @@ def read(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> ModelD
 
 def described(model: ModelData) -> ModelData:
     """`model` as its description alone has it, on the same parameters."""
-    if not model.template:
+    if not model.importer:
         return model
-    if problem := model.template.problem:
+    if problem := model.importer.problem:
         raise NnrtError(f"it can be run, but not written as one network: {problem}").within(
             model.label
         )
-    return replace(model, template=None)
+    return replace(model, importer=None)

@@ -1,181 +1,175 @@
-"""Building a network for another batch size or image size than it was saved with.
+"""Building a network for other sizes than it was saved with.
 
-A file records sizes in its functions' arguments. Comparing each function with its twin in a build
-at the saved size shows which of those numbers stand for an axis that has changed.
+A network with exact sizes says what follows from each. A file of nnabla's has only numbers. There,
+the axes that are to change become symbols whose hints are the saved sizes, and the shape rules
+carry them to each function. That shows which numbers in its arguments stand for such an axis.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
 from nnrt.base.arrays import Shape
-from nnrt.base.errors import NnrtError, located, require
-from nnrt.factory.network import Call, NetworkGraph, Specialization
-from nnrt.format import model_pb2 as pb
+from nnrt.base.errors import NnrtError, located
+from nnrt.factory.graph import NetworkGraph, Specialization
+from nnrt.factory.shape_arguments import reshape_readings, resolve_shape, with_batch
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.shapes import OPEN
-from nnrt.graph.core import Origin, Value
-
-# After these, which take in a whole map, its size no longer matters.
-_ANY_SIZE = {"GlobalAveragePooling", "Mean", "Max", "Sum", "Interpolate"}
-_RANDOM_SOURCES = {"Rand", "Randint", "Randn", "RandBinomial", "RandBeta", "RandGamma"}
+from nnrt.graph.core import Value
+from nnrt.graph.sizes import Assumptions, agree, hint_of, hints, is_symbolic, larger
+from nnrt.network.network import Function, Network, with_sizes
 
 
-class _Freedom(IntEnum):
-    """How far arguments may be changed. Each is tried only if the one before does not build."""
+class _Reading(IntEnum):
+    """How far arguments may be changed. Each is tried only if the one before does not fit."""
 
     AS_NNABLA = 0
     CERTAIN = 1
     LIKELY = 2
 
 
-def saved_batch_size(network: pb.Network) -> int:
-    return max(1, network.batch_size)
+def build_network(network: Network, roots: Sequence[str], purpose: Specialization) -> NetworkGraph:
+    with located(f"network {network.name!r}"):
+        network = network.at(purpose.batch_size, purpose.sizes)
+    if purpose.shapes or not (
+        network.has_exact_sizes or purpose.batch_size == network.saved_batch_size
+    ):
+        network = _resized(network, roots, purpose)
+    return NetworkGraph(network, roots, purpose)
 
 
-def build_network(
-    network: pb.Network, roots: Sequence[str], purpose: Specialization
-) -> NetworkGraph:
-    saved = Specialization(
-        saved_batch_size(network), float_type=purpose.float_type, typing=purpose.typing
-    )
-    if purpose.batch_size == saved.batch_size and not purpose.shapes:
-        return NetworkGraph(network, roots, purpose)
-    try:
-        reference = NetworkGraph(network, roots, saved)
-    except NnrtError:  # the fault is not one of size, or the saved size is the wrong one
-        return NetworkGraph(network, roots, purpose)
+def _resized(network: Network, roots: Sequence[str], purpose: Specialization) -> Network:
     failures = []
-    for freedom in list(_Freedom)[bool(purpose.shapes) :]:
-        adapter = _Adapter(reference, purpose, freedom)
+    for reading in list(_Reading)[bool(purpose.shapes) :]:
+        assumptions = Assumptions()
+        free, values = _with_symbols(network, purpose, assumptions)
         try:
-            graph = NetworkGraph(network, roots, purpose, adapter)
+            graph = NetworkGraph(network, roots, free, _Adapter(network, free, reading))
+        except NnrtError:  # the fault is not one of size, or the saved size is the wrong one
+            return network
+        places = [str(call.function.origin) for call in graph.calls]
+        try:
             with located(f"network {network.name!r}"):
-                _require_no_new_stretch(reference, graph)
-                _require_no_rounding_away(reference, graph)
-            return graph
+                for condition in assumptions.conditions.values():
+                    condition.check(values)
+                if network.has_types and (origin := graph.first_mixing("batch")):
+                    cause = f"the file fixes a batch size of {network.saved_batch_size}"
+                    raise NnrtError(f"it mixes the rows of a batch, and {cause}").within(origin)
         except NnrtError as error:
-            failures.append((adapter.calls, freedom == _Freedom.CERTAIN, error))
-    # The attempt that came furthest met the function that really pins the size.
+            progress = next((i for i, place in enumerate(places) if place in str(error)), 0)
+            failures.append((progress, reading == _Reading.CERTAIN, error))
+        else:
+            return replace(network, functions=[with_sizes(x.function, values) for x in graph.calls])
+    # The reading that came furthest met the function that really pins the size.
     raise max(failures, key=lambda failure: failure[:2])[2]
 
 
-def _require_no_new_stretch(reference: NetworkGraph, graph: NetworkGraph) -> None:
-    """An axis that has shrunk to 1 broadcasts against a saved size where any other would fail."""
-    for old, new in zip(reference.calls, graph.calls, strict=True):
-        before, after = old.outputs[0].shape, new.outputs[0].shape
-        for was, now in zip(old.inputs, new.inputs, strict=True):
-            shrunk = any(m > n == 1 for m, n in zip(was.shape, now.shape, strict=False))
-            if shrunk and was.shape == before == after:
-                error = NnrtError(f"its other input pins shape {before}, found {now.shape}")
-                raise error.within(Origin(new.function.name, new.function.type))
+def _with_symbols(
+    network: Network, purpose: Specialization, assumptions: Assumptions
+) -> tuple[Specialization, dict[str, int]]:
+    """The saved sizes, with a symbol for each that is to change, and the symbols' new values."""
+    rows, values = network.saved_batch_size, dict[str, int]()
+    known: dict[tuple[int, int], int] = {}
 
+    def symbol(name: str, old: int, new: int) -> int:
+        if old != new and (old, new) not in known:
+            known[old, new], values[name] = assumptions.symbol(name, old), new
+        return known.get((old, new), old)
 
-def _require_no_rounding_away(reference: NetworkGraph, graph: NetworkGraph) -> None:
-    """A 29x29 image reaches the dense layer of a network for 28x28 only because a stride drops
-    its edge. Such a network is not fully convolutional.
-    """
-    rounded: set[Value] = set()
-    for old, new in zip(reference.calls, graph.calls, strict=True):
-        kind, after_rounding = new.function.type, not rounded.isdisjoint(new.inputs)
-        if after_rounding and kind.endswith("Affine"):
-            error = NnrtError("its weights pin the size of the image")
-            raise error.within(Origin(new.function.name, kind))
-        changed = [a.shape[1:] != b.shape[1:] for a, b in zip(old.inputs, new.inputs, strict=True)]
-        absorbs = any(changed) and old.outputs[0].shape[1:] == new.outputs[0].shape[1:]
-        if (absorbs and FUNCTIONS[kind].uses("stride")) or (
-            after_rounding and kind not in _ANY_SIZE
-        ):
-            rounded.update(new.outputs)
+    batch, shapes = symbol("batch", rows, purpose.batch_size), {}
+    for name, shape in purpose.shapes.items():
+        saved = with_batch(network.variables[name].shape, rows, below=1)
+        pairs = enumerate(zip(saved, shape, strict=True))
+        shapes[name] = tuple(symbol(f"{name}:{axis}", *pair) for axis, pair in pairs)
+    return replace(purpose, batch_size=batch, shapes=shapes, measured=None), values
 
 
 class _Adapter:
-    def __init__(self, reference: NetworkGraph, purpose: Specialization, freedom: _Freedom) -> None:
-        self._twins = {call.function.output[0]: call for call in reference.calls}
-        self._old_batch, self._new_batch = reference.batch_size, purpose.batch_size
-        self._freedom, self.calls = freedom, 0
-        self._changes: dict[Shape, Shape] = {}  # what became of each saved shape so far
+    """Gives each function the arguments that follow the symbols in its inputs' shapes."""
 
-    def __call__(
-        self, function: pb.Function, inputs: Sequence[Value], arguments: dict[str, Any]
-    ) -> dict[str, Any]:
-        self.calls += 1
-        twin, kind = self._twins[function.output[0]], function.type
-        shapes = [(old.shape, new.shape) for old, new in zip(twin.inputs, inputs, strict=True)]
-        self._changes.update((old, new) for old, new in shapes if old != new)
-        old, new = shapes[0] if shapes else ((), ())
-        if len(old) != len(new):
-            return arguments
-        if kind == "Slice" and old != new:
-            return arguments | {"stop": self._slice_stops(arguments, old, new)}
-        if self._freedom == _Freedom.AS_NNABLA:
-            return arguments
-        if kind.endswith("Affine") and old[(base := arguments["base_axis"]) :] != new[base:]:
-            raise NnrtError(f"its weights pin its input to shape {old}, found {new}")
+    def __init__(self, network: Network, purpose: Specialization, reading: _Reading) -> None:
+        self._variables, self._reading = network.variables, reading
+        self._old_batch, self._new_batch = network.saved_batch_size, purpose.batch_size
+        self._changes: dict[Shape, Shape] = {}  # what became of each saved shape so far
+        self._rounded: list[int] = []  # sizes that only a stride's rounding lets pass a Reshape
+
+    def __call__(self, function: Function, inputs: Sequence[Value]) -> Mapping[str, Any]:
+        kind, arguments = function.type, function.arguments
+        self._changes.update((hints(x.shape), x.shape) for x in inputs if is_symbolic(x.shape))
+        new = inputs[0].shape if inputs else ()
+        if kind == "Slice" and is_symbolic(new):
+            return arguments | {"stop": self._slice_stops(arguments["stop"], new)}
+        is_source = not inputs and FUNCTIONS[kind].uses("random")
+        if kind.endswith("Affine") and self._reading != _Reading.AS_NNABLA:
+            # A 29x29 image would reach the layer of a network for 28x28 without its edge.
+            for size in (*new[arguments["base_axis"] :], *self._rounded):
+                int(size)
         if kind == "Reshape":
-            return arguments | {"shape": _carried(old, new, twin.outputs[0].shape)}
-        if kind in ("Broadcast", "Constant", *_RANDOM_SOURCES):
-            return arguments | {"shape": self._stretched(twin, old, new, arguments["shape"])}
-        if kind == "Interpolate" and self._freedom == _Freedom.LIKELY:
-            return arguments | {"output_size": _scaled(twin.outputs[0].shape, old, new, arguments)}
+            return arguments | {"shape": self._reshaped(function, new)}
+        if self._reading == _Reading.AS_NNABLA:
+            return arguments
+        if kind in ("Broadcast", "Constant") or is_source:
+            saved = resolve_shape(kind, arguments["shape"], self._old_batch, hints(new), ())
+            return arguments | {"shape": self._stretched(saved, new, arguments["shape"], is_source)}
+        if kind == "Interpolate" and self._reading == _Reading.LIKELY:
+            sides = new[: len(new) - arguments["channel_last"]][::-1]
+            pairs = zip(arguments["output_size"][::-1], sides, strict=False)
+            scaled = [larger(1, count * size // hint_of(size)) for count, size in pairs]
+            return arguments | {"output_size": tuple(scaled[::-1])}
         return arguments
 
-    def _slice_stops(self, arguments: dict[str, Any], old: Shape, new: Shape) -> Shape:
+    def _slice_stops(self, given: Shape, shape: Shape) -> Shape:
         """A slice that ran to the end of an axis still does."""
-        stops = [OPEN] * (len(old) - len(arguments["stop"])) + list(arguments["stop"])
-        for axis, stop in enumerate(stops):
-            if old[axis] == new[axis]:
-                continue
-            if stop >= old[axis]:
+        stops = [OPEN] * (len(shape) - len(given)) + list(given)
+        for axis, (stop, size) in enumerate(zip(stops, shape, strict=False)):
+            if is_symbolic(size) and stop >= hint_of(size):
                 stops[axis] = OPEN
-            else:
-                require(
-                    stop < 0 or self._freedom == _Freedom.AS_NNABLA,
-                    f"it cuts axis {axis} at {stop}, which pins shape {old}; found {new}",
-                )
+            elif stop >= 0 and self._reading != _Reading.AS_NNABLA:
+                agree(size, hint_of(size))
         return tuple(stops)
 
-    def _stretched(self, twin: Call, old: Shape, new: Shape, given: Shape) -> Shape:
-        """The target of a function that makes or broadcasts a tensor."""
-        saved = twin.outputs[0].shape
-        likely = self._freedom == _Freedom.LIKELY
-        if likely and saved in self._changes:
-            return self._changes[saved]
-        shape, lead = list(saved), len(saved) - len(old)
-        for axis, (before, after) in enumerate(zip(old, new, strict=True), lead):
-            if before != after:
-                shape[axis] = after
-        for axis, size in enumerate(given):
-            if size < 0:
-                shape[axis] = self._new_batch
-        # Samples must not come to share their noise.
-        if saved[:1] == (self._old_batch,) and (likely or twin.function.type in _RANDOM_SOURCES):
-            shape[0] = self._new_batch
-        return tuple(shape)
-
-
-def _carried(old: Shape, new: Shape, target: Shape) -> Shape:
-    """`target`, a reshape of `old`, for `new`. An axis that changed must come through whole."""
-    shape, taken = list(target), set[int]()
-    for axis, (before, after) in enumerate(zip(old, new, strict=True)):
-        if before != after:
-            same = [
+    def _reshaped(self, function: Function, new: Shape) -> Shape:
+        given, old = function.arguments["shape"], hints(new)
+        declared = [with_batch(self._variables[y].shape, self._old_batch) for y in function.outputs]
+        target = resolve_shape("Reshape", given, self._old_batch, old, declared)
+        if self._reading == _Reading.AS_NNABLA:
+            readings = reshape_readings(given, self._new_batch, math.prod(new))
+            same = [shape for shape in readings if hints(shape) == target]
+            return next((s for s in same if math.prod(s) == math.prod(new)), same[0])
+        shape, taken = list(target), set[int]()
+        for axis, (before, after) in enumerate(zip(old, new, strict=True)):
+            # An axis that changes must come through whole.
+            same_axes = [
                 i
                 for i, size in enumerate(target)
                 if i not in taken
                 and (size, math.prod(target[:i])) == (before, math.prod(old[:axis]))
             ]
-            require(same, f"reshaping to {target} pins its input to shape {old}, found {new}")
-            # Among axes of size 1, the batch is the first and an image's sides are the last.
-            chosen = same[0] if axis == 0 else same[-min(len(same), len(old) - axis)]
-            shape[chosen] = after
-            taken.add(chosen)
-    return tuple(shape)
+            if before != after and same_axes:
+                # Among axes of size 1, the batch is the first and an image's sides are the last.
+                chosen = same_axes[-min(len(same_axes), len(old) - axis) if axis else 0]
+                shape[chosen] = after
+                taken.add(chosen)
+            elif before != after:
+                agree(after, before)
+                self._rounded.append(after)
+        return tuple(shape)
 
-
-def _scaled(saved: Shape, old: Shape, new: Shape, arguments: dict[str, Any]) -> Shape:
-    """The output size that keeps an interpolation's factor."""
-    end = len(saved) - arguments["channel_last"]
-    axes = range(end - len(arguments["output_size"]), end)
-    return tuple(max(1, saved[axis] * new[axis] // old[axis]) for axis in axes)
+    def _stretched(self, saved: Shape, new: Shape, given: Shape, is_random: bool) -> Shape:
+        """The target of a function that makes or broadcasts a tensor."""
+        likely = self._reading == _Reading.LIKELY
+        if likely and saved in self._changes:
+            return self._changes[saved]
+        shape = list(saved)
+        for axis, size in enumerate(new, len(saved) - len(new)):
+            if is_symbolic(size) and axis >= 0 and saved[axis] == hint_of(size):
+                shape[axis] = size
+        for axis, size in enumerate(given):
+            if size < 0:
+                shape[axis] = self._new_batch
+        # Samples must not come to share their noise.
+        if saved[:1] == (self._old_batch,) and (likely or is_random):
+            shape[0] = self._new_batch
+        return tuple(shape)

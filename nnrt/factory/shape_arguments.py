@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
+from nnrt.graph.sizes import agree, hint_of, hints
 
 
 def resolve_shape(
@@ -12,10 +13,12 @@ def resolve_shape(
 ) -> Shape:
     """`source` is the shape of the function's first input; `declared` has those of its outputs."""
     if kind == "Reshape":
-        size = math.prod(source)
-        fits = [s for s in _readings(shape, batch_size, size) if math.prod(s) == size]
-        fits = [s for s in fits if min(s, default=0) >= 0]
-        require(fits, f"cannot reshape {source} to {shape} at batch size {batch_size}")
+        fits = reshape_readings(shape, batch_size, size := math.prod(source))
+        fits = [s for s in fits if math.prod(s) == size] or fits[:1]
+        require(
+            fits and agree(math.prod(fits[0]), size),
+            f"cannot reshape {source} to {shape} at batch size {batch_size}",
+        )
         # At batch size 1 a shape fits with and without the batch axis.
         return next((s for s in fits if declared and len(s) == len(declared[0])), fits[0])
     if kind == "Broadcast":
@@ -23,8 +26,14 @@ def resolve_shape(
     return _leading_batch(shape, batch_size)
 
 
+def reshape_readings(shape: Shape, batch_size: int, size: int) -> list[Shape]:
+    """Those that fit `size` cells, at least where symbols have their hints."""
+    found = (s for s in _readings(shape, batch_size, size) if min(hints(s), default=0) >= 0)
+    return [s for s in found if math.prod(hints(s)) == hint_of(size)]
+
+
 def with_batch(shape: Shape, batch_size: int, below: int = 0) -> Shape:
-    return tuple(batch_size if size < below else size for size in shape)
+    return tuple(batch_size if hint_of(size) < below else size for size in shape)
 
 
 def _leading_batch(shape: Shape, batch_size: int) -> Shape:
@@ -34,7 +43,7 @@ def _leading_batch(shape: Shape, batch_size: int) -> Shape:
 def _readings(shape: Shape, batch_size: int, size: int) -> Iterator[Shape]:
     """The meanings that nnabla's loaders have given to a Reshape's argument, best first."""
     yield _inferred(_leading_batch(shape, batch_size), size)
-    if sum(n < 0 for n in shape) <= 1:
+    if sum(n < 0 for n in hints(shape)) <= 1:
         yield with_batch(shape, batch_size)
         yield (batch_size, *with_batch(shape, batch_size))  # Console leaves the batch axis out
     yield _inferred(shape, size)
@@ -42,5 +51,6 @@ def _readings(shape: Shape, batch_size: int, size: int) -> Iterator[Shape]:
 
 def _inferred(shape: Shape, size: int) -> Shape:
     """Give a lone negative axis whatever is left."""
-    rest = math.prod(n for n in shape if n >= 0)
-    return with_batch(shape, size // rest) if rest and sum(n < 0 for n in shape) == 1 else shape
+    rest = math.prod(n for n in shape if hint_of(n) >= 0)
+    is_inferred = rest != 0 and sum(n < 0 for n in hints(shape)) == 1
+    return with_batch(shape, size // rest) if is_inferred else shape

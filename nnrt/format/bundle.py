@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import NnrtError, listing, require, suggestion
+from nnrt.base.errors import require
 from nnrt.base.limits import check_growth
 from nnrt.base.stored import Extent, Stored
 
 if TYPE_CHECKING:
-    from nnrt.format import model_pb2 as pb
+    from nnrt.network.description import Description
 
 
 class StoredParameter(Stored):
@@ -21,35 +20,46 @@ class StoredParameter(Stored):
         self.need_grad = need_grad
 
 
-class Description:
-    """A dataclass's field for a description, which may stay serialized until it is first read.
+class Encoded(NamedTuple):
+    """A description as one file has it: nnabla's message, and nnrt's entry about its networks."""
+
+    message: bytes
+    details: bytes = b""
+
+
+class LazyDescription:
+    """A dataclass's field for a description, which may stay encoded until it is first read.
 
     A warm start never reads it, and so does not even import protobuf.
     """
 
-    def __get__(self, holder: Any, kind: object = None) -> pb.NNablaProtoBuf:
+    def __get__(self, holder: Any, kind: object = None) -> Description:
         if holder is None:
-            return b""  # type: ignore[return-value]  # dataclasses ask for the default
-        if isinstance(content := holder._description, bytes):
-            from nnrt.format import model_pb2 as pb
+            return ()  # type: ignore[return-value]  # dataclasses ask for the default
+        if isinstance(parts := holder._description, tuple):
+            from nnrt.format.schema import decode
 
-            holder._description = content = pb.NNablaProtoBuf.FromString(content)
-        return content  # type: ignore[no-any-return]
+            holder._description = decode(parts)
+        return holder._description  # type: ignore[no-any-return]
 
-    def __set__(self, holder: Any, description: pb.NNablaProtoBuf | bytes) -> None:
+    def __set__(self, holder: Any, description: Description | tuple[Encoded, ...]) -> None:
         holder._description = description
 
 
-def serialized_description(holder: Any) -> bytes:
-    content: pb.NNablaProtoBuf | bytes = holder._description
-    return content if isinstance(content, bytes) else content.SerializeToString()
+def encoded(holder: Any) -> tuple[Encoded, ...]:
+    """The description of a bundle or a model, without decoding it."""
+    if isinstance(content := holder._description, tuple):
+        return content
+    from nnrt.format.schema import encode
+
+    return (encode(content),)
 
 
 @dataclass(eq=False, repr=False)
 class Bundle:
     """A description, its parameters, and the archive members that are only carried along."""
 
-    description: Description = Description()
+    description: LazyDescription = LazyDescription()
     parameters: dict[str, StoredParameter] = field(default_factory=dict)
     attachments: dict[str, bytes] = field(default_factory=dict)
     _growth: int = field(default=0, init=False)
@@ -60,7 +70,7 @@ class Bundle:
         check_growth(self._growth)
 
     def add_description(self, serialized: bytes) -> None:
-        self.description = serialized_description(self) + serialized  # which protobuf merges
+        self.description = (*encoded(self), Encoded(serialized))
 
     def add_parameter(self, name: str, parameter: StoredParameter) -> None:
         """Of two parameters with one name, the later wins."""
@@ -70,25 +80,3 @@ class Bundle:
             f"parameter {name!r} has shape {parameter.shape}, but {earlier} before",
         )
         self.parameters[name] = parameter
-
-
-class _Named(Protocol):
-    name: str
-
-
-Named = TypeVar("Named", bound=_Named)
-
-
-def by_name(items: Iterable[Named]) -> dict[str, Named]:
-    """Of two items with one name, the later wins."""
-    return {item.name: item for item in items}
-
-
-def find(items: Iterable[Named], name: str, kind: str) -> Named:
-    known = by_name(items)
-    if name not in known:
-        raise NnrtError(
-            f"there is no {kind} called {name!r}; the model has {listing(known)}"
-            + suggestion(name, known)
-        )
-    return known[name]

@@ -9,12 +9,13 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
 from nnrt.base import cache, unpacking
+from nnrt.base.entries import DETAILS
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import PathLike, atomic_write
 from nnrt.base.lookalikes import CONSOLE_PROJECT, HEAD, refuse_lookalike
 from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
 from nnrt.format import archives, tensors
-from nnrt.format.bundle import Bundle, serialized_description
+from nnrt.format.bundle import Bundle, encoded
 from nnrt.format.hdf5 import as_h5, can_name, locate_h5, read_h5
 
 Storage = Literal["h5", "protobuf", "nntxt", "none"]  # where an archive has its parameters
@@ -62,36 +63,41 @@ def merged(parts: Iterable[tuple[Path, Bundle]]) -> Bundle:
     bundle = Bundle()
     for path, part in parts:
         with located(path):
-            bundle.add_description(serialized_description(part))
+            bundle.description = encoded(bundle) + encoded(part)
             bundle.attachments.update(part.attachments)
             for name, parameter in part.parameters.items():
                 bundle.add_parameter(name, parameter)
     return bundle
 
 
-def read_one(path: Path) -> Bundle:
-    with located(path), path.open("rb") as file:
-        part, size = Bundle(), os.fstat(file.fileno()).st_size
-        refuse_lookalike(file.peek(HEAD))
+def read_one(path: Path, content: bytes | None = None) -> Bundle:
+    """With `content`, the path only names the file and its format."""
+    with located(path), path.open("rb") if content is None else io.BytesIO(content) as file:
+        part, size = Bundle(), os.fstat(file.fileno()).st_size if content is None else 0
+        refuse_lookalike(file.read(HEAD))
+        file.seek(0)
         require(path.suffix.lower() not in _PROJECTS, CONSOLE_PROJECT)
         extension = ".nnp" if path.suffix.lower() == ".zip" else _extension(path)
         if extension == ".nnp":
             _read_archive(file, part)
-        elif _stays_in_file(extension, size):
+        elif isinstance(file, io.BufferedReader) and _stays_in_file(extension, size):
             locate_h5(Span(HeldFile(file), 0, size), part)
         else:
             _READERS[extension](file.read(), part)
         require(
             part.parameters
-            or serialized_description(part)
+            or any(each.message for each in encoded(part))
             or extension in (".h5", *_TENSOR_WRITERS),
             "expected a model description or parameters, found neither",
         )
+    details = part.attachments.pop(DETAILS, b"")
+    part.description = tuple(each._replace(details=details) for each in encoded(part))
     return part
 
 
 def write(path: PathLike, bundle: Bundle) -> None:
     from nnrt.format.messages import as_file
+    from nnrt.format.schema import encode
 
     with located(os.fspath(path)):
         extension = _extension(Path(path))
@@ -103,7 +109,9 @@ def write(path: PathLike, bundle: Bundle) -> None:
         elif extension in _TENSOR_WRITERS:
             _TENSOR_WRITERS[extension](file, bundle.parameters)
         else:
-            file.write(as_file(bundle, binary=extension == ".protobuf"))
+            message, details = encode(bundle.description)
+            entries = {**bundle.attachments, DETAILS: details}
+            file.write(as_file(message, bundle.parameters, entries, extension == ".protobuf"))
 
 
 def _extension(path: Path) -> str:
@@ -199,25 +207,25 @@ def _read_member(
 @functools.lru_cache(maxsize=1)
 def _description_text(serialized: bytes) -> bytes:
     """Printing is slow, and training writes the same description after every epoch."""
-    from nnrt.format.messages import as_text
+    from nnrt.format.messages import as_file
 
-    return as_text(Bundle(serialized).description)
+    return as_file(serialized, {}, {}, binary=False)
 
 
 def write_archive(file: BinaryIO, bundle: Bundle, parameters_in: Storage = "h5") -> None:
-    from nnrt.format.messages import as_text, with_parameters
+    from nnrt.format.messages import as_file
+    from nnrt.format.schema import encode
 
-    members: dict[str, bytes] = {
-        _VERSION_MEMBER: b"0.1\n",
-        "network.nntxt": _description_text(serialized_description(bundle)),
-    }
+    message, details = encode(bundle.description)
+    members = {_VERSION_MEMBER: b"0.1\n", "network.nntxt": _description_text(message)}
     if parameters_in == "nntxt":
-        members["network.nntxt"] = as_text(with_parameters(bundle.description, bundle.parameters))
+        members["network.nntxt"] = as_file(message, bundle.parameters, {}, binary=False)
     elif parameters_in == "h5" and can_name(bundle.parameters):
         members["parameter.h5"] = as_h5(bundle.parameters)
     elif parameters_in != "none":
-        message = with_parameters(Bundle().description, bundle.parameters)
-        members["parameter.protobuf"] = message.SerializeToString()
+        members["parameter.protobuf"] = as_file(b"", bundle.parameters, {}, binary=True)
+    if details:
+        members[DETAILS] = details
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in (members | bundle.attachments).items():
             archive.writestr(archives.undated(name), content)

@@ -10,15 +10,16 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError, Message
 
 from nnrt.base.arrays import require_shape
-from nnrt.base.entries import PORTABLE
+from nnrt.base.entries import DETAILS, PORTABLE
 from nnrt.base.errors import NnrtError, NnrtWarning, listing, require
 from nnrt.format import model_pb2 as pb
 from nnrt.format import wire_pb2 as wire
 from nnrt.format.bundle import Bundle, StoredParameter
-from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS, parse_any_release
+from nnrt.format.old_releases import parse_any_release
 from nnrt.format.unknown_fields import refuse_misspelt, unknown_fields
 
 _MAX_MESSAGE_BYTES = 2**31 - 1
+_ENTRIES = (*PORTABLE, DETAILS)
 _ENTRY = re.compile(r"# nnrt (\S+): (.*)")
 
 
@@ -36,7 +37,7 @@ def read_text(content: bytes, bundle: Bundle) -> bytes | None:
     if unknown and message.ByteSize():
         refuse_misspelt(unknown)
         doubts.append(f"the description's unknown fields were skipped: {listing(unknown)}")
-    entries = {name: value.encode() for name, value in _ENTRY.findall(text) if name in PORTABLE}
+    entries = {name: value.encode() for name, value in _ENTRY.findall(text) if name in _ENTRIES}
     bundle.attachments.update(entries)
     for doubt in doubts:
         warnings.warn(doubt, NnrtWarning, stacklevel=2)
@@ -77,7 +78,7 @@ def read_binary(content: bytes, bundle: Bundle) -> None:
         raise NnrtError(
             "expected a binary protobuf model, found a truncated file or another kind of data"
         ) from error
-    bundle.attachments.update({name: entries[name] for name in PORTABLE if name in entries})
+    bundle.attachments.update({name: entries[name] for name in _ENTRIES if name in entries})
     _merge(message, bundle)
 
 
@@ -92,15 +93,14 @@ def _merge(message: pb.NNablaProtoBuf, bundle: Bundle) -> None:
     bundle.add_description(message.SerializeToString())
 
 
-def with_parameters(
-    description: pb.NNablaProtoBuf, parameters: Mapping[str, StoredParameter]
+def _with_parameters(
+    description: bytes, parameters: Mapping[str, StoredParameter]
 ) -> pb.NNablaProtoBuf:
     require(
         sum(parameter.array.nbytes for parameter in parameters.values()) < _MAX_MESSAGE_BYTES,
         "a protobuf message holds at most 2 GiB of parameters; save as .nnp or .h5",
     )
-    message = pb.NNablaProtoBuf()
-    message.CopyFrom(description)
+    message = pb.NNablaProtoBuf.FromString(description)
     for name, parameter in parameters.items():
         array, need_grad = parameter.array, parameter.need_grad
         shape = pb.Shape(dim=array.shape)
@@ -111,10 +111,15 @@ def with_parameters(
     return message
 
 
-def as_file(bundle: Bundle, binary: bool) -> bytes:
+def as_file(
+    description: bytes,
+    parameters: Mapping[str, StoredParameter],
+    attachments: Mapping[str, bytes],
+    binary: bool,
+) -> bytes:
     """A whole model. Its portable entries are in an unknown field, or in comments."""
-    message = with_parameters(bundle.description, bundle.parameters)
-    entries = {name: bundle.attachments[name] for name in PORTABLE if name in bundle.attachments}
+    message = _with_parameters(description, parameters)
+    entries = {name: attachments[name] for name in _ENTRIES if attachments.get(name)}
     if binary:
         own = wire.Entries(entries=entries).SerializeToString(deterministic=True)
         return message.SerializeToString() + own
@@ -136,34 +141,3 @@ def _stating_order(message: Message, indent: int, as_one_line: bool) -> str | No
         return None
     lines = [*text_format.MessageToString(message).splitlines(), "largest: false"]
     return f"\n{' ' * indent}".join(lines)
-
-
-def arguments(holder: pb.Function | pb.Solver) -> dict[str, Any]:
-    """The arguments of a function or solver as Python values. Absent ones are zero or empty."""
-    fields = FUNCTION_FIELDS if isinstance(holder, pb.Function) else SOLVER_FIELDS
-    if holder.type.lower() not in fields:
-        return {}
-    message: Message = getattr(holder, fields[holder.type.lower()])
-    return {f.name: _plain(getattr(message, f.name)) for f in message.DESCRIPTOR.fields}
-
-
-def set_arguments(holder: pb.Function | pb.Solver, values: Mapping[str, Any]) -> None:
-    fields = FUNCTION_FIELDS if isinstance(holder, pb.Function) else SOLVER_FIELDS
-    if holder.type.lower() not in fields:
-        return
-    message = getattr(holder, fields[holder.type.lower()])
-    message.SetInParent()
-    for name, value in values.items():
-        current = getattr(message, name)
-        if isinstance(current, str | int | float):
-            setattr(message, name, value)
-        elif isinstance(current, pb.Shape):
-            current.CopyFrom(pb.Shape(dim=value))
-        elif not isinstance(current, Message):
-            current[:] = value
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, pb.Shape):
-        return tuple(value.dim)
-    return value if isinstance(value, str | int | float | Message) else tuple(value)

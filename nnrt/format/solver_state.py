@@ -13,6 +13,7 @@ from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import Bundle
 from nnrt.format.files import SOLVER_STATE_SUFFIX
 from nnrt.format.hdf5 import can_name, read_h5
+from nnrt.network.description import Description
 
 _MESSAGE_MEMBER = f"optimizer.protobuf{SOLVER_STATE_SUFFIX}"
 
@@ -35,13 +36,13 @@ SolverState = Mapping[str, ParameterState]  # by parameter
 
 
 def read_state(
-    optimizer: OptimizerId, description: pb.NNablaProtoBuf, members: Mapping[str, bytes]
+    optimizer: OptimizerId, description: Description, members: Mapping[str, bytes]
 ) -> SolverState:
     """The state that is stored for `optimizer`. Empty if there is none."""
     if optimizer.member in members:
         with located(optimizer.member):
             return _from_h5(members[optimizer.member])
-    entries = list(description.optimizer)
+    entries = _stored_inside(description)
     if _MESSAGE_MEMBER in members:
         try:
             entries += pb.NNablaProtoBuf.FromString(members[_MESSAGE_MEMBER]).optimizer
@@ -59,13 +60,23 @@ def read_state(
 
 def take_states(bundle: Bundle, source: Bundle) -> None:
     """Replace the states in `bundle` with those of `source`, whose parameters it has taken."""
-    for optimizer in bundle.description.optimizer:
-        optimizer.solver.states.clear()
+    for optimizer in bundle.description.optimizers.values():
+        optimizer.solver.states = b""
     bundle.attachments = {n: x for n, x in bundle.attachments.items() if not is_state(n)}
-    if described := [entry for entry in source.description.optimizer if entry.solver.states]:
+    if described := _stored_inside(source.description):
         message = pb.NNablaProtoBuf(optimizer=described)
         bundle.attachments[_MESSAGE_MEMBER] = message.SerializeToString()
     bundle.attachments |= {n: x for n, x in source.attachments.items() if is_state(n)}
+
+
+def _stored_inside(description: Description) -> list[pb.Optimizer]:
+    solvers = {name: x.solver for name, x in description.optimizers.items() if x.solver.states}
+    return [
+        pb.Optimizer(
+            name=name, solver={"type": x.type, "states": pb.Solver.FromString(x.states).states}
+        )
+        for name, x in solvers.items()
+    ]
 
 
 def is_state(member: str) -> bool:

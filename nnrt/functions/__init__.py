@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Iterator, MutableMapping
 
 from nnrt.functions import registry
-from nnrt.functions.registry import Function
+from nnrt.functions.registry import Definition
 
 __all__ = ["FUNCTIONS"]
 
@@ -21,11 +21,11 @@ def _all_modules() -> Iterator[str]:
     yield from (module.name for module in pkgutil.iter_modules(__path__))
 
 
-class _Functions(MutableMapping[str, Function]):
+class _Functions(MutableMapping[str, Definition]):
     def __init__(self) -> None:
         self._is_complete = False
 
-    def _with(self, name: str | None) -> dict[str, Function]:
+    def _with(self, name: str | None) -> dict[str, Definition]:
         """The registry, once it has `name` or else everything."""
         for module in () if self._is_complete else itertools.chain(_COMMON, _all_modules()):
             if name in registry.FUNCTIONS:
@@ -35,10 +35,10 @@ class _Functions(MutableMapping[str, Function]):
             self._is_complete = True
         return registry.FUNCTIONS
 
-    def __getitem__(self, name: str) -> Function:
+    def __getitem__(self, name: str) -> Definition:
         return self._with(name)[name]
 
-    def __setitem__(self, name: str, function: Function) -> None:
+    def __setitem__(self, name: str, function: Definition) -> None:
         self._with(None)[name] = function
 
     def __delitem__(self, name: str) -> None:

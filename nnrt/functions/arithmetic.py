@@ -22,19 +22,19 @@ _SIMPLE_POWERS: dict[float, Callable[[Value], Value]] = {
 }
 
 
-@function("Add2", "BcAdd2")
+@function("Add2", "BcAdd2", any_type=True)
 def add2(x0: Value, x1: Value) -> Value:
     """`x0 + x1`."""
     return x0 + same_rank(x0, x1)
 
 
-@function("Sub2")
+@function("Sub2", any_type=True)
 def sub2(x0: Value, x1: Value) -> Value:
     """`x0 - x1`."""
     return x0 - same_rank(x0, x1)
 
 
-@function("Mul2")
+@function("Mul2", any_type=True)
 def mul2(x0: Value, x1: Value) -> Value:
     """`x0 * x1`."""
     return x0 * same_rank(x0, x1)
@@ -70,7 +70,7 @@ def r_div_scalar(x: Value, *, val: float = 1.0) -> Value:
     return not_nan(val) / x
 
 
-@function("Abs")
+@function("Abs", any_type=True)
 def absolute(x: Value) -> Value:
     """The absolute value."""
     return ops.absolute(x)
@@ -118,13 +118,13 @@ def r_pow_scalar(x: Value, *, val: float = 1.0) -> Value:
     return ops.power(finite(val, "val"), x)
 
 
-@function("Maximum2")
+@function("Maximum2", any_type=True)
 def maximum2(x0: Value, x1: Value) -> Value:
     """The larger input; `x1` on a tie or a NaN."""
     return ops.maximum(x0, same_rank(x0, x1))
 
 
-@function("Minimum2")
+@function("Minimum2", any_type=True)
 def minimum2(x0: Value, x1: Value) -> Value:
     """The smaller input; `x1` on a tie or a NaN."""
     return ops.minimum(x0, same_rank(x0, x1))
@@ -142,7 +142,7 @@ def minimum_scalar(x: Value, *, val: float = 1.0) -> Value:
     return ops.minimum(x, not_nan(val))
 
 
-@function("Sign")
+@function("Sign", any_type=True)
 def sign(x: Value, *, alpha: float = 1.0) -> Value:
     """1 for a positive `x`, -1 for a negative one, else `alpha`. The gradient passes unchanged."""
     at_zero = constant(finite(alpha, "alpha"), x.dtype)

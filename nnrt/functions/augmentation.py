@@ -31,7 +31,7 @@ MAX_ERASURES = 2**12
 _MAX_SHIFT = 2**31
 
 
-@function("RandomCrop")
+@function("RandomCrop", augments=True)
 def random_crop(
     x: Value,
     *,
@@ -55,7 +55,7 @@ def random_crop(
     return x
 
 
-@function("RandomFlip")
+@function("RandomFlip", augments=True)
 def random_flip(
     x: Value, *, axes: Shape = LAST_AXIS, base_axis: int = 1, seed: int = -1, random: RandomStream
 ) -> Value:
@@ -67,7 +67,7 @@ def random_flip(
     return x
 
 
-@function("RandomShift")
+@function("RandomShift", augments=True)
 def random_shift(
     x: Value,
     *,
@@ -118,7 +118,7 @@ def _cells(x: Value, axis: int, count: int) -> Value:
     return counting(count, axis, x.ndim)
 
 
-@function("RandomErase")
+@function("RandomErase", augments=True)
 def random_erase(
     x: Value,
     *,

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
 from nnrt.graph.core import Value
+from nnrt.graph.sizes import agree, is_symbolic
 
 # Tables along one axis are computed while the graph is built, and float32 counts only this far.
 MAX_TABLE = 2**24
@@ -31,7 +32,7 @@ def other_axes(x: Value, kept: Sequence[int]) -> tuple[int, ...]:
 
 
 def expect_shape(x: Value, shape: Shape, name: str) -> Value:
-    require(x.shape == shape, f"expected {name} of shape {shape}, found {x.shape}")
+    require(agree(x.shape, shape), f"expected {name} of shape {shape}, found {x.shape}")
     return x
 
 
@@ -43,7 +44,7 @@ def same_rank(x0: Value, x1: Value) -> Value:
 
 def per_axis(values: Shape, count: int, name: str, least: int) -> Shape:
     require(
-        len(values) == count and min(values, default=least) >= least,
+        len(values) == count and all(value >= least for value in values),
         f"{name} must be {count} numbers of at least {least}, found {values}",
     )
     return values
@@ -84,7 +85,7 @@ def require_finite(**arguments: float | Sequence[float]) -> None:
 
 def not_nan(number: float, name: str = "val") -> float:
     """For an operand, where infinity has a use: as a mask, a bound or a value to look for."""
-    require(not math.isnan(number), f"{name} must be a number, found nan")
+    require(is_symbolic(number) or not math.isnan(number), f"{name} must be a number, found nan")
     return number
 
 

@@ -13,6 +13,7 @@ from nnrt.functions.registry import function
 from nnrt.graph.contraction import contract
 from nnrt.graph.core import Value
 from nnrt.graph.reductions import total
+from nnrt.graph.sizes import agree, hint_of
 from nnrt.graph.views import permuted, reshape, transpose
 
 _SUBSCRIPTS = re.compile(r"([A-Za-z]*)(?:(\.\.\.)([A-Za-z]*))?")
@@ -26,7 +27,7 @@ class _Term(NamedTuple):
     labels: Sequence[int]
 
 
-@function("Einsum")
+@function("Einsum", any_type=True)
 def einsum(first: Value, *rest: Value, equation: str = "") -> Value:
     """Multiply the inputs and sum over axes, by an equation in the grammar of NumPy's `einsum`."""
     terms, result = _parse(equation, [first, *rest])
@@ -83,7 +84,8 @@ def _sizes(terms: Sequence[_Term]) -> dict[int, int]:
         for label, size in zip(labels, x.shape, strict=True):
             known = sizes.get(label, 1)
             require(
-                own.setdefault(label, size) == size and (known == size or 1 in (known, size)),
+                agree(own.setdefault(label, size), size)
+                and (1 in (known, size) or agree(known, size)),
                 f"subscript {chr(label) if label > 0 else '...'!r} must have one size, "
                 f"found {known} and {size}",
             )
@@ -128,7 +130,7 @@ def _multiply_cheapest(
         return [label for label, count in own.items() if uses[label] > count]
 
     pairs = itertools.combinations(range(len(terms)), 2)
-    pair = min(pairs, key=lambda pair: math.prod(sizes[label] for label in needed(pair)))
+    pair = min(pairs, key=lambda pair: math.prod(hint_of(sizes[i]) for i in needed(pair)))
     labels = needed(pair)
     a, b = (terms[index] for index in pair)
     a, b = _summed(a, {*labels, *b.labels}), _summed(b, {*labels, *a.labels})

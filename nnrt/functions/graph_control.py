@@ -40,14 +40,14 @@ def vat_noise(x: Value, w: Value, *, base_axis: int = 1, eps: float = 1.0) -> St
     return Stateful([direction * eps], {}, {expect_shape(w, x.shape, "w"): direction})
 
 
-@function("ClipGradByValue")
+@function("ClipGradByValue", sees_gradient_size=True)
 def clip_grad_by_value(x: Value, min: Value, max: Value) -> Value:
     """`x` unchanged. Its gradient is clipped to the range from `min` to `max`."""
     inputs = [x, expect_shape(min, x.shape, "min"), expect_shape(max, x.shape, "max")]
     return with_gradient(x, inputs, lambda dy, y, x, low, high: [clip(dy, low, high), None, None])
 
 
-@function("ClipGradByNorm")
+@function("ClipGradByNorm", sees_gradient_size=True)
 def clip_grad_by_norm(x: Value, *, clip_norm: float = 1.0, axes: Shape = ALL_AXES) -> Value:
     """`x` unchanged. Its gradient is scaled, up or down, to the length `clip_norm` over `axes`."""
     finite(clip_norm, "clip_norm")

@@ -17,7 +17,7 @@ from nnrt.graph.random import RandomStream
 from nnrt.graph.views import reshape
 
 
-@function("ImageAugmentation")
+@function("ImageAugmentation", augments=True)
 def image_augmentation(
     x: Value,
     *,

@@ -12,23 +12,24 @@ from nnrt.graph.core import INT32, Value
 from nnrt.graph.elementwise import absolute, cast, equal, where
 from nnrt.graph.gathering import add_rows, argsort, indexable, per_row, take
 from nnrt.graph.indices import checked, positions
+from nnrt.graph.sizes import agree
 from nnrt.graph.views import crop, full, narrow, pad, pick, reshape, whole
 
 
-@function("Embed")
+@function("Embed", any_type=True, selector=0)
 def embed(x0: Value, w: Value) -> Value:
     """Look up each index of `x0` among the rows of `w`."""
     require(w.ndim >= 1, "expected a weight with a row for each index, found a single number")
     return take(w, checked(x0, w.shape[0]))
 
 
-@function("Gather")
+@function("Gather", any_type=True, selector=1)
 def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
     """Take `indices` along `axis`, separately for each index of the first `batch_dims` axes."""
     axis = axis_of(x, axis)
     shared = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     require(
-        0 <= shared <= min(axis, indices.ndim) and x.shape[:shared] == indices.shape[:shared],
+        0 <= shared <= min(axis, indices.ndim) and agree(x.shape[:shared], indices.shape[:shared]),
         f"batch_dims must count axes before axis {axis} that shapes {x.shape} and "
         f"{indices.shape} share, found {batch_dims}",
     )
@@ -38,21 +39,21 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
     return reshape(gathering.gather(x, cells, axis), x.shape[:axis] + each + x.shape[axis + 1 :])
 
 
-@function("GatherNd")
+@function("GatherNd", any_type=True, selector=1)
 def gather_nd(x: Value, indices: Value) -> Value:
     """NumPy's `x[tuple(indices)]`: the coordinates lie along the first axis of `indices`."""
     cells, flat = _flat_cells(indices, x.shape)
     return take(reshape(x, flat), cells)
 
 
-@function("ScatterNd")
+@function("ScatterNd", any_type=True, selector=1)
 def scatter_nd(
     data: Value, indices: Value, out: Value | None = None, *, shape: Shape, add: bool = False
 ) -> Value:
     """Write or `add` `data` at the coordinates `tuple(indices)` of `out`, or of zeros."""
     if out is not None:  # the first entry of `shape` may be the batch size of the saved file
         shape = expect_shape(out, out.shape[:1] + shape[1:] if shape else out.shape, "out").shape
-    require(min(shape, default=0) >= 0, f"shape must have no negative size, found {shape}")
+    require(all(n >= 0 for n in shape), f"shape must have no negative size, found {shape}")
     cells, flat = _flat_cells(indices, shape)
     expect_shape(data, cells.shape + flat[1:], "data")
     cells = reshape(cells, (cells.size,))

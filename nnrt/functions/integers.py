@@ -12,7 +12,7 @@ from nnrt.graph.refusal import required
 _SHIFTS = {"LEFT": "shift_left", "RIGHT": "shift_right"}
 
 
-@function("Mod2", keeps_integers=True)
+@function("Mod2", keeps_integers=True, any_type=True)
 def mod2(x0: Value, x1: Value, *, fmod: bool = False) -> Value:
     """The remainder of `x0 / x1`: with the sign of `x0` for floats or `fmod`, else that of `x1`."""
     # The type of `x0` decides, but is widened to hold an integer divisor.

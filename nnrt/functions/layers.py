@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
@@ -12,16 +13,17 @@ from nnrt.functions.sliding import as_images, bounded, window_count
 from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.convolution import Convolve, InputGradient
 from nnrt.graph.core import Value
+from nnrt.graph.sizes import agree, joint_size
 from nnrt.graph.views import broadcast, move_axis, reshape, transpose
 from nnrt.graph.windows import Slide, Slides, sizes
 
 
-@function("Affine")
+@function("Affine", any_type=True)
 def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int = 1) -> Value:
     """A dense layer: the axes from `base_axis` on, flattened, times `weight`, plus `bias`."""
     features = x.shape[axis_of(x, base_axis, "base_axis") :]
     require(
-        weight.ndim >= 2 and weight.shape[0] == math.prod(features),
+        weight.ndim >= 2 and agree(weight.shape[0], math.prod(features)),
         f"expected a weight of shape ({math.prod(features)}, outputs) for an input of shape "
         f"{x.shape}, found {weight.shape}",
     )
@@ -30,17 +32,18 @@ def affine(x: Value, weight: Value, bias: Value | None = None, *, base_axis: int
     return add_bias(y, bias, units)
 
 
-@function("BatchMatmul")
+@function("BatchMatmul", any_type=True)
 def batch_matmul(
     a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
     """Multiply the matrices in the last two axes; the axes before them broadcast."""
+    batch: Any = tuple(map(joint_size, a.shape[:-2], b.shape[:-2]))
     require(
         a.ndim == b.ndim >= 3
-        and a.shape[-2 if transpose_a else -1] == b.shape[-1 if transpose_b else -2],
+        and None not in batch
+        and agree(a.shape[-2 if transpose_a else -1], b.shape[-1 if transpose_b else -2]),
         f"expected matrices that fit, in inputs of one rank from 3; found {a.shape} and {b.shape}",
     )
-    batch = tuple(map(max, a.shape[:-2], b.shape[:-2]))
     *outer, row, column, summed = range(len(batch) + 3)
     return contract(
         broadcast(a, batch + a.shape[-2:]),
@@ -127,7 +130,7 @@ def deconvolution(
     images, restore = as_images(x, rank, channel_last)
     filters = _filters(weight, group, channel_last)
     require(
-        images.shape[-1] == filters.shape[-1],
+        agree(images.shape[-1], filters.shape[-1]),
         f"a weight of shape {weight.shape} expects {filters.shape[-1]} input channels, "
         f"found {images.shape[-1]} in shape {x.shape}",
     )
@@ -137,7 +140,10 @@ def deconvolution(
             images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, extra, strict=True
         )
     )
-    require(min(sizes(slides)) >= 1, f"pad {pad} leaves nothing of the output for shape {x.shape}")
+    require(
+        all(n >= 1 for n in sizes(slides)),
+        f"pad {pad} leaves nothing of the output for shape {x.shape}",
+    )
     y = InputGradient(bounded(slides), group)(images, filters)
     return restore(add_bias(y, bias, y.shape[-1:]))
 
@@ -192,7 +198,7 @@ def convolution_parts(
     images, restore = as_images(x, rank, channel_last)
     filters = _filters(weight, group, channel_last)
     require(
-        images.shape[-1] == filters.shape[-2] * group,
+        agree(images.shape[-1], filters.shape[-2] * group),
         f"a weight of shape {weight.shape} in {group} group(s) expects "
         f"{filters.shape[-2] * group} input channels, found {images.shape[-1]} in shape {x.shape}",
     )

@@ -12,7 +12,7 @@ from nnrt.graph.gathering import gather
 from nnrt.graph.views import full, reshape
 
 
-@function("Equal")
+@function("Equal", any_type=True)
 def equal(x0: Value, x1: Value) -> Value:
     """1 where `x0 == x1`, else 0."""
     return cast(ops.equal(x0, same_rank(x0, x1)), x0.dtype)
@@ -24,7 +24,7 @@ def equal_scalar(x0: Value, *, val: float = 1.0) -> Value:
     return cast(ops.equal(x0, not_nan(val)), x0.dtype)
 
 
-@function("NotEqual")
+@function("NotEqual", any_type=True)
 def not_equal(x0: Value, x1: Value) -> Value:
     """1 where `x0 != x1`, else 0."""
     return cast(ops.logical_not(ops.equal(x0, same_rank(x0, x1))), x0.dtype)
@@ -36,7 +36,7 @@ def not_equal_scalar(x0: Value, *, val: float = 1.0) -> Value:
     return cast(ops.logical_not(ops.equal(x0, not_nan(val))), x0.dtype)
 
 
-@function("Greater")
+@function("Greater", any_type=True)
 def greater(x0: Value, x1: Value) -> Value:
     """1 where `x0 > x1`, else 0."""
     return cast(x0 > same_rank(x0, x1), x0.dtype)
@@ -48,7 +48,7 @@ def greater_scalar(x0: Value, *, val: float = 1.0) -> Value:
     return cast(x0 > not_nan(val), x0.dtype)
 
 
-@function("GreaterEqual")
+@function("GreaterEqual", any_type=True)
 def greater_equal(x0: Value, x1: Value) -> Value:
     """1 where `x0 >= x1`, else 0."""
     return cast(x0 >= same_rank(x0, x1), x0.dtype)
@@ -60,7 +60,7 @@ def greater_equal_scalar(x0: Value, *, val: float = 1.0) -> Value:
     return cast(x0 >= not_nan(val), x0.dtype)
 
 
-@function("Less")
+@function("Less", any_type=True)
 def less(x0: Value, x1: Value) -> Value:
     """1 where `x0 < x1`, else 0."""
     return cast(x0 < same_rank(x0, x1), x0.dtype)
@@ -72,7 +72,7 @@ def less_scalar(x0: Value, *, val: float = 1.0) -> Value:
     return cast(x0 < not_nan(val), x0.dtype)
 
 
-@function("LessEqual")
+@function("LessEqual", any_type=True)
 def less_equal(x0: Value, x1: Value) -> Value:
     """1 where `x0 <= x1`, else 0."""
     return cast(x0 <= same_rank(x0, x1), x0.dtype)
@@ -84,7 +84,7 @@ def less_equal_scalar(x0: Value, *, val: float = 1.0) -> Value:
     return cast(x0 <= not_nan(val), x0.dtype)
 
 
-@function("LogicalAnd")
+@function("LogicalAnd", any_type=True)
 def logical_and(x0: Value, x1: Value) -> Value:
     """1 where both `x0` and `x1` are true, else 0."""
     return cast(ops.logical_and(cast(x0, BOOL), cast(same_rank(x0, x1), BOOL)), x0.dtype)
@@ -96,7 +96,7 @@ def logical_and_scalar(x0: Value, *, val: bool) -> Value:
     return logical_and(x0, full(x0.shape, val, x0.dtype))
 
 
-@function("LogicalOr")
+@function("LogicalOr", any_type=True)
 def logical_or(x0: Value, x1: Value) -> Value:
     """1 where at least one of `x0` and `x1` is true, else 0."""
     return cast(ops.logical_or(cast(x0, BOOL), cast(same_rank(x0, x1), BOOL)), x0.dtype)
@@ -108,7 +108,7 @@ def logical_or_scalar(x0: Value, *, val: bool) -> Value:
     return logical_or(x0, full(x0.shape, val, x0.dtype))
 
 
-@function("LogicalXor")
+@function("LogicalXor", any_type=True)
 def logical_xor(x0: Value, x1: Value) -> Value:
     """1 where exactly one of `x0` and `x1` is true, else 0."""
     return cast(cast(x0, BOOL) ^ cast(same_rank(x0, x1), BOOL), x0.dtype)
@@ -120,7 +120,7 @@ def logical_xor_scalar(x0: Value, *, val: bool) -> Value:
     return logical_xor(x0, full(x0.shape, val, x0.dtype))
 
 
-@function("LogicalNot")
+@function("LogicalNot", any_type=True)
 def logical_not(x0: Value) -> Value:
     """1 where `x0` is 0, else 0."""
     return cast(ops.equal(x0, 0), x0.dtype)
@@ -150,7 +150,7 @@ def reset_inf(x0: Value, *, val: float = 0.0) -> Value:
     return ops.where(_is_infinite(x0), not_nan(val), x0)
 
 
-@function("Where")
+@function("Where", any_type=True, selector=0)
 def where(condition: Value, x_true: Value, x_false: Value) -> Value:
     """`x_true` where `condition` is true, else `x_false`. `condition` matches the leading axes."""
     expect_shape(x_false, x_true.shape, "x_false")

@@ -43,7 +43,7 @@ def bool_scatter(input: Value, mask: Value, output: Value | None = None) -> Valu
     return where(unset, expect_shape(output, y.shape, "an output"), y)
 
 
-@function("NonZero")
+@function("NonZero", any_type=True)
 def nonzero(x: Value, *, measure: Measure, declared: Sequence[Shape]) -> Value:
     """The coordinates of the cells that are not zero, with a row for each axis."""
     require(x.ndim >= 1, "expected an input with at least one axis, found a single number")
@@ -51,7 +51,7 @@ def nonzero(x: Value, *, measure: Measure, declared: Sequence[Shape]) -> Value:
     return cast(stack([coordinate(cells, x.shape, axis) for axis in range(x.ndim)]), x.dtype)
 
 
-@function("Unique")
+@function("Unique", any_type=True)
 def unique(
     x: Value,
     *,

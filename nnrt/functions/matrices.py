@@ -7,6 +7,8 @@ from nnrt.graph.elementwise import cast, equal, where
 from nnrt.graph.gathering import indexable
 from nnrt.graph.indices import positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse, transposed
+from nnrt.graph.sizes import larger, smaller
+from nnrt.graph.spans import span
 from nnrt.graph.views import Place, broadcast, crop, move_axis, reshape, whole
 
 
@@ -29,7 +31,7 @@ def matrix_diag_part(x: Value) -> Value:
     return diagonal(x, x.ndim - 2, x.ndim - 1)
 
 
-@function("Trilu")
+@function("Trilu", any_type=True)
 def trilu(x: Value, *, k: int = 0, upper: bool = True) -> Value:
     """Keep the upper or lower triangle of the last two axes, as far as diagonal `k`."""
     require(x.ndim >= 2, f"expected matrices on the last two axes, found shape {x.shape}")
@@ -77,14 +79,14 @@ def diagonal(x: Value, first: int, second: int) -> Value:
 
 
 def _diagonal_cells(size: int) -> range:
-    return range(0, size * size, size + 1)
+    return span(0, size, size + 1)
 
 
 def _offsets(x: Value, k: int) -> tuple[Value, int]:
     """The diagonal that each cell is on, and `k` brought into the range of an index."""
     rows, columns = x.shape[-2:]
     offsets = positions(x.shape, [x.ndim - 1]) - positions(x.shape, [x.ndim - 2])
-    return offsets, min(max(k, -indexable(rows)), indexable(columns))
+    return offsets, smaller(larger(k, -indexable(rows)), indexable(columns))
 
 
 def _square_matrices(x: Value) -> Value:

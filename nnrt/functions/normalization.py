@@ -14,16 +14,27 @@ from nnrt.functions.checks import (
     require_mode,
     same_rank,
 )
+from nnrt.functions.logic import where
 from nnrt.functions.registry import Stateful, function
 from nnrt.graph.autodiff import stop_gradient, with_gradient
-from nnrt.graph.core import Value
+from nnrt.graph.core import Value, constant
 from nnrt.graph.elementwise import sqrt
 from nnrt.graph.marks import BatchMean, ByBatches
 from nnrt.graph.reductions import mean
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import broadcast, reshape
 
 
-@function("BatchNormalization", extra_outputs=True)
+def _with_running_statistics(arguments: object) -> dict[str, bool]:
+    return {"batch_stat": False}
+
+
+@function(
+    "BatchNormalization",
+    extra_outputs=True,
+    state=slice(-2, None),
+    at_inference=_with_running_statistics,
+)
 def batch_normalization(
     x: Value,
     *parameters: Value,
@@ -72,6 +83,9 @@ def _batch_normalized(
 
     def next_variance(batches: int, old: Value, biased: Value) -> Value:
         count = batches * x.size // biased.size  # one value has no unbiased variance
+        if is_symbolic(count):
+            number = constant(count, old.dtype)
+            return where(number > 1, blended(old, biased * number / (number - 1)), old)
         return blended(old, biased * (count / (count - 1))) if count > 1 else old
 
     normal, average, variance = standardize(x, reduced, eps, BatchMean(synchronized))
@@ -82,7 +96,12 @@ def _batch_normalized(
     return Stateful([scale_and_shift(normal, gamma, beta), average, variance], writes)
 
 
-@function("FusedBatchNormalization", extra_outputs=True)
+@function(
+    "FusedBatchNormalization",
+    extra_outputs=True,
+    state=slice(3, 5),
+    at_inference=_with_running_statistics,
+)
 def fused_batch_normalization(
     x: Value,
     beta: Value,
@@ -108,7 +127,12 @@ def fused_batch_normalization(
     return result._replace(outputs=[relu(y), *statistics])
 
 
-@function("SyncBatchNormalization", extra_outputs=True)
+@function(
+    "SyncBatchNormalization",
+    extra_outputs=True,
+    state=slice(-2, None),
+    at_inference=_with_running_statistics,
+)
 def sync_batch_normalization(
     x: Value,
     beta: Value,

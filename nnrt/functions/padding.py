@@ -8,19 +8,21 @@ from nnrt.functions.checks import axes_of, not_nan, require_mode
 from nnrt.functions.defaults import LAST_AXIS, ZEROS
 from nnrt.functions.registry import function
 from nnrt.graph import views
-from nnrt.graph.core import Value
+from nnrt.graph.core import PerSize, Value
+from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.spans import sliced
 
 _PAD_MODES = ("constant", "reflect", "repeat")
 
 
-@function("Pad")
+@function("Pad", any_type=True)
 def pad(
     x: Value, *, pad_width: Shape, mode: str = "constant", constant_value: float = 0.0
 ) -> Value:
     """Add cells to the last axes; `pad_width` holds a (before, after) pair for each."""
     require_mode(mode, _PAD_MODES)
     require(
-        len(pad_width) % 2 == 0 and len(pad_width) <= 2 * x.ndim and min(pad_width, default=0) >= 0,
+        len(pad_width) % 2 == 0 and len(pad_width) <= 2 * x.ndim and all(n >= 0 for n in pad_width),
         f"pad_width must be at most {x.ndim} pairs of numbers from 0, found {pad_width}",
     )
     numbers = (0,) * (2 * x.ndim - len(pad_width)) + tuple(pad_width)
@@ -28,7 +30,7 @@ def pad(
     if mode == "constant":
         return views.pad(x, widths, not_nan(constant_value, "constant_value"))
     for axis, (before, after) in enumerate(widths):
-        if before or after:
+        if (before, after) != (0, 0):
             require(x.shape[axis], f"cannot {mode} the empty axis {axis} of shape {x.shape}")
             x = (_reflected if mode == "reflect" else _edged)(x, axis, before, after)
     return x
@@ -41,28 +43,31 @@ def shift(x: Value, *, shifts: Shape = ZEROS, border_mode: str = "nearest") -> V
     move: Callable[[Value, int, int], Value]
     move = _shift_mirrored if border_mode == "reflect" else _shift_edged
     for axis, distance in enumerate(shifts, x.ndim - len(shifts)):
-        if distance and x.shape[axis] > 1:
-            x = move(x, axis, distance)
+        if distance and x.shape[axis] not in (0, 1):
+            size = x.shape[axis]
+            x = PerSize(axis, (size, size))(x) if is_symbolic(size) else move(x, axis, distance)
     return x
 
 
-@function("Flip")
+@function("Flip", any_type=True)
 def flip(x: Value, *, axes: Shape = LAST_AXIS) -> Value:
     """Reverse the order of the cells along `axes`."""
     flipped = axes_of(x, axes)
-    region = enumerate(views.whole(x.shape))
-    return views.crop(x, (cells[::-1] if axis in flipped else cells for axis, cells in region))
+    steps = (-1 if axis in flipped else 1 for axis in range(x.ndim))
+    return views.crop(
+        x, (sliced(n, None, None, step) for n, step in zip(x.shape, steps, strict=True))
+    )
 
 
-@function("Tile")
+@function("Tile", any_type=True)
 def tile(x: Value, *, reps: Shape) -> Value:
     """Repeat the whole of `x` along the last axes, as NumPy's `tile` does."""
-    require(min(reps, default=1) >= 1, f"reps must be at least 1, found {reps}")
+    require(all(n >= 1 for n in reps), f"reps must be at least 1, found {reps}")
     x = views.reshape(x, (1,) * (len(reps) - x.ndim) + x.shape)
     pairs = list(zip((1,) * (x.ndim - len(reps)) + tuple(reps), x.shape, strict=True))
     # Each repeated axis gets one in front of it, which is stretched and merged with it again.
-    single = [n for count, size in pairs for n in ((1, size) if count > 1 else (size,))]
-    many = tuple(n for count, size in pairs for n in ((count, size) if count > 1 else (size,)))
+    single = [n for count, size in pairs for n in ((1, size) if count != 1 else (size,))]
+    many = tuple(n for count, size in pairs for n in ((count, size) if count != 1 else (size,)))
     stretched = views.broadcast(views.reshape(x, single), many)
     return views.reshape(stretched, (count * size for count, size in pairs))
 
@@ -84,6 +89,8 @@ def _edged(x: Value, axis: int, before: int, after: int) -> Value:
 
 def _reflected(x: Value, axis: int, before: int, after: int) -> Value:
     size = x.shape[axis]
+    if is_symbolic((size, before, after)):
+        return PerSize(axis, (size, before + size + after))(x)
     if max(before, after) < size:
         head = [_backward(x, axis, 1, before + 1)] if before else []
         tail = [_backward(x, axis, size - 1 - after, size - 1)] if after else []

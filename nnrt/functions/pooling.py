@@ -14,9 +14,10 @@ from nnrt.functions.defaults import KERNEL, SPATIAL_ZEROS
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import as_images, bounded, window_count
 from nnrt.graph.autodiff import dense_gradients
-from nnrt.graph.core import Value, constant
+from nnrt.graph.core import PerSize, Value, constant
 from nnrt.graph.reductions import Reducer, mean, reduce
-from nnrt.graph.views import reshape
+from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.views import full, reshape
 from nnrt.graph.windows import Slide, Slides, counts, windows
 
 
@@ -151,6 +152,8 @@ def _pool(kind: Reducer, images: Value, slides: Slides) -> Value:
 
 def _trimmed(slide: Slide) -> Slide:
     """Without the kernel's ends that meet only padding, so that a huge kernel costs nothing."""
+    if is_symbolic(slide):
+        return slide
     end = min(slide.kernel, slide.before + slide.size)
     start = min(max(0, slide.before - (slide.count - 1) * slide.stride), end - 1)
     return slide._replace(kernel=end - start, before=slide.before - start)
@@ -158,6 +161,14 @@ def _trimmed(slide: Slide) -> Slide:
 
 def _divisor(slides: Slides, including_pad: bool, dtype: DType) -> Value:
     require_tables(counts(slides), "the output size")
+    if is_symbolic(slides):
+        return functools.reduce(
+            operator.mul,
+            (
+                PerSize(axis, (1, slide.count))(full((1,) * (len(slides) + 2), 1, dtype))
+                for axis, slide in enumerate(slides, 1)
+            ),
+        )
     cells: tuple[Array, ...] = np.ix_(*(_cells(slide, including_pad) for slide in slides))
     if all(np.ptp(along) == 0 for along in cells):
         return constant(math.prod(along.max() for along in cells), dtype)

@@ -76,7 +76,7 @@ def pow2_quantize(
     return _blocked_where(clipped if ste_fine_grained else None, y, x)
 
 
-@function("MinMaxQuantize")
+@function("MinMaxQuantize", at_inference=lambda given: {"x_min_max": False} if given["ema"] else {})
 def min_max_quantize(
     x: Value,
     qr_min: Value,

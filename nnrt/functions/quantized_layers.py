@@ -20,7 +20,7 @@ from nnrt.graph.views import reshape
 _Weight = tuple[Value, dict[Value, Value]]
 
 
-@function("BinaryConnectAffine")
+@function("BinaryConnectAffine", state=slice(2, 3))
 def binary_connect_affine(
     x: Value,
     weight: Value,
@@ -35,7 +35,7 @@ def binary_connect_affine(
     return Stateful([affine(x, derived, bias, base_axis=base_axis)], writes)
 
 
-@function("BinaryConnectConvolution")
+@function("BinaryConnectConvolution", state=slice(2, 3))
 def binary_connect_convolution(
     x: Value,
     weight: Value,
@@ -64,7 +64,7 @@ def binary_connect_convolution(
     return Stateful([y], writes)
 
 
-@function("BinaryWeightAffine")
+@function("BinaryWeightAffine", state=slice(2, 4))
 def binary_weight_affine(
     x: Value,
     weight: Value,
@@ -82,7 +82,7 @@ def binary_weight_affine(
     return Stateful([affine(x, derived, bias, base_axis=base_axis)], writes)
 
 
-@function("BinaryWeightConvolution")
+@function("BinaryWeightConvolution", state=slice(2, 4))
 def binary_weight_convolution(
     x: Value,
     weight: Value,
@@ -114,7 +114,7 @@ def binary_weight_convolution(
     return Stateful([y], writes)
 
 
-@function("INQAffine")
+@function("INQAffine", state=slice(2, 3), at_inference=lambda _: {"inq_iterations": ()})
 def inq_affine(
     x: Value,
     weight: Value,
@@ -143,7 +143,7 @@ def inq_affine(
     return Stateful([affine(x, derived, bias, base_axis=base_axis)], writes)
 
 
-@function("INQConvolution")
+@function("INQConvolution", state=slice(2, 3), at_inference=lambda _: {"inq_iterations": ()})
 def inq_convolution(
     x: Value,
     weight: Value,

@@ -12,6 +12,7 @@ from nnrt.functions.registry import function
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import cast
 from nnrt.graph.indices import Arange
+from nnrt.graph.sizes import is_symbolic
 
 _WIDE = np.dtype(np.float64)  # so that each number is rounded once
 
@@ -21,6 +22,8 @@ def arange(
     *, start: float, stop: float, step: float = 1.0, declared: Sequence[Shape], float_type: DType
 ) -> Value:
     """The numbers from `start` in steps of `step`, up to but not including `stop`."""
+    if is_symbolic(stop) and (start, step) == (0, 1):
+        return Arange(stop, float_type)()  # type: ignore[arg-type]
     largest = np.float32(max(abs(finite(start, "start")), abs(finite(stop, "stop"))))
     require(
         abs(finite(step, "step")) > np.spacing(np.nextafter(largest, np.float32(0))) / 2,

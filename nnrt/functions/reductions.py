@@ -22,7 +22,7 @@ def _reduce(how: Callable[[Value, Shape], Value], x: Value, axes: Shape, keep_di
     return y if keep_dims else reshape(y, permuted(x.shape, other_axes(x, axes)))
 
 
-@function("Sum")
+@function("Sum", any_type=True)
 def total(x: Value, *, axes: Shape = ALL_AXES, keep_dims: bool = False) -> Value:
     """The sum over `axes`."""
     return _reduce(ops.total, x, axes, keep_dims)
@@ -46,7 +46,7 @@ def reduce_mean(x: Value) -> Value:
     return ops.mean_of_all(x)
 
 
-@function("Prod")
+@function("Prod", any_type=True)
 def product(x: Value, *, axes: Shape = ALL_AXES, keep_dims: bool = False) -> Value:
     """The product over `axes`."""
     return _reduce(_product, x, axes, keep_dims)
@@ -91,13 +91,13 @@ def minimum(
     return _extreme("min", x, axes, keep_dims, with_index, only_index)
 
 
-@function("CumSum")
+@function("CumSum", any_type=True)
 def cumsum(x: Value, *, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Value:
     """The running sum along `axis`. `exclusive` leaves each cell out of its own result."""
     return cumulative("sum", x, axis_of(x, axis), exclusive, reverse)
 
 
-@function("CumProd")
+@function("CumProd", any_type=True)
 def cumprod(x: Value, *, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Value:
     """The running product along `axis`. `exclusive` leaves each cell out of its own result."""
     return cumulative("product", x, axis_of(x, axis), exclusive, reverse)

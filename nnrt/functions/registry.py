@@ -47,19 +47,33 @@ class Stateful(NamedTuple):
 
 
 Result = Value | Sequence[Value] | Stateful
-Definition = TypeVar("Definition", bound=Callable[..., Result])
+Body = TypeVar("Body", bound=Callable[..., Result])
 
 
-class Function:
+class Traits(NamedTuple):
+    """What tools must know of a function, beyond its definition."""
+
+    extra_outputs: bool = False  # those after the first are optional, and no argument asks for them
+    keeps_integers: bool = (
+        False  # integer arrays arrive with their own type, even from nnabla's files
+    )
+    any_type: bool = False  # in a network with types, the definition holds for each of them
+    selector: int | None = None  # then, the one input that may have another type than the rest
+    state: slice = slice(0)  # the inputs that it keeps up to date itself, and no solver may change
+    # The arguments that change outside training, from those that it has.
+    at_inference: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    augments: bool = False  # it changes its input at random, for training alone
+    sees_gradient_size: bool = False  # so that scaling the loss would change what it does
+
+
+class Definition:
     def __init__(
         self,
         definition: Callable[..., Result],
-        extra_outputs: bool = False,
-        keeps_integers: bool = False,
+        traits: Traits | None = None,
         built_in: bool = True,
     ) -> None:
-        self.definition, self.built_in = definition, built_in
-        self.extra_outputs, self.keeps_integers = extra_outputs, keeps_integers
+        self.definition, self.traits, self.built_in = definition, traits or Traits(), built_in
         parameters = inspect.signature(definition).parameters.values()
         self.inputs = [p for p in parameters if p.kind != p.KEYWORD_ONLY]
         self._keywords = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
@@ -71,14 +85,14 @@ class Function:
         return keyword in self._keywords
 
     def apply(self, inputs: Sequence[Value], arguments: Mapping[str, Any]) -> Stateful:
-        self._check_count(len(inputs))
+        self.check_count(len(inputs))
         chosen = {name: arguments[name] for name in self._keywords}
         result = self.definition(*inputs, **chosen)
         if isinstance(result, Stateful):
             return result
         return Stateful([result] if isinstance(result, Value) else result, {})
 
-    def _check_count(self, count: int) -> None:
+    def check_count(self, count: int) -> None:
         single = [p for p in self.inputs if p.kind != p.VAR_POSITIONAL]
         least = sum(p.default is p.empty for p in single)
         if len(single) < len(self.inputs):
@@ -88,22 +102,16 @@ class Function:
             require(least <= count <= len(single), f"expected {span} inputs, found {count}")
 
 
-FUNCTIONS: dict[str, Function] = {}
+FUNCTIONS: dict[str, Definition] = {}
 
 
-def function(
-    *names: str, extra_outputs: bool = False, keeps_integers: bool = False
-) -> Callable[[Definition], Definition]:
-    """Register a definition under the names that files use for it.
+def function(*names: str, **traits: Any) -> Callable[[Body], Body]:
+    """Register a definition under the names that files use for it, with its `Traits`."""
 
-    `extra_outputs`: the outputs after the first are optional, and no argument asks for them.
-    `keeps_integers`: integer arrays arrive with their own type; other functions see only floats.
-    """
-
-    def register(definition: Definition) -> Definition:
+    def register(definition: Body) -> Body:
         for name in names:
             assert name not in FUNCTIONS, name
-            FUNCTIONS[name] = Function(definition, extra_outputs, keeps_integers)
+            FUNCTIONS[name] = Definition(definition, Traits(**traits))
         return definition
 
     return register

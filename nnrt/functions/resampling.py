@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from nnrt.functions.checks import (
 )
 from nnrt.functions.registry import function
 from nnrt.functions.taps import Taps, along, repeated, resample
-from nnrt.graph.core import Value
+from nnrt.graph.core import PerSize, Value
 from nnrt.graph.elementwise import where
+from nnrt.graph.sizes import is_symbolic
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
@@ -36,7 +38,7 @@ _TRANSFORMS = (
 )
 
 
-@function("Unpooling")
+@function("Unpooling", any_type=True)
 def unpooling(x: Value, *, kernel: Shape, channel_last: bool = False) -> Value:
     """Repeat each cell `kernel` times along the last axes."""
     axes = _last_axes(x, per_axis(kernel, len(kernel), "kernel", 1), channel_last, "kernel")
@@ -62,7 +64,10 @@ def interpolate(
     require_tables(output_size, "output_size")
     axes = _last_axes(x, output_size, channel_last, "output_size")
     for axis, count in reversed(list(zip(axes, output_size, strict=True))):
-        size, outputs = x.shape[axis], np.arange(count, dtype=np.float32)
+        if is_symbolic((size := x.shape[axis], count)):
+            x = PerSize(axis, (size, count))(x)
+            continue
+        outputs = np.arange(count, dtype=np.float32)
         if mode == "nearest" and half_pixel_for_nn:
             position = (outputs + 0.5) * _ratio(size, count)
         elif count == 1:
@@ -110,6 +115,9 @@ def onnx_resize(
         size = x.shape[axis]
         if scale == 1:
             continue
+        if is_symbolic((size, count)):
+            x = PerSize(axis, (size, count))(x)
+            continue
         with np.errstate(over="ignore", invalid="ignore"):
             position = source_positions(transform, size, count, scale, roi[axis :: x.ndim])
         position = np.clip(np.nan_to_num(position.astype(np.float64), nan=-1), -1, size)
@@ -134,6 +142,8 @@ def _last_axes(x: Value, entries: Shape, channel_last: bool, name: str) -> range
 
 
 def _ratio(dividend: float, divisor: float) -> np.float32:
+    if is_symbolic((dividend, divisor)):
+        return np.float32(1 if dividend == divisor else np.nan)
     return np.float32(dividend) / np.float32(divisor)
 
 
@@ -146,11 +156,19 @@ def _targets(x: Value, scales: tuple[float, ...], sizes: Shape) -> list[tuple[in
     if scales:
         require(all(0 < s < 2**40 for s in scales), f"scales must be positive, found {scales}")
         factors = [np.float32(scale) for scale in scales]
-        sizes = tuple(math.floor(size * f) for size, f in zip(x.shape, factors, strict=True))
+        sizes = tuple(map(scaled_size, x.shape, factors))
     else:
         factors = [_ratio(count, size) for count, size in zip(sizes, x.shape, strict=True)]
     require_tables(sizes, "the output size")
     return list(zip(sizes, factors, strict=True))
+
+
+def scaled_size(size: int, factor: SupportsFloat) -> int:
+    """A symbolic size stays so where float32 gives the exact product, as with 2 or 0.75."""
+    numerator, denominator = float(factor).as_integer_ratio()
+    if is_symbolic(size) and denominator <= 256:
+        return size * numerator // denominator
+    return math.floor(int(size) * np.float32(float(factor)))
 
 
 def source_positions(
@@ -182,10 +200,15 @@ def _linear(position: Array, size: int) -> Taps:
     return Taps(np.stack([low, np.minimum(low + 1, size - 1)]), np.stack([1 - share, share]))
 
 
+def cubic_weights(d: Array, a: float) -> Array:
+    """Of cells at distances `d`, up to 2."""
+    near, far = (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2
+    return np.asarray(np.where(d <= 1, near, far))
+
+
 def _cubic(position: Array, size: int, a: float, exclude_outside: bool) -> Taps:
     cells = np.floor(position).astype(np.int64) + np.arange(-1, 3)[:, None]
-    d = np.abs(cells - position)
-    weights = np.where(d <= 1, (d - 1) * ((a + 2) * d * d - d - 1), a * (d - 1) * (d - 2) ** 2)
+    weights = cubic_weights(np.abs(cells - position), a)
     if exclude_outside:
         inner = np.where((cells >= 0) & (cells < size), weights, 0)
         sums = inner.sum(axis=0)

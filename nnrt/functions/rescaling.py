@@ -31,7 +31,7 @@ def weight_normalization(w: Value, g: Value, *, dim: int = 0, eps: float = 1e-12
     return w * (reshape(expect_shape(g, (w.shape[axis],), "g"), length.shape) / length)
 
 
-@function("SpectralNorm")
+@function("SpectralNorm", state=slice(1, None), at_inference=lambda _: {"test": True})
 def spectral_norm(
     w: Value,
     u: Value,
@@ -56,7 +56,9 @@ def spectral_norm(
     return Stateful([y, stop_gradient(u)] if output_u else [y], {} if test else {u: left})
 
 
-@function("MeanSubtraction")
+@function(
+    "MeanSubtraction", state=slice(1, None), at_inference=lambda _: {"update_running_mean": False}
+)
 def mean_subtraction(
     x: Value,
     rmean: Value,

@@ -10,6 +10,8 @@ from nnrt.functions.registry import function
 from nnrt.graph import core, views
 from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.core import Value
+from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.spans import sliced
 
 OPEN = 2**31 - 1  # how a file writes None in a slice
 
@@ -20,43 +22,43 @@ def constant(*, val: float = 0.0, shape: Shape = (), float_type: DType) -> Value
     return views.full(shape, not_nan(val), float_type)
 
 
-@function("Identity")
+@function("Identity", any_type=True)
 def identity(x: Value) -> Value:
     """The input, unchanged."""
     return x
 
 
-@function("Unlink")
+@function("Unlink", any_type=True)
 def unlink(x: Value) -> Value:
     """The input, with no gradient passing back."""
     return stop_gradient(x)
 
 
-@function("Reshape")
+@function("Reshape", any_type=True)
 def reshape(x: Value, *, shape: Shape) -> Value:
     """The same cells, in row-major order, in another shape."""
     return views.reshape(x, shape)
 
 
-@function("Transpose")
+@function("Transpose", any_type=True)
 def transpose(x: Value, *, axes: Shape) -> Value:
     """Reorder the axes: axis `i` of the result is axis `axes[i]` of the input."""
     return views.transpose(x, axes_of(x, axes))
 
 
-@function("Broadcast")
+@function("Broadcast", any_type=True)
 def broadcast(x: Value, *, shape: Shape) -> Value:
     """Stretch axes of size 1, and add leading axes, to reach `shape`."""
     return views.broadcast(x, shape)
 
 
-@function("Concatenate")
+@function("Concatenate", any_type=True)
 def concatenate(first: Value, *rest: Value, axis: int = -1) -> Value:
     """Join the inputs along an axis that they already have."""
     return views.concatenate([first, *rest], axis_of(first, axis))
 
 
-@function("Slice")
+@function("Slice", any_type=True)
 def crop(x: Value, *, start: Shape = ZEROS, stop: Shape = INPUT_SHAPE, step: Shape = ONES) -> Value:
     """Cut each axis by Python's slicing rules; short lists apply to the last axes."""
     require(
@@ -68,7 +70,7 @@ def crop(x: Value, *, start: Shape = ZEROS, stop: Shape = INPUT_SHAPE, step: Sha
         for numbers in (start, stop, step)
     )
     per_axis = zip(x.shape, *bounds, strict=True)
-    return views.crop(x, (range(size)[slice(*limits)] for size, *limits in per_axis))
+    return views.crop(x, (sliced(*axis) for axis in per_axis))
 
 
 @function("Split")
@@ -83,7 +85,7 @@ def split(x: Value, *, axis: int = 0, declared: Sequence[Shape]) -> Sequence[Val
     return [views.pick(x, index, axis) for index in range(count)]
 
 
-@function("Stack")
+@function("Stack", any_type=True)
 def stack(first: Value, *rest: Value, axis: int = 0) -> Value:
     """Join inputs of one shape along a new axis."""
     parts = [first, *(expect_shape(x, first.shape, "every input") for x in rest)]
@@ -120,4 +122,7 @@ def meshgrid(first: Value, *rest: Value, ij_indexing: bool = False) -> Sequence[
 @function("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int = 0) -> Value:
     """The sizes of the axes from `start` up to `end`, where an `end` of 0 means all the rest."""
-    return core.constant(x.shape[start : end or None], x.dtype)
+    sizes = x.shape[start : end or None]
+    if is_symbolic(sizes):
+        return views.stack([core.constant(size, x.dtype) for size in sizes])
+    return core.constant(sizes, x.dtype)

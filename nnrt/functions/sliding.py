@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from nnrt.base.errors import require
 from nnrt.base.limits import MAX_ELEMENTS
 from nnrt.graph.core import Value
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import move_axis, reshape
 from nnrt.graph.windows import Slide, Slides, windows
 
@@ -26,8 +27,8 @@ def bounded(slides: Iterable[Slide]) -> Slides:
     """The same windows, in numbers that cannot overflow an offset."""
     slides = tuple(
         s._replace(
-            stride=s.stride if s.count > 1 else min(s.stride, s.size),
-            dilation=s.dilation if s.kernel > 1 else min(s.dilation, s.size),
+            stride=s.stride if s.count not in (0, 1) or is_symbolic(s) else min(s.stride, s.size),
+            dilation=s.dilation if s.kernel > 1 or is_symbolic(s) else min(s.dilation, s.size),
         )
         for s in slides
     )
@@ -53,4 +54,4 @@ def window_count(size: int, reach: int, stride: int, pad: int) -> int:
         slack > -stride,
         f"a window of {reach} does not fit an axis of size {size} with padding {pad}",
     )
-    return max(slack, 0) // stride + 1
+    return slack // stride + 1 if slack >= 0 else 1

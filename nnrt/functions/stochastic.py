@@ -18,7 +18,7 @@ from nnrt.graph.random import RandomStream
 from nnrt.graph.views import reshape
 
 
-@function("Dropout", extra_outputs=True)
+@function("Dropout", extra_outputs=True, augments=True)
 def dropout(x: Value, *, p: float = 0.5, seed: int = -1, random: RandomStream) -> Sequence[Value]:
     """Zero each cell with probability `p`, and scale the others by 1 / (1 - p)."""
     require(0 <= p < 1, f"p must be at least 0 and under 1, found {p}")

@@ -33,31 +33,32 @@ from nnrt.graph.reductions import Reducer, first_position, reduce
 from nnrt.graph.views import permuted, reshape
 
 _FLOAT64 = np.dtype(np.float64)
-# Their definitions hold for every type.
-_FOR_ANY_TYPE = {
-    *("Identity", "Unlink", "Reshape", "Transpose", "Broadcast", "Concatenate", "Slice", "Stack"),
-    *("Tile", "Flip", "Pad", "Trilu", "Where", "Embed", "Gather", "GatherNd", "ScatterNd"),
-    *("Add2", "Sub2", "Mul2", "Mod2", "Maximum2", "Minimum2", "Abs", "Sign", "Unpooling"),
-    *("Equal", "NotEqual", "Greater", "GreaterEqual", "Less", "LessEqual"),
-    *("LogicalAnd", "LogicalOr", "LogicalXor", "LogicalNot", "NonZero", "Unique"),
-    *("Sum", "Prod", "CumSum", "CumProd", "Affine", "BatchMatmul", "Einsum"),
-}
 
 
 def apply_typed(
     kind: str, inputs: Sequence[Value], arguments: Mapping[str, Any], types: Sequence[DType]
 ) -> Stateful:
-    """As `Function.apply`, with outputs of `types`."""
-    if kind in _FOR_INTEGERS and inputs[0].dtype.kind != "f":
+    """As `Definition.apply`, with outputs of `types`."""
+    inputs = typed_operands(kind, inputs)
+    if kind in _FOR_INTEGERS and inputs and inputs[0].dtype.kind != "f":
+        FUNCTIONS[kind].check_count(len(inputs))
         result = Stateful(_FOR_INTEGERS[kind](*inputs, **arguments), {})
-    elif kind in _KEEPING_NAN and inputs[0].dtype.kind == "f":
+    elif kind in _KEEPING_NAN and inputs and inputs[0].dtype.kind == "f":
+        FUNCTIONS[kind].check_count(len(inputs))
         result = Stateful([_KEEPING_NAN[kind](*inputs, **arguments)], {})
     else:
-        if kind not in _FOR_ANY_TYPE:
-            wide = any(x.dtype == _FLOAT64 for x in inputs)
-            inputs = [cast(x, _FLOAT64 if wide else FLOAT32) for x in inputs]
         result = FUNCTIONS[kind].apply(inputs, {**arguments, "float_type": types[0]})
     return result._replace(outputs=list(map(cast, result.outputs, types)))
+
+
+def typed_operands(kind: str, inputs: Sequence[Value]) -> list[Value]:
+    """The inputs, in the one type that the function computes in."""
+    traits = FUNCTIONS[kind].traits
+    types = [x.dtype for i, x in enumerate(inputs) if i != traits.selector] or [FLOAT32]
+    dtype = np.result_type(*types)
+    if not (traits.any_type or (kind in _FOR_INTEGERS and dtype.kind != "f")):
+        dtype = _FLOAT64 if _FLOAT64 in types else FLOAT32
+    return [x if i == traits.selector else cast(x, dtype) for i, x in enumerate(inputs)]
 
 
 def _quotient(a: Value, b: Value, **_: object) -> list[Value]:

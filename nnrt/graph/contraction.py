@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.graph.core import Node, Primitive, Type, Value
+from nnrt.graph.sizes import agree
 from nnrt.graph.views import permuted
 
 Labels = tuple[int, ...]
@@ -38,8 +39,7 @@ class Contract(Primitive):
     def sizes(self, left: Shape, right: Shape) -> dict[int, int]:
         sizes = dict(zip(self.left, left, strict=True))
         for label, size in zip(self.right, right, strict=True):
-            assert sizes.get(label, size) == size
-            sizes[label] = size
+            assert agree(sizes.setdefault(label, size), size)
         return sizes
 
     def infer(self, *inputs: Value) -> Type:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.graph.core import Node, Primitive, Type, Value
+from nnrt.graph.sizes import agree
 from nnrt.graph.windows import Slides, counts, kernel_shape, padding, sizes, taps
 
 
@@ -28,7 +29,7 @@ class Convolve(Convolutional):
 
     def infer(self, *inputs: Value) -> Type:
         x, w = inputs
-        assert x.shape[1:] == (*sizes(self.slides), w.shape[-2] * self.groups)
+        assert agree(x.shape[1:], (*sizes(self.slides), w.shape[-2] * self.groups))
         return (x.shape[0], *counts(self.slides), w.shape[-1]), x.dtype
 
     def evaluate(self, *arrays: Array) -> Array:
@@ -51,7 +52,7 @@ class InputGradient(Convolutional):
 
     def infer(self, *inputs: Value) -> Type:
         dy, w = inputs
-        assert dy.shape[1:] == (*counts(self.slides), w.shape[-1])
+        assert agree(dy.shape[1:], (*counts(self.slides), w.shape[-1]))
         return (dy.shape[0], *sizes(self.slides), w.shape[-2] * self.groups), dy.dtype
 
     def evaluate(self, *arrays: Array) -> Array:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError
 from nnrt.base.limits import MAX_ELEMENTS, MAX_RANK
+from nnrt.graph.sizes import Size, hint_of, hints
 
 BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
@@ -111,15 +112,18 @@ class Node:
 
 
 class Value:
-    """A tensor with a static shape. Operators build elementwise nodes; `==` is identity."""
+    """A tensor. Its sizes may be symbolic. Operators build elementwise nodes; `==` is identity."""
 
     __slots__ = ("dtype", "node", "shape", "size")
 
     def __init__(self, node: Node, shape: Shape, dtype: DType) -> None:
         self.node, self.shape, self.dtype, self.size = node, shape, dtype, math.prod(shape)
+        size = self.size
+        if type(size) is not int or not size:
+            shape, size = hints(shape), hint_of(size)
         if min(shape, default=0) < 0:
             raise NnrtError(f"an axis cannot have a negative size, found shape {shape}")
-        if self.size > MAX_ELEMENTS or len(shape) > MAX_RANK:
+        if size > MAX_ELEMENTS or len(shape) > MAX_RANK:
             raise NnrtError(
                 f"shape {shape} is past the limit of {MAX_RANK} axes and {MAX_ELEMENTS} elements"
             )
@@ -222,11 +226,45 @@ class Constant(Primitive):
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
 
+@dataclass(frozen=True)
+class SizeValue(Primitive):
+    """A symbolic size, as a scalar."""
+
+    size: int
+    dtype: DType
+
+    def infer(self, *inputs: Value) -> Type:
+        return (), self.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return np.asarray(int(self.size)).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class PerSize(Primitive):
+    """Stands for work along `axis` whose form can be chosen only once `sizes` are numbers."""
+
+    axis: int
+    sizes: tuple[int, int]  # of the axis, before and after
+
+    def infer(self, *inputs: Value) -> Type:
+        (x,) = inputs
+        return (*x.shape[: self.axis], self.sizes[1], *x.shape[self.axis + 1 :]), x.dtype
+
+    def evaluate(self, *arrays: Array) -> Array:
+        raise AssertionError("a graph is built again for numbers before it runs")
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return PerSize(self.axis, self.sizes[::-1])(dy)
+
+
 def placeholder(shape: Shape, dtype: DTypeLike = FLOAT32) -> Value:
     return Placeholder(shape, np.dtype(dtype))()
 
 
 def constant(data: ArrayLike, dtype: DTypeLike) -> Value:
+    if isinstance(data, Size):
+        return SizeValue(data, np.dtype(dtype))()
     with np.errstate(over="ignore"):
         array = np.asarray(data, dtype)
     return Constant(array.tobytes(), array.shape, array.dtype)()

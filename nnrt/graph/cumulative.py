@@ -50,14 +50,14 @@ def cumulative(
     kind: Accumulator, x: Value, axis: int, exclusive: bool = False, reverse: bool = False
 ) -> Value:
     """With `exclusive`, a cell's result leaves the cell itself out."""
-    y = Cumulative(kind, axis, reverse)(x) if x.shape[axis] > 1 else x
+    y = Cumulative(kind, axis, reverse)(x) if x.shape[axis] not in (0, 1) else x
     return _shifted(y, axis, 1, reverse, 0 if kind == "sum" else 1) if exclusive else y
 
 
 def _shifted(x: Value, axis: int, distance: int, reverse: bool, fill: float) -> Value:
     """`x` moved toward higher indices, or lower ones if `reverse`."""
     kept = x.shape[axis] - distance
-    if kept <= 0:
+    if kept == 0 or kept < 0:
         return full(x.shape, fill, x.dtype)
     start = distance if reverse else 0
     widths = [(distance - start, start) if i == axis else (0, 0) for i in range(x.ndim)]

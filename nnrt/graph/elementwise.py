@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import NnrtError
 from nnrt.graph.core import BOOL, Node, Operand, Primitive, Type, Value, constant
+from nnrt.graph.sizes import joint_size
 
 
 class Rule(NamedTuple):
@@ -101,11 +102,10 @@ class Elementwise(Primitive):
 
     def infer(self, *inputs: Value) -> Type:
         shapes = [value.shape for value in inputs if value.shape]
-        shape = tuple(min(set(sizes) - {1}, default=1) for sizes in zip(*shapes, strict=False))
-        for other in shapes:
-            if len(other) != len(shape) or any(
-                size not in (1, full) for size, full in zip(other, shape, strict=True)
-            ):
+        shape: Any = shapes[0] if shapes else ()
+        if any(other != shape for other in shapes):
+            shape = tuple(map(joint_size, *shapes))
+            if None in shape or any(len(other) != len(shape) for other in shapes):
                 raise NnrtError(
                     "inputs must have the same rank and, on each axis, the same size or 1; "
                     f"found shapes {' and '.join(map(str, shapes))}"

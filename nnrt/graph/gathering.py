@@ -10,6 +10,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import require
 from nnrt.graph.core import INT32, Node, Primitive, Type, Value
+from nnrt.graph.sizes import agree
 from nnrt.graph.views import broadcast, reshape
 
 
@@ -18,7 +19,7 @@ def _joint_shape(a: Shape, b: Shape, axis: int, length: int) -> Shape:
     pairs = [
         (length, length) if i == axis else pair for i, pair in enumerate(zip(a, b, strict=True))
     ]
-    assert all(1 in pair or pair[0] == pair[1] for pair in pairs), (a, b)
+    assert all(1 in pair or agree(*pair) for pair in pairs), (a, b)
     return tuple(m if n == 1 else n for m, n in pairs)
 
 
@@ -53,7 +54,7 @@ class ScatterAdd(Primitive):
 
     def infer(self, *inputs: Value) -> Type:
         x, indices = inputs
-        assert indices.dtype == INT32 and indices.shape[self.axis] == x.shape[self.axis]
+        assert indices.dtype == INT32 and agree(indices.shape[self.axis], x.shape[self.axis])
         return _joint_shape(x.shape, indices.shape, self.axis, self.length), x.dtype
 
     def evaluate(self, *arrays: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import SampleError, require
 from nnrt.graph.core import INT32, Primitive, Type, Value, constant
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import reshape
 
 
@@ -73,11 +74,13 @@ def checked(
 
 def positions(shape: Shape, axes: Iterable[int], dtype: DType = INT32) -> Value:
     """The row-major position of each element among `axes`. Other axes have size 1."""
-    axes = sorted(axis for axis in axes if shape[axis] > 1)
+    axes = sorted(axis for axis in axes if shape[axis] not in (0, 1))
     total = constant(0, dtype)
     for order, axis in enumerate(axes):
         along = [size if i == axis else 1 for i, size in enumerate(shape)]
         step = math.prod(shape[later] for later in axes[order + 1 :])
-        term = reshape(Arange(shape[axis], dtype)() * (step % 2**32), along)
+        term = reshape(
+            Arange(shape[axis], dtype)() * (step if is_symbolic(step) else step % 2**32), along
+        )
         total = total + term if order else term
     return total

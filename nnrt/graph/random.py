@@ -17,6 +17,7 @@ from nnrt.graph.core import FLOAT32, UINT32, Value, placeholder
 from nnrt.graph.elementwise import cast, cos, floor, log, sqrt
 from nnrt.graph.indices import positions
 from nnrt.graph.marks import FirstCounter
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import broadcast, pick
 
 _UNSEEDED = -1  # the `seed` argument of a function that fixes none
@@ -75,11 +76,11 @@ class RandomStream:
 
     def below(self, limit: int, shape: Shape, seed: int = _UNSEEDED) -> Value:
         """Whole numbers in [0, `limit`), in a float type that is wide enough to be fair."""
-        if limit <= _FAIR_IN_24_BITS:
+        if not is_symbolic(limit) and limit <= _FAIR_IN_24_BITS:
             return floor(self.uniform(shape, FLOAT32, seed) * limit)
         wide = np.dtype(np.float64)
         low_bits = self.branch("low bits").uniform(shape, wide, seed) * 2.0**-24
-        return floor((self.uniform(shape, wide, seed) + low_bits) * float(limit))
+        return floor((self.uniform(shape, wide, seed) + low_bits) * limit)
 
 
 def _mix(bits: Value) -> Value:

@@ -62,7 +62,7 @@ def total(x: Value, axes: Iterable[int]) -> Value:
 
 def mean(x: Value, axes: Iterable[int]) -> Value:
     summed = total(x, axes)
-    return summed / (x.size // max(1, summed.size))
+    return summed / (x.size // (summed.size if summed.size != 0 else 1))
 
 
 def mean_of_all(x: Value) -> Value:

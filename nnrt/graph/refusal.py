@@ -6,6 +6,7 @@ from typing import ClassVar
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError
 from nnrt.graph.core import Node, Primitive, Type, Value
+from nnrt.graph.sizes import agree
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Required(Primitive):
 
     def infer(self, *inputs: Value) -> Type:
         x, valid = inputs
-        assert x.shape == valid.shape
+        assert agree(x.shape, valid.shape)
         return x.shape, x.dtype
 
     def evaluate(self, *arrays: Array) -> Array:

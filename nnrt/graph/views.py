@@ -9,6 +9,8 @@ import numpy as np
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import require
 from nnrt.graph.core import Node, Primitive, Type, Value, constant
+from nnrt.graph.sizes import agree, is_symbolic
+from nnrt.graph.spans import length, span
 
 # The indices that a part of a tensor has along each axis.
 Region = tuple[range, ...]
@@ -20,7 +22,7 @@ class Reshape(Primitive):
 
     def infer(self, *inputs: Value) -> Type:
         (x,) = inputs
-        require(math.prod(self.shape) == x.size, f"cannot reshape {x.shape} to {self.shape}")
+        require(agree(math.prod(self.shape), x.size), f"cannot reshape {x.shape} to {self.shape}")
         return self.shape, x.dtype
 
     def evaluate(self, *arrays: Array) -> Array:
@@ -71,7 +73,7 @@ class Slice(Primitive):
 
     def infer(self, *inputs: Value) -> Type:
         _check_inside(self.region, inputs[0].shape)
-        return tuple(map(len, self.region)), inputs[0].dtype
+        return tuple(map(length, self.region)), inputs[0].dtype
 
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0][as_index(self.region)]
@@ -94,7 +96,7 @@ class Place(Primitive):
     def infer(self, *inputs: Value) -> Type:
         for region, part in zip(self.regions, inputs, strict=True):
             _check_inside(region, self.shape)
-            assert tuple(map(len, region)) == part.shape
+            assert agree(tuple(map(length, region)), part.shape)
         return self.shape, inputs[0].dtype
 
     def evaluate(self, *arrays: Array) -> Array:
@@ -110,7 +112,8 @@ class Place(Primitive):
 def _check_inside(region: Region, shape: Shape) -> None:
     # Generated kernels check no bounds, so this is their guard.
     for indices, size in zip(region, shape, strict=True):
-        assert not indices or (0 <= indices[0] < size and 0 <= indices[-1] < size)
+        if isinstance(indices, range) and not is_symbolic(size):
+            assert not indices or (0 <= indices[0] < size and 0 <= indices[-1] < size)
 
 
 def as_index(region: Region) -> tuple[slice, ...]:
@@ -118,7 +121,7 @@ def as_index(region: Region) -> tuple[slice, ...]:
 
 
 def whole(shape: Shape) -> Region:
-    return tuple(map(range, shape))
+    return tuple(span(0, size) for size in shape)
 
 
 def permuted(shape: Sequence[int], axes: Iterable[int]) -> Shape:
@@ -127,12 +130,12 @@ def permuted(shape: Sequence[int], axes: Iterable[int]) -> Shape:
 
 def long_axes(x: Value) -> Shape:
     """The shape without its axes of size 1."""
-    return tuple(size for size in x.shape if size > 1)
+    return tuple(size for size in x.shape if size not in (0, 1))
 
 
 def reorders(x: Value, axes: Sequence[int]) -> bool:
     """Whether this transpose moves any element. If not, it is a reshape."""
-    moved = [axis for axis in axes if x.shape[axis] > 1]
+    moved = [axis for axis in axes if x.shape[axis] not in (0, 1)]
     return moved != sorted(moved)
 
 
@@ -161,7 +164,7 @@ def broadcast(x: Value, shape: Shape) -> Value:
     aligned = (1,) * (len(shape) - x.ndim) + x.shape
     require(
         len(aligned) == len(shape)
-        and all(a in (1, b) for a, b in zip(aligned, shape, strict=True)),
+        and all(a == 1 or agree(a, b) or agree(a, 1) for a, b in zip(aligned, shape, strict=True)),
         f"cannot broadcast {x.shape} to {shape}",
     )
     if aligned == shape:
@@ -185,7 +188,7 @@ def crop(x: Value, region: Iterable[range]) -> Value:
 def narrow(x: Value, axis: int, start: int, stop: int) -> Value:
     """Indices `start` to `stop` of one axis."""
     region = list(whole(x.shape))
-    region[axis] = range(start, stop)
+    region[axis] = span(start, stop - start)
     return crop(x, region)
 
 
@@ -198,7 +201,7 @@ def pad(x: Value, widths: Sequence[tuple[int, int]], fill: float = 0.0) -> Value
     """Add (before, after) cells to each axis."""
     pairs = list(zip(x.shape, widths, strict=True))
     shape = tuple(before + size + after for size, (before, after) in pairs)
-    region = tuple(range(before, before + size) for size, (before, _) in pairs)
+    region = tuple(span(before, size) for size, (before, _) in pairs)
     return x if shape == x.shape else Place(shape, (region,), fill)(x)
 
 
@@ -213,10 +216,10 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
     for part in parts:
         require(
             part.ndim == parts[0].ndim
-            and (part.shape[:axis], part.shape[axis + 1 :]) == (before, after),
+            and agree(part.shape[:axis] + part.shape[axis + 1 :], before + after),
             f"shapes may differ only on axis {axis}, found {parts[0].shape} and {part.shape}",
         )
-        regions.append((*whole(before), range(end, end + part.shape[axis]), *whole(after)))
+        regions.append((*whole(before), span(end, part.shape[axis]), *whole(after)))
         end += part.shape[axis]
     return Place((*before, end, *after), tuple(regions))(*parts) if len(parts) > 1 else parts[0]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.graph.core import Node, Primitive, Type, Value
+from nnrt.graph.sizes import is_symbolic, larger
 from nnrt.graph.views import pad
 
 
@@ -29,7 +30,7 @@ class Slide(NamedTuple):
     @property
     def after(self) -> int:
         """The padding that the last window needs."""
-        return max(0, (self.count - 1) * self.stride + self.reach - self.before - self.size)
+        return larger(0, (self.count - 1) * self.stride + self.reach - self.before - self.size)
 
     def padded(self) -> "Slide":
         """The same windows, over the input once it is padded."""
@@ -74,7 +75,7 @@ class Windows(Primitive):
     def infer(self, *inputs: Value) -> Type:
         (x,) = inputs
         assert x.shape[1:-1] == sizes(self.slides)
-        assert all(slide == slide.padded() for slide in self.slides)
+        assert all(is_symbolic(slide) or slide == slide.padded() for slide in self.slides)
         return (x.shape[0], *counts(self.slides), *kernel_shape(self.slides), x.shape[-1]), x.dtype
 
     def strides(self, source: Shape) -> Shape:
@@ -102,7 +103,7 @@ class OverlapAdd(Primitive):
     def infer(self, *inputs: Value) -> Type:
         (x,) = inputs
         assert x.shape[1:-1] == counts(self.slides) + kernel_shape(self.slides)
-        assert all(slide == slide.padded() for slide in self.slides)
+        assert all(is_symbolic(slide) or slide == slide.padded() for slide in self.slides)
         return (x.shape[0], *sizes(self.slides), x.shape[-1]), x.dtype
 
     def evaluate(self, *arrays: Array) -> Array:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import located
+from nnrt.factory.graph import Specialization
 from nnrt.factory.initializers import initial_values, initializer
-from nnrt.factory.network import Specialization
 from nnrt.graph.core import placeholder
+from nnrt.network.description import Job
 from nnrt.parallel.slabs import Slab
-from nnrt.runtime.bound_network import BoundNetwork, Job
-from nnrt.runtime.model_data import ModelData, Parameters
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.parameters import Parameters
 from nnrt.training.communicator import Communicator
 
 
@@ -28,11 +30,10 @@ class SharedNetwork(BoundNetwork):
     ) -> None:
         self._communicator, self._slabs = communicator, slabs
         super().__init__(model, job, roots, batch_size)
-        self.network = self._expansion.network
 
     def respecialized(self, purpose: Specialization) -> BoundNetwork:
         return SharedNetwork(
-            self._model, self._job, self._roots, purpose, self._communicator, self._slabs
+            self._model, self.job, self._roots, purpose, self._communicator, self._slabs
         )
 
     def generate(self, seed: int, step: int) -> list[Array]:

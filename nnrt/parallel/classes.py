@@ -5,15 +5,15 @@ own rows of the head's results, so all that follows is as with split data.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.ordering import depth_first
-from nnrt.factory.network import Call, Specialization
+from nnrt.factory.graph import Call, Specialization
 from nnrt.factory.resizing import build_network
-from nnrt.format import model_pb2 as pb
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.collectives import AllGather, Group, ReduceScatter
-from nnrt.graph.core import Graph, Origin, Value, attribute
+from nnrt.graph.core import Graph, Value, attribute
 from nnrt.graph.indices import Checked
 from nnrt.graph.loop import inline
 from nnrt.parallel.rows import downstream
@@ -23,12 +23,8 @@ from nnrt.runtime.bound_network import BoundNetwork
 _LOSSES = ("SoftmaxCrossEntropy", "CategoricalCrossEntropy")
 
 
-def origin_of(call: Call) -> Origin:
-    return Origin(call.function.name, call.function.type)
-
-
 def _refusal(call: Call, reason: str) -> NnrtError:
-    return NnrtError(f"cannot be split by classes: {reason}").within(origin_of(call))
+    return NnrtError(f"cannot be split by classes: {reason}").within(call.function.origin)
 
 
 def class_weights(networks: Sequence[BoundNetwork], group: Group) -> dict[str, Slab]:
@@ -46,14 +42,14 @@ def class_weights(networks: Sequence[BoundNetwork], group: Group) -> dict[str, S
 
 def _weights_behind(loss: Call, bound: BoundNetwork, group: Group) -> dict[str, Slab]:
     classes, graph = loss.inputs[0].shape[-1], bound.graph
-    makers = {name: call for call in graph.calls for name in call.function.output}
+    makers = {name: call for call in graph.calls for name in call.function.outputs}
 
     def scores_before(name: str) -> list[str]:
         function = makers[name].function
-        inputs = () if function.type == "Affine" else function.input
+        inputs = () if function.type == "Affine" else function.inputs
         return [x for x in inputs if x in makers and graph.value(x).shape[-1:] == (classes,)]
 
-    first = [name for name in loss.function.input[:1] if name in makers]
+    first = [name for name in loss.function.inputs[:1] if name in makers]
     path = [makers[name] for name in depth_first(first, scores_before)]
     layers = [call for call in path if call.function.type == "Affine"]
     if not layers:
@@ -72,7 +68,6 @@ def _weights_behind(loss: Call, bound: BoundNetwork, group: Group) -> dict[str, 
 
 def with_joint_head(
     bound: BoundNetwork,
-    network: pb.Network,
     names: Sequence[str],
     slabs: Mapping[str, Slab],
     group: Group,
@@ -84,25 +79,29 @@ def with_joint_head(
     if not (head := _head(bound, slabs, of_data)):
         return roots
     _require_plain(bound, head, slabs)
-    made = {name: call for call in head for name in call.function.output}
+    made = {name: call for call in head for name in call.function.outputs}
     inside = {id(call) for call in head}
     read_outside = [
-        x for call in graph.calls if id(call) not in inside for x in call.function.input
+        x for call in graph.calls if id(call) not in inside for x in call.function.inputs
     ]
     results = [name for name in dict.fromkeys([*read_outside, *names]) if name in made]
 
-    part = pb.Network(name=network.name, batch_size=network.batch_size)
-    part.function.extend(call.function for call in head)
-    part.variable.extend(graph.variables[name] for name in made)
+    variables = {name: graph.variables[name] for name in made}
+    part = replace(
+        graph.network,
+        variables=variables,
+        functions=[call.function for call in head],
+        has_exact_sizes=False,
+    )
     of_weights, by_row = _following(graph.calls, bound.parameters), set()
-    for name, call in {x: c for c in head for x in c.function.input if x not in made}.items():
+    for name, call in {x: c for c in head for x in c.function.inputs if x not in made}.items():
         shape = graph.value(name).shape
         if name in of_data and shape[:1] != rows[:1]:
             raise _refusal(call, f"expected the batch on the first axis of {name!r}, found {shape}")
         if name in of_data or (name not in of_weights and shape[:1] == rows[:1]):
             by_row.add(name)
             shape = (-1, *shape[1:])
-        part.variable.add(name=name, type="Buffer").shape.dim.extend(shape)
+        part.declare(name, shape, dtype=graph.value(name).dtype)
     with located("the classes cannot be split"):
         joint = build_network(part, results, Specialization(sum(rows)))
 
@@ -128,8 +127,8 @@ def _following(calls: Sequence[Call], sources: Iterable[str]) -> set[str]:
     """`sources` and the variables that are computed from them."""
     reached = set(sources)
     for call in calls:
-        if not reached.isdisjoint(call.function.input):
-            reached.update(call.function.output)
+        if not reached.isdisjoint(call.function.inputs):
+            reached.update(call.function.outputs)
     return reached
 
 
@@ -147,7 +146,7 @@ def _head(bound: BoundNetwork, slabs: Mapping[str, Slab], of_data: Collection[st
     head: list[Call] = []
     needed: set[str] = set()
     for call in reversed(calls):
-        inputs, outputs = call.function.input, call.function.output
+        inputs, outputs = call.function.inputs, call.function.outputs
         is_needed = not needed.isdisjoint(outputs)
         if outputs[0] in of_slabs:
             belongs = is_needed or any(x in of_slabs and has_classes(x) for x in inputs)

@@ -11,10 +11,10 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape, aligned_zeros
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import Bundle, StoredParameter, by_name
+from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.hdf5 import can_name
 from nnrt.graph.core import Value
+from nnrt.network.description import Description, Job
 from nnrt.parallel import classes, saving, space
 from nnrt.parallel.backend import split_backend
 from nnrt.parallel.bound_network import SharedNetwork
@@ -22,7 +22,7 @@ from nnrt.parallel.group import MpiGroup
 from nnrt.parallel.machine import Machine
 from nnrt.parallel.rows import average, downstream
 from nnrt.parallel.slabs import Slab
-from nnrt.runtime.bound_network import BoundNetwork, Job
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
 from nnrt.training.checkpoint import Snapshot
@@ -95,7 +95,7 @@ class MpiCommunicator(Communicator):
         threads: int | None,
         recompute: bool,
         precision: str | None,
-        description: pb.NNablaProtoBuf,
+        description: Description,
     ) -> Context:
         name, threads = self._machine.own_device(name), threads or self._machine.own_cores()
         own = super().context(name, threads, recompute, precision, description)
@@ -123,7 +123,7 @@ class MpiCommunicator(Communicator):
             super().write(path, snapshot)
 
     def divide(self, model: ModelData) -> None:
-        if self._split == "data" or not model.description.optimizer:
+        if self._split == "data" or not model.description.optimizers:
             return
         stored = model.parameters.stored
         sliced = {name: slab for name, slab in self._slabs.items() if name in stored}
@@ -159,8 +159,7 @@ class MpiCommunicator(Communicator):
     def values(self, bound: BoundNetwork, names: Sequence[str]) -> list[Value]:
         if self._split != "classes":
             return super().values(bound, names)
-        assert isinstance(bound, SharedNetwork)
-        return classes.with_joint_head(bound, bound.network, names, self._slabs, self._group)
+        return classes.with_joint_head(bound, names, self._slabs, self._group)
 
     def averaged(self, bound: BoundNetwork, values: Mapping[Value, Value]) -> dict[Value, Value]:
         if self.batches == 1:
@@ -177,9 +176,9 @@ class MpiCommunicator(Communicator):
 
     def _division(self, model: ModelData) -> dict[str, Slab]:
         networks = []
-        for name, job in by_name(model.description.optimizer).items():
+        for name, job in model.description.optimizers.items():
             with located(f"optimizer {name!r}"):
-                losses = [entry.variable_name for entry in job.loss_variable]
+                losses = job.roots
                 networks.append(BoundNetwork(model, job, losses, None))
         if self._split == "classes":
             return classes.class_weights(networks, self._group)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from nnrt.base.errors import NnrtError
 from nnrt.graph.collectives import Group
 from nnrt.graph.core import Graph
-from nnrt.parallel.classes import origin_of
 from nnrt.parallel.cuts import Sliding
 from nnrt.parallel.slabs import Slab
 from nnrt.runtime.bound_network import BoundNetwork
@@ -17,7 +16,7 @@ def dense_weights(networks: Sequence[BoundNetwork], group: Group) -> dict[str, S
         name: Slab(x.shape, x.ndim - 1, group)
         for bound in networks
         for call in bound.graph.calls
-        for name, x in zip(call.function.input[1:], call.inputs[1:], strict=True)
+        for name, x in zip(call.function.inputs[1:], call.inputs[1:], strict=True)
         if call.function.type == "Affine" and name in bound.parameters
         if x.shape[-1] >= group.size
     }
@@ -33,4 +32,4 @@ def require_divisible(networks: Sequence[BoundNetwork], group: Group) -> None:
         raise NnrtError(
             "cannot be split by space: expected a convolution or a pooling over at least "
             f"{group.size} rows, or an Affine with as many outputs"
-        ).within(largest and origin_of(largest))
+        ).within(largest and largest.function.origin)

@@ -3,6 +3,7 @@
 Executors, optimizers and monitors all do this in the same way.
 """
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,15 +14,18 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.limits import check_memory
+from nnrt.factory.graph import Specialization, UnmeasuredError
 from nnrt.factory.initializers import GENERATORS, initial_values
-from nnrt.factory.network import Specialization, UnmeasuredError, is_parameter
-from nnrt.factory.resizing import build_network, saved_batch_size
-from nnrt.format import model_pb2 as pb
+from nnrt.factory.resizing import build_network
 from nnrt.functions import FUNCTIONS
-from nnrt.graph.core import Value
-from nnrt.runtime.model_data import ModelData, Parameters
-
-Job = pb.Executor | pb.Optimizer | pb.Monitor
+from nnrt.graph.core import FLOAT32, Value
+from nnrt.graph.sizes import Assumptions, hint_of, name_of
+from nnrt.graph.views import full
+from nnrt.network.description import Job, Role
+from nnrt.network.network import Variable
+from nnrt.runtime.interface import Axes, Intake
+from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.parameters import Parameters
 
 
 class Port(NamedTuple):
@@ -31,14 +35,18 @@ class Port(NamedTuple):
     variable: str
     value: Value
     batch_axes: tuple[int, ...]
+    axes: Axes
 
     def shape_at(self, batch_size: int) -> Shape:
         sizes = enumerate(self.value.shape)
         return tuple(batch_size if axis in self.batch_axes else size for axis, size in sizes)
 
 
-def public_name(entry: pb.DataVariable | pb.OutputVariable) -> str:
-    return entry.data_name or entry.variable_name
+def bind(model: ModelData, job: Job, batch_size: int | None = None) -> "BoundNetwork":
+    """As far as the job's results need it."""
+    if model.importer:
+        return model.importer.bind(model, job, batch_size)
+    return BoundNetwork(model, job, job.roots, batch_size)
 
 
 class BoundNetwork:
@@ -51,22 +59,25 @@ class BoundNetwork:
         roots: Iterable[str],
         batch_size: int | Specialization | None,
     ) -> None:
-        self._model, self._job, self._roots = model, job, list(roots)
-        self._expansion = model.expansion(job.network_name)
-        network = self._expansion.network
-        self._saved_size = saved_batch_size(network)
-        self._data = {entry.variable_name: public_name(entry) for entry in job.data_variable}
+        self._model, self.job, self._roots = model, job, list(roots)
+        self._expansion = model.expansion(job.network)
+        self.network = network = self._expansion.network
+        self._saved_size = network.saved_batch_size
+        self._data = {role.variable: role.name for role in job.inputs}
         if not isinstance(batch_size, Specialization):
             batch_size = self._at_batch_size(self._saved_size if batch_size is None else batch_size)
-        self.purpose = replace(batch_size, typing=model.typing)
+        self.purpose = batch_size
         self.pending: Value | None = None  # the size that data must give before the rest is built
+        # A model that came with its own interface keeps it, whatever its outputs need.
+        inputs = (
+            [*self._data, *network.sized_inputs()] if network.has_types else network.sized_inputs()
+        )
         try:
-            self.graph = build_network(network, self._roots, self.purpose)
+            self.graph = build_network(network, [*self._roots, *inputs], self.purpose)
         except UnmeasuredError as stop:
-            self.graph, self.pending = stop.graph, stop.count
-
+            self.graph, self.pending, self._unmeasured = stop.graph, stop.count, stop.variable
         self.ports: list[Port] = []
-        self.generated: dict[str, pb.GeneratorVariable] = {}
+        self.generated: dict[str, Role] = {}
         self.parameters: dict[str, Value] = {}
         # What an initializer fills once, and the functions' own state.
         self.preset: dict[str, Value] = dict(self.graph.private)
@@ -74,27 +85,22 @@ class BoundNetwork:
 
     def _at_batch_size(self, size: int) -> Specialization:
         require(size >= 1, f"batch size must be at least 1, found {size}")
-        if size == self._saved_size:
+        if size == self._saved_size or self.network.batch_symbols:
             return Specialization(size)
-        saved = self.respecialized(Specialization(self._saved_size))
+        saved = BoundNetwork(self._model, self.job, self._roots, None)
         return saved.purpose_for({port.name: port.shape_at(size) for port in saved.ports}, size)
 
     def _sort_sources(self) -> None:
         graph, data = self.graph, self._data
-        generators = {
-            name: entry
-            for entry in self._job.generator_variable
-            for name in self.copies(entry.variable_name)
-        }
+        generators = {name: x for x in self.job.generators for name in self.copies(x.variable)}
         undeclared = [name for name in (*data, *generators) if name not in graph.variables]
         require(
-            not undeclared,
-            f"network {self._job.network_name!r} has no variable {listing(undeclared)}",
+            not undeclared, f"network {self.job.network!r} has no variable {listing(undeclared)}"
         )
         for name in dict.fromkeys([*data, *graph.sources]):
             if name not in graph.sources:
                 continue
-            value, variable = graph.sources[name], graph.variables[name]
+            value, variable = graph.sources[name], self.network.variables[name]
             if name in generators:
                 kind = generators[name].type
                 require(
@@ -102,24 +108,54 @@ class BoundNetwork:
                     f"generator {name!r}: expected one of {listing(GENERATORS)}, found {kind!r}",
                 )
                 self.generated[name] = generators[name]
-            elif name not in data and is_parameter(variable):
+            elif name not in data and variable.is_parameter:
                 self.parameters[name] = value
             elif name not in data and variable.initializer.type:
                 self.preset[name] = value
             else:
-                axes = tuple(axis for axis, size in enumerate(variable.shape.dim) if size < 1)
-                self.ports.append(Port(data.get(name, name), name, value, axes))
+                self.ports.append(self._port(data.get(name, name), variable, value))
         # Where the file fixes the batch size, it is unambiguous if every input starts with it.
         self._fixed_batch = bool(self.ports) and not any(port.batch_axes for port in self.ports)
         self._fixed_batch &= all(self._starts_with_batch(port.variable) for port in self.ports)
         if self._fixed_batch:
             self.ports = [port._replace(batch_axes=(0,)) for port in self.ports]
 
+    def _port(self, name: str, variable: Variable, value: Value) -> Port:
+        symbols = [*self.network.batch_symbols, "batch"]
+        axes = tuple(name_of(n) or (symbols[0] if hint_of(n) < 1 else n) for n in variable.shape)
+        rows = (
+            i for i, n in enumerate(variable.shape) if hint_of(n) < 1 or name_of(n) in symbols[:-1]
+        )
+        return Port(name, variable.name, value, tuple(rows), axes)
+
     def _starts_with_batch(self, name: str) -> bool:
-        return self.graph.variables[name].shape.dim[:1] == [self._saved_size]
+        return self.network.variables[name].shape[:1] == (self._saved_size,)
 
     def respecialized(self, purpose: Specialization) -> "BoundNetwork":
-        return BoundNetwork(self._model, self._job, self._roots, purpose)
+        return BoundNetwork(self._model, self.job, self._roots, purpose)
+
+    def answered(self, answer: Array) -> "BoundNetwork":
+        """This network once data have given its pending size."""
+        measured = {**(self.purpose.measured or {}), self._unmeasured: int(answer.item())}
+        return self.respecialized(replace(self.purpose, measured=measured))
+
+    def watching(self, variables: Sequence[str]) -> "BoundNetwork":
+        """One in which gradients can be taken for these variables."""
+        wider = copy.copy(self)
+        wider._roots = [*self._roots, *variables]
+        return wider.respecialized(replace(self.purpose, watched=variables))
+
+    def values_called(self, name: str) -> list[Value]:
+        """Those of an input, a parameter or any other variable."""
+        if inputs := [port.value for port in self.ports if port.name == name]:
+            return inputs
+        if name in self._model.parameters and name not in self.parameters:  # which nothing reads
+            return [full(self._model.parameters.stored[name].shape, 0, FLOAT32)]
+        return [
+            self.parameters[name]
+            if name in self.parameters
+            else self.graph.value(self.job.outputs.get(name, name))
+        ]
 
     def copies(self, name: str) -> list[str]:
         """The variables that a name from the file stands for, once loops are expanded."""
@@ -130,13 +166,45 @@ class BoundNetwork:
         return {port.name: port.value.shape for port in self.ports}
 
     @property
-    def typed_inputs(self) -> list[Port]:
-        """The inputs of functions that treat integer arrays differently."""
-        if self.purpose.typing:
-            return []
-        calls = (call for call in self.graph.calls if FUNCTIONS[call.function.type].keeps_integers)
-        names = {name for call in calls for name in call.function.input}
-        return [port for port in self.ports if port.variable in names]
+    def results(self) -> dict[str, Value]:
+        return {name: self.graph.value(variable) for name, variable in self.job.outputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, Shape]:
+        return {name: value.shape for name, value in self.results.items()}
+
+    @property
+    def has_free_batch(self) -> bool:
+        """Whether the file itself leaves the batch size open."""
+        return any(isinstance(port.axes[i], str) for port in self.ports for i in port.batch_axes)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each input goes to one port, and the description alone gives the graph."""
+        return len(self.ports) == len(self.inputs) and not self.graph.measurements
+
+    def intake(self) -> Intake:
+        network = self.network
+        if network.has_types:
+            return Intake(
+                {x.name: network.variables[x.variable].dtype.name for x in self.ports}, []
+            )
+        calls = (x for x in self.graph.calls if FUNCTIONS[x.function.type].traits.keeps_integers)
+        read = {name for call in calls for name in call.function.inputs}
+        return Intake(
+            dict.fromkeys(self.inputs), [x.name for x in self.ports if x.variable in read]
+        )
+
+    def keeps_rows_apart(self) -> bool:
+        """A free first axis of an imported model may as well be time. A file of nnabla's says."""
+        if not (names := self.network.batch_symbols):
+            return True
+        rows = Assumptions().symbol(names[0], max(2, self.rows))
+        try:
+            purpose = replace(self.purpose, batch_size=rows, measured=None)
+            return not self.respecialized(purpose).graph.first_mixing(names[0])
+        except NnrtError:
+            return False
 
     @property
     def rows(self) -> int:
@@ -171,7 +239,7 @@ class BoundNetwork:
         try:
             if (
                 rows == self.rows
-                or BoundNetwork(self._model, self._job, self._roots, rows).rows == rows
+                or BoundNetwork(self._model, self.job, self._roots, rows).rows == rows
             ):
                 return rows
         except NnrtError:
@@ -180,33 +248,47 @@ class BoundNetwork:
 
     def purpose_for(self, shapes: Mapping[str, Shape], rows: int | None = None) -> Specialization:
         """What to build for data of these shapes. Images and sequences may have other sizes."""
-        rows = rows or self.rows_in(shapes)
-        others: dict[str, Shape] = {}
+        rows, network = rows or self.rows_in(shapes), self.network
+        sizes, others = dict[str, int](), dict[str, Shape]()
         for port in self.ports:
             expected, found = port.shape_at(rows), shapes[port.name]
             require(0 not in found, f"input {port.name!r} is empty: found shape {found}")
+            if len(found) == len(expected):
+                triples = zip(port.axes, found, expected, strict=True)
+                expected = tuple(
+                    sizes.setdefault(str(a), n) if a in network.sizes else e for a, n, e in triples
+                )
             same_rows = len(found) == len(expected) and all(
                 found[i] == rows for i in port.batch_axes
             )
-            require(
-                found == expected or (same_rows and len(found) >= 3 and port.batch_axes),
-                f"input {port.name!r}: expected shape {expected}, found {found}",
+            may_differ = (
+                same_rows and len(found) >= 3 and port.batch_axes and not network.has_exact_sizes
             )
+            if found != expected and not may_differ:
+                free = f", as in ({', '.join(map(str, port.axes))})" if network.sizes else ""
+                raise NnrtError(
+                    f"input {port.name!r}: expected shape {expected}{free}, found {found}"
+                )
             if found != expected or (self._fixed_batch and rows != self._saved_size):
                 others[port.variable] = found
         for name in (*self.generated, *self.preset) if self._fixed_batch and others else ():
             if name in self.graph.variables and self._starts_with_batch(name):
                 others[name] = (rows, *self.graph.sources[name].shape[1:])
-        return Specialization(rows, others)
+        return Specialization(rows, others, sizes=sizes, watched=self.purpose.watched)
 
     def fitted(self, arrays: Mapping[str, Array]) -> "BoundNetwork":
         """This network for these data, as far as their first data-dependent shape."""
-        shapes = {name: array.shape for name, array in arrays.items()}
-        types = {port.variable: arrays[port.name].dtype for port in self.typed_inputs}
+        shapes, typed = (
+            {name: array.shape for name, array in arrays.items()},
+            self.intake().as_given,
+        )
+        types = {
+            port.variable: arrays[port.name].dtype for port in self.ports if port.name in typed
+        }
         integers = {name: dtype for name, dtype in types.items() if dtype.kind in "iu"}
         if shapes == self.inputs and not integers and not self.graph.measurements:
             return self
-        purpose = replace(self.purpose_for(shapes), integers=integers, measured=())
+        purpose = replace(self.purpose_for(shapes), integers=integers, measured={})
         try:
             return self.respecialized(purpose)
         except NnrtError as error:
@@ -230,7 +312,7 @@ class BoundNetwork:
         return buffers[key]
 
     def _initial(self, name: str, shape: Shape, seed: int = 0) -> Array:
-        initializer = self.graph.variables.get(name, pb.Variable()).initializer
+        initializer = self.graph.variables.get(name, Variable()).initializer
         with located(f"variable {name!r}"):
             return initial_values(initializer.type, initializer.multiplier, shape, name, seed)
 
@@ -270,3 +352,16 @@ def random_inputs(shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:
         check_memory(4 * sum(map(math.prod, shapes.values())))
     random = np.random.default_rng(seed)
     return {name: random.random(shape, np.float32) for name, shape in shapes.items()}
+
+
+def require_weights(model: ModelData, bound: BoundNetwork) -> None:
+    """Results from initial values would look like any others."""
+    parameters = model.parameters
+    with located(model.label):
+        bound.require_stored(parameters)
+        untrained = [x for x in bound.parameters if x not in parameters or x in parameters.made_up]
+        require(
+            not untrained,
+            f"no trained weights are stored for {listing(untrained, most=3)}; "
+            "give them with -p FILE, or run `nnrt train` first",
+        )

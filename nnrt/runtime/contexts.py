@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nnrt.base.errors import NnrtError, NnrtWarning, located, require, suggestion
 from nnrt.base.limits import MAX_THREADS
 from nnrt.compiler.program import Backend, Precision
-from nnrt.format import model_pb2 as pb
+from nnrt.network.description import Description
 
 if TYPE_CHECKING:
     from nnrt.backends.cuda.pipeline import Options
@@ -44,7 +44,7 @@ def open_context(
     recompute: bool = False,
     *,
     precision: str | None = None,
-    description: pb.NNablaProtoBuf | None = None,
+    description: Description | None = None,
 ) -> Context:
     """A context that is asked for by name never falls back to another.
 
@@ -76,7 +76,7 @@ def open_context(
 
 
 def planned_context(
-    name: str, precision: str | None, description: pb.NNablaProtoBuf
+    name: str, precision: str | None, description: Description
 ) -> tuple[str, "Options"]:
     """The full name and the options that a GPU context would have. It needs no GPU."""
     from nnrt.backends.cuda.pipeline import Options
@@ -87,7 +87,7 @@ def planned_context(
 
 
 def _parsed(
-    name: str, precision: str | None, description: pb.NNablaProtoBuf | None
+    name: str, precision: str | None, description: Description | None
 ) -> tuple[re.Match[str], Precision, Precision]:
     """The parts of the name, and the precision on the host and on a GPU."""
     if not (parts := _NAME.fullmatch(str(name))):
@@ -122,8 +122,8 @@ def survey() -> Iterator[Availability]:
             index += 1
 
 
-def _hinted_precision(description: pb.NNablaProtoBuf | None) -> Precision:
-    named = description.global_config.default_context.backends if description else ()
+def _hinted_precision(description: Description | None) -> Precision:
+    named = description.device.backends if description and description.device else ()
     return "half" if any(f"{kind}:half" in named for kind in _GPU_KINDS) else "float32"
 
 

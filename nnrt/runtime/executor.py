@@ -1,262 +1,245 @@
-"""Running a network forward and backward."""
+"""The `Executor`. It builds its network only for what the cache has no program for."""
 
-import difflib
-import itertools
+from __future__ import annotations
+
+import json
+import os
 import threading
-import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from nnrt.base.arrays import Array, Shape, as_numbers
-from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require, suggestion
-from nnrt.base.limits import EVALUATIONS, check_memory
-from nnrt.compiler.program import Computation
-from nnrt.factory.network import free_inputs, free_outputs
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name, find
-from nnrt.functions import FUNCTIONS
-from nnrt.graph.autodiff import dense_gradients
-from nnrt.graph.core import Value, placeholder
-from nnrt.graph.random import Keys
-from nnrt.runtime.bound_network import BoundNetwork, public_name
-from nnrt.runtime.contexts import Context
+from nnrt.backends.cpu.loaded import SharedWeights
+from nnrt.backends.cpu.pool import usable_cores
+from nnrt.backends.cpu.target import host_target
+from nnrt.backends.cuda import libraries
+from nnrt.base import cache
+from nnrt.base.arrays import Array, DType, Shape, as_type
+from nnrt.base.errors import NnrtError, listing, located, no_such, require
+from nnrt.base.files import PathLike
+from nnrt.base.limits import MAX_THREADS
+from nnrt.base.locks import Lock, forks_waiting
+from nnrt.format.bundle import encoded
+from nnrt.runtime.interface import Axes, Interface
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.routine import Draw, Routine, Variant, stored_arrays
-from nnrt.runtime.shortcuts import Outline
+from nnrt.runtime.programs import Disk, ProgramCache, Variant
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from nnrt.data.recipe import Recipe
+    from nnrt.data.sample_reader import Reading
+    from nnrt.network.description import ExecutorSpec
+    from nnrt.runtime.bound_network import BoundNetwork
+    from nnrt.runtime.contexts import Context
+    from nnrt.runtime.passes import Passes
+
+_DEBUGGING_SWITCHES = ("NNRT_SKIP_PASSES", "NNRT_DUMP")
 
 
-def describe_executor(
-    model: ModelData, name: str | None, network: str | None, outputs: Sequence[str] = ()
-) -> pb.Executor:
-    """The file's executor or one for a bare network, with other `outputs` if any are named."""
-    description, executor = model.description, pb.Executor()
-    with located(model.label):
-        require(name is None or network is None, "give an executor or a network, not both")
-        if name is None and network is None and not description.executor:
-            networks = by_name(description.network)
-            require(networks, "expected a network to run, found only parameters or settings")
-            require(
-                len(networks) == 1,
-                f"there is no executor; choose a network from {listing(networks)}",
-            )
-            (network,) = networks
-        if network is not None:
-            executor = bare_executor(model, network)
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Model.executor`. A `job` stands in for the three that choose one."""
+
+    name: str | None = None
+    network: str | None = None
+    outputs: Sequence[str] = ()
+    batch_size: int | None = None
+    ctx: str = "auto"
+    threads: int | None = None
+    wrt: Sequence[str] = ()
+    seed: int | None = None
+    job: ExecutorSpec | None = None
+
+
+class Executor:
+    """Runs one network. Get one from `Model.executor`. Several threads may call it at once."""
+
+    def __init__(self, model: ModelData, request: Request, context: Context | None = None) -> None:
+        self._model, self._request, self._context = model, request, context
+        self._wrt = [request.wrt] if isinstance(request.wrt, str) else [*dict.fromkeys(request.wrt)]
+        self._programs, self._last = ProgramCache(model.parameters), threading.local()
+        self._built: Passes | None = None
+        self._building, self._label = Lock(), model.label
+        self._latest_reading: tuple[Recipe, Reading] | None = None
+        self._programs.disk = disk = None if context else _disk_for(model, request)
+        if disk and (entry := cache.fetch(disk.key)):
+            self._interface = Interface.from_json(entry)
         else:
-            name = description.executor[0].name if name is None else name
-            executor.CopyFrom(find(description.executor, name, "executor"))
-        EVALUATIONS.check(executor.num_evaluations, f"executor {executor.name!r} asks for")
-        if outputs:
-            _choose_outputs(executor, model.network(executor.network_name), outputs)
-    return executor
+            self._interface = self._passes().interface()
+            if disk and self._passes().is_lasting():
+                cache.keep(disk.key, json.dumps(self._interface).encode())
+            else:
+                self._programs.disk = None
+        self._is_direct = self._built is None or self._built.is_direct
+        self._halves = [name for name, x in self._interface.output_types.items() if x == "float16"]
 
-
-def bare_executor(model: ModelData, network: str) -> pb.Executor:
-    found = model.network(network)
-    # A network that feeds all of its buffers back has none free; building it names the cycle.
-    outputs = free_outputs(found) or [y for function in found.function for y in function.output]
-    return pb.Executor(
-        name=network,
-        network_name=network,
-        data_variable=[pb.DataVariable(variable_name=x) for x in free_inputs(found)],
-        output_variable=[pb.OutputVariable(variable_name=y) for y in outputs],
-    )
-
-
-def _choose_outputs(executor: pb.Executor, network: pb.Network, names: Sequence[str]) -> None:
-    known = {variable.name: variable.name for variable in network.variable}
-    known |= {public_name(y): y.variable_name for y in executor.output_variable}
-    executor.ClearField("output_variable")
-    for name in [names] if isinstance(names, str) else names:
-        near = difflib.get_close_matches(name, known, cutoff=0.5) if name not in known else []
-        require(
-            name in known,
-            f"network {network.name!r} has no variable {name!r}"
-            + (f"; the nearest are {listing(near)}" if near else ""),
-        )
-        executor.output_variable.add(variable_name=known[name], data_name=name)
-
-
-def no_such(kind: str, unknown: Sequence[str], known: Collection[str]) -> NnrtError:
-    return NnrtError(
-        f"there is no {kind} {listing(unknown)}; the {kind}s are {listing(known)}"
-        + suggestion(unknown[0], known)
-    )
-
-
-class GraphExecutor:
-    """Runs one network from its graph. Several threads may call it at once."""
-
-    def __init__(
-        self,
-        model: ModelData,
-        description: pb.Executor,
-        context: Context,
-        batch_size: int | None,
-        wrt: Sequence[str],
-        seed: int | None,
-    ) -> None:
-        self._label, self._description, self._context = model.label, description, context
-        self._parameters = model.parameters
-        self._wrt = [wrt] if isinstance(wrt, str) else list(dict.fromkeys(wrt))
-        self._keys, self._steps, self._last = Keys(seed), itertools.count(), threading.local()
-        self._passes = max(1, description.num_evaluations)
-        self._outputs = outputs = {
-            public_name(y): y.variable_name for y in description.output_variable
-        }
-        self._accepted = {public_name(x) for x in description.data_variable}
-
-        with located(self._label):
-            require(outputs, f"executor {description.name!r} has no output")
-            bound = BoundNetwork(model, description, outputs.values(), batch_size)
-            self._accepted.update(bound.inputs)
-            known = [*bound.inputs, *bound.parameters]
-            unknown = [name for name in self._wrt if name not in known]
-            require(
-                not unknown,
-                f"wrt names {listing(unknown)}; the inputs and parameters are {listing(known)}",
-            )
-            _require_weights(bound, model, seed)
-        self._forward, self._backward = (
-            Routine(bound, define, model.parameters, context.backend)
-            for define in (self._define_forward, self._define_backward)
-        )
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy builds its own programs."""
+        return Executor, (self._model, self._request)
 
     @property
     def ctx(self) -> str:
         """The context in use, which is what `auto` chose."""
-        return self._context.name
+        return self._interface.ctx
 
     @property
     def inputs(self) -> dict[str, Shape]:
-        return self._forward.bound.inputs
+        return dict(self._interface.inputs)
 
     @property
     def outputs(self) -> dict[str, Shape]:
-        return {name: y.shape for name, y in self._output_values(self._forward.bound).items()}
+        return dict(self._interface.outputs)
+
+    @property
+    def input_axes(self) -> dict[str, Axes]:
+        """As `inputs`, with its name for each axis that the model leaves free."""
+        return dict(self._interface.input_axes)
+
+    @property
+    def input_types(self) -> dict[str, DType]:
+        return {name: np.dtype(x or "float32") for name, x in self._interface.intake.types.items()}
+
+    @property
+    def output_types(self) -> dict[str, DType]:
+        return {name: np.dtype(x) for name, x in self._interface.output_types.items()}
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Run on any number of rows that the network allows. The results are the caller's."""
-        self._last.call = None
-        with located(self._label):
-            arrays = self._forward.arrays(inputs)
-            if not self._accepted.issuperset(inputs):
-                unknown = [name for name in inputs if name not in self._accepted]
-                raise no_such("input", unknown, arrays)
-            variant, step = self._forward.variant(arrays), next(self._steps)
-            # Backward must start from the state that this pass finds, not from what it leaves.
-            state = self._state(variant, arrays, step) if self._wrt else []
-            passes = [self._forward.run(variant, arrays, Draw(self._keys, step))]
-            for repeat in range(1, self._passes):
-                check_memory(self._passes * sum(y.nbytes for y in passes[-1]))
-                passes.append(self._forward.run(variant, arrays, Draw(self._keys, step, repeat)))
+        """Run on data of any sizes that the network allows. The results are the caller's."""
+        interface, programs = self._interface, self._programs
         if self._wrt:
-            self._last.call = {name: x.copy() for name, x in arrays.items()}, step, state
-        return dict(zip(self._outputs, self._combine(passes), strict=True))
+            self._last.record = None
+            self._last.changes = self._model.parameters.changes_besides(programs.writer)
+        with located(self._label):
+            arrays = interface.intake.arrays(inputs)
+            if len(inputs) > len(arrays) and (
+                unknown := set(inputs).difference(interface.accepted)
+            ):
+                raise no_such("input", sorted(unknown), arrays)
+            key = interface.intake.key(arrays)
+            variant = programs.obtain(key, lambda: self._compile(key, arrays))
+            if variant.is_plain and self._is_direct:
+                results: Sequence[Array] = programs.run(variant, list(arrays.values()))
+            else:
+                results, self._last.record = self._passes().run(variant, arrays)
+        outputs = dict(zip(interface.outputs, results, strict=True))
+        for name in self._halves:
+            outputs[name] = as_type(outputs[name], np.dtype(np.float16), name)
+        return outputs
 
     def backward(self, gradients: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The gradients for `wrt` at this thread's last `forward`. Omitted outputs count as 0."""
         with located(self._label):
             require(self._wrt, "backward needs an executor made with wrt=")
+            record = getattr(self._last, "record", None)
+            if record is None:
+                raise NnrtError("backward must follow forward, in the same thread")
+            found = self._passes().gradients(record, gradients)
             require(
-                getattr(self._last, "call", None),
-                "backward must follow forward, in the same thread",
+                self._model.parameters.changes_besides(self._programs.writer) == self._last.changes,
+                "the parameters have changed since forward; call forward again before backward",
             )
+        return dict(zip(self._wrt, found, strict=True))
+
+    def prepare(
+        self,
+        source: PathLike | bytes,
+        *,
+        name: str | None = None,
+        preset: Literal["imagenet", "unit", "raw"] | None = None,
+        scale: float | None = None,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        bgr: bool | None = None,
+        resize: Literal["crop", "pad", "stretch", "none"] | None = None,
+        background: Literal["white", "black"] | None = None,
+        sound_scale: float | None = None,
+        sample_rate: int | None = None,
+    ) -> Array:
+        """A file, or the bytes of one, as the batch that `nnrt infer` would feed to input `name`.
+
+        A picture's pixels, from 0 to 255, become `(pixel * scale - mean) / std`. A setting that
+        is not given comes from the model. If the model leaves it in doubt, the file is refused.
+        """
+        with forks_waiting():  # for the imports, Pillow's among them
+            from nnrt.data.inputs import read_batch
+            from nnrt.data.recipe import Recipe
+            from nnrt.data.sample_reader import Journal
+
+            inputs = self.inputs
             require(
-                self._passes == 1 or self._description.repeat_evaluation_type != "std",
-                "backward is not defined for the standard deviation of several evaluations",
+                name in inputs or (name is None and len(inputs) == 1),
+                f"choose the input with name=; the inputs are {listing(inputs)}",
             )
-            arrays, step, state = self._last.call
-            variant = self._backward.variant(arrays)
-            variant = self._backward.measured(variant, arrays, Draw(self._keys, step))
-            seeds = [*_seeds(self._output_values(variant.bound), gradients), *state]
-            last_only = self._description.repeat_evaluation_type == "last"
-            passes = [
-                self._backward.run(variant, arrays, Draw(self._keys, step, repeat), seeds)
-                for repeat in range(self._passes - 1 if last_only else 0, self._passes)
-            ]
-        return dict(
-            zip(self._wrt, passes[0] if len(passes) == 1 else self._combine(passes), strict=True)
+            name = next(iter(inputs)) if name is None else name
+            pictures = {"scale": scale, "mean": mean, "std": std, "bgr": bgr, "resize": resize}
+            sounds = {"sound_scale": sound_scale, "sample_rate": sample_rate}
+            given = Recipe.of(preset, background=background, **pictures, **sounds)
+            reading = replace(self._reading(given), journal=(met := Journal()))
+            batch = read_batch(source, name, inputs[name], reading)
+            given.require_use(bool(met.pictures), bool(met.sounds))
+        return batch
+
+    def _reading(self, given: Recipe) -> Reading:
+        """A server prepares many files in one way, so the latest is kept."""
+        from nnrt.runtime.jobs import describe_executor
+        from nnrt.runtime.recipes import reading_for
+
+        latest, request = self._latest_reading, self._request
+        if latest is None or latest[0] != given:
+            job = request.job or describe_executor(self._model, request.name, request.network)
+            self._latest_reading = latest = given, reading_for(self._model, job, self.inputs, given)
+        return latest[1]
+
+    @property
+    def _bound(self) -> BoundNetwork:
+        return self._passes().bound
+
+    def _compile(self, key: tuple[object, ...], arrays: Mapping[str, Array]) -> Variant:
+        return self._passes().forward.compile(key, self._bound.fitted(arrays))
+
+    def _passes(self) -> Passes:
+        if self._built is None:
+            with self._building.exclusive():
+                self._built = self._built or self._build()
+        return self._built
+
+    def _build(self) -> Passes:
+        from nnrt.runtime.contexts import open_context
+        from nnrt.runtime.jobs import choose_executor
+        from nnrt.runtime.passes import Passes
+
+        model, request, programs = self._model, self._request, self._programs
+        if (job := request.job) is None:
+            model, job = choose_executor(model, request.name, request.network, request.outputs)
+        context = self._context or open_context(
+            request.ctx, request.threads, description=model.description
         )
-
-    def outline(self) -> Outline:
-        return Outline(self.ctx, self.inputs, self.outputs)
-
-    def is_pure(self) -> bool:
-        """Whether one run of built-in functions on inputs and saved weights gives the outputs."""
-        bound, is_spread = self._forward.bound, self._description.repeat_evaluation_type == "std"
-        functions = (FUNCTIONS[call.function.type] for call in bound.graph.calls)
-        has_more = bound.generated or bound.preset or bound.writes or bound.graph.measurements
-        return (
-            not (has_more or bound.typed_inputs or self._parameters.made_up or is_spread)
-            and self._passes == 1
-            and len(bound.ports) == len(bound.inputs)
-            and all(f.built_in and not f.uses("random") for f in functions)
-        )
-
-    def plain_program(self, arrays: Mapping[str, Array]) -> tuple[Variant, list[str]]:
-        """A pure network's program, and its parameters' names."""
-        variant = self._forward.variant(arrays)
-        return variant, list(variant.bound.parameters)
-
-    def _output_values(self, bound: BoundNetwork) -> dict[str, Value]:
-        return {name: bound.graph.value(variable) for name, variable in self._outputs.items()}
-
-    def _state(self, variant: Variant, arrays: Mapping[str, Array], step: int) -> list[Array]:
-        bound = self._forward.measured(variant, arrays, Draw(self._keys, step)).bound
-        stored = stored_arrays(bound, self._parameters) if bound.writes else {}
-        return [stored[value].copy() for value in bound.writes]
-
-    def _define_forward(self, bound: BoundNetwork) -> Computation:
-        return Computation([], list(self._output_values(bound).values()), updates=bound.writes)
-
-    def _define_backward(self, bound: BoundNetwork) -> Computation:
-        """Computes the forward pass again, with the same draws and from the same state."""
-        seeds = [(y, placeholder(y.shape, y.dtype)) for y in self._output_values(bound).values()]
-        groups = [
-            [port.value for port in bound.ports if port.name == name] or [bound.parameters[name]]
-            for name in self._wrt
-        ]
-        found = iter(dense_gradients(seeds, [value for group in groups for value in group]))
-        results = [sum((next(found) for _ in group[1:]), start=next(found)) for group in groups]
-        captured = dense_gradients(seeds, list(bound.captures.values()))
-        updates = dict(zip(bound.captures, captured, strict=True))
-        return Computation([*(seed for _, seed in seeds), *bound.writes], results, updates=updates)
-
-    def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:
-        how = self._description.repeat_evaluation_type
-        if how == "last" or (len(passes) == 1 and how != "std"):
-            return passes[-1]
-        statistic = np.std if how == "std" else np.mean
-        with np.errstate(all="ignore"):
-            return [np.asarray(statistic(values, axis=0)) for values in zip(*passes, strict=True)]
+        if programs.disk:  # so that new programs share their derived weights with those from there
+            context.backend.shared_weights = programs.disk.shared  # type: ignore[attr-defined]
+        with located(None if hasattr(self, "_interface") else self._label):
+            return Passes(
+                model, job, context, request.batch_size, self._wrt, request.seed, programs
+            )
 
 
-def _seeds(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> list[Array]:
-    if unknown := [name for name in gradients if name not in outputs]:
-        raise no_such("output", unknown, outputs)
-    seeds = []
-    for name, output in outputs.items():
-        what = f"the gradient of {name!r}"
-        seed = as_numbers(gradients[name], what) if name in gradients else np.zeros(output.shape)
-        require(
-            seed.shape == output.shape, f"{what}: expected shape {output.shape}, found {seed.shape}"
-        )
-        seeds.append(seed)
-    return seeds
-
-
-def _require_weights(bound: BoundNetwork, model: ModelData, seed: int | None) -> None:
-    """An untrained model may run, but never without a warning."""
-    parameters = model.parameters
-    bound.require_stored(parameters)
-    bound.initialize(parameters, seed or 0)
-    if untrained := [name for name in bound.parameters if name in parameters.made_up]:
-        warnings.warn(
-            f"{model.label}: no trained weights are stored, so results come from random initial "
-            f"values of {listing(untrained, most=3)}",
-            NnrtWarning,
-            stacklevel=8,
-        )
+def _disk_for(model: ModelData, request: Request) -> Disk | None:
+    """None if the request is for more than plain runs on cpu, or may have to be refused."""
+    is_auto = request.ctx == "auto" and not (libraries.has_driver() and libraries.has_cupy())
+    is_valid = (request.seed or 0) >= 0 and (
+        request.threads is None or 1 <= request.threads <= MAX_THREADS
+    )
+    is_debugged = any(map(os.environ.get, _DEBUGGING_SWITCHES))
+    # The network of an imported model does not tell all that its file would give.
+    is_open = model.importer and (request.outputs or model.importer.problem)
+    if not (is_auto or request.ctx == "cpu") or not is_valid or is_debugged or is_open:
+        return None
+    if request.wrt or model.parameters.made_up:
+        return None
+    shapes = [(name, entry.shape) for name, entry in model.parameters.stored.items()]
+    choice = request.name, request.network, tuple(request.outputs), request.batch_size, request.job
+    parts = (part for each in encoded(model) for part in each)
+    key = cache.key_for(*parts, shapes, choice, bool(model.importer), host_target().identity)
+    return Disk(key, request.threads or usable_cores(), SharedWeights())

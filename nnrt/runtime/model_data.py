@@ -1,179 +1,64 @@
-"""A loaded model: its description and the one resident copy of its parameters."""
+"""All that a loaded model holds."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
-from nnrt.base.arrays import Array, Shape, aligned_zeros, as_numbers
+from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, require
 from nnrt.base.files import PathLike
-from nnrt.base.locks import Lock
 from nnrt.format import files
-from nnrt.format.bundle import Bundle, Description, StoredParameter, find, serialized_description
+from nnrt.format.bundle import Bundle, LazyDescription, encoded
+from nnrt.runtime.parameters import Parameters
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from nnrt.compiler.program import DeviceCopies, Program
-    from nnrt.factory.loops import Expansion
-    from nnrt.factory.network import Typing
-    from nnrt.format import model_pb2 as pb
-    from nnrt.runtime.templates import Template
+    from nnrt.network.description import Job
+    from nnrt.network.loops import Expansion
+    from nnrt.network.network import Network
+    from nnrt.runtime.bound_network import BoundNetwork
 
 
-@dataclass(eq=False, repr=False)
-class Reader:
-    """A program that reads the parameters, and their version when it last looked.
+class Importer(Protocol):
+    """The file that a model was translated from. It covers the cases that one network cannot."""
 
-    A new one has seen none but the first: it may share derived weights with an older program.
-    """
+    problem: str | None  # why the model's own network has no functions
+    chosen: Mapping[str, int]  # the sizes that the user gave
 
-    program: Program
-    version: int = field(default=0, init=False)
+    def bind(self, model: ModelData, job: Job, batch_size: int | None) -> BoundNetwork:
+        """One that translates the file again for data that do not fit the network."""
 
-
-class Parameters(MutableMapping[str, Array]):
-    """Programs hold the addresses of these arrays, so a parameter is only ever changed in place.
-
-    A change waits for the runs that are under way, so each run sees one set of values.
-    """
-
-    def __init__(self, stored: Mapping[str, StoredParameter]) -> None:
-        self._stored: dict[str, StoredParameter] = {}
-        self._ahead: DeviceCopies | None = None  # where values are newer than here
-        self._lock = Lock()
-        self.version = 0  # moves whenever a value does
-        self.made_up: set[str] = set()  # initialized here, and neither trained nor assigned since
-        for name, entry in stored.items():
-            if entry.is_resident and not entry.array.flags.writeable:
-                entry = StoredParameter(_owned(entry.array), entry.need_grad)
-            self._stored[name] = entry
-
-    @property
-    def stored(self) -> dict[str, StoredParameter]:
-        self.settle()
-        return self._stored
-
-    def settle(self) -> None:
-        """Fetch what a device has changed: parameters, and also buffers and solver state."""
-        if ahead := self._ahead:
-            ahead.write_back()
-            self._ahead = None
-
-    def ready_for(self, copies: DeviceCopies | None) -> None:
-        """Let a program see the latest values, in its `copies` or, with None, in the arrays."""
-        if self._ahead is not copies:
-            self.settle()
-        if copies and copies.version != self.version:
-            copies.invalidate()
-            copies.version = self.version
-
-    def written_by(self, copies: DeviceCopies | None) -> None:
-        self.version += 1
-        if copies:
-            self._ahead, copies.version = copies, self.version
-
-    def run(
+    def variant(
         self,
-        reader: Reader,
-        feeds: Sequence[Array],
-        copies: DeviceCopies | None = None,
-        writes: bool = False,
-    ) -> list[Array]:
-        """Run on the latest values. Programs that only read them run side by side."""
-        if not writes:
-            with self._lock.shared():
-                if reader.version == self.version:
-                    self.ready_for(copies)
-                    return reader.program.run(feeds)
-        with self._lock.exclusive():  # a refresh too, because programs share what it writes
-            self.ready_for(copies)
-            if reader.version != self.version:
-                reader.program.refresh()
-                reader.version = self.version
-            results = reader.program.run(feeds)
-            if writes:
-                self.written_by(copies)
-            return results
-
-    def __getitem__(self, name: str) -> Array:
-        with self._lock.shared():
-            return self.stored[name].copy()
-
-    def __setitem__(self, name: str, values: ArrayLike) -> None:
-        self.update({name: values})
-
-    def update(self, other: Any = (), /, **more: ArrayLike) -> None:
-        """Assign all of them in one change, or none if any is refused."""
-        given = dict(other, **more)
-        arrays = {name: as_numbers(x, f"parameter {name!r}") for name, x in given.items()}
-        with self._lock.exclusive():
-            stored = self.stored
-            targets = {name: stored[name].array for name in arrays if name in stored}
-            for name, target in targets.items():
-                found = arrays[name].shape
-                require(
-                    found == target.shape,
-                    f"parameter {name!r}: expected shape {target.shape}, found {found}",
-                )
-            for name, array in arrays.items():
-                if name in targets:
-                    targets[name][...] = array
-                else:
-                    stored[name] = StoredParameter(_owned(array), need_grad=True)
-                self.made_up.discard(name)
-                self.version += 1
-
-    def __getstate__(self) -> dict[str, Any]:
-        self.settle()
-        return vars(self)
-
-    def __delitem__(self, name: str) -> None:
-        raise TypeError("parameters can be changed and added, but not removed")
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._stored
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
-
-    def __len__(self) -> int:
-        return len(self._stored)
-
-    def __repr__(self) -> str:
-        return f"Parameters({ {name: entry.shape for name, entry in self.stored.items()} })"
-
-
-def _owned(array: Array) -> Array:
-    copy = aligned_zeros(array.shape)
-    copy[...] = array
-    return copy
+        model: ModelData,
+        outputs: Sequence[str] = (),
+        inputs: Mapping[str, Shape] | None = None,
+    ) -> ModelData:
+        """The model with other outputs, or inputs of other shapes, in which -1 is the batch."""
 
 
 @dataclass(eq=False, repr=False)
 class ModelData:
-    """All that a model holds."""
-
     paths: Sequence[str]
-    description: Description = Description()  # noqa: RUF009 - a descriptor
+    description: LazyDescription = LazyDescription()  # noqa: RUF009 - a descriptor
     parameters: Parameters = field(default_factory=lambda: Parameters({}))
     attachments: Mapping[str, bytes] = field(default_factory=dict)
     # State of the networks that is not saved with the parameters, by name and shape.
     buffers: dict[tuple[str, Shape], Array] = field(default_factory=dict)
-    template: Template | None = None  # of an imported model: executors run its bindings instead
-    typing: Typing | None = None  # of such a binding
-    _expansions: dict[bytes, Expansion] = field(default_factory=dict, init=False)
+    importer: Importer | None = None
+    _expansions: dict[str, Expansion] = field(default_factory=dict, init=False)
 
     @classmethod
-    def read(cls, paths: Sequence[str]) -> Self:
-        parts = [(path, files.read_one(path)) for path in map(Path, paths)]
+    def read(cls, paths: Sequence[str], contents: Mapping[str, bytes] | None = None) -> Self:
+        """`contents` has the files that are not on disk."""
+        parts = [
+            (Path(path), files.read_one(Path(path), (contents or {}).get(path))) for path in paths
+        ]
         bundle = files.merged(parts)
-        description = serialized_description(bundle)
-        model = cls(paths, description, Parameters(bundle.parameters), bundle.attachments)
+        model = cls(paths, encoded(bundle), Parameters(bundle.parameters), bundle.attachments)
         earlier: set[str] = set()
         for path, part in parts:
             # If it is the first to give any, a mismatch shows as parameters that are missing.
@@ -184,18 +69,18 @@ class ModelData:
 
     def declared_parameters(self) -> list[str]:
         """Those of all networks, with their loops written out."""
-        names: dict[str, None] = {}
-        for network in self.description.network:
+        names: list[str] = []
+        for network in self.description.networks.values():
             with suppress(NnrtError):  # one that is not being run may be faulty
                 network = self.network(network.name)
-            names.update((x.name, None) for x in network.variable if x.type == "Parameter")
-        return list(names)
+            names += network.parameters()
+        return list(dict.fromkeys(names))
 
     def require_use_for(self, path: PathLike, parameters: Collection[str]) -> None:
         """A parameter file of which no name matches would be passed over."""
         declared = self.declared_parameters()
         require(
-            not (self.description.network and set(declared).isdisjoint(parameters)),
+            not (self.description.networks and set(declared).isdisjoint(parameters)),
             f"{path}: none of its parameters belongs to this model, which has "
             f"{listing(declared, most=3)}; found {listing(parameters, most=3)}",
         )
@@ -206,18 +91,22 @@ class ModelData:
         return ", ".join(self.paths)
 
     def expansion(self, name: str) -> Expansion:
-        from nnrt.factory.loops import Expansion
-        from nnrt.format import model_pb2 as pb
+        from nnrt.network.description import find
+        from nnrt.network.loops import Expansion, has_loops
 
-        network = find(self.description.network, name, "network")
-        key = network.SerializeToString()  # the description may be edited
-        if key not in self._expansions:
-            self._expansions[key] = Expansion(pb.Network.FromString(key))
+        network = find(self.description.networks, name, "network")
+        if not has_loops(network):
+            return Expansion(network)
+        if (key := repr(network)) not in self._expansions:  # the description may be edited
+            self._expansions[key] = Expansion(network)
         return self._expansions[key]
 
-    def network(self, name: str) -> pb.Network:
+    def network(self, name: str) -> Network:
         """A network with its loops expanded."""
         return self.expansion(name).network
+
+    def function_types(self) -> set[str]:
+        return {f.type for network in self.description.networks.values() for f in network.functions}
 
     def write(self, path: PathLike) -> None:
         # A stored solver state belongs to the parameters that it was saved with.

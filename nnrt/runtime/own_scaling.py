@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nnrt.format import model_pb2 as pb
+from nnrt.graph.sizes import hint_of
+from nnrt.network.network import Function
 from nnrt.runtime.model_data import ModelData
 
 # From the deviation of pixels in photographs to a little past their range.
@@ -18,11 +19,11 @@ _KEEP_A_CONSTANT = ("Identity", "Reshape", "Broadcast", "Tile")
 
 def takes_raw_pixels(model: ModelData, network: str, variable: str) -> bool:
     """Whether, before its first layer, it divides by such a number or subtracts such a mean."""
-    functions = model.network(network).function
-    producers = {name: function for function in functions for name in function.output}
-    readers: dict[str, list[pb.Function]] = {}
+    functions = model.network(network).functions
+    producers = {name: function for function in functions for name in function.outputs}
+    readers: dict[str, list[Function]] = {}
     for function in functions:
-        for name in function.input:
+        for name in function.inputs:
             readers.setdefault(name, []).append(function)
 
     def constant(name: str) -> float | None:
@@ -31,21 +32,21 @@ def takes_raw_pixels(model: ModelData, network: str, variable: str) -> bool:
             if (maker := producers.get(name)) is None:
                 break
             if maker.type == "Constant":
-                return maker.constant_param.val
-            if maker.type not in _KEEP_A_CONSTANT or not maker.input:
+                return float(hint_of(maker.arguments["val"]))
+            if maker.type not in _KEEP_A_CONSTANT or not maker.inputs:
                 return None
-            name = maker.input[0]
+            name = maker.inputs[0]
         entry = model.parameters.stored.get(name)
         if entry is None or not 0 < np.prod(entry.shape) <= _MOST_CHANNELS:
             return None
         return sum(values := model.parameters[name].ravel().tolist()) / len(values)
 
-    def operand(function: pb.Function, name: str) -> float:
+    def operand(function: Function, name: str) -> float:
         """The constant that `function` combines `name` with, or 0."""
         if function.type in ("MulScalar", "AddScalar"):
-            return function.mul_scalar_param.val or function.add_scalar_param.val
-        others = [other for other in function.input if other != name]
-        is_in_order = function.type in ("Mul2", "Add2") or function.input[0] == name
+            return float(function.arguments["val"])
+        others = [other for other in function.inputs if other != name]
+        is_in_order = function.type in ("Mul2", "Add2") or function.inputs[0] == name
         return (constant(others[0]) if others and is_in_order else None) or 0
 
     factors = {variable: 1.0}
@@ -61,7 +62,7 @@ def takes_raw_pixels(model: ModelData, network: str, variable: str) -> bool:
                 if _LEAST <= mean / factors[name] <= _MOST:
                     return True
             for output in (
-                y for y in function.output if y not in factors and factors[name] * factor
+                y for y in function.outputs if y not in factors and factors[name] * factor
             ):
                 factors[output] = factors[name] * factor
                 reached.append(output)

@@ -5,15 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nnrt.base.arrays import Shape
+import numpy as np
+
+from nnrt.base.arrays import DType, Shape
 from nnrt.base.errors import NnrtError
 from nnrt.data.class_names import class_names_in
 from nnrt.data.fitting import Layout, layout_of
 from nnrt.data.recipe import Pixels, Recipe, Resize
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name
-from nnrt.runtime.bound_network import BoundNetwork, public_name
-from nnrt.runtime.executor import describe_executor
+from nnrt.data.sample_reader import Reading
+from nnrt.graph.sizes import hints, is_symbolic, name_of
+from nnrt.network.description import ExecutorSpec, OptimizerSpec
+from nnrt.network.network import Network, Variable
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.own_scaling import takes_raw_pixels
 
@@ -25,42 +29,44 @@ _RESIZING: dict[bool | None, Resize | None] = {True: "crop", False: "stretch", N
 
 
 def recipes_for(
-    model: ModelData, job: pb.Executor | pb.Optimizer, names: Iterable[str], given: Recipe
+    model: ModelData, job: ExecutorSpec | OptimizerSpec, names: Iterable[str], given: Recipe
 ) -> dict[str, Recipe]:
     """Those of the job's inputs `names`. No setting is left to a default that may differ."""
     stated = given.over(Recipe.saved_in(model.attachments))
-    executor = job if isinstance(job, pb.Executor) else None
+    executor = job if isinstance(job, ExecutorSpec) else None
     if stated.resize is None and executor:
         # A crop would move or lose what a network locates.
         stated = stated._replace(resize=_RESIZING[gives_classes(model, executor)])
-    variables = {public_name(x): x.variable_name for x in job.data_variable}
+    variables = {x.name: x.variable for x in job.inputs}
     return {name: _with_range(model, job, variables.get(name, name), stated) for name in names}
 
 
 def _with_range(
-    model: ModelData, job: pb.Executor | pb.Optimizer, variable: str, stated: Recipe
+    model: ModelData, job: ExecutorSpec | OptimizerSpec, variable: str, stated: Recipe
 ) -> Recipe:
     description = model.description
-    datasets = by_name(description.dataset)
-    trained_on = (name for optimizer in description.optimizer for name in optimizer.dataset_name)
-    flags = [datasets[name].no_image_normalization for name in trained_on if name in datasets]
-    is_raw = isinstance(job, pb.Executor) and job.no_image_normalization
+    datasets = description.datasets
+    trained_on = (
+        name for optimizer in description.optimizers.values() for name in optimizer.datasets
+    )
+    flags = [datasets[name].takes_raw_pixels for name in trained_on if name in datasets]
+    is_raw = isinstance(job, ExecutorSpec) and job.takes_raw_pixels
     pixels: Pixels = "raw" if is_raw or (flags and all(flags)) else stated.pixels or "unit"
-    if not stated.states_scaling and takes_raw_pixels(model, job.network_name, variable):
+    if not stated.states_scaling and takes_raw_pixels(model, job.network, variable):
         if pixels != "disputed" and not (pixels == "unit" and flags):
             return stated._replace(scale=1.0, pixels="raw")
         pixels = "disputed"
     return stated._replace(pixels=pixels)
 
 
-def gives_classes(model: ModelData, executor: pb.Executor) -> bool | None:
+def gives_classes(model: ModelData, executor: ExecutorSpec) -> bool | None:
     """Whether a picture gets classes, and not places or amounts. None if the model is silent."""
     description = model.description
-    executor = by_name(description.executor).get(executor.name, executor)  # with its own outputs
-    network = model.network(executor.network_name)
-    ends = [f for f in network.function if f.type not in CLASS_LOSSES | BINARY_LOSSES]
-    outputs = [y.variable_name for y in executor.output_variable]
-    outputs = [y for y in outputs if not any(y in f.input for f in ends)] or outputs
+    executor = description.executors.get(executor.name, executor)  # with its own outputs
+    network = model.network(executor.network)
+    ends = [f for f in network.functions if f.type not in CLASS_LOSSES | BINARY_LOSSES]
+    outputs = executor.roots
+    outputs = [y for y in outputs if not any(y in f.inputs for f in ends)] or outputs
     shapes = _shapes(model, executor, outputs)
     if any(sum(size > 1 for size in shape[1:]) > 1 for shape in shapes):
         return False
@@ -69,17 +75,17 @@ def gives_classes(model: ModelData, executor: pb.Executor) -> bool | None:
         return True
     if len(outputs) > 1:
         return False
-    kinds = {function.type for each in description.network for function in each.function}
+    kinds = model.function_types()
     if kinds & (CLASS_LOSSES | BINARY_LOSSES) or class_names_in(model.attachments):
         return True
     is_number = bool(shapes[0]) and math.prod(shapes[0][1:]) == 1 and lasts != ["Sigmoid"]
-    return False if description.optimizer or is_number else None
+    return False if description.optimizers or is_number else None
 
 
-def _shapes(model: ModelData, executor: pb.Executor, variables: Sequence[str]) -> list[Shape]:
+def _shapes(model: ModelData, executor: ExecutorSpec, variables: Sequence[str]) -> list[Shape]:
     """Building the network takes time, so that is only for a file that leaves shapes out."""
-    declared = by_name(model.network(executor.network_name).variable)
-    shapes = [tuple(declared[name].shape.dim) if name in declared else () for name in variables]
+    declared = model.network(executor.network).variables
+    shapes = [hints(declared[name].shape) if name in declared else () for name in variables]
     if not all(shapes):
         with suppress(NnrtError):  # whatever runs it will say why
             graph = BoundNetwork(model, executor, variables, None).graph
@@ -87,18 +93,55 @@ def _shapes(model: ModelData, executor: pb.Executor, variables: Sequence[str]) -
     return shapes
 
 
-def _last_step(network: pb.Network, variable: str) -> str:
-    for function in reversed(network.function):
-        if variable in function.output:
-            if function.type not in ("Identity", "Reshape") or not function.input:
+def _last_step(network: Network, variable: str) -> str:
+    for function in reversed(network.functions):
+        if variable in function.outputs:
+            if function.type not in ("Identity", "Reshape") or not function.inputs:
                 return function.type
-            variable = function.input[0]
+            variable = function.inputs[0]
     return ""
 
 
 def takes_missing_values(model: ModelData) -> bool:
-    functions = (f for network in model.description.network for f in network.function)
-    return any(function.type in _FOR_MISSING_VALUES for function in functions)
+    return not _FOR_MISSING_VALUES.isdisjoint(model.function_types())
+
+
+def wide_inputs(model: ModelData) -> dict[str, DType]:
+    """The data whose type has numbers that float32 lacks."""
+    typed = {name: x.variables for name, x in model.description.networks.items() if x.has_types}
+    types = {
+        role.name: typed[job.network].get(role.variable, Variable()).dtype
+        for job in model.description.jobs()
+        for role in job.inputs * (job.network in typed)
+    }
+    return {name: dtype for name, dtype in types.items() if not np.can_cast(dtype, np.float32)}
+
+
+def reading_for(
+    model: ModelData, job: ExecutorSpec, names: Iterable[str], given: Recipe
+) -> Reading:
+    """For files that are run one by one, and so need not have the sizes that the model shows."""
+    recipes, network = recipes_for(model, job, names, given), model.network(job.network)
+    settled = {*network.batch_symbols, *(model.importer.chosen if model.importer else ())}
+    settled.update(
+        x
+        for condition in network.conditions
+        if condition.relation == "=="
+        and (x := name_of(condition.left))
+        and not is_symbolic(condition.right)
+    )
+    free = {}
+    for role in (role for role in job.inputs if network.sizes and role.name in recipes):
+        symbols = map(name_of, network.variables[role.variable].shape)
+        free[role.name] = [
+            axis for axis, name in enumerate(symbols) if name and name not in settled
+        ]
+        is_stated = given.resize or Recipe.saved_in(model.attachments).resize
+        if len(free[role.name]) >= 2 and not is_stated and recipes[role.name].resize == "stretch":
+            recipes[role.name] = recipes[role.name]._replace(resize="none")
+    return Reading(
+        recipes, takes_nan=takes_missing_values(model), free_axes=free, wide=wide_inputs(model)
+    )
 
 
 def may_be_pictures(shapes: Mapping[str, Shape]) -> Sequence[str]:
@@ -106,13 +149,11 @@ def may_be_pictures(shapes: Mapping[str, Shape]) -> Sequence[str]:
     return [name for name, shape in shapes.items() if len(shape) > 2 or len(shapes) == 1]
 
 
-def input_recipes(model: ModelData, executor: pb.Executor) -> dict[str, Recipe]:
+def input_recipes(model: ModelData, executor: ExecutorSpec) -> dict[str, Recipe]:
     """For the executor's inputs that may be pictures or sounds."""
-    declared = by_name(model.network(executor.network_name).variable)
+    declared = model.network(executor.network).variables
     shapes = {
-        public_name(x): tuple(declared[x.variable_name].shape.dim)
-        for x in executor.data_variable
-        if x.variable_name in declared
+        x.name: hints(declared[x.variable].shape) for x in executor.inputs if x.variable in declared
     }
     recipes = recipes_for(model, executor, may_be_pictures(shapes), Recipe())
     saved = Recipe.saved_in(model.attachments).resize
@@ -122,7 +163,7 @@ def input_recipes(model: ModelData, executor: pb.Executor) -> dict[str, Recipe]:
 def picture_input(model: ModelData, given: Recipe) -> tuple[Layout, Recipe]:
     """The first executor's first input that has the shape of a picture."""
     executor = describe_executor(model, None, None)
-    outputs = [entry.variable_name for entry in executor.output_variable]
+    outputs = executor.roots
     inputs = BoundNetwork(model, executor, outputs, None).inputs
     for name, shape in inputs.items():
         if len(shape) > 2 and (layout := layout_of(shape[1:], (1, 1))):
@@ -134,7 +175,7 @@ def picture_input(model: ModelData, given: Recipe) -> tuple[Layout, Recipe]:
     )
 
 
-def with_recipe_saved(model: ModelData, executors: Iterable[pb.Executor]) -> ModelData:
+def with_recipe_saved(model: ModelData, executors: Iterable[ExecutorSpec]) -> ModelData:
     """Save what the inputs' recipes have in common, before what shows it is cut away."""
     recipes = [x for executor in executors for x in input_recipes(model, executor).values()]
     first = recipes[0].given.items() if recipes else ()

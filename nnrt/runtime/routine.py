@@ -1,22 +1,21 @@
-"""One computation on a network, compiled for each batch size as it comes."""
+"""One computation on a network, compiled for each size of data as it comes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.base.arrays import Array, as_numbers
-from nnrt.base.errors import NnrtError, listing
-from nnrt.base.limits import MOST_PROGRAMS
-from nnrt.base.locks import Recent
+from nnrt.backends.numpy.program import NumpyProgram
+from nnrt.base.arrays import Array
 from nnrt.base.stored import Stored
 from nnrt.compiler.program import Backend, Computation, DeviceBackend, StoredArrays
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.random import Keys
 from nnrt.runtime.bound_network import BoundNetwork
-from nnrt.runtime.model_data import Parameters, Reader
+from nnrt.runtime.parameters import Parameters
+from nnrt.runtime.programs import Key, ProgramCache, Variant
 
 
 class Draw(NamedTuple):
@@ -27,20 +26,12 @@ class Draw(NamedTuple):
     repeat: int = 0
 
 
-@dataclass
-class Variant(Reader):
-    """A routine for data of one shape. If its wiring has a pending size, it computes only that."""
-
-    key: tuple[object, ...]
-    bound: BoundNetwork
-    is_random: bool
-    writes: bool
-
-
 def _with_network(own: Computation, bound: BoundNetwork, parameters: Parameters) -> Computation:
     """Add the network's inputs, parameters and state to what a routine computes from them."""
     graph = bound.graph
-    feeds = [port.value for port in bound.ports] + [graph.sources[n] for n in bound.generated]
+    feeds = [x.value for x in bound.ports if x.value.size] + [
+        graph.sources[n] for n in bound.generated
+    ]
     stored = {x: held for x, held in _holders(bound, parameters).items() if x not in own.feeds}
     stored.update(zip(own.stored, own.holders(), strict=True))
     return Computation([*feeds, *own.feeds], own.results, StoredArrays(stored), own.updates)
@@ -57,7 +48,10 @@ def stored_arrays(bound: BoundNetwork, parameters: Parameters) -> dict[Value, Ar
 
 
 class Routine:
-    """`define` says what to compute from the network, at whichever size it is built."""
+    """`define` says what to compute from the network, at whichever size it is built.
+
+    It must not hold on to whatever holds the routine, or dropping that would free no memory.
+    """
 
     def __init__(
         self,
@@ -66,63 +60,68 @@ class Routine:
         parameters: Parameters,
         backend: Backend,
     ) -> None:
-        self.bound = bound  # at the default batch size
-        self._define = define
-        self._parameters, self._backend = parameters, backend
-        self._copies = backend.copies if isinstance(backend, DeviceBackend) else None
-        self._names = list(bound.inputs)
-        self._typed = [port.name for port in bound.typed_inputs]
-        most = MOST_PROGRAMS * (1 + len(bound.graph.measurements))
-        self._variants: Recent[tuple[object, ...], Variant] = Recent(most)
+        self.bound = bound  # at the default sizes
+        self._define, self._backend = define, backend
+        self.programs = ProgramCache(parameters)
+        self.programs.copies = backend.copies if isinstance(backend, DeviceBackend) else None
+        self._intake = bound.intake()
 
     def arrays(self, data: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The inputs that this routine takes from `data`."""
-        try:
-            return {name: as_numbers(data[name], f"input {name!r}") for name in self._names}
-        except KeyError as error:
-            raise NnrtError(
-                f"expected the inputs {listing(self._names)}, found {listing(data)}"
-            ) from error
+        return self._intake.arrays(data)
 
     def variant(self, arrays: Mapping[str, Array]) -> Variant:
         """The program for data of these shapes, compiled if need be."""
-        key = (*[array.shape for array in arrays.values()], *[arrays[n].dtype for n in self._typed])
-        return self._variant(key, lambda: self.bound.fitted(arrays))
+        key = self._intake.key(arrays)
+        return self.programs.obtain(key, lambda: self.compile(key, self.bound.fitted(arrays)))
 
-    def measured(self, variant: Variant, arrays: Mapping[str, Array], draw: Draw) -> Variant:
-        """The variant for the shapes that these data give inside the network."""
+    def measured(
+        self, variant: Variant, arrays: Mapping[str, Array], draw: Draw
+    ) -> tuple[Variant, BoundNetwork]:
+        """The variant for the sizes that these data give inside the network, and that network."""
+        assert variant.bound
         while (bound := variant.bound).pending is not None:
-            count = int(self._execute(variant, arrays, draw, ())[0].item())
-            purpose = replace(bound.purpose, measured=[*bound.graph.measurements, count])
-            variant = self._variant((*variant.key, count), partial(bound.respecialized, purpose))
-        return variant
+            (answer,) = self._execute(variant, arrays, draw, ())
+            key = (*variant.key, answer.tobytes())
+            variant = self.programs.obtain(key, lambda: self.compile(key, bound.answered(answer)))  # noqa: B023
+            assert variant.bound
+        return variant, bound
 
     def run(
         self, variant: Variant, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] = ()
     ) -> list[Array]:
         """`extra` fills the feeds that `define` added."""
-        return self._execute(self.measured(variant, arrays, draw), arrays, draw, extra)
+        return self._execute(self.measured(variant, arrays, draw)[0], arrays, draw, extra)
+
+    def compile(self, key: Key, bound: BoundNetwork) -> Variant:
+        own = self._define(bound) if bound.pending is None else Computation([], [bound.pending])
+        empty = {i: np.empty(y.shape, y.dtype) for i, y in enumerate(own.results) if not y.size}
+        own = replace(own, results=[y for y in own.results if y.size])
+        work = _with_network(own, bound, self.programs.parameters)
+        if is_random := bound.graph.key.node in Graph([], work.graph().outputs).nodes:
+            work = replace(work, feeds=[*work.feeds, bound.graph.key])
+        self.programs.parameters.ready_for(self.programs.copies)
+        program = (
+            self._backend.compile(work) if work.results or work.updates else NumpyProgram(work)
+        )
+        has_more = (
+            own.feeds or empty or is_random or work.updates or bound.generated or bound.preset
+        )
+        is_plain = bound.is_plain and bound.pending is None and not has_more
+        return Variant(program, key, bound, is_plain, is_random, bool(work.updates), empty)
 
     def _execute(
         self, variant: Variant, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array]
     ) -> list[Array]:
         bound = variant.bound
-        feeds = [arrays[port.name] for port in bound.ports]
+        assert bound
+        feeds = [arrays[port.name] for port in bound.ports if port.value.size]
         if bound.generated:
             feeds += bound.generate(draw.keys.seed, draw.step)
         feeds += extra
         if variant.is_random:
             feeds.append(draw.keys.at(draw.step, draw.repeat))
-        return self._parameters.run(variant, feeds, self._copies, variant.writes)
-
-    def _variant(self, key: tuple[object, ...], build: Callable[[], BoundNetwork]) -> Variant:
-        return self._variants.obtain(key, lambda: self._compile(key, build()))
-
-    def _compile(self, key: tuple[object, ...], bound: BoundNetwork) -> Variant:
-        own = self._define(bound) if bound.pending is None else Computation([], [bound.pending])
-        work = _with_network(own, bound, self._parameters)
-        if is_random := bound.graph.key.node in Graph([], work.graph().outputs).nodes:
-            work = replace(work, feeds=[*work.feeds, bound.graph.key])
-        self._parameters.ready_for(self._copies)
-        program = self._backend.compile(work)
-        return Variant(program, key, bound, is_random, bool(work.updates))
+        results = self.programs.run(variant, feeds)
+        for position, array in variant.empty_results.items():
+            results.insert(position, array.copy())
+        return results

@@ -11,11 +11,11 @@ from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located, require
 from nnrt.compiler.program import Backend, Computation
-from nnrt.factory.network import Call
-from nnrt.format import model_pb2 as pb
+from nnrt.factory.graph import Call
 from nnrt.graph.autodiff import gradients
 from nnrt.graph.core import Value
 from nnrt.graph.random import Keys, RandomStream
+from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
@@ -64,13 +64,13 @@ class Comparer:
     def __init__(
         self,
         model: ModelData,
-        description: pb.Executor,
+        description: ExecutorSpec,
         context: Context,
         batch_size: int | None,
         seed: int,
     ) -> None:
         self._model, self._context, self._draw = model, context, Draw(Keys(seed), 0)
-        self._outputs = [y.variable_name for y in description.output_variable]
+        self._outputs = description.roots
         self._wire = partial(BoundNetwork, model, description, self._outputs)
         with located(model.label):
             require(self._outputs, f"executor {description.name!r} has no output")
@@ -122,7 +122,7 @@ class Comparer:
         return [
             _Probe(call, name, value)
             for call in bound.graph.calls
-            for name, value in zip(call.function.output, call.outputs, strict=False)
+            for name, value in zip(call.function.outputs, call.outputs, strict=False)
             if everywhere or name in self._outputs
         ]
 
@@ -130,7 +130,7 @@ class Comparer:
         """In the order of the backward pass. A gradient is whole at its variable's first user."""
         graph, inputs = bound.graph, dict[Value, _Probe]()
         for call in graph.calls:
-            for name, value in zip(call.function.input, call.inputs, strict=False):
+            for name, value in zip(call.function.inputs, call.inputs, strict=False):
                 if everywhere or name in graph.sources:
                     inputs.setdefault(value, _Probe(call, name, value))
         outputs = {name: graph.value(name) for name in self._outputs}

@@ -2,33 +2,36 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnrt.base.arrays import Array
-from nnrt.base.errors import NnrtError, SampleError, listing, located, require
+from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import NnrtError, SampleError, listing, located, no_such, require
 from nnrt.data.cell_files import NUMBER_EXTENSIONS
 from nnrt.data.class_names import class_names_in, require_use_for
 from nnrt.data.inputs import files_in, read_batch
 from nnrt.data.recipe import Recipe
-from nnrt.data.sample_reader import Reading
 from nnrt.data.text import ANY_STYLE, CsvStyle
-from nnrt.format import model_pb2 as pb
-from nnrt.runtime.bound_network import BoundNetwork, public_name, random_inputs
+from nnrt.network.description import ExecutorSpec
+from nnrt.runtime.bound_network import bind, random_inputs, require_weights
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import no_such
-from nnrt.runtime.inference_mode import in_inference_mode, require_weights
+from nnrt.runtime.executor import Executor, Request
+from nnrt.runtime.jobs import with_inference_mode
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.rebinding import open_executor
-from nnrt.runtime.recipes import CLASS_FUNCTIONS, CLASS_LOSSES, recipes_for, takes_missing_values
+from nnrt.runtime.recipes import (
+    CLASS_FUNCTIONS,
+    CLASS_LOSSES,
+    reading_for,
+)
 
 
 class Outputs(NamedTuple):
     """`sources` names each row. It is empty where the network has no axis of samples."""
 
-    arrays: dict[str, Array]
+    arrays: dict[str, Any]  # each an array or, if its rows differ in shape, a list of them
     sources: list[str]
 
 
@@ -43,25 +46,25 @@ class Inference:
     def __init__(
         self,
         model: ModelData,
-        description: pb.Executor,
+        description: ExecutorSpec,
         context: Context,
         batch_size: int | None,
         seed: int,
         given: Recipe = Recipe(),  # noqa: B008 - it is immutable
         style: CsvStyle = ANY_STYLE,
     ) -> None:
-        if not model.template:  # an imported model is in that mode, and has its weights
-            model = in_inference_mode(model, description)
-        self._model, self._seed, self._network_name = model, seed, description.network_name
-        self._variables = {public_name(y): y.variable_name for y in description.output_variable}
+        model = with_inference_mode(model, description)
+        self._model, self._seed, self._network_name = model, seed, description.network
+        self._variables = description.outputs
         with located(model.label):
-            self.bound = BoundNetwork(model, description, self._variables.values(), batch_size)
+            self.bound = bind(model, description, batch_size)
         require_weights(model, self.bound)
-        self.executor = open_executor(model, description, context, batch_size, seed)
+        self.executor = Executor(
+            model, Request(batch_size=batch_size, seed=seed, job=description), context
+        )
         self._shapes, self._given = self.executor.inputs, given
-        recipes = recipes_for(model, description, self._shapes, given)
         self.pictures = 0
-        self.reading = Reading(recipes, takes_nan=takes_missing_values(model), style=style)
+        self.reading = replace(reading_for(model, description, self._shapes, given), style=style)
 
     def assign(self, arguments: Sequence[str]) -> dict[str, list[Path]]:
         """The files of each input, from `FILE`, `FOLDER` and `NAME=FILE` arguments."""
@@ -107,26 +110,41 @@ class Inference:
         return outputs
 
     def _run_files(self, files: Mapping[str, Sequence[Path]]) -> Outputs:
-        if not self._has_rows():
+        is_single, are_apart = (
+            all(len(x) == 1 for x in files.values()),
+            self.bound.keeps_rows_apart(),
+        )
+        if not self._has_rows() or (is_single and not are_apart):
             require(
-                all(len(paths) == 1 for paths in files.values()),
+                is_single,
                 "the inputs have no common first axis of samples, so give one file for each",
             )
             inputs = {name: self._read(paths[0], name) for name, paths in files.items()}
-            with located(", ".join(dict.fromkeys(str(paths[0]) for paths in files.values()))):
-                return Outputs(self.executor.forward(inputs), [])
-
-        streams = {name: self._rows(paths, name) for name, paths in files.items()}
+            with located(
+                ", ".join(names := dict.fromkeys(str(paths[0]) for paths in files.values()))
+            ):
+                arrays = self.executor.forward(inputs)
+            is_row = self._has_rows() and all(
+                len(x) == 1 for x in (*inputs.values(), *arrays.values())
+            )
+            return Outputs(arrays, list(names)[:is_row])
+        streams = (self._rows(paths, name, are_apart) for name, paths in files.items())
         batches: list[dict[str, Array]] = []
         sources: list[str] = []
-        while True:
-            rows = {name: list(itertools.islice(s, self.bound.rows)) for name, s in streams.items()}
-            counts = {len(group) for group in rows.values()}
-            require(len(counts) == 1, f"the inputs {listing(rows)} have different numbers of rows")
-            if counts == {0}:
-                return Outputs(self._joined(batches), sources)
-            batches.append(self._run_rows(rows))
-            sources += (row.source for row in next(iter(rows.values())))
+
+        def shapes(sample: Sequence[_Row | None]) -> list[Shape]:
+            require(all(sample), f"the inputs {listing(files)} have different numbers of rows")
+            return [row.array.shape for row in sample if row]
+
+        for _, alike in itertools.groupby(itertools.zip_longest(*streams), shapes):
+            while samples := list(itertools.islice(alike, self.bound.rows)):
+                batches.append(
+                    self._run_rows(dict(zip(files, zip(*samples, strict=True), strict=True)))
+                )
+                sources += (sample[0].source for sample in samples)
+        return Outputs(
+            {name: _joined([x[name] for x in batches]) for name in self._variables}, sources
+        )
 
     def classifiers(self, outputs: Outputs, labels: list[str]) -> dict[str, list[str]]:
         """The outputs that are scores, with their classes' names if any. `labels` vouch for one."""
@@ -144,18 +162,18 @@ class Inference:
         _, *sample = self.executor.outputs[name] or (1,)
         if not self._has_rows() or sum(size > 1 for size in sample) != 1:
             return False
-        kinds = {f.type for network in self._model.description.network for f in network.function}
+        kinds = self._model.function_types()
         last = {
             c.function.type
             for c in self.bound.graph.calls
-            if self._variables[name] in c.function.output
+            if self._variables[name] in c.function.outputs
         }
         trained_on_classes = bool(kinds & CLASS_LOSSES) and len(self._variables) == 1
-        untold = not self._model.description.optimizer and self.pictures > 0
+        untold = not self._model.description.optimizers and self.pictures > 0
         network = self._model.network(self._network_name)
         is_features = "NormNormalization" in last or any(
-            self._variables[name] in f.input
-            for f in network.function
+            self._variables[name] in f.inputs
+            for f in network.functions
             if f.type not in CLASS_LOSSES | CLASS_FUNCTIONS
         )
         return bool(last & CLASS_FUNCTIONS) or ((trained_on_classes or untold) and not is_features)
@@ -172,8 +190,8 @@ class Inference:
         self.pictures += path.suffix.lower() not in (*NUMBER_EXTENSIONS, ".bin")
         return array
 
-    def _rows(self, paths: Sequence[Path], name: str) -> Iterator[_Row]:
-        sample, first = self._shapes[name][1:], None
+    def _rows(self, paths: Sequence[Path], name: str, are_apart: bool) -> Iterator[_Row]:
+        sample = self._shapes[name][1:]
         for path in paths:
             array = self._read(path, name)
             require(
@@ -181,11 +199,9 @@ class Inference:
                 f"{path}: input {name!r}: expected shape {sample}, or "
                 f"({', '.join(['rows', *map(str, sample)])}) for several; found {array.shape}",
             )
-            first = first or (path, array.shape[1:])
             require(
-                array.shape[1:] == first[1],
-                f"{path} has shape {array.shape[1:]} but {first[0]} has {first[1]}; "
-                "one run takes one size",
+                are_apart or len(array) == 1,
+                f"{path}: the network mixes the rows of {name!r}, so run a file of several alone",
             )
             for index, row in enumerate(array):
                 yield _Row(row, f"{path}[{index}]" if len(array) > 1 else str(path))
@@ -199,7 +215,7 @@ class Inference:
         outputs = self.executor.forward({name: array[rows] for name, array in inputs.items()})
         return {name: array[:count] for name, array in outputs.items()}
 
-    def _run_rows(self, rows: Mapping[str, list[_Row]]) -> dict[str, Array]:
+    def _run_rows(self, rows: Mapping[str, Sequence[_Row]]) -> dict[str, Array]:
         inputs = {name: np.stack([row.array for row in group]) for name, group in rows.items()}
         try:
             return self.run_batch(inputs, len(next(iter(rows.values()))))
@@ -208,7 +224,8 @@ class Inference:
             error.within(", ".join(dict.fromkeys(group[row].source for group in rows.values())))
             raise
 
-    def _joined(self, batches: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-        return {
-            name: np.concatenate([batch[name] for batch in batches]) for name in self._variables
-        }
+
+def _joined(batches: Sequence[Array]) -> Array | list[Array]:
+    if len({batch.shape[1:] for batch in batches}) == 1:
+        return np.concatenate(batches)
+    return [row for batch in batches for row in batch]

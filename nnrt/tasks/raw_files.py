@@ -10,24 +10,21 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import listing, located, require
 from nnrt.base.guard import Guard
 from nnrt.data.sample_reader import Reading, SampleReader
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name
-from nnrt.runtime.bound_network import BoundNetwork, public_name
+from nnrt.network.description import ExecutorSpec
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks.inference import Inference
 
 
-def batch_size_for(model: ModelData, job: pb.Executor, given: int | None) -> int:
+def batch_size_for(model: ModelData, job: ExecutorSpec, given: int | None) -> int:
     """One below 1 asks for the file's. The default is 1, unless the inputs' shapes fix another."""
     if given is not None and given >= 1:
         return given
     with located(model.label):
-        bound = BoundNetwork(model, job, [y.variable_name for y in job.output_variable], None)
-    sizes = (size for x in bound.ports for size in bound.graph.variables[x.variable].shape.dim)
-    is_free = any(size < 1 for size in sizes)
-    return bound.length_for(1) if given is None and is_free else bound.graph.batch_size
+        bound = BoundNetwork(model, job, job.roots, None)
+    return bound.length_for(1) if given is None and bound.has_free_batch else bound.graph.batch_size
 
 
 def run_raw_files(
@@ -39,9 +36,9 @@ def run_raw_files(
     seed: int,
 ) -> Array:
     """One row for each sample, with all of its outputs. Where they have no such rows, just one."""
-    jobs = list(by_name(model.description.executor).values())
+    jobs = list(model.description.executors.values())
     jobs = jobs or [describe_executor(model, None, None)]
-    names = [public_name(x) for job in jobs for x in job.data_variable]
+    names = [x.name for job in jobs for x in job.inputs]
     require(
         len(files) == len(names),
         f"{model.label}: expected a file for each of the inputs {listing(names)}, "
@@ -52,7 +49,7 @@ def run_raw_files(
         size = batch_size_for(model, job, batch_size)
         inference = Inference(model, job, context, size, seed)
         executor, reading = inference.executor, inference.reading
-        given = {public_name(x): next(paths) for x in job.data_variable}
+        given = {x.name: next(paths) for x in job.inputs}
         inputs = {
             name: _read(given[name], data_type, name, shape, reading)
             for name, shape in executor.inputs.items()

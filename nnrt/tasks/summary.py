@@ -1,7 +1,7 @@
 """What a model holds and what it would cost, found without running or compiling anything."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,14 +10,12 @@ from nnrt.backends.cpu.target import host_target
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
 from nnrt.compiler.program import Computation
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name
 from nnrt.graph.core import Graph, Origin
 from nnrt.graph.cost import flops
-from nnrt.runtime.bound_network import BoundNetwork, public_name
-from nnrt.runtime.executor import bare_executor
+from nnrt.network.description import ExecutorSpec
+from nnrt.runtime.bound_network import bind
+from nnrt.runtime.jobs import bare_executor
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.templates import Template
 
 
 @dataclass
@@ -43,6 +41,8 @@ class NetworkSummary:
     parameters: int = 0
     flops: int = 0
     arena_bytes: int = 0  # of the forward pass, on the cpu context
+    types: dict[str, str] = field(default_factory=dict)  # of the inputs and outputs
+    conditions: list[str] = field(default_factory=list)  # on the dynamic axes
     built_when_run: str | None = None  # why an imported network has no functions to show
 
 
@@ -56,24 +56,27 @@ class ModelSummary:
     optimizers: list[dict[str, object]]
     monitors: list[dict[str, object]]
     datasets: list[dict[str, object]]
-    dynamic_axes: dict[str, int]  # of an ONNX file, with the sizes that are shown
+    dynamic_axes: dict[str, int]  # with the sizes that are shown
+    unsupported: list[str] = field(default_factory=list)  # operators, of an ONNX file
 
     @property
     def problem(self) -> str | None:
         """What keeps the default executor, or else any network, from running."""
+        if self.unsupported:
+            return f"unsupported ONNX operators: {', '.join(self.unsupported)}"
         return next(
             (part.problem for part in self.executors[:1] or self.networks if part.problem), None
         )
 
 
 def summarize(model: ModelData, batch_size: int | None = None) -> ModelSummary:
-    description, config = model.description, model.description.training_config
-    bare = [pb.Executor(name=name, network_name=name) for name in by_name(description.network)]
-    if model.template and model.template.problem:
+    description, config = model.description, model.description.training
+    bare = [ExecutorSpec(name, name) for name in description.networks]
+    if model.importer and model.importer.problem:
         bare = []
     return ModelSummary(
         files=list(model.paths),
-        executors=[_network(model, e, batch_size) for e in by_name(description.executor).values()],
+        executors=[_network(model, e, batch_size) for e in description.executors.values()],
         networks=[_network(model, executor, batch_size) for executor in bare],
         parameters={name: entry.shape for name, entry in model.parameters.stored.items()},
         training={"epochs": config.max_epoch, "steps_per_epoch": config.iter_per_epoch},
@@ -81,46 +84,47 @@ def summarize(model: ModelData, batch_size: int | None = None) -> ModelSummary:
             {
                 "name": name,
                 "solver": o.solver.type,
-                "network": o.network_name,
-                "datasets": list(o.dataset_name),
+                "network": o.network,
+                "datasets": list(o.datasets),
             }
-            for name, o in by_name(description.optimizer).items()
+            for name, o in description.optimizers.items()
         ],
         monitors=[
-            {"name": name, "network": m.network_name, "datasets": list(m.dataset_name)}
-            for name, m in by_name(description.monitor).items()
+            {"name": name, "network": m.network, "datasets": list(m.datasets)}
+            for name, m in description.monitors.items()
         ],
         datasets=[
             {"name": name, "uri": d.uri, "batch_size": d.batch_size, "shuffle": d.shuffle}
-            for name, d in by_name(description.dataset).items()
+            for name, d in description.datasets.items()
         ],
-        dynamic_axes=dict(model.template.sizes) if model.template else {},
+        dynamic_axes={
+            n: x for network in description.networks.values() for n, x in network.sizes.items()
+        },
     )
 
 
-def _without_functions(
-    template: Template, executor: pb.Executor, batch_size: int | None, reason: str
-) -> NetworkSummary:
-    inputs = template.input_shapes(batch_size)
-    outputs = template.declared_shapes([public_name(y) for y in executor.output_variable])
-    name = executor.name, executor.network_name
-    return NetworkSummary(*name, inputs=inputs, outputs=outputs, built_when_run=reason)
-
-
-def _network(model: ModelData, executor: pb.Executor, batch_size: int | None) -> NetworkSummary:
+def _network(model: ModelData, executor: ExecutorSpec, batch_size: int | None) -> NetworkSummary:
     try:
-        if model.template and (problem := model.template.problem):
-            return _without_functions(model.template, executor, batch_size, problem)
-        if not executor.output_variable:
-            executor = bare_executor(model, executor.network_name)
-        variables = {public_name(y): y.variable_name for y in executor.output_variable}
-        bound = BoundNetwork(model, executor, variables.values(), batch_size)
+        executor = executor if executor.results else bare_executor(model, executor.network)
+        bound = bind(model, executor, batch_size)
         bound.require_stored(model.parameters)
     except NnrtError as error:
-        return NetworkSummary(executor.name, executor.network_name, str(error))
-
-    graph = bound.graph
-    outputs = {name: graph.value(variable) for name, variable in variables.items()}
+        return NetworkSummary(executor.name, executor.network, str(error))
+    graph, ends = (
+        bound.graph,
+        {port.name: port.variable for port in bound.ports} | bound.job.outputs,
+    )
+    summary = NetworkSummary(
+        executor.name,
+        executor.network,
+        inputs=bound.inputs,
+        outputs=bound.outputs,
+        types={name: bound.network.variables[x].dtype.name for name, x in ends.items()},
+        conditions=list(map(str, bound.network.conditions)),
+    )
+    if model.importer and model.importer.problem:
+        return replace(summary, built_when_run=model.importer.problem)
+    outputs = bound.results
     work = Counter[Origin | None]()
     for node in Graph([], outputs.values()).nodes:
         work[node.origin] += flops([node])
@@ -131,7 +135,7 @@ def _network(model: ModelData, executor: pb.Executor, batch_size: int | None) ->
             function.type,
             [y.shape for y in results],
             sum(x.size for x in inputs if x in weights),
-            work[Origin(function.name, function.type)],
+            work[function.origin],
         )
         for function, inputs, results in graph.calls
     ]
@@ -141,12 +145,9 @@ def _network(model: ModelData, executor: pb.Executor, batch_size: int | None) ->
     ]
     unread = dict.fromkeys(bound.parameters.values(), np.empty(0))  # planning reads no array
     plan = make_plan(Computation(feeds, list(outputs.values()), unread), host_target())
-    return NetworkSummary(
-        executor.name,
-        executor.network_name,
+    return replace(
+        summary,
         batch_size=graph.batch_size,
-        inputs=bound.inputs,
-        outputs={name: y.shape for name, y in outputs.items()},
         functions=functions,
         parameters=sum(value.size for value in weights),
         flops=work.total(),

@@ -16,9 +16,9 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.solver_state import OptimizerId, SolverState, as_members, is_state
+from nnrt.network.description import Description
 from nnrt.training.communicator import ALONE, Communicator
 from nnrt.training.controls import Controls
 from nnrt.training.history import Epoch, Tally
@@ -66,7 +66,7 @@ class Checkpoint(NamedTuple):
 class Snapshot:
     """What is to be saved: a model and, for a checkpoint, the state of its run."""
 
-    description: pb.NNablaProtoBuf
+    description: Description
     parameters: dict[str, StoredParameter]
     attachments: Mapping[str, bytes]
     run: RunState | None = None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from nnrt.base.errors import NnrtError, listing, require
 from nnrt.data.class_names import Classes, class_names_in, names_for_outputs, with_class_names
 from nnrt.data.dataset import Dataset
-from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune_jobs import main_output
 from nnrt.training.finetune_network import Editor
@@ -15,10 +15,10 @@ from nnrt.training.finetune_network import Editor
 def class_count(model: ModelData) -> int | None:
     """The outputs that the model has for classes, if it has such."""
     with suppress(NnrtError):  # a network that is not being run may be faulty
-        if model.description.executor:
+        if model.description.executors:
             executor = describe_executor(model, None, None)
-            editor = Editor(model, executor.network_name)
-            output = main_output(executor).variable_name
+            editor = Editor(model, executor.network)
+            output = main_output(executor).variable
             return max(2, editor.shape(output)[editor.class_axis(output)])
     return None
 

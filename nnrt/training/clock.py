@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array, as_numbers
-from nnrt.format import model_pb2 as pb
+from nnrt.network.description import TrainingConfig
 from nnrt.runtime.bound_network import BoundNetwork
 
 CLOCK_NAMES = ("%iter", "%max_iter", "%epoch", "%epochf", "%max_epoch", "%progress")
@@ -19,7 +19,7 @@ def rows_of(data: Mapping[str, ArrayLike], bound: BoundNetwork) -> int:
 
 
 def with_clock(
-    data: Mapping[str, ArrayLike], bound: BoundNetwork, config: pb.TrainingConfig, iteration: int
+    data: Mapping[str, ArrayLike], bound: BoundNetwork, config: TrainingConfig, iteration: int
 ) -> Mapping[str, ArrayLike]:
     """Add the inputs that `CLOCK_NAMES` fill."""
     wanted = [port for port in bound.ports if port.name in CLOCK_NAMES]

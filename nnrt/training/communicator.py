@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.format import files
+from nnrt.network.description import Description
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context, open_context
 
 if TYPE_CHECKING:
-    from nnrt.format import model_pb2 as pb
     from nnrt.format.bundle import Bundle
     from nnrt.graph.core import Value
-    from nnrt.runtime.bound_network import Job
+    from nnrt.network.description import Job
     from nnrt.runtime.model_data import ModelData
     from nnrt.training.checkpoint import Snapshot
 
@@ -64,7 +64,7 @@ class Communicator:
         threads: int | None,
         recompute: bool,
         precision: str | None,
-        description: pb.NNablaProtoBuf,
+        description: Description,
     ) -> Context:
         return open_context(name, threads, recompute, precision=precision, description=description)
 

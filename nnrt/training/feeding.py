@@ -20,24 +20,21 @@ from nnrt.data.recipe import Recipe
 from nnrt.data.sample_reader import USUAL_INPUT, Journal, Labels, Reading
 from nnrt.data.storage import Budget
 from nnrt.data.text import CsvStyle
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import find
 from nnrt.graph.core import Graph
 from nnrt.graph.indices import Checked
-from nnrt.runtime.bound_network import BoundNetwork, public_name
+from nnrt.network.description import DatasetSpec, MonitorSpec, OptimizerSpec, find, first_of
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.recipes import recipes_for, takes_missing_values, with_recipe_saved
+from nnrt.runtime.recipes import recipes_for, takes_missing_values, wide_inputs, with_recipe_saved
 from nnrt.training.clock import CLOCK_NAMES
 from nnrt.training.labels import check_labels, labels_of
 
-Reader = tuple[pb.Optimizer | pb.Monitor, BoundNetwork]
+Reader = tuple[OptimizerSpec | MonitorSpec, BoundNetwork]
 
 
-def batch_size_for(model: ModelData, job: pb.Optimizer | pb.Monitor) -> int | None:
+def batch_size_for(model: ModelData, job: OptimizerSpec | MonitorSpec) -> int | None:
     """A job runs at the batch size of its datasets, or else at its network's."""
-    sizes = [
-        find(model.description.dataset, name, "dataset").batch_size for name in job.dataset_name
-    ]
+    sizes = [find(model.description.datasets, name, "dataset").batch_size for name in job.datasets]
     return max(sizes, default=0) or None
 
 
@@ -57,13 +54,15 @@ def open_datasets(
     for job, bound in readers:
         samples = {n: shape[1:] for n, shape in bound.inputs.items() if n not in CLOCK_NAMES}
         labels = labels_of(bound) | labels
-        for name in job.dataset_name:
+        for name in job.datasets:
             wanted[name] = samples | wanted.get(name, {})
     datasets, problems, budget = dict[str, Dataset](), [], Budget(memory_budget)
-    common = Reading(labels=labels, takes_nan=takes_missing_values(model), style=style)
+    common = Reading(
+        labels=labels, takes_nan=takes_missing_values(model), style=style, wide=wide_inputs(model)
+    )
     for name, shapes in wanted.items():
-        description = find(model.description.dataset, name, "dataset")
-        is_raw = description.no_image_normalization
+        description = find(model.description.datasets, name, "dataset")
+        is_raw = description.takes_raw_pixels
         try:
             path = locate_dataset(description, model.paths, style)
             if not datasets:
@@ -85,7 +84,7 @@ def open_datasets(
     given.require_use(bool(met.pictures), bool(met.sounds))
     if met.pictures:
         with suppress(NnrtError):  # a network that is not being run may be faulty
-            executors = model.description.executor
+            executors = model.description.executors.values()
             model.attachments = with_recipe_saved(model, executors).attachments
     if len(rates := {recipe.sample_rate for recipe in met.sounds.values()}) == 1:
         model.attachments = Recipe(sample_rate=rates.pop()).added_to(model.attachments)
@@ -106,18 +105,23 @@ def _adopt(model: ModelData, applied: Recipe, given: Recipe) -> None:
 def _recipes(model: ModelData, has_labels: bool) -> dict[str, Recipe]:
     """Those of the executors' inputs, and of `x`."""
     description, recipes = model.description, dict[str, Recipe]()
-    for executor in description.executor:
+    for executor in description.executors.values():
         with suppress(NnrtError):  # a network that is not being run may be faulty
-            names = map(public_name, executor.data_variable)
+            names = (role.name for role in executor.inputs)
             recipes = recipes_for(model, executor, names, Recipe()) | recipes
-    own = recipes_for(model, description.optimizer[0], [USUAL_INPUT], Recipe())[USUAL_INPUT]
+    if (
+        len(recipes) == 1
+        and description.networks[first_of(description.executors).network].has_types
+    ):
+        recipes.setdefault(USUAL_INPUT, *recipes.values())
+    own = recipes_for(model, first_of(description.optimizers), [USUAL_INPUT], Recipe())[USUAL_INPUT]
     otherwise = next(iter(recipes.values()), Recipe(resize=None if has_labels else "stretch"))
     return recipes | {
         USUAL_INPUT: recipes.get(USUAL_INPUT, own.over(Recipe(resize=otherwise.resize)))
     }
 
 
-def locate_dataset(description: pb.Dataset, model_paths: Sequence[str], style: CsvStyle) -> Path:
+def locate_dataset(description: DatasetSpec, model_paths: Sequence[str], style: CsvStyle) -> Path:
     """The CSV or the cache folder to read. Nothing is ever downloaded."""
     uri = description.uri
     places = places_of(uri, model_paths)
@@ -151,7 +155,7 @@ class Feed:
 
     def __init__(self, reader: Reader, datasets: Mapping[str, Dataset]) -> None:
         job, self._bound = reader
-        self.datasets = {name: datasets[name] for name in job.dataset_name}
+        self.datasets = {name: datasets[name] for name in job.datasets}
         self._shapes: dict[str, dict[str, Shape]] = {name: {} for name in self.datasets}
         for port in self._bound.ports:
             holders = [name for name, dataset in self.datasets.items() if port.name in dataset]

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 
 from nnrt.base.errors import listing, located, require
-from nnrt.base.naming import unused
+from nnrt.base.names import unused
 from nnrt.data.class_names import class_names_in, with_class_names
 from nnrt.data.columns import Column
 from nnrt.data.dataset import Overview, open_dataset, overview
@@ -13,11 +14,9 @@ from nnrt.data.recipe import Recipe
 from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
 from nnrt.data.text import ANY_STYLE, CsvStyle
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name, find
 from nnrt.format.files import SOLVER_STATE_SUFFIX
-from nnrt.runtime.bound_network import public_name
-from nnrt.runtime.executor import describe_executor
+from nnrt.network.description import DatasetSpec, Description, ExecutorSpec, find, first_of
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune_data import (
     DEFAULT_EPOCHS,
@@ -30,22 +29,8 @@ from nnrt.training.finetune_data import (
     set_training_data,
     set_validation_data,
 )
-from nnrt.training.finetune_jobs import (
-    Ends,
-    add_monitors,
-    add_training,
-    inputs_of,
-    jobs_of,
-    main_output,
-)
-from nnrt.training.finetune_network import (
-    BINARY,
-    CROSS_ENTROPY,
-    LOSSES,
-    SQUARED_ERROR,
-    Editor,
-    keep_only,
-)
+from nnrt.training.finetune_jobs import Ends, add_monitor, add_training, inputs_of, main_output
+from nnrt.training.finetune_network import BINARY, CROSS_ENTROPY, LOSSES, SQUARED_ERROR, Editor
 
 __all__ = ["LOSSES", "retarget"]
 
@@ -72,16 +57,16 @@ def retarget(
     description, lines = model.description, []
     with located(model.label):
         for name, path in datasets.items():
-            point_at(find(description.dataset, name, "dataset"), path)
+            point_at(find(description.datasets, name, "dataset"), path)
         require(
-            data or description.optimizer,
+            data or description.optimizers,
             "expected an optimizer to train with, found none; --data FILE fine-tunes without one",
         )
         if not (data or valid or loss or classes is not None):
             return []
     summary = overview(data, _expected_names(description), style) if data else None
     with located(model.label):
-        is_new = not description.optimizer
+        is_new = not description.optimizers
         if is_new or loss or classes is not None:
             lines += _rebuild(model, summary, loss, classes, batch_size)
         if data and summary:
@@ -91,8 +76,10 @@ def retarget(
             lines += set_validation_data(model, valid)
         elif data:
             lines += drop_validation(model, datasets)
-        in_use = {name for job in readers_of(description) for name in job.dataset_name}
-        keep_only(description.dataset, lambda dataset: dataset.name in in_use)
+        in_use = {name for job in readers_of(description) for name in job.datasets}
+        description.datasets = {
+            name: x for name, x in description.datasets.items() if name in in_use
+        }
         if data:
             match_batch_sizes(model)
     if data or loss or classes is not None:
@@ -100,9 +87,9 @@ def retarget(
     return lines
 
 
-def _expected_names(description: pb.NNablaProtoBuf) -> list[str]:
-    names = [public_name(entry) for job in jobs_of(description) for entry in job.data_variable]
-    free = [] if names else [v.name for network in description.network for v in network.variable]
+def _expected_names(description: Description) -> list[str]:
+    names = [entry.name for job in description.jobs() for entry in job.inputs]
+    free = [] if names else [name for x in description.networks.values() for name in x.variables]
     return list(dict.fromkeys([*names, *free, _USUAL_INPUT, _USUAL_TARGET]))
 
 
@@ -116,32 +103,27 @@ def _rebuild(
     """Make the networks and jobs for a new loss or last layer, or for a file that has none."""
     description, lines = model.description, []
     executor = describe_executor(model, None, None)
-    if not description.executor:
-        description.executor.append(executor)
-    executor = find(description.executor, executor.name, "executor")  # not a copy: it is edited
-    editor, output = Editor(model, executor.network_name), main_output(executor).variable_name
-    if data and not description.optimizer:
-        lines += _match_input(executor, data)
-        executor.no_image_normalization = is_fed_raw(model, executor)
+    description.executors.setdefault(executor.name, executor)
+    own_inputs = deepcopy(executor.inputs)
+    editor, output = Editor(model, executor.network), main_output(executor).variable
+    if data and not description.optimizers:
+        lines += _match_input(executor, data, keeps_name=editor.network.has_types)
+        executor.takes_raw_pixels = is_fed_raw(model, executor)
     target = _target_name(model, executor, data)
     if loss is None:
         loss = CROSS_ENTROPY if classes is not None else _usual_loss(editor, output, data, target)
-    if data and not description.optimizer:
+    if data and not description.optimizers:
         size = batch_size or editor.bound(output).length_for(min(data.rows, _DEFAULT_BATCH_SIZE))
         add_training(model, executor, size)
-        dataset = description.dataset.add(
-            name=unused("Training", by_name(description.dataset)),
-            batch_size=size,
-            shuffle=True,
-            no_image_normalization=executor.no_image_normalization,
-        )
-        description.optimizer[0].dataset_name.append(dataset.name)
-        if not description.monitor:
-            add_monitors(model, ["train_error"])
-        config = description.training_config
+        name = unused("Training", description.datasets)
+        description.datasets[name] = DatasetSpec(name, "", size, True, executor.takes_raw_pixels)
+        first_of(description.optimizers).datasets.append(name)
+        if not description.monitors:
+            add_monitor(model, "train_error")
+        config = description.training
         config.max_epoch = config.max_epoch or DEFAULT_EPOCHS
         config.monitor_interval, config.save_best = 1, True
-        lines.append(f"Made a training network from {executor.network_name!r}")
+        lines.append(f"Made a training network from {executor.network!r}")
     is_map, divisor = editor.is_map(output), 1
     if data and is_map and (labels := _target_column(model, data, target)):
         is_map = math.prod(labels.sample_shape()) > 1
@@ -158,41 +140,48 @@ def _rebuild(
         require(classes >= least, f"{loss} needs at least {least} classes, found {classes}")
         lines.append(ends.replace_head(classes, is_map))
         model.attachments = with_class_names(model.attachments, [])
+    if editor.network.has_types:
+        executor.inputs = own_inputs
     measure = "the share of wrong answers" if LOSSES[loss].activation else "the loss"
-    name = public_name(main_output(executor))
+    name = main_output(executor).name
     return [*lines, f"Loss: {loss} of {name!r} against column {target!r}; monitors give {measure}"]
 
 
 def _target_column(model: ModelData, data: Overview, target: str) -> Column | None:
     description = model.description
-    names = description.optimizer[0].dataset_name
-    owner = find(description.dataset, names[0], "dataset") if names else description.executor[0]
-    classes, scales = class_names_in(model.attachments), not owner.no_image_normalization
+    names = first_of(description.optimizers).datasets
+    owner = (
+        find(description.datasets, names[0], "dataset")
+        if names
+        else first_of(description.executors)
+    )
+    classes, scales = class_names_in(model.attachments), not owner.takes_raw_pixels
     reading = Reading(classes=classes, scales_targets=scales, style=data.style)
     dataset = open_dataset(data.path, [target], reading, Budget(0))
     return dataset.columns.get(target)
 
 
-def _match_input(executor: pb.Executor, data: Overview) -> list[str]:
+def _match_input(executor: ExecutorSpec, data: Overview, keeps_name: bool) -> list[str]:
     """A network's only input reads the column `x`, whatever the file calls it."""
-    if len(executor.data_variable) != 1 or _USUAL_INPUT not in data.variables:
+    if len(executor.inputs) != 1 or _USUAL_INPUT not in data.variables:
         return []
-    if (name := public_name(entry := executor.data_variable[0])) in data.variables:
+    if (name := (entry := executor.inputs[0]).name) in data.variables:
         return []
     entry.data_name = _USUAL_INPUT
-    return [f"Input {name!r} reads column {_USUAL_INPUT!r}, and has that name from now on"]
+    renamed = "" if keeps_name else ", and has that name from now on"
+    return [f"Input {name!r} reads column {_USUAL_INPUT!r}{renamed}"]
 
 
-def _target_name(model: ModelData, executor: pb.Executor, data: Overview | None) -> str:
+def _target_name(model: ModelData, executor: ExecutorSpec, data: Overview | None) -> str:
     """The data variable that holds the right answers."""
     description, inputs = model.description, inputs_of(model, executor)
     require(inputs, f"executor {executor.name!r} takes no data, so it has nothing to predict")
-    if description.optimizer:
-        names = [public_name(x) for job in description.optimizer for x in job.data_variable]
+    if description.optimizers:
+        names = [x.name for job in description.optimizers.values() for x in job.inputs]
     else:
         names = data.variables if data else []
     others = [name for name in dict.fromkeys(names) if name not in inputs and name[:1] != "%"]
-    for name in (public_name(main_output(executor)).rstrip("'"), _USUAL_TARGET):
+    for name in (main_output(executor).name.rstrip("'"), _USUAL_TARGET):
         if name in others:
             return name
     require(
@@ -221,7 +210,9 @@ def _forget_solver_state(model: ModelData) -> str:
         for name, content in model.attachments.items()
         if not name.endswith(SOLVER_STATE_SUFFIX)
     }
-    for optimizer in model.description.optimizer:
-        optimizer.solver.states.clear()
-    solvers = dict.fromkeys(optimizer.solver.type for optimizer in model.description.optimizer)
+    for optimizer in model.description.optimizers.values():
+        optimizer.solver.states = b""
+    solvers = dict.fromkeys(
+        optimizer.solver.type for optimizer in model.description.optimizers.values()
+    )
     return f"Solver: {', '.join(solvers)}, with its state started afresh"

@@ -1,158 +1,119 @@
 """Giving a model the optimizer, monitors, last layer and loss that fine-tuning asks for."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
-from nnrt.base.naming import unused
-from nnrt.factory.network import is_parameter
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name
-from nnrt.runtime.bound_network import Job, public_name
+from nnrt.base.names import unused
+from nnrt.format.schema import as_stored_solver
+from nnrt.functions import FUNCTIONS
+from nnrt.network.description import (
+    ExecutorSpec,
+    Job,
+    MonitorSpec,
+    OptimizerSpec,
+    Role,
+    SolverSpec,
+    first_of,
+)
+from nnrt.network.network import Network
 from nnrt.runtime.model_data import ModelData
-from nnrt.training.finetune_network import Editor, is_weighted, keep_only
+from nnrt.training.finetune_network import Editor, is_weighted
 
 DEFAULT_RATE = 0.001
-_STATISTICS_DECAY = 0.9
-# The inputs that a function updates itself, or that are not numbers to learn.
-_UNTRAINED_INPUTS = {
-    "BatchNormalization": slice(-2, None),
-    "SyncBatchNormalization": slice(-2, None),
-    "FusedBatchNormalization": slice(3, 5),
-    "MeanSubtraction": slice(1, None),
-    "SpectralNorm": slice(1, None),
-    "BinaryConnectAffine": slice(2, 3),
-    "BinaryConnectConvolution": slice(2, 3),
-    "BinaryWeightAffine": slice(2, 4),
-    "BinaryWeightConvolution": slice(2, 4),
-    "INQAffine": slice(2, 3),
-    "INQConvolution": slice(2, 3),
-}
+_STATISTICS_DECAY = float(np.float32(0.9))
 
 
-def jobs_of(description: pb.NNablaProtoBuf) -> list[Job]:
-    return [*description.optimizer, *description.monitor, *description.executor]
-
-
-def _results(job: Job) -> Sequence[pb.LossVariable | pb.MonitorVariable | pb.OutputVariable]:
-    if isinstance(job, pb.Optimizer):
-        return job.loss_variable
-    return job.monitor_variable if isinstance(job, pb.Monitor) else job.output_variable
-
-
-def roots_of(job: Job) -> list[str]:
-    return [entry.variable_name for entry in _results(job)]
-
-
-def main_output(executor: pb.Executor) -> pb.OutputVariable:
+def main_output(executor: ExecutorSpec) -> Role:
     """The prediction of `y`, as Console names it, or else the first output."""
-    require(executor.output_variable, f"executor {executor.name!r} has no output")
-    named = (y for y in executor.output_variable if public_name(y) in ("y'", "y"))
-    return next(named, executor.output_variable[0])
+    require(executor.results, f"executor {executor.name!r} has no output")
+    named = (y for y in executor.results if y.name in ("y'", "y"))
+    return next(named, executor.results[0])
 
 
-def inputs_of(model: ModelData, executor: pb.Executor) -> set[str]:
-    """The data that the main output is computed from."""
-    needed = Editor(model, executor.network_name).upstream([main_output(executor).variable_name])
-    return {public_name(x) for x in executor.data_variable if x.variable_name in needed}
+def inputs_of(model: ModelData, executor: ExecutorSpec) -> set[str]:
+    """The data that the main output is computed from. Training may know them by other names."""
+    network = Editor(model, executor.network).network
+    needed = network.upstream([main_output(executor).variable])
+    jobs = model.description.jobs() if network.has_types else [executor]
+    return {x.name for job in jobs for x in job.inputs if x.variable in needed}
 
 
-def _copy_network(model: ModelData, name: str, new_name: str) -> pb.Network:
-    original = Editor(model, name).network
-    new_name = unused(new_name, by_name(model.description.network))
-    network = model.description.network.add()
-    network.CopyFrom(original)
-    network.name = new_name
-    return network
+def _copy_network(model: ModelData, name: str, new_name: str, in_training: bool) -> Network:
+    networks = model.description.networks
+    network = replace(deepcopy(Editor(model, name).network), name=unused(new_name, networks))
+    for settings in (f.arguments for f in network.functions if "batch_stat" in f.arguments):
+        settings.update(
+            batch_stat=in_training, decay_rate=settings["decay_rate"] or _STATISTICS_DECAY
+        )
+    return networks.setdefault(network.name, network)
 
 
-def _use_batch_statistics(network: pb.Network, in_training: bool) -> None:
-    for function in network.function:
-        if function.type.endswith("BatchNormalization") and (
-            field := function.WhichOneof("parameter")
-        ):
-            settings = getattr(function, field)
-            settings.batch_stat = in_training
-            settings.decay_rate = settings.decay_rate or _STATISTICS_DECAY
-
-
-def add_training(model: ModelData, executor: pb.Executor, batch_size: int) -> None:
+def add_training(model: ModelData, executor: ExecutorSpec, batch_size: int) -> None:
     """An optimizer on a copy of the executor's network. For now, its loss is the output."""
-    network = _copy_network(model, executor.network_name, "Training")
     # The statistics of a single row would be meaningless.
-    _use_batch_statistics(network, in_training=batch_size > 1)
-    output = main_output(executor).variable_name
+    network = _copy_network(model, executor.network, "Training", in_training=batch_size > 1)
+    output = main_output(executor).variable
     names = Editor(model, network.name).parameters([output])
-    fixed = {
-        name
-        for function in network.function
-        for name in function.input[_UNTRAINED_INPUTS.get(function.type, slice(0))]
-    }
+    known = (f for f in network.functions if f.type in FUNCTIONS)
+    fixed = {name for f in known for name in f.inputs[FUNCTIONS[f.type].traits.state]}
     # Nor are stored constants that no gradient reaches, which weight decay would wear away.
-    linked = {name for f in network.function if f.type != "Unlink" for name in f.input}
+    linked = {name for f in network.functions if f.type != "Unlink" for name in f.inputs}
     stored = model.parameters.stored
     fixed.update(n for n in names if n not in linked and n in stored and not stored[n].need_grad)
     adam = {"alpha": DEFAULT_RATE, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-    model.description.optimizer.add(
-        name="Optimizer",
-        network_name=network.name,
-        solver={"type": "Adam", "adam_param": adam},
+    model.description.optimizers["Optimizer"] = OptimizerSpec(
+        "Optimizer",
+        network.name,
+        deepcopy(executor.inputs),
+        deepcopy(executor.generators),
+        [Role(output)],
+        [Role(name, multiplier=float(name not in fixed)) for name in names],
+        solver=as_stored_solver(SolverSpec("Adam", adam)),
         update_interval=1,
-        data_variable=executor.data_variable,
-        generator_variable=executor.generator_variable,
-        loss_variable=[{"variable_name": output}],
-        parameter_variable=[
-            {"variable_name": name, "learning_rate_multiplier": float(name not in fixed)}
-            for name in names
-        ],
     )
 
 
-def add_monitors(model: ModelData, names: Sequence[str]) -> list[pb.Monitor]:
-    """Monitors of the first optimizer's loss, with the network as it is at inference."""
-    optimizer = model.description.optimizer[0]
-    network = _copy_network(model, optimizer.network_name, "Validation")
-    _use_batch_statistics(network, in_training=False)
-    for function in network.function:
+def add_monitor(model: ModelData, name: str) -> MonitorSpec:
+    """A monitor of the first optimizer's loss, with the network as it is at inference."""
+    optimizer = deepcopy(first_of(model.description.optimizers))
+    network = _copy_network(model, optimizer.network, "Validation", in_training=False)
+    for function in network.functions:
         if function.type == "Dropout":
-            function.type = "Identity"
-            function.ClearField("dropout_param")
-    return [
-        model.description.monitor.add(
-            name=name,
-            network_name=network.name,
-            data_variable=optimizer.data_variable,
-            generator_variable=optimizer.generator_variable,
-            monitor_variable=[{"variable_name": y, "type": "Error"} for y in roots_of(optimizer)],
-        )
-        for name in names
-    ]
+            function.type, function.arguments = "Identity", {}
+    results = [Role(y, type="Error") for y in optimizer.roots]
+    monitor = MonitorSpec(name, network.name, optimizer.inputs, optimizer.generators, results)
+    return model.description.monitors.setdefault(name, monitor)
 
 
 class Ends:
     """Rewrites what follows the prediction, or the last weighted layer, in every network."""
 
     def __init__(
-        self, model: ModelData, executor: pb.Executor, target: str, loss: str, label_divisor: int
+        self, model: ModelData, executor: ExecutorSpec, target: str, loss: str, label_divisor: int
     ) -> None:
         self._label_divisor = label_divisor
         self._model, self._executor, self._target, self._loss = model, executor, target, loss
         self._inputs, self._output = (
             inputs_of(model, executor),
-            main_output(executor).variable_name,
+            main_output(executor).variable,
         )
-        self._jobs = jobs_of(model.description)
+        self._jobs = model.description.jobs()
 
     def replace_head(self, outputs: int, is_map: bool) -> str:
         """Returns a line that says what was replaced."""
         model = self._model
-        main = Editor(model, self._executor.network_name)
-        old = main.last_weighted(self._output)
-        old_name, weight = old.name, old.input[1]
+        main = Editor(model, self._executor.network)
+        old, ending = main.last_weighted(self._output), main.activation(self._output)
+        old_name, weight = old.name, old.inputs[1]
         before = _parameter_names(model)
         name = unused("Classifier", {n.partition("/")[0] for n in [*before, *model.parameters]})
         for editor, jobs in self._networks():
-            layers = [f for f in editor.network.function if is_weighted(f) and weight in f.input]
+            layers = [f for f in editor.network.functions if is_weighted(f) and weight in f.inputs]
             if not layers:
                 continue
             require(
@@ -160,19 +121,22 @@ class Ends:
                 f"network {editor.network.name!r} uses the last layer's weights {len(layers)} "
                 f"times, in {listing(f.name for f in layers)}; it cannot be replaced",
             )
-            gone = set(editor.downstream(layers[0].output))
+            gone = set(editor.network.downstream(layers[0].outputs))
             scores = editor.add_head(layers[0], name, outputs, is_map)
             added = [p for p in editor.parameters([scores]) if p.startswith(f"{name}/")]
-            prediction = editor.add_activation(scores, self._loss)
+            prediction = output = editor.add_activation(scores, self._loss)
+            if editor.network.has_types:  # its callers apply what the model left to them
+                output = editor.ending_like(prediction, ending)
             for job in jobs:
-                if not gone.intersection(roots_of(job)):
+                if not gone.intersection(job.roots):
                     continue
-                self._finish(editor, job, prediction, gone)
-                if not isinstance(job, pb.Monitor):
+                self._finish(
+                    editor, job, output if isinstance(job, ExecutorSpec) else prediction, gone
+                )
+                if not isinstance(job, MonitorSpec):
                     for parameter in added:
-                        job.parameter_variable.add(
-                            variable_name=parameter,
-                            learning_rate_multiplier=isinstance(job, pb.Optimizer),
+                        job.parameters.append(
+                            Role(parameter, multiplier=float(isinstance(job, OptimizerSpec)))
                         )
             _tidy(editor, jobs, [] if jobs else [prediction])
         _drop_parameters(model, before)
@@ -180,14 +144,14 @@ class Ends:
 
     def set_loss(self) -> None:
         """In the optimizers and monitors that have a target or, if just made, no loss yet."""
-        activation = Editor(self._model, self._executor.network_name).activation(self._output)
+        activation = Editor(self._model, self._executor.network).activation(self._output)
         trains = False
         for editor, jobs in self._networks():
             changed = False
             for job in jobs:
-                if not isinstance(job, pb.Executor) and (found := self._prediction(editor, job)):
+                if not isinstance(job, ExecutorSpec) and (found := self._prediction(editor, job)):
                     self._finish(editor, job, editor.ending_like(found, activation), {found})
-                    changed, trains = True, trains or isinstance(job, pb.Optimizer)
+                    changed, trains = True, trains or isinstance(job, OptimizerSpec)
             if changed:
                 _tidy(editor, jobs, [])
         require(
@@ -197,53 +161,52 @@ class Ends:
         )
 
     def _networks(self) -> Iterator[tuple[Editor, list[Job]]]:
-        for name in by_name(self._model.description.network):
-            yield Editor(self._model, name), [j for j in self._jobs if j.network_name == name]
+        for name in self._model.description.networks:
+            yield Editor(self._model, name), [j for j in self._jobs if j.network == name]
 
     def _targets(self, job: Job) -> list[str]:
-        return [x.variable_name for x in job.data_variable if public_name(x) == self._target]
+        return [x.variable for x in job.inputs if x.name == self._target]
 
     def _prediction(self, editor: Editor, job: Job) -> str | None:
         """What the job compares with its target: the last such value, if there are several."""
         if not self._targets(job):
-            return self._output if roots_of(job) == [self._output] else None
-        labelled = set(editor.downstream(self._targets(job)))
-        inputs = [x.variable_name for x in job.data_variable if public_name(x) in self._inputs]
-        computed = set(editor.downstream(inputs)).intersection(editor.upstream(roots_of(job)))
+            return self._output if job.roots == [self._output] else None
+        labelled = set(editor.network.downstream(self._targets(job)))
+        inputs = [x.variable for x in job.inputs if x.name in self._inputs]
+        computed = set(editor.network.downstream(inputs)).intersection(
+            editor.network.upstream(job.roots)
+        )
         found = [
             name
-            for function in editor.network.function
-            if labelled.intersection(function.input) and computed.intersection(function.output)
-            for name in function.input
+            for function in editor.network.functions
+            if labelled.intersection(function.inputs) and computed.intersection(function.outputs)
+            for name in function.inputs
             if name in computed and name not in labelled
         ]
-        sample = Editor(self._model, self._executor.network_name).shape(self._output)
-        plain = (
-            name for name in reversed(found) if not by_name(editor.network.variable)[name].repeat_id
-        )
+        sample = Editor(self._model, self._executor.network).shape(self._output)
+        plain = (name for name in reversed(found) if not editor.network.variables[name].loops)
         return next((name for name in plain if _alike(editor.shape(name), sample)), None)
 
     def _finish(self, editor: Editor, job: Job, prediction: str, gone: set[str]) -> None:
         """Put the new result in place of those in `gone` and those that need the old target."""
-        if isinstance(job, pb.Executor):
-            outputs = [main_output(job), *job.output_variable]
-            first = next(y for y in outputs if y.variable_name in gone)
-            first.data_name, first.variable_name = public_name(first), prediction
-            keep_only(job.output_variable, lambda y: y.variable_name not in gone)
-            keep_only(job.loss_variable, lambda y: y.variable_name not in gone)
+        if isinstance(job, ExecutorSpec):
+            outputs = [main_output(job), *job.results]
+            first = next(y for y in outputs if y.variable in gone)
+            first.data_name, first.variable = first.name, prediction
+            job.results, job.losses = (
+                [y for y in roles if y.variable not in gone] for roles in (job.results, job.losses)
+            )
             return
-        gone = gone.union(editor.downstream(self._targets(job)))
+        gone = gone.union(editor.network.downstream(self._targets(job)))
         target = editor.add_target(prediction, self._loss)
-        job.data_variable.add(variable_name=target, data_name=self._target)
+        job.inputs.append(Role(target, self._target))
         if self._label_divisor > 1:
             target = editor.add_unscaling(target, self._label_divisor)
-        if isinstance(job, pb.Optimizer):
-            keep_only(job.loss_variable, lambda y: y.variable_name not in gone)
-            job.loss_variable.add(variable_name=editor.add_loss(prediction, target, self._loss))
+        if isinstance(job, OptimizerSpec):
+            job.results = [y for y in job.results if y.variable not in gone]
+            job.results.append(Role(editor.add_loss(prediction, target, self._loss)))
         else:
-            del job.monitor_variable[:]
-            error = editor.add_error(prediction, target, self._loss)
-            job.monitor_variable.add(variable_name=error, type="Error")
+            job.results = [Role(editor.add_error(prediction, target, self._loss), type="Error")]
 
 
 def _alike(first: Shape, second: Shape) -> bool:
@@ -253,27 +216,25 @@ def _alike(first: Shape, second: Shape) -> bool:
 
 def _tidy(editor: Editor, jobs: Sequence[Job], also: Sequence[str]) -> None:
     """Remove what no job needs any more, from the network and from the jobs' lists."""
-    roots = [name for job in jobs for name in roots_of(job)]
-    backward = [
-        y.variable_name for j in jobs if isinstance(j, pb.Executor) for y in j.loss_variable
+    roots = [name for job in jobs for name in job.roots]
+    backward = [y.variable for j in jobs if isinstance(j, ExecutorSpec) for y in j.losses]
+    # An imported model keeps all of its inputs.
+    is_imported = editor.network.has_types
+    kept = [
+        x.variable for j in jobs if is_imported and isinstance(j, ExecutorSpec) for x in j.inputs
     ]
-    editor.prune([*roots, *backward, *also])
-    declared = by_name(editor.network.variable)
+    editor.prune([*roots, *backward, *also, *kept])
+    declared = editor.network.variables
     for job in jobs:
-        needed = set(editor.upstream([*roots_of(job), *backward]))
-        keep_only(job.data_variable, lambda x: x.variable_name in needed)  # noqa: B023
-        keep_only(job.generator_variable, lambda x: x.variable_name in declared)
-        if not isinstance(job, pb.Monitor):
-            # A name with an index stands for a copy in a loop, and is declared under another.
-            keep_only(
-                job.parameter_variable,
-                lambda x: x.variable_name in declared or "[" in x.variable_name,
-            )
+        needed = set(editor.network.upstream([*job.roots, *backward]))
+        job.inputs = [x for x in job.inputs if x.variable in needed or x.variable in kept]
+        job.generators = [x for x in job.generators if x.variable in declared]
+        # A name with an index stands for a copy in a loop, and is declared under another.
+        job.parameters = [x for x in job.parameters if x.variable in declared or "[" in x.variable]
 
 
-def _parameter_names(model: ModelData) -> dict[str, pb.Variable]:
-    networks = by_name(model.description.network).values()
-    return {v.name: v for network in networks for v in network.variable if is_parameter(v)}
+def _parameter_names(model: ModelData) -> list[str]:
+    return [name for x in model.description.networks.values() for name in x.parameters()]
 
 
 def _drop_parameters(model: ModelData, before: Iterable[str]) -> None:

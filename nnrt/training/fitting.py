@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from nnrt.base.arrays import Array, as_numbers, ceil_div
 from nnrt.base.errors import listing, located, require
 from nnrt.data.dataset import RowOrder
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name
+from nnrt.network.description import MonitorSpec, OptimizerSpec
 from nnrt.training.clock import rows_of
 from nnrt.training.history import COST, DECIDING_MONITOR, Tally
 from nnrt.training.labels import check_labels, labels_of
@@ -54,7 +53,7 @@ class Validation:
 
     def __init__(self, stepper: Stepper, data: Data, epochs: int, batch_size: int | None) -> None:
         model = stepper.model
-        description = by_name(model.description.monitor).get(DECIDING_MONITOR)
+        description = model.description.monitors.get(DECIDING_MONITOR)
         description = description or _as_monitor(stepper.optimizers[0].description)
         with located(f"monitor {description.name!r}"):
             # Held-out rows must not reach the running statistics.
@@ -117,13 +116,13 @@ def fit(
     return history
 
 
-def _as_monitor(optimizer: pb.Optimizer) -> pb.Monitor:
-    return pb.Monitor(
-        name=DECIDING_MONITOR,
-        network_name=optimizer.network_name,
-        data_variable=optimizer.data_variable,
-        generator_variable=optimizer.generator_variable,
-        monitor_variable=[{"variable_name": x.variable_name} for x in optimizer.loss_variable],
+def _as_monitor(optimizer: OptimizerSpec) -> MonitorSpec:
+    return MonitorSpec(
+        DECIDING_MONITOR,
+        optimizer.network,
+        optimizer.inputs,
+        optimizer.generators,
+        optimizer.results,
     )
 
 

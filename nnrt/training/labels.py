@@ -14,10 +14,10 @@ def labels_of(bound: BoundNetwork) -> dict[str, Labels]:
     names = {port.variable: port.name for port in bound.ports}
     found: dict[str, Labels] = {}
     for function in (call.function for call in bound.graph.calls):
-        if function.type in ("Identity", "Reshape", "Unlink") and function.input[0] in names:
-            names[function.output[0]] = names[function.input[0]]
-        elif function.type in CLASS_LOSSES | BINARY_LOSSES and function.input[1] in names:
-            found[names[function.input[1]]] = (
+        if function.type in ("Identity", "Reshape", "Unlink") and function.inputs[0] in names:
+            names[function.outputs[0]] = names[function.inputs[0]]
+        elif function.type in CLASS_LOSSES | BINARY_LOSSES and function.inputs[1] in names:
+            found[names[function.inputs[1]]] = (
                 "classes" if function.type in CLASS_LOSSES else "binary"
             )
     return found

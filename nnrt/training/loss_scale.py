@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnrt.base.arrays import Array
+from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import Value, placeholder
 from nnrt.graph.elementwise import equal, logical_and, logical_or, maximum, minimum, where
 from nnrt.graph.reductions import sum_to
@@ -11,11 +12,12 @@ from nnrt.runtime.model_data import ModelData
 
 FIRST_SCALE, LARGEST_SCALE = 2.0**15, 2.0**24
 STEPS_TO_GROW = 2000
-_SEE_THE_SCALE = ("ClipGradByValue", "ClipGradByNorm")
 
 
 def can_scale(bound: BoundNetwork) -> bool:
-    return not any(call.function.type in _SEE_THE_SCALE for call in bound.graph.calls)
+    return not any(
+        FUNCTIONS[call.function.type].traits.sees_gradient_size for call in bound.graph.calls
+    )
 
 
 class LossScale:

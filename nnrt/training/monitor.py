@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ from numpy.typing import ArrayLike
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.compiler.program import Computation
-from nnrt.format import model_pb2 as pb
 from nnrt.graph.random import Keys
 from nnrt.graph.reductions import mean
+from nnrt.network.description import MonitorSpec
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.training.clock import rows_of, with_clock
@@ -34,26 +35,26 @@ class Monitor:
     def __init__(
         self,
         stepper: Stepper,
-        description: pb.Monitor,
+        description: MonitorSpec,
         batch_size: int | None,
         *,
         read_only: bool = False,
     ) -> None:
         self.description, self._stepper, communicator = description, stepper, stepper.communicator
-        names = [entry.variable_name for entry in description.monitor_variable]
+        names = description.roots
         require(names, "expected a monitor_variable, found none")
+
+        controls = stepper.controls
 
         def define(bound: BoundNetwork) -> Computation:
             values = communicator.values(bound, names)
             if not communicator.holds_whole_network:  # or a divided map would be gathered
                 values = [mean(y, range(1, y.ndim)) for y in values]
-            writes = {} if read_only else unfrozen(bound.writes, bound, stepper.controls)
+            writes = {} if read_only else unfrozen(bound.writes, bound, controls)
             return Computation([], values, updates=communicator.averaged(bound, writes))
 
         # Monitors often differ only in their dataset, and then share their programs.
-        job = pb.Monitor.FromString(description.SerializeToString())
-        job.name, job.dataset_name[:] = "", []
-        key = (job.SerializeToString(), batch_size, read_only)
+        key = (repr(replace(description, name="", datasets=[])), batch_size, read_only)
         if key not in stepper.monitor_routines:
             bound = communicator.bound(stepper.model, description, names, batch_size)
             parameters, backend = stepper.model.parameters, stepper.context.backend

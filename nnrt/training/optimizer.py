@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
@@ -9,13 +10,13 @@ from numpy.typing import ArrayLike
 from nnrt.base.arrays import Array, ceil_div
 from nnrt.base.errors import require
 from nnrt.compiler.program import Computation
-from nnrt.format import model_pb2 as pb
 from nnrt.graph.autodiff import gradients
 from nnrt.graph.core import Value, constant, placeholder
 from nnrt.graph.elementwise import absolute, minimum, sqrt, where
 from nnrt.graph.random import RandomStream
 from nnrt.graph.reductions import mean_of_all, sum_to
 from nnrt.graph.views import zeros_like
+from nnrt.network.description import OptimizerSpec
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
@@ -47,14 +48,14 @@ class Optimizer:
     def __init__(
         self,
         model: ModelData,
-        description: pb.Optimizer,
+        description: OptimizerSpec,
         context: Context,
         batch_size: int | None,
         controls: Controls,
         communicator: Communicator,
     ) -> None:
         self.description, self._controls, self._communicator = description, controls, communicator
-        self._losses = [entry.variable_name for entry in description.loss_variable]
+        self._losses = description.roots
         require(self._losses, "expected a loss_variable, found none")
         self.keep_pace(Pace(communicator.batches))
         self._interval = max(1, description.update_interval)
@@ -69,9 +70,9 @@ class Optimizer:
         self.memory = SolverMemory(description.name, self._solvers[0], self.bound, communicator)
         # The multiplier is only a switch.
         listed = {
-            name: entry.learning_rate_multiplier
-            for entry in description.parameter_variable
-            for name in self.bound.copies(entry.variable_name)
+            name: entry.multiplier
+            for entry in description.parameters
+            for name in self.bound.copies(entry.variable)
         }
         self.trained = [
             name
@@ -80,7 +81,10 @@ class Optimizer:
         ]
         self._routine = functools.partial(Routine, self.bound, parameters=model.parameters)
         self._accumulating, self._updating = (
-            self._routine(functools.partial(self._define, update), backend=context.backend)
+            self._routine(
+                functools.partial(Optimizer._define, weakref.proxy(self), update),
+                backend=context.backend,
+            )
             for update in (False, True)
         )
 
@@ -107,7 +111,7 @@ class Optimizer:
         update = (draw.step + 1) % self._interval == 0
         routine = self._updating if update else self._accumulating
         arrays = routine.arrays(data)
-        variant, coefficients = routine.measured(routine.variant(arrays), arrays, draw), []
+        (variant, _), coefficients = routine.measured(routine.variant(arrays), arrays, draw), []
         if update:
             factor, t = self._schedule(draw.step), self.memory.updates + 1
             for earlier, solver in self._solvers.items():

@@ -12,11 +12,11 @@ from nnrt.data.dataset import RowOrder
 from nnrt.data.recipe import Recipe
 from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.factory.initializers import initial_values
-from nnrt.factory.network import is_parameter
-from nnrt.format.bundle import by_name, find
 from nnrt.format.solver_state import take_states
+from nnrt.network.description import find
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.model_data import ModelData, Parameters
+from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.parameters import Parameters
 from nnrt.training.checkpoint import Settings
 from nnrt.training.classes import match_classes
 from nnrt.training.communicator import ALONE, Communicator
@@ -79,7 +79,10 @@ class Setup:
         description, stored = model.description, set(model.parameters)
         with located(model.label):
             communicator.divide(model)
-            sizes = {o.name: batch_size or batch_size_for(model, o) for o in description.optimizer}
+            sizes = {
+                o.name: batch_size or batch_size_for(model, o)
+                for o in description.optimizers.values()
+            }
         self.stepper = stepper = Stepper(
             model,
             context,
@@ -97,7 +100,7 @@ class Setup:
             require(config.max_epoch >= 0, f"max_epoch is negative: {config.max_epoch}")
             if config.max_epoch:
                 self._require_learning()
-            for name, entry in by_name(description.monitor).items():
+            for name, entry in description.monitors.items():
                 with located(f"monitor {name!r}"):
                     size = batch_size or batch_size_for(model, entry)
                     self.monitors.append(Monitor(stepper, entry, size))
@@ -118,7 +121,9 @@ class Setup:
         self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
         self.batch_size = max(self.feeds[optimizer].batch_size for optimizer in stepper.optimizers)
         self.orders = {
-            name: RowOrder(len(data), find(description.dataset, name, "dataset").shuffle, (seed, i))
+            name: RowOrder(
+                len(data), find(description.datasets, name, "dataset").shuffle, (seed, i)
+            )
             for i, (name, data) in enumerate(self.datasets.items())
         }
         with located(model.label):
@@ -140,13 +145,13 @@ class Setup:
     def _size_epochs(self, moved: Collection[str]) -> None:
         """An epoch is a pass, unless the file counts its steps for these data and this size."""
         stepper, config = self.stepper, self.config
-        stated, batches = stepper.model.description.training_config, stepper.communicator.batches
+        stated, batches = stepper.model.description.training, stepper.communicator.batches
         names = {name for each in stepper.optimizers for name in self.feeds[each].datasets}
         rows, size = max((len(self.datasets[name]) for name in names), default=0), self.batch_size
         sizes = {
             batch_size_for(stepper.model, each.description)
             or find(
-                stepper.model.description.network, each.description.network_name, "network"
+                stepper.model.description.networks, each.description.network, "network"
             ).batch_size
             for each in stepper.optimizers
         }
@@ -173,7 +178,7 @@ class Setup:
     def name_data_from(self, folder: Path, typed: Collection[Path]) -> None:
         """Spell the paths that the user `typed` so that a model in `folder` finds them."""
         spellings = {str(path.resolve()): seen_from(folder, path) for path in typed}
-        for dataset in self.stepper.model.description.dataset:
+        for dataset in self.stepper.model.description.datasets.values():
             dataset.uri = spellings.get(dataset.uri, dataset.uri)
 
     def next_turns(self) -> list[Turn]:
@@ -201,7 +206,7 @@ class Setup:
     def layout(self) -> dict[str, int | str]:
         """What a checkpoint's counts and solver states take for granted."""
         solvers = (optimizer.memory.id for optimizer in self.stepper.optimizers)
-        config = self.stepper.model.description.training_config  # as for one process
+        config = self.stepper.model.description.training  # as for one process
         return {
             "the number of steps in an epoch": config.iter_per_epoch,
             **{f"the solver of {name!r}": solver for name, solver in solvers},
@@ -211,14 +216,14 @@ class Setup:
 
 def initialize_remaining(model: ModelData, seed: int) -> None:
     """Give values to the parameters that only other networks use, so that the result runs whole."""
-    for network in by_name(model.description.network):
+    for network in model.description.networks:
         try:
-            variables = model.network(network).variable
+            variables = model.network(network).variables.values()
         except NnrtError:  # a network that is not being run may be faulty
             continue
         for variable in variables:
-            name, shape = variable.name, tuple(variable.shape.dim)
-            wanted = is_parameter(variable) and min(shape, default=1) > 0
+            name, shape = variable.name, variable.shape
+            wanted = variable.is_parameter and not variable.values and min(shape, default=1) > 0
             if wanted and name not in model.parameters:
                 with located(f"variable {name!r}"):
                     kind, multiplier = variable.initializer.type, variable.initializer.multiplier

@@ -61,7 +61,8 @@ def restore(setup: Setup, checkpoint: Checkpoint) -> None:
                     path = setup.datasets[name].table.path
                     raise NnrtError(f"the samples of {path} are not those that it was trained with")
             for name, parameter in saved.parameters.items():
-                model.parameters[name] = parameter.array
+                if name in model.parameters:
+                    model.parameters[name] = parameter.array
         except NnrtError as error:
             raise NnrtError(
                 f"it belongs to another run: {error}. To train on from its weights, "
@@ -80,6 +81,10 @@ def _require_same_run(
     model: ModelData, checkpoint: Checkpoint, layout: Mapping[str, int | str]
 ) -> None:
     ours, theirs = set(model.parameters), set(checkpoint.model.parameters)
+    if any(network.has_types for network in model.description.networks.values()):
+        # A checkpoint may have other constants of an ONNX file, and fewer of its weights.
+        theirs = {name for name in theirs if not name.startswith("constant/")}
+        ours &= theirs
     if checkpoint.run is None:  # nnabla saves only the parameters of the networks that it built
         ours &= theirs
     require(

@@ -63,7 +63,7 @@ class TrainingRun:
 
     def _same_place(self, state: RunState) -> int:
         """The iteration that is as far into the epoch, with this run's batch size and processes."""
-        length = self._model.description.training_config.iter_per_epoch
+        length = self._model.description.training.iter_per_epoch
         before = state.steps_per_epoch or steps_for(length, state.batches)
         now = self._config.iter_per_epoch
         steps = state.iteration - len(self.history) * before

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.base.errors import NnrtError, require
-from nnrt.format import model_pb2 as pb
+from nnrt.network.description import SolverSpec
 
 # The iteration, from 0, to a factor on the solver's rate.
 Schedule = Callable[[int], float]
@@ -33,38 +33,33 @@ class Pace(NamedTuple):
         return count if self.epoch * self.run == 1 else round(count * self.epoch * self.run)
 
 
-def schedule_of(solver: pb.Solver, pace: Pace = Pace()) -> Schedule:  # noqa: B008 - immutable
-    decay, kind = _decay(solver, pace), solver.lr_warmup_scheduler_type
+def schedule_of(solver: SolverSpec, pace: Pace = Pace()) -> Schedule:  # noqa: B008 - immutable
+    decay, kind = _decay(solver, pace), solver.warmup
     require(kind in ("", "None", "Linear"), f"expected the warm-up 'Linear', found {kind!r}")
-    warmup = pace.mark(solver.linear_warmup_scheduler_param.warmup_iter) // pace.batches
+    warmup = pace.mark(solver.warmup_steps) // pace.batches
     length = max(1, warmup) if kind == "Linear" else 1
     return lambda i: decay(i) * min(1, (i + 1) / length)
 
 
-def _decay(solver: pb.Solver, pace: Pace) -> Schedule:
-    match solver.lr_scheduler_type:
+def _decay(solver: SolverSpec, pace: Pace) -> Schedule:
+    given = solver.schedule_arguments
+    match solver.schedule:
         case "":
-            return _exponential(solver.lr_decay or 1, pace.interval(solver.lr_decay_interval))
+            return _exponential(solver.decay or 1, pace.interval(solver.decay_interval))
         case "Exponential":
-            exponential = solver.exponential_scheduler_param
-            return _exponential(exponential.gamma, pace.interval(exponential.iter_interval))
+            return _exponential(given["gamma"], pace.interval(given["iter_interval"]))
         case "Step":
-            gamma, counts = (
-                solver.step_scheduler_param.gamma,
-                solver.step_scheduler_param.iter_steps,
-            )
-            steps = [pace.mark(count) // pace.batches for count in counts]
-            return lambda i: _power(gamma, sum(step <= i for step in steps))
+            steps = [pace.mark(count) // pace.batches for count in given["iter_steps"]]
+            return lambda i: _power(given["gamma"], sum(step <= i for step in steps))
         case "Polynomial":
-            polynomial = solver.polynomial_scheduler_param
-            progress = _progress(polynomial.max_iter, pace)
-            return lambda i: _power(1 - progress(i), polynomial.power)
+            progress = _progress(given["max_iter"], pace)
+            return lambda i: _power(1 - progress(i), given["power"])
         case "Cosine":
-            progress = _progress(solver.cosine_scheduler_param.max_iter, pace)
+            progress = _progress(given["max_iter"], pace)
             return lambda i: (1 + math.cos(math.pi * progress(i))) / 2
     raise NnrtError(
         "expected the schedule 'Exponential', 'Step', 'Polynomial' or 'Cosine', "
-        f"found {solver.lr_scheduler_type!r}"
+        f"found {solver.schedule!r}"
     )
 
 

@@ -7,23 +7,22 @@ from typing import Any
 import numpy as np
 
 from nnrt.base.errors import listing, require
-from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import arguments
 from nnrt.graph.core import Value
+from nnrt.network.description import SolverSpec
 from nnrt.training.solver_rules import RULES, Coefficients, Update
 
 
 class Solver:
     """`rate` replaces the file's learning rate."""
 
-    def __init__(self, description: pb.Solver, rate: float | None = None) -> None:
+    def __init__(self, description: SolverSpec, rate: float | None = None) -> None:
         require(
             description.type in RULES,
             f"solver {description.type!r} is not supported; "
             f"expected one of {listing(RULES, most=len(RULES))}",
         )
         self.type, definition, rate_argument, self.slots = RULES[description.type]
-        settings: dict[str, Any] = arguments(description)
+        settings: dict[str, Any] = dict(description.arguments)
         stated = settings.pop(rate_argument)
         for name in ("beta1", "beta2"):
             beta = settings.get(name, 0)

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name
 from nnrt.format.solver_state import read_state
 from nnrt.graph.random import Keys
 from nnrt.runtime.contexts import Context
@@ -46,13 +45,12 @@ class Stepper:
     ) -> None:
         self.model, self.context, self.keys = model, context, Keys(seed)
         self.controls, self.iteration, self.communicator = controls, 0, communicator
-        self.config = pb.TrainingConfig()
-        self.config.CopyFrom(model.description.training_config)
+        self.config = replace(model.description.training)
         self.config.iter_per_epoch = steps_for(self.config.iter_per_epoch, communicator.batches)
         self.optimizers: list[Optimizer] = []
         self.monitor_routines: dict[object, Routine] = {}
         with located(model.label):
-            descriptions = by_name(model.description.optimizer)
+            descriptions = model.description.optimizers
             require(descriptions, "expected an optimizer to train with, found none")
             for name, description in descriptions.items():
                 with located(f"optimizer {name!r}"):
@@ -72,8 +70,8 @@ class Stepper:
             for optimizer in self.optimizers:
                 optimizer.bound.initialize(model.parameters, seed or 0)
         model.attachments = without_run_state(model.attachments)
-        for description in model.description.optimizer:
-            description.solver.states.clear()
+        for description in model.description.optimizers.values():
+            description.solver.states = b""
 
     def _parameter_names(self) -> list[str]:
         return list(dict.fromkeys(n for o in self.optimizers for n in o.bound.parameters))

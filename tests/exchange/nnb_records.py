@@ -5,10 +5,10 @@ import struct
 from typing import NamedTuple
 
 import numpy as np
+from descriptions import arguments
 
 from nnrt.exchange.nnb.signatures import SIGNATURES
 from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import arguments
 
 KINDS = {id_: (kind, count) for kind, found in SIGNATURES.items() for _, id_, count in found}
 BITS = (32, 16, 8, 1)

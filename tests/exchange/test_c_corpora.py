@@ -14,8 +14,8 @@ from nnrt.exchange.c.export import translate
 from nnrt.exchange.c.running import Trial, run
 from nnrt.exchange.deployment import deploy
 from nnrt.exchange.jobs import Options
-from nnrt.factory.resizing import saved_batch_size
 from nnrt.graph.cost import flops
+from nnrt.network.description import first_of
 
 pytestmark = [*corpus_marks, pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")]
 
@@ -46,7 +46,7 @@ def test_functions(shard, tmp_path):
     for case in (case for case in everything if case.function in names):
         (tmp_path / "case.nntxt").write_bytes(case.network())
         model = nnrt.load(tmp_path / "case.nntxt")
-        options = Options(batch_size=saved_batch_size(model._data.description.network[0]))
+        options = Options(batch_size=first_of(model._data.description.networks).saved_batch_size)
         try:
             deployment, _, program = translate(model._data, f"case{len(built)}", options)
         except nnrt.NnrtError as error:

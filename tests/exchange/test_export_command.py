@@ -17,7 +17,7 @@ import nnrt
 from nnrt.exchange.onnx_export import serialization
 from nnrt.exchange.onnx_export.operators import operator
 from nnrt.exchange.onnx_export.ops import OPS
-from nnrt.functions.registry import Function
+from nnrt.functions.registry import Definition
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def files():
 
 
 def spoil(monkeypatch, kind="Softmax"):
-    monkeypatch.setitem(OPS, kind, Function(lambda x: operator("Sigmoid", x)))
+    monkeypatch.setitem(OPS, kind, Definition(lambda x: operator("Sigmoid", x)))
 
 
 def test_the_report():

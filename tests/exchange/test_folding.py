@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from descriptions import classifier, description, function, load, network, write
+from descriptions import classifier, description, function, load, message_of, network, write
 from exporting import model_of
 from graphs import assert_close, normal
 
 import nnrt
 from nnrt.data.class_names import with_class_names
+from nnrt.network.description import first_of
 from nnrt.runtime.model_data import ModelData
 
 WINDOW = {"base_axis": 1, "pad": (1, 1), "stride": (1, 1), "dilation": (1, 1)}
@@ -42,7 +43,7 @@ def folded(folder, model):
 
 
 def kinds(contents):
-    return [f.type for f in contents.description.network[0].function]
+    return [f.type for f in first_of(contents.description.networks).functions]
 
 
 @pytest.mark.parametrize("with_bias", [False, True])
@@ -114,11 +115,11 @@ def test_inference_only_drops_what_training_alone_needs(tmp_path, extension):
     contents = ModelData.read([path])
     assert set(contents.parameters) == {"W", "b"}
     if extension in ("nnp", "nntxt", "protobuf"):
-        assert [field.name for field, _ in contents.description.ListFields()] == [
+        assert [field.name for field, _ in message_of(contents.description).ListFields()] == [
             "network",
             "executor",
         ]
-        assert [each.name for each in contents.description.network] == ["run"]
+        assert list(contents.description.networks) == ["run"]
 
 
 def test_inference_only_keeps_class_names_and_drops_solver_state(tmp_path):

@@ -13,6 +13,7 @@ from nnrt_cli.main import main
 
 import nnrt
 from nnrt.base.limits import MOST_PROGRAMS
+from nnrt.network.description import first_of
 
 pytestmark = pytest.mark.usefixtures("_in_a_folder")
 
@@ -29,7 +30,7 @@ def run(line, status=0):
 
 
 def kinds(model):
-    return [function.type for function in model._data.description.network[0].function]
+    return [function.type for function in first_of(model._data.description.networks).functions]
 
 
 def classifier(batch="batch"):
@@ -109,7 +110,7 @@ def test_bindings_are_bounded_and_serve_several_threads():
     executor = nnrt.load(path := encoder()).executor(ctx="numpy")
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda n: assert_agrees(executor, path, ids=tokens(2, n)), range(1, 20)))
-    assert len(executor._rebinding._whole) == MOST_PROGRAMS
+    assert len(executor._programs) == MOST_PROGRAMS
 
 
 def test_cached_programs_tell_apart_models_that_differ_only_in_types_or_constants():

@@ -85,20 +85,20 @@ def test_faulty_external_data(entries, words):
 def test_all_unsupported_operators_are_named_at_once():
     text = """net (float[2] x, bool c) => (float[2] y) {
         a = vendor.Fused (x)
-        b = If (c) <then_branch = yes () => (float[2] p) { p = Multinomial (a) },
+        b = If (c) <then_branch = yes () => (float[2] p) { p = TfIdfVectorizer (a) },
                     else_branch = no () => (float[2] q) { q = local.Inner (a) }>
         y = Invented (b)
     }
     <domain: "local", opset_import: ["": 17]>
     Inner (a) => (b) { b = StringNormalizer (a) }"""
-    with refused("operators: Invented, Multinomial, StringNormalizer, vendor.Fused$"):
+    with refused("operators: Invented, StringNormalizer, TfIdfVectorizer, vendor.Fused$"):
         nnrt.load(write_onnx("net.onnx", text))
 
 
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("y = Relu <sharpness = 2> (x)", r"\(Relu\): sharpness=2 is not supported"),
+        ("y = Relu <sharpness = 2> (x)", "operators: Relu with sharpness"),
         ("y = Cast <to = 8> (x)", "the type string is not supported"),
         ("y = Relu (x, x)", r"\(Relu\): its inputs or attributes do not fit"),
         ("y = Relu (z)", "nothing before it gives the value 'z'"),

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from descriptions import arguments
 from nnb_records import Records
 from test_corpora import SHARED, cases, pytestmark  # noqa: F401 - the marks apply here too
 
@@ -15,9 +16,8 @@ from nnrt.exchange.nnb.lowering import lower
 from nnrt.exchange.nnb.settings import Settings, choose_formats, read_settings
 from nnrt.exchange.nnb.signatures import ENUMS, SIGNATURES
 from nnrt.exchange.nnb.simulation import Simulator
-from nnrt.factory.resizing import saved_batch_size
 from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import arguments
+from nnrt.network.description import first_of
 
 FOLDER = SHARED / "conformance" / "nnb"
 EXAMPLES = {
@@ -74,7 +74,7 @@ def test_every_function_is_right_or_refused(tmp_path):
         if case.spec["check"] != "values":
             continue
         inputs, contents = case.arrays("in"), with_parameters(case, tmp_path)
-        options = Options(batch_size=saved_batch_size(contents.description.network[0]))
+        options = Options(batch_size=first_of(contents.description.networks).saved_batch_size)
         deployment = deploy(contents, options)
         try:
             network = lower(deployment)
@@ -96,11 +96,10 @@ def test_every_function_is_right_or_refused(tmp_path):
 def with_parameters(case, folder):
     (folder / "case.nntxt").write_bytes(case.network())
     contents, arrays = nnrt.load(folder / "case.nntxt")._data, case.arrays("in")
-    data = contents.description.executor[0].data_variable
-    later = [entry.variable_name for entry in data[1:]]
-    del data[1:]
-    for variable in contents.description.network[0].variable:
-        if variable.name in later:
-            variable.type, variable.shape.dim[:] = "Parameter", arrays[variable.name].shape
-            contents.parameters[variable.name] = arrays[variable.name]
+    job = first_of(contents.description.executors)
+    for role in job.inputs[1:]:
+        variable = contents.network(job.network).variables[role.variable]
+        variable.is_parameter, variable.shape = True, arrays[variable.name].shape
+        contents.parameters[variable.name] = arrays[variable.name]
+    del job.inputs[1:]
     return contents

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from descriptions import function, network
+from descriptions import function, network, plain
 from graphs import Call, assert_contexts_agree, gradients_of, normal
 
 import nnrt
 from nnrt.backends.cpu.generation import has_kernel
-from nnrt.factory.network import NetworkGraph, Specialization
+from nnrt.factory.graph import NetworkGraph, Specialization
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Graph
 from nnrt.graph.elementwise import Elementwise
@@ -172,7 +172,9 @@ def test_values(call, expected):
 )
 def test_arange_counts_as_numpy_unless_the_file_declares_one_more(stop, step, declared, count):
     steps = [function("Arange", [], ["y"], stop=stop, step=step)]
-    graph = NetworkGraph(network(steps, {}, declared={"y": (declared,)}), ["y"], Specialization(1))
+    graph = NetworkGraph(
+        plain(network(steps, {}, declared={"y": (declared,)})), ["y"], Specialization(1)
+    )
     assert graph.value("y").shape == (count,)
 
 

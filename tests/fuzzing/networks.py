@@ -4,15 +4,14 @@ from contextlib import suppress
 from math import prod
 
 import numpy as np
-from descriptions import description, network
+from descriptions import arguments, description, network, plain, set_arguments
 
 from fuzzing import damage
 from fuzzing.calls import RECIPES, Whole, rank_of, sensible_call
 from nnrt import NnrtError
-from nnrt.factory.network import NetworkGraph, Specialization
+from nnrt.factory.graph import NetworkGraph, Specialization
 from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import arguments, set_arguments
-from nnrt.format.old_releases import FUNCTION_FIELDS
+from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS
 from nnrt.functions import FUNCTIONS
 
 SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 16, 17]
@@ -49,7 +48,7 @@ class Growth:
 
     def _accept(self, candidate):
         outputs = list(candidate.function[-1].output)
-        graph = NetworkGraph(candidate, outputs, Specialization(candidate.batch_size))
+        graph = NetworkGraph(plain(candidate), outputs, Specialization(candidate.batch_size))
         self.network = candidate
         for variable in candidate.variable:
             if variable.name in outputs:
@@ -207,7 +206,10 @@ def model_of(random, net):
         ],
         **feeds,
     ).solver
-    set_arguments(solver, {k: 0.5 for k, v in arguments(solver).items() if isinstance(v, float)})
+    settings = getattr(solver, SOLVER_FIELDS[solver.type.lower()])
+    for field in settings.DESCRIPTOR.fields:
+        if isinstance(field.default_value, float):
+            setattr(settings, field.name, 0.5)
     return message
 
 

@@ -180,12 +180,12 @@ def scored(scores, label):
 )
 def test_a_network_whose_classes_cannot_be_split_names_the_function(network, cause):
     contents, group = project(network).model()._data, groups(3)[0]
-    (job,) = contents.description.optimizer
-    bound = BoundNetwork(contents, job, losses := [job.loss_variable[0].variable_name], None)
+    (job,) = contents.description.optimizers.values()
+    bound = BoundNetwork(contents, job, losses := job.roots, None)
 
     def split():
         slabs = classes.class_weights([bound], group)
-        classes.with_joint_head(bound, contents.network(job.network_name), losses, slabs, group)
+        classes.with_joint_head(bound, losses, slabs, group)
 
     with pytest.raises(nnrt.NnrtError, match=cause):
         split()

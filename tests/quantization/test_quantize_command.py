@@ -51,7 +51,7 @@ def relative_error(found, expected):
 
 
 def kinds(path):
-    return {f.type for each in read([path]).description.network for f in each.function}
+    return {f.type for each in read([path]).description.networks.values() for f in each.functions}
 
 
 @pytest.mark.parametrize("recorder", RECORDERS)
@@ -145,7 +145,7 @@ def test_training_with_the_rounding_in_place(recorder):
     Path("elsewhere").mkdir()
     quantize("model.nnp", "elsewhere/qat.nnp", "--qat", "--recorder", recorder, "--samples", 1)
     assert "BatchNormalization" not in kinds("elsewhere/qat.nnp")
-    assert read(["elsewhere/qat.nnp"]).description.dataset[0].uri == "../data.csv"
+    assert read(["elsewhere/qat.nnp"]).description.datasets["rows"].uri == "../data.csv"
     nnrt_command("train", "elsewhere/qat.nnp", "-o", "run", "--ctx", "numpy", "--epochs", 4)
     trained = "run/results_current_4.nnp"
 
@@ -170,7 +170,7 @@ def test_training_with_the_rounding_in_place(recorder):
 def test_a_dataset_that_is_not_found_becomes_the_given_one():
     Path("data.csv").rename("moved.csv")
     assert "'rows'" in "".join(quantize("model.nnp", "qat.nnp", "--qat", data="moved.csv")["notes"])
-    assert read(["qat.nnp"]).description.dataset[0].uri == "moved.csv"
+    assert read(["qat.nnp"]).description.datasets["rows"].uri == "moved.csv"
 
 
 def test_an_executor_that_shares_the_training_network_records_nothing():

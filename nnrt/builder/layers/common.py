@@ -9,6 +9,7 @@ from nnrt.base.arrays import Shape, ceil_div
 from nnrt.base.errors import require
 from nnrt.builder.sources import Initializer, weight
 from nnrt.builder.variables import Variable
+from nnrt.graph.sizes import larger
 
 Sizes = int | Sequence[int]
 # "same" gives ceil(size / stride) outputs, with any odd cell of padding at the end.
@@ -55,6 +56,6 @@ def margins_for(
     require(min(stride) >= 1, f"stride must be at least 1, found {stride}")
     axes = zip(x.shape[2:], kernel, stride, dilation or (1,) * len(kernel), strict=True)
     totals = [
-        max(0, (ceil_div(size, s) - 1) * s + (k - 1) * d + 1 - size) for size, k, s, d in axes
+        larger(0, (ceil_div(size, s) - 1) * s + (k - 1) * d + 1 - size) for size, k, s, d in axes
     ]
     return [(n // 2, n - n // 2) if padding == "same" else (0, 0) for n in totals]

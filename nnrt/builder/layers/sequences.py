@@ -8,6 +8,7 @@ from nnrt.builder.layers.common import Scope
 from nnrt.builder.layers.weighted import dense
 from nnrt.builder.sources import Initializer, table
 from nnrt.builder.variables import Variable, apply
+from nnrt.graph.sizes import is_symbolic
 
 
 def attention(
@@ -40,7 +41,11 @@ def attention(
     scores = F.batch_matmul(by_head(x, "query"), by_head(context, "key"), transpose_b=True)
     scores = scores * (width // heads) ** -0.5
     if causal:
-        scores = scores + table(np.triu(np.full((1, 1, *scores.shape[2:]), -np.inf), k=1))
+        shape = (1, 1, *scores.shape[2:])
+        if is_symbolic(shape):
+            scores = scores + F.trilu(F.constant(val=-np.inf, shape=shape), k=1)
+        else:
+            scores = scores + table(np.triu(np.full(shape, -np.inf), k=1))
     mixed = F.softmax(scores, axis=3) @ by_head(context, "value")
     return project(mixed.transpose(0, 2, 1, 3).reshape(*x.shape), "output")
 

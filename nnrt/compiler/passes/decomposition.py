@@ -11,6 +11,7 @@ from nnrt.graph.convolution import WeightGradient
 from nnrt.graph.core import INT32, Graph, Node, Value, constant
 from nnrt.graph.gathering import gather, scatter_add
 from nnrt.graph.loop import Loop
+from nnrt.graph.spans import length
 from nnrt.graph.views import Place, Region, pad, pick, reshape, stack, transpose
 from nnrt.graph.windows import OverlapAdd, Slide, Windows
 
@@ -80,7 +81,7 @@ def _placed(x: Value, region: Region, shape: Sequence[int], fill: float) -> Valu
     widths = []
     for axis, (indices, size) in enumerate(zip(region, shape, strict=True)):
         if indices.step == 1:
-            widths.append((indices.start, size - indices.stop))
+            widths.append((indices.start, size - indices.start - length(indices)))
         else:
             x = scatter_add(x, _along(list(indices), axis, x), axis, size)
             widths.append((0, 0))

@@ -7,6 +7,7 @@ from nnrt.graph.autodiff import CustomGradient
 from nnrt.graph.core import Constant, Graph, Node, Value, constant, scalar_of
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.evaluation import run_node
+from nnrt.graph.spans import length, span
 from nnrt.graph.views import (
     Broadcast,
     Reshape,
@@ -67,8 +68,7 @@ def _unstretched(x: Value) -> Value:
 
 
 def _within(outer: range, inner: range) -> range:
-    first, step = outer[inner[0]], outer.step * inner.step
-    return range(first, first + step * len(inner), step)
+    return span(outer.start + outer.step * inner.start, length(inner), outer.step * inner.step)
 
 
 def merged_reshape(x: Value, shape: Sequence[int]) -> Value:

@@ -54,8 +54,8 @@ class Plan(NamedTuple):
 def one_call(deployment: Deployment) -> Computation:
     """What a call computes. Random keys are state, and start as those of an executor's seed 0."""
     bound, executor = deployment.bound, deployment.executor
-    graph, passes = bound.graph, max(1, executor.num_evaluations)
-    how, count = executor.repeat_evaluation_type, len(deployment.outputs)
+    graph, passes = bound.graph, max(1, executor.evaluations)
+    how, count = executor.combination, len(deployment.outputs)
     states = list(deployment.updates)
     results = [*deployment.outputs.values(), *deployment.updates.values()]
     if not (states or graph.key.node in Graph([], results).nodes):
@@ -111,7 +111,7 @@ def make_plan(deployment: Deployment, call: Computation) -> Plan:
     sources = [*call.feeds, *call.stored, *derived]
     graph = simplify(rewrite(Graph(sources, inline(graph, sources)), _multiply_and_sum))
     measuring = [
-        (Origin(f.name, f.type), "the shape of its result depends on the data")
+        (f.origin, "the shape of its result depends on the data")
         for f, _, _ in deployment.bound.graph.calls
         if FUNCTIONS[f.type].uses("measure") and deployment.bound.graph.measurements
     ]

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnrt.backends.cuda.scalars import register_type
 from nnrt.base.arrays import Array, Shape, ceil_div
+from nnrt.base.names import Names
 from nnrt.compiler.memory import coalesce
-from nnrt.exchange.names import Names
 
 _LONGEST_NAME = 40
 _NUMBERS_IN_LINE = 6

@@ -98,10 +98,10 @@ def _default_type(options: Options) -> Setting:
 def _check_names(
     model: ModelData, deployment: Deployment, network: Network, settings: Settings
 ) -> None:
-    source = model.network(deployment.executor.network_name)
+    source = model.network(deployment.executor.network)
     for kind, named, known in (
-        ("variable", settings.variables, {*network.shapes, *(x.name for x in source.variable)}),
-        ("function", settings.implementations, {function.name for function in source.function}),
+        ("variable", settings.variables, {*network.shapes, *source.variables}),
+        ("function", settings.implementations, {function.name for function in source.functions}),
     ):
         unknown = [name for name in named if name not in known]
         require(
@@ -129,14 +129,13 @@ def _require_same_results(
     require(
         not drawn,
         f"NNB cannot draw the random variables {listing(drawn)}; export the network with "
-        f"--network {executor.network_name}, which makes them inputs, or export to .c",
+        f"--network {executor.network}, which makes them inputs, or export to .c",
     )
     dropouts = [origin.name for origin in network.rewritten if origin.type == "Dropout"]
     require(
-        executor.repeat_evaluation_type != "std"
-        and not (dropouts and executor.num_evaluations > 1),
+        executor.combination != "std" and not (dropouts and executor.evaluations > 1),
         f"executor {executor.name!r} combines several evaluations, and NNB runs one; "
-        f"export its network with --network {executor.network_name}",
+        f"export its network with --network {executor.network}",
     )
     clipped = [name for name, x in network.constants.items() if not formats[name].holds(x)]
     require(

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnrt.base.names import Names
 from nnrt.base.ordering import depth_first
 from nnrt.compiler.passes.simplify import simplify
 from nnrt.exchange.deployment import Deployment, refuse_functions
-from nnrt.exchange.names import Names
 from nnrt.exchange.nnb.functions import write_function
 from nnrt.exchange.nnb.network import Builder, InexpressibleError, Network
 from nnrt.exchange.nnb.primitives import Operand, as_variable, translate
 from nnrt.exchange.nnb.signatures import DEFAULT_LEVEL
-from nnrt.factory.network import Call
-from nnrt.format.messages import arguments
+from nnrt.factory.graph import Call
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import Graph, Origin, Placeholder, placeholder
 from nnrt.graph.evaluation import evaluate
@@ -40,19 +39,19 @@ def lower(deployment: Deployment, level: int = DEFAULT_LEVEL) -> Network:
         for new in deployment.updates.values()
     ]
     for call in _in_converter_order(graph.calls):
-        origin = Origin(call.function.name, call.function.type)
-        builder = Builder(network, names, origin, call.function.output[0])
+        origin = call.function.origin
+        builder = Builder(network, names, origin, call.function.outputs[0])
         try:
             _add_call(builder, deployment, call, level)
         except InexpressibleError as error:
             obstacles.append((origin, str(error)))
             network.shapes.update(
-                zip(call.function.output, (y.shape for y in call.outputs), strict=True)
+                zip(call.function.outputs, (y.shape for y in call.outputs), strict=True)
             )
     refuse_functions("NNB", obstacles)
 
     outputs = []
-    for name in (y.variable_name for y in deployment.executor.output_variable):
+    for name in (y.variable for y in deployment.executor.results):
         if name in network.constants:  # the caller reads an output from a buffer
             builder = Builder(network, names, Origin(name, "Identity"), name)
             name = builder.call("Identity", [name], network.shapes[name])
@@ -66,11 +65,11 @@ def _in_converter_order(calls: Sequence[Call]) -> list[Call]:
     """nnabla's order: the reverse of that in which a search through consumers finishes."""
     consumers = defaultdict(list)
     for number, call in enumerate(calls):
-        for name in call.function.input:
+        for name in call.function.inputs:
             consumers[name].append(number)
 
     def users(number: int) -> list[int]:
-        return sorted({user for name in calls[number].function.output for user in consumers[name]})
+        return sorted({user for name in calls[number].function.outputs for user in consumers[name]})
 
     return [calls[number] for number in depth_first(range(len(calls)), users)][::-1]
 
@@ -80,20 +79,22 @@ def _add_call(builder: Builder, deployment: Deployment, call: Call, level: int) 
     if FUNCTIONS[function.type].uses("measure") and deployment.bound.graph.measurements:
         raise InexpressibleError("the shape of its result depends on the data")
     before, results = len(network.functions), None
-    if not all(name in network.constants for name in function.input):
+    if not all(name in network.constants for name in function.inputs):
         _refresh_binary_weights(builder, deployment, call)
-        shapes, given = [y.shape for y in call.outputs], arguments(function)
-        results = write_function(builder, function.type, list(function.input), shapes, given, level)
+        shapes, given = [y.shape for y in call.outputs], function.arguments
+        results = write_function(
+            builder, function.type, list(function.inputs), shapes, given, level
+        )
     if results is None:
         results = [as_variable(builder, y) for y in _through_primitives(builder, deployment, call)]
-    builder.deliver(results, function.output)
+    builder.deliver(results, function.outputs)
     if [each.type for each in network.functions[before:]] != [function.type]:
-        network.rewritten[Origin(function.name, function.type)] = None
+        network.rewritten[function.origin] = None
 
 
 def _refresh_binary_weights(builder: Builder, deployment: Deployment, call: Call) -> None:
     """The runtime computes from the stored signs and scales, which nnabla derives in each pass."""
-    constants, names = builder.network.constants, call.function.input
+    constants, names = builder.network.constants, call.function.inputs
     if call.function.type.startswith("Binary") and names[1:2] and names[1] in constants:
         writes = deployment.bound.graph.writes
         derived = [name for name in names[2:] if name in writes and name in constants]
@@ -103,7 +104,7 @@ def _refresh_binary_weights(builder: Builder, deployment: Deployment, call: Call
 
 def _through_primitives(builder: Builder, deployment: Deployment, call: Call) -> list[Operand]:
     constants = builder.network.constants
-    pairs = zip(call.inputs, call.function.input, strict=True)
+    pairs = zip(call.inputs, call.function.inputs, strict=True)
     operands = {x: constants.get(name, name) for x, name in pairs}
     for node in Graph(operands, call.outputs).nodes:
         if isinstance(node.op, Placeholder):

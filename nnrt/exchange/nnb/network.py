@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.exchange.names import Names
-from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import arguments
+from nnrt.base.names import Names
+from nnrt.format.schema import as_stored
 from nnrt.graph.core import Origin
 from nnrt.graph.views import permuted
 
@@ -73,7 +72,7 @@ class Builder:
         return self._constants[key]
 
     def add(self, kind: str, inputs: Sequence[str], outputs: Sequence[str], **given: Any) -> None:
-        complete = arguments(pb.Function(type=kind)) | given
+        complete = as_stored(kind, {}) | given
         self.network.functions.append(Function(kind, inputs, outputs, complete, self._origin))
 
     def call(self, kind: str, inputs: Sequence[str], result: Shape, /, **given: Any) -> str:

@@ -8,17 +8,17 @@ import onnx
 import onnxruntime
 
 from nnrt.backends.numpy.program import NumpyBackend
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import located
 from nnrt.compiler.program import Computation
 from nnrt.exchange.jobs import Verification
 from nnrt.exchange.onnx_export.draft import Draft
 from nnrt.exchange.verification import MismatchError, largest_difference
-from nnrt.graph.core import Graph, Origin
+from nnrt.graph.core import Graph
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.random import Keys
 from nnrt.runtime.bound_network import BoundNetwork, random_inputs
-from nnrt.runtime.model_data import Parameters
+from nnrt.runtime.parameters import Parameters
 from nnrt.runtime.routine import Draw, Routine, stored_arrays
 
 CONSUMER = f"ONNX Runtime {onnxruntime.__version__}"
@@ -39,20 +39,27 @@ class Checker:
 
     def check(self, bound: BoundNetwork) -> Verification:
         """Compare at the size of `bound`. A refusal that is no mismatch is nnrt's, of the data."""
-        data = random_inputs(bound.inputs, seed=0)
+        data = {
+            name: (x if (dtype := self._type_of(name)).kind == "f" else x.round()).astype(dtype)
+            for name, x in random_inputs(bound.inputs, seed=0).items()
+        }
         routine = Routine(bound, self._define, self._parameters, NumpyBackend())
-        variant = routine.measured(routine.variant(data), data, _DRAW)
+        data = routine.arrays(data)
+        variant, bound = routine.measured(routine.variant(data), data, _DRAW)
         expected = dict(zip(self._outputs, routine.run(variant, data, _DRAW), strict=True))
         found = self._run(self._session, data, self._draft.output_tensors)
         if not self._draft.is_random:
             try:
                 return largest_difference(CONSUMER, found, expected)
             except MismatchError:
-                self._each_function(variant.bound, data)  # names the culprit, if there is one
+                self._each_function(bound, data)  # names the culprit, if there is one
                 if _STEPS.isdisjoint(step.type for step in self._draft.steps):
                     raise
         self.by_function = True
-        return self._each_function(variant.bound, data)
+        return self._each_function(bound, data)
+
+    def _type_of(self, name: str) -> DType:
+        return self._draft.inputs[self._draft.input_tensors[name]].dtype
 
     def _define(self, bound: BoundNetwork) -> Computation:
         return Computation([], list(map(bound.graph.value, self._outputs.values())))
@@ -63,7 +70,10 @@ class Checker:
         data: Mapping[str, Array],
         wanted: Mapping[str, str],
     ) -> dict[str, Array]:
-        feeds = {self._draft.input_tensors[name]: array for name, array in data.items()}
+        feeds = {
+            self._draft.input_tensors[name]: array.astype(self._type_of(name))
+            for name, array in data.items()
+        }
         tensors = list(dict.fromkeys(wanted.values()))
         try:
             found = dict(zip(tensors, session.run(tensors, feeds), strict=True))
@@ -87,14 +97,14 @@ class Checker:
         for function, _, outputs in graph.calls:
             part = Graph(live, outputs)
             arrays = evaluate(part, list(live.values()))
-            expected = {n: y for n, y in zip(function.output, arrays, strict=True) if n in found}
+            expected = {n: y for n, y in zip(function.outputs, arrays, strict=True) if n in found}
             if any(graph.key in node.inputs for node in part.nodes):  # only shapes can agree
                 expected = {
                     n: found[n] if found[n].shape == y.shape else y for n, y in expected.items()
                 }
-            with located(Origin(function.name, function.type)):
+            with located(function.origin):
                 largest = max(largest, largest_difference(CONSUMER, found, expected).difference)
-            for name, value, array in zip(function.output, outputs, arrays, strict=True):
+            for name, value, array in zip(function.outputs, outputs, arrays, strict=True):
                 live[value] = found.get(name, array).astype(value.dtype)
         return Verification(CONSUMER, largest)
 

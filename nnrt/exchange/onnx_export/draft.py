@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from nnrt.base.arrays import Array, DType
-from nnrt.exchange.names import Names
+from nnrt.base.names import Names
 
 # A tensor's name, a constant that needs none, or "" for an input that is left out.
 Operand = str | Array

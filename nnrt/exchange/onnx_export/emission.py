@@ -1,25 +1,28 @@
 """Writing a lowered graph's nodes as ONNX operators."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from nnrt.base.arrays import Array, DType
+from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError
 from nnrt.exchange.onnx_export.draft import Draft, Operand, Port, Step, first_opset, has_attributes
 from nnrt.exchange.onnx_export.elimination import MAX_ORDER
-from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored
+from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored, is_fixed
 from nnrt.exchange.onnx_export.rewrites import joined_axis, lowered
+from nnrt.exchange.onnx_export.sizes import SizeWriter
 from nnrt.exchange.onnx_export.translation import Translation
-from nnrt.graph.core import BOOL, INT32, Constant, Node, Origin, Value
+from nnrt.graph.core import BOOL, INT32, Constant, Node, Origin, PerSize, SizeValue, Value
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.distributions import Choose, Draw
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.indices import Arange
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 from nnrt.graph.reductions import Reduce
+from nnrt.graph.sizes import assumptions_of, is_symbolic, name_of
+from nnrt.graph.spans import span
 from nnrt.graph.views import Broadcast, Place, Reshape, Slice, Transpose
 
 # The others are their own names, capitalized.
@@ -39,8 +42,10 @@ _ELEMENTWISE = {
 _BEFORE_THE_START = np.iinfo(INT64).min
 
 
-def _integers(numbers: Iterable[int]) -> Array:
-    return np.array(list(numbers), INT64)
+def _axes(shape: Shape, names: Sequence[str] = ()) -> list[int | str | None]:
+    """A free axis keeps the name that the model had for it."""
+    pairs = zip(shape, names or [""] * len(shape), strict=True)
+    return [name or name_of(n) or str(n) if is_symbolic(n) else n for n, name in pairs]
 
 
 class Emission:
@@ -60,7 +65,10 @@ class Emission:
         # The model's own names are taken first, the public ones before all others.
         for name, value in translation.inputs.items():
             draft.input_tensors[name] = self._tensors[value] = draft.fresh(name)
-            draft.inputs[self._tensors[value]] = Port(value.dtype, value.shape)
+            draft.inputs[self._tensors[value]] = Port(value.dtype, _axes(value.shape))
+        self._sizes = SizeWriter(
+            draft, {self._tensors[x]: x.shape for x in translation.inputs.values()}
+        )
         draft.output_tensors = {name: draft.fresh(name) for name in outputs}
         marked = (node.op.name for node in graph.nodes if isinstance(node.op, Stored | Named))
         self._reserved = {name: draft.fresh(name) for name in dict.fromkeys(marked)}
@@ -74,8 +82,13 @@ class Emission:
                 self._tensors.update((y, "refused") for y in node.outputs)
         for origin, needed in self._needs.items():
             self.refusals.setdefault(origin, f"it needs opset {needed} or later")
+        owners = assumptions_of(tuple(x.shape for x in translation.inputs.values()))
+        for condition in [x for owner in owners for x in owner.conditions.values()]:
+            first = graph.outputs[0]
+            self._tensors[first] = self._sizes.guarded(self._operand(first), condition)
         for (name, variable), value in zip(outputs.items(), graph.outputs, strict=True):
-            axes = [None] * value.ndim if variable in translation.unsized else value.shape
+            axes = _axes(value.shape, translation.axis_names[variable])
+            axes = [None] * value.ndim if variable in translation.unsized else axes
             self._publish(value, draft.output_tensors[name], Port(value.dtype, axes))
         self._apply_names()
 
@@ -117,7 +130,7 @@ class Emission:
     ) -> list[str]:
         if "axes" in attributes and not has_attributes(kind, frozenset(["axes"]), self.draft.opset):
             attributes = dict(attributes)  # reductions took them as an input one by one
-            inputs = [*inputs, _integers(attributes.pop("axes"))]
+            inputs = [*inputs, self._sizes.vector(attributes.pop("axes"))]
         if (opset := first_opset(kind, frozenset(attributes), self.draft.opset)) > self.draft.opset:
             self._needs[self._origin] = max(opset, self._needs.get(self._origin, 0))
         step = self.draft.add(self._origin.name, kind, inputs, attributes, count)
@@ -152,7 +165,11 @@ class Emission:
         op = node.op
         if isinstance(op, Stored | Constant):
             return op.evaluate(), op.name if isinstance(op, Stored) else None
-        if isinstance(op, (*VIEWS, Named, Place)) and all(x in self._arrays for x in node.inputs):
+        if (
+            isinstance(op, (*VIEWS, Named, Place))
+            and is_fixed(node.output)
+            and all(x in self._arrays for x in node.inputs)
+        ):
             arrays, names = zip(*(self._arrays[x] for x in node.inputs), strict=True)
             name = next((name for name in names if name is not None), None)
             if name is not None or not isinstance(op, Place):
@@ -173,21 +190,31 @@ class Emission:
             case Elementwise(name, _):
                 return self._elementwise(name, y.dtype, inputs)
             case Reshape(shape):
-                return self._add("Reshape", *inputs, _integers(shape))
+                if sum(map(is_symbolic, shape)) == 1:
+                    shape = tuple(-1 if is_symbolic(size) else size for size in shape)
+                # A length of 0, as of a cache that is still empty, must not mean the input's.
+                zeros = {"allowzero": 1} if is_symbolic(shape) and self.draft.opset >= 14 else {}
+                return self._add("Reshape", *inputs, self._sizes.vector(shape), **zeros)
+            case SizeValue(size, dtype):
+                return self._cast(self._add("Squeeze", self._sizes.vector([size])), dtype)
+            case PerSize(_, sizes):
+                raise NnrtError(f"its form is for the sizes {tuple(map(int, sizes))}")
             case Transpose(axes):
                 return self._add("Transpose", *inputs, perm=axes)
             case Broadcast(shape):
                 had = node.inputs[0].shape or (1,) * len(shape)
                 stretched = (1 if m == n else n for m, n in zip(had, shape, strict=True))
-                return self._add("Expand", *inputs, _integers(stretched))
+                return self._add("Expand", *inputs, self._sizes.vector(stretched))
             case Slice(region):
-                cut = {i: r for i, r in enumerate(region) if r != range(node.inputs[0].shape[i])}
+                cut = {i: r for i, r in enumerate(region) if r != span(0, node.inputs[0].shape[i])}
                 starts, steps = [r.start for r in cut.values()], [r.step for r in cut.values()]
                 stops = [r.stop if r.stop >= 0 else _BEFORE_THE_START for r in cut.values()]
-                return self._add("Slice", *inputs, *map(_integers, (starts, stops, cut, steps)))
+                return self._add(
+                    "Slice", *inputs, *map(self._sizes.vector, (starts, stops, cut, steps))
+                )
             case Place(shape, (region,), fill):
                 after = [size - r.stop for size, r in zip(shape, region, strict=True)]
-                widths = _integers([*(r.start for r in region), *after])
+                widths = self._sizes.vector([*(r.start for r in region), *after])
                 return self._add("Pad", *inputs, widths, np.array(fill, y.dtype))
             case Place() as place:
                 return self._add("Concat", *inputs, axis=joined_axis(place))
@@ -196,8 +223,10 @@ class Emission:
             case Cumulative("sum", axis, reverse):
                 return self._add("CumSum", *inputs, np.array(axis, INT64), reverse=reverse)
             case Arange(count, dtype):
-                bounds = (np.array(n, INT64) for n in (0, count, 1))
-                return self._cast(self._add("Range", *bounds), dtype)
+                end = self._add("Squeeze", self._sizes.vector([count]))
+                return self._cast(
+                    self._add("Range", np.zeros((), INT64), end, np.ones((), INT64)), dtype
+                )
             case Determinant(logarithm=False):
                 return self._add("Det", *inputs)
             case Determinant() | Inverse() | Cholesky():

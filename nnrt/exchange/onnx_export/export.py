@@ -15,12 +15,6 @@ from nnrt.data.class_names import class_names_in
 from nnrt.data.recipe import Recipe
 from nnrt.exchange.deployment import refuse_functions
 from nnrt.exchange.jobs import Axes, Options, Report, Verification
-from nnrt.exchange.onnx_export.batching import (
-    BATCH,
-    require_in_line,
-    telling_sizes,
-    with_free_batch,
-)
 from nnrt.exchange.onnx_export.draft import Draft, Port
 from nnrt.exchange.onnx_export.emission import Emission
 from nnrt.exchange.onnx_export.serialization import as_model
@@ -28,14 +22,13 @@ from nnrt.exchange.onnx_export.translation import Translation
 from nnrt.exchange.staging import Staging
 from nnrt.exchange.verification import MismatchError
 from nnrt.graph.core import Graph
-from nnrt.runtime.bound_network import BoundNetwork, public_name
-from nnrt.runtime.contexts import open_context
-from nnrt.runtime.executor import GraphExecutor, describe_executor
+from nnrt.graph.sizes import Assumptions
+from nnrt.runtime.bound_network import BoundNetwork, bind
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 
 DEFAULT_OPSET = 20  # the first with Gelu
 OPSETS = range(13, min(24, onnx.defs.onnx_opset_version()) + 1)
-_VERIFIED_SIZES = (1, 3)
 
 
 def write(model: ModelData, path: Path, options: Options) -> Report:
@@ -45,7 +38,7 @@ def write(model: ModelData, path: Path, options: Options) -> Report:
     verification = None
     with Staging(path, options.guard) as staging:
         data = staging.beside(f"{staging.main.name}.data", partial(_is_data_of, path))
-        written = as_model(job.draft, job.executor.network_name, data)
+        written = as_model(job.draft, job.executor.network, data)
         recipe = Recipe.saved_in(model.attachments).over(Recipe(pixels="unit"))
         written.metadata_props.add(key=RECIPE, value=recipe.serialized().decode())
         if names := class_names_in(model.attachments):
@@ -77,19 +70,37 @@ class _Job:
         self._model, self._opset = model, opset
         self.notes: list[str] = []
         self.executor = executor = describe_executor(model, options.executor, options.network)
-        self._outputs = {public_name(y): y.variable_name for y in executor.output_variable}
-        # This refuses what cannot run.
-        GraphExecutor(model, executor, open_context("numpy", 1), options.batch_size, (), 0)
+        self._outputs = executor.outputs
         with located(model.label):
-            self._bound = self._wire(options.batch_size)
+            require(executor.results, f"executor {executor.name!r} has no output")
+            self._bound = bind(model, executor, options.batch_size)
             self.draft = self._draft(self._bound)
             self._require_one_pass()
-        if options.batch_size is None and any(port.batch_axes for port in self._bound.ports):
-            self._free_the_batch()
+        network, rows = self._bound.network, self._bound.rows
+        self._batch = network.batch_symbols or ["batch"] * any(
+            p.batch_axes for p in self._bound.ports
+        )
+        # An ONNX model that fixes its batch size goes on doing so.
+        self._saved = network.sizes | dict.fromkeys(self._batch, rows)
+        self._free = dict(self._saved)
+        if options.batch_size is not None or (network.has_types and not self._bound.has_free_batch):
+            self._free = {
+                name: size for name, size in self._free.items() if name not in self._batch
+            }
+        self._free_the_axes()
         self._describe_differences()
 
-    def _wire(self, batch_size: int | None) -> BoundNetwork:
-        return BoundNetwork(self._model, self.executor, self._outputs.values(), batch_size)
+    def _at(self, sizes: Mapping[str, int]) -> BoundNetwork:
+        sizes, bound = {**self._saved, **sizes}, self._bound
+        rows = sizes[self._batch[0]] if self._batch else bound.graph.batch_size
+        shapes = {
+            port.name: tuple(
+                sizes.get(str(a), n) if isinstance(a, str) else n
+                for a, n in zip(port.axes, port.shape_at(rows), strict=True)
+            )
+            for port in bound.ports
+        }
+        return bound.respecialized(bound.purpose_for(shapes, rows))
 
     def _draft(self, bound: BoundNetwork) -> Draft:
         translation = Translation(bound, self._outputs, self._model.parameters, self._opset)
@@ -98,21 +109,40 @@ class _Job:
         return emission.draft
 
     def _require_one_pass(self) -> None:
-        passes, how = self.executor.num_evaluations, self.executor.repeat_evaluation_type
+        passes, how = self.executor.evaluations, self.executor.combination
         require(
             how != "std" and (passes <= 1 or how == "last" or not self.draft.is_random),
             f"executor {self.executor.name!r} combines several evaluations, and ONNX runs one; "
-            f"export its network {self.executor.network_name!r} instead",
+            f"export its network {self.executor.network!r} instead",
         )
 
-    def _free_the_batch(self) -> None:
-        sizes = telling_sizes(self._bound.graph)
-        try:
-            networks = [self._wire(size) for size in sizes]
-            require_in_line(self._bound.graph, [bound.graph for bound in networks])
-            self.draft = with_free_batch(list(map(self._draft, networks)), sizes)
-        except NnrtError as error:
-            self.notes.append(f"The batch size is fixed at {self._bound.rows}. At others, {error}")
+    def _free_the_axes(self) -> None:
+        """Draft again with symbols. An axis is fixed only where the draft must know its size."""
+        while self._free:
+            assumptions = Assumptions()
+            # Saved numbers fit the saved size by chance, so only another one tells what is free.
+            step = not self._bound.network.has_exact_sizes
+            symbols = {
+                n: assumptions.symbol(n, size + step * (size + 1)) for n, size in self._free.items()
+            }
+            try:
+                draft, reason = self._draft(self._at(symbols)), ""
+                for condition in list(assumptions.conditions.values()):
+                    condition.check(self._saved)
+            except NnrtError as error:
+                reason = str(error)
+            reasons = {name: f"{x.place} needs that" for name, x in assumptions.pinned().items()}
+            if not (reason or reasons):
+                self.draft = draft
+                self.notes += (
+                    f"It refuses sizes unless {x}, which {x.place} needs."
+                    for x in assumptions.conditions.values()
+                )
+                return
+            last = min(self._free, key=lambda name: name in self._batch)
+            for name, why in (reasons or {last: reason}).items():
+                what = "batch size" if name in self._batch else f"axis {name!r}"
+                self.notes.append(f"The {what} is fixed at {self._free.pop(name)}: {why}")
 
     def _describe_differences(self) -> None:
         draft, bound = self.draft, self._bound
@@ -124,7 +154,7 @@ class _Job:
         read = Graph([], map(bound.graph.value, self._outputs.values())).nodes
         kept = bound.parameters | bound.preset
         functions = (call.function for call in bound.graph.calls)
-        assigned = {function.input[0] for function in functions if function.type == "Assign"}
+        assigned = {function.inputs[0] for function in functions if function.type == "Assign"}
         state = [name for name in assigned if name in kept and kept[name].node in read]
         require(
             not state,
@@ -143,11 +173,15 @@ class _Job:
         from nnrt.exchange.onnx_export.checking import Checker
 
         checker = Checker(path, self.draft, self._outputs, self._model.parameters)
-        free = any(BATCH in port.axes for port in self.draft.inputs.values())
+        small = {name: 1 for name in self._free if name in self._batch}
+        other = {
+            n: 3 if n in small else size + (3 if size < 32 else 32)
+            for n, size in self._free.items()
+        }
         results, refusals = [], []
-        for size in _VERIFIED_SIZES if free else [None]:
+        for sizes in [small, other][: 1 + bool(other)]:
             try:
-                results.append(checker.check(self._bound if size is None else self._wire(size)))
+                results.append(checker.check(self._at(sizes) if sizes else self._bound))
             except MismatchError:
                 raise
             except NnrtError as error:

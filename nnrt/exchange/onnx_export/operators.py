@@ -8,7 +8,8 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.graph.core import Constant, Node, Operation, Primitive, Type, Value, constant
-from nnrt.graph.views import Reshape, Slice, Transpose
+from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.views import Reshape, Slice, Transpose, stack
 
 INT64: DType = np.dtype(np.int64)
 VIEWS = (Reshape, Transpose, Slice)
@@ -83,7 +84,18 @@ def operator(
 
 
 def integers(numbers: int | Iterable[int]) -> Value:
-    return constant(numbers if isinstance(numbers, int) else list(numbers), INT64)
+    if not isinstance(numbers, Iterable):
+        return constant(numbers, INT64)
+    sizes = tuple(numbers)
+    return (
+        stack([constant(n, INT64) for n in sizes]) if is_symbolic(sizes) else constant(sizes, INT64)
+    )
+
+
+def is_fixed(x: Value) -> bool:
+    """Whether a view is the same at all sizes."""
+    region = x.op.region if isinstance(x.op, Slice) else ()
+    return not is_symbolic(x.shape) and all(isinstance(cells, range) for cells in region)
 
 
 def known(x: Value) -> Stored | None:
@@ -93,8 +105,8 @@ def known(x: Value) -> Stored | None:
             return stored
         case Constant() as fixed:
             return Stored("constant", fixed.evaluate())
-        case Named() | Reshape() | Transpose() | Slice() as view if source := known(
-            x.node.inputs[0]
+        case Named() | Reshape() | Transpose() | Slice() as view if is_fixed(x) and (
+            source := known(x.node.inputs[0])
         ):
             return Stored(source.name, view.evaluate(source.array))
     return None

@@ -32,6 +32,7 @@ from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd, take
 from nnrt.graph.indices import Checked
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 from nnrt.graph.refusal import Required
+from nnrt.graph.spans import length, span
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import (
     Place,
@@ -130,7 +131,8 @@ def joined_axis(place: Place) -> int | None:
     for axis in range(len(place.shape)):
         cells, end = list(whole(place.shape)), 0
         for region in place.regions:
-            cells[axis] = range(end, end := end + len(region[axis]))
+            cells[axis] = span(end, length(region[axis]))
+            end += length(region[axis])
             if region != tuple(cells):
                 break
         else:
@@ -187,10 +189,10 @@ def channels_first(images: Value, slides: Slides) -> tuple[Value, dict[str, Any]
         for s in slides
     ]
     return move_axis(images, -1, 1), {
-        "kernel_shape": kernel_shape(slides),
+        "kernel_shape": tuple(map(int, kernel_shape(slides))),
         "strides": [s.stride for s in slides],
         "dilations": [s.dilation for s in slides],
-        "pads": [*(s.before for s in slides), *ends],
+        "pads": [*(s.before for s in slides), *map(int, ends)],
     }
 
 
@@ -245,11 +247,11 @@ def _argsort(x: Value, axis: int) -> Value:
 
 def _running_product(x: Value, axis: int, reverse: bool) -> Value:
     """Each step doubles the number of cells that a result has seen."""
-    length, seen = x.shape[axis], 1
-    while seen < length:
+    size, seen = int(x.shape[axis]), 1
+    while seen < size:
         start = seen if reverse else 0
         widths = [(seen - start, start) if i == axis else (0, 0) for i in range(x.ndim)]
-        x = x * pad(narrow(x, axis, start, start + length - seen), widths, 1)
+        x = x * pad(narrow(x, axis, start, start + size - seen), widths, 1)
         seen *= 2
     return x
 

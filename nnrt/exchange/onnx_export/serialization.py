@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nnrt.base.arrays import Array
-from nnrt.exchange.names import Names
+from nnrt.base.names import Names
 from nnrt.exchange.onnx_export.draft import Draft, Operand, Port
 
 MAX_INLINE_BYTES = 2**31 - 2**26  # a protobuf message ends at 2 GiB, and the nodes need room too

@@ -7,16 +7,17 @@ from nnrt.base.arrays import Shape
 from nnrt.exchange.onnx_export.operators import Named, Stored
 from nnrt.exchange.onnx_export.ops import OPS, DeclinedError
 from nnrt.exchange.onnx_export.ops.elementwise import draw
-from nnrt.factory.network import Call
-from nnrt.format.messages import arguments
+from nnrt.factory.graph import Call
 from nnrt.functions import FUNCTIONS
+from nnrt.functions.typed import typed_operands
 from nnrt.graph.core import FLOAT32, UINT32, Graph, Origin, Value, attribute, placeholder
 from nnrt.graph.elementwise import cast
 from nnrt.graph.indices import positions
 from nnrt.graph.loop import inline
+from nnrt.graph.sizes import assumptions_of
 from nnrt.graph.views import broadcast, full
 from nnrt.runtime.bound_network import BoundNetwork
-from nnrt.runtime.model_data import Parameters
+from nnrt.runtime.parameters import Parameters
 
 
 class Translation:
@@ -28,7 +29,11 @@ class Translation:
         self._network, self._opset = bound.graph, opset
         self.refusals: dict[Origin, str] = {}
         self.unsized: set[str] = set()  # the variables whose shape depends on data
-        self.inputs = {p.name: placeholder(p.value.shape, p.value.dtype) for p in bound.ports}
+        declared = bound.network.variables
+        self.axis_names = {name: declared[name].axis_names for name in outputs.values()}
+        self.inputs = {
+            p.name: placeholder(p.value.shape, declared[p.variable].dtype) for p in bound.ports
+        }
         self._variables = {port.variable: self.inputs[port.name] for port in bound.ports}
         for name in bound.parameters:
             self._variables[name] = Stored(name, parameters.stored[name].array)()
@@ -49,7 +54,8 @@ class Translation:
         for call in bound.graph.calls:
             self._translate(call)
         results = [self._read(name, bound.graph.value(name)) for name in outputs.values()]
-        self.graph = Graph(self.inputs.values(), results)
+        types = (declared[name].dtype for name in outputs.values())
+        self.graph = Graph(self.inputs.values(), map(cast, results, types))
 
     def _define(self, name: str, value: Value, origin: Origin | None = None) -> None:
         self._variables[name] = Named(name)(value)
@@ -59,30 +65,37 @@ class Translation:
         if name in self._network.writes and old not in self._new:  # overwritten by now
             known = self._new | self._shared
             return inline(Graph(known, [old]), list(known.values()))[0]
-        return cast(self._variables[name], old.dtype)
+        return cast(self._variables.get(name, old), old.dtype)  # a constant stays as it is
 
     def _translate(self, call: Call) -> None:
         function = call.function
-        origin = Origin(function.name, function.type)
-        inputs = list(map(self._read, function.input, call.inputs))
+        origin = function.origin
+        for owner in assumptions_of(tuple(x.shape for x in call.inputs)):
+            owner.place = str(origin)
+        inputs = list(map(self._read, function.inputs, call.inputs))
         results: Sequence[Value] = ()
         if function.type in OPS:
-            given = arguments(function)
+            given = function.arguments
             shapes = [y.shape for y in call.outputs]
             services = {"arguments": given, "shapes": shapes, "opset": self._opset}
             with suppress(DeclinedError):
-                results = OPS[function.type].apply(inputs, given | services).outputs
+                operands = (
+                    typed_operands(function.type, inputs)
+                    if self._network.network.has_types
+                    else inputs
+                )
+                results = OPS[function.type].apply(operands, given | services).outputs
 
-        if not self.unsized.isdisjoint(function.input):
+        if not self.unsized.isdisjoint(function.inputs):
             self.refusals[origin] = "the shape of its input depends on data"
         if FUNCTIONS[function.type].uses("measure"):
-            self.unsized.update(function.output)
+            self.unsized.update(function.outputs)
             if not results:
                 self.refusals[origin] = "the shape of its output depends on data"
         if rest := call.outputs[len(results) :]:
             primitives = Graph([*call.inputs, *self._shared], rest)
             results = [*results, *inline(primitives, [*inputs, *self._shared.values()])]
-        for name, old, new in zip(function.output, call.outputs, results, strict=False):
+        for name, old, new in zip(function.outputs, call.outputs, results, strict=False):
             self._define(name, new, origin)
             self._new.setdefault(old, cast(self._variables[name], old.dtype))
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from nnrt.base.arrays import DType, Shape
-from nnrt.base.errors import NnrtError, require
+from nnrt.base.errors import require
 from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import.tensors import (
     Operand,
@@ -20,7 +21,9 @@ from nnrt.exchange.onnx_import.tensors import (
 )
 from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import BOOL, FLOAT32
-from nnrt.graph.views import permuted
+from nnrt.graph.sizes import agree, is_symbolic, joint_size, larger
+from nnrt.graph.spans import length, sliced
+from nnrt.graph.views import permuted, whole
 
 Widths = Sequence[tuple[int, int]]  # cells before and after, for each of the last axes
 
@@ -31,10 +34,10 @@ def axis_in(rank: int, axis: int) -> int:
 
 
 def joint_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise NnrtError(f"cannot broadcast {' and '.join(map(str, shapes))}") from None
+    rank = max(map(len, shapes))
+    joint: Any = tuple(map(joint_size, *((1,) * (rank - len(shape)) + shape for shape in shapes)))
+    require(None not in joint, f"cannot broadcast {' and '.join(map(str, shapes))}")
+    return joint  # type: ignore[no-any-return]
 
 
 def full(shape: Shape, number: float, dtype: DType) -> Tensor:
@@ -43,6 +46,8 @@ def full(shape: Shape, number: float, dtype: DType) -> Tensor:
 
 def counting(count: int, axis: int, rank: int, dtype: DType) -> Tensor:
     """0, 1, 2... along `axis` of a tensor whose other axes have size 1."""
+    if is_symbolic(count):
+        return along(apply("Arange", dtype=dtype, start=0, stop=count, step=1), axis, rank)
     check_memory(8 * count)
     return along(constant(np.arange(count), dtype), axis, rank)
 
@@ -74,25 +79,38 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    require(joint_shape(x.shape, shape) == shape, f"cannot broadcast {x.shape} to {shape}")
-    if x.array is not None:
+    require(agree(joint_shape(x.shape, shape), shape), f"cannot broadcast {x.shape} to {shape}")
+    if not all(shape):
+        return Tensor(shape, x.dtype)
+    if x.array is not None and not is_symbolic(shape):
         check_memory(math.prod(shape) * x.dtype.itemsize)  # which the next step may need
-        return constant(np.broadcast_to(x.array, shape))
+        return constant(np.broadcast_to(x.array, shape), x.dtype)
     x = with_rank(x, len(shape))
     return x if x.shape == shape else apply("Broadcast", x, shape=shape)
 
 
 def crop(x: Tensor, parts: dict[int, slice]) -> Tensor:
     """Slice some axes, by Python's rules."""
-    cells = [range(size)[parts.get(axis, slice(None))] for axis, size in enumerate(x.shape)]
-    if cells == list(map(range, x.shape)):
+    slices = [parts.get(axis, slice(None)) for axis in range(x.ndim)]
+    cells = [sliced(n, s.start, s.stop, s.step) for n, s in zip(x.shape, slices, strict=True)]
+    if cells == list(whole(x.shape)):
         return x
-    if not all(cells):
-        return Tensor(tuple(map(len, cells)), x.dtype)
-    cells = [r if len(r) > 1 else range(r.start, r.start + 1) for r in cells]
-    stops = [r.stop if 0 <= r.stop < n else OPEN for r, n in zip(cells, x.shape, strict=True)]
-    starts, steps = [r.start for r in cells], [r.step for r in cells]
+    if not all(shape := tuple(map(length, cells))):
+        return Tensor(shape, x.dtype)
+    starts, stops, steps = zip(*map(_bounds, x.shape, slices, cells), strict=True)
     return apply("Slice", x, start=starts, stop=stops, step=steps)
+
+
+def _bounds(size: int, part: slice, cells: range) -> tuple[int, int, int]:
+    """As nnabla reads them. On a free axis, they still count from whichever end they did."""
+    if is_symbolic((size, part.start, part.stop)):
+        start, stop = (
+            OPEN if n is None or (not is_symbolic(n) and abs(n) >= OPEN) else n
+            for n in (part.start, part.stop)
+        )
+        return 0 if cells.start == 0 else start, OPEN if cells.stop == size else stop, cells.step
+    cells = cells if len(cells) > 1 else range(cells.start, cells.start + 1)
+    return cells.start, cells.stop if 0 <= cells.stop < size else OPEN, cells.step
 
 
 def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
@@ -103,13 +121,12 @@ def pick(x: Tensor, index: int, axis: int = 0) -> Tensor:
     """One index of `axis`, which is removed."""
     size = x.shape[axis]
     require(-size <= index < size, f"an index must be from {-size} to {size - 1}, found {index}")
-    return reshape(
-        narrow(x, axis, index % size, index % size + 1), x.shape[:axis] + x.shape[axis + 1 :]
-    )
+    part = crop(x, {axis: slice(index, index + 1 or None)})
+    return reshape(part, x.shape[:axis] + x.shape[axis + 1 :])
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
-    parts = [x for x in alike(*parts) if x.size] or parts
+    parts = [x for x in alike(*parts) if not x.is_empty] or parts
     axis = axis_in(parts[0].ndim, axis)
     return apply("Concatenate", *parts, axis=axis) if len(parts) > 1 else parts[0]
 
@@ -122,13 +139,15 @@ def pad(x: Tensor, widths: Widths, fill: Operand = 0) -> Tensor:
     """A negative width crops."""
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
-    require(min(shape, default=0) >= 0, f"the pads take more than there is of shape {x.shape}")
+    require(
+        all(size >= 0 for size in shape), f"the pads take more than there is of shape {x.shape}"
+    )
     x, fill = alike(cropped(x, widths), fill)
-    if not x.size:
+    if x.is_empty:
         return broadcast(reshape(fill, ()), shape)
     if x.shape == shape:
         return x
-    numbers = [max(0, width) for pair in widths for width in pair]
+    numbers = [larger(0, width) for pair in widths for width in pair]
     while numbers[:2] == [0, 0]:
         del numbers[:2]
     if is_plain(fill):
@@ -139,7 +158,10 @@ def pad(x: Tensor, widths: Widths, fill: Operand = 0) -> Tensor:
 
 def cropped(x: Tensor, widths: Widths) -> Tensor:
     """What the negative ones of `widths` leave."""
-    ends = [slice(max(0, -before), min(0, after) or None) for before, after in widths]
+    ends = [
+        slice(-before if before < 0 else 0, after if after < 0 else None)
+        for before, after in widths
+    ]
     return crop(x, dict(enumerate(ends)))
 
 
@@ -178,9 +200,18 @@ def from_the_start(indices: Tensor, size: int) -> Tensor:
 def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
     a, b = alike(if_true, if_false)
     shape = joint_shape(condition.shape, a.shape, b.shape)
-    if condition.array is not None and (condition.array.all() or not condition.array.any()):
-        return broadcast(a if condition.array.all() else b, shape)
+    if (known := uniform(condition)) is not None:
+        return broadcast(a if known else b, shape)
     return apply("Where", *(broadcast(x, shape) for x in (condition, a, b)), dtype=a.dtype)
+
+
+def uniform(x: Tensor) -> Any:
+    """The one number or size in all cells of a constant, if there is such."""
+    while x.call and x.call.kind in ("Broadcast", "Reshape", "Identity"):
+        x = x.call.inputs[0]
+    if x.array is None or x.is_empty:
+        return None
+    return x.array.item(0) if (x.array == x.array.ravel()[:1]).all() else None
 
 
 def equal(a: Operand, b: Operand) -> Tensor:
@@ -211,7 +242,8 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     if dtype == BOOL and x.dtype != BOOL:
         return binary("NotEqual", x, 0)
     if dtype.kind in "iu" and x.dtype.kind == "f":
-        x = apply("Unlink", where(x < 0, apply("Ceil", x), apply("Floor", x)))
+        down = apply("Floor", x)
+        x = apply("Unlink", where((down if down.has_sizes else x) < 0, apply("Ceil", x), down))
     return retyped(x, dtype)
 
 
@@ -219,7 +251,7 @@ def reduce(kind: str, x: Tensor, axes: Sequence[int], keep_dims: bool = True) ->
     """`kind` is Sum, Prod, Mean, Max or Min."""
     if not axes:
         return x
-    if x.size:
+    if not x.is_empty:
         return apply(kind, x, axes=sorted(axes), keep_dims=bool(keep_dims))
     shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keep_dims or i not in axes]
     low, high = limits(x.dtype)
@@ -237,7 +269,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     """NumPy's. A product with one matrix is a dense layer."""
     a, b = alike(a, b)
     require(
-        a.ndim and b.ndim and a.shape[-1] == b.shape[-min(2, b.ndim)],
+        a.ndim and b.ndim and agree(a.shape[-1], b.shape[-min(2, b.ndim)]),
         f"cannot multiply matrices of shapes {a.shape} and {b.shape}",
     )
     if b.ndim == 1:
@@ -245,8 +277,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.ndim == 1:
         return reshape(matmul(unsqueeze(a, 0), b), b.shape[:-2] + b.shape[-1:])
     shape = (*joint_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    if not (a.size and b.size):
+    if a.is_empty or b.is_empty:
         return full(shape, 0, a.dtype)
-    if b.ndim == 2:
+    if b.ndim == 2 and not is_symbolic(b.shape):
         return apply("Affine", a, b, base_axis=a.ndim - 1)
-    return apply("BatchMatmul", with_rank(a, len(shape)), with_rank(b, len(shape)))
+    rank = max(3, len(shape))
+    return reshape(apply("BatchMatmul", with_rank(a, rank), with_rank(b, rank)), shape)

@@ -9,10 +9,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from nnrt.base.arrays import Array, DType
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.arrays import Array, DType, working_type
+from nnrt.base.errors import NnrtError, UnsupportedError, located, require
 from nnrt.base.limits import check_memory
-from nnrt.graph.core import FLOAT32
 
 _TYPES = {
     "FLOAT": "f4",
@@ -23,10 +22,6 @@ _TYPES = {
     **{f"UINT{8 * size}": f"u{size}" for size in (1, 2, 4, 8)},
 }
 _NAMES = {code: name for name, code in TensorProto.DataType.items()}
-
-
-class UnsupportedError(NnrtError):
-    """The file is sound, but asks for what no size of input would let nnrt do."""
 
 
 def support(condition: object, what: str) -> None:
@@ -40,10 +35,6 @@ def element_type(code: int) -> DType:
     return np.dtype(_TYPES[name])
 
 
-def working_type(dtype: DType) -> DType:
-    return FLOAT32 if dtype == np.float16 else dtype
-
-
 def type_code(dtype: DType) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
@@ -55,7 +46,8 @@ def read_array(tensor: TensorProto, model: Path | None) -> Array:
         require(min(shape, default=0) >= 0, f"expected no negative size, found shape {shape}")
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
-                assert model
+                if model is None:
+                    raise NnrtError("its data are in another file, so load the model by its path")
                 array = _read_external(tensor, dtype, model)
             else:
                 array = onnx.numpy_helper.to_array(tensor)

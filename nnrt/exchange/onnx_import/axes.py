@@ -1,11 +1,13 @@
 """The axes of a model's inputs: those that the file fixes, and the dynamic ones by name."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
 from nnrt.exchange.onnx_import.source import Port
 
+_NAMELESS = ("", "?", "None", "-1")
 # Tried in turn for a dynamic axis that is given no size, until the network fits.
 _IMAGE_SIZES = (224, 256, 32, 28, 64, 3, 1)
 _OTHER_SIZES = (16, 1, 128, 1024, 16000, 3, 2)
@@ -16,17 +18,18 @@ class InputAxes:
         self._ranked = {name for name, port in inputs.items() if port.axes is not None}
         self._axes = {
             name: tuple(
-                f"{name}:{i}" if size == "" else size for i, size in enumerate(port.axes or ())
+                f"{name}:{i}" if size in _NAMELESS else size
+                for i, size in enumerate(port.axes or ())
             )
             for name, port in inputs.items()
         }
         named = [size for axes in self._axes.values() for size in axes if isinstance(size, str)]
         self.names = list(dict.fromkeys(named))
         first = [axes[0] for axes in self._axes.values() if axes]
-        self.batch = {
-            name for name in named if name.lower() in ("batch", "batch_size", "batchsize")
-        }
-        self.batch = self.batch or {size for size in first if isinstance(size, str)}
+        self._called_batch = [
+            x for x in self.names if x.lower() in ("batch", "batch_size", "batchsize")
+        ]
+        self.batch = self._called_batch or [name for name in self.names if name in first]
         # Where every input starts with the same fixed size, that is taken for the batch size.
         is_shared = len(first) == len(inputs) and len(set(first)) == 1 and not self.batch
         self.fixed_batch = int(first[0]) if is_shared else None
@@ -48,24 +51,24 @@ class InputAxes:
             )
         images = [axes for axes in self._axes.values() if len(axes) == 4]
         sides = {size for axes in images for size in axes[1:]}
-        free = [name for name in self.names if name not in chosen and name not in self.batch]
-        for side, other in zip(_IMAGE_SIZES, _OTHER_SIZES, strict=True):
-            guessed = {name: side if name in sides else other for name in free}
-            yield {name: chosen.get(name, guessed.get(name, 1)) for name in self.names}
-            if not free:
-                return
+        # A first axis that is not called the batch may be one that needs more than one cell.
+        for batch in dict.fromkeys(map(tuple, (self.batch, self._called_batch))):
+            free = [name for name in self.names if name not in chosen and name not in batch]
+            for side, other in list(zip(_IMAGE_SIZES, _OTHER_SIZES, strict=True))[
+                : None if free else 1
+            ]:
+                sizes = (
+                    dict.fromkeys(self.names, 1)
+                    | {n: side if n in sides else other for n in free}
+                    | dict(chosen)
+                )
+                yield sizes | {name: total for name in free if (total := _sum(name, sizes))}
 
-    def shapes(self, sizes: Mapping[str, int], batch_size: int | None = None) -> dict[str, Shape]:
-        if batch_size is not None:
-            require(batch_size >= 1, f"batch size must be at least 1, found {batch_size}")
-            sizes = {**sizes, **dict.fromkeys(self.batch, batch_size)}
-        shapes = {
+    def shapes(self, sizes: Mapping[str, int]) -> dict[str, Shape]:
+        return {
             name: tuple(sizes[size] if isinstance(size, str) else size for size in axes)
             for name, axes in self._axes.items()
         }
-        if batch_size and self.fixed_batch:
-            return {name: (batch_size, *shape[1:]) for name, shape in shapes.items()}
-        return shapes
 
     def to_build(self, found: Mapping[str, Shape]) -> dict[str, Shape]:
         """The shapes to translate for. A fixed batch size is changed later, as for any network."""
@@ -81,3 +84,11 @@ class InputAxes:
                 f"found {found[name]}",
             )
         return shapes
+
+
+def _sum(name: str, sizes: Mapping[str, int]) -> int | None:
+    """The size of an axis that is called as in `past_length + 1`."""
+    parts = [part.strip() for part in name.split("+")]
+    if len(parts) > 1 and all(part in sizes or re.fullmatch("[0-9]{1,6}", part) for part in parts):
+        return sum(sizes.get(part) or int(part) for part in parts)
+    return None

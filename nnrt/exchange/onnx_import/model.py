@@ -1,43 +1,53 @@
-"""An imported model: a description for each binding of its dynamic axes, on shared parameters."""
+"""An imported model: one network with symbols for its dynamic axes.
+
+Data that break its conditions get a network of their own, on the same parameters.
+"""
 
 import contextlib
+import copy
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from nnrt.base.arrays import Array, DType, Shape
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape, working_type
 from nnrt.base.entries import PORTABLE
-from nnrt.base.errors import NnrtError, listing, located, require
-from nnrt.exchange.onnx_import.arrays import UnsupportedError, support, working_type
+from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, require
+from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.axes import InputAxes
-from nnrt.exchange.onnx_import.batching import PROBES, for_any_batch
 from nnrt.exchange.onnx_import.metadata import entries_of
 from nnrt.exchange.onnx_import.operators import require_operators
 from nnrt.exchange.onnx_import.scope import UnansweredError
-from nnrt.exchange.onnx_import.source import Source, read_message, read_source
+from nnrt.exchange.onnx_import.source import Port, Source, read_message, read_source
 from nnrt.exchange.onnx_import.tensors import Tensor, of_weight
 from nnrt.exchange.onnx_import.translation import Translation, refusing_damage
 from nnrt.exchange.onnx_import.weights import take_weights
 from nnrt.exchange.onnx_import.writing import Written
+from nnrt.factory.graph import Specialization
 from nnrt.format import files
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import StoredParameter
 from nnrt.graph.core import FLOAT32
-from nnrt.runtime.model_data import ModelData, Parameters
-from nnrt.runtime.templates import Binding, Question
+from nnrt.graph.sizes import Assumptions, hint_of
+from nnrt.network.description import Description, Job, Role
+from nnrt.network.network import DeviceHint
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.parameters import Parameters
 
 _ANSWER = "answer"
 
 
-def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> ModelData:
-    """The files after the first give only parameters."""
+def read_onnx(
+    paths: Sequence[str], sizes: Mapping[str, int], contents: Mapping[str, bytes]
+) -> ModelData:
+    """The files after the first give only parameters. `contents` has those that are not on disk."""
     with located(paths[0]):
-        source, attachments = _read_source(Path(paths[0]))
-        model = ImportedModel(paths, source, sizes)
+        source, attachments = _read_source(Path(paths[0]), contents.get(paths[0]))
+        model = OnnxImporter(source, sizes).model(paths)
         del source  # whose weights the model may have rearranged into copies
     for path in paths[1:]:
-        later = (bundle := files.read([path])).parameters
+        later = (bundle := files.read_one(Path(path), contents.get(path))).parameters
         attachments |= {name: x for name, x in bundle.attachments.items() if name in PORTABLE}
         with located(path):
             require(later, "expected parameters, found none")
@@ -48,174 +58,268 @@ def read_onnx(paths: Sequence[str], sizes: Mapping[str, int]) -> ModelData:
             )
             for name, parameter in later.items():
                 model.parameters[name] = parameter.array
-    return ModelData(paths, model.description, model.parameters, attachments, template=model)
+    return replace(model, attachments=attachments)
 
 
-def _read_source(path: Path) -> tuple[Source, dict[str, bytes]]:
+def _read_source(path: Path, content: bytes | None) -> tuple[Source, dict[str, bytes]]:
     """Also the recipe and the names of the classes, as a model holds them."""
-    message = read_message(path)
+    message = read_message(path.read_bytes() if content is None else content)
     with refusing_damage():
         require_operators(message)
-        return read_source(message, path), entries_of(message)
+        return read_source(message, path if content is None else None), entries_of(message)
 
 
-class ImportedModel:
-    """See `Template`. Making one settles the weights' layouts and the model's own description."""
+class OnnxImporter:
+    """See `Importer`."""
 
-    def __init__(self, paths: Sequence[str], source: Source, chosen: Mapping[str, int]) -> None:
+    def __init__(self, source: Source, chosen: Mapping[str, int]) -> None:
         graph, self._weights = take_weights(source.graph)
-        self._paths, self._source = paths, source._replace(graph=graph)
-        self._axes = InputAxes(source.inputs)
+        self._source, self.chosen = source._replace(graph=graph), chosen
+        self._axes, self.outputs = InputAxes(source.inputs), list(source.outputs)
         produced = [name for node in graph.nodes for name in node.outputs]
         self._reserved = [*source.inputs, *self._weights, *graph.initializers, *produced]
-        self.input_types: Mapping[str, DType] = {
-            name: working_type(port.dtype or FLOAT32) for name, port in source.inputs.items()
-        }
-        self.sizes: Mapping[str, int] = next(self._axes.candidates(chosen))
         self.problem: str | None = None
 
-        written = self._describe(chosen)
-        self.description = written.description if written else self._outline()
-        self.parameters = Parameters({})
+    def model(self, paths: Sequence[str]) -> ModelData:
+        """This settles the weights' layouts."""
+        written, parameters = self._describe(), Parameters({})
         for weight in self._weights.values():
-            weight.store(self.parameters)
-        for name, array in written.typing.constants.items() if written else ():
-            self.parameters.stored[name] = StoredParameter(array.astype(FLOAT32), need_grad=False)
+            weight.store(parameters)
+        for name, x in written.network.variables.items():
+            if x.values is not None:  # which nnabla can have only as a parameter, in floats
+                exact = np.frombuffer(x.values, x.dtype).reshape(x.shape)
+                with np.errstate(all="ignore"):
+                    parameters[name] = rounded = exact.astype(FLOAT32)
+                    x.values = None if rounded.astype(x.dtype).tobytes() == x.values else x.values
+                parameters.stored[name].need_grad = False
+        return ModelData(paths, _description(written), parameters, importer=self)
 
-    def input_shapes(self, batch_size: int | None) -> dict[str, Shape]:
-        return self._axes.shapes(self.sizes, batch_size)
+    def variant(
+        self,
+        model: ModelData,
+        outputs: Sequence[str] = (),
+        inputs: Mapping[str, Shape] | None = None,
+    ) -> ModelData:
+        other = copy.copy(self)
+        other.outputs = list(outputs or self.outputs)
+        if inputs:
+            rows = (*self._axes.batch, "batch")[0]
+            given = {
+                n: Port(None, tuple(rows if x == -1 else int(x) for x in shape))
+                for n, shape in inputs.items()
+            }
+            other._axes = InputAxes({**self._source.inputs, **given})
+            other.chosen = {
+                name: size for name, size in self.chosen.items() if name in other._axes.names
+            }
+        return replace(model, description=_description(other._describe()), importer=other)
 
-    def declared_shapes(self, outputs: Sequence[str]) -> dict[str, Shape]:
-        self._require_values(outputs)
+    def bind(self, model: ModelData, job: Job, batch_size: int | None) -> BoundNetwork:
+        try:
+            return _AnyData(model, job, [] if self.problem else job.roots, batch_size)
+        except NnrtError:
+            if not (batch_size and self._axes.batch):
+                raise
+        sizes = {**model.network(job.network).sizes, **dict.fromkeys(self._axes.batch, batch_size)}
+        return self.for_data(model, self._axes.shapes(sizes), [], ())
+
+    def for_data(
+        self,
+        model: ModelData,
+        shapes: Mapping[str, Shape],
+        answers: Sequence[Array],
+        watched: Collection[str],
+    ) -> BoundNetwork:
+        """`answers` are the pending values of the networks that came before, for the same data."""
+        built = self._axes.to_build(shapes)
+        rows = next(iter(shapes.values()))[0] if built != shapes else self._axes.fixed_batch or 1
+        inputs, asks = self._inputs(built), False
+        try:
+            outputs = self._translate(inputs, answers, Assumptions())
+        except UnansweredError as stop:
+            require(built == shapes, f"the file fixes a batch size of {self._axes.fixed_batch}")
+            outputs, asks = {_ANSWER: stop.tensor}, True
+        written = self._write(inputs, outputs)
+        resized = {name: shape for name, shape in shapes.items() if shape != built[name]}
+        roots = [name for name in watched if name in written.network.variables]
+        purpose = Specialization(
+            rows, resized, measured=written.counts, watched=watched, may_be_empty=True
+        )
+        own = replace(model, description=_description(written))
+        bound = _SomeData(
+            own, written.executor, [*written.executor.roots, *(() if asks else roots)], purpose
+        )
+        bound.shapes, bound.answers = shapes, answers
+        if asks and bound.pending is None:
+            bound.pending = bound.results[_ANSWER]
+        return bound
+
+    def declared_shapes(self) -> dict[str, Shape]:
+        """Of the outputs, with -1 for what the file leaves open."""
         declared = {name: port.axes or () for name, port in self._source.outputs.items()}
         return {
-            name: tuple(-1 if isinstance(size, str) else size for size in declared.get(name, ()))
-            for name in outputs
+            y: tuple(-1 if isinstance(n, str) else n for n in declared.get(y, ()))
+            for y in self.outputs
         }
 
-    def bind(
-        self, shapes: Mapping[str, Shape], answers: Sequence[Array], outputs: Sequence[str]
-    ) -> Binding:
-        self._require_values(outputs)
-        inputs = self._inputs(self._axes.to_build(shapes))
-        is_resized = [x.shape for x in inputs] != list(shapes.values())
-        try:
-            results = self._translate(inputs, answers, outputs)
-        except UnansweredError as stop:
-            require(not is_resized, f"the file fixes a batch size of {self._axes.fixed_batch}")
-            if stop.tensor in inputs:
-                return Binding(None, {}, Question(stop.tensor.name, stop.only_shape))
-            written = self._write(inputs, {_ANSWER: stop.tensor})
-            return Binding(self._model(written), {}, Question(_ANSWER, stop.only_shape))
-        declared = {name: port.dtype for name, port in self._source.outputs.items()}
-        types = {name: (y.shape, _outer_type(y, declared.get(name))) for name, y in results.items()}
-        filled = {name: y for name, y in results.items() if y.size}
-        model = self._model(self._write(inputs, filled)) if filled else None
-        rows = next(iter(shapes.values()))[0] if is_resized else None
-        return Binding(model, types, batch_size=rows)
+    def _inputs(self, shapes: Mapping[str, Shape]) -> list[Tensor]:
+        ports = self._source.inputs.items()
+        return [Tensor(shapes[n], working_type(x.dtype or FLOAT32), name=n) for n, x in ports]
 
-    def _model(self, written: Written) -> ModelData:
-        return ModelData(self._paths, written.description, self.parameters, typing=written.typing)
+    def _translate(
+        self, inputs: Sequence[Tensor], answers: Sequence[Array], assumptions: Assumptions
+    ) -> dict[str, Tensor]:
+        given = {name: of_weight(weight) for name, weight in self._weights.items()}
+        values = Translation(self._source, answers, assumptions).run(
+            given | {x.name: x for x in inputs}
+        )
+        for name in self.outputs:
+            support(isinstance(values[name], Tensor), f"output {name!r}, which is no tensor,")
+        return {name: values[name] for name in self.outputs}
 
-    def _require_values(self, names: Sequence[str]) -> None:
-        for name in set(names).difference(self._reserved):
+    def _write(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> Written:
+        with refusing_damage():
+            written = Written(self._source.name, inputs, outputs, self._reserved)
+        written.network.batch_size = self._axes.fixed_batch or 1
+        ports = {**self._source.inputs, **self._source.outputs}
+        for role in (*written.executor.inputs, *written.executor.results):
+            x, (dtype, axes) = (
+                written.network.variables[role.variable],
+                ports.get(role.name, (None, None)),
+            )
+            x.dtype = dtype if dtype is not None and working_type(dtype) == x.dtype else x.dtype
+            if role.name in self._source.outputs and axes and len(axes) == len(x.shape):
+                x.axis_names = tuple(axis if isinstance(axis, str) else "" for axis in axes)
+        return written
+
+    def _describe(self) -> Written:
+        """The network for the first sizes that fit. Without one, `problem` says why."""
+        for name in set(self.outputs).difference(self._reserved):
             near = difflib.get_close_matches(name, self._reserved, cutoff=0.5)
             hint = f"; the nearest are {listing(near)}" if near else ""
             raise NnrtError(f"the graph has no value {name!r}{hint}")
-
-    def _inputs(self, shapes: Mapping[str, Shape]) -> list[Tensor]:
-        return [Tensor(shapes[name], dtype, name=name) for name, dtype in self.input_types.items()]
-
-    def _translate(
-        self, inputs: Sequence[Tensor], answers: Sequence[Array], outputs: Sequence[str]
-    ) -> dict[str, Tensor]:
-        given = {name: of_weight(weight) for name, weight in self._weights.items()}
-        values = Translation(self._source, answers).run(given | {x.name: x for x in inputs})
-        for name in outputs:
-            support(isinstance(values[name], Tensor), f"output {name!r}, which is no tensor,")
-        return {name: values[name] for name in outputs}
-
-    def _write(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> Written:
-        filled, rows = [x for x in inputs if x.size], self._axes.fixed_batch or 1
-        with refusing_damage():
-            return Written(self._source.name, filled, outputs, rows, self._reserved)
-
-    def _describe(self, chosen: Mapping[str, int]) -> Written | None:
-        """The network for the first sizes that fit. Without one, `problem` says why."""
-        self._require_values(list(self._source.outputs))
+        candidates, self.problem = list(self._axes.candidates(self.chosen)), None
         if self._axes.unranked:
             self.problem = f"the file gives no shape for the input {listing(self._axes.unranked)}"
-            return None
-        for sizes in self._axes.candidates(chosen):
+        for sizes in [] if self.problem else candidates:
             try:
-                written = self._for_any_batch(sizes) or self._at(sizes)
+                written = self._for_any_size(sizes)
             except UnansweredError as stop:
                 self.problem = f"{stop.asker} has a shape or a course that depends on the data"
-                return None
-            except _EmptyError:
-                self.problem = "an input or output has no elements"
-                return None
+                break
             except NnrtError as error:
-                if isinstance(error, UnsupportedError) or set(sizes) == set(chosen):
+                if isinstance(error, UnsupportedError) or set(sizes) == set(self.chosen):
                     raise
                 tried = ", ".join(f"{name}={size}" for name, size in sizes.items())
                 self.problem = self.problem or (
                     f"its dynamic axes need other sizes than {tried}, where {error}; "
-                    "give them with --size AXIS=N, or `sizes=` in Python"
+                    "give them with `sizes`"
                 )
             else:
-                self.sizes, self.problem = sizes, None
-                return written
-        return None
+                self.problem = None if written else "an input or output has no elements"
+                if written:
+                    return written
+                break
+        return self._outline(candidates[0])
 
-    def _at(self, sizes: Mapping[str, int], batch_size: int | None = None) -> Written:
-        inputs = self._inputs(self._axes.shapes(sizes, batch_size))
-        outputs = self._translate(inputs, [], list(self._source.outputs))
-        if not all(x.size for x in (*inputs, *outputs.values())):
-            raise _EmptyError
-        written = self._write(inputs, outputs)
-        if self._axes.batch:
-            written.description.network[0].batch_size = max(
-                map(sizes.__getitem__, self._axes.batch)
+    def _for_any_size(self, sizes: Mapping[str, int]) -> Written | None:
+        assumptions = Assumptions()
+        symbols = {name: assumptions.symbol(name, size) for name, size in sizes.items()}
+        try:
+            outputs = self._translate(
+                inputs := self._inputs(self._axes.shapes(symbols)), [], assumptions
             )
+        except NnrtError as error:
+            if not sizes or isinstance(error, UnsupportedError):
+                raise
+            # In numbers, this gives a clearer refusal, or else a network for these sizes alone.
+            numbers = {name: int(size) for name, size in symbols.items()}
+            outputs = self._translate(
+                inputs := self._inputs(self._axes.shapes(numbers)), [], assumptions
+            )
+        if any(x.is_empty for x in (*inputs, *outputs.values())):
+            return None
+        return self._with_symbols(self._write(inputs, outputs), symbols, assumptions)
+
+    def _outline(self, sizes: Mapping[str, int]) -> Written:
+        """Only the inputs and outputs, for a model that has no one network."""
+        assumptions, ports = Assumptions(), self._source.outputs
+        symbols = {name: assumptions.symbol(name, size) for name, size in sizes.items()}
+        written = self._write(self._inputs(self._axes.shapes(symbols)), {})
+        for name, shape in self.declared_shapes().items():
+            if name not in written.network.variables:
+                dtype = ports[name].dtype if name in ports else None
+                written.network.declare(
+                    name, tuple(max(1, n) for n in shape), dtype=dtype or FLOAT32
+                )
+            written.executor.results.append(Role(name))
+        return self._with_symbols(written, symbols, assumptions)
+
+    def _with_symbols(
+        self, written: Written, symbols: Mapping[str, int], assumptions: Assumptions
+    ) -> Written:
+        network, batch = written.network, self._axes.batch
+        for name, shape in self._axes.shapes(symbols).items():
+            network.variables[name].shape = shape
+        network.sizes = {name: hint_of(size) for name, size in symbols.items()}
+        network.conditions = list(assumptions.conditions.values())
+        if batch:
+            network.batch_size = network.sizes[batch[0]]
+            network.batch_symbols = [x for x in batch if network.sizes[x] == network.batch_size]
         return written
 
-    def _for_any_batch(self, sizes: Mapping[str, int]) -> Written | None:
-        if not self._axes.batch:
-            return None
-        with contextlib.suppress(NnrtError):
-            first, second = (self._at(sizes, rows) for rows in PROBES)
-            (own,) = first.description.network
-            if network := for_any_batch(own, second.description.network[0]):
-                network.batch_size = own.batch_size
-                own.CopyFrom(network)
-                return first
-        return None
 
-    def _outline(self) -> pb.NNablaProtoBuf:
-        """Only the inputs and outputs, for a model that has no one network."""
-        name, inputs, outputs = self._source.name, self.input_shapes(None), self._source.outputs
-        shapes = self.declared_shapes(list(outputs)) | inputs
-        variables: list[Any] = [
-            {"name": each, "type": "Buffer", "shape": {"dim": [max(1, n) for n in shape]}}
-            for each, shape in shapes.items()
-        ]
-        description = pb.NNablaProtoBuf()
-        description.network.add(name=name, batch_size=1, variable=variables)
-        description.executor.add(
-            name=name,
-            network_name=name,
-            data_variable=[{"variable_name": x} for x in inputs],
-            output_variable=[{"variable_name": y} for y in outputs],
-            no_image_normalization=any(x == "uint8" for x in self.input_types.values()),
+def _description(written: Written) -> Description:
+    name = written.network.name
+    return Description(
+        {name: written.network}, {name: written.executor}, device=DeviceHint(["cpu:float"])
+    )
+
+
+class _AnyData(BoundNetwork):
+    """The model's own network."""
+
+    @property
+    def _importer(self) -> OnnxImporter:
+        assert isinstance(self._model.importer, OnnxImporter)
+        return self._model.importer
+
+    @property
+    def outputs(self) -> dict[str, Shape]:
+        return self._importer.declared_shapes() if self._importer.problem else super().outputs
+
+    def respecialized(self, purpose: Specialization) -> BoundNetwork:
+        return _AnyData(self._model, self.job, self._roots, purpose)
+
+    def length_for(self, rows: int) -> int:
+        return rows if self.network.batch_symbols else super().length_for(rows)
+
+    def fitted(self, arrays: Mapping[str, Array]) -> BoundNetwork:
+        if not self._importer.problem:
+            with contextlib.suppress(NnrtError):
+                return super().fitted(arrays)
+        return self._translated(arrays)
+
+    def _translated(self, arrays: Mapping[str, Array]) -> BoundNetwork:
+        shapes = {name: array.shape for name, array in arrays.items()}
+        return self._importer.for_data(self._model, shapes, [], self.purpose.watched)
+
+
+class _SomeData(_AnyData):
+    """A network for data of one shape, which have given `answers`."""
+
+    shapes: Mapping[str, Shape]
+    answers: Sequence[Array]
+    is_plain = False
+
+    @property
+    def outputs(self) -> dict[str, Shape]:
+        return {name: value.shape for name, value in self.results.items()}
+
+    def fitted(self, arrays: Mapping[str, Array]) -> BoundNetwork:
+        return self._translated(arrays)
+
+    def answered(self, answer: Array) -> BoundNetwork:
+        return self._importer.for_data(
+            self._model, self.shapes, [*self.answers, answer], self.purpose.watched
         )
-        return description
-
-
-class _EmptyError(Exception):
-    """No description can hold a tensor without elements."""
-
-
-def _outer_type(y: Tensor, declared: DType | None) -> DType:
-    """Half precision is computed in float32."""
-    return declared if declared is not None and working_type(declared) == y.dtype else y.dtype

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from nnrt.base.errors import require
-from nnrt.exchange.onnx_import.arrays import UnsupportedError, support, type_code
+from nnrt.base.errors import UnsupportedError, require
+from nnrt.exchange.onnx_import.arrays import support, type_code
 from nnrt.exchange.onnx_import.rules import RULES
 from nnrt.exchange.onnx_import.source import (
     Function,
@@ -22,13 +22,14 @@ from nnrt.exchange.onnx_import.source import (
     read_opsets,
 )
 from nnrt.exchange.onnx_import.tensors import Tensor
+from nnrt.graph.sizes import is_symbolic
 
-# They have bodies, but these need operators that have no rule.
-_REFUSED = {"Bernoulli", "SequenceMap"}
+_PLAIN = (onnx.AttributeProto.FLOAT, onnx.AttributeProto.INT, onnx.AttributeProto.STRING)
+_REFUSED = {"SequenceMap"}  # it has a body, but that needs operators that have no rule
 
 
 def require_operators(model: onnx.ModelProto) -> None:
-    """Refuse a model by all the operators that nnrt lacks."""
+    """Refuse a model by all the operators and attributes that nnrt lacks."""
     opsets = read_opsets(model.opset_import) or {"": 1}
     newest = onnx.defs.onnx_opset_version()
     require(
@@ -47,10 +48,23 @@ def require_operators(model: onnx.ModelProto) -> None:
                 pending.append((function.node, opsets | read_opsets(function.opset_import)))
             elif name not in functions:
                 schema = find_schema(plain_domain(domain), node.op_type, versions)
-                if not schema or name in _REFUSED or not (name in RULES or _body_versions(schema)):
+                if name in RULES:
+                    defaults = defaults_of(schema) if schema else {}
+                    stated = {x.name: x for x in node.attribute if not x.ref_attr_name}
+                    unknown = {
+                        n: read_attribute(stated[n])
+                        for n in RULES[name].unknown(stated)
+                        if stated[n].type in _PLAIN
+                    }
+                    missing.update(
+                        f"{name} with {n}" for n, x in unknown.items() if x != defaults.get(n)
+                    )
+                elif not schema or name in _REFUSED or not _body_versions(schema):
                     missing.add(name)
     if missing:
-        raise UnsupportedError(f"unsupported ONNX operators: {', '.join(sorted(missing))}")
+        error = UnsupportedError(f"unsupported ONNX operators: {', '.join(sorted(missing))}")
+        error.operators = sorted(missing)
+        raise error
 
 
 def _with_inner(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -70,7 +84,8 @@ def _schema(domain: str, kind: str, version: int) -> OpSchema | None:
         return onnx.defs.get_schema(kind, version, domain)
     except onnx.defs.SchemaError:
         # Exporters have used some before the opset that has them, as LayerNormalization.
-        return onnx.defs.get_schema(kind) if not domain and kind in RULES else None
+        is_early = not domain and kind in RULES and onnx.defs.has(kind)
+        return onnx.defs.get_schema(kind) if is_early else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -100,7 +115,9 @@ def standard_body(
             kind = int(schema.attributes[name].type)
             message.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
         types = [
-            onnx.helper.make_tensor_type_proto(type_code(x.dtype), x.shape).SerializeToString()
+            onnx.helper.make_tensor_type_proto(
+                type_code(x.dtype), [str(n) if is_symbolic(n) else n for n in x.shape]
+            ).SerializeToString()
             if isinstance(x, Tensor)
             else b""
             for x in inputs

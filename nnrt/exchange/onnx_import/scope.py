@@ -19,10 +19,10 @@ _SMALL = 64  # elements, up to which an integer input is taken for a setting
 
 
 class UnansweredError(Exception):
-    """Translation has stopped at something that only data can tell."""
+    """Translation has stopped at something that only data can tell: a tensor, or its count."""
 
-    def __init__(self, tensor: Tensor, only_shape: bool) -> None:
-        self.tensor, self.only_shape, self.asker = tensor, only_shape, ""
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.asker = tensor, ""
 
 
 class Answers:
@@ -36,15 +36,15 @@ class Answers:
             return x.array
         steps = ancestry([x])
         if x not in self._known and not all(map(_can_compute, steps)):
-            self._known[x] = self.next(x, only_shape=False)
+            self._known[x] = self.next(x)
         for step in () if x in self._known else steps:
             if step not in self._known:
                 self._compute(step)
         return self._known[x]
 
-    def next(self, x: Tensor, only_shape: bool) -> Array:
+    def next(self, x: Tensor) -> Array:
         if (answer := next(self._given, None)) is None:
-            raise UnansweredError(x, only_shape)
+            raise UnansweredError(x)
         return answer
 
     def _compute(self, x: Tensor) -> None:
@@ -57,7 +57,7 @@ class Answers:
             results = computed(x.call, [self._known[each] for each in x.call.inputs])
             self._known.update(zip(x.call.outputs, results, strict=True))
         else:
-            self._known[x] = self.next(x, only_shape=False)
+            self._known[x] = self.next(x)
 
 
 def _can_compute(x: Tensor) -> bool:
@@ -92,11 +92,9 @@ class Scope:
         inputs: Sequence[Tensor],
         arguments: Mapping[str, Any],
         types: Sequence[DType],
-        axis: int,
     ) -> Sequence[Tensor]:
-        """Call a function whose first output has a size on `axis` that depends on data."""
+        """Call a function whose first output has a size that depends on data."""
         outputs = call(kind, inputs, arguments, types)
         if outputs[0].array is not None:
             return outputs
-        shape = self.answers.next(outputs[0], only_shape=True)
-        return call(kind, inputs, arguments, types, int(shape[axis]))
+        return call(kind, inputs, arguments, types, int(self.answers.next(outputs[0]).item()))

@@ -79,8 +79,8 @@ class Source(NamedTuple):
     outputs: Mapping[str, Port]
 
 
-def read_message(path: Path) -> onnx.ModelProto:
-    refuse_lookalike(content := path.read_bytes())
+def read_message(content: bytes) -> onnx.ModelProto:
+    refuse_lookalike(content)
     try:
         model = onnx.ModelProto.FromString(content)
     except DecodeError as error:
@@ -95,7 +95,7 @@ def read_message(path: Path) -> onnx.ModelProto:
     return model
 
 
-def read_source(model: onnx.ModelProto, path: Path) -> Source:
+def read_source(model: onnx.ModelProto, path: Path | None) -> Source:
     graph = _graph(model.graph, path)
     functions = {
         operator_of(f.domain, f.name, f.overload): read_function(f, path) for f in model.functions

@@ -1,13 +1,14 @@
 """Tensors of a network being imported, and the calls of nnabla's functions that connect them.
 
-A call on constants is computed at once, which is how shape arithmetic folds away.
+A call on constants is computed at once, which is how shape arithmetic folds away. A constant may
+hold symbolic sizes, as an array of objects.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.limits import check_memory
 from nnrt.base.ordering import depth_first
+from nnrt.exchange.onnx_import import size_arithmetic
 from nnrt.exchange.onnx_import.weights import Weight
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.registry import Measure
@@ -24,6 +26,7 @@ from nnrt.functions.typed import apply_typed
 from nnrt.graph.core import BOOL, FLOAT32, Graph, Value, placeholder
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.random import RandomStream, key_placeholder
+from nnrt.graph.sizes import agree, hints, is_symbolic, substituted, symbols_in
 
 INT64: DType = np.dtype(np.int64)
 FLOAT64: DType = np.dtype(np.float64)
@@ -48,6 +51,7 @@ class Call:
     arguments: Mapping[str, Any]
     types: Sequence[DType]
     outputs: Sequence[Tensor] = ()
+    count: int | None = None  # the size that data have given its first output
     label: str = ""  # of the ONNX node that it stands for
 
 
@@ -64,7 +68,8 @@ class Tensor:
     name: str = ""
 
     def __post_init__(self) -> None:
-        if 0 in self.shape:  # no network can hold it, and nothing about it is unknown
+        if not all(self.shape):  # no function can take it, and nothing about it is unknown
+            self.shape = tuple(int(size) if size else 0 for size in self.shape)
             self.array, self.weight, self.call = np.empty(self.shape, self.dtype), None, None
 
     @property
@@ -78,7 +83,16 @@ class Tensor:
     @property
     def number(self) -> Any:
         """The value of a constant with one element, else None."""
-        return self.array.item() if self.array is not None and self.size == 1 else None
+        is_number = self.array is not None and self.size == 1 and not self.has_sizes
+        return self.array.item() if is_number else None  # type: ignore[union-attr]
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def has_sizes(self) -> bool:
+        return self.array is not None and self.array.dtype == object
 
     def made_by(self, kind: str) -> Call | None:
         return self.call if self.call and self.call.kind == kind else None
@@ -116,6 +130,11 @@ Operand = Tensor | float
 
 
 def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    """With symbolic sizes in `data`, the type must be given."""
+    if is_symbolic(data) or getattr(data, "dtype", None) == np.dtype(object):
+        data = np.array(data, object)
+        if is_symbolic(tuple(data.flat)):
+            return Tensor(data.shape, np.dtype(dtype), data)
     array = np.asarray(data, dtype)
     return Tensor(array.shape, array.dtype, array)
 
@@ -134,26 +153,67 @@ def call(
     inputs: Sequence[Tensor],
     arguments: Mapping[str, Any],
     types: Sequence[DType],
-    count: int = 1,
+    count: int | None = None,
 ) -> Sequence[Tensor]:
     """One output for each of `types`. `count` is the size that depends on data, if one does."""
     function = FUNCTIONS[kind]
     given = {p.name: p.default for p in function.arguments if p.default is not p.empty}
     given |= {name: tuple(x) if isinstance(x, list | range) else x for name, x in arguments.items()}
-    made = Call(kind, inputs, given, types)
-    arrays = [x.array for x in inputs if x.array is not None]
+    made = Call(kind, inputs, given, types, count=count)
+    arrays = [x.array for x in inputs if x.array is not None and not x.has_sizes]
     if len(arrays) == len(inputs) > 0 and function.uses("measure"):
         return [constant(array) for array in computed(made, arrays)]
-    values = _build(made, [placeholder(x.shape, x.dtype) for x in inputs], lambda *_: count)
-    if len(arrays) == len(inputs) > 0 and values[0].size:
-        return [constant(array) for array in computed(made, arrays)]
+    values = _build(
+        made,
+        [placeholder(x.shape, x.dtype) for x in inputs],
+        lambda *_: 1 if count is None else count,
+    )
+    if inputs and not is_symbolic((*given.values(), values[0].shape)) and values[0].size:
+        if len(arrays) == len(inputs):
+            return [constant(array) for array in computed(made, arrays)]
+        if (sizes := _folded_sizes(made)) is not None:
+            return [constant(sizes.reshape(values[0].shape), types[0])]
     made.outputs = [Tensor(y.shape, y.dtype, call=made) for y in values]
     return made.outputs
 
 
+def _folded_sizes(made: Call) -> Array | None:
+    """The result of a call on constants with symbolic sizes, if it can be written as such."""
+    inputs, kind = made.inputs, made.kind
+    if (
+        kind in ("Floor", "Ceil")
+        and (inner := inputs[0].call)
+        and all(x.array is not None for x in inner.inputs)
+    ):
+        return size_arithmetic.rounded(kind, inner.kind, _operands(inner))
+    if any(x.array is None for x in inputs):
+        return None
+    if kind not in size_arithmetic.MOVES or made.arguments.get("add"):
+        return size_arithmetic.computed(kind, _operands(made), made.arguments, made.types[0])
+    # The function moves the numbers of the cells instead.
+    cells: list[object] = [0]
+    arrays, selector = [], FUNCTIONS[kind].traits.selector
+    for index, array in enumerate(_operands(made)):
+        numbers = np.arange(len(cells), len(cells) + array.size).reshape(array.shape)
+        arrays.append(array.astype(INT64) if index == selector else numbers)
+        cells += array.ravel().tolist()
+    (moved,) = computed(replace(made, inputs=list(map(constant, arrays)), types=[INT64]), arrays)
+    return np.array(cells, object)[moved.ravel()]
+
+
+def _operands(made: Call) -> list[Array]:
+    arrays = [np.asarray(x.array) for x in made.inputs]
+    return [*arrays, np.array(made.arguments["val"])] if "val" in made.arguments else arrays
+
+
 def computed(made: Call, arrays: Sequence[Array]) -> list[Array]:
-    """The outputs of a call for these inputs."""
-    inputs = [placeholder(x.shape, x.dtype) for x in made.inputs]
+    """The outputs of a call for these inputs. Whatever symbols it has are pinned."""
+    arrays = [
+        array.astype(x.dtype, copy=False) for array, x in zip(arrays, made.inputs, strict=True)
+    ]
+    inputs = [placeholder(array.shape, array.dtype) for array in arrays]
+    values = {name: int(x) for name, x in symbols_in(tuple(made.arguments.values())).items()}
+    made = replace(made, arguments={n: substituted(x, values) for n, x in made.arguments.items()})
 
     def measure(count: Value, guess: int) -> int:
         return int(evaluate(Graph(inputs, [count]), arrays)[0].item())
@@ -177,19 +237,19 @@ def ancestry(roots: Iterable[Tensor]) -> list[Tensor]:
 
 def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     """One size may be -1, for whatever is left."""
-    given = shape = tuple(map(int, shape))
-    if shape.count(-1) == 1 and (rest := -math.prod(shape)):
+    given = shape = tuple(size if is_symbolic(size) else int(size) for size in shape)
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) != 0:
         shape = tuple(x.size // rest if size == -1 else size for size in shape)
     require(
-        math.prod(shape) == x.size and min(shape, default=0) >= 0,
+        min(hints(shape), default=0) >= 0 and agree(math.prod(shape), x.size),
         f"cannot reshape {x.shape} to {given}",
     )
     if shape == x.shape:
         return x
     if x.array is not None:
-        return constant(x.array.reshape(shape))
+        return constant(x.array.reshape(shape), x.dtype)
     if x.weight:
-        return Tensor(shape, x.dtype, weight=x.weight, axes=x.axes)
+        return Tensor(tuple(map(int, shape)), x.dtype, weight=x.weight, axes=x.axes)
     return apply("Reshape", x, shape=shape)
 
 

@@ -1,4 +1,4 @@
-"""Walking an ONNX graph node by node, for inputs of known shapes."""
+"""Walking an ONNX graph node by node, for inputs whose sizes may be symbolic."""
 
 import contextlib
 from collections import ChainMap
@@ -15,6 +15,7 @@ from nnrt.exchange.onnx_import.rules import RULES
 from nnrt.exchange.onnx_import.scope import Answers, Scope, UnansweredError
 from nnrt.exchange.onnx_import.source import Function, Graph, Node, Opsets, Reference, Source
 from nnrt.exchange.onnx_import.tensors import Tensor, constant
+from nnrt.graph.sizes import Assumptions
 
 MOST_NODES = 200_000  # once loops and functions are written out
 _MOST_DEPTH = 40
@@ -44,7 +45,8 @@ class _Frame(NamedTuple):
 
 
 class Translation:
-    def __init__(self, source: Source, answers: Sequence[Array]) -> None:
+    def __init__(self, source: Source, answers: Sequence[Array], assumptions: Assumptions) -> None:
+        self._assumptions = assumptions
         self._source, self._answers, self._count = source, Answers(answers), 0
 
     def run(self, given: Mapping[str, Tensor]) -> dict[str, Any]:
@@ -66,7 +68,8 @@ class Translation:
         require(
             self._count <= MOST_NODES, f"written out, it is past the limit of {MOST_NODES} nodes"
         )
-        with located(f"node {node.label!r} ({node.operator})"), refusing_damage():
+        self._assumptions.place = f"node {node.label!r} ({node.operator})"
+        with located(self._assumptions.place), refusing_damage():
             inputs = [_look_up(frame, name) if name else None for name in node.inputs]
             attributes = {
                 name: frame.arguments[value.name] if isinstance(value, Reference) else value
@@ -84,10 +87,9 @@ class Translation:
         if function := self._source.functions.get(node.operator):
             return self._call(function, node, inputs, attributes, frame)
         schema = find_schema(node.domain, node.kind, frame.opsets)
-        support(schema, "this operator")
-        assert schema
-        opset, defaults = frame.opsets.get(node.domain, 1), defaults_of(schema)
+        opset, defaults = frame.opsets.get(node.domain, 1), defaults_of(schema) if schema else {}
         if not (rule := RULES.get(node.operator)):
+            support(schema, "this operator")
             body = standard_body(schema, node, attributes, inputs, opset)
             return self._call(body, node, inputs, attributes, frame)
         while inputs and inputs[-1] is None:

@@ -1,5 +1,7 @@
 """Which of a file's tensors are parameters, and the layout that each is stored in."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,13 +11,17 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.exchange.onnx_import.source import Graph, Node
 from nnrt.format.bundle import StoredParameter
 from nnrt.graph.views import inverse, permuted
-from nnrt.runtime.model_data import Parameters
+from nnrt.runtime.parameters import Parameters
 
 # The operators whose inputs after the first are weights, however small.
 _LAYERS = {
     *("Conv", "ConvTranspose", "DeformConv", "Gemm", "MatMul", "PRelu", "LSTM", "GRU", "RNN"),
     *(f"{kind}Normalization" for kind in ("Batch", "Instance", "Layer", "Group", "RMS")),
 }
+_VIEWS = ("Identity", "Reshape", "Transpose", "Unsqueeze")
+# ONNX does not say what was trained, but exporters keep the names that the frameworks gave.
+_LEARNED_NAMES = (".weight", ".bias", ".gamma", ".beta", "logit_scale")
+_BUFFER_NAMES = re.compile(r"(mask|mean|std|running_var|inv_freq|_cached?|(^|\.)pe|window)$")
 _LARGE = 1024  # elements, from which a tensor is a parameter wherever the file has it
 
 
@@ -60,30 +66,82 @@ class Weight:
 
 def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
     """The weights by name, and `graph` without them and without the nodes that only name one."""
-    used = {name for node in graph.all_nodes() for name in node.inputs} | set(graph.outputs)
-    in_layers = {x for node in graph.all_nodes() if node.kind in _LAYERS for x in node.inputs[1:]}
+    everything = list(graph.all_nodes())
+    used = {name for node in everything for name in node.inputs} | set(graph.outputs)
+    learned = _in_layers(everything)
     arrays = {
         name: array
         for name, array in graph.initializers.items()
-        if _is_weight(array, name in in_layers or array.size > 1)
+        if _is_weight(array, name in learned or array.size > 1)
+        or (array.dtype.kind == "f" and array.size and name.endswith(_LEARNED_NAMES))
     }
     rest = {name: array for name, array in graph.initializers.items() if name not in arrays}
-    nodes: list[Node] = []
+    nodes, fixed = list[Node](), _normalizing(graph)
     for node in graph.nodes:
         array, name = None, node.outputs[0] if node.outputs else ""
         if node.operator == "Constant":
             array = node.attributes.get("value")
+            fixed.add(name)
         elif node.operator == "Identity" and node.inputs:
             # PyTorch writes weights that happen to be equal just once. Training must part them.
-            array = arrays.get(node.inputs[0])
+            array = arrays.get(
+                node.inputs[0], rest.get(node.inputs[0]) if name in learned else None
+            )
         if isinstance(array, np.ndarray) and _is_weight(
-            array, name in in_layers or node.kind == "Identity"
+            array, name in learned or node.kind == "Identity"
         ):
             arrays[name] = array
         else:
             nodes.append(node)
     weights = {name: Weight(name, array) for name, array in arrays.items() if name in used}
+    for name, weight in weights.items():
+        is_buffer = name in fixed or _BUFFER_NAMES.search(name)
+        is_named = name.endswith(_LEARNED_NAMES) and name not in fixed
+        is_learned = (name in learned or is_named or not is_buffer) and not _is_mask(
+            arrays[name], name in learned
+        )
+        weight.is_trainable &= bool(is_learned)
     return replace(graph, nodes=nodes, initializers=rest), weights
+
+
+def _in_layers(nodes: Sequence[Node]) -> set[str]:
+    """The weights of layers, and the biases that are added to a product of such."""
+    found = {x for node in nodes if node.kind in _LAYERS for x in node.inputs[1:]}
+    computed = {y for node in nodes if node.kind not in ("Constant", *_VIEWS) for y in node.outputs}
+    products = {
+        y
+        for node in nodes
+        if node.kind in _LAYERS and computed.isdisjoint(node.inputs[1:2])
+        for y in node.outputs
+    }
+    for node in nodes:
+        if node.kind == "Add" and products.intersection(node.inputs):
+            found.update(node.inputs)
+    for node in reversed(nodes):
+        if node.kind in _VIEWS and found.intersection(node.outputs):
+            found.update(node.inputs[:1])
+    return found
+
+
+def _normalizing(graph: Graph) -> set[str]:
+    """What is subtracted from the data, or divides them, before any layer."""
+    raw, found = set(graph.inputs), set[str]()
+    for node in graph.nodes:
+        if node.kind in ("Sub", "Div", "Cast", *_VIEWS) and raw.intersection(node.inputs[:1]):
+            raw.update(node.outputs)
+            found.update(node.inputs[1:])
+    return found
+
+
+def _is_mask(array: Array, is_in_layer: bool) -> bool:
+    """Of infinities or numbers that stand for them, or of zeros beside one other number."""
+    low, high = array.min(), array.max()
+    if array.dtype.kind != "f" or array.ndim < 2 or low == high:
+        return not np.isfinite([low, high]).all()
+    is_binary = 0 in (low, high) and ((array == low) | (array == high)).all()
+    return bool(
+        not np.isfinite([low, high]).all() or (is_binary and (not is_in_layer or low <= -1e4))
+    )
 
 
 def _is_weight(array: Array, is_learned: bool) -> bool:

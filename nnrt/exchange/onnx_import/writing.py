@@ -1,64 +1,70 @@
-"""From tensors to a description, with the types and constants that make it exact."""
+"""From tensors to a network and its executor."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from nnrt.base.arrays import Array, DType
+from nnrt.base.names import Names
 from nnrt.base.ordering import depth_first
-from nnrt.exchange.names import Names
-from nnrt.exchange.onnx_import.algebra import is_plain, retyped, transpose
+from nnrt.exchange.onnx_import.algebra import concatenate, is_plain, retyped, transpose
 from nnrt.exchange.onnx_import.tensors import Call, Tensor, ancestry, apply, constant, reshape
 from nnrt.exchange.onnx_import.weights import Layout, Weight
-from nnrt.factory.network import Typing
-from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import set_arguments
+from nnrt.format.schema import new_function
 from nnrt.graph.core import FLOAT32
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import inverse, permuted
+from nnrt.network.description import ExecutorSpec, Role
+from nnrt.network.network import Network
 
 
 class Written:
-    """One network and its executor. `reserved` has the names that the file gives its values."""
+    """`reserved` has the names that the file gives its values."""
 
     def __init__(
         self,
         name: str,
         inputs: Sequence[Tensor],
         outputs: Mapping[str, Tensor],
-        batch_size: int,
         reserved: Iterable[str],
     ) -> None:
-        self.description = pb.NNablaProtoBuf()
-        self.description.global_config.default_context.backends.append("cpu:float")
-        self._network = self.description.network.add(name=name, batch_size=batch_size)
+        self.network = Network(name, has_types=True, has_exact_sizes=True)
+        self.counts: dict[str, int] = {}  # the sizes that data have given, by variable
         self._variables, self._functions = Names(reserved), Names()
         self._names: dict[Tensor, str] = {}
-        self._types: dict[str, DType] = {}
-        self._constants: dict[str, Array] = {}
+        self._constants: dict[str, bytes] = {}
         self._parameters: dict[str, Tensor] = {}
         self._stand_ins: dict[Tensor, Tensor] = {}
-        self.typing = Typing(self._types, self._constants)
-
-        executor = self.description.executor.add(name=name, network_name=name, num_evaluations=1)
-        executor.no_image_normalization = any(x.dtype == np.uint8 for x in inputs)
         for x in inputs:
             self._declare(x, x.name)
-            executor.data_variable.add(variable_name=x.name, data_name=x.name)
         for x in ancestry(outputs.values()):  # so that a weight's first reader picks its layout
             self._inputs_of(x)
         roots = {name: self._root(name, y) for name, y in outputs.items()}
         for x in depth_first(roots.values(), self._inputs_of):
             if x not in self._names:
                 self._write(x)
-        for name, y in roots.items():
-            executor.output_variable.add(variable_name=self._names[y], data_name=name)
-        for name in self._parameters:
-            executor.parameter_variable.add(variable_name=name)
+        self.executor = ExecutorSpec(
+            name,
+            name,
+            inputs=[Role(x.name, x.name) for x in inputs],
+            results=[Role(self._names[y], name) for name, y in roots.items()],
+            parameters=list(map(Role, self._parameters)),
+            evaluations=1,
+            takes_raw_pixels=any(x.dtype == np.uint8 for x in inputs),
+        )
 
     def _root(self, name: str, y: Tensor) -> Tensor:
         """Each output is a variable of its own, though the file may only pass a value on."""
-        return y if y.call and y.name == name else apply("Identity", self._variable(y))
+        if y.is_empty:
+            made = Call("Constant", [], {"val": 0, "shape": y.shape}, [y.dtype])
+            made.outputs = [y := Tensor((), y.dtype, call=made)]
+        return (
+            y
+            if y.call and (y.name == name or not y.call.inputs)
+            else apply("Identity", self._variable(y))
+        )
 
     def _inputs_of(self, x: Tensor) -> list[Tensor]:
         return [self._variable(each) for each in x.call.inputs] if x.call else []
@@ -70,6 +76,9 @@ class Written:
         if x not in self._stand_ins:
             if x.weight and x.weight.is_parameter:
                 self._stand_ins[x] = self._weight(x, x.weight)
+            elif x.array is not None and x.has_sizes:
+                cells = [self._size(size, x.dtype) for size in x.array.flat]
+                self._stand_ins[x] = reshape(concatenate(cells, 0), x.shape)
             else:
                 array = x.weight.values(Layout(x.axes, x.shape)) if x.weight else x.array
                 self._stand_ins[x] = self._constant(np.asarray(array, x.dtype))
@@ -86,6 +95,11 @@ class Written:
             x = transpose(x, permuted(inverse(layout.axes), view.axes))
         return retyped(reshape(x, view.shape), view.dtype)
 
+    def _size(self, size: int, dtype: DType) -> Tensor:
+        if is_symbolic(size):
+            return apply("Constant", dtype=dtype, val=size, shape=(1,))
+        return self._constant(np.array([size], dtype))
+
     def _constant(self, array: Array) -> Tensor:
         compact = _compact(array)
         if is_plain(constant(compact)) and not (compact.item() == 0 and any(compact.tobytes())):
@@ -93,31 +107,30 @@ class Written:
         else:
             digest = hashlib.sha256(f"{compact.dtype}{compact.shape}".encode() + compact.tobytes())
             name = f"constant/{digest.hexdigest()[:24]}"
-            self._constants[name] = compact
+            self._constants[name] = compact.tobytes()
             x = self._parameters.setdefault(name, Tensor(compact.shape, array.dtype, name=name))
             x = apply("Unlink", x)  # which keeps training from changing it
         return x if x.shape == array.shape else apply("Broadcast", x, shape=array.shape)
 
     def _write(self, x: Tensor) -> None:
         if not (made := x.call):
-            self._declare(x, x.name, "Parameter")
+            self._declare(x, x.name, is_parameter=True, values=self._constants.get(x.name))
             return
         for y in made.outputs:
             self._declare(y, y.name or self._variables.fresh(_helper_name(made)))
         is_main = made.label and any(y.name for y in made.outputs)
-        function = self._network.function.add(
-            name=self._functions.fresh(made.label if is_main else _helper_name(made)),
-            type=made.kind,
-            input=[self._names[each] for each in self._inputs_of(x)],
-            output=[self._names[y] for y in made.outputs],
+        name = self._functions.fresh(made.label if is_main else _helper_name(made))
+        inputs, outputs = (
+            [self._names[y] for y in side] for side in (self._inputs_of(x), made.outputs)
         )
-        set_arguments(function, made.arguments)
+        self.network.functions.append(
+            new_function(made.kind, inputs, outputs, name, **made.arguments)
+        )
+        if made.count is not None:
+            self.counts[outputs[0]] = made.count
 
-    def _declare(self, x: Tensor, name: str, kind: str = "Buffer") -> None:
-        self._names[x] = name
-        self._network.variable.add(name=name, type=kind, shape=pb.Shape(dim=x.shape))
-        if x.dtype != FLOAT32:
-            self._types[name] = x.dtype
+    def _declare(self, x: Tensor, name: str, **settings: Any) -> None:
+        self._names[x] = self.network.declare(name, x.shape, dtype=x.dtype, **settings)
 
 
 def _helper_name(made: Call) -> str:

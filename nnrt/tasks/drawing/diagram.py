@@ -7,14 +7,12 @@ from typing import NamedTuple
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, NnrtWarning, located, printable
 from nnrt.base.ordering import depth_first
-from nnrt.factory.loops import LOOP_FUNCTIONS
-from nnrt.factory.network import free_outputs, is_parameter
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import by_name, find
-from nnrt.format.messages import arguments
 from nnrt.functions import FUNCTIONS
-from nnrt.runtime.bound_network import BoundNetwork, public_name
-from nnrt.runtime.executor import describe_executor
+from nnrt.network.description import ExecutorSpec, find
+from nnrt.network.loops import LOOP_FUNCTIONS
+from nnrt.network.network import Function, Network, Variable
+from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 
 _LONGEST_LINE = 44
@@ -67,18 +65,15 @@ def diagram_of(
     """What an executor runs, or a whole network. One that cannot run is drawn all the same."""
     job = describe_executor(model, executor, network)
     with located(model.label):
-        source = find(model.description.network, job.network_name, "network")
+        source = find(model.description.networks, job.network, "network")
         copies = model.expansion(source.name).copies
-    outputs = {name: name for name in free_outputs(source)}
-    functions = list(source.function)
-    if network is None and model.description.executor:
+    outputs = {name: name for name in source.free_outputs()}
+    functions = source.functions
+    if network is None and model.description.executors:
         originals = {copy: name for name, names in copies.items() for copy in names}
-        outputs = {
-            public_name(y): originals.get(y.variable_name, y.variable_name)
-            for y in job.output_variable
-        }
+        outputs = {y.name: originals.get(y.variable, y.variable) for y in job.results}
         functions = _needed(functions, outputs.values())
-    shapes = {variable.name: tuple(variable.shape.dim) for variable in source.variable}
+    shapes = {variable.name: variable.shape for variable in source.variables.values()}
     built = _built_shapes(model, job, batch_size)
     for name in shapes:
         found = (built[copy] for copy in copies.get(name, [name]) if copy in built)
@@ -86,21 +81,21 @@ def diagram_of(
     return _Drafter(source, job, shapes).diagram(functions, outputs)
 
 
-def _needed(functions: Sequence[pb.Function], roots: Iterable[str]) -> list[pb.Function]:
-    producers = {name: i for i, function in enumerate(functions) for name in function.output}
+def _needed(functions: Sequence[Function], roots: Iterable[str]) -> list[Function]:
+    producers = {name: i for i, function in enumerate(functions) for name in function.outputs}
 
     def making(names: Iterable[str]) -> list[int]:
         return [producers[name] for name in names if name in producers]
 
     return [
         functions[i]
-        for i in sorted(depth_first(making(roots), lambda i: making(functions[i].input)))
+        for i in sorted(depth_first(making(roots), lambda i: making(functions[i].inputs)))
     ]
 
 
-def _built_shapes(model: ModelData, job: pb.Executor, batch_size: int | None) -> dict[str, Shape]:
+def _built_shapes(model: ModelData, job: ExecutorSpec, batch_size: int | None) -> dict[str, Shape]:
     try:
-        roots = [y.variable_name for y in job.output_variable]
+        roots = job.roots
         graph = BoundNetwork(model, job, roots, batch_size).graph
     except NnrtError as error:
         message = f"{model.label} cannot run, so the shapes are those that it declares: {error}"
@@ -108,30 +103,30 @@ def _built_shapes(model: ModelData, job: pb.Executor, batch_size: int | None) ->
         return {}
     values = dict(graph.sources)
     for call in graph.calls:
-        values.update(zip(call.function.output, call.outputs, strict=False))
+        values.update(zip(call.function.outputs, call.outputs, strict=False))
     return {name: value.shape for name, value in values.items()}
 
 
 class _Drafter:
-    def __init__(self, network: pb.Network, job: pb.Executor, shapes: Mapping[str, Shape]) -> None:
-        self._name, self._shapes, self._variables = network.name, shapes, by_name(network.variable)
-        self._parameters = {name for name, v in self._variables.items() if is_parameter(v)}
-        self._times = {loop.id: loop.times for loop in network.repeat_info}
-        self._public = {x.variable_name: public_name(x) for x in job.data_variable}
-        self._generators = {x.variable_name: x.type for x in job.generator_variable}
+    def __init__(self, network: Network, job: ExecutorSpec, shapes: Mapping[str, Shape]) -> None:
+        self._name, self._shapes, self._variables = network.name, shapes, network.variables
+        self._parameters = {name for name, v in self._variables.items() if v.is_parameter}
+        self._times = network.loops
+        self._public = {x.variable: x.name for x in job.inputs}
+        self._generators = {x.variable: x.type for x in job.generators}
 
-    def diagram(self, functions: Sequence[pb.Function], outputs: Mapping[str, str]) -> Diagram:
-        produced = {name for function in functions for name in function.output}
-        read = [x for function in functions for x in function.input if x not in self._parameters]
+    def diagram(self, functions: Sequence[Function], outputs: Mapping[str, str]) -> Diagram:
+        produced = {name for function in functions for name in function.outputs}
+        read = [x for function in functions for x in function.inputs if x not in self._parameters]
         inputs = [x for x in dict.fromkeys([*read, *outputs.values()]) if x not in produced]
         boxes = [*map(self._input, inputs), *map(self._function, functions)]
         makers = {name: index for index, name in enumerate(inputs)}
         numbered = list(enumerate(functions, len(inputs)))
-        makers |= {name: index for index, function in numbered for name in function.output}
+        makers |= {name: index for index, function in numbered for name in function.outputs}
         arrows = [
             Arrow(makers[name], index, _FED_BACK.get(function.type) == position)
             for index, function in numbered
-            for position, name in enumerate(function.input)
+            for position, name in enumerate(function.inputs)
             if name in makers
         ]
         for name, variable in outputs.items():
@@ -144,12 +139,12 @@ class _Drafter:
         return self._end(self._public.get(name, name), role, name)
 
     def _end(self, name: str, role: str, variable: str) -> Box:
-        loops = self._captions(self._variables.get(variable, pb.Variable()).repeat_id)
+        loops = self._captions(self._variables.get(variable, Variable()).loops)
         shape = self._shape(variable)
         return Box(_brief(name), [_brief(role)], _brief(shape), printable(variable), _END, loops)
 
-    def _function(self, function: pb.Function) -> Box:
-        weights = [name for name in function.input if name in self._parameters]
+    def _function(self, function: Function) -> Box:
+        weights = [name for name in function.inputs if name in self._parameters]
         alike: dict[str, list[str]] = {}
         for name in weights:
             alike.setdefault(self._shape(name), []).append(name.rpartition("/")[2])
@@ -157,17 +152,17 @@ class _Drafter:
         notes += [f"{_brief(', '.join(names), 24)} {shape}" for shape, names in alike.items()]
         tooltip = [
             f"{function.name}: {function.type}",
-            *(f"in: {name} {self._shape(name)}" for name in function.input),
-            *(f"out: {name} {self._shape(name)}" for name in function.output),
-            *(f"{name} = {value}" for name, value in arguments(function).items()),
+            *(f"in: {name} {self._shape(name)}" for name in function.inputs),
+            *(f"out: {name} {self._shape(name)}" for name in function.outputs),
+            *(f"{name} = {value}" for name, value in function.arguments.items()),
         ]
         return Box(
             _brief(function.type),
             list(map(_brief, notes)),
-            _brief(", ".join(map(self._shape, function.output))),
+            _brief(", ".join(map(self._shape, function.outputs))),
             "\n".join(map(printable, tooltip)),
             _fill(function.type, bool(weights)),
-            self._captions(function.repeat_id),
+            self._captions(function.loops),
         )
 
     def _shape(self, name: str) -> str:

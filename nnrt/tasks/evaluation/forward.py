@@ -13,9 +13,8 @@ from nnrt.data.class_names import require_use_for
 from nnrt.data.csv_writing import csv_writer
 from nnrt.data.recipe import Recipe
 from nnrt.data.text import CsvStyle
-from nnrt.format.bundle import by_name
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import describe_executor
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks.evaluation.judging import Judge
 from nnrt.tasks.evaluation.pictures import class_map_picture, confusion_picture
@@ -53,7 +52,7 @@ class Forward:
         labels: Sequence[str],
     ) -> None:
         self._out = out
-        names: list[str | None] = [*by_name(model.description.executor)] or [None]
+        names: list[str | None] = [*model.description.executors] or [None]
         self._runners = [
             Runner(model, describe_executor(model, name, None), context, batch_size, seed, recipe)
             for name in names
@@ -64,7 +63,7 @@ class Forward:
         self._samples, self.journal = source.samples, source.journal
         self._outputs: list[_Output] = []
         for runner in self._runners:
-            is_deviation = runner.description.repeat_evaluation_type == "std"
+            is_deviation = runner.description.combination == "std"
             for name, shape in runner.outputs.items():
                 cells = ResultCells(len(self._outputs), name, shape, is_deviation)
                 judge = source.judges.get((runner, name))

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import SampleError, require
 from nnrt.data.class_names import Classes, class_names_in, names_for_outputs
-from nnrt.format.messages import arguments
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import BINARY_LOSSES, CLASS_FUNCTIONS, CLASS_LOSSES
 from nnrt.tasks.evaluation.runner import Runner
@@ -26,12 +25,12 @@ def decision_for(model: ModelData, runner: Runner, output: str) -> tuple[Decisio
     """How the output would give classes, and whether the model itself says that it does."""
     shape, call = runner.outputs[output], runner.last_calls[output]
     last = call.function.type if call else ""
-    kinds = {f.type for network in model.description.network for f in network.function}
-    untold = not model.description.optimizer
+    kinds = model.function_types()
+    untold = not model.description.optimizers
     long = [axis for axis, size in enumerate(shape) if size > 1]
     is_map = len(shape) == 3 and len(long) > 1
     if call and last in CLASS_FUNCTIONS:
-        axis = arguments(call.function)["axis"] % (len(shape) + 1) - 1
+        axis = call.function.arguments["axis"] % (len(shape) + 1) - 1
         return (Decision(shape, axis), True) if axis in long else (None, False)
     if last == "Sigmoid" and (not long or (is_map and shape[0] == 1)):
         is_binary = bool(kinds & BINARY_LOSSES) or (untold and not long)

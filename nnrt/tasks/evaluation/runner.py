@@ -7,8 +7,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import SampleError, located, require
 from nnrt.data.recipe import Recipe
-from nnrt.format import model_pb2 as pb
-from nnrt.runtime.bound_network import public_name
+from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks.inference import Inference
@@ -18,7 +17,7 @@ class Runner:
     def __init__(
         self,
         model: ModelData,
-        description: pb.Executor,
+        description: ExecutorSpec,
         context: Context,
         batch_size: int | None,
         seed: int,
@@ -28,12 +27,12 @@ class Runner:
         inference = Inference(model, description, context, batch_size, seed, given)
         self.recipes = inference.reading.recipes
         self._run_batch, self.is_classifier = inference.run_batch, inference.is_classifier
-        variables = {public_name(y): y.variable_name for y in description.output_variable}
+        variables = description.outputs
         bound = inference.bound
         self.batch_size = bound.rows
         self.inputs = self._samples(inference.executor.inputs, model.label)
         self.outputs = self._samples(inference.executor.outputs, model.label)
-        calls = {y: call for call in bound.graph.calls for y in call.function.output}
+        calls = {y: call for call in bound.graph.calls for y in call.function.outputs}
         self.last_calls = {name: calls.get(variable) for name, variable in variables.items()}
 
     def _samples(self, shapes: Mapping[str, Shape], label: str) -> dict[str, Shape]:

@@ -12,7 +12,7 @@ from nnrt.data.sample_reader import USUAL_INPUT, Labels, Reading
 from nnrt.data.sheet import variable_of
 from nnrt.data.text import CsvStyle
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.recipes import gives_classes, takes_missing_values
+from nnrt.runtime.recipes import gives_classes, takes_missing_values, wide_inputs
 from nnrt.tasks.evaluation.judging import decision_for, judge_for, label_variables
 from nnrt.tasks.evaluation.runner import Runner
 from nnrt.tasks.evaluation.samples import Samples, read_dataset, read_pictures
@@ -41,7 +41,7 @@ class Source:
             (runner, output): judge_for(model, runner, output, self.samples, labels)
             for runner in runners
             for output in runner.outputs
-            if runner.description.repeat_evaluation_type != "std"
+            if runner.description.combination != "std"
         }
         self._may_have_positions = self._has_other_labels()
 
@@ -69,7 +69,12 @@ class Source:
         sizes, kinds = self._label_forms() if shapes else ({}, {})
         classes = self._labels or class_names_in(self._model.attachments)
         takes_nan = takes_missing_values(self._model)
-        reading = Reading(recipes, sizes | shapes, kinds, classes, True, takes_nan, style)
+        wide = wide_inputs(self._model)
+        if len(runners[0].inputs) == 1:
+            wide |= dict(zip([USUAL_INPUT], wide.values(), strict=False))
+        reading = Reading(
+            recipes, sizes | shapes, kinds, classes, True, takes_nan, style, wide=wide
+        )
         self.journal = reading.journal
         if is_folder:
             return read_pictures(data, reading, self._folder_classes(), out)

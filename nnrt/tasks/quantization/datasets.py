@@ -1,13 +1,13 @@
 """Letting a trainable file find its data from where it is written."""
 
 import os
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 from nnrt.base.files import seen_from
 from nnrt.data.cache import is_cache
 from nnrt.data.dataset import places_of
-from nnrt.format import model_pb2 as pb
 from nnrt.runtime.model_data import ModelData
 
 
@@ -18,10 +18,11 @@ def with_data_for(
 
     The notes say which did. A training run's results are seldom beside the data that they name.
     """
-    description, notes = pb.NNablaProtoBuf(), []
-    description.CopyFrom(model.description)
-    trained_on = {name for optimizer in description.optimizer for name in optimizer.dataset_name}
-    for dataset in description.dataset:
+    description, notes = deepcopy(model.description), []
+    trained_on = {
+        name for optimizer in description.optimizers.values() for name in optimizer.datasets
+    }
+    for dataset in description.datasets.values():
         places = {
             field: next(filter(os.path.exists, places_of(stated, model.paths)), None)
             for field, stated in (("uri", dataset.uri), ("cache_dir", dataset.cache_dir))

@@ -14,7 +14,6 @@ from nnrt.exchange.nnb.lowering import lower
 from nnrt.exchange.nnb.rules import conformed
 from nnrt.exchange.nnb.signatures import DEFAULT_LEVEL
 from nnrt.exchange.nnb.simulation import Simulator
-from nnrt.runtime.bound_network import public_name
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks.quantization.recorders import Range
 
@@ -28,7 +27,7 @@ class Board:
         deployment = deploy(model, options)
         self.network = lower(deployment, options.api_level or DEFAULT_LEVEL)
         self.inputs = {port.name: port.variable for port in deployment.bound.ports}
-        outputs = map(public_name, deployment.executor.output_variable)
+        outputs = deployment.executor.outputs
         self.outputs = dict(zip(outputs, self.network.outputs, strict=True))
         self._bound = deployment.bound
 

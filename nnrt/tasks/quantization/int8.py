@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
-from nnrt.exchange.editing import list_parameters, write_out_loops
-from nnrt.exchange.names import Names
+from nnrt.base.names import Names
 from nnrt.exchange.pruning import with_used_parameters
 from nnrt.format import files
-from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import Bundle, StoredParameter
+from nnrt.network.description import first_of
+from nnrt.network.loops import without_loops
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks.quantization.insertion import Insertion
 from nnrt.tasks.quantization.levels import LEAST_SCALE, SYMMETRIC, UNSIGNED, Grid
@@ -25,12 +25,10 @@ _MOST_BIAS_LEVEL = 2**30  # runtimes hold a bias as an int32, in steps of both s
 
 def with_levels(model: ModelData, plan: Plan, ranges: Mapping[str, Range]) -> ModelData:
     """`model` has one executor and its network, and `ranges` has the plan's activations."""
-    description = pb.NNablaProtoBuf()
-    description.CopyFrom(model.description)
-    (network,) = description.network
-    write_out_loops(model, description, network)
+    description = without_loops(model.description, model.description.networks)
+    (network,) = description.networks.values()
     edit, added = Insertion(network), dict[str, StoredParameter]()
-    names = Names([*(v.name for v in network.variable), *(f.name for f in network.function)])
+    names = Names([*network.variables, *(f.name for f in network.functions)])
 
     def store(wish: str, values: ArrayLike) -> str:
         array, name = np.array(values, np.float32), names.fresh(wish)
@@ -58,7 +56,7 @@ def with_levels(model: ModelData, plan: Plan, ranges: Mapping[str, Range]) -> Mo
         ]
         edit.substitute(name, edit.call("DequantizeLinear", inputs, name, edit.shape(name)))
     edit.finish()
-    list_parameters(description, network, {})
+    description.list_parameters(network, {})
     return with_used_parameters(model, description, added)
 
 
@@ -68,7 +66,7 @@ def _weight_scales(model: ModelData, plan: Plan, grids: Mapping[str, Grid]) -> d
         largest = abs(stored[name].array).max(weight.shared_axes, keepdims=True)
         require(np.isfinite(largest).all(), f"parameter {name!r} holds NaN or infinity")
         scales[name] = np.maximum(largest / SYMMETRIC.highest, LEAST_SCALE)
-    for x, name, *rest in (layer.input for layer in plan.layers):
+    for x, name, *rest in (layer.inputs for layer in plan.layers):
         # Folding leaves channels whose weights are nearly 0 beside an ordinary bias.
         if rest and rest[0] in stored and x in grids:
             bias, scale = abs(stored[rest[0]].array), scales[name]
@@ -80,9 +78,9 @@ def _weight_scales(model: ModelData, plan: Plan, grids: Mapping[str, Grid]) -> d
 def write_compactly(model: ModelData, path: Path) -> None:
     """An `.nnp` with a byte for each level. nnabla and nnrt both read such parameters as floats."""
     parameters = dict(model.parameters.stored)
-    for function in model.description.network[0].function:
+    for function in first_of(model.description.networks).functions:
         if function.type == "DequantizeLinear":
-            for name in parameters.keys() & {function.input[0], function.input[2]}:
+            for name in parameters.keys() & {function.inputs[0], function.inputs[2]}:
                 array = parameters[name].array
                 kind = np.iinfo(np.int8 if array.min() < 0 else np.uint8)
                 if np.array_equal(

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nnrt.base.arrays import Shape
-from nnrt.format import model_pb2 as pb
-from nnrt.format.messages import arguments
+from nnrt.graph.core import FLOAT32
+from nnrt.network.network import Function
 from nnrt.runtime.bound_network import BoundNetwork
 
 _CONVOLUTIONS = ("Convolution", "DepthwiseConvolution", "Deconvolution", "DepthwiseDeconvolution")
@@ -42,63 +42,68 @@ class Plan:
     def __init__(
         self, networks: Sequence[BoundNetwork], only: Collection[str] | None = None
     ) -> None:
-        calls = {call.function.output[0]: call for w in networks for call in w.graph.calls}
+        calls = {call.function.outputs[0]: call for w in networks for call in w.graph.calls}
         functions = [call.function for call in calls.values()]
         self._ranks = {
             name: x.ndim
             for function, inputs, outputs in calls.values()
             for name, x in zip(
-                (*function.input, *function.output), (*inputs, *outputs), strict=True
+                (*function.inputs, *function.outputs), (*inputs, *outputs), strict=True
             )
         }
-        self._readers: dict[str, list[pb.Function]] = defaultdict(list)
+        self._readers: dict[str, list[Function]] = defaultdict(list)
         for function in functions:
-            for name in function.input:
+            for name in function.inputs:
                 self._readers[name].append(function)
         parameters = {name: x.shape for w in networks for name, x in w.parameters.items()}
         written = {name for bound in networks for name in bound.graph.writes}
-        steady = set(parameters if only is None else only).intersection(parameters) - written
+        others = {
+            n for w in networks for n in w.parameters if w.network.variables[n].dtype != FLOAT32
+        }
+        steady = (
+            set(parameters if only is None else only).intersection(parameters) - written - others
+        )
 
-        self.layers = [f for f in functions if f.type in LAYERS and f.input[1] in steady]
+        self.layers = [f for f in functions if f.type in LAYERS and f.inputs[1] in steady]
         self.weights: dict[str, Weight] = {}
         self.activations: dict[str, Activation] = {}
         for layer in self.layers:
-            x, weight = layer.input[:2]
+            x, weight = layer.inputs[:2]
             shape = parameters[weight]
             self.weights.setdefault(weight, Weight(shape, _channel_axis(layer, shape)))
             if layer.type != "Embed" and x not in parameters:
                 self._add(x, f"{weight}.input", [layer])
         self._add_results(functions)
 
-    def _add(self, name: str, role: str, readers: Sequence[pb.Function]) -> None:
+    def _add(self, name: str, role: str, readers: Sequence[Function]) -> None:
         activation = self.activations.setdefault(name, Activation(self._ranks[name], [], set()))
         activation.roles.append(role)
-        activation.readers.update(function.output[0] for function in readers)
+        activation.readers.update(function.outputs[0] for function in readers)
 
-    def _add_results(self, functions: Sequence[pb.Function]) -> None:
+    def _add_results(self, functions: Sequence[Function]) -> None:
         """What follows the last layer stays in floats, and so do the results of dense layers."""
         feeding = set(self.activations)
         for function in reversed(functions):
-            if not feeding.isdisjoint(function.output):
-                feeding.update(function.input)
+            if not feeding.isdisjoint(function.outputs):
+                feeding.update(function.inputs)
         results = set()
         for layer in self.layers:
-            y = layer.output[0]
+            y = layer.outputs[0]
             if len(self._readers[y]) == 1 and self._readers[y][0].type in _CLIPS:
-                y = self._readers[y][0].output[0]
+                y = self._readers[y][0].outputs[0]
             if layer.type in _CONVOLUTIONS and y in feeding:
-                self._add(y, f"{layer.input[1]}.output", self._readers[y])
+                self._add(y, f"{layer.inputs[1]}.output", self._readers[y])
                 results.add(y)
         for function in functions:  # a residual sum takes its shortcut in integers too
-            if function.type == "Add2" and not results.isdisjoint(function.input):
-                for x in self.activations.keys() & set(function.input):
-                    self.activations[x].readers.add(function.output[0])
+            if function.type == "Add2" and not results.isdisjoint(function.inputs):
+                for x in self.activations.keys() & set(function.inputs):
+                    self.activations[x].readers.add(function.outputs[0])
 
 
-def _channel_axis(layer: pb.Function, shape: Shape) -> int:
+def _channel_axis(layer: Function, shape: Shape) -> int:
     if layer.type == "Affine":  # its outputs may have several axes, and ONNX's scales have one
         return max(range(1, len(shape)), key=shape.__getitem__)
     if layer.type == "Deconvolution":  # (inputs, outputs of a group, kernel...)
-        axis = len(shape) - 1 if arguments(layer)["channel_last"] else 1
-        return axis if shape[axis] > 1 or arguments(layer)["group"] == 1 else 0
+        axis = len(shape) - 1 if layer.arguments["channel_last"] else 1
+        return axis if shape[axis] > 1 or layer.arguments["group"] == 1 else 0
     return 0

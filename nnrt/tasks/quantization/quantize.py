@@ -12,7 +12,6 @@ from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.data.recipe import Recipe
 from nnrt.data.text import CsvStyle
-from nnrt.exchange.editing import bind
 from nnrt.exchange.export import export
 from nnrt.exchange.folding import folded
 from nnrt.exchange.jobs import Options, Report
@@ -21,10 +20,12 @@ from nnrt.exchange.nnb.formats import FLOAT, Type
 from nnrt.exchange.nnb.settings import Settings
 from nnrt.exchange.nnb.simulation import Simulator
 from nnrt.exchange.pruning import for_inference
-from nnrt.format import model_pb2 as pb
+from nnrt.network.description import ExecutorSpec, Role, first_of
+from nnrt.runtime.bound_network import bind
 from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import GraphExecutor, describe_executor
-from nnrt.runtime.inference_mode import in_inference_mode
+from nnrt.runtime.executor import Executor
+from nnrt.runtime.executor import Request as ExecutorRequest
+from nnrt.runtime.jobs import describe_executor, with_inference_mode
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import with_recipe_saved
 from nnrt.tasks.evaluation.runner import Runner
@@ -90,11 +91,11 @@ class Quantization:
         self._options = replace(request.options, executor=None, network=None)
         self._notes: list[str] = []
         self._calibration_rows = 0
-        if len(model.description.executor) > 1:
+        if len(model.description.executors) > 1:
             self._notes.append(f"Only the executor {self._executor.name!r} is kept")
         with located(model.label):
             require(len(model.parameters), "no trained weights are stored; run nnrt train first")
-        model, self._recorded = trainable.without_recorders(model, self._executor.network_name)
+        model, self._recorded = trainable.without_recorders(model, self._executor.network)
         model = replace(model, attachments=request.recipe.added_to(model.attachments))
         self._whole = model = with_recipe_saved(model, [self._executor])
         runner = self._runner(model, self._executor)
@@ -107,7 +108,7 @@ class Quantization:
             request.options.guard.protect(trial.source.samples.dataset.files)
         request.options.guard.spare_inputs([request.out])
         self._float = for_inference(
-            in_inference_mode(model, self._executor),
+            with_inference_mode(model, self._executor),
             request.options.executor,
             request.options.network,
         )
@@ -157,7 +158,7 @@ class Quantization:
         scores, out = self.test.compare(self._run_of(result)), self._request.out
         result, notes = with_data_for(out, result, self._request.data, self._request.test)
         result.write(out)
-        if not result.description.optimizer:
+        if not result.description.optimizers:
             self._notes.append(
                 "It has no optimizer, so train it with --data. Its ranges stay fixed"
             )
@@ -181,7 +182,7 @@ class Quantization:
         return replace(report, details={**ports, **report.details}), scores
 
     def _calibrated(self, model: ModelData) -> tuple[Plan, dict[str, Range]]:
-        bound = bind(model, model.description.executor[0])
+        bound = bind(model, first_of(model.description.executors))
         plan = Plan([bound])
         require(
             plan.weights,
@@ -203,20 +204,11 @@ class Quantization:
 
     def _watching(self, model: ModelData, variables: Sequence[str]) -> Run:
         """A run that gives these variables, which need have no axis of samples."""
-        probe, request = pb.Executor(), self._request
-        probe.CopyFrom(model.description.executor[0])
-        probe.num_evaluations, probe.repeat_evaluation_type = 1, "last"
-        probe.ClearField("output_variable")
-        probe.output_variable.extend(pb.OutputVariable(variable_name=x) for x in variables)
-        executor = GraphExecutor(
-            in_inference_mode(model, probe),
-            probe,
-            self._context,
-            request.batch_size,
-            (),
-            request.seed,
-        )
-        length_for = cache(bind(model, model.description.executor[0]).length_for)
+        request, job = self._request, first_of(model.description.executors)
+        probe = replace(job, evaluations=1, combination="last", results=list(map(Role, variables)))
+        asked = ExecutorRequest(batch_size=request.batch_size, seed=request.seed, job=probe)
+        executor = Executor(with_inference_mode(model, probe), asked, self._context)
+        length_for = cache(bind(model, first_of(model.description.executors)).length_for)
 
         def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
             count = len(next(iter(inputs.values())))
@@ -232,7 +224,7 @@ class Quantization:
             self._calibration.observe(run, request.samples, request.seed), request.recorder
         )
 
-    def _runner(self, model: ModelData, executor: pb.Executor) -> Runner:
+    def _runner(self, model: ModelData, executor: ExecutorSpec) -> Runner:
         return Runner(
             model,
             executor,
@@ -243,7 +235,7 @@ class Quantization:
         )
 
     def _run_of(self, model: ModelData) -> Run:
-        runner = self._runner(model, model.description.executor[0])
+        runner = self._runner(model, first_of(model.description.executors))
         return lambda inputs: runner.run(inputs, len(next(iter(inputs.values()))))
 
 

@@ -5,18 +5,21 @@ All that is added is named `nnrt_qat/...`. Trained files are recognized by that,
 
 import warnings
 from collections.abc import Collection, Mapping
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtWarning, listing
-from nnrt.exchange.editing import bind, jobs_of, list_parameters, write_out_loops
-from nnrt.exchange.folding import NORMS, folded
-from nnrt.exchange.names import Names
+from nnrt.base.names import Names
+from nnrt.exchange.folding import folded
 from nnrt.exchange.pruning import with_used_parameters
-from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import StoredParameter, by_name, find
-from nnrt.format.messages import set_arguments
+from nnrt.format.bundle import StoredParameter
+from nnrt.network.description import Description, ExecutorSpec, OptimizerSpec
+from nnrt.network.loops import without_loops
+from nnrt.network.network import Function, Network
+from nnrt.runtime.bound_network import bind
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks.quantization.insertion import Insertion
 from nnrt.tasks.quantization.levels import LEAST_SCALE, SYMMETRIC, UNSIGNED
@@ -27,37 +30,35 @@ _SCOPE = "nnrt_qat/"
 
 
 def folded_for_training(
-    model: ModelData, executor: pb.Executor, gone: Collection[str]
+    model: ModelData, executor: ExecutorSpec, gone: Collection[str]
 ) -> ModelData:
     """The training set-up with `executor` alone, and with no loops.
 
     Normalizations whose parameters are `gone` from the executor are folded in every network.
     """
-    description = pb.NNablaProtoBuf()
-    description.CopyFrom(model.description)
-    description.ClearField("executor")
-    description.executor.append(executor)
-    description.ClearField("network")
-    for name in dict.fromkeys(job.network_name for job in jobs_of(description)):
-        write_out_loops(model, description, description.network.add(name=name))
-    for function in (f for network in description.network for f in network.function):
-        if function.type in NORMS and all(x in gone for x in function.input[1:5]):
-            set_arguments(function, {"batch_stat": False})
+    description = replace(model.description, executors={executor.name: executor})
+    description = without_loops(
+        description, used := dict.fromkeys(x.network for x in description.jobs())
+    )
+    description.networks = {name: description.networks[name] for name in used}
+    for function in (f for network in description.networks.values() for f in network.functions):
+        if "batch_stat" in function.arguments and all(x in gone for x in function.inputs[1:5]):
+            function.arguments["batch_stat"] = False
     _separate_optimizers(description)
     return folded(with_used_parameters(model, description, {}))[0]
 
 
-def _separate_optimizers(description: pb.NNablaProtoBuf) -> None:
+def _separate_optimizers(description: Description) -> None:
     """Recorders must see only training, so no executor or monitor may share their network."""
-    names = Names(network.name for network in description.network)
-    for shared in dict.fromkeys(optimizer.network_name for optimizer in description.optimizer):
-        jobs = jobs_of(description, shared)
-        optimizers = [job for job in jobs if isinstance(job, pb.Optimizer)]
+    names = Names(description.networks)
+    for shared in dict.fromkeys(optimizer.network for optimizer in description.optimizers.values()):
+        jobs = description.jobs(shared)
+        optimizers = [job for job in jobs if isinstance(job, OptimizerSpec)]
         if len(optimizers) < len(jobs):
-            description.network.append(find(description.network, shared, "network"))
-            description.network[-1].name = names.fresh(f"{shared}_training")
+            name = names.fresh(f"{shared}_training")
+            description.networks[name] = replace(deepcopy(description.networks[shared]), name=name)
             for optimizer in optimizers:
-                optimizer.network_name = description.network[-1].name
+                optimizer.network = name
 
 
 def with_recorders(
@@ -69,14 +70,13 @@ def with_recorders(
         for role in activation.roles:
             least, most = zip(ranges[name], starts.get(role, ranges[name]), strict=True)
             starts[role] = Range(min(least), max(most))
-    description = pb.NNablaProtoBuf()
-    description.CopyFrom(model.description)
+    description = deepcopy(model.description)
     added: dict[str, StoredParameter] = {}
-    unreached = dict(plan.weights) if description.optimizer else {}
-    for network in description.network:
-        jobs = jobs_of(model.description, network.name)
+    unreached = dict(plan.weights) if description.optimizers else {}
+    for network in description.networks.values():
+        jobs = model.description.jobs(network.name)
         own = Plan([bind(model, job) for job in jobs], only=plan.weights)
-        rounding, trains = _Rounding(network, recorder, added), isinstance(jobs[0], pb.Optimizer)
+        rounding, trains = _Rounding(network, recorder, added), isinstance(jobs[0], OptimizerSpec)
         for name, activation in own.activations.items():
             if known := [role for role in activation.roles if role in starts]:
                 role = known[0]
@@ -87,7 +87,7 @@ def with_recorders(
             if trains:
                 unreached.pop(name, None)
         rounding.finish()
-        list_parameters(description, network, {})
+        description.list_parameters(network, {})
     if unreached:
         warnings.warn(
             f"training will not adapt {listing(unreached)}: no optimizer has these layers",
@@ -101,7 +101,7 @@ class _Rounding(Insertion):
     """Rounds to levels and back, with gradients that pass straight through."""
 
     def __init__(
-        self, network: pb.Network, recorder: Recorder, added: dict[str, StoredParameter]
+        self, network: Network, recorder: Recorder, added: dict[str, StoredParameter]
     ) -> None:
         super().__init__(network)
         self._recorder, self._added = recorder, added
@@ -173,27 +173,21 @@ def without_recorders(model: ModelData, network: str) -> tuple[ModelData, dict[s
         return model, {}
     stored = model.parameters.stored
     ranges = {
-        f.input[0]: Range(*(stored[end].array.item() for end in f.input[1:3]))
-        for f in model.network(network).function
-        if _is_added(f) and f.type == "MinMaxQuantize" and stored.keys() >= set(f.input[1:3])
+        f.inputs[0]: Range(*(stored[end].array.item() for end in f.inputs[1:3]))
+        for f in model.network(network).functions
+        if _is_added(f) and f.type == "MinMaxQuantize" and stored.keys() >= set(f.inputs[1:3])
     }
-    description = pb.NNablaProtoBuf()
-    description.CopyFrom(model.description)
-    for each in description.network:
-        sources = {f.output[0]: f.input[0] for f in each.function if _is_added(f) and f.input}
-        rest = pb.Network(
-            variable=[v for v in by_name(each.variable).values() if not v.name.startswith(_SCOPE)],
-            function=[f for f in each.function if not _is_added(f)],
-        )
-        for function in rest.function:
+    description = deepcopy(model.description)
+    for each in description.networks.values():
+        sources = {f.outputs[0]: f.inputs[0] for f in each.functions if _is_added(f) and f.inputs}
+        each.variables = {n: x for n, x in each.variables.items() if not n.startswith(_SCOPE)}
+        each.functions = [f for f in each.functions if not _is_added(f)]
+        for function in each.functions:
             for _ in range(3):  # a weight passes through three functions
-                function.input[:] = [sources.get(x, x) for x in function.input]
-        each.ClearField("variable")
-        each.ClearField("function")
-        each.MergeFrom(rest)
-        list_parameters(description, each, {})
+                function.inputs = [sources.get(x, x) for x in function.inputs]
+        description.list_parameters(each, {})
     return with_used_parameters(model, description, {}), ranges
 
 
-def _is_added(function: pb.Function) -> bool:
-    return "".join(function.output[:1]).startswith(_SCOPE)
+def _is_added(function: Function) -> bool:
+    return "".join(function.outputs[:1]).startswith(_SCOPE)

@@ -10,7 +10,7 @@ from nnrt.exchange.onnx_export.operators import operator
 from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
 from nnrt.exchange.onnx_export.rewrites import channels_first, convolution_operator
 from nnrt.functions import layers
-from nnrt.functions.registry import Function
+from nnrt.functions.registry import Definition
 from nnrt.functions.sliding import as_images
 from nnrt.graph.convolution import Convolutional
 from nnrt.graph.core import Graph, Value, placeholder
@@ -23,6 +23,7 @@ from nnrt.graph.windows import Slide, counts
 def affine(
     x: Value, weight: Value, bias: Value | None = None, *, base_axis: int, shapes: Sequence[Shape]
 ) -> Value:
+    only_if(x.dtype.kind == "f")
     (features, *units), outer = weight.shape, x.shape[:base_axis]
     width = math.prod(units)
     x, weight = reshape(x, (*outer, features)), reshape(weight, (features, width))
@@ -40,8 +41,8 @@ def _convolution(name: str, definition: Callable[..., Value]) -> None:
         x: Value, weight: Value, bias: Value | None = None, *, arguments: dict[str, Any]
     ) -> Value:
         """The function with no bias is one primitive between views. Its operator takes the bias."""
-        slots = [placeholder(value.shape) for value in (x, weight)]
-        plain = Graph(slots, Function(definition).apply(slots, arguments).outputs)
+        slots = [placeholder(value.shape, value.dtype) for value in (x, weight)]
+        plain = Graph(slots, Definition(definition).apply(slots, arguments).outputs)
         biased = rewrite(
             plain,
             lambda node, inputs: (
@@ -93,7 +94,7 @@ def _slides(x: Value, arguments: dict[str, Any], result: Shape) -> tuple[Slide, 
     axes = range(end - len(kernel), end)
     rows = zip(axes, kernel, arguments["stride"] or kernel, arguments["pad"], strict=True)
     slides = tuple(Slide(x.shape[axis], k, s, 1, p, result[axis]) for axis, k, s, p in rows)
-    only_if(all(max(s.before, s.after) < s.kernel <= s.padded().size for s in slides))
+    only_if(all(s.before < s.kernel <= s.padded().size and s.after < s.kernel for s in slides))
     return slides
 
 

@@ -8,9 +8,9 @@ it leaves out, is exported through the function's primitives.
 from collections.abc import Callable
 
 from nnrt.functions import FUNCTIONS
-from nnrt.functions.registry import Definition, Function
+from nnrt.functions.registry import Body, Definition
 
-OPS: dict[str, Function] = {}
+OPS: dict[str, Definition] = {}
 
 
 class DeclinedError(Exception):
@@ -22,11 +22,11 @@ def only_if(condition: object) -> None:
         raise DeclinedError
 
 
-def op_for(*names: str) -> Callable[[Definition], Definition]:
-    def register(definition: Definition) -> Definition:
+def op_for(*names: str) -> Callable[[Body], Body]:
+    def register(definition: Body) -> Body:
         for name in names:
             assert name in FUNCTIONS and name not in OPS, name
-            OPS[name] = Function(definition)
+            OPS[name] = Definition(definition)
         return definition
 
     return register

@@ -10,6 +10,7 @@ from nnrt.exchange.onnx_export.operators import integers, operator
 from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
 from nnrt.functions.sliding import as_images
 from nnrt.graph.core import FLOAT32, Value, constant
+from nnrt.graph.sizes import hints
 from nnrt.graph.views import move_axis
 
 _REPEAT = {
@@ -22,8 +23,9 @@ _OUTSIDE = {"zero": "zeros", "repeat": "border", "reflect": "reflection"}
 
 def _resize(x: Value, shape: Shape, **attributes: Any) -> Value:
     """By scales where they are exact, because they leave the batch size out."""
-    scales = np.divide(shape, x.shape).astype(FLOAT32)
-    if np.array_equal(scales.astype(np.float64) * x.shape, shape):
+    scales = np.divide(hints(shape), hints(x.shape)).astype(FLOAT32)
+    ratios = zip(x.shape, shape, (float(scale).as_integer_ratio() for scale in scales), strict=True)
+    if all(old * numerator == new * denominator for old, new, (numerator, denominator) in ratios):
         return operator("Resize", x, None, constant(scales, FLOAT32), shape=shape, **attributes)
     return operator("Resize", x, None, None, integers(shape), shape=shape, **attributes)
 
@@ -67,7 +69,9 @@ def interpolate(
 
 def _repeats(size: int, count: int, centred: bool) -> bool:
     """Whether nnabla's positions, in float32, take each cell equally often."""
-    outputs = np.arange(count)
+    if size == count:
+        return True
+    size, outputs = int(size), np.arange(count := int(count))
     positions = (outputs + 0.5 * centred).astype(FLOAT32) * (np.float32(size) / np.float32(count))
     return count % size == 0 and np.array_equal(np.floor(positions), outputs * size // count)
 
@@ -75,7 +79,8 @@ def _repeats(size: int, count: int, centred: bool) -> bool:
 @op_for("ONNXResize")
 def onnx_resize(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
     (shape,), scales = shapes, arguments["scales"]
-    only_if(x.ndim == 4 and shape[:2] == x.shape[:2] and set(scales[:2]) <= {1})
+    only_if(x.ndim == 4 or (x.ndim in (3, 5) and arguments["mode"] != "cubic"))
+    only_if(shape[:2] == x.shape[:2] and set(scales[:2]) <= {1})
     only_if(not arguments["coordinate_transformation_mode"].startswith("tf_"))
     names = ["mode", "coordinate_transformation_mode"]
     names += {"nearest": ["nearest_mode"], "cubic": ["cubic_coeff_a", "exclude_outside"]}.get(

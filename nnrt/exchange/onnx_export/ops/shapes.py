@@ -21,8 +21,8 @@ def embed(indices: Value, rows: Value, *, shapes: Sequence[Shape]) -> Value:
 def pad(x: Value, *, pad_width: Shape, mode: str, shapes: Sequence[Shape]) -> Value:
     numbers = (0,) * (2 * x.ndim - len(pad_width)) + pad_width
     widths = numbers[::2] + numbers[1::2]
-    fits = all(width < size for width, size in zip(widths, x.shape * 2, strict=True))
-    only_if(any(widths) and (mode == "repeat" or (mode == "reflect" and fits)))
+    fits = (width < size for width, size in zip(widths, x.shape * 2, strict=True))
+    only_if(set(widths) != {0} and (mode == "repeat" or (mode == "reflect" and all(fits))))
     mode = "edge" if mode == "repeat" else mode
     return operator("Pad", x, integers(widths), shape=shapes[0], mode=mode)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, counting, equal, retyped, where
@@ -9,7 +10,7 @@ from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.rules.arithmetic import expm1
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.scope import Scope
-from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, reshape, with_rank
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape, with_rank
 from nnrt.functions.checks import require_mode
 from nnrt.graph.core import BOOL
 
@@ -28,7 +29,7 @@ def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
 def prelu(x: Tensor, slope: Tensor, *, scope: Scope) -> Tensor:
     if scope.opset < 7 and slope.ndim == 1 < x.ndim:
         slope = algebra.along(slope, 1, x.ndim)
-    long = [axis for axis, size in enumerate(with_rank(slope, x.ndim).shape) if size > 1]
+    long = [axis for axis, size in enumerate(with_rank(slope, x.ndim).shape) if size != 1]
     if len(long) > 1 or x.ndim < 2 or x.dtype.kind != "f":
         return where(x < 0, x * slope, x)
     return apply("PReLU", x, reshape(slope, (-1,)), base_axis=long[0] if long else 1)
@@ -94,7 +95,7 @@ def clip(
 
 def _along_axis(kind: str, x: Tensor, *, axis: int, scope: Scope) -> Tensor:
     axis = axis_in(x.ndim, axis)
-    if not x.size:
+    if x.is_empty:
         return x
     # Before opset 13, all the axes from this one on count as one.
     rows = reshape(x, (*x.shape[:axis], -1)) if scope.opset < 13 else x
@@ -123,3 +124,23 @@ def dropout(
     if training_mode and scope.number(training_mode):
         support(share and scope.number(share) == 0, "training mode")
     return x, algebra.full(x.shape, 1, BOOL if scope.opset >= 10 else x.dtype)
+
+
+@rule("Affine")
+def affine(x: Tensor, *, alpha: float = 1, beta: float = 0) -> Tensor:
+    return x * alpha + beta
+
+
+@rule("ScaledTanh")
+def scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return apply("Tanh", x * beta) * alpha
+
+
+@rule("ParametricSoftplus")
+def scaled_softplus(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return apply("SoftPlus", x * beta) * alpha
+
+
+@rule("ImageScaler")
+def scale_image(x: Tensor, *, scale: float = 1, bias: Sequence[float] = (0,)) -> Tensor:
+    return x * scale + algebra.along(constant(bias, x.dtype), 1, x.ndim)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnrt.base.arrays import working_type
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import counting, equal, reduce, retyped, unsqueeze, where
-from nnrt.exchange.onnx_import.arrays import element_type, working_type
+from nnrt.exchange.onnx_import.arrays import element_type
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.tensors import FLOAT64, Tensor, apply, binary, reshape
 from nnrt.functions.checks import require_mode
@@ -212,7 +213,11 @@ def _extreme(kind: str, first: Tensor, *rest: Tensor) -> Tensor:
     """A NaN wins, which nnabla's functions see to only for their second input."""
     for x in rest:
         a, b = (x, first) if x.array is not None else (first, x)
-        has_no_nan = a.dtype.kind != "f" or (a.array is not None and not np.isnan(a.array).any())
+        has_no_nan = (
+            a.dtype.kind != "f"
+            or a.has_sizes
+            or (a.array is not None and not np.isnan(a.array).any())
+        )
         first = binary(kind, a, b) if has_no_nan else where(is_nan(a), a, binary(kind, a, b))
     return first
 

@@ -25,7 +25,6 @@ from nnrt.exchange.onnx_import.tensors import (
     apply,
     binary,
     call,
-    constant,
     reshape,
 )
 from nnrt.functions.checks import require_mode
@@ -46,7 +45,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 @rule("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     coordinates, shape = move_axis(indices, -1, 0), indices.shape[:-1]
-    if not indices.size:
+    if indices.is_empty:
         return Tensor(shape + x.shape[batch_dims + indices.shape[-1] :], x.dtype)
     batch = [_positions(shape, axis, indices) for axis in range(batch_dims)]
     parts = [algebra.unsqueeze(each, 0) for each in batch]
@@ -75,7 +74,7 @@ def _scatter(x: Tensor, coordinates: Tensor, updates: Tensor, reduction: str) ->
     require_mode(reduction, ("none", "add", "mean", "mul", "max", "min"), "reduction")
     support(reduction != "mul", "reduction='mul'")
     x, updates = alike(x, updates)
-    if not updates.size:
+    if updates.is_empty:
         return x
     if reduction in ("max", "min"):
         return _scatter_extreme(x, coordinates, updates, reduction)
@@ -93,7 +92,7 @@ def _scatter(x: Tensor, coordinates: Tensor, updates: Tensor, reduction: str) ->
 
 def _scatter_extreme(x: Tensor, coordinates: Tensor, updates: Tensor, reduction: str) -> Tensor:
     """Of several writes to one cell the last stays, so they are sorted by their values."""
-    numbers = reshape(constant(np.arange(x.size)), x.shape)
+    numbers = reshape(counting(x.size, 0, 1, INT64), x.shape)
     cells, values = reshape(apply("GatherNd", numbers, coordinates), (-1,)), reshape(updates, (-1,))
     values, order = _sorted(values, 0, reverse=reduction == "min")
     cells = algebra.unsqueeze(algebra.take(cells, order, 0), 0)
@@ -155,10 +154,10 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
 
 @rule("NonZero")
 def nonzero(x: Tensor, *, scope: Scope) -> Tensor:
-    if not x.size:
+    if x.is_empty:
         return Tensor((x.ndim, 0), INT64)
     mask = retyped(binary("NotEqual", reshape(x, x.shape or (1,)), 0), INT64)
-    (cells,) = scope.counted("NonZero", [mask], {}, [INT64], axis=1)
+    (cells,) = scope.counted("NonZero", [mask], {}, [INT64])
     return cells if x.ndim else Tensor((0, cells.shape[1]), INT64)
 
 
@@ -171,13 +170,13 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None, scope: Sc
 @rule("Unique")
 def unique(x: Tensor, *, sorted: int, axis: int | None = None, scope: Scope) -> tuple[Tensor, ...]:
     x, axis = (reshape(x, (x.size,)), 0) if axis is None else (x, axis_in(x.ndim, axis))
-    if not x.shape[axis]:
+    if x.shape[axis] == 0:
         return x, *[Tensor((0,), INT64)] * 3
     support(x.size <= EXACT_FLOATS, f"an input of more than {EXACT_FLOATS} values")
     wide = x if x.dtype.itemsize >= 4 else retyped(x, INT64)
     settings = {"flatten": False, "axis": axis, "sorted": bool(sorted)}
     settings |= dict.fromkeys(("with_index", "with_inverse", "with_counts"), True)
-    return tuple(scope.counted("Unique", [wide], settings, [x.dtype, *[INT64] * 3], axis))
+    return tuple(scope.counted("Unique", [wide], settings, [x.dtype, *[INT64] * 3]))
 
 
 @rule("NonMaxSuppression")
@@ -192,7 +191,7 @@ def non_max_suppression(
     scope: Scope,
 ) -> Tensor:
     limit = min(scope.number(most), scores.shape[2]) if most else 0
-    if limit <= 0 or not scores.size:
+    if limit <= 0 or scores.is_empty:
         return Tensor((0, 3), INT64)
     # nnabla keeps a score that equals the threshold, and ONNX does not.
     floor = np.nextafter(np.float32(scope.number(least)), np.inf) if least else -math.inf
@@ -202,4 +201,4 @@ def non_max_suppression(
         "iou_threshold": scope.number(overlap) if overlap else 0.0,
         "score_threshold": float(floor),
     }
-    return scope.counted("ONNXNonMaxSuppression", [boxes, scores], settings, [INT64], axis=0)[0]
+    return scope.counted("ONNXNonMaxSuppression", [boxes, scores], settings, [INT64])[0]

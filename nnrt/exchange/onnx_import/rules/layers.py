@@ -1,10 +1,14 @@
 """Dense layers, matrix products and convolutions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from nnrt.base.errors import require
+from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import along, matmul, transpose
 from nnrt.exchange.onnx_import.arrays import support
@@ -16,7 +20,8 @@ from nnrt.exchange.onnx_import.rules.windows import (
     stated_windows,
     with_padding,
 )
-from nnrt.exchange.onnx_import.tensors import Tensor, alike, apply, reshape
+from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.tensors import Tensor, alike, apply, constant, reshape
 
 
 @rule("MatMul")
@@ -124,6 +129,33 @@ def deconvolution(
     ends = [(-w.before, extra - w.before) for w, extra in zip(windows, extras, strict=True)]
     y = algebra.pad(apply("Deconvolution", x, weight, **settings), ends)
     return y + along(bias, 1, y.ndim) if bias else y
+
+
+@rule("Col2Im")
+def fold(
+    x: Tensor,
+    image: Tensor,
+    block: Tensor,
+    *,
+    dilations: Numbers = None,
+    pads: Numbers = None,
+    strides: Numbers = None,
+    scope: Scope,
+) -> Tensor:
+    """A transposed convolution, in which each cell of a block has a filter that only places it."""
+    sizes, kernel = scope.numbers(image), scope.numbers(block)
+    windows, cells = stated_windows(sizes, kernel, strides, dilations, pads), math.prod(kernel)
+    check_memory(8 * cells**2)
+    y = deconvolution(
+        reshape(x, (x.shape[0] * (x.shape[1] // cells), cells, *(w.count for w in windows))),
+        constant(np.eye(cells).reshape(cells, 1, *kernel), x.dtype),
+        auto_pad="NOTSET",
+        dilations=dilations,
+        group=1,
+        strides=strides,
+    )
+    y = algebra.pad(y, [(-w.before, -w.overhang) for w in windows])
+    return reshape(y, (x.shape[0], -1, *sizes))
 
 
 @rule("DeformConv")

@@ -11,6 +11,7 @@ from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.scope import Scope
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, reshape, with_rank
 from nnrt.graph.core import FLOAT32
+from nnrt.graph.sizes import agree
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -67,7 +68,7 @@ def group_normalization(
 ) -> Tensor:
     def per_channel(vector: Tensor) -> Tensor:
         """Before opset 21 there is one number for each group."""
-        if vector.size != x.shape[1]:
+        if not agree(vector.size, x.shape[1]):
             copies = (num_groups, x.shape[1] // num_groups)
             vector = algebra.broadcast(reshape(vector, (num_groups, 1)), copies)
         return along(vector, 1, x.ndim)

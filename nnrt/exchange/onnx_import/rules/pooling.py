@@ -1,6 +1,5 @@
 """Pooling."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from nnrt.exchange.onnx_import.rules.windows import Numbers, Window, padded, sta
 from nnrt.exchange.onnx_import.scope import Scope
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
 from nnrt.graph.core import FLOAT32
+from nnrt.graph.sizes import larger
 
 _MOST_TAPS = 4096  # of a window whose cells are read one by one
 
@@ -70,12 +70,15 @@ def average_pool(
         not (count_include_pad and any(w.dilation > 1 and w.overhang > w.after for w in windows)),
         "count_include_pad with dilated windows that ceil_mode takes past the padding",
     )
-    counts = []
-    for w in windows:
-        cells = np.arange(w.count)[:, None] * w.stride + np.arange(w.kernel) * w.dilation - w.before
-        low, high = (-w.before, w.size + w.after) if count_include_pad else (0, w.size)
-        counts.append(((cells >= low) & (cells < high)).sum(axis=1))
-    return _pool("Sum", x, windows) / constant(functools.reduce(np.multiply.outer, counts), x.dtype)
+    y, ones = _pool("Sum", x, windows), algebra.full((1, 1, *x.shape[2:]), 1, x.dtype)
+    if count_include_pad:
+        ones = algebra.pad(ones, [(w.before, w.after) for w in windows], 1)
+        windows = [
+            replace(w, size=n, before=0, after=0)
+            for w, n in zip(windows, ones.shape[2:], strict=True)
+        ]
+    counts = _pool("Sum", ones, windows)
+    return y / algebra.crop(counts, dict(enumerate(map(slice, y.shape[2:]), 2)))
 
 
 @rule("LpPool")
@@ -155,7 +158,7 @@ def _pool(kind: str, x: Tensor, windows: Sequence[Window]) -> Tensor:
         return x
     if all(map(_is_native, windows)):
         return _native(kind, x, windows)
-    x = algebra.pad(x, [(w.before, max(0, w.overhang)) for w in windows], fill)
+    x = algebra.pad(x, [(w.before, larger(0, w.overhang)) for w in windows], fill)
     return _native(kind, x, [replace(w, before=0) for w in windows])
 
 
@@ -163,7 +166,7 @@ def _taps(x: Tensor, windows: Sequence[Window], fill: float) -> Tensor:
     """The cells of each window, along a new last axis."""
     count = math.prod(w.kernel for w in windows)
     support(count <= _MOST_TAPS, f"such a window of more than {_MOST_TAPS} cells")
-    x = algebra.pad(x, [(w.before, max(0, w.overhang)) for w in windows], fill)
+    x = algebra.pad(x, [(w.before, larger(0, w.overhang)) for w in windows], fill)
     slices = [
         [
             slice(i, i + (w.count - 1) * w.stride + 1, w.stride)

@@ -22,6 +22,7 @@ from nnrt.exchange.onnx_import.tensors import (
     with_rank,
 )
 from nnrt.graph.core import FLOAT32, INT32
+from nnrt.graph.sizes import agree
 
 _NNABLA_TYPES = {"int8": 1, "uint8": 2}
 _EXACT_TERMS = 256  # products of two 8-bit differences that float32 can add up without rounding
@@ -111,7 +112,7 @@ def integer_product(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     a, b, rows = _centred(a, a_zero, -2), _centred(b, b_zero, -1), max(0, b.ndim - 2)
-    require(a.shape[-1] == b.shape[rows], f"cannot multiply shapes {a.shape} and {b.shape}")
+    require(agree(a.shape[-1], b.shape[rows]), f"cannot multiply shapes {a.shape} and {b.shape}")
     parts = (
         matmul(narrow(a, a.ndim - 1, i, i + _EXACT_TERMS), narrow(b, rows, i, i + _EXACT_TERMS))
         for i in range(0, a.shape[-1], _EXACT_TERMS)

@@ -1,19 +1,39 @@
 """Recurrent layers. The usual forms are nnabla's own; any other is written out step by step."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import concatenate, matmul, narrow, pick, stack, transpose
 from nnrt.exchange.onnx_import.arrays import support
+from nnrt.exchange.onnx_import.rules.activations import (
+    affine,
+    elu,
+    hard_sigmoid,
+    leaky_relu,
+    scaled_tanh,
+    thresholded_relu,
+)
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.rules.shapes import in_parts
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, reshape
 from nnrt.functions.checks import require_mode
 
-_FUNCTIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "ReLU", "softsign": "SoftSign"}
+# Each activation, with the defaults of its alpha and its beta as far as it has them.
+_FUNCTIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
+    **{
+        k.lower(): (functools.partial(apply, k), {})
+        for k in ("Sigmoid", "Tanh", "ReLU", "SoftSign", "SoftPlus")
+    },
+    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "affine": (affine, {"alpha": 1, "beta": 0}),
+    "scaledtanh": (scaled_tanh, {"alpha": 1, "beta": 1}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (thresholded_relu, {"alpha": 1}),
+    "elu": (elu, {"alpha": 1}),
+}
 _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}  # ONNX's, in nnabla's order
 _MOST_STEPS = 4096  # of a layer that is written out
@@ -29,6 +49,7 @@ class _Layer:
     bias: Tensor | None
     peepholes: Tensor | None
     activations: Sequence[str]
+    settings: Sequence[dict[str, float]]  # of each activation
     clip: float | None
     resets_first: bool
 
@@ -52,6 +73,8 @@ def _recurrent(
     peepholes: Tensor | None = None,
     *,
     activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
     clip: float | None = None,
     direction: str,
     hidden_size: int = 0,
@@ -68,13 +91,15 @@ def _recurrent(
         names[: len(_USUAL[kind]) * directions],
         kind == "GRU" and not linear_before_reset,
     )
-    layer = _Layer(kind, weight, recurrence, bias, peepholes, names, clip, resets_first)
+    given = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
+    settings = [{key: next(given[key], x) for key, x in _FUNCTIONS[n][1].items()} for n in names]
+    layer = _Layer(kind, weight, recurrence, bias, peepholes, names, settings, clip, resets_first)
 
     order = (1, 0, 2) if layout else (0, 1, 2)
     x = transpose(x, order)
     zeros = algebra.full((directions, x.shape[1], units), 0, x.dtype)
     states = [transpose(s, order) if s else zeros for s in ((h, c) if kind == "LSTM" else (h,))]
-    if lengths and lengths.array is not None and (lengths.array == x.shape[0]).all():
+    if lengths and algebra.uniform(lengths) == x.shape[0]:
         lengths = None
     if layer.is_native and not lengths and direction != "reverse":
         y, *states = _native(layer, x, states)
@@ -155,8 +180,9 @@ def _advance(
     h, units = states[0], states[0].shape[1]
 
     def activate(which: int, x: Tensor, clip: float | None = layer.clip) -> Tensor:
-        name = layer.activations[index * len(_USUAL[layer.kind]) + which]
-        return apply(_FUNCTIONS[name], algebra.clip(x, -clip, clip) if clip else x)
+        which += index * len(_USUAL[layer.kind])
+        function, _ = _FUNCTIONS[layer.activations[which]]
+        return function(algebra.clip(x, -clip, clip) if clip else x, **layer.settings[which])
 
     def split(gates: Tensor) -> list[Tensor]:
         return in_parts(gates, gates.ndim - 1, [units] * (gates.shape[-1] // units))

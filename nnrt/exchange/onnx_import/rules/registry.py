@@ -5,7 +5,7 @@ standard's defaults for the file's opset. `scope` is no attribute, but a `Scope`
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from nnrt.base.errors import NnrtError
@@ -22,6 +22,9 @@ class Rule:
         parameters = inspect.signature(like or definition).parameters.values()
         self._keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
 
+    def unknown(self, attributes: Iterable[str]) -> list[str]:
+        return [name for name in attributes if name not in self._keywords and name not in _HINTS]
+
     def apply(
         self,
         scope: Scope,
@@ -30,9 +33,9 @@ class Rule:
         defaults: Mapping[str, Any],
     ) -> Sequence[Any]:
         """The outputs. A definition gives a tuple for several, as a list is one sequence."""
-        for name, value in attributes.items():
-            if name not in self._keywords and name not in _HINTS:
-                support(name in defaults and value == defaults[name], f"{name}={value!r:.40}")
+        for name in self.unknown(attributes):
+            value = attributes[name]
+            support(name in defaults and value == defaults[name], f"{name}={value!r:.40}")
         given = {**defaults, **attributes, "scope": scope}
         keywords = {name: value for name, value in given.items() if name in self._keywords}
         try:

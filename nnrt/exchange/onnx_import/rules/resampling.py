@@ -8,14 +8,16 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
+from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import import algebra
-from nnrt.exchange.onnx_import.algebra import axis_in, retyped
+from nnrt.exchange.onnx_import.algebra import axis_in, matmul, move_axis, retyped
 from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.scope import Scope
 from nnrt.exchange.onnx_import.tensors import FLOAT64, INT64, Tensor, apply, constant
 from nnrt.functions.checks import MAX_TABLE, require_mode
-from nnrt.functions.resampling import ROUNDINGS, source_positions
+from nnrt.functions.resampling import ROUNDINGS, cubic_weights, scaled_size, source_positions
+from nnrt.graph.sizes import hint_of, is_equal, is_symbolic
 
 _BY_SIZES = ("align_corners", "tf_crop_and_resize")  # these take no notice of the scales
 _TIE = 1e-6  # ONNX Runtime takes a position this near to a half for that half
@@ -47,6 +49,7 @@ def resize(
     scales: Tensor | None = None,
     sizes: Tensor | None = None,
     *,
+    antialias: int = 0,
     axes: Sequence[int] = (),
     coordinate_transformation_mode: str = "",
     cubic_coeff_a: float = -0.75,
@@ -79,18 +82,33 @@ def resize(
         counts = spread(counts, x.shape)
     else:
         factors = factors or spread(scope.numbers(scales), [1.0] * x.ndim)
-        is_whole = all(
-            float(size * np.float32(f)).is_integer()
-            for size, f in zip(x.shape, factors, strict=True)
-        )
         # With the second, the standard and ONNX Runtime disagree on the resized length.
-        needs_whole = ("half_pixel_symmetric", *_BY_SIZES)
-        support(is_whole or transform not in needs_whole, f"{transform} to a fractional size")
+        if transform in ("half_pixel_symmetric", "tf_crop_and_resize"):
+            pairs = ((size, f) for size, f in zip(x.shape, factors, strict=True) if f % 1)
+            is_whole = all(float(size * np.float32(f)).is_integer() for size, f in pairs)
+            support(is_whole, f"{transform} to a fractional size")
+    if antialias and mode != "nearest":
+        support(transform != "tf_crop_and_resize", "antialias with cropping")
+        cubic = cubic_coeff_a if mode == "cubic" else None
+        for axis, size in enumerate(x.shape):
+            count = (counts or kept or list(map(scaled_size, x.shape, factors)))[axis]
+            if count != size or (factors and factors[axis] != 1):
+                scale = np.float32(factors[axis] if factors else count / size)
+                places = source_positions(
+                    transform.removesuffix("_symmetric"), int(size), int(count), scale, ()
+                )
+                weights = _smoothing(
+                    places, int(size), min(1.0, float(scale)), cubic, exclude_outside
+                )
+                x = move_axis(
+                    matmul(move_axis(x, axis, -1), constant(weights.T, x.dtype)), -1, axis
+                )
+        return x
     if transform == "tf_crop_and_resize":
         ends = scope.numbers(roi)
         box = spread(ends[: len(chosen)], [0] * x.ndim) + spread(ends[len(chosen) :], [1] * x.ndim)
         for axis, size in enumerate(x.shape):
-            is_same = counts[axis] == size if counts else factors[axis] == 1
+            is_same = is_equal(counts[axis], size) if counts else factors[axis] == 1
             support(
                 not is_same or box[axis :: x.ndim] == [0, 1], "cropping an axis to its own size"
             )
@@ -115,6 +133,29 @@ def resize(
     return algebra.crop(y, {axis: slice(count) for axis, count in enumerate(kept)})
 
 
+def _smoothing(places: Array, size: int, scale: float, cubic: float | None, excludes: int) -> Array:
+    """Each output's weights for all cells, from a filter that widens as the axis shrinks."""
+    reach = math.ceil((1 if cubic is None else 2) / scale) + 1
+    check_memory(32 * len(places) * (size + 2 * reach))
+    cells = np.arange(-reach, size + reach)
+    d = abs(cells - places[:, None].astype(np.float64)) * scale
+    weights = np.maximum(0, 1 - d) if cubic is None else cubic_weights(d.clip(max=2), cubic)
+    inner = weights[:, reach:-reach].copy()
+    if not excludes:  # the edges are drawn out
+        inner[:, 0] += weights[:, :reach].sum(axis=1)
+        inner[:, -1] += weights[:, -reach:].sum(axis=1)
+    return np.asarray(inner / inner.sum(axis=1, keepdims=True))
+
+
+def _ratio(new: int, old: int) -> float | None:
+    """A scale that gives `new`, whatever a symbolic `old` is."""
+    if is_symbolic((new, old)):
+        times = hint_of(new) // hint_of(old)
+        return float(times) if new == times * old else None
+    ratio = np.float32(new) / np.float32(old)
+    return float(ratio) if math.floor(old * ratio) == new else None
+
+
 def _early_resize(x: Tensor, scales: Sequence[float], mode: str, scope: Scope) -> Tensor:
     """Before opset 11, the nearest cell of an axis that shrinks is the one above."""
     if mode == "nearest" and any(scale < 1 for scale in scales):
@@ -134,7 +175,7 @@ def _tied_cells(
     size: int, count: int, scale: np.float32, transform: str, rounding: str
 ) -> Array | None:
     """The nearest cells, if `ONNXResize` would miss that one lies halfway between two."""
-    if transform in _BY_SIZES or rounding not in ("round_prefer_floor", "round_prefer_ceil"):
+    if transform in _BY_SIZES or rounding not in ROUNDINGS:
         return None
     places = source_positions(transform, size, count, scale, ()).astype(np.float64)
     halves = np.floor(places) + 0.5
@@ -147,12 +188,11 @@ def _tied_cells(
 
 def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **settings: Any) -> Tensor:
     require(len(scales or sizes) == x.ndim, f"expected a scale or size for each axis of {x.shape}")
+    if x.is_empty:
+        return Tensor(tuple(sizes or map(scaled_size, x.shape, scales)), x.dtype)
     if sizes:  # scales that mean the same also hold for another batch size
-        ratios = [
-            np.float32(new) / np.float32(old) for new, old in zip(sizes, x.shape, strict=True)
-        ]
-        if [math.floor(old * ratio) for old, ratio in zip(x.shape, ratios, strict=True)] == sizes:
-            scales, sizes = [float(ratio) for ratio in ratios], []
+        ratios = list(filter(None, map(_ratio, sizes, x.shape)))
+        scales, sizes = (ratios, []) if len(ratios) == x.ndim else ([], sizes)
     is_nearest = settings["mode"] == "nearest"
     rounding = settings["coordinate_transformation_mode"], settings["nearest_mode"]
     repeats = is_nearest and scales and all(f >= 1 and f == int(f) for f in scales)
@@ -165,8 +205,13 @@ def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **setting
         return apply("Unpooling", x, kernel=[int(f) for f in scales[2:]])
     support(x.dtype.kind == "f" or is_nearest, "blending integers")
     scales, sizes = list(scales), list(sizes)
-    for axis, size in enumerate(x.shape if is_nearest and x.size else ()):
-        scale = np.float32(scales[axis]) if scales else np.float32(sizes[axis]) / np.float32(size)
+    for axis, size in enumerate(x.shape if is_nearest and rounding[1].startswith("round") else ()):
+        if math.frexp(scales[axis])[0] == 0.5 if scales else sizes[axis] == size:
+            continue  # a power of two rounds nothing
+        size = int(size)
+        scale = (
+            np.float32(scales[axis]) if scales else np.float32(int(sizes[axis])) / np.float32(size)
+        )
         if not 0 < size * scale <= MAX_TABLE:
             continue  # for the function to refuse
         count = sizes[axis] if sizes else math.floor(size * scale)
@@ -186,7 +231,7 @@ def grid_sample(
     outside = {"zeros": "zero", "border": "repeat", "reflection": "reflect"}
     require_mode(padding_mode, outside, "padding_mode")
     if mode == "nearest":  # halves go to the even cell, so the points are moved onto cells first
-        sizes = np.array(x.shape[:1:-1])
+        sizes = np.array(x.shape[:1:-1], np.int64)
         span, start = (sizes - 1, 0) if align_corners else (sizes, -0.5)
         cells = algebra.round_to_even((grid + 1) * constant(span / 2, grid.dtype) + start)
         grid = (cells - start) * constant(2 / np.maximum(span, 1), grid.dtype) - 1
@@ -212,7 +257,7 @@ def roi_align(
     sampling_ratio: int,
     spatial_scale: float,
 ) -> Tensor:
-    if not boxes.size:
+    if boxes.is_empty:
         return Tensor((0, x.shape[1], output_height, output_width), x.dtype)
     boxes = boxes * spatial_scale
     if coordinate_transformation_mode != "half_pixel":  # no shift, and at least one cell

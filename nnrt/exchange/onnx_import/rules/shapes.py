@@ -15,6 +15,7 @@ from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.scope import Scope
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, constant, reshape
 from nnrt.functions.checks import require_mode
+from nnrt.graph.sizes import agree, is_equal, larger
 
 Numbers = Sequence[int] | None
 
@@ -34,7 +35,7 @@ def to_shape(
     scope: Scope,
 ) -> Tensor:
     sizes = enumerate(scope.numbers(target or shape))
-    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in sizes])
+    return reshape(x, [size if size != 0 or allowzero else x.shape[axis] for axis, size in sizes])
 
 
 @rule("Flatten")
@@ -49,7 +50,7 @@ def squeeze(
 ) -> Tensor:
     gone = {axis_in(x.ndim, axis) for axis in scope.numbers(which or axes)}
     if which is None and not axes:
-        gone = {axis for axis, size in enumerate(x.shape) if size == 1}
+        gone = {axis for axis, size in enumerate(x.shape) if is_equal(size, 1)}
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
 
@@ -112,14 +113,14 @@ def split_up(
 
 def in_parts(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
     require(
-        sum(sizes) == x.shape[axis] and min(sizes, default=0) >= 0,
+        agree(sum(sizes), x.shape[axis]) and all(size >= 0 for size in sizes),
         f"cannot split axis {axis} of shape {x.shape} into {sizes}",
     )
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [narrow(x, axis, start, stop) for start, stop in bounds]
 
 
-@rule("Slice")
+@rule("Slice", "DynamicSlice")
 def cut(
     x: Tensor,
     first: Tensor | None = None,
@@ -138,7 +139,9 @@ def cut(
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = axis_in(x.ndim, axis)
         # Going backward from before the beginning, Python takes nothing and ONNX the first cell.
-        parts[axis] = slice(max(start, -x.shape[axis]), end, step)
+        parts[axis] = slice(
+            larger(start, -x.shape[axis]) if step < 0 and start < 0 else start, end, step
+        )
     return algebra.crop(x, parts)
 
 
@@ -162,7 +165,7 @@ def pad(
         widths[axis_in(x.ndim, axis)] = before, after
     if mode == "constant":
         return algebra.pad(x, widths, fill if fill and fill.size else value)
-    x, widths = algebra.cropped(x, widths), [(max(0, a), max(0, b)) for a, b in widths]
+    x, widths = algebra.cropped(x, widths), [(larger(0, a), larger(0, b)) for a, b in widths]
     if mode != "wrap":
         flat = [width for pair in widths for width in pair]
         return apply("Pad", x, pad_width=flat, mode="repeat" if mode == "edge" else mode)
@@ -197,4 +200,11 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 @rule("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: int, scope: Scope) -> Tensor:
     offset = scope.number(k) if k else 0
-    return apply("Trilu", x, k=offset, upper=bool(upper)) if x.size else x
+    return apply("Trilu", x, k=offset, upper=bool(upper)) if not x.is_empty else x
+
+
+@rule("Crop")
+def crop_border(x: Tensor, *, border: Sequence[int], scale: Sequence[int] = ()) -> Tensor:
+    left, top, right, bottom = border
+    ends = (top + scale[0], left + scale[1]) if scale else (-bottom or None, -right or None)
+    return algebra.crop(x, {2: slice(top, ends[0]), 3: slice(left, ends[1])})

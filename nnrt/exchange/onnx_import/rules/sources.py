@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnrt.base.arrays import Array, DType
+from nnrt.base.arrays import Array, DType, ceil_div, working_type
 from nnrt.base.errors import require
 from nnrt.base.limits import check_memory
-from nnrt.exchange.onnx_import.algebra import broadcast
-from nnrt.exchange.onnx_import.arrays import element_type, working_type
+from nnrt.exchange.onnx_import.algebra import broadcast, counting, equal, retyped, unsqueeze
+from nnrt.exchange.onnx_import.arrays import element_type
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.scope import Scope
-from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
 from nnrt.graph.core import FLOAT32
+from nnrt.graph.sizes import is_symbolic, larger
 
 
 @rule("Constant")
@@ -55,6 +56,10 @@ def steps(
 ) -> Tensor:
     first, last, step = map(scope.number, (start, limit, delta))
     require(step, "delta must not be 0")
+    if is_symbolic((first, last)) and not is_symbolic(step) and float(step).is_integer():
+        cells = counting(larger(0, ceil_div(last - first, int(step))), 0, 1, start.dtype)
+        cells = cells if step == 1 else cells * step
+        return cells if first == 0 else cells + reshape(start, ())
     if start.dtype.kind == "f":
         count = math.ceil(start.dtype.type(last - first) / start.dtype.type(step))
     else:
@@ -67,7 +72,8 @@ def steps(
 def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
     rows, columns = x.shape
     check_memory(8 * x.size)
-    return constant(np.eye(rows, columns, k), _chosen_type(dtype, x))
+    on_diagonal = equal(counting(rows, 0, 2, INT64) + k, counting(columns, 1, 2, INT64))
+    return retyped(on_diagonal, _chosen_type(dtype, x))
 
 
 @rule("RandomNormal", "RandomNormalLike")
@@ -94,6 +100,20 @@ def random_uniform(
 ) -> Tensor:
     size = like.shape if like else shape
     return apply("Rand", dtype=_chosen_type(dtype, like), low=low, high=high, shape=size)
+
+
+@rule("Bernoulli")
+def bernoulli(chances: Tensor, *, dtype: int | None = None) -> Tensor:
+    return retyped(random_uniform(chances, low=0, high=1) < chances, _chosen_type(dtype, chances))
+
+
+@rule("Multinomial")
+def multinomial(logits: Tensor, *, dtype: int, sample_size: int, seed: float = -1) -> Tensor:
+    """The class that is largest once each has Gumbel noise."""
+    shape = (logits.shape[0], sample_size, logits.shape[1])
+    noise = apply("Rand", dtype=logits.dtype, shape=shape, seed=int(seed))
+    scores = unsqueeze(logits, 1) - apply("Log", apply("Log", noise + 2**-25) * -1 + 2**-25)
+    return apply("Max", scores, dtype=element_type(dtype), axes=[2], only_index=True)
 
 
 def _chosen_type(code: int | None, like: Tensor | None) -> DType:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from nnrt.base.arrays import ceil_div
 from nnrt.base.errors import require
 from nnrt.functions.checks import per_axis, require_mode
+from nnrt.graph.sizes import is_symbolic, larger, smaller
 
 Numbers = Sequence[int] | None
 
@@ -31,7 +32,9 @@ class Window:
         slack = self.before + self.size + self.after - self.reach
         if not self.rounds_up:
             return slack // self.stride + 1
-        return min(ceil_div(slack, self.stride) + 1, ceil_div(self.before + self.size, self.stride))
+        return smaller(
+            ceil_div(slack, self.stride) + 1, ceil_div(self.before + self.size, self.stride)
+        )
 
     @property
     def overhang(self) -> int:
@@ -41,7 +44,8 @@ class Window:
     @property
     def is_symmetric(self) -> bool:
         """Whether padding both ends as the first gives the same windows."""
-        return replace(self, after=self.before, rounds_up=False).count == self.count
+        same = replace(self, after=self.before, rounds_up=False)
+        return not is_symbolic(self.before) and same.count == self.count
 
 
 def stated_windows(
@@ -63,7 +67,7 @@ def padded(windows: Sequence[Window], auto_pad: str, ceil_mode: int = 0) -> list
     for w in windows:
         if auto_pad.startswith("SAME"):
             needed = (ceil_div(w.size, w.stride) - 1) * w.stride + w.reach - w.size
-            w = with_padding(w, max(0, needed), auto_pad)
+            w = with_padding(w, larger(0, needed), auto_pad)
         else:
             w = with_padding(w, 0, auto_pad) if auto_pad == "VALID" else w
             w = replace(w, rounds_up=bool(ceil_mode))

@@ -1,7 +1,7 @@
 """Names that must not collide."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class Names:
@@ -17,3 +17,9 @@ class Names:
             name = f"{wish}_{self._suffixes[wish]}"
         self._taken.add(name)
         return name
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """`name`, or else `name_2`, `name_3`, ..."""
+    candidates = (f"{name}_{n}" if n > 1 else name for n in range(1, len(taken) + 2))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,1 @@
+"""Networks and the model round them as plain data, and the edits that need nothing else."""

@@ -1,0 +1,180 @@
+"""An executor's forward and backward passes, built from its network."""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnrt.base.arrays import Array, as_numbers
+from nnrt.base.errors import NnrtWarning, listing, no_such, require
+from nnrt.base.limits import check_memory
+from nnrt.compiler.program import Computation
+from nnrt.functions import FUNCTIONS
+from nnrt.graph.autodiff import dense_gradients
+from nnrt.graph.core import Value, placeholder
+from nnrt.graph.random import Keys
+from nnrt.network.description import ExecutorSpec
+from nnrt.runtime.bound_network import BoundNetwork, bind
+from nnrt.runtime.contexts import Context
+from nnrt.runtime.interface import Interface
+from nnrt.runtime.jobs import variables_by_name
+from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.programs import ProgramCache, Variant
+from nnrt.runtime.routine import Draw, Routine, stored_arrays
+
+
+class Record(NamedTuple):
+    """What `backward` needs of a forward pass."""
+
+    arrays: Mapping[str, Array]
+    step: int
+    state: Sequence[Array]  # as the pass found it, not as it left it
+
+
+class Passes:
+    def __init__(
+        self,
+        model: ModelData,
+        job: ExecutorSpec,
+        context: Context,
+        batch_size: int | None,
+        wrt: Sequence[str],
+        seed: int | None,
+        programs: ProgramCache,
+    ) -> None:
+        self._job, self._wrt, self._parameters = job, wrt, model.parameters
+        self._keys, self._steps, self._ctx = Keys(seed), itertools.count(), context.name
+        self._count = max(1, job.evaluations)
+        require(job.results, f"executor {job.name!r} has no output")
+        self.bound = bound = bind(model, job, batch_size)
+        layers = [
+            name
+            for name in wrt
+            if name not in (*bound.inputs, *model.parameters, *bound.parameters)
+        ]
+        watched = variables_by_name(bound.network, job, layers)
+        if layers:
+            self.bound = bound = bound.watching([watched[name] for name in layers])
+        _require_weights(bound, model, seed)
+        self.forward, self._backward = (
+            Routine(bound, define, model.parameters, context.backend)
+            for define in (_forward, partial(_backward, wrt))
+        )
+        programs.copies, self._backward.programs.writer = (
+            self.forward.programs.copies,
+            programs.writer,
+        )
+        self.forward.programs = programs
+        # Whether one run of a plain program is all that a call takes.
+        self.is_direct = self._count == 1 and job.combination != "std" and not wrt
+
+    def interface(self) -> Interface:
+        bound, variables = self.bound, self.bound.network.variables
+        accepted = list(dict.fromkeys([*bound.inputs, *(role.name for role in self._job.inputs)]))
+        types = {name: variables[y].dtype.name for name, y in self._job.outputs.items()}
+        axes = {port.name: port.axes for port in bound.ports}
+        return Interface(
+            self._ctx, bound.inputs, bound.outputs, axes, types, accepted, bound.intake()
+        )
+
+    def is_lasting(self) -> bool:
+        """Whether a later process may rely on the same description giving the same programs."""
+        functions = (FUNCTIONS[call.function.type] for call in self.bound.graph.calls)
+        return (
+            self.is_direct and not self._parameters.made_up and all(f.built_in for f in functions)
+        )
+
+    def run(
+        self, variant: Variant, arrays: Mapping[str, Array]
+    ) -> tuple[Sequence[Array], Record | None]:
+        record, step = None, next(self._steps)
+        if self._wrt:
+            bound = self.forward.measured(variant, arrays, Draw(self._keys, step))[1]
+            stored = stored_arrays(bound, self._parameters) if bound.writes else {}
+            state = [stored[value].copy() for value in bound.writes]
+            record = Record({name: x.copy() for name, x in arrays.items()}, step, state)
+        passes = [self.forward.run(variant, arrays, Draw(self._keys, step))]
+        for repeat in range(1, self._count):
+            check_memory(self._count * sum(y.nbytes for y in passes[-1]))
+            passes.append(self.forward.run(variant, arrays, Draw(self._keys, step, repeat)))
+        return self._combine(passes), record
+
+    def gradients(self, record: Record, given: Mapping[str, ArrayLike]) -> Sequence[Array]:
+        require(
+            self._count == 1 or self._job.combination != "std",
+            "backward is not defined for the standard deviation of several evaluations",
+        )
+        (arrays, step, state), routine = record, self._backward
+        variant, bound = routine.measured(routine.variant(arrays), arrays, Draw(self._keys, step))
+        seeds = [*seeds_for(bound.results, given), *state]
+        passes = [
+            routine.run(variant, arrays, Draw(self._keys, step, repeat), seeds)
+            for repeat in range(
+                self._count - 1 if self._job.combination == "last" else 0, self._count
+            )
+        ]
+        return passes[0] if len(passes) == 1 else self._combine(passes)
+
+    def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:
+        how = self._job.combination
+        if how == "last" or (len(passes) == 1 and how != "std"):
+            return passes[-1]
+        statistic = np.std if how == "std" else np.mean
+        with np.errstate(all="ignore"):
+            return [np.asarray(statistic(values, axis=0)) for values in zip(*passes, strict=True)]
+
+
+def seed_placeholders(outputs: Iterable[Value]) -> list[tuple[Value, Value]]:
+    """Each output that can take a gradient, with the feed for that."""
+    return [(y, placeholder(y.shape, y.dtype)) for y in outputs if _takes_gradient(y)]
+
+
+def seeds_for(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> list[Array]:
+    """What fills `seed_placeholders`. An output that is left out gets zeros."""
+    if unknown := [name for name in gradients if name not in outputs]:
+        raise no_such("output", unknown, outputs)
+    seeds = []
+    for name, output in outputs.items():
+        what = f"the gradient of {name!r}"
+        seed = as_numbers(gradients[name], what) if name in gradients else np.zeros(output.shape)
+        require(
+            seed.shape == output.shape, f"{what}: expected shape {output.shape}, found {seed.shape}"
+        )
+        seeds += [seed] * _takes_gradient(output)
+    return seeds
+
+
+def _takes_gradient(y: Value) -> bool:
+    return y.dtype.kind == "f" and y.size > 0
+
+
+def _forward(bound: BoundNetwork) -> Computation:
+    return Computation([], list(bound.results.values()), updates=bound.writes)
+
+
+def _backward(wrt: Sequence[str], bound: BoundNetwork) -> Computation:
+    """Computes the forward pass again, with the same draws and from the same state."""
+    seeds, groups = seed_placeholders(bound.results.values()), list(map(bound.values_called, wrt))
+    found = iter(dense_gradients(seeds, [value for group in groups for value in group]))
+    results = [sum((next(found) for _ in group[1:]), start=next(found)) for group in groups]
+    captured = dense_gradients(seeds, list(bound.captures.values()))
+    updates = dict(zip(bound.captures, captured, strict=True))
+    return Computation([*(seed for _, seed in seeds), *bound.writes], results, updates=updates)
+
+
+def _require_weights(bound: BoundNetwork, model: ModelData, seed: int | None) -> None:
+    """An untrained model may run, but never without a warning."""
+    parameters = model.parameters
+    bound.require_stored(parameters)
+    bound.initialize(parameters, seed or 0)
+    if untrained := [name for name in bound.parameters if name in parameters.made_up]:
+        warnings.warn(
+            f"{model.label}: no trained weights are stored, so results come from random initial "
+            f"values of {listing(untrained, most=3)}",
+            NnrtWarning,
+            stacklevel=6,
+        )
