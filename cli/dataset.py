@@ -1,19 +1,14 @@
 """`nnrt dataset`"""
 
-from __future__ import annotations
-
-import math
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from . import options
-from .output import counted, note, printable, show_json, show_table
+import nnrt
 
-if TYPE_CHECKING:
-    from nnrt.data.recipe import Background, Resize
+from . import options
+from .output import counted, note, show_json, show_table
 
 
 def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
@@ -25,9 +20,9 @@ def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tupl
 
 
 @click.command(epilog="Example: nnrt dataset photos -o data --model model.nnp")
-@click.argument("folder", type=Path)
+@click.argument("folder")
 @click.option(
-    "-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the CSVs and the images."
+    "-o", "--outdir", "out", required=True, metavar="DIR", help="Gets the CSVs and the images."
 )
 @click.option(
     "--valid-share",
@@ -54,54 +49,18 @@ def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tupl
 @options.overwrite
 @options.seed
 @options.as_json
-def dataset(
-    folder: Path,
-    outdir: Path,
-    valid_share: float,
-    model: str | None,
-    channels: int | None,
-    size: tuple[int, int] | None,
-    resize: Resize | None,
-    background: Background | None,
-    overwrite: bool,
-    seed: int,
-    as_json: bool,
-) -> None:
+def dataset(as_json: bool, **flags: Any) -> None:
     """Make train.csv and valid.csv from FOLDER, which has a subfolder of images for each class."""
-    from nnrt.base.guard import Guard
-    from nnrt.data.class_folders import Form, make_dataset
-    from nnrt.data.recipe import Recipe
 
-    if math.isnan(valid_share):
-        raise click.BadParameter("expected a number, found nan", param_hint="--valid-share")
-    form, recipe = Form(), Recipe(resize=resize, background=background)
-    if model:
-        from nnrt.exchange.reading import read_to_run
-        from nnrt.runtime.recipes import picture_input
-
-        layout, recipe = picture_input(read_to_run([model]), recipe)
-        form = Form(layout.channels, layout.height, layout.width)
-    form = form._replace(channels=channels or form.channels)
-    if size:
-        form = form._replace(width=size[0], height=size[1])
-    guard = Guard(filter(None, [model]), overwrite)
-    made = make_dataset(folder, outdir, form, recipe, valid_share, seed, guard)
-
+    made = nnrt.dataset(**flags)
     total = sum(split.training + split.validation for split in made.classes)
     note(f"{counted(total, 'image')} of shape {made.shape}; {made.converted:,} had to be converted")
     note(f"Wrote {' and '.join(map(str, made.files))}")
     if as_json:
-        show_json(
-            {
-                "classes": [split._asdict() for split in made.classes],
-                "shape": made.shape,
-                "converted": made.converted,
-                "files": list(map(str, made.files)),
-            }
-        )
+        show_json(made)
     else:
         rows = [
-            [str(label), printable(name), f"{training:,}", f"{validation:,}"]
+            [str(label), name, f"{training:,}", f"{validation:,}"]
             for label, (name, training, validation) in enumerate(made.classes)
         ]
         show_table([["label", "class", "training", "validation"], *rows], numeric_from=2, indent="")

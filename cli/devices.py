@@ -2,6 +2,8 @@
 
 import click
 
+import nnrt
+
 from . import options
 from .output import show, show_json, show_table
 
@@ -10,12 +12,10 @@ from .output import show, show_json, show_table
 @options.as_json
 def devices(as_json: bool) -> None:
     """List each context, whether it works here and, if not, why and what to install."""
-    from nnrt.runtime.contexts import open_context, survey
-
-    contexts, chosen = list(survey()), open_context("auto", None).name
+    found = nnrt.devices()
     if as_json:
-        show_json({"contexts": [each._asdict() for each in contexts], "auto": chosen})
+        show_json(found)
         return
-    rows = [(name, "works" if works else "unavailable", why) for name, works, why in contexts]
+    rows = [(name, "works" if works else "unavailable", why) for name, works, why in found.contexts]
     show_table(rows, numeric_from=3, indent="")
-    show(f"auto chooses {chosen}")
+    show(f"auto chooses {found.auto}")

@@ -1,16 +1,13 @@
 """`nnrt export`"""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from . import options
-from .reports import show_export
+import nnrt
 
-if TYPE_CHECKING:
-    from nnrt.data.recipe import Recipe
+from . import options
+from .output import show_export
 
 _EXAMPLES = """\b
 Examples:
@@ -33,7 +30,7 @@ nnrt export net.nntxt model.nnp -p weights.h5"""
     metavar="N",
     help="Default: any in ONNX, 1 in C and NNB, else the file's.",
 )
-@click.option("--executor", metavar="NAME", help="Default: the file's first.")
+@options.executor
 @click.option("--network", metavar="NAME", help="Export a network that has no executor.")
 @click.option("--inference-only", is_flag=True, help="Drop all that only training needs.")
 @click.option(
@@ -64,29 +61,9 @@ nnrt export net.nntxt model.nnp -p weights.h5"""
 @options.recipe
 @options.sizes
 @options.as_json
-def export(
-    model: str,
-    out: str,
-    parameter_files: tuple[str, ...],
-    labels: str | None,
-    recipe: Recipe,
-    sizes: dict[str, int],
-    as_json: bool,
-    **chosen: Any,
-) -> None:
+def export(as_json: bool, **flags: Any) -> None:
     """Write a model in another format. The extension of OUT picks it.
 
     --labels and the options for pictures and sounds are saved in OUT.
     """
-    from nnrt.base.guard import Guard
-    from nnrt.data.class_names import read_labels
-    from nnrt.data.text import ANY_STYLE
-    from nnrt.exchange.export import export as write
-    from nnrt.exchange.export import trained_with
-    from nnrt.exchange.jobs import Options
-    from nnrt.exchange.reading import read
-
-    paths = [model, *parameter_files]
-    contents = trained_with(read(paths, sizes), recipe, read_labels(labels, ANY_STYLE))
-    guard = Guard([*paths, *filter(None, [labels])])
-    show_export(write(contents, out, Options(guard=guard, **chosen)), as_json)
+    show_export(nnrt.export(**flags), as_json)

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import math
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import nnrt
+
 from . import options
-from .output import counted, note, printable, reading_notes, show, show_json, show_table
+from .output import note, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from nnrt.data.recipe import Recipe
-    from nnrt.data.text import CsvStyle
-    from nnrt.tasks.evaluation.scores import Tally
+    from nnrt.results import OutputScore
 
 _MOST_IN_A_PRINTED_MATRIX = 20
-_MOST_IN_A_JSON_MATRIX = 2000
 
 
 def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -> int | None:
@@ -36,11 +33,10 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
     "--dataset",
     "data",
     required=True,
-    type=Path,
     metavar="DATA",
     help="A CSV, a cache folder or a folder of images.",
 )
-@click.option("-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the results.")
+@click.option("-o", "--outdir", "out", required=True, metavar="DIR", help="Gets the results.")
 @options.parameters
 @click.option(
     "-b",
@@ -61,6 +57,7 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 @click.option(
     "-f",
     "--outfile",
+    "table",
     metavar="NAME",
     help="The table of results, in DIR. Default: output_result.csv.",
 )
@@ -77,118 +74,61 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 @options.seed
 @options.sizes
 @options.as_json
-def forward(
-    model: str | None,
-    data: Path,
-    outdir: Path,
-    parameter_files: tuple[str, ...],
-    batch_size: int | None,
-    absolute_paths: bool,
-    outfile: str | None,
-    overwrite: bool,
-    config: str | None,
-    subfolder: str,
-    labels: str | None,
-    recipe: Recipe,
-    style: CsvStyle,
-    ctx: str,
-    precision: str | None,
-    threads: int | None,
-    seed: int,
-    sizes: dict[str, int],
-    as_json: bool,
-) -> None:
+def forward(model: str | None, config: str | None, as_json: bool, **flags: Any) -> None:
     """Run every executor of MODEL on a dataset, and write output_result.csv.
 
     Where there are labels, it also gives accuracy, precision, recall and a confusion matrix.
     """
-    from nnrt.base.guard import Guard
-    from nnrt.data.class_names import read_labels
-    from nnrt.exchange.reading import read_to_run
-    from nnrt.runtime.contexts import open_context
-    from nnrt.tasks.evaluation.forward import Forward
-
-    models = [name for name in (model, config) if name]
-    if len(models) != 1:
-        raise click.UsageError(f"expected one MODEL, found {len(models)}")
-    contents = read_to_run([*models, *parameter_files], sizes)
-    context = open_context(ctx, threads, precision=precision, description=contents.description)
-    run = Forward(
-        contents,
-        context,
-        data,
-        outdir,
-        batch_size=batch_size,
-        seed=seed,
-        absolute_paths=absolute_paths,
-        recipe=recipe,
-        style=style,
-        labels=read_labels(labels, style),
-    )
-    guard = Guard([*models, *parameter_files, *filter(None, [labels])], overwrite)
-    with click.progressbar(
-        length=run.rows,
-        file=sys.stderr,
-        hidden=not sys.stderr.isatty(),
-        update_min_steps=max(1, run.rows // 200),
-    ) as bar:
-        files = run.run(lambda: bar.update(1), outfile, subfolder, guard)
-
-    notes = [f"Ran {counted(run.rows, 'row')} on {context.name}"]
-    notes += reading_notes(run.journal)
-    notes.append(f"Wrote {', '.join(map(str, files))}")
-    for line in notes:
-        note(line)
+    result = nnrt.evaluate(options.one_model(model, config), **flags)
+    note(*result.notes)
     if as_json:
-        result = {"context": context.name, "rows": run.rows, "files": list(map(str, files))}
-        show_json(result | {"notes": notes, "outputs": [_as_json(tally) for tally in run.tallies]})
+        show_json(result._asdict() | {"outputs": list(map(_as_json, result.outputs))})
     else:
-        for tally in run.tallies:
-            (_show_scores if tally.has_labels else _show_counts)(tally)
+        for output in result.outputs:
+            (_show_counts if output.accuracy is None else _show_scores)(output)
     if config:  # nnabla's scripts look for the last line of its log
         note("Forward Completed.")
 
 
-def _as_json(tally: Tally) -> dict[str, Any]:
-    classes = tally.by_class()
-    entries = [{"class": s.number, "name": s.name, "predicted": s.predicted} for s in classes]
-    result = {"output": tally.output, "total": tally.total, "classes": entries}
-    if tally.has_labels:
-        for entry, score in zip(entries, classes, strict=True):
-            entry |= {
-                "labelled": score.labelled,
-                "precision": score.precision,
-                "recall": score.recall,
-            }
-        matrix = tally.matrix().tolist() if len(classes) <= _MOST_IN_A_JSON_MATRIX else None
-        result |= {"correct": tally.correct, "accuracy": tally.accuracy, "confusion_matrix": matrix}
-    return result
+def _as_json(output: OutputScore) -> dict[str, Any]:
+    has_labels = output.accuracy is not None
+    classes = [
+        {"class": s.number, "name": s.name, "predicted": s.predicted}
+        | (
+            {"labelled": s.labelled, "precision": s.precision, "recall": s.recall}
+            if has_labels
+            else {}
+        )
+        for s in output.classes
+    ]
+    fields = output._asdict() if has_labels else {"output": output.output, "total": output.total}
+    return fields | {"classes": classes}
 
 
-def _share(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.4f}"
+def _share(value: float | None) -> str:
+    return "-" if value is None or math.isnan(value) else f"{value:.4f}"
 
 
-def _show_counts(tally: Tally) -> None:
-    show(f"{tally.output}: no labels were found, so there is no accuracy")
-    rows = [[printable(s.name), f"{s.predicted:,}"] for s in tally.by_class() if s.predicted]
+def _show_counts(score: OutputScore) -> None:
+    show(f"{score.output}: no labels were found, so there is no accuracy")
+    rows = [[s.name, f"{s.predicted:,}"] for s in score.classes if s.predicted]
     show_table([["class", "predicted"], *rows], numeric_from=1)
 
 
-def _show_scores(tally: Tally) -> None:
-    classes = tally.by_class()
-    names = [printable(score.name) for score in classes]
+def _show_scores(score: OutputScore) -> None:
+    classes = score.classes
+    names = [each.name for each in classes]
     show(
-        f"{tally.output}: accuracy {_share(tally.accuracy)} ({tally.correct:,} of {tally.total:,})"
+        f"{score.output}: accuracy {_share(score.accuracy)} ({score.correct:,} of {score.total:,})"
     )
     show()
     rows = [
-        [name, _share(score.precision), _share(score.recall), f"{score.labelled:,}"]
-        for name, score in zip(names, classes, strict=True)
+        [each.name, _share(each.precision), _share(each.recall), f"{each.labelled:,}"]
+        for each in classes
     ]
     show_table([["class", "precision", "recall", "labelled"], *rows], numeric_from=1)
-    if len(classes) <= _MOST_IN_A_PRINTED_MATRIX:
+    if score.confusion_matrix is not None and len(classes) <= _MOST_IN_A_PRINTED_MATRIX:
         show()
-        counts = tally.matrix().tolist()
+        counts = score.confusion_matrix.tolist()
         rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
         show_table([["label \\ predicted", *names], *rows], numeric_from=1)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,8 +14,7 @@ from . import options
 from .output import counted, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from nnrt.base.arrays import Shape
-    from nnrt.tasks.summary import ModelSummary, NetworkSummary
+    from nnrt.results import ModelSummary, NetworkSummary
 
 
 @click.command(epilog="Example: nnrt info model.nnp -b 1")
@@ -28,26 +26,15 @@ if TYPE_CHECKING:
 )
 @options.sizes
 @options.as_json
-def info(
-    model: str,
-    parameter_files: tuple[str, ...],
-    batch_size: int | None,
-    verbose: bool,
-    sizes: dict[str, int],
-    as_json: bool,
-) -> None:
+def info(model: str, verbose: bool, as_json: bool, **flags: Any) -> None:
     """Show MODEL's networks, shapes, parameters, FLOPs and memory, without running it."""
-    from nnrt.exchange.reading import read_to_run
-    from nnrt.tasks.summary import summarize
-
-    contents = read_to_run([model, *parameter_files], sizes)
-    summary = summarize(contents, batch_size)
+    summary = nnrt.info(model, **flags)
     if as_json:
-        show_json(asdict(summary))
-    else:
+        show_json(summary)
+    elif not summary.unsupported:
         _show_model(summary, verbose)
     if summary.problem:
-        raise nnrt.NnrtError(summary.problem).within(contents.label)
+        raise nnrt.NnrtError(summary.problem).within(", ".join(summary.files))
 
 
 def _show_model(summary: ModelSummary, verbose: bool) -> None:
@@ -85,8 +72,10 @@ def _show_network(title: str, part: NetworkSummary, with_functions: bool) -> Non
         show(f"{title} cannot run: {part.problem}")
         return
     show(title if part.built_when_run else f"{title}, batch size {part.batch_size}")
-    show(f"  inputs:  {_shapes(part.inputs)}")
-    show(f"  outputs: {_shapes(part.outputs)}")
+    show(f"  inputs:  {_shapes(part.inputs, part.types)}")
+    show(f"  outputs: {_shapes(part.outputs, part.types)}")
+    if part.conditions:
+        show(f"  it needs: {'; '.join(part.conditions)}")
     if part.built_when_run:
         show(f"  its functions are chosen as it runs: {part.built_when_run}")
         return
@@ -107,8 +96,9 @@ def _show_network(title: str, part: NetworkSummary, with_functions: bool) -> Non
         show_table([("function", "type", "output", "parameters", "FLOPs"), *rows], numeric_from=3)
 
 
-def _shapes(shapes: Mapping[str, Shape]) -> str:
-    return ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "none"
+def _shapes(shapes: Mapping[str, tuple[int, ...]], types: Mapping[str, str]) -> str:
+    typed = (f"{name} {shape} {types[name]}" for name, shape in shapes.items())
+    return ", ".join(each.removesuffix(" float32") for each in typed) or "none"
 
 
 def _bytes(count: int) -> str:

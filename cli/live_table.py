@@ -1,7 +1,9 @@
 """The progress of a training run on a terminal: a table of epochs above a bar."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -10,11 +12,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from nnrt.training.history import Epoch, Tally, best_of
-
 from .machine_load import Load, LoadMeter
 from .output import printable
 from .progress import PlainLines, figure, heading
+
+if TYPE_CHECKING:
+    from nnrt.results import Epoch, Tally
 
 _OTHER_LINES = 8  # the table's heading, the bar, the load, and room for a warning
 
@@ -22,22 +25,19 @@ _OTHER_LINES = 8  # the table's heading, the bar, the load, and room for a warni
 class LiveTable(PlainLines):
     """A step only notes where it stands. Drawing happens on rich's own thread."""
 
-    def __init__(self, epochs: int, steps_per_epoch: int, history: Sequence[Epoch]) -> None:
-        super().__init__(epochs, steps_per_epoch)
+    def started(self, epochs: int, steps_per_epoch: int, history: Sequence[Epoch]) -> None:
+        super().started(epochs, steps_per_epoch, history)
         self._history, self._loads = list(history), dict[int, Load]()
         self._meter = LoadMeter(self._gpus)
         self._step: tuple[int, int, Tally] | None = None
         self._activity, self._running = "compiling", True
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, refresh_per_second=2, get_renderable=self._drawn)
-
-    def __enter__(self) -> Self:
         self._live.start(refresh=True)
-        return self
 
-    def __exit__(self, *exception: object) -> None:
+    def ended(self) -> None:
         self._running = False
-        super().__exit__(*exception)
+        super().ended()
         self._live.stop()
 
     def _show_step(self, epoch: int, iteration: int, tally: Tally) -> None:
@@ -57,7 +57,8 @@ class LiveTable(PlainLines):
         return Group(*parts)
 
     def _table(self, history: Sequence[Epoch]) -> Table:
-        shown, best = history[-max(1, self._console.height - _OTHER_LINES) :], best_of(history)
+        shown = history[-max(1, self._console.height - _OTHER_LINES) :]
+        best = next((epoch for epoch in reversed(history) if epoch.saved_as_best), None)
         names = list(dict.fromkeys(name for epoch in history for name in epoch.values))
         load_titles = ["CPU", "memory", "GPU"] if self._gpus.latest else ["CPU", "memory"]
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -5,6 +5,7 @@ import gc
 import importlib
 import warnings
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import click
@@ -22,7 +23,7 @@ COMMANDS = {
     "quantize": "Calibrate on data, and write an 8-bit model.",
     "dataset": "Make training and validation CSVs from folders of images.",
     "info": "Show networks, shapes, parameters, FLOPs and memory.",
-    "draw": "Draw a network as SVG or DOT.",
+    "draw": "Draw a network as SVG, PNG, PDF or DOT.",
     "profile": "Time each kernel.",
     "check": "Compare a context with the reference.",
     "devices": "List the contexts, and which of them work here.",
@@ -49,6 +50,11 @@ class _Commands(click.Group):
         name, *rest = args
         if name in COMMANDS or name in nnabla.COMMANDS:
             command = load_command(name, rest)
+            ctx.meta["flags"] = {
+                each.name: next((x for x in each.opts if x.startswith("--")), each.opts[0])
+                for each in command.params
+                if isinstance(each, click.Option)
+            }
             if ctx.resilient_parsing:
                 from .completion import completing
 
@@ -58,23 +64,25 @@ class _Commands(click.Group):
             return None, None, rest
         if name in nnabla.REFUSED:
             ctx.fail(f"nnabla_cli's {name} is not supported: {nnabla.REFUSED[name]}")
-        from nnrt.base.errors import suggestion
 
-        hint = suggestion(name, [*COMMANDS, *nnabla.COMMANDS]) or "."
-        raise click.UsageError(f"No such command {name!r}{hint}", ctx)
+        near = get_close_matches(name.casefold(), [*COMMANDS, *nnabla.COMMANDS], n=1)
+        hint = f" Did you mean {near[0]!r}?" if near else ""
+        raise click.UsageError(f"No such command {name!r}.{hint}", ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from .compiling import showing_compilation
-        from .output import note, printable
+        from .output import lines_of, note, printable
+        from .status_line import showing_progress
 
         with warnings.catch_warnings(action="always", category=nnrt.NnrtWarning):
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             try:
-                with showing_compilation():
+                with showing_progress():
                     return super().invoke(ctx)
             except nnrt.NnrtError as error:
-                lines = str(error).split("\n")
-                raise click.ClickException("\n".join(map(printable, lines))) from error
+                is_usage = isinstance(error, nnrt.ArgumentError)
+                raise (click.UsageError if is_usage else click.ClickException)(
+                    lines_of(error)
+                ) from error
             except MemoryError as error:
                 raise click.ClickException(f"out of memory. {error}") from error
             except OSError as error:

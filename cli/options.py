@@ -1,12 +1,15 @@
 """Arguments and options that several commands share."""
 
-import functools
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import click
 
-from nnrt.base.limits import MAX_THREADS
+import nnrt
+
+from .output import lines_of
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -15,7 +18,7 @@ model = click.argument("model")
 parameters = click.option(
     "-p",
     "--param",
-    "parameter_files",
+    "parameters",
     multiple=True,
     metavar="FILE",
     help="More parameters, from .h5, .protobuf or .nnp. Later files win.",
@@ -37,7 +40,7 @@ precision = click.option(
     "Default: float32, or half on a GPU if the file says so.",
 )
 threads = click.option(
-    "--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="Default: all cores."
+    "--threads", type=click.IntRange(min=1), metavar="N", help="Default: all cores."
 )
 seed = click.option(
     "--seed",
@@ -66,6 +69,7 @@ sizes = click.option(
     metavar="AXIS=N",
     help="The size of a dynamic axis of an ONNX model. `nnrt info` lists them.",
 )
+executor = click.option("--executor", metavar="NAME", help="Default: the file's first.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 labels = click.option(
     "--labels",
@@ -81,17 +85,6 @@ def together(*decorators: Decorator) -> Decorator:
         return command
 
     return decorate
-
-
-def _as_style(command: Command) -> Command:
-    @functools.wraps(command)
-    def run(**flags: Any) -> Any:
-        from nnrt.data.text import CsvStyle
-
-        style = CsvStyle(*(flags.pop(name) for name in CsvStyle._fields))
-        return command(style=style, **flags)
-
-    return run
 
 
 def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
@@ -114,42 +107,12 @@ def _number(ctx: click.Context, option: click.Parameter, text: str | None) -> fl
     return numbers[0] if numbers else None
 
 
-def _encoding(ctx: click.Context, option: click.Parameter, name: str | None) -> str | None:
-    try:
-        if name is not None:
-            "a".encode(name)
-    except (LookupError, ValueError) as error:
-        raise click.BadParameter(
-            f"expected an encoding such as utf-8, cp932 or cp1252, found {name!r}"
-        ) from error
-    return name
-
-
-def _delimiter(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    mark = "\t" if text in ("tab", "\\t") else text
-    if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
-        raise click.BadParameter(f"expected one character or 'tab', found {text!r}")
-    return mark
-
-
-def _as_recipe(command: Command) -> Command:
-    @functools.wraps(command)
-    def run(**flags: Any) -> Any:
-        from nnrt.data.recipe import Recipe
-
-        settings = {name: flags.pop(name) for name in ("preset", *Recipe._fields) if name in flags}
-        return command(recipe=Recipe.of(**settings), **flags)
-
-    return run
-
-
 background = click.option(
     "--background",
     type=click.Choice(["white", "black"]),
     help="The colour behind transparent pixels. Default: the model's, or white.",
 )
 
-# The command gets `recipe: Recipe`, which has only what the user gave.
 recipe = together(
     click.option(
         "--preset",
@@ -188,26 +151,33 @@ recipe = together(
         metavar="HZ",
         help="Convert sounds to this rate.",
     ),
-    _as_recipe,
 )
 
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace files in DIR that this command did not write."
 )
 
-# The command gets `style: CsvStyle`.
 csv_style = together(
-    click.option(
-        "--encoding", callback=_encoding, metavar="NAME", help="Of CSV files. Default: detected."
-    ),
-    click.option(
-        "--delimiter", callback=_delimiter, metavar="CHAR", help="Of CSV files. Default: detected."
-    ),
+    click.option("--encoding", metavar="NAME", help="Of CSV files. Default: detected."),
+    click.option("--delimiter", metavar="CHAR", help="Of CSV files. Default: detected."),
     click.option(
         "--decimal",
         type=click.Choice(["point", "comma"]),
-        callback=lambda ctx, option, word: {"point": ".", "comma": ","}.get(word),
         help="The decimal mark in CSV files. With it, thousands separators are read too.",
     ),
-    _as_style,
 )
+
+
+def one_model(model: str | None, config: str | None) -> str:
+    """nnabla_cli gives it with -c."""
+    models = [name for name in (model, config) if name]
+    if len(models) != 1:
+        raise click.UsageError(f"expected one MODEL, found {len(models)}")
+    return models[0]
+
+
+def processes(mpi: bool, **settings: Any) -> AbstractContextManager[Any]:
+    errors = sys.stderr  # which all but the first process then lose
+    return nnrt.processes(
+        mpi, report=lambda cause: click.echo(f"Error: {lines_of(cause)}", errors), **settings
+    )

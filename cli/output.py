@@ -2,20 +2,54 @@
 
 from __future__ import annotations
 
+import ast
+import dataclasses
 import json
 import math
+import re
+import shlex
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from nnrt.base.errors import printable as printable
-
 if TYPE_CHECKING:
-    from nnrt.data.sample_reader import Journal
+    from nnrt.results import Report
 
-_MOST_CHANGES = 4
+
+_ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
+
+
+def printable(text: object) -> str:
+    """Names come from files, so their control characters must not reach a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def with_flags(message: object) -> str:
+    """The library names its arguments, as in `classes=3`. Here they become the command's flags."""
+    return _ARGUMENT.sub(_as_flag, str(message))
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    name, text = match.groups()
+    flags = click.get_current_context().meta.get("flags", {})
+    flag = flags.get(name, f"--{name.replace('_', '-')}")
+    if text in (None, "True"):
+        return str(flag)
+    if text == "False":
+        return f"--no-{flag[2:]}"
+    with suppress(ValueError, SyntaxError):
+        value = ast.literal_eval(text)
+        pairs = value.items() if isinstance(value, dict) else ()
+        text = shlex.quote("".join(f"{key}={x}" for key, x in pairs) or str(value))
+    return f"{flag} {text}"
+
+
+def lines_of(error: object) -> str:
+    return "\n".join(map(printable, with_flags(error).split("\n")))
 
 
 def show(line: str = "") -> None:
@@ -24,20 +58,30 @@ def show(line: str = "") -> None:
     click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def note(line: str) -> None:
-    click.echo(printable(line), err=True)
+def note(*lines: str) -> None:
+    for line in lines:
+        click.echo(printable(with_flags(line)), err=True)
 
 
 def show_json(result: object) -> None:
-    click.echo(json.dumps(_finite(result), indent=1))
+    click.echo(json.dumps(_plain(result), indent=1))
 
 
-def _finite(item: object) -> object:
+def _plain(item: Any) -> object:
     """JSON has no NaN or infinity; they become null."""
+    if hasattr(item, "_asdict") or dataclasses.is_dataclass(item):
+        item = item._asdict() if isinstance(item, tuple) else vars(item)  # type: ignore[attr-defined]
+    elif hasattr(item, "tolist"):
+        item = item.tolist()
     if isinstance(item, dict):
-        return {key: _finite(value) for key, value in item.items()}
+        return {
+            str(key): list(map(with_flags, value)) if key == "notes" else _plain(value)
+            for key, value in item.items()
+        }
     if isinstance(item, list | tuple):
-        return [_finite(value) for value in item]
+        return [_plain(value) for value in item]
+    if isinstance(item, Path):
+        return str(item)
     return None if isinstance(item, float) and not math.isfinite(item) else item
 
 
@@ -55,18 +99,30 @@ def show_table(rows: Sequence[Sequence[str]], numeric_from: int, indent: str = "
         show((indent + "  ".join(cells)).rstrip())
 
 
-def recipe_notes(met: Journal, pictures: str = "Images") -> list[str]:
-    lines = [f"{pictures}: {recipe.for_pictures()}" for recipe in met.pictures.values()]
-    lines += [f"Sounds: {recipe.for_sounds()}" for recipe in met.sounds.values()]
-    return list(dict.fromkeys(lines))
-
-
-def reading_notes(met: Journal, pictures: str = "Images") -> list[str]:
-    """How the inputs were prepared, and how many pictures were changed in each common way."""
-    lines = [f"{count:,} {change}" for change, count in met.changes.most_common(_MOST_CHANGES)]
-    more = ["and others likewise"] * (len(met.changes) > _MOST_CHANGES)
-    return [*recipe_notes(met, pictures), *lines, *more]
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def show_export(report: Report, as_json: bool) -> None:
+    note(*report.notes)
+    if as_json:
+        show_json(vars(report) | {"files": file_sizes(report)})
+    else:
+        show_report(report)
+
+
+def file_sizes(report: Report) -> dict[str, int]:
+    return {name: Path(name).stat().st_size for name in report.files}
+
+
+def show_report(report: Report) -> None:
+    for name, size in file_sizes(report).items():
+        show(f"Wrote {name}, {counted(size, 'byte')}")
+    for role, shapes in (("input", report.inputs), ("output", report.outputs)):
+        for name, axes in shapes.items():
+            show(f"  {role} {name}: ({', '.join(map(str, axes))})")
+    for name, detail in report.details.items():
+        figure = f"{detail:,}" if isinstance(detail, int) else detail
+        show(f"  {name.replace('_', ' ')}: {figure}")
+    if check := report.verification:
+        show(f"  verified in {check.consumer}: the largest difference is {check.difference:.1e}")

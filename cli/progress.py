@@ -1,50 +1,53 @@
 """The progress of a training run, as plain lines. `live_table` adds the form for a terminal."""
 
+from __future__ import annotations
+
 import os
 import sys
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Self
+from typing import TYPE_CHECKING
 
-from nnrt.training.history import COST, Epoch, Tally
-from nnrt.training.preparation import Setup
+import nnrt
 
 from .machine_load import GpuWatcher, LoadMeter
 from .output import note
 
+if TYPE_CHECKING:
+    from nnrt.results import Epoch, Tally
+
 _SECONDS_BETWEEN_PLAIN_LINES = 30
 
 
-def display_for(setup: Setup, history: Sequence[Epoch]) -> "PlainLines":
-    epochs, steps = setup.config.max_epoch, setup.config.iter_per_epoch
+def display() -> PlainLines:
     if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
         from .live_table import LiveTable  # only a terminal pays for importing rich
 
-        return LiveTable(epochs, steps, history)
-    return PlainLines(epochs, steps)
+        return LiveTable()
+    return PlainLines()
 
 
 def heading(name: str) -> str:
-    return "loss" if name == COST else name
+    return "loss" if name == "cost" else name
 
 
 def figure(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1e4 else f"{value:.2e}"
 
 
-class PlainLines:
-    def __init__(self, epochs: int, steps_per_epoch: int) -> None:
+class PlainLines(nnrt.Observer):
+    def note(self, line: str) -> None:
+        note(line)
+
+    def started(self, epochs: int, steps_per_epoch: int, history: Sequence[Epoch]) -> None:
         self._epochs, self._steps = epochs, epochs * steps_per_epoch
         self._gpus = GpuWatcher()
         self._epoch_meter = LoadMeter(self._gpus)
         self._first: tuple[int, float] | None = None  # this process's first step, and its end
         self._last_line = time.monotonic()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def ended(self) -> None:
         self._gpus.close()
 
     def stepped(self, epoch: int, iteration: int, tally: Tally) -> None:
@@ -55,9 +58,6 @@ class PlainLines:
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
             share = f"{iteration / self._steps:.0%}"
             self._line(epoch, share, self._status(iteration, tally))
-
-    def monitoring(self, name: str, share: float) -> None:
-        """Too brief for a line of its own."""
 
     def finished(self, epoch: Epoch) -> None:
         self._line(

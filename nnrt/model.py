@@ -18,13 +18,26 @@ if TYPE_CHECKING:
     from nnrt.training.trainer import Trainer
 
 
-def load(*paths: PathLike, sizes: Mapping[str, int] | None = None) -> Model:
+# How the bytes of a file begin. ONNX's first field is its version, where nnabla's has text.
+_SIGNATURES = {b"PK": ".nnp", b"\x89HDF": ".h5", b"\x08": ".onnx", b"": ".nntxt"}
+
+
+def load(*paths: PathLike | bytes, sizes: Mapping[str, int] | None = None) -> Model:
     """Read model and parameter files, whose extensions give their formats. Later files win.
 
-    `sizes` names dynamic axes of an ONNX file, with the sizes that the model is saved for.
+    The bytes of an .nnp, .onnx, .h5 or .nntxt file may stand for its path. `sizes` names dynamic
+    axes of an ONNX file, with the sizes that the model is saved for.
     """
     require(paths, "load needs at least one file")
-    return Model(read_to_run([os.fspath(path) for path in paths], sizes))
+    names, contents = list[str](), dict[str, bytes]()
+    for number, source in enumerate(paths, 1):
+        if isinstance(source, bytes | bytearray | memoryview):
+            content = bytes(source)
+            extension = next(x for start, x in _SIGNATURES.items() if content.startswith(start))
+            source = f"<bytes {number}>{extension}"
+            contents[source] = content
+        names.append(os.fspath(source))
+    return Model(read_to_run(names, sizes, contents))
 
 
 class Model:
@@ -36,7 +49,7 @@ class Model:
 
     @property
     def parameters(self) -> MutableMapping[str, Array]:
-        """Parameters by name, in the file's layout. Reading gives a copy; assign to change one."""
+        """Parameters by name, in the file's layout. Assign to one, or edit it in place."""
         return self._data.parameters
 
     def executor(
@@ -53,7 +66,7 @@ class Model:
     ) -> Executor:
         """The executor called `name`, the file's first one, or one for a bare `network`.
 
-        `wrt` names the inputs and parameters that `backward` gives gradients for. `outputs` names
+        `wrt` names the inputs, parameters and layers to take gradients for. `outputs` names
         variables of the network to return in place of its own outputs.
         """
         with self._making.exclusive():

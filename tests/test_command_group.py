@@ -13,9 +13,9 @@ import pytest
 from click.testing import CliRunner
 from descriptions import classifier, write
 from nnrt_cli import nnabla
-from nnrt_cli.compiling import showing_compilation
 from nnrt_cli.live_table import LiveTable
 from nnrt_cli.main import COMMANDS, load_command, main
+from nnrt_cli.status_line import showing_progress
 from rich.console import Console
 from rich.live import Live
 from test_cli import LABELS, X, run, write_rows
@@ -82,7 +82,7 @@ def test_compiling_is_shown_in_place_on_a_terminal(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     terminal.write("[a long bar that the command itself has drawn] 0%")
-    with showing_compilation():
+    with showing_progress():
         compile_kernels(4)
         assert screen(terminal.getvalue()) == ""
         report_progress("Compiling kernels", 6, 12)
@@ -93,7 +93,7 @@ def test_compiling_is_shown_in_place_on_a_terminal(monkeypatch):
 
 @pytest.mark.parametrize(("sizes", "lines"), [((31, 31), 0), ((32,), 1), ((5, 40, 50), 1)])
 def test_compiling_is_one_line_in_a_log(sizes, lines, capsys):
-    with showing_compilation():
+    with showing_progress():
         for size in sizes:
             compile_kernels(size)
     out, err = capsys.readouterr()
@@ -102,7 +102,7 @@ def test_compiling_is_one_line_in_a_log(sizes, lines, capsys):
 
 def test_compiling_leaves_a_live_display_alone(monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    with showing_compilation(), Live("table", console=Console(stderr=True, force_terminal=True)):
+    with showing_progress(), Live("table", console=Console(stderr=True, force_terminal=True)):
         compile_kernels(40)
     assert "table" in terminal.getvalue()
     assert "Compiling" not in terminal.getvalue()
@@ -177,9 +177,10 @@ def test_no_color_leaves_the_live_table_without_colour(no_colour, monkeypatch):
     if no_colour:
         monkeypatch.setenv("NO_COLOR", no_colour)
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    with LiveTable(2, 3, []) as table:
-        table.stepped(1, 2, Tally())
-        table._live.refresh()
+    (table := LiveTable()).started(2, 3, [])
+    table.stepped(1, 2, Tally())
+    table._live.refresh()
+    table.ended()
     assert "epoch 1/2" in terminal.getvalue()
     assert bool(re.search(r"\x1b\[(\d+;)*[349]\d[;m]", terminal.getvalue())) == (not no_colour)
 

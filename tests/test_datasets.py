@@ -224,8 +224,8 @@ def test_a_cache_is_used_only_while_its_csv_is_unchanged(pictures):
     ],
     ids=["windows", "url", "missing", "too long", "empty"],
 )
-def test_a_dataset_that_is_not_here_shows_the_flags(tmp_path, uri, cause):
-    with pytest.raises(nnrt.NnrtError, match=f"{cause}.*--dataset Training=FILE.*--data FILE"):
+def test_a_dataset_that_is_not_here_shows_the_cure(tmp_path, uri, cause):
+    with pytest.raises(nnrt.NnrtError, match=f"{cause}.*datasets=.'Training': 'FILE'.*data='FILE'"):
         locate_dataset(
             pb.Dataset(name="Training", uri=uri), [str(tmp_path / "model.nnp")], ANY_STYLE
         )

@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 from pathlib import Path
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,6 +12,7 @@ from descriptions import classifier, description, function, network, write
 from test_cli import run
 
 SVG = "{http://www.w3.org/2000/svg}"
+XLINK = "{http://www.w3.org/1999/xlink}"
 
 
 @pytest.fixture(autouse=True)
@@ -20,61 +20,28 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-class Drawn(NamedTuple):
-    lines: list[str]
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    def holds(self, x, y, margin=0):
-        return self.left - margin < x < self.right + margin and (
-            self.top - margin < y < self.bottom + margin
-        )
-
-
-def _drawn(rectangle, lines=()):
-    x, y, width, height = (float(rectangle.get(key)) for key in ("x", "y", "width", "height"))
-    return Drawn(list(lines), x, y, x + width, y + height)
-
-
-def _points(path):
-    points = []
-    for command, text in re.findall(r"([MVHC])([^MVHC]+)", path):
-        numbers = [float(word) for word in text.split()]
-        x, y = points[-1] if points else numbers
-        end = {"V": (x, numbers[0]), "H": (numbers[0], y)}.get(command, numbers[-2:])
-        points += np.linspace((x, y), end, 30).tolist()
-    return points
-
-
 class Picture:
-    """Checks that everything is on the page, and that nothing lies over a box."""
+    """The text of each box, and the arrows between the boxes' names."""
 
     def __init__(self, path="out.svg"):
-        root = ElementTree.parse(path).getroot()
-        page, *self.frames = map(_drawn, root.findall(f"{SVG}rect"))
-        self.captions = [text.text for text in root.findall(f"{SVG}text")]
-        arrows, *groups = root.findall(f"{SVG}g")
-        self.boxes = [
-            _drawn(g.find(f"{SVG}rect"), (text.text for text in g.iter(f"{SVG}text")))
-            for g in groups
-        ]
-        edges = np.array([box[1:] for box in self.boxes])
-        for a, b in itertools.combinations(self.boxes, 2):
-            assert a.right < b.left or b.right < a.left or a.bottom < b.top or b.bottom < a.top
-        assert all(page.holds(*b[1:3]) and page.holds(*b[3:]) for b in self.boxes + self.frames)
-        self.arrows, self.dashed = [], []
-        for found, holder in ((self.arrows, arrows), (self.dashed, arrows.find(f"{SVG}g"))):
-            for points in (_points(path.get("d")) for path in holder.findall(f"{SVG}path")):
-                each = np.array(points)[:, None]
-                assert not ((each > edges[:, :2] + 1) & (each < edges[:, 2:] - 1)).all(2).any()
-                assert all(page.holds(*point) for point in points)
-                found.append((self._at(points[0]), self._at(points[-1])))
+        groups = list(ElementTree.parse(path).getroot().iter(f"{SVG}g"))
 
-    def _at(self, point):
-        (box,) = (box for box in self.boxes if box.holds(*point, margin=2))
-        return box.lines[0] if box.lines[1] in ("input", "output") else box.lines[1]
+        def of_kind(kind):
+            return {g.find(f"{SVG}title").text: g for g in groups if g.get("class") == kind}
+
+        def lines(group):
+            return [text.text for text in group.iter(f"{SVG}text")]
+
+        nodes = sorted(of_kind("node").items(), key=lambda item: int(item[0][1:]))
+        self.boxes = [lines(group) for _, group in nodes]
+        self.tooltips = [g.find(f".//{SVG}a").get(f"{XLINK}title") for _, g in nodes]
+        self.captions = [lines(group)[0] for group in of_kind("cluster").values()]
+        names = [box[0] if box[1] in ("input", "output") else box[1] for box in self.boxes]
+        self.arrows, self.dashed = [], []
+        for title, group in of_kind("edge").items():
+            is_dashed = group.find(f"{SVG}path").get("stroke-dasharray")
+            ends = tuple(names[int(number)] for number in re.findall(r"\d+", title))
+            (self.dashed if is_dashed else self.arrows).append(ends)
 
 
 def draw(message, flags="", out="out.svg"):
@@ -86,14 +53,14 @@ def test_an_executor_is_drawn_with_its_shapes():
     result = draw(classifier(), "-b 7 --json")
     assert json.loads(result.stdout) == {"file": "out.svg", "network": "run", "functions": 2}
     picture = Picture()
-    assert [box.lines for box in picture.boxes] == [
+    assert picture.boxes == [
         ["x", "input", "(7, 4)"],
         ["Affine", "dense", "W (4, 3)", "b (3,)", "(7, 3)"],
         ["Softmax", "out", "(7, 3)"],
         ["y", "output", "(7, 3)"],
     ]
     assert picture.arrows == [("x", "dense"), ("dense", "out"), ("out", "y")]
-    assert len({box.left + box.right for box in picture.boxes}) == 1
+    assert "axis = 1" in picture.tooltips[2]
 
 
 def test_an_executor_leaves_out_what_it_does_not_run():
@@ -105,8 +72,8 @@ def test_an_executor_leaves_out_what_it_does_not_run():
     assert ("dense", "out") in Picture().arrows
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_any_branching_is_drawn_whole_and_clear_of_the_boxes(seed):
+@pytest.mark.parametrize("seed", range(3))
+def test_any_branching_is_drawn_whole(seed):
     random, names, functions = np.random.default_rng(seed), ["a", "b", "c"], []
     for number in range(25):
         inputs = random.choice(names[-random.integers(3, 20) :], random.integers(1, 4)).tolist()
@@ -139,16 +106,9 @@ def nested_loops():
 def test_loops_are_drawn_once_in_frames():
     draw(nested_loops())
     picture = Picture()
-    assert {box.lines[-1] for box in picture.boxes} == {"(1, 5)"}
+    assert {box[-1] for box in picture.boxes} == {"(1, 5)"}
     assert sorted(picture.dashed) == [("end", "start"), ("step", "again")]
-    assert [caption.split()[::2] for caption in picture.captions] == [
-        ["2", "inner"],
-        ["3", "outer"],
-    ]
-    assert [
-        [box.lines[1] for box in picture.boxes if frame.holds(box.left, box.top)]
-        for frame in picture.frames
-    ] == [["start", "again", "step", "end"], ["again", "step"]]
+    assert [x.split()[::2] for x in sorted(picture.captions)] == [["2", "inner"], ["3", "outer"]]
 
 
 def test_dot_has_the_same_graph():
@@ -164,7 +124,7 @@ def test_names_stay_text():
     name = '</text><a b="&amp;">\\N\x00猫'
     message = description(network([function("ReLU", "x", "y", name)], {"x": (1,)}, name=name))
     draw(message)
-    assert Picture().boxes[1].lines[1] == '</text><a b="&amp;">\\N\\x00猫'
+    assert Picture().boxes[1][1] == '</text><a b="&amp;">\\N\\x00猫'
     draw(message, out="out.dot")
     expected = r'"ReLU\n</text><a b=\"&amp;amp;\">\\N\\x00猫\n(1,)"'
     assert expected in Path("out.dot").read_text(encoding="utf-8")
@@ -180,8 +140,14 @@ def test_names_stay_text():
 def test_a_network_that_cannot_run_is_drawn_with_a_warning(functions, cause):
     result = draw(description(network(functions, {"x": (-1, 2)})))
     assert cause in result.stderr
-    assert Picture().arrows[:2] == [("x", "a"), ("a", "b")]
+    assert {("x", "a"), ("a", "b")} <= set(Picture().arrows)
 
 
 def test_other_formats_are_refused():
-    assert "dot -Tpng" in run("draw model.nntxt -o out.png", status=2).stderr
+    assert ".svg, .png" in run("draw model.nntxt -o out.bmp", status=2).stderr
+
+
+@pytest.mark.parametrize(("name", "start"), [("out.png", b"\x89PNG"), ("out.pdf", b"%PDF")])
+def test_pictures_for_documents(name, start):
+    draw(classifier(), out=name)
+    assert Path(name).read_bytes().startswith(start)

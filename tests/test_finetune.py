@@ -10,9 +10,11 @@ from PIL import Image
 from training_runs import run
 
 import nnrt
+from nnrt.data.text import ANY_STYLE
 from nnrt.network.description import first_of
 from nnrt.runtime.model_data import ModelData
-from nnrt.training.finetune import retarget
+from nnrt.training.checkpoint import Settings
+from nnrt.training.finetune import Retargeting, retarget
 from nnrt.training.preparation import initialize_remaining
 
 RANDOM = np.random.default_rng(0)
@@ -47,8 +49,8 @@ def inference_only(last="Softmax", rows=-1):
 def retargeted(folder, message, **changes):
     """The contents, and the model that a user gets from saving them."""
     contents = ModelData.read([str(write(folder / "model.nntxt", message))])
-    nothing = dict.fromkeys(["data", "valid", "loss", "classes", "batch_size"])
-    retarget(contents, **{**nothing, "datasets": {}, **changes})
+    settings = Settings(batch_size=changes.pop("batch_size", None))
+    retarget(contents, Retargeting(**changes), settings, ANY_STYLE)
     initialize_remaining(contents, 0)
     contents.write(folder / "changed.nnp")
     return contents, nnrt.load(folder / "changed.nnp")
@@ -171,11 +173,11 @@ def test_a_dataset_is_moved_and_nothing_else_changes(tmp_path):
 def test_refusals(tmp_path):
     data = table(tmp_path, np.zeros(10), "y:label;a;b;c;d")
     for message, changes, text in (
-        (classifier(), {"data": data}, "name 4 classes, but the network has 3; use --classes 4"),
+        (classifier(), {"data": data}, "name 4 classes, but the network has 3; use `classes=4`"),
         (classifier(), {"data": data, "classes": 1}, "at least 2 classes"),
         (classifier(), {"data": tmp_path}, "nnrt dataset FOLDER"),
         (classifier(), {"datasets": {"Training": data}}, "no dataset called 'Training'"),
-        (inference_only(), {"classes": 4}, "--data FILE"),
+        (inference_only(), {"classes": 4}, "data='FILE'"),
     ):
         with pytest.raises(nnrt.NnrtError, match=text):
             retargeted(tmp_path, message, **changes)

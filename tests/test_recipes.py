@@ -180,7 +180,7 @@ def test_a_transparent_picture_is_read_as_it_is_shown():
     ink[0, :, 3] = 255, 51
     assert_close(prepared(Image.fromarray(ink)), [[[0, 0.8], [1, 1]]])
     ink[..., :3] = 255
-    with pytest.raises(nnrt.NnrtError, match="--background black"):
+    with pytest.raises(nnrt.NnrtError, match="background='black'"):
         prepared(Image.fromarray(ink))
     assert_close(prepared(Image.fromarray(ink), background="black"), [[[1, 0.2], [0, 0]]])
 

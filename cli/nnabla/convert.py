@@ -1,25 +1,18 @@
 """`nnabla_cli convert` and `nnb_template`, as exports."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import nnrt
+
 from .. import options
-from ..output import note
-from ..reports import show_export
+from ..output import show_export
 from . import flags
 
-if TYPE_CHECKING:
-    from nnrt.base.guard import Guard
-    from nnrt.format.files import Storage
-    from nnrt.runtime.model_data import ModelData
-
 _EXTENSIONS = {"NNP": ".nnp", "NNB": ".nnb", "ONNX": ".onnx", "CSRC": ".c"}
-_AT_ONE_SIZE = (".nnb", ".onnx", ".c", ".yaml", ".yml")
 
 
 def _version(ctx: click.Context, option: click.Parameter, text: str | None) -> dict[str, int]:
@@ -93,10 +86,7 @@ def convert(
     sources: tuple[str, ...],
     out: Path,
     import_format: str | None,
-    executor_index: int | None,
-    keep_loops: bool,
     export_format: str | None,
-    batch_size: int | None,
     version: dict[str, Any],
     h5: bool,
     nntxt: bool,
@@ -105,9 +95,6 @@ def convert(
     **chosen: Any,
 ) -> None:
     """Merge the files IN and write them as OUT, as nnabla_cli does. `nnrt export` does more."""
-    from nnrt.base.guard import Guard
-    from nnrt.exchange.export import export
-    from nnrt.exchange.jobs import Options, Report
 
     flags.refuse_tensorflow([str(out)])
     is_folder = export_format == "CSRC" and out.suffix.lower() != ".c"
@@ -121,19 +108,9 @@ def convert(
             "--nnp-parameter-h5, --nnp-parameter-nntxt and --nnp-exclude-parameter are only for "
             "an .nnp, and exclude each other"
         )
-    contents = flags.imported(sources, import_format, executor_index, keep_loops)
-    if is_folder:
-        out /= f"{_c_name(contents)}.c"
-    size = _size(contents, batch_size) if extension in _AT_ONE_SIZE else None
-    asked = Options(batch_size=size, guard=Guard(sources), **version, **chosen)
-    if extension == ".nnp" and asked == Options():  # any other option is export's to refuse
-        storage: Storage = "h5" if h5 else "nntxt" if nntxt else "none" if none else "protobuf"
-        _write_nnp(contents, out, storage, asked.guard)
-        report = Report("nnp", [str(out)])
-    else:
-        report = export(contents, out, asked)
-    if size is None and batch_size not in (None, -1):
-        note("As in nnabla, -b does not change this format. `nnrt export -b` does")
+    flags.check_sources(sources, import_format)
+    chosen["storage"] = "h5" if h5 else "nntxt" if nntxt else "none" if none else "protobuf"
+    report = nnrt.nnabla_cli.convert(sources, out, is_folder=is_folder, **version, **chosen)
     show_export(report, as_json)
 
 
@@ -145,47 +122,10 @@ def convert(
 @options.as_json
 @flags.refused("--api", why="settings are the same at every level; give it to `convert`")
 def nnb_template(
-    sources: tuple[str, ...],
-    out: Path,
-    batch_size: int,
-    default_type: str | None,
-    as_json: bool,
-    **importing: Any,
+    sources: tuple[str, ...], out: Path, import_format: str | None, as_json: bool, **chosen: Any
 ) -> None:
     """Write NNB's fixed-point settings to the YAML file OUT, to edit for `convert -s`."""
-    from nnrt.base.guard import Guard
-    from nnrt.exchange.export import export
-    from nnrt.exchange.jobs import Options
-
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise click.UsageError(f"expected OUT to end in .yaml or .yml, found {out.name!r}")
-    contents = flags.imported(sources, **importing)
-    asked = Options(
-        batch_size=_size(contents, batch_size), default_type=default_type, guard=Guard(sources)
-    )
-    show_export(export(contents, out, asked), as_json)
-
-
-def _size(contents: ModelData, given: int | None) -> int:
-    from nnrt.runtime.jobs import describe_executor
-    from nnrt.tasks.raw_files import batch_size_for
-
-    return batch_size_for(contents, describe_executor(contents, None, None), given)
-
-
-def _c_name(contents: ModelData) -> str:
-    from nnrt.runtime.jobs import describe_executor
-
-    name = describe_executor(contents, None, None).network
-    return re.sub(r"\W", "_", name, flags=re.ASCII) + "_inference"
-
-
-def _write_nnp(contents: ModelData, out: Path, storage: Storage, guard: Guard) -> None:
-    from nnrt.format.bundle import Bundle
-    from nnrt.format.files import write_archive
-    from nnrt.training.checkpoint import without_any_state
-
-    members = without_any_state(contents.attachments) if storage == "none" else contents.attachments
-    bundle = Bundle(contents.description, contents.parameters.stored, dict(members))
-    with guard.writing(out) as file:
-        write_archive(file, bundle, storage)
+    flags.check_sources(sources, import_format)
+    show_export(nnrt.nnabla_cli.convert(sources, out, **chosen), as_json)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+import nnrt
+
 from .. import options
 from ..output import counted, show, show_json
 
@@ -33,9 +35,8 @@ def conv_dataset(
     as_json: bool,
 ) -> None:
     """Make the cache folder DESTINATION from SOURCE, which is a CSV or a cache."""
-    from nnrt.data.cache_writing import write_cache
 
-    rows = write_cache(source, destination, shuffle, normalize, threads, force)
+    rows = nnrt.nnabla_cli.conv_dataset(source, destination, shuffle, normalize, threads, force)
     if as_json:
         show_json({"folder": str(destination), "rows": rows})
     else:
@@ -108,9 +109,6 @@ def create_image_classification_dataset(
     as_json: bool,
 ) -> None:
     """Make CSVs and PNG images from class folders, as nnabla_cli does. See also `nnrt dataset`."""
-    from nnrt.base.guard import Guard
-    from nnrt.data.class_folders import Form
-    from nnrt.data.console_datasets import make_console_dataset
 
     if file1 == file2:
         raise click.UsageError("--file1 and --file2 must differ")
@@ -118,15 +116,15 @@ def create_image_classification_dataset(
         ratio2 = 0 if ratio1 is None else 100 - ratio1
     if ratio1 is not None and ratio1 + ratio2 != 100:
         raise click.UsageError(f"--ratio1 and --ratio2 add up to {ratio1 + ratio2}, not to 100")
-    classes, files = make_console_dataset(
+    classes, files = nnrt.nnabla_cli.create_image_classification_dataset(
         sourcedir,
         outdir,
-        Form(channel, height, width),
+        (channel, height, width),
         pad=mode == "padding",
         names=[file1, file2] if file2 else [file1],
         second_percent=ratio2,
         seed=seed if shuffle else None,
-        guard=Guard(overwrite=overwrite),
+        overwrite=overwrite,
     )
     if as_json:
         show_json({"classes": classes, "files": {str(path): n for path, n in files.items()}})

@@ -1,19 +1,12 @@
 """Flags that several of nnabla's commands share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import click
 
-from nnrt.base.errors import located
+import nnrt
 
 from .. import options
-
-if TYPE_CHECKING:
-    from nnrt.runtime.model_data import ModelData
 
 NO_TENSORFLOW = "nnrt neither reads nor writes TensorFlow's formats; go through ONNX"
 _TENSORFLOW_ENDINGS = (".pb", ".ckpt", ".meta", ".tflite")
@@ -49,10 +42,10 @@ def formats(*known: str) -> Callable[[click.Context, click.Parameter, str | None
 
 
 def refuse_tensorflow(paths: Sequence[str]) -> None:
-    from nnrt.base.errors import require
 
     for path in paths:
-        require(not path.lower().endswith(_TENSORFLOW_ENDINGS), f"{path}: {NO_TENSORFLOW}")
+        if path.lower().endswith(_TENSORFLOW_ENDINGS):
+            raise nnrt.NnrtError(f"{path}: {NO_TENSORFLOW}")
 
 
 importing = options.together(
@@ -78,29 +71,7 @@ importing = options.together(
 )
 
 
-def imported(
-    paths: Sequence[str], import_format: str | None, executor_index: int | None, keep_loops: bool
-) -> ModelData:
-    """The model, as the flags of `importing` ask."""
-    from nnrt.base.errors import require
-    from nnrt.exchange.pruning import for_inference
-    from nnrt.exchange.reading import is_onnx, read
-    from nnrt.network.loops import without_loops
-
+def check_sources(paths: Sequence[str], import_format: str | None) -> None:
     refuse_tensorflow(paths)
-    if import_format not in (None, "ONNX" if is_onnx(paths[0]) else "NNP"):
+    if import_format not in (None, "ONNX" if paths[0].lower().endswith(".onnx") else "NNP"):
         raise click.UsageError(f"-I {import_format} does not agree with the name {paths[0]!r}")
-    contents = read(paths)
-    if executor_index is not None:
-        executors = contents.description.executors
-        require(
-            executor_index < len(executors),
-            f"{contents.label}: -E counts from 0, and the model has {len(executors)} executor(s)",
-        )
-        contents = for_inference(contents, list(executors)[executor_index], None)
-    if keep_loops:
-        return contents
-    with located(contents.label):
-        return replace(
-            contents, description=without_loops(contents.description, contents.description.networks)
-        )

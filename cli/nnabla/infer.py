@@ -1,8 +1,11 @@
 """`nnabla_cli infer`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
+
+import nnrt
 
 from .. import options
 from ..output import show_json
@@ -25,31 +28,11 @@ from . import flags
 @options.threads
 @options.seed
 @options.as_json
-def infer(
-    files: tuple[Path, ...],
-    config: str,
-    parameter_files: tuple[str, ...],
-    prefix: str | None,
-    batch_size: int | None,
-    data_type: str | None,
-    ctx: str,
-    threads: int | None,
-    seed: int,
-    as_json: bool,
-) -> None:
+def infer(as_json: bool, **chosen: Any) -> None:
     """Run every executor on raw files, one for each input, as nnabla_cli does.
 
     Each row of the batch gets a file that holds all of its outputs as float32.
     """
-    from nnrt.base.guard import Guard
-    from nnrt.exchange.reading import read
-    from nnrt.runtime.contexts import open_context
-    from nnrt.tasks.raw_files import run_raw_files, write_rows
-
-    contents = read([config, *parameter_files])
-    context = open_context(ctx, threads, description=contents.description)
-    rows = run_raw_files(contents, context, files, data_type, batch_size, seed)
-    guard = Guard([config, *parameter_files, *files])
-    names = [] if prefix is None else write_rows(rows, prefix, guard)
+    result = nnrt.nnabla_cli.infer(**chosen)
     if as_json:
-        show_json({"context": context.name, "files": names, "rows": rows.tolist()})
+        show_json(result)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+import nnrt
+
 from .. import options
 from ..output import counted, show, show_json
 
@@ -15,13 +17,7 @@ from ..output import counted, show, show_json
 @options.as_json
 def decode_param(param: str, outdir: Path, overwrite: bool, as_json: bool) -> None:
     """Write a text file for each parameter: its shape, and then one value a line."""
-    from nnrt.base.guard import Guard
-    from nnrt.exchange.parameter_texts import write_texts
-    from nnrt.exchange.reading import read
-
-    contents = read([param])
-    write_texts(contents, outdir, Guard([param], overwrite))
-    _show(list(contents.parameters), outdir, as_json)
+    _show(nnrt.nnabla_cli.decode_param(param, outdir, overwrite), outdir, as_json)
 
 
 @click.command("encode_param", epilog="Example: nnrt encode_param -i weights -p weights.h5")
@@ -32,15 +28,7 @@ def decode_param(param: str, outdir: Path, overwrite: bool, as_json: bool) -> No
 @options.as_json
 def encode_param(indir: Path, param: Path, as_json: bool) -> None:
     """Make a parameter file from the text files of decode_param."""
-    from nnrt.base.guard import Guard
-    from nnrt.exchange.parameter_texts import read_texts
-
-    if param.suffix.lower() not in (".h5", ".protobuf"):
-        raise click.UsageError(f"expected -p to end in .h5 or .protobuf, found {param.name!r}")
-    contents = read_texts(indir, guard := Guard())
-    guard.spare_inputs([param])
-    contents.write(param)
-    _show(list(contents.parameters), param, as_json)
+    _show(nnrt.nnabla_cli.encode_param(indir, param), param, as_json)
 
 
 def _show(names: list[str], path: Path, as_json: bool) -> None:

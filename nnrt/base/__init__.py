@@ -1,1 +1,3 @@
 """Errors, limits and file handling that every other package may use."""
+
+RELEASE = "0.1.0"

@@ -21,6 +21,10 @@ class SampleError(NnrtError):
     row: int = 0
 
 
+class ArgumentError(NnrtError, ValueError):
+    """An argument makes no sense, whatever the model. Messages name arguments as in `seed=1`."""
+
+
 class NnrtWarning(UserWarning):
     """The work goes on, but probably not as the user means it."""
 
@@ -28,6 +32,24 @@ class NnrtWarning(UserWarning):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise NnrtError(message)
+
+
+def require_argument(condition: object, message: str) -> None:
+    if not condition:
+        raise ArgumentError(message)
+
+
+def require_at_least(least: int, **numbers: int | None) -> None:
+    for name, n in numbers.items():
+        require_argument(n is None or n >= least, f"`{name}` must be at least {least}, found {n}")
+
+
+def require_one_of(known: Sequence[object], **values: object) -> None:
+    for name, value in values.items():
+        require_argument(
+            value in known,
+            f"`{name}` must be one of {listing(filter(None, known))}, found {value!r}",
+        )
 
 
 class located:  # noqa: N801 - used like a function, and cheaper than a generator on every call
@@ -64,6 +86,10 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(name)) for name in names]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more if quoted else "none"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

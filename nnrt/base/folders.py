@@ -79,7 +79,7 @@ def _commit(
     guard.spare_inputs(folder / name for name in present if name in ours or name in new)
     guard.spare_strangers(
         (folder / name for name in present if name in new and name not in ours),
-        "choose another folder, or pass --overwrite",
+        "choose another folder, or pass `overwrite=True`",
     )
 
     # From here on, a kill leaves only files that the next run knows.

@@ -65,7 +65,7 @@ class CellFiles:
         message = f"there is no file {cell!r} (looked for {Path(self.resolved(cell))})"
         if cell.isascii() or self._encoding.startswith("utf"):
             return message
-        return f"{message}; the CSV was read as {self._encoding}, which --encoding can change"
+        return f"{message}; the CSV was read as {self._encoding}, which `encoding` can change"
 
     def _respelled(self, cell: str) -> str:
         """Windows and macOS ignore letter case, and macOS also how an accent is written."""

@@ -50,7 +50,7 @@ class Split(NamedTuple):
     validation: int
 
 
-class Made(NamedTuple):
+class DatasetReport(NamedTuple):
     classes: list[Split]
     shape: Shape
     converted: int
@@ -71,7 +71,7 @@ def make_dataset(
     validation_share: float,
     seed: int,
     guard: Guard,
-) -> Made:
+) -> DatasetReport:
     """Of the `recipe`, only the resizing and the background apply."""
     require(
         not folder.resolve().is_relative_to((out / "images").resolve()),
@@ -121,7 +121,7 @@ def make_dataset(
     sides = [np.bincount(labels[side], minlength=len(names)) for side in (~held_out, held_out)]
     splits = [Split(name, int(a), int(b)) for name, a, b in zip(names, *sides, strict=True)]
     converted = sum(each.changes is not None for each in stored)
-    return Made(splits, tuple(form), converted, [out / file for file in parts])
+    return DatasetReport(splits, tuple(form), converted, [out / file for file in parts])
 
 
 def classes_in(folder: Path, out: Path, deepest: int | None = None) -> dict[str, list[Path]]:

@@ -61,10 +61,8 @@ def names_for_outputs(names: Sequence[str], count: int) -> list[str]:
     return [by_number.get(n) or next(others, name) for n, name in enumerate(numbered)]
 
 
-def read_labels(given: str | None, style: CsvStyle) -> list[str]:
+def read_labels(given: str, style: CsvStyle) -> list[str]:
     """`given` is a file with a name on each line, or the names themselves between commas."""
-    if given is None:
-        return []
     if "," in given and not os.path.exists(given):  # noqa: PTH110 - it may be too long for a path
         return [name.strip() for name in given.split(",")]
     with located(given):
@@ -79,7 +77,7 @@ def require_use_for(labels: Collection[str], counts: Collection[int]) -> None:
     """`counts` has the number of classes of each output that has any."""
     require(
         not labels or len(labels) in counts,
-        f"--labels has {len(labels)} names ({listing(labels, most=3)}), but the model has "
+        f"`labels` has {len(labels)} names ({listing(labels, most=3)}), but the model has "
         f"{' or '.join(map(str, dict.fromkeys(counts))) or 'no'} classes",
     )
 

@@ -84,8 +84,8 @@ def _flattened(image: Image.Image, background: Background | None) -> Image.Image
     if background is None and np.asarray(image)[..., 3].min() < 255 - _LEAST_CONTRAST:
         require(
             np.asarray(flat).min() < 255 - _LEAST_CONTRAST,
-            "it is transparent, and nothing of it would show on white; give --background black, "
-            "or --background white to take it as blank",
+            "it is transparent, and nothing of it would show on white; give `background='black'`, "
+            "or `background='white'` to take it as blank",
         )
     return flat
 

@@ -23,9 +23,9 @@ _MOST_UNIT_STATISTIC = 10  # a larger mean or deviation belongs to pixels of 0 t
 _HIGHEST_RATE = 10**7
 _OPEN_QUESTIONS = {
     "unstated": "the model came from an ONNX file that does not say how to scale pictures; give "
-    "--preset imagenet, unit or raw, or --scale, --mean and --std",
+    "`preset='imagenet'`, unit or raw, or `scale`, `mean` and `std`",
     "disputed": "the network takes pixels of 0 to 255, but its training data are set to be divided "
-    "by 255; give --scale 1/255 if it was trained that way, and otherwise --scale 1",
+    "by 255; give `scale=1/255` if it was trained that way, and otherwise `scale=1`",
 }
 
 
@@ -107,8 +107,8 @@ class Recipe(NamedTuple):
             (self.changes_pixels and has_pictures)
             or (for_sound and has_sounds)
             or not (self.changes_pixels or for_sound),
-            "--preset, --scale, --mean, --std and --bgr apply to pictures, and --sound-scale and "
-            "--sample-rate to sounds, but no input is one; arrays and numbers are fed as they are",
+            "`preset`, `scale`, `mean`, `std` and `bgr` apply to pictures, and `sound_scale` and "
+            "`sample_rate` to sounds, but no input is one; arrays and numbers are fed as they are",
         )
 
     def pixel_scale(self) -> float:
@@ -121,7 +121,7 @@ class Recipe(NamedTuple):
         require(
             self.pixels in ("raw", "confirmed") or largest <= _MOST_UNIT_STATISTIC,
             f"a mean or deviation of {largest:g} suits pixels of 0 to 255, but they would go from "
-            "0 to 1; give --scale too, which is 1 for the former and 1/255 for the latter",
+            "0 to 1; give `scale` too, which is 1 for the former and 1/255 for the latter",
         )
         return 1.0 if self.pixels == "raw" else 1 / 255
 
@@ -129,7 +129,8 @@ class Recipe(NamedTuple):
         require(
             self.sound_scale is not None or self.pixels != "unstated",
             "the model came from an ONNX file that does not say how to scale sound; give "
-            "--preset unit for samples from -1 to 1, --preset raw for 16 bits, or --sound-scale",
+            "`preset='unit'` for samples from -1 to 1, `preset='raw'` for 16 bits, or "
+            "`sound_scale`",
         )
         return 1.0 if self.sound_scale is None else self.sound_scale
 

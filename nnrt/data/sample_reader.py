@@ -42,6 +42,17 @@ class Journal:
         self._seen: set[int] = set()
         self._lock = threading.Lock()
 
+    def recipes(self, pictures: str = "Images") -> list[str]:
+        lines = [f"{pictures}: {recipe.for_pictures()}" for recipe in self.pictures.values()]
+        lines += [f"Sounds: {recipe.for_sounds()}" for recipe in self.sounds.values()]
+        return list(dict.fromkeys(lines))
+
+    def summary(self, pictures: str = "Images", most: int = 4) -> list[str]:
+        """How the inputs were prepared, and how many pictures were changed in each common way."""
+        lines = [f"{count:,} {change}" for change, count in self.changes.most_common(most)]
+        more = ["and others likewise"] * (len(self.changes) > most)
+        return [*self.recipes(pictures), *lines, *more]
+
     def note(self, path: str, changes: Sequence[str]) -> None:
         with self._lock:
             if changes and hash(path) not in self._seen:
@@ -118,7 +129,7 @@ class SampleReader:
                 require(
                     values.shape[1] != 2 or not may_be_one_column(content, style),
                     f"the network expects shape {shape}, found two numbers on each line; "
-                    "if the commas are decimal marks, give --decimal comma",
+                    "if the commas are decimal marks, give `decimal='comma'`",
                 )
             if reader is read_matrix and self._variable in self.reading.wide:
                 require_exact(values, self.reading.wide[self._variable])
@@ -152,7 +163,7 @@ class SampleReader:
                 require(
                     top > 1 or scale > _SMALL_SCALE or not 0 < np.abs(values).max() <= 1,
                     f"its pixels are floats of at most 1, but the scale of {scale:.4g} is for "
-                    "pixels of 0 to 255; give --scale 1",
+                    "pixels of 0 to 255; give `scale=1`",
                 )
                 return sample._replace(divisor=images.levels_per_step(values), recipe=recipe)
         return sample._replace(divisor=1 if recipe.pixels == "raw" else top)
@@ -175,7 +186,7 @@ class SampleReader:
         require(
             wanted or rate == first,
             f"it has {rate:,} samples a second, and the first file has {first:,}; give "
-            "--sample-rate with the rate that the network is for, and all are converted to it",
+            "`sample_rate` with the rate that the network is for, and all are converted to it",
         )
         return self.samples(resampled(values, rate, first))
 

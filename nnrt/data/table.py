@@ -19,7 +19,7 @@ from nnrt.data.storage import Budget, Spool
 from nnrt.data.text import Numbers, Row, warn_of_other_encodings
 
 _MOST_PROBLEMS = 10
-_UNSPLIT = "the header was read as one cell; if it has several, give --delimiter"
+_UNSPLIT = "the header was read as one cell; if it has several, give `delimiter`"
 _BLOCK = 2**20
 
 

@@ -5,17 +5,24 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from nnrt.base import text as decoding
-from nnrt.base.errors import NnrtError, NnrtWarning, require
+from nnrt.base.errors import (
+    ArgumentError,
+    NnrtError,
+    NnrtWarning,
+    require,
+    require_argument,
+    require_one_of,
+)
 
 _DELIMITERS = (",", ";", "\t", "|")
 _NUMBER = re.compile(r"[-+]((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?")
-_NAME_THE_MARK = "give --decimal point or --decimal comma"
+_NAME_THE_MARK = "give `decimal='point'` or `decimal='comma'`"
 
 
 class CsvStyle(NamedTuple):
@@ -24,6 +31,22 @@ class CsvStyle(NamedTuple):
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+
+    @classmethod
+    def of(cls, encoding: str | None, delimiter: str | None, decimal: str | None) -> Self:
+        try:
+            "a".encode(encoding or "utf-8")
+        except (LookupError, ValueError) as error:
+            raise ArgumentError(
+                f"`encoding`: expected an encoding such as utf-8 or cp932, found {encoding!r}"
+            ) from error
+        mark = "\t" if delimiter in ("tab", "\\t") else delimiter
+        require_argument(
+            mark is None or (len(mark) == 1 and mark not in '"\r\n'),
+            f"`delimiter`: expected one character or 'tab', found {delimiter!r}",
+        )
+        require_one_of((None, "point", "comma"), decimal=decimal)
+        return cls(encoding, mark, None if decimal is None else "." if decimal == "point" else ",")
 
     @property
     def delimiters(self) -> Sequence[str]:
@@ -45,13 +68,13 @@ def encodings_of(content: bytes, style: CsvStyle) -> list[str]:
     try:
         return decoding.encodings_of(content)
     except NnrtError as error:
-        raise NnrtError(f"{error}; --encoding names another") from error
+        raise NnrtError(f"{error}; `encoding` names another") from error
 
 
 def warn_of_other_encodings(name: object, encodings: Sequence[str]) -> None:
     if len(encodings) > 1:
         message = f"{name} was read as {encodings[0]}, but may be {encodings[1]}"
-        warnings.warn(f"{message}; --encoding settles it", NnrtWarning, stacklevel=3)
+        warnings.warn(f"{message}; `encoding` settles it", NnrtWarning, stacklevel=3)
 
 
 def lines_of(file: io.BufferedIOBase, encoding: str) -> Iterator[str]:
@@ -61,7 +84,7 @@ def lines_of(file: io.BufferedIOBase, encoding: str) -> Iterator[str]:
             yield from text
     except UnicodeError as error:
         raise NnrtError(
-            f"expected text in {encoding}, found other bytes; --encoding names the file's"
+            f"expected text in {encoding}, found other bytes; `encoding` names the file's"
         ) from error
 
 

@@ -112,7 +112,8 @@ def trained_with(model: ModelData, recipe: Recipe, labels: Sequence[str]) -> Mod
     require(
         not declared or any(name in model.parameters for name in declared),
         f"{model.label}: no trained weights are stored for {listing(declared, most=3)}; give "
-        "them with -p FILE, or run `nnrt train` first. `nnrt convert` writes a bare description",
+        "them with `parameters='FILE'`, or run `nnrt train` first. "
+        "`nnrt convert` writes a bare description",
     )
     attachments = recipe.added_to(model.attachments)
     if labels:

@@ -17,7 +17,7 @@ _BATCH = large_symbol("batch", 1)
 
 
 def for_nnabla(network: Network) -> tuple[Network, Network]:
-    """An equal network in nnabla's forms, and that one in numbers, with a free batch if possible."""
+    """An equal network in nnabla's forms, and that one in numbers, with any free batch."""
     saved = network.sizes | dict.fromkeys(network.batch_symbols, network.saved_batch_size)
     values = saved | dict.fromkeys(network.batch_symbols, _BATCH)
     writer = _Writer(network, values)

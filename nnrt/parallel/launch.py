@@ -1,5 +1,6 @@
 """Joining the processes that a launcher has started, and leaving them."""
 
+import logging
 import os
 import signal
 import sys
@@ -9,24 +10,66 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nnrt.base.errors import NnrtError, import_extra, require
+from nnrt.base import RELEASE
+from nnrt.base.errors import NnrtError, import_extra, require, require_one_of
 from nnrt.training.communicator import ALONE, Communicator
 
 if TYPE_CHECKING:
     from nnrt.parallel.communicator import Split
 
+# What the launchers of MPICH and its relatives, and of Open MPI, tell each process.
+_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_PLACES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "PMI_RANK")
 _SECONDS_OF_SILENCE, _MOST_SECONDS = "30", 10**6
 
 
 @contextmanager
-def joined(
+def processes(
+    mpi: bool = True,
+    *,
+    split: "Split" = "data",
+    sync_batch_norm: bool = False,
+    report: Callable[[str], None] = logging.error,
+) -> Iterator[Communicator]:
+    """Join the processes of an mpiexec, for `train` or `infer`. A program can do this once.
+
+    Only the first process's output is shown. Whatever the block raises, but for `SystemExit`, is
+    passed to `report` in one process, and ends them all with status 1. With `mpi=False` this one
+    works alone, unless a launcher started several, which is refused.
+    """
+    require_one_of(("data", "classes", "space"), split=split)
+    count = _from_launcher(_COUNTS)
+    if not mpi and count <= 1:
+        yield ALONE
+        return
+    unasked = NnrtError(
+        f"this is one of {count} processes that a launcher started, and it was not given "
+        "`mpi=True`; add `mpi=True` to make them work together"
+    )
+    with ExitStack() as stack:
+        try:  # those that lack `mpi` join too, so that all can end with one message
+            communicator = stack.enter_context(_joined(split, sync_batch_norm, count, report))
+        except NnrtError as error:
+            if _from_launcher(_PLACES):  # the first on each machine speaks for it
+                raise SystemExit(1) from error
+            raise (error if mpi else unasked) from None
+        if not mpi:
+            raise unasked
+        communicator.require_same("release of nnrt", RELEASE)
+        communicator.require_same("`split`", split)
+        communicator.require_same("`sync_batch_norm`", sync_batch_norm)
+        yield communicator
+
+
+def _from_launcher(names: tuple[str, ...]) -> int:
+    return next((int(text) for n in names if (text := os.environ.get(n, "")).isdecimal()), 0)
+
+
+@contextmanager
+def _joined(
     split: "Split", sync_batch_norm: bool, launched: int, report: Callable[[str], None]
 ) -> Iterator[Communicator]:
-    """Only the leader's output is shown. Whatever the block raises, but for `SystemExit`, is passed
-    to `report` in one process, and ends them all with status 1.
-
-    `launched` is the number of processes that the launcher speaks of.
-    """
+    """`launched` is the number of processes that the launcher speaks of."""
     patience = _patience()
     _start_mpi(2 * patience)
     from mpi4py import MPI

@@ -363,5 +363,5 @@ def require_weights(model: ModelData, bound: BoundNetwork) -> None:
         require(
             not untrained,
             f"no trained weights are stored for {listing(untrained, most=3)}; "
-            "give them with -p FILE, or run `nnrt train` first",
+            "give them with `parameters='FILE'`, or run `nnrt train` first",
         )

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from nnrt.base.errors import NnrtError, NnrtWarning, located, require, suggestion
+from nnrt.base.errors import NnrtError, NnrtWarning, located, require, require_argument, suggestion
 from nnrt.base.limits import MAX_THREADS
 from nnrt.compiler.program import Backend, Precision
 from nnrt.network.description import Description
@@ -38,6 +38,16 @@ class Availability(NamedTuple):
     detail: str  # what it runs on, or why it cannot and what to do
 
 
+class Devices(NamedTuple):
+    contexts: list[Availability]
+    auto: str  # the one that `auto` chooses
+
+
+def devices() -> Devices:
+    """Each context, whether it works here and, if not, why."""
+    return Devices(list(_survey()), open_context("auto", None).name)
+
+
 def open_context(
     name: str,
     threads: int | None,
@@ -50,7 +60,7 @@ def open_context(
 
     `name` may end in a precision. Where none is asked for, a GPU takes that of the `description`.
     """
-    require(
+    require_argument(
         threads is None or 1 <= threads <= MAX_THREADS,
         f"threads must be from 1 to {MAX_THREADS}, found {threads}",
     )
@@ -101,7 +111,7 @@ def _parsed(
     return parts, on_host, on_host if asked else _hinted_precision(description)
 
 
-def survey() -> Iterator[Availability]:
+def _survey() -> Iterator[Availability]:
     """Try each context."""
     from nnrt.backends.cpu.pool import usable_cores
     from nnrt.backends.cuda.program import open_gpu

@@ -171,7 +171,7 @@ def picture_input(model: ModelData, given: Recipe) -> tuple[Layout, Recipe]:
             return layout, recipe._replace(resize=None) if recipe.resize == "none" else recipe
     raise NnrtError(
         f"{model.label}: expected an input with the shape of an image, found {inputs}; "
-        "use --channels and --size"
+        "use `channels` and `size`"
     )
 
 

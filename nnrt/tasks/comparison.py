@@ -1,9 +1,7 @@
 """Comparing a context with `numpy`, and finding the first function in which they part."""
 
 import math
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Unpack
 
 import numpy as np
 
@@ -11,6 +9,7 @@ from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located, require
 from nnrt.compiler.program import Backend, Computation
+from nnrt.exchange.reading import described
 from nnrt.factory.graph import Call
 from nnrt.graph.autodiff import gradients
 from nnrt.graph.core import Value
@@ -18,8 +17,10 @@ from nnrt.graph.random import Keys, RandomStream
 from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import Draw, Routine
+from nnrt.tasks.options import Invocation, ModelLike, Running
 
 Direction = Literal["forward", "backward"]
 
@@ -39,17 +40,35 @@ class Difference(NamedTuple):
     error: float
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     direction: Direction
     arrays: int
     error: float  # the largest, as a share of the reference's root mean square
     tolerance: float
-    first: Difference | None = None  # None too if the functions differ only when they are fused
+    first: Difference | None  # None too if the functions differ only when they are fused
+    agrees: bool
 
-    @property
-    def agrees(self) -> bool:
-        return self.error <= self.tolerance
+
+class CheckResult(NamedTuple):
+    context: str
+    executor: str
+    forward: Comparison
+    backward: Comparison
+
+
+def check(
+    model: ModelLike,
+    *,
+    executor: str | None = None,
+    network: str | None = None,
+    **options: Unpack[Running],
+) -> CheckResult:
+    """Compare a context with `numpy` on seeded random data, forward and backward."""
+    task = Invocation(model, options, Running)
+    data = described(task.read(to_change=True))
+    job, context = describe_executor(data, executor, network), task.context(data)
+    compare = Comparer(data, job, context, task.batch_size, task.seed).compare
+    return CheckResult(context.name, job.name, compare("forward"), compare("backward"))
 
 
 class _Probe(NamedTuple):
@@ -71,10 +90,9 @@ class Comparer:
     ) -> None:
         self._model, self._context, self._draw = model, context, Draw(Keys(seed), 0)
         self._outputs = description.roots
-        self._wire = partial(BoundNetwork, model, description, self._outputs)
         with located(model.label):
             require(self._outputs, f"executor {description.name!r} has no output")
-            self._bound = bound = self._wire(batch_size)
+            self._bound = bound = BoundNetwork(model, description, self._outputs, batch_size)
             bound.require_stored(model.parameters)
             bound.initialize(model.parameters, seed)
         random = np.random.default_rng(seed)  # below 1, so that they also serve as an index
@@ -89,7 +107,7 @@ class Comparer:
             if error > tolerance:
                 found = self._differences(direction, everywhere=True)
                 first = next((each for each in found if each.error > tolerance), None)
-        return Comparison(direction, len(errors), error, tolerance, first)
+        return Comparison(direction, len(errors), error, tolerance, first, error <= tolerance)
 
     def _differences(self, direction: Direction, everywhere: bool) -> list[Difference]:
         probes: list[_Probe] = []

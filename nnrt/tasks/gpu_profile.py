@@ -1,6 +1,7 @@
 """The calls of a forward pass or a training step on a GPU: as planned, or as run and timed."""
 
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,30 @@ from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import Array
 from nnrt.compiler.program import Computation, DeviceBackend, Program
 from nnrt.graph.core import Origin
-from nnrt.tasks.profile import Recorded, call_times
+
+
+def call_times(call: Callable[[], object], seconds: float) -> list[float]:
+    times, end = list[float](), time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+class Recorded:
+    """A program that remembers its last feeds."""
+
+    def __init__(self, computation: Computation, program: Program) -> None:
+        self.computation, self.program = computation, program
+        self.feeds: Sequence[Array] | None = None
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        self.feeds = feeds
+        return self.program.run(feeds)
+
+    def refresh(self) -> None:
+        self.program.refresh()
 
 
 class CallReport(NamedTuple):
@@ -33,6 +57,7 @@ class CallReport(NamedTuple):
 class GpuProfile(NamedTuple):
     """A plan has only the calls."""
 
+    ctx: str
     calls: list[CallReport]
     device: str | None = None
     seconds: float | None = None  # of a whole step, with Python and the copies
@@ -64,7 +89,9 @@ class GpuProfiler(DeviceBackend):
         self._programs.append(Recorded(computation, self._backend.compile(computation)))
         return self._programs[-1]
 
-    def profile(self, step: Callable[[], object], steps: int, seconds: float = 1.0) -> GpuProfile:
+    def profile(
+        self, ctx: str, step: Callable[[], object], steps: int, seconds: float = 1.0
+    ) -> GpuProfile:
         programs = _fullest_step(self._programs, step, steps)
         whole, device = statistics.median(call_times(step, seconds)), self._backend.gpu.device
         frames = [program.frame for program in programs if isinstance(program, CudaProgram)]
@@ -79,7 +106,7 @@ class GpuProfiler(DeviceBackend):
                 for stage in frame.stages
                 for branch, call in enumerate(stage)
             ]
-        return GpuProfile(calls, device.name, whole, together)
+        return GpuProfile(ctx, calls, device.name, whole, together)
 
 
 class _Planned:
@@ -108,7 +135,7 @@ class GpuPlanner:
         self._programs.append(Recorded(computation, _Planned(computation, self._options)))
         return self._programs[-1]
 
-    def profile(self, step: Callable[[], object], steps: int) -> GpuProfile:
+    def profile(self, ctx: str, step: Callable[[], object], steps: int) -> GpuProfile:
         programs = _fullest_step(self._programs, step, steps)
         plans = [program for program in programs if isinstance(program, _Planned)]
-        return GpuProfile([CallReport.of(call) for plan in plans for call in plan.calls])
+        return GpuProfile(ctx, [CallReport.of(call) for plan in plans for call in plan.calls])

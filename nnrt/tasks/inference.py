@@ -1,15 +1,28 @@
 """Running an executor on files, a batch at a time."""
 
 import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import NnrtError, SampleError, listing, located, no_such, require
+from nnrt.base.errors import (
+    NnrtError,
+    SampleError,
+    counted,
+    listing,
+    located,
+    no_such,
+    require,
+    require_argument,
+    require_at_least,
+)
+from nnrt.base.files import PathLike
+from nnrt.data.arrays import write_npz
 from nnrt.data.cell_files import NUMBER_EXTENSIONS
 from nnrt.data.class_names import class_names_in, require_use_for
 from nnrt.data.inputs import files_in, read_batch
@@ -19,13 +32,15 @@ from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.bound_network import bind, random_inputs, require_weights
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import Executor, Request
-from nnrt.runtime.jobs import with_inference_mode
+from nnrt.runtime.jobs import choose_executor, with_inference_mode
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import (
     CLASS_FUNCTIONS,
     CLASS_LOSSES,
     reading_for,
 )
+from nnrt.tasks.options import ClassNames, Invocation, ModelLike, RunningOnFiles
+from nnrt.training.communicator import Communicator
 
 
 class Outputs(NamedTuple):
@@ -33,6 +48,87 @@ class Outputs(NamedTuple):
 
     arrays: dict[str, Any]  # each an array or, if its rows differ in shape, a list of them
     sources: list[str]
+
+
+class Prediction(NamedTuple):
+    """One row of one output. `top` is empty unless it has a score for each class."""
+
+    input: str | None
+    output: str
+    shape: Shape
+    values: Array
+    top: list[dict[str, Any]]  # each with its `class`, its `score` and any `name`
+
+
+class InferenceResult(NamedTuple):
+    context: str
+    notes: list[str]
+    results: list[Prediction]
+    outputs: dict[str, Array]  # rows that differ in shape are apart, as `y[0]`, `y[1]` and so on
+
+
+def infer(
+    model: ModelLike,
+    *inputs: PathLike,
+    out: PathLike | None = None,
+    executor: str | None = None,
+    network: str | None = None,
+    outputs: Sequence[str] = (),
+    top: int = 5,
+    labels: ClassNames | None = None,
+    processes: Communicator | None = None,
+    **options: Unpack[RunningOnFiles],
+) -> InferenceResult:
+    """Run a model on files, folders and `NAME=FILE` pairs or, with none, on seeded random data."""
+    require_at_least(1, top=top)
+    require_argument(
+        out is None or Path(out).suffix.lower() == ".npz",
+        f"`out`: expected a name ending in .npz, found {str(out)!r}",
+    )
+    task = Invocation(model, options, RunningOnFiles, processes=processes)
+    task.processes.require_same("command", "infer")
+    data, job = choose_executor(task.read(), executor, network, outputs)
+    context, names, processes = task.context(data), task.labels(labels), task.processes
+    settings = task.batch_size, task.seed, task.recipe
+    processes.require_same("options", (job.name, outputs, *settings))
+    run = Inference(data, job, context, *settings, task.style)
+    processes.require_divisible(run.bound)
+    files = run.assign([os.fspath(x) for x in inputs]) if inputs else {}
+    every = [path for paths in files.values() for path in paths]
+    processes.require_same_files("the inputs", every)
+    task.guard.protect(lambda: every)
+    task.guard.spare_inputs(filter(None, [out]))
+    found = run.run_files(files) if inputs else run.run_random()
+
+    notes = [f"Ran {job.name!r} on {context.name}", *processes.describe()]
+    if not inputs and run.executor.inputs:
+        notes.append(f"No input was given, so these results are for random data (seed {task.seed})")
+    notes += run.reading.journal.summary(f"Prepared {counted(run.pictures, 'image')}")
+    predictions, arrays = (
+        list(_predictions(found, run.classifiers(found, names), top)),
+        dict[str, Array](),
+    )
+    for name, rows in found.arrays.items():
+        apart = isinstance(rows, list)
+        arrays |= {f"{name}[{i}]": x for i, x in enumerate(rows)} if apart else {name: rows}
+    if out and processes.is_leader:
+        write_npz(out, arrays, task.guard)
+        notes.append(f"Wrote {out}")
+    return InferenceResult(context.name, notes, predictions, arrays)
+
+
+def _predictions(
+    outputs: Outputs, classifiers: Mapping[str, Sequence[str]], top: int
+) -> Iterator[Prediction]:
+    for row, source in enumerate(outputs.sources or [None]):
+        for name, array in outputs.arrays.items():
+            values = array if source is None else array[row]
+            scores, names = values.ravel(), classifiers.get(name)
+            best = [
+                {"class": int(i), "score": float(scores[i])} | ({"name": names[i]} if names else {})
+                for i in (() if names is None else np.argsort(-1.0 * scores, kind="stable")[:top])
+            ]
+            yield Prediction(source, name, values.shape, values, best)
 
 
 class _Row(NamedTuple):

@@ -1,20 +1,37 @@
-"""Where the time of a forward pass or a training step goes, on the cpu context."""
+"""Where the time of a forward pass or a training step goes."""
 
 import json
+import math
 import statistics
-import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple, Unpack
 
 from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.planned import Planned
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
-from nnrt.base.arrays import Array
+from nnrt.backends.cuda.program import CudaBackend
+from nnrt.base.errors import NnrtError, require_argument
 from nnrt.base.files import PathLike
 from nnrt.base.guard import Guard
 from nnrt.compiler.program import Computation, Program
-from nnrt.graph.core import Origin
+from nnrt.runtime.bound_network import random_inputs
+from nnrt.runtime.contexts import Context, planned_context
+from nnrt.runtime.executor import Executor, Request
+from nnrt.runtime.jobs import describe_executor
+from nnrt.runtime.model_data import ModelData
+from nnrt.tasks.gpu_profile import (
+    CallReport,
+    GpuPlanner,
+    GpuProfile,
+    GpuProfiler,
+    Recorded,
+    call_times,
+)
+from nnrt.tasks.options import Invocation, ModelLike, Running
+from nnrt.training.controls import Controls
+from nnrt.training.stepper import Stepper
 
 
 class Profile(NamedTuple):
@@ -32,13 +49,71 @@ class Profile(NamedTuple):
         return max(limits) / step.seconds
 
 
-def write_trace(
-    path: PathLike, steps: Iterable[tuple[str, Sequence[Origin], float]], guard: Guard
-) -> None:
-    """Each step's kind, functions and seconds, in the Trace Event format, which Perfetto opens."""
+def profile(
+    model: ModelLike,
+    *,
+    train: bool = False,
+    executor: str | None = None,
+    plan: bool = False,
+    trace: PathLike | None = None,
+    **options: Unpack[Running],
+) -> Profile | GpuProfile:
+    """Time each kernel of a forward pass or of a training step, on random data.
+
+    `plan` only lists the calls that a GPU would make, and needs none. `trace` is for Perfetto.
+    """
+    ctx = options.setdefault("ctx", "cpu")
+    require_argument(
+        not plan or (ctx.startswith(("cuda", "cudnn")) and not trace),
+        "`plan=True` needs `ctx='cuda'` or `ctx='cudnn'`, and writes no `trace`",
+    )
+    task = Invocation(model, options, Running)
+    task.guard.spare_inputs(filter(None, [trace]))
+    data = task.read(to_change=True)
+    step_on = partial(_step, data, train, executor, task.batch_size)
+    # After so many steps, every optimizer has gathered its batches and updates.
+    intervals = (max(1, each.update_interval) for each in data.description.optimizers.values())
+    steps = math.lcm(*intervals) if train else 1
+    if plan:
+        name, chosen = planned_context(ctx, options.get("precision"), data.description)
+        planner = GpuPlanner(chosen)
+        return planner.profile(name, step_on(Context(name, planner, chosen.precision)), steps)
+    context = task.context(data)
+    result: Profile | GpuProfile
+    if isinstance(context.backend, CudaBackend):
+        timer = GpuProfiler(context.backend)
+        result = timer.profile(context.name, step_on(context._replace(backend=timer)), steps)
+    elif isinstance(context.backend, CpuBackend):
+        profiler = Profiler(context.backend)
+        result = profiler.profile(step_on(context._replace(backend=profiler)))
+    else:
+        raise NnrtError("numpy has no kernels to time; use `ctx='cpu'`")
+    if trace:
+        _write_trace(
+            trace, result.steps if isinstance(result, Profile) else result.calls, task.guard
+        )
+    return result
+
+
+def _step(
+    model: ModelData, train: bool, name: str | None, batch_size: int | None, context: Context
+) -> Callable[[], object]:
+    if train:
+        rows = dict.fromkeys(model.description.optimizers, batch_size)
+        stepper = Stepper(model, context, 0, Controls(), rows)
+        shapes = {n: shape for o in stepper.optimizers for n, shape in o.bound.inputs.items()}
+        return partial(stepper.step, random_inputs(shapes, 0))
+    request = Request(batch_size=batch_size, seed=0, job=describe_executor(model, name))
+    executor = Executor(model, request, context)
+    return partial(executor.forward, random_inputs(executor.inputs, 0))
+
+
+def _write_trace(path: PathLike, steps: Iterable[StepTime | CallReport], guard: Guard) -> None:
+    """In the Trace Event format."""
     events, start = [], 0.0
-    for kind, functions, seconds in steps:
-        name, length = ", ".join(origin.name for origin in functions) or kind, seconds * 1e6
+    for step in steps:
+        kind, length = step.kind, (step.seconds or 0) * 1e6
+        name = ", ".join(origin.name for origin in step.functions) or kind
         events.append(
             {"name": name, "cat": kind, "ph": "X", "ts": start, "dur": length, "pid": 0, "tid": 0}
         )
@@ -47,35 +122,11 @@ def write_trace(
         file.write(json.dumps({"traceEvents": events}).encode())
 
 
-def call_times(call: Callable[[], object], seconds: float) -> list[float]:
-    times, end = list[float](), time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-class Recorded:
-    """A program that remembers its last feeds."""
-
-    def __init__(self, computation: Computation, program: Program) -> None:
-        self.computation, self.program = computation, program
-        self.feeds: Sequence[Array] | None = None
-
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        self.feeds = feeds
-        return self.program.run(feeds)
-
-    def refresh(self) -> None:
-        self.program.refresh()
-
-
 class Profiler:
     """A back end to build an executor or a trainer on. Then `profile` a call of that."""
 
-    def __init__(self, threads: int | None) -> None:
-        self._backend = CpuBackend(threads)
+    def __init__(self, backend: CpuBackend) -> None:
+        self._backend = backend
         self._programs: list[Recorded] = []
 
     def compile(self, computation: Computation) -> Program:

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import Unpack
 
 import numpy as np
 
 from nnrt.backends.cpu.pipeline import make_plan
 from nnrt.backends.cpu.target import host_target
 from nnrt.base.arrays import Shape
-from nnrt.base.errors import NnrtError
+from nnrt.base.errors import NnrtError, UnsupportedError
 from nnrt.compiler.program import Computation
 from nnrt.graph.core import Graph, Origin
 from nnrt.graph.cost import flops
@@ -16,6 +17,7 @@ from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.bound_network import bind
 from nnrt.runtime.jobs import bare_executor
 from nnrt.runtime.model_data import ModelData
+from nnrt.tasks.options import Invocation, Loading, ModelLike
 
 
 @dataclass
@@ -69,7 +71,18 @@ class ModelSummary:
         )
 
 
-def summarize(model: ModelData, batch_size: int | None = None) -> ModelSummary:
+def info(model: ModelLike, **options: Unpack[Loading]) -> ModelSummary:
+    """What a model holds and would cost. If it cannot run, the result's `problem` says why."""
+    task = Invocation(model, options, Loading)
+    try:
+        return _summarize(task.read(), task.batch_size)
+    except UnsupportedError as error:
+        if not error.operators:
+            raise
+        return replace(_summarize(ModelData(task.paths), None), unsupported=list(error.operators))
+
+
+def _summarize(model: ModelData, batch_size: int | None) -> ModelSummary:
     description, config = model.description, model.description.training
     bare = [ExecutorSpec(name, name) for name in description.networks]
     if model.importer and model.importer.problem:

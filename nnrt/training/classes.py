@@ -39,7 +39,7 @@ def match_classes(model: ModelData, datasets: Sequence[Dataset]) -> list[str]:
                 if len(names) < len(classes):
                     lines.append(
                         f"Note: the data name {len(names)} classes, but the network has "
-                        f"{len(classes)}; see --classes"
+                        f"{len(classes)}; see `classes`"
                     )
             cure = "validation data may name only classes of the training data or the model"
             dataset.renumber(variable, by_variable.setdefault(variable, names), cure)
@@ -59,7 +59,7 @@ def _model_classes(model: ModelData, names: Sequence[str]) -> list[str]:
     require(
         len(new) <= len(free),
         f"the model's classes are {listing(saved)}, and it has no output left for {listing(new)}; "
-        f"--classes {len(names)} gives it a new last layer for the data's classes",
+        f"`classes={len(names)}` gives it a new last layer for the data's classes",
     )
     for number, name in zip(free, new, strict=False):
         saved[number] = name

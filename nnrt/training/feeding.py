@@ -1,7 +1,6 @@
 """Which dataset fills which input of an optimizer or a monitor."""
 
 import os
-import shlex
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -96,7 +95,7 @@ def _adopt(model: ModelData, applied: Recipe, given: Recipe) -> None:
     for name, value in applied.given.items():
         require(
             getattr(given, name) in (None, value),
-            f"its pictures were made with --{name} {value}, so --{name} {getattr(given, name)} "
+            f"its pictures were made with `{name}={value!r}`, so `{name}={getattr(given, name)!r}` "
             "would treat new ones differently; leave it out, or make the dataset again",
         )
     model.attachments = applied.added_to(model.attachments)
@@ -146,8 +145,10 @@ def locate_dataset(description: DatasetSpec, model_paths: Sequence[str], style: 
         cause = f"'{uri}' is a path on another machine"
     else:
         cause = f"there is no CSV file '{uri}' (looked for {' and '.join(map(str, places))})"
-    flag = shlex.quote(f"{description.name}=FILE")
-    raise NnrtError(f"{cause}; name your copy with --dataset {flag}, or new data with --data FILE")
+    given = {description.name: "FILE"}
+    raise NnrtError(
+        f"{cause}; name your copy with `datasets={given}`, or new data with `data='FILE'`"
+    )
 
 
 class Feed:

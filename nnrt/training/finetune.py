@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
+from typing import NamedTuple
 
 from nnrt.base.errors import listing, located, require
 from nnrt.base.names import unused
@@ -13,11 +14,12 @@ from nnrt.data.dataset import Overview, open_dataset, overview
 from nnrt.data.recipe import Recipe
 from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
-from nnrt.data.text import ANY_STYLE, CsvStyle
+from nnrt.data.text import CsvStyle
 from nnrt.format.files import SOLVER_STATE_SUFFIX
 from nnrt.network.description import DatasetSpec, Description, ExecutorSpec, find, first_of
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
+from nnrt.training.checkpoint import Settings
 from nnrt.training.finetune_data import (
     DEFAULT_EPOCHS,
     drop_validation,
@@ -32,27 +34,29 @@ from nnrt.training.finetune_data import (
 from nnrt.training.finetune_jobs import Ends, add_monitor, add_training, inputs_of, main_output
 from nnrt.training.finetune_network import BINARY, CROSS_ENTROPY, LOSSES, SQUARED_ERROR, Editor
 
-__all__ = ["LOSSES", "retarget"]
-
 _DEFAULT_BATCH_SIZE = 32
 _USUAL_INPUT, _USUAL_TARGET = "x", "y"
 
 
-def retarget(
-    model: ModelData,
-    *,
-    data: Path | None,
-    valid: Path | None,
-    loss: str | None,
-    classes: int | None,
-    batch_size: int | None,
-    datasets: Mapping[str, Path],
-    style: CsvStyle = ANY_STYLE,
-) -> list[str]:
-    """Rewrite the model in place, the same way each time. Returns lines that describe the set-up.
+class Retargeting(NamedTuple):
+    """`datasets` only says where the model's own datasets are. `data` is new data to train on."""
 
-    `datasets` only says where the model's own datasets are. `data` is new data to train on.
-    """
+    data: Path | None = None
+    valid: Path | None = None
+    loss: str | None = None
+    classes: int | None = None
+    datasets: Mapping[str, Path] = {}
+
+
+def retarget(
+    model: ModelData, target: Retargeting, settings: Settings, style: CsvStyle
+) -> list[str]:
+    """Rewrite the model in place, the same way each time. Returns lines about the set-up."""
+    (data, valid, loss, classes, datasets), batch_size = target, settings.batch_size
+    recipe = Recipe.saved_in(model.attachments)
+    if classes and recipe.pixels == "unstated" and not settings.controls.freeze:
+        # The old outputs go and every weight learns, so the new model's scaling is ours to choose.
+        model.attachments = Recipe(pixels="unit").added_to(model.attachments)
     require(loss is None or loss in LOSSES, f"expected a loss of {listing(LOSSES)}, found {loss!r}")
     description, lines = model.description, []
     with located(model.label):
@@ -60,7 +64,7 @@ def retarget(
             point_at(find(description.datasets, name, "dataset"), path)
         require(
             data or description.optimizers,
-            "expected an optimizer to train with, found none; --data FILE fine-tunes without one",
+            "expected an optimizer to train with, found none; `data='FILE'` fine-tunes without one",
         )
         if not (data or valid or loss or classes is not None):
             return []

@@ -50,7 +50,7 @@ def set_training_data(
     names = list(dict.fromkeys(n for job in description.optimizers.values() for n in job.datasets))
     require(
         len(names) <= 1,
-        f"it trains on the datasets {listing(names)}; give each with --dataset NAME=FILE",
+        f"it trains on the datasets {listing(names)}; give each with `datasets={{'NAME': 'FILE'}}`",
     )
     if not names:
         names = [unused("Training", description.datasets)]
@@ -109,14 +109,14 @@ def require_room_for_classes(model: ModelData, data: Overview) -> None:
     require(
         len(names) <= (count or len(names)),
         f"the data name {len(names)} classes, but the network has {count}; "
-        f"use --classes {len(names)}",
+        f"use `classes={len(names)}`",
     )
 
 
 def set_validation_data(model: ModelData, path: Path) -> list[str]:
     description = model.description
     trained_on = [name for job in description.optimizers.values() for name in job.datasets]
-    require(trained_on, "there is no dataset to train on; give one with --data FILE")
+    require(trained_on, "there is no dataset to train on; give one with `data='FILE'`")
     training = find(description.datasets, trained_on[0], "dataset")
     monitors = [
         monitor
@@ -153,7 +153,7 @@ def drop_validation(model: ModelData, given: Mapping[str, Path]) -> list[str]:
     )
     if _DECIDING_MONITOR in description.monitors:
         return []
-    return ["No validation data (see --valid), so results.nnp will hold the last epoch"]
+    return ["No validation data (see `valid`), so results.nnp will hold the last epoch"]
 
 
 def match_batch_sizes(model: ModelData) -> None:

@@ -202,7 +202,7 @@ class Editor:
             require(
                 shape[axis] > 1,
                 f"{loss} needs a score for each class, but the network gives one; "
-                f"use --loss {BINARY}, or --classes N",
+                f"use `loss={BINARY!r}`, or `classes=N`",
             )
             shape[axis] = 1
         return self.add_buffer("Target", tuple(shape))

@@ -1,7 +1,6 @@
 """Epochs over data that a Python caller holds: arrays, or an iterable of batches."""
 
 import itertools
-import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from numpy.typing import ArrayLike
@@ -11,11 +10,12 @@ from nnrt.base.errors import listing, located, require
 from nnrt.data.dataset import RowOrder
 from nnrt.network.description import MonitorSpec, OptimizerSpec
 from nnrt.training.clock import rows_of
-from nnrt.training.history import COST, DECIDING_MONITOR, Tally
+from nnrt.training.epochs import EpochLoop, Observer, Turn
+from nnrt.training.history import DECIDING_MONITOR
 from nnrt.training.labels import check_labels, labels_of
 from nnrt.training.monitor import Monitor
 from nnrt.training.stepper import Stepper
-from nnrt.training.stopping import Stopper
+from nnrt.training.stopping import Ending, Stopper
 
 Batch = Mapping[str, ArrayLike]
 Data = Batch | Iterable[Batch]
@@ -83,37 +83,46 @@ class Validation:
                 yield batch, rows_of(batch, self._monitor.bound)
 
 
-def fit(
-    stepper: Stepper,
-    epochs: Iterable[Iterable[Batch]],
-    validation: Validation | None,
-    stopper: Stopper,
-) -> list[dict[str, float]]:
-    parameters = stepper.model.parameters
-    history: list[dict[str, float]] = []
-    lowest, best = math.inf, {}
-    for number, batches in enumerate(epochs, 1):
-        tally, began = Tally(), stepper.iteration
-        for batch in batches:
-            active = stepper.active()
-            tally.total += sum(stepper.run_checked(each, batch, number) for each in active)
-            tally.counted += bool(active)
-            stepper.iteration += 1
-            if stopper.due():
-                break
-        if stepper.iteration == began:  # an iterator has run out
-            require(history, "expected at least one batch, found none")
-            break
-        stepper.require_finite_parameters()
-        history.append({COST: tally.cost})
-        if validation:
-            history[-1][DECIDING_MONITOR] = error = validation.error()
-            if stopper.patience and error <= lowest:
-                lowest, best = error, dict(parameters)
-        if stopper.due() or stopper.is_out_of_patience(history):
-            break
-    parameters.update(best)
-    return history
+class Fitting(EpochLoop):
+    """With patience and validation, the model ends with the parameters of its best epoch."""
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        stopper: Stopper,
+        epochs: int,
+        passes: Iterator[Iterable[Batch]],
+        validation: Validation | None,
+    ) -> None:
+        super().__init__(stepper, stopper, epochs, Observer())
+        self._passes, self._validation, self._best = passes, validation, dict[str, Array]()
+        self._began = stepper.iteration
+
+    def fit(self) -> list[dict[str, float]]:
+        self.run()
+        self.stepper.model.parameters.update(self._best)
+        return [epoch.values for epoch in self.history]
+
+    def _steps(self) -> Iterator[list[Turn]]:
+        self._began = self.stepper.iteration
+        for batch in next(self._passes):
+            yield [Turn(optimizer, batch) for optimizer in self.stepper.active()]
+            if self.stopper.due():  # a caller still gets the figures of what was done
+                return
+
+    def _after_step(self) -> None:
+        pass
+
+    def _validate(self, number: int) -> dict[str, float] | Ending | None:
+        if self.stepper.iteration == self._began:  # an iterator has run out
+            require(self.history, "expected at least one batch, found none")
+            return Ending.COMPLETED
+        self.stepper.require_finite_parameters()
+        return {DECIDING_MONITOR: self._validation.error()} if self._validation else None
+
+    def _after_epoch(self) -> None:
+        if self.keeps_lowest and self.history[-1].saved_as_best:
+            self._best = dict(self.stepper.model.parameters)
 
 
 def _as_monitor(optimizer: OptimizerSpec) -> MonitorSpec:

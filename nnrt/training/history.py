@@ -15,6 +15,18 @@ class Epoch(NamedTuple):
     samples_per_second: float | None
     saved_as_best: bool
 
+    def as_record(self) -> dict[str, object]:
+        """For scripts. JSON has no NaN or infinity; they become null."""
+        return {
+            "epoch": self.number,
+            "seconds": self.seconds,
+            "samples_per_second": self.samples_per_second,
+            "saved_as_best": self.saved_as_best,
+            "values": {
+                n: value if math.isfinite(value) else None for n, value in self.values.items()
+            },
+        }
+
 
 @dataclass
 class Tally:

@@ -31,7 +31,7 @@ def check_labels(name: str, kind: Labels, rows: Array) -> None:
         expected = "whole numbers" if kind == "classes" else "from 0 to 1"
         error = SampleError(
             f"the loss needs the labels in {name!r} to be {expected}, found {rows[position]:g}; "
-            "--loss and --classes choose another loss"
+            "`loss` and `classes` choose another loss"
         )
         error.row = int(position[0]) if position else 0
         raise error

@@ -4,14 +4,17 @@ import functools
 import math
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array, ceil_div
 from nnrt.base.errors import require
 from nnrt.compiler.program import Computation
 from nnrt.graph.autodiff import gradients
-from nnrt.graph.core import Value, constant, placeholder
+from nnrt.graph.core import FLOAT32, Value, constant, placeholder
 from nnrt.graph.elementwise import absolute, minimum, sqrt, where
 from nnrt.graph.random import RandomStream
 from nnrt.graph.reductions import mean_of_all, sum_to
@@ -20,6 +23,7 @@ from nnrt.network.description import OptimizerSpec
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
+from nnrt.runtime.passes import seed_placeholders, seeds_for
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.training.communicator import Communicator
 from nnrt.training.controls import Controls
@@ -44,6 +48,14 @@ def unfrozen(
     return {old: new for old, new in updates.items() if old not in frozen}
 
 
+class Course(NamedTuple):
+    """What one of an optimizer's programs does."""
+
+    updates: bool = False  # and does not just add to the gradients of several batches
+    is_seeded: bool = False  # by the caller's gradients, and not by the loss
+    looks_only: bool = False
+
+
 class Optimizer:
     def __init__(
         self,
@@ -62,7 +74,7 @@ class Optimizer:
         self._new_solver = functools.partial(Solver, description.solver, controls.learning_rate)
         # Parameters that came with different counts of updates need different coefficients.
         self._solvers = {0: self._new_solver()}
-        self.compilations = 0
+        self.rate, self.compilations = self._solvers[0].rate, 0  # the rate before the schedule
 
         self.bound = communicator.bound(model, description, self._losses, batch_size)
         is_scaled = context.precision == "half" and can_scale(self.bound)
@@ -79,14 +91,8 @@ class Optimizer:
             for name in self.bound.parameters
             if listed.get(name, 0) > 0 and not controls.freezes(name)
         ]
-        self._routine = functools.partial(Routine, self.bound, parameters=model.parameters)
-        self._accumulating, self._updating = (
-            self._routine(
-                functools.partial(Optimizer._define, weakref.proxy(self), update),
-                backend=context.backend,
-            )
-            for update in (False, True)
-        )
+        self._model, self._backend, self._batch_size = model, context.backend, batch_size
+        self._routines: dict[tuple[Course, tuple[str, ...]], Routine] = {}
 
     def keep_pace(self, pace: Pace) -> None:
         self._schedule = schedule_of(self.description.solver, pace)
@@ -94,32 +100,65 @@ class Optimizer:
         counts = pace.mark(start - 1) + 1, max(1, pace.mark(end)) if end > 0 else end
         self._active = [ceil_div(int(count), pace.batches) for count in counts]
 
-    @property
-    def rate(self) -> float:
-        """Before the schedule."""
-        return self._solvers[0].rate
-
     def is_active(self, iteration: int) -> bool:
         start, end = self._active
         return iteration + 1 >= start and not 0 < end < iteration + 1
 
-    def step(self, data: Mapping[str, ArrayLike], draw: Draw) -> float:
-        """Run iteration `draw.step`, and return the loss before the update.
+    def step(
+        self, data: Mapping[str, ArrayLike], draw: Draw, outputs: Sequence[str] = ()
+    ) -> tuple[float, list[Array]]:
+        """Run iteration `draw.step`. Returns the loss and those variables, before the update.
 
         A loss that is not finite changes nothing, so `explain` sees what this call saw.
         """
+        return self._run(data, draw, outputs, None)
+
+    def forward(
+        self, data: Mapping[str, ArrayLike], draw: Draw, outputs: Sequence[str]
+    ) -> list[Array]:
+        """These variables as iteration `draw.step` would compute them. It changes nothing."""
+        routine = self._routine(Course(looks_only=True), outputs)
+        return routine.run(routine.variant(arrays := routine.arrays(data)), arrays, draw)
+
+    def follow(
+        self, data: Mapping[str, ArrayLike], draw: Draw, gradients: Mapping[str, ArrayLike]
+    ) -> None:
+        """As `step`, with these variables' gradients in place of the loss's."""
+        self._run(data, draw, list(gradients), gradients)
+
+    def _run(
+        self,
+        data: Mapping[str, ArrayLike],
+        draw: Draw,
+        outputs: Sequence[str],
+        given: Mapping[str, ArrayLike] | None,
+    ) -> tuple[float, list[Array]]:
         update = (draw.step + 1) % self._interval == 0
-        routine = self._updating if update else self._accumulating
+        routine = self._routine(Course(update, is_seeded=given is not None), outputs)
         arrays = routine.arrays(data)
-        (variant, _), coefficients = routine.measured(routine.variant(arrays), arrays, draw), []
+        variant, bound = routine.measured(routine.variant(arrays), arrays, draw)
+        feeds = seeds_for({y: bound.graph.value(y) for y in outputs}, given) if given else []
+        require(all(np.isfinite(x).all() for x in feeds), "a gradient holds NaN or infinity")
         if update:
             factor, t = self._schedule(draw.step), self.memory.updates + 1
             for earlier, solver in self._solvers.items():
-                coefficients += solver.coefficients.at(factor, earlier + t)
-        results = routine.run(variant, arrays, draw, coefficients)
+                feeds += solver.coefficients.at(self.rate, factor, earlier + t)
+        results = routine.run(variant, arrays, draw, feeds)
         loss = self._communicator.over_batches(float(results[0])) / self._communicator.batches
         self.memory.updates += update and (bool(results[1]) if self._scale else math.isfinite(loss))
-        return loss
+        return loss, results[1 + bool(self._scale) :]
+
+    def _routine(self, course: Course, outputs: Sequence[str]) -> Routine:
+        if (key := (course, tuple(outputs))) not in self._routines:
+            roots = [*(() if course.is_seeded or course.looks_only else self._losses), *outputs]
+            bound, job = self.bound, self.description
+            if outputs:  # an imported network asks for all of its job's inputs
+                needed = bound.network.upstream(roots)
+                job = replace(job, inputs=[x for x in job.inputs if x.variable in needed])
+                bound = self._communicator.bound(self._model, job, roots, self._batch_size)
+            define = functools.partial(Optimizer._define, weakref.proxy(self), *key)
+            self._routines[key] = Routine(bound, define, self._model.parameters, self._backend)
+        return self._routines[key]
 
     def explain(self, data: Mapping[str, ArrayLike], draw: Draw) -> str | None:
         """Where a NaN or an infinity begins in this process's batch. It changes nothing."""
@@ -127,17 +166,30 @@ class Optimizer:
 
         def define(bound: BoundNetwork) -> Computation:
             loss = summed_means(map(bound.graph.value, self._losses))
-            built.append((loss, list(self._gradients(loss, bound)[0].values()), bound))
+            built.append(
+                (
+                    loss,
+                    list(self._gradients([(loss, constant(1, loss.dtype))], bound)[0].values()),
+                    bound,
+                )
+            )
             return Computation([], [loss, *built[-1][1]])
 
-        routine = self._routine(define, backend=tracer)
+        routine = Routine(self.bound, define, self._model.parameters, tracer)
         arrays = routine.arrays(data)
         routine.run(routine.variant(arrays), arrays, draw)
         return tracer.cause(*built[-1])
 
-    def _define(self, update: bool, bound: BoundNetwork) -> Computation:
+    def _define(self, course: Course, outputs: Sequence[str], bound: BoundNetwork) -> Computation:
         self.compilations += 1
-        loss = summed_means(self._communicator.values(bound, self._losses))
+        update, shown = course.updates, list(map(bound.graph.value, outputs))
+        if course.looks_only:
+            return Computation([], shown)
+        if course.is_seeded:
+            seeds, loss, shown = seed_placeholders(shown), constant(0, FLOAT32), []
+        else:
+            loss = summed_means(self._communicator.values(bound, self._losses))
+            seeds = [(loss, constant(1, loss.dtype))]
         stored: dict[Value, Array] = {}
 
         def slot(name: str, kind: str) -> Value:
@@ -145,7 +197,7 @@ class Optimizer:
             stored[value] = self.memory.slot(name, kind)
             return value
 
-        found, captured = self._gradients(loss, bound, self._scale)
+        found, captured = self._gradients(seeds, bound, self._scale)
         averaged = functools.partial(self._communicator.averaged, bound)
         by_weight = averaged({bound.parameters[name]: g for name, g in found.items()})
         found, captured = dict(zip(found, by_weight.values(), strict=True)), averaged(captured)
@@ -167,18 +219,29 @@ class Optimizer:
                 after, *new_slots = solver.update(before, gradient, slots)
                 updates[weight] = self._thinned(before, after, name, bound)
                 updates.update(zip(slots, new_slots, strict=True))
-        feeds = [x for solver in self._solvers.values() for x in solver.coefficients.feeds]
+        feeds = [seed for _, seed in seeds if course.is_seeded]
+        feeds += (
+            x for solver in self._solvers.values() for x in solver.coefficients.feeds if update
+        )
         guarded = {old: where(applies, new, old) for old, new in updates.items()}
         results = [loss, applies] if self._scale else [loss]
-        return Computation(feeds if update else [], results, stored, guarded | rescaled)
+        return Computation(feeds, [*results, *shown], stored, guarded | rescaled)
 
     def _gradients(
-        self, loss: Value, bound: BoundNetwork, scale: LossScale | None = None
+        self,
+        seeds: Sequence[tuple[Value, Value]],
+        bound: BoundNetwork,
+        scale: LossScale | None = None,
     ) -> tuple[dict[str, Value], dict[Value, Value]]:
         """Those of the parameters that the loss depends on, and those that functions store."""
-        weights, captures = {n: bound.parameters[n] for n in self.trained}, bound.captures
+        weights, captures = (
+            {n: bound.parameters[n] for n in self.trained if n in bound.parameters},
+            bound.captures,
+        )
         wanted = [*weights.values(), *captures.values()]
-        found = gradients([(loss, scale.factor if scale else constant(1, loss.dtype))], wanted)
+        found = gradients(
+            [(y, seed * scale.factor if scale else seed) for y, seed in seeds], wanted
+        )
         arrived = {x: g for x, g in zip(wanted, found, strict=True) if g is not None}
         if scale:
             arrived = {x: g / scale.factor for x, g in arrived.items()}

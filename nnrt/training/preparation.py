@@ -1,8 +1,7 @@
 """All that a run needs before its first step. Making it checks the model and every dataset."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from nnrt.base.arrays import Array, ceil_div
 from nnrt.base.entries import CLASS_NAMES
@@ -20,20 +19,12 @@ from nnrt.runtime.parameters import Parameters
 from nnrt.training.checkpoint import Settings
 from nnrt.training.classes import match_classes
 from nnrt.training.communicator import ALONE, Communicator
+from nnrt.training.epochs import Turn
 from nnrt.training.feeding import Feed, batch_size_for, open_datasets
 from nnrt.training.monitor import Monitor
 from nnrt.training.optimizer import Optimizer
 from nnrt.training.schedules import Pace
 from nnrt.training.stepper import Stepper
-
-
-class Turn(NamedTuple):
-    """One optimizer's data for one iteration."""
-
-    optimizer: Optimizer
-    feed: Feed
-    rows: Mapping[str, Array]
-    batch: Mapping[str, Array]
 
 
 def read_model(
@@ -139,7 +130,7 @@ class Setup:
         require(
             self.settings.controls.learning_rate is not None
             or any(each.rate or each.bound.writes for each in optimizers),
-            "the learning rate is 0, so nothing would be learnt; give one with --lr",
+            "the learning rate is 0, so nothing would be learnt; give one with `learning_rate`",
         )
 
     def _size_epochs(self, moved: Collection[str]) -> None:
@@ -196,7 +187,10 @@ class Setup:
             }
 
         rows = own(RowOrder.take)
-        turns = [Turn(optimizer, feed, rows, feed.batch(rows)) for optimizer, feed in feeds.items()]
+        turns = [
+            Turn(optimizer, feed.batch(rows), feed.batch_size, feed.blaming(rows))
+            for optimizer, feed in feeds.items()
+        ]
         coming = own(RowOrder.peek)
         for feed in feeds.values():
             feed.prefetch(coming)

@@ -1,7 +1,6 @@
 """The files that a training run writes."""
 
 import json
-import math
 import os
 import re
 import time
@@ -51,12 +50,12 @@ class ResultFolder:
             self.had_best = BEST in names
             self.latest = checkpoints[-1] if resume and checkpoints else None
             self._outdated = checkpoints if self.latest else checkpoints + others
-            advice = "pass --resume to go on with it, or " if checkpoints else "pass "
+            advice = "pass `resume=True` to go on with it, or " if checkpoints else "pass "
             require(
                 self.latest or overwrite or not self._outdated,
                 f"an earlier run left {listing(p.name for p in self._outdated)} here"
                 f"{' and no checkpoint to resume' if resume else ''}; "
-                f"choose another folder with -o, or {advice}--overwrite",
+                f"choose another folder with `out`, or {advice}`overwrite=True`",
             )
         communicator.led(self._spare_other_progress)
         self._report: list[str] = []
@@ -88,7 +87,9 @@ class ResultFolder:
     def _spare_other_progress(self) -> None:
         with located(path := self.path / PROGRESS):
             is_other = path.is_file() and not _PROGRESS_LINE.match(path.read_bytes())
-        self._guard.spare_strangers([path] * is_other, "choose another folder, or pass --overwrite")
+        self._guard.spare_strangers(
+            [path] * is_other, "choose another folder, or pass `overwrite=True`"
+        )
 
     def sweep(self) -> None:
         """Remove what a killed run left: half-written files, and a checkpoint it had replaced."""
@@ -134,7 +135,7 @@ class ResultFolder:
             for epoch in history[len(self._report) :]
         )
         self._write_text(REPORT, "".join(self._report))
-        self._write_text(METRICS, "".join(f"{json.dumps(as_record(e))}\n" for e in history))
+        self._write_text(METRICS, "".join(f"{json.dumps(e.as_record())}\n" for e in history))
         self._write_text(CURVES, learning_curves(history))
 
     def read_report(self) -> dict[int, dict[str, float]]:
@@ -164,14 +165,3 @@ class ResultFolder:
         if self._communicator.is_leader:
             with atomic_write(self.path / name) as file:
                 file.write(text.encode())
-
-
-def as_record(epoch: Epoch) -> dict[str, object]:
-    """An epoch for scripts. JSON has no NaN or infinity; they become null."""
-    return {
-        "epoch": epoch.number,
-        "seconds": epoch.seconds,
-        "samples_per_second": epoch.samples_per_second,
-        "saved_as_best": epoch.saved_as_best,
-        "values": {n: value if math.isfinite(value) else None for n, value in epoch.values.items()},
-    }

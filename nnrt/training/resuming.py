@@ -66,7 +66,7 @@ def restore(setup: Setup, checkpoint: Checkpoint) -> None:
         except NnrtError as error:
             raise NnrtError(
                 f"it belongs to another run: {error}. To train on from its weights, "
-                "pass it with -p and choose another folder with -o"
+                "pass it with `parameters` and choose another folder with `out`"
             ) from error
         for memory in (optimizer.memory for optimizer in stepper.optimizers):
             memory.restore(

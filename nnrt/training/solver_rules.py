@@ -39,8 +39,10 @@ class Coefficients:
     def rate(self) -> Value:
         return self.of(lambda now: now.rate)
 
-    def at(self, factor: float, t: int) -> list[Array]:
-        now = Now(self._base_rate * factor, factor, np.float64(t))
+    def at(self, rate: float, factor: float, t: int) -> list[Array]:
+        """A `rate` other than the first acts as a schedule does, as in nnabla."""
+        change = rate / self._base_rate if self._base_rate else 1
+        now = Now(rate * factor, factor * change, np.float64(t))
         with np.errstate(all="ignore"):
             return [np.array(formula(now), np.float32) for formula in self._formulas]
 

@@ -1,16 +1,18 @@
 """The training step: every optimizer of a file, in order."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.format.solver_state import read_state
 from nnrt.graph.random import Keys
 from nnrt.runtime.contexts import Context
+from nnrt.runtime.jobs import variables_by_name
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.training.checkpoint import without_run_state
@@ -92,22 +94,60 @@ class Stepper:
     def active(self) -> list[Optimizer]:
         return [optimizer for optimizer in self.optimizers if optimizer.is_active(self.iteration)]
 
-    def step(self, data: Mapping[str, ArrayLike]) -> float:
+    def step(
+        self, data: Mapping[str, ArrayLike], outputs: Sequence[str] = ()
+    ) -> tuple[float, dict[str, Array]]:
         """One iteration, with the same data for every optimizer."""
-        loss = sum(self.run(optimizer, data) for optimizer in self.active())
+        total, found = 0.0, dict[str, Array]()
+        source, variables = self._holder(outputs) if outputs else (None, [])
+        for optimizer in self.active():
+            loss, arrays = self.run(optimizer, data, variables if optimizer is source else ())
+            total, found = total + loss, found | dict(zip(outputs, arrays, strict=False))
         self.iteration += 1
-        return float(loss)
+        return total, found
 
-    def run(self, optimizer: Optimizer, data: Mapping[str, ArrayLike]) -> float:
+    def forward(self, data: Mapping[str, ArrayLike], outputs: Sequence[str]) -> dict[str, Array]:
+        optimizer, variables = self._holder(outputs)
+        with located(self.model.label):
+            arrays = optimizer.forward(*self._arguments(optimizer, data), variables)
+        return dict(zip(outputs, arrays, strict=True))
+
+    def follow(self, data: Mapping[str, ArrayLike], gradients: Mapping[str, ArrayLike]) -> None:
+        """One iteration of the optimizer that `forward` chooses for these names."""
+        optimizer, variables = self._holder(list(gradients))
+        given = dict(zip(variables, gradients.values(), strict=True))
+        with located(self.model.label):
+            optimizer.follow(*self._arguments(optimizer, data), given)
+        self.model.parameters.made_up.clear()
+        self.iteration += 1
+
+    def _holder(self, names: Sequence[str]) -> tuple[Optimizer, list[str]]:
+        """The first active optimizer whose network has these variables, or executors' outputs."""
+        jobs = self.model.description.executors.values()
+        public = {name: x for job in jobs for name, x in job.outputs.items()}
+        problem = NnrtError("no optimizer is active at this step")
+        for optimizer in self.active():
+            network = optimizer.bound.network
+            wanted = [public[n] if public.get(n) in network.variables else n for n in names]
+            try:
+                known = variables_by_name(network, optimizer.description, wanted)
+                return optimizer, [known[name] for name in wanted]
+            except NnrtError as error:
+                problem = error
+        raise problem.within(self.model.label)
+
+    def run(
+        self, optimizer: Optimizer, data: Mapping[str, ArrayLike], outputs: Sequence[str] = ()
+    ) -> tuple[float, list[Array]]:
         """One optimizer's part of the current iteration."""
         with located(self.model.label):
-            loss = optimizer.step(*self._arguments(optimizer, data))
+            results = optimizer.step(*self._arguments(optimizer, data), outputs)
         self.model.parameters.made_up.clear()
-        return loss
+        return results
 
     def run_checked(self, optimizer: Optimizer, data: Mapping[str, ArrayLike], epoch: int) -> float:
         """As `run`, but refuses a loss that is not finite."""
-        if not math.isfinite(loss := self.run(optimizer, data)):
+        if not math.isfinite(loss := self.run(optimizer, data)[0]):
             raise DivergenceError(
                 f"{self.model.label}: optimizer {optimizer.description.name!r}: "
                 f"the loss became {loss} in epoch {epoch}, at step {self.iteration + 1}: "

@@ -1,10 +1,13 @@
 """Training from Python."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.base.errors import require
+from nnrt.base.arrays import Array, as_numbers
+from nnrt.base.errors import NnrtError, no_such, require
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
 from nnrt.training import fitting
@@ -20,18 +23,64 @@ class Trainer:
         self, model: ModelData, context: Context, seed: int | None, controls: Controls
     ) -> None:
         self._stepper = Stepper(model, context, seed, controls)
+        self._last: tuple[dict[str, Array], dict[str, Array], object] | None = None
 
     @property
     def ctx(self) -> str:
         """The context in use, which is what `auto` chose."""
         return self._stepper.context.name
 
-    def step(self, data: Mapping[str, ArrayLike]) -> float:
+    @property
+    def learning_rate(self) -> float:
+        """The first optimizer's, before its schedule. Setting it sets every optimizer's."""
+        return self._stepper.optimizers[0].rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        Controls(learning_rate=rate)  # which refuses a senseless one
+        for optimizer in self._stepper.optimizers:
+            optimizer.rate = float(np.float32(rate))
+
+    @overload
+    def step(self, data: Mapping[str, ArrayLike]) -> float: ...
+
+    @overload
+    def step(
+        self, data: Mapping[str, ArrayLike], outputs: Sequence[str]
+    ) -> tuple[float, dict[str, Array]]: ...
+
+    def step(
+        self, data: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None
+    ) -> float | tuple[float, dict[str, Array]]:
         """One iteration of the file's optimizers. Returns their summed loss before the update.
 
-        An optimizer whose loss is NaN or infinite changes nothing.
+        With `outputs`, it also returns those variables of the same pass. An optimizer whose loss
+        is NaN or infinite changes nothing.
         """
-        return self._stepper.step(data)
+        result = self._stepper.step(data, _names(outputs or ()))
+        return result[0] if outputs is None else result
+
+    def forward(self, data: Mapping[str, ArrayLike], outputs: Sequence[str]) -> dict[str, Array]:
+        """These variables of the training network, for a loss of the caller's. Nothing changes."""
+        self._last = None
+        require(outputs, "forward needs the name of at least one variable")
+        copies = {name: as_numbers(x, f"input {name!r}").copy() for name, x in data.items()}
+        results = self._stepper.forward(copies, _names(outputs))
+        self._last = copies, results, self._state()
+        return results
+
+    def update(self, gradients: Mapping[str, ArrayLike]) -> None:
+        """Take a step from the gradients of the last `forward`'s results. Omitted ones are 0."""
+        if self._last is None or self._last[2] != self._state():
+            raise NnrtError("update must follow forward, with no change of the parameters between")
+        data, results, _ = self._last
+        if unknown := [name for name in gradients if name not in results]:
+            raise no_such("output", unknown, results)
+        zeros = {name: np.zeros(y.shape) for name, y in results.items()}
+        self._stepper.follow(data, {**zeros, **gradients})
+
+    def _state(self) -> object:
+        return self._stepper.iteration, self._stepper.model.parameters.version
 
     def fit(
         self,
@@ -63,4 +112,8 @@ class Trainer:
         )
         if valid is not None:
             validation = fitting.Validation(stepper, valid, epochs, batch_size)
-        return fitting.fit(stepper, passes, validation, stopper)
+        return fitting.Fitting(stepper, stopper, epochs, passes, validation).fit()
+
+
+def _names(given: Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(dict.fromkeys(given))

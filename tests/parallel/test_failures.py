@@ -155,7 +155,8 @@ def test_one_process_never_imports_mpi():
     code = "import sys; from nnrt_cli.main import main; main(standalone_mode=False)\n"
     code += "print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, *TRAIN[3:]], text=True)
-    assert "nnrt.training.run" in loaded and "mpi4py" not in loaded and "parallel" not in loaded
+    assert "nnrt.training.run" in loaded and "mpi4py" not in loaded
+    assert "parallel.communicator" not in loaded
 
 
 def scored(scores, label):

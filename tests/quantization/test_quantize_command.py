@@ -216,7 +216,7 @@ def test_what_fixed_point_cannot_hold_stays_a_float():
     [
         ("model.nnp old.c -d data.csv", "expected a file ending in .nnp, .onnx, .nnb"),
         ("model.nnp old.onnx -d data.csv --qat", "--qat writes an .nnp"),
-        ("model.nnp old.nnp -d data.csv -T FIXED8", "-T applies only"),
+        ("model.nnp old.nnp -d data.csv -T FIXED8", "--default-variable-type applies only"),
         ("model.nnp old.nnp -d data.csv --opset 17", "old.nnp: opset does not apply"),
         ("model.nnp old.nnb -d data.csv --api 99", "old.nnb: the API level"),
         ("model.nnp ./model.nnp -d data.csv", "is an input of this command"),

@@ -19,7 +19,7 @@ from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeig
 from nnrt.base import cache
 from nnrt.base.arrays import ceil_div
 from nnrt.base.progress import report_progress
-from nnrt.compiler.dump import dump
+from nnrt.compiler.driver import dump
 from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, Kernel, MapKernel
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise

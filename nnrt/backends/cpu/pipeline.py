@@ -1,8 +1,6 @@
 """The passes of the cpu context, in order, and the plan that they lead to."""
 
-import os
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnrt.backends.cpu.contractions import copy_strided_operands, orient_contractions
@@ -13,33 +11,18 @@ from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import tile_products
 from nnrt.backends.cpu.winograd import use_winograd
 from nnrt.base.arrays import Array
-from nnrt.base.errors import listing, require
 from nnrt.compiler.arena import Arena, lay_out
-from nnrt.compiler.dump import dump, graph_text
+from nnrt.compiler.driver import Pass, Pipeline, lower, run_passes, skipped_passes
 from nnrt.compiler.kernels import Step
 from nnrt.compiler.memory import Buffer, View
-from nnrt.compiler.passes.folding import fold_batch_norm, split_known
+from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
 from nnrt.compiler.passes.padding import read_inside_padding
-from nnrt.compiler.passes.recompute import recompute_activations
 from nnrt.compiler.passes.simplify import simplify
 from nnrt.compiler.passes.split_sums import split_reductions
 from nnrt.compiler.planning import Planner
 from nnrt.compiler.program import Computation
 from nnrt.graph.core import Graph, Value
-
-_Pass = Callable[[Graph], Graph]
-OPTIONAL_PASSES = (
-    "layout",
-    "batch-norm",
-    "winograd",
-    "convolutions",
-    "products",
-    "padding",
-    "gathers",
-    "split-sums",
-    "fusion",
-)
 
 
 class Plan(NamedTuple):
@@ -57,29 +40,19 @@ class Plan(NamedTuple):
 def make_plan(computation: Computation, target: Target, recompute: bool = False) -> Plan:
     # A program that writes state is training, or much like it: nothing stored stays fixed for long.
     fixed = [] if computation.updates else list(computation.stored)
-    dump("given.txt", partial(graph_text, graph := computation.graph()))
-    for name, run in _passes(fixed, len(computation.updates), target):
-        dump(f"{name}.txt", partial(graph_text, graph := run(graph)))
-    folded, graph = split_known(graph, fixed)
-    if recompute and computation.updates:
-        graph = recompute_activations(graph, len(computation.results))
-
-    views = {value: View.fresh(value) for value in graph.inputs}
-    feeds = [views[value] for value in computation.feeds]
-    results = [View.fresh(value) for value in computation.results]
-    resident = {value: views[value].buffer for value in graph.inputs[len(feeds) :]}
-    inputs, outputs = ([view.buffer for view in group] for group in (feeds, results))
-    planner = Planner(has_kernel, fuse="fusion" not in _skipped_passes())
-    targets = [*outputs, *(resident[value] for value in computation.updates)]
-    steps = planner.plan(graph, list(views.values()), targets)
-    arena = lay_out(steps, inputs, outputs, {*resident.values(), *planner.constants})
-    return Plan(steps, arena, feeds, results, folded, resident, planner.constants)
+    pipeline = Pipeline(_passes(fixed, len(computation.updates), target), has_kernel)
+    feeds, updated = len(computation.feeds), list(computation.updates)
+    lowered = lower(computation.graph(), feeds, fixed, updated, pipeline, recompute)
+    inputs, outputs = ([x.buffer for x in group] for group in (lowered.feeds, lowered.results))
+    arena = lay_out(
+        lowered.steps, inputs, outputs, {*lowered.resident.values(), *lowered.constants}
+    )
+    return Plan(lowered.steps, arena, *lowered[1:])
 
 
 def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> Plan:
     """Steps that read stored arrays in place, and leave what follows from them in `targets`."""
-    for _, run in _passes([], 0, target):
-        graph = run(graph)
+    graph = run_passes(graph, _passes([], 0, target))
     feeds = [View.fresh(value) for value in graph.inputs]
     planner = Planner(has_kernel)
     steps = planner.plan(graph, feeds, targets)
@@ -87,19 +60,9 @@ def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> 
     return Plan(steps, arena, feeds, [], Graph([], []), {}, planner.constants)
 
 
-def _skipped_passes() -> set[str]:
-    """`NNRT_SKIP_PASSES` helps to trace a wrong number to one pass."""
-    names = set(os.environ.get("NNRT_SKIP_PASSES", "").replace(",", " ").split())
-    unknown = names.difference(OPTIONAL_PASSES)
-    require(
-        not unknown, f"NNRT_SKIP_PASSES takes {listing(OPTIONAL_PASSES)}; found {listing(unknown)}"
-    )
-    return names
-
-
-def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[tuple[str, _Pass]]:
+def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[Pass]:
     """`fixed` inputs keep their values between calls; the last `updates` outputs are state."""
-    passes: list[tuple[str, _Pass]] = [
+    passes: list[Pass] = [
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
@@ -115,5 +78,5 @@ def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[tuple[
         ("split-sums", split_reductions),
         ("simplify", simplify),
     ]
-    skipped = _skipped_passes()
+    skipped = skipped_passes()
     return [(name, run) for name, run in passes if name not in skipped]

@@ -2,10 +2,10 @@
 
 import math
 
-from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.printing import Code, Writer
 from nnrt.backends.cuda.templates import KernelCall, Lines, per_thread, scratch
 from nnrt.base.arrays import ceil_div
+from nnrt.compiler import printer
 from nnrt.compiler.kernels import Access
 from nnrt.compiler.memory import View
 from nnrt.graph.cumulative import Cumulative
@@ -57,7 +57,7 @@ def running_totals(op: Cumulative, x: View, y: View) -> list[KernelCall]:
     source, target = Lines(x, (op.axis,)), Lines(y, (op.axis,))
     parts, lines = ceil_div(length, span), source.total
     sums = scratch((parts - 1, lines), "f8" if x.buffer.dtype.kind == "f" else "u8")
-    wide = f"typedef {scalars.register_type(sums.buffer.dtype)} Wide;"
+    wide = f"typedef {printer.register_type(sums.buffer.dtype)} Wide;"
     numbers = {"length": length, "span": span, "reverse": op.reverse}
     tensors: dict[str, View | Lines] = {"x": source}
     calls, walk = [], [wide, "Wide total = product;", _WALK_PART]

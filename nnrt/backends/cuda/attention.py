@@ -8,7 +8,6 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.operands import Matrices
 from nnrt.backends.cuda.printing import BLOCK, PACK, UNROLL, Writer, stored_slots
@@ -16,6 +15,7 @@ from nnrt.backends.cuda.products import Product
 from nnrt.backends.cuda.row_printing import MOST_HELD, RowWalk
 from nnrt.backends.cuda.rows import Phase, Rows
 from nnrt.base.arrays import ceil_div
+from nnrt.compiler import printer
 from nnrt.compiler.addressing import may_overlap, unaliased
 from nnrt.compiler.kernels import Access, EpilogueKernel, Launch
 from nnrt.compiler.memory import Buffer, View
@@ -123,7 +123,7 @@ def _print(
     walk.begin(writer)
     for number, phases in enumerate(rows.passes):
         walk.walk(
-            phases, () if number else [scalars.rounded("scores[j]", scoring.left.access.dtype)]
+            phases, () if number else [printer.rounded("scores[j]", scoring.left.access.dtype)]
         )
         walk.combine(phases, 1)
         walk.conclude(phases)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.printing import (
     PACK,
     UNROLL,
@@ -18,6 +17,7 @@ from nnrt.backends.cuda.printing import (
 )
 from nnrt.backends.cuda.products import Convolution, Product, channels_last
 from nnrt.base.arrays import Shape
+from nnrt.compiler import printer
 from nnrt.compiler.addressing import alignment
 from nnrt.compiler.kernels import Access, EpilogueKernel
 from nnrt.compiler.memory import View
@@ -99,7 +99,7 @@ class Matrices(NamedTuple):
         starts = writer.offsets("m", shape, down, accesses)
         ends = writer.offsets("n", shape, across, accesses)
         offsets = {access: f"{starts[access]} + {ends[access]}" for access in accesses}
-        sums = [scalars.rounded(f"{pack}.at[v]", self.left.access.dtype)]
+        sums = [printer.rounded(f"{pack}.at[v]", self.left.access.dtype)]
         if steps:
             writer.run_packed(epilogue, offsets, steps, sums)
         else:

@@ -16,13 +16,12 @@ from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.selection import fuses, widen
 from nnrt.backends.cuda.stages import arrange
 from nnrt.base.arrays import Array
+from nnrt.compiler.driver import Pass, Pipeline, lower
 from nnrt.compiler.memory import Buffer, View
-from nnrt.compiler.passes.folding import fold_batch_norm, split_known
+from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
 from nnrt.compiler.passes.padding import read_inside_padding
-from nnrt.compiler.passes.recompute import recompute_activations
 from nnrt.compiler.passes.simplify import simplify
-from nnrt.compiler.planning import Planner
 from nnrt.compiler.program import Computation, Precision
 from nnrt.graph.core import FLOAT32, Graph, Node, Operation, Value
 
@@ -67,31 +66,32 @@ def make_plan(computation: Computation, options: Options) -> Plan:
     fixed = [] if computation.updates else list(computation.stored)
     graph, has_flag = flag_refusals(computation.graph(), list(computation.updates))
     graph, updated = drop_empties(graph), [x for x in computation.updates if x.size]
-    folded, graph = split_known(_optimize(graph, fixed, len(updated), options), fixed)
-    count = len(graph.outputs) - len(updated)
-    if options.recompute and updated:
-        graph = recompute_activations(graph, count)
-
-    views = {value: View.fresh(value) for value in graph.inputs}
-    feeds = [views[value] for value in computation.feeds]
-    results = [View.fresh(value) for value in graph.outputs[:count]]
-    targets = [view.buffer for view in (*results, *(views[value] for value in updated))]
-    planner = Planner(fuses, cheap=_CHEAP)
-    steps = planner.plan(graph, list(views.values()), targets)
-    outside = {view.buffer for view in (*views.values(), *results)}.union(planner.constants)
-    used = {view.buffer.root for step in steps for view in step.views}
-    resident = {x: views[x].buffer for x in graph.inputs[len(feeds) :] if views[x].buffer in used}
-    constants = {buffer: array for buffer, array in planner.constants.items() if buffer in used}
-    tasks = list(Joiner(steps, outside, options.cudnn, options.tensor_cores).tasks())
+    pipeline = Pipeline(_passes(fixed, len(updated), options), fuses, _CHEAP)
+    lowered = lower(graph, len(computation.feeds), fixed, updated, pipeline, options.recompute)
+    (steps, feeds, results, folded, resident, constants), used = lowered, lowered.used()
+    tasks = list(Joiner(steps, lowered.outside(), options.cudnn, options.tensor_cores).tasks())
+    resident = {x: buffer for x, buffer in resident.items() if buffer in used}
+    constants = {buffer: array for buffer, array in constants.items() if buffer in used}
     return Plan(tasks, feeds, results, has_flag, folded, resident, constants)
 
 
-def _optimize(graph: Graph, fixed: Sequence[Value], updates: int, options: Options) -> Graph:
-    operand_type = np.dtype(np.float16) if options.precision == "half" else FLOAT32
-    graph = fold_batch_norm(sink_transposes(simplify(graph), updates), fixed)
-    if options.cudnn and not options.tensor_cores and gains_from_channels_first(graph):
-        graph = put_channels_first(graph, updates)
-    graph = simplify(lower_convolutions(graph, options.cudnn, options.tensor_cores, operand_type))
-    graph = read_inside_padding(sum_gates(graph) if operand_type == FLOAT32 else graph)
-    graph = square_in_one_pass(widen(lower_contractions(graph, operand_type)))
-    return densify_messages(isolate_updates(simplify(graph), updates))
+def _passes(fixed: Sequence[Value], updates: int, options: Options) -> list[Pass]:
+    dtype = np.dtype(np.float16) if options.precision == "half" else FLOAT32
+    cudnn, tensor_cores = options.cudnn, options.tensor_cores
+
+    def choose_layout(graph: Graph) -> Graph:
+        gains = cudnn and not tensor_cores and gains_from_channels_first(graph)
+        return put_channels_first(graph, updates) if gains else graph
+
+    return [
+        ("simplify", simplify),
+        ("layout", lambda graph: sink_transposes(graph, updates)),
+        ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
+        ("layout", choose_layout),
+        ("convolutions", lambda graph: lower_convolutions(graph, cudnn, tensor_cores, dtype)),
+        ("simplify", simplify),
+        ("gates", lambda graph: sum_gates(graph) if dtype == FLOAT32 else graph),
+        ("padding", read_inside_padding),
+        ("products", lambda graph: square_in_one_pass(widen(lower_contractions(graph, dtype)))),
+        ("updates", lambda graph: densify_messages(isolate_updates(simplify(graph), updates))),
+    ]

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nnrt.backends.cuda import scalars
-from nnrt.base.arrays import DType, Shape, ceil_div, round_up
+from nnrt.base.arrays import Shape, ceil_div, round_up
+from nnrt.compiler import printer
 from nnrt.compiler.addressing import alignment
-from nnrt.compiler.kernels import Access, Apply, Expression, Incoming, MapKernel, Store
+from nnrt.compiler.kernels import Access, Expression, MapKernel, Store
 from nnrt.compiler.memory import View, coalesce, span
 from nnrt.graph.views import permuted
 
@@ -64,7 +64,7 @@ class Writer:
         changing = {views[slot].buffer.root for slot in written}
         self._parameters = tuple(
             ("{}*" if view.buffer.root in changing else "const {}* __restrict__").format(
-                scalars.memory_type(view.buffer.dtype)
+                printer.memory_type(view.buffer.dtype)
             )
             for view in views
         )
@@ -91,21 +91,11 @@ class Writer:
     def compute(
         self, expression: Expression, load: Callable[[Access], str], incoming: Sequence[str] = ()
     ) -> None:
-        """Term number `i` becomes `t<i>`."""
-        for i, term in enumerate(expression.terms):
-            if isinstance(term, Access):
-                value = load(term)
-            elif isinstance(term, Incoming):
-                value = incoming[term.index]
-            elif isinstance(term, Apply):
-                value = scalars.expression(term.op, [f"t{j}" for j in term.operands])
-            else:
-                value = scalars.literal(term.evaluate())
-            self.lines.append(f"{scalars.register_type(type_of(expression, i))} t{i} = {value};")
+        self.lines += printer.declarations(expression, load, incoming, printer.bits)
 
     def store(self, store: Store, offset: str, value: str) -> None:
         cell = f"p{store.access.slot}[{offset}]"
-        value = scalars.stored(value, store.access.dtype)
+        value = printer.stored(value, store.access.dtype)
         self.lines.append(
             f"atomicAdd(&{cell}, {value});" if store.accumulate else f"{cell} = {value};"
         )
@@ -130,16 +120,16 @@ class Writer:
         for n, access in enumerate(loads):
             self.lines.append(f"auto in{n} = {self.pack(access, offsets[access], steps[access])};")
         for n, store in enumerate(stores):
-            self.lines.append(f"Pack<{scalars.memory_type(store.access.dtype)}> out{n};")
+            self.lines.append(f"Pack<{printer.memory_type(store.access.dtype)}> out{n};")
         self.lines += [UNROLL, f"for (int v = 0; v < {PACK}; v++) {{"]
         self.compute(
-            expression, lambda a: scalars.loaded(f"in{loads.index(a)}.at[v]", a.dtype), incoming
+            expression, lambda a: printer.loaded(f"in{loads.index(a)}.at[v]", a.dtype), incoming
         )
         whole = []
         for n, store in enumerate(stores):
             term, access, accumulate = store
             if not accumulate and steps[access] == 1 and is_packed(self._views[access.slot]):
-                self.lines.append(f"out{n}.at[v] = {scalars.stored(f't{term}', access.dtype)};")
+                self.lines.append(f"out{n}.at[v] = {printer.stored(f't{term}', access.dtype)};")
                 whole.append(f"store_pack(p{access.slot} + ({offsets[access]}), out{n});")
             else:
                 self.store(store, f"{offsets[access]} + v * {steps[access]}", f"t{term}")
@@ -171,12 +161,7 @@ def weighted(digits: Sequence[str], steps: Sequence[int]) -> str:
 
 
 def cell_of(access: Access, offset: str) -> str:
-    return scalars.loaded(f"p{access.slot}[{offset}]", access.dtype)
-
-
-def type_of(expression: Expression, index: int) -> DType:
-    term = expression.terms[index]
-    return term.op.dtype if isinstance(term, Apply) else term.dtype
+    return printer.loaded(f"p{access.slot}[{offset}]", access.dtype)
 
 
 def stored_slots(*expressions: Expression) -> set[int]:

@@ -10,9 +10,9 @@ from nnrt.backends.cuda.mirrors import Mirrors
 from nnrt.backends.cuda.nccl import Nccl
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.refusals import refuse
+from nnrt.backends.cuda.weights import DerivedWeights, SharedWeights
 from nnrt.base.arrays import Array
 from nnrt.compiler.program import Computation, DeviceBackend, Program
-from nnrt.compiler.weights import DerivedWeights, SharedWeights
 
 open_gpu = functools.cache(Gpu)
 

@@ -5,14 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.calls import Call, counters
-from nnrt.backends.cuda.printing import BLOCK, UNROLL, Writer, cell_of, stored_slots, type_of
+from nnrt.backends.cuda.printing import BLOCK, UNROLL, Writer, cell_of, stored_slots
 from nnrt.backends.cuda.rows import Phase, Rows
 from nnrt.backends.cuda.templates import scratch
 from nnrt.base.arrays import DType, ceil_div
+from nnrt.compiler import printer
 from nnrt.compiler.kernels import Access, Store
 from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.printer import type_of
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.reductions import Reducer
 
@@ -69,11 +70,11 @@ class RowWalk:
         accesses = [Access(n, x.strides, x.buffer.dtype) for n, x in enumerate(rows.views)]
         self._outer = writer.offsets("i", rows.shape, range(len(rows.kept)), accesses)
         for slot in sorted(self._held | self._per_row.keys()):
-            kind = scalars.register_type(accesses[slot].dtype)
+            kind = printer.register_type(accesses[slot].dtype)
             size = 1 if slot in self._per_row else self.turns
             writer.lines.append(f"{kind} held{slot}[{size}] = {{}};")
         for total, how, dtype in self.totals():
-            writer.lines.append(f"{scalars.register_type(dtype)} {total} = {identity(how, dtype)};")
+            writer.lines.append(f"{printer.register_type(dtype)} {total} = {identity(how, dtype)};")
 
     def walk(self, phases: Sequence[Phase], incoming: Sequence[str] = ()) -> None:
         """The bodies, on the cells of block `part`. `incoming` knows the turn as `j`."""
@@ -140,7 +141,7 @@ class RowWalk:
     def _hold(self, store: Store, turn: str) -> None:
         slot, dtype = store.access.slot, store.access.dtype
         self._writer.lines.append(
-            f"held{slot}[{turn}] = {scalars.rounded(f't{store.term}', dtype)};"
+            f"held{slot}[{turn}] = {printer.rounded(f't{store.term}', dtype)};"
         )
         self._ready.add(slot)
 
@@ -192,7 +193,7 @@ def rows_call(rows: Rows, private: Collection[Buffer]) -> Call:
             lines += ["if (live) {", f"{UNROLL} 8"]
             lines.append(f"for ({index} r = lane; r < {parts}; r += {lanes}) {{")
             for slot, (x, how, dtype) in totals:
-                fresh = f"((volatile {scalars.register_type(dtype)}*)p{slot})[r * {count} + i]"
+                fresh = f"((volatile {printer.register_type(dtype)}*)p{slot})[r * {count} + i]"
                 lines.append(f"{x} = {how.title()}::of({x}, {fresh});")
             lines.append("}}")
             walk.combine(phases, apart)
@@ -204,7 +205,4 @@ def rows_call(rows: Rows, private: Collection[Buffer]) -> Call:
 
 
 def identity(kind: Reducer, dtype: DType) -> str:
-    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (0, 1)
-    if dtype.kind in "iu":
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return scalars.literal(np.array({"sum": 0, "max": low, "min": high}[kind], dtype))
+    return printer.bits(printer.neutral(kind, dtype))

@@ -8,12 +8,12 @@ from nnrt.backends.cuda import boxes, distributions, fourier, linear_algebra, or
 from nnrt.backends.cuda.along_axis import indexed_code, running_totals
 from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.printing import Code, elementwise_code
-from nnrt.backends.cuda.scalars import has_expression
 from nnrt.backends.cuda.templates import KernelCall
 from nnrt.base.arrays import DType
 from nnrt.compiler.kernels import Access, CustomKernel, Expression, HostStep, MapKernel, Store
 from nnrt.compiler.memory import View
 from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.printer import has_expression
 from nnrt.graph.boxes import BoxAverage, BoxOperation, BoxSpread
 from nnrt.graph.core import FLOAT32, INT32, Constant, Graph, Node, Value
 from nnrt.graph.cumulative import Cumulative

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.calls import MAPS, Call
 from nnrt.backends.cuda.printing import Code
+from nnrt.compiler import printer
 from nnrt.compiler.addressing import may_overlap
 from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.core import Node
@@ -111,7 +111,7 @@ def _bundle(calls: Sequence[Call]) -> Call:
             halves = branch(low, middle), branch(middle, high)
             return f"if (block_id < {starts[middle]}) {{\n{halves[0]}\n}} else {{\n{halves[1]}\n}}"
         code, own = _code(calls[low]), range(slots[low], slots[high])
-        given = (f"({scalars.memory_type(views[n].buffer.dtype)}*){address.format(n)}" for n in own)
+        given = (f"({printer.memory_type(views[n].buffer.dtype)}*){address.format(n)}" for n in own)
         return (
             f"[](const unsigned block_id, {code.signature}) {{\n{code.body}\n}}"
             f"(block_id - {starts[low]}, {', '.join(given)});"

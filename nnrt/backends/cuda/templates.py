@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnrt.backends.cuda import scalars
 from nnrt.backends.cuda.printing import BLOCK, WARP, Code, Writer
 from nnrt.base.arrays import Shape, round_up
+from nnrt.compiler import printer
 from nnrt.compiler.memory import View, coalesce
 from nnrt.graph.core import placeholder
 
@@ -71,7 +71,7 @@ def _start(tensors: Tensors, numbers: Mapping[str, float]) -> tuple[Writer, list
     writer.lines.append("typedef long long Index;")
     for name, number in numbers.items():
         if isinstance(number, float):
-            writer.lines.append(f"const double {name} = {scalars.literal(np.array(number))};")
+            writer.lines.append(f"const double {name} = {printer.bits(np.array(number))};")
         else:
             writer.lines.append(f"const Index {name} = {number:d};")
     for slot, (name, tensor) in enumerate(tensors.items()):
@@ -89,7 +89,7 @@ def _accessor(slot: int, tensor: View | Lines) -> str:
         terms += zip(_unravelled("line", sizes), strides, strict=True)
     offset = " + ".join(f"{position} * {step}" for position, step in terms if step) or "0"
     parameters = ", ".join(f"Index {name}" for name in names)
-    c_type = scalars.memory_type(view.buffer.dtype)
+    c_type = printer.memory_type(view.buffer.dtype)
     return f"[=]({parameters}) -> {c_type}& {{ return p{slot}[{offset}]; }}"
 
 

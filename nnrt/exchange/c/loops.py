@@ -1,14 +1,12 @@
-"""Fused kernels as C loops. Slot `n` is the pointer `p<n>`, and term `i` the variable `t<i>`."""
+"""Fused kernels as C loops."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
-from nnrt.backends.cuda import scalars
 from nnrt.base.arrays import DType, Shape
-from nnrt.compiler.kernels import Access, Apply, Expression, Incoming, MapKernel, Term
-from nnrt.exchange.c.text import Body, literal, scaled, summed
+from nnrt.compiler import printer
+from nnrt.compiler.kernels import Access, Expression, MapKernel
+from nnrt.exchange.c.text import Body, scaled, summed
 from nnrt.graph.reductions import Reducer
 from nnrt.graph.views import permuted
 
@@ -37,7 +35,7 @@ def _write_reduction(body: Body, kernel: MapKernel) -> None:
         for access in accesses
     ]
     totals = [
-        (f"total{n}[{'j' if tile > 1 else 0}]", kind, term, _dtype(kernel.body.terms[term]))
+        (f"total{n}[{'j' if tile > 1 else 0}]", kind, term, printer.type_of(kernel.body, term))
         for n, (kind, term) in enumerate(kernel.reductions)
     ]
 
@@ -52,9 +50,14 @@ def _write_reduction(body: Body, kernel: MapKernel) -> None:
     with body.nest("i", permuted(shape, kept), [permuted(s, kept) for s in steps]) as found:
         outer = dict(zip(accesses, found, strict=True))
         for n, (_, _, _, dtype) in enumerate(totals):
-            body.add(f"{scalars.register_type(dtype)} total{n}[{tile}];")
+            body.add(f"{printer.register_type(dtype)} total{n}[{tile}];")
         with each_result({}):
-            body.add(*(f"{total} = {_start(kind, dtype)};" for total, kind, _, dtype in totals))
+            body.add(
+                *(
+                    f"{total} = {printer.literal(printer.neutral(kind, dtype))};"
+                    for total, kind, _, dtype in totals
+                )
+            )
         with (
             _walk(body, "k", shape, kernel.axes, kernel.body.accesses()) as inner,
             each_result({a: summed(outer[a], at) for a, at in inner.items()}) as offsets,
@@ -84,36 +87,12 @@ def _walk(
 def _evaluate(
     body: Body, expression: Expression, offsets: Mapping[Access, str], totals: Sequence[str] = ()
 ) -> None:
-    for i, term in enumerate(expression.terms):
-        if isinstance(term, Access):
-            value = f"p{term.slot}[{offsets[term]}]"
-        elif isinstance(term, Incoming):
-            value = totals[term.index]
-        elif isinstance(term, Apply):
-            operands = [f"t{j}" for j in term.operands]
-            if len(operands) == 2 and len(set(operands)) == 1:
-                # Compilers warn of a variable that is compared with itself.
-                kind = scalars.register_type(_dtype(expression.terms[term.operands[0]]))
-                body.add(f"{kind} same{i} = {operands[0]};")
-                operands[1] = f"same{i}"
-            value = scalars.expression(term.op, operands)
-        else:
-            value = literal(term.evaluate())
-        body.add(f"{scalars.register_type(_dtype(term))} t{i} = {value};")
+    def cell(access: Access) -> str:
+        return f"p{access.slot}[{offsets[access]}]"
+
+    body.add(*printer.declarations(expression, cell, totals, printer.literal))
     for i, access, accumulate in expression.stores:
-        body.add(f"p{access.slot}[{offsets[access]}] {'+=' if accumulate else '='} t{i};")
-
-
-def _dtype(term: Term) -> DType:
-    return term.op.dtype if isinstance(term, Apply) else term.dtype
-
-
-def _start(kind: Reducer, dtype: DType) -> str:
-    if kind == "sum" or dtype.kind == "b":
-        return literal(np.array(kind == "min", dtype))
-    if dtype.kind == "f":
-        return "-INFINITY" if kind == "max" else "INFINITY"
-    return literal(np.array(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max, dtype))
+        body.add(f"{cell(access)} {'+=' if accumulate else '='} t{i};")
 
 
 def _combine(total: str, kind: Reducer, term: str, dtype: DType) -> str:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnrt.backends.cuda.scalars import has_expression
 from nnrt.base.arrays import Array, DType
 from nnrt.compiler.arena import Arena, lay_out
+from nnrt.compiler.driver import Pass, Pipeline, lower
 from nnrt.compiler.kernels import Step
 from nnrt.compiler.memory import VIEWS, Buffer, View
-from nnrt.compiler.passes.folding import fold_batch_norm, split_known
+from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
 from nnrt.compiler.passes.products import (
     convolution_as_product,
@@ -21,7 +21,7 @@ from nnrt.compiler.passes.products import (
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.simplify import simplify
 from nnrt.compiler.passes.split_sums import split_reductions
-from nnrt.compiler.planning import Planner
+from nnrt.compiler.printer import has_expression
 from nnrt.compiler.program import Computation
 from nnrt.exchange.c.routines import ROUTINES
 from nnrt.exchange.deployment import Deployment, refuse_functions
@@ -102,38 +102,34 @@ def _combined(passes: Value, how: str) -> Value:
 
 def make_plan(deployment: Deployment, call: Computation) -> Plan:
     fixed = [value for value in call.stored if value not in call.updates]
-    graph = sink_transposes(simplify(call.graph()), len(call.updates))
-    graph = simplify(rewrite(fold_batch_norm(graph, fixed), _expand))
-    folded, graph = split_known(simplify(split_reductions(graph)), fixed)
-
-    # Passes look through views, so each derived weight must become a true source before the last.
-    derived = [placeholder(value.shape, value.dtype) for value in folded.outputs]
-    sources = [*call.feeds, *call.stored, *derived]
-    graph = simplify(rewrite(Graph(sources, inline(graph, sources)), _multiply_and_sum))
     measuring = [
         (f.origin, "the shape of its result depends on the data")
         for f, _, _ in deployment.bound.graph.calls
         if FUNCTIONS[f.type].uses("measure") and deployment.bound.graph.measurements
     ]
-    refuse_functions("C", [*measuring, *_obstacles(graph)])
 
-    views = {value: View.fresh(value) for value in sources}
-    outputs = [View.fresh(value) for value in call.results]
-    targets = [view.buffer for view in (*outputs, *(views[value] for value in call.updates))]
-    planner = Planner(_fuses)
-    steps = planner.plan(graph, list(views.values()), targets)
+    def as_loops(graph: Graph) -> Graph:
+        graph = simplify(rewrite(graph, _multiply_and_sum))
+        refuse_functions("C", [*measuring, *_obstacles(graph)])
+        return graph
 
-    arrays = dict(zip(derived, evaluate(folded, [call.stored[x] for x in fixed]), strict=True))
-    known = {views[x].buffer: array for x, array in {**call.stored, **arrays}.items()}
-    known |= planner.constants
-    used = dict.fromkeys(view.buffer.root for step in steps for view in step.views)
-    inputs = [views[value] for value in call.feeds]
-    outside = {*known, *(view.buffer for view in (*inputs, *outputs))}
+    passes: list[Pass] = [
+        ("layout", lambda graph: sink_transposes(simplify(graph), len(call.updates))),
+        ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
+        ("convolutions", lambda graph: simplify(rewrite(graph, _expand))),
+        ("split-sums", lambda graph: simplify(split_reductions(graph))),
+    ]
+    pipeline = Pipeline(passes, _fuses, after_folding=[("products", as_loops)])
+    lowered = lower(call.graph(), len(call.feeds), fixed, list(call.updates), pipeline)
+    steps, inputs, outputs, folded, resident, constants = lowered
+    derived = zip(folded.outputs, evaluate(folded, [call.stored[x] for x in fixed]), strict=True)
+    known = {resident[x]: array for x, array in (*call.stored.items(), *derived)} | constants
+    used, outside = lowered.used(), lowered.outside()
     arenas = {
         dtype: lay_out(steps, [], [], outside.union(b for b in used if b.dtype != dtype))
         for dtype in dict.fromkeys(buffer.dtype for buffer in used if buffer not in outside)
     }
-    state = {buffer: known[buffer] for buffer in targets[len(outputs) :]}
+    state = {resident[x]: known[resident[x]] for x in call.updates}
     constants = {b: known[b] for b in used if b in known and b not in state}
     return Plan(steps, inputs, outputs, constants, state, arenas)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nnrt.backends.cuda.scalars import register_type
 from nnrt.compiler.addressing import locate
 from nnrt.compiler.kernels import HostStep, Launch, MapKernel, Repeat, Step
 from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.printer import register_type
 from nnrt.exchange.c import text
 from nnrt.exchange.c.loops import write_kernel
 from nnrt.exchange.c.lowering import Plan

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from nnrt.backends.cuda.scalars import register_type
 from nnrt.compiler.memory import View
+from nnrt.compiler.printer import register_type
 from nnrt.exchange.c.text import Body, scaled, summed
 from nnrt.graph.core import Operation
 from nnrt.graph.cumulative import Cumulative

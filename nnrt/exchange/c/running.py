@@ -87,7 +87,7 @@ def _execute(command: Sequence[str], folder: Path, failure: str) -> None:
     require(
         done.returncode == 0,
         f"verification failed: the C {failure} (status {done.returncode}); "
-        f"--no-verify writes it unchecked\n{said}".rstrip(),
+        f"`verify=False` writes it unchecked\n{said}".rstrip(),
     )
 
 

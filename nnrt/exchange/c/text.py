@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from nnrt.backends.cuda.scalars import register_type
 from nnrt.base.arrays import Array, Shape, ceil_div
 from nnrt.base.names import Names
 from nnrt.compiler.memory import coalesce
+from nnrt.compiler.printer import literal, register_type
 
 _LONGEST_NAME = 40
 _NUMBERS_IN_LINE = 6
@@ -30,19 +30,6 @@ def identifiers(names: Iterable[str]) -> list[str]:
 def quotable(text: str) -> str:
     """`text` with nothing that could end a comment, start a trigraph or join two lines."""
     return re.sub(r"[^A-Za-z0-9_ @/.,:'()\[\]-]", "_", text)
-
-
-def literal(number: Array) -> str:
-    value = number.item()
-    if number.dtype.kind == "b":
-        return "true" if value else "false"
-    if number.dtype.kind == "u":
-        return f"{value}u"
-    if number.dtype.kind == "i":  # C has no negative literals, and 2**63 fits no signed type
-        return f"{value + 1} - 1" if value == -(2**63) else str(value)
-    if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
-    return f"{number.flat[0]!s}{'f' if number.dtype.itemsize == 4 else ''}"
 
 
 def is_raw(array: Array) -> bool:

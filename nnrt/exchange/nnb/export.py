@@ -129,13 +129,13 @@ def _require_same_results(
     require(
         not drawn,
         f"NNB cannot draw the random variables {listing(drawn)}; export the network with "
-        f"--network {executor.network}, which makes them inputs, or export to .c",
+        f"`network={executor.network!r}`, which makes them inputs, or export to .c",
     )
     dropouts = [origin.name for origin in network.rewritten if origin.type == "Dropout"]
     require(
         executor.combination != "std" and not (dropouts and executor.evaluations > 1),
         f"executor {executor.name!r} combines several evaluations, and NNB runs one; "
-        f"export its network with --network {executor.network}",
+        f"export its network with `network={executor.network!r}`",
     )
     clipped = [name for name, x in network.constants.items() if not formats[name].holds(x)]
     require(

@@ -1,18 +1,18 @@
 """Running all executors of a model over a dataset, and writing the results."""
 
 import glob
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import SampleError, require
+from nnrt.base.errors import SampleError, counted, require
+from nnrt.base.files import PathLike
 from nnrt.base.folders import staged
 from nnrt.base.guard import Guard
+from nnrt.base.progress import report_progress
 from nnrt.data.class_names import require_use_for
 from nnrt.data.csv_writing import csv_writer
-from nnrt.data.recipe import Recipe
-from nnrt.data.text import CsvStyle
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
@@ -20,11 +20,11 @@ from nnrt.tasks.evaluation.judging import Judge
 from nnrt.tasks.evaluation.pictures import class_map_picture, confusion_picture
 from nnrt.tasks.evaluation.result_cells import Place, ResultCells
 from nnrt.tasks.evaluation.runner import Runner
-from nnrt.tasks.evaluation.scores import Tally
+from nnrt.tasks.evaluation.scores import OutputScore, Tally
 from nnrt.tasks.evaluation.source import Source
+from nnrt.tasks.options import ClassNames, Invocation, ModelLike, RunningOnFiles
 
 TABLE = "output_result.csv"
-_MOST_DRAWN_CLASSES = 2000
 
 
 class _Output(NamedTuple):
@@ -34,31 +34,57 @@ class _Output(NamedTuple):
     judge: Judge | None
 
 
-class Forward:
+class Evaluation(NamedTuple):
+    context: str
+    rows: int
+    files: list[Path]
+    notes: list[str]
+    outputs: list[OutputScore]  # those that have classes
+
+
+def evaluate(
+    model: ModelLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    table: str | None = None,
+    subfolder: str = "",
+    absolute_paths: bool = False,
+    labels: ClassNames | None = None,
+    overwrite: bool = False,
+    **options: Unpack[RunningOnFiles],
+) -> Evaluation:
+    """Run every executor on a dataset, and write the results into the folder `out`.
+
+    `table` renames the CSV of results, and `subfolder` is for the files that its cells name.
+    """
+    task = Invocation(model, options, RunningOnFiles, overwrite)
+    context = task.context(read := task.read())
+    run = _Forward(task, read, context, Path(data), Path(out), task.labels(labels), absolute_paths)
+    files = run.run(table, subfolder, task.guard)
+    notes = [f"Ran {counted(run.rows, 'row')} on {context.name}", *run.journal.summary()]
+    notes.append(f"Wrote {', '.join(map(str, files))}")
+    return Evaluation(context.name, run.rows, files, notes, [x.score() for x in run.tallies])
+
+
+class _Forward:
     """Making one checks the model and the data, and writes nothing."""
 
     def __init__(
         self,
+        task: Invocation,
         model: ModelData,
         context: Context,
         data: Path,
         out: Path,
-        *,
-        batch_size: int | None,
-        seed: int,
-        absolute_paths: bool,
-        recipe: Recipe,
-        style: CsvStyle,
         labels: Sequence[str],
+        absolute_paths: bool,
     ) -> None:
-        self._out = out
+        self._out, settings = out, (context, task.batch_size, task.seed, task.recipe)
         names: list[str | None] = [*model.description.executors] or [None]
-        self._runners = [
-            Runner(model, describe_executor(model, name, None), context, batch_size, seed, recipe)
-            for name in names
-        ]
+        self._runners = [Runner(model, describe_executor(model, x), *settings) for x in names]
         self._source = source = Source(
-            model, self._runners, data, out, recipe, style, labels, absolute_paths=absolute_paths
+            model, self._runners, data, out, task.recipe, task.style, labels, absolute_paths
         )
         self._samples, self.journal = source.samples, source.journal
         self._outputs: list[_Output] = []
@@ -78,13 +104,8 @@ class Forward:
     def tallies(self) -> list[Tally]:
         return [output.judge.tally for output in self._outputs if output.judge]
 
-    def run(
-        self, report: Callable[[], None], table: str | None, subfolder: str, guard: Guard
-    ) -> list[Path]:
-        """`report` is called for each row. Returns the tables and pictures that it wrote.
-
-        `table` renames the CSV of results, and `subfolder` is for the files that its cells name.
-        """
+    def run(self, table: str | None, subfolder: str, guard: Guard) -> list[Path]:
+        """Returns the tables and pictures that it wrote."""
         name, below = _inside(TABLE if table is None else table), _inside(subfolder)
         require(len(name.parts) == 1, f"expected a file name with no folder, found {table!r}")
         guard.protect(self._samples.dataset.files)
@@ -98,7 +119,6 @@ class Forward:
                 write([*self._samples.headings, *added], ())
                 for cells in self._results(place):
                     write(next(self._samples.cells), cells)
-                    report()
             names = [name.name, *self._write_matrices(draft)]
         return [self._out / file for file in names]
 
@@ -129,14 +149,15 @@ class Forward:
                     error.within(dataset.table.place(rows[error.row]))
                     raise
             yield from cells
+            report_progress("Running", start + len(rows), len(order))
 
     def _write_matrices(self, folder: Path) -> Iterator[str]:
-        scored = [tally for tally in self.tallies if tally.has_labels and tally.total]
+        scored = [tally.score() for tally in self.tallies if tally.has_labels and tally.total]
         for number, tally in enumerate(scored):
             stem = "confusion_matrix" + f"_{number}" * (number > 0)
-            if len(classes := tally.by_class()) > _MOST_DRAWN_CLASSES:
+            classes, matrix = tally.classes, tally.confusion_matrix
+            if matrix is None:
                 continue
-            matrix = tally.matrix()
             with csv_writer(folder / f"{stem}.csv") as write:
                 write(["label \\ predicted", *(score.name for score in classes)], ())
                 for score, counts in zip(classes, matrix.tolist(), strict=True):

@@ -99,7 +99,7 @@ def judge_for(
         if known is None and (not saved or len(runner.outputs) > 1):
             known = names_for_outputs(own, decision.classes)
             shown = shown if shown is given else known[: decision.classes]
-        cure = "--labels gives the outputs other names, in their order"
+        cure = "`labels` gives the outputs other names, in their order"
         dataset.renumber(name, known or saved, cure)
     judge = Judge(Tally(output, decision, shown, label is not None), label)
     for rows, labels in dataset.numbers(name) if label else ():

@@ -126,6 +126,6 @@ def _class_numbers(folders: Sequence[str], classes: Sequence[str]) -> dict[str, 
         len(numbers) in (0, len(folders)),
         f"{listing(numbers, most=3)} name classes, but "
         f"{listing(x for x in folders if x not in numbers)} name none of {listing(classes)}; "
-        "rename or move those, or give other names with --labels",
+        "rename or move those, or give other names with `labels`",
     )
     return numbers

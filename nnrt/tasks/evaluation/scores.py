@@ -10,8 +10,8 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import SampleError
-from nnrt.base.limits import check_memory
 
+_MOST_IN_A_MATRIX = 2000
 _ALWAYS_LISTED = 100  # with more classes, only those that occur are listed
 
 
@@ -58,6 +58,17 @@ class Decision(NamedTuple):
             error.row = int(position[0])
             raise error
         return np.maximum(classes, -1).astype(np.int64)
+
+
+class OutputScore(NamedTuple):
+    """The classes of one output. Without labels, only the counts of predictions mean anything."""
+
+    output: str
+    total: int
+    classes: list["ClassScore"]
+    correct: int | None
+    accuracy: float | None
+    confusion_matrix: Array | None  # labels down and predictions across, for up to 2,000 classes
 
 
 class ClassScore(NamedTuple):
@@ -108,7 +119,7 @@ class Tally:
     def accuracy(self) -> float:
         return self.correct / self.total if self.total else math.nan
 
-    def by_class(self) -> list[ClassScore]:
+    def _by_class(self) -> list[ClassScore]:
         labelled, predicted = Counter[int](), Counter[int]()
         for (label, answer), count in self.pairs.items():
             labelled[label] += count
@@ -127,12 +138,14 @@ class Tally:
             for n in sorted(listed)
         ]
 
-    def matrix(self) -> Array:
-        """Labels down and predictions across, both as `by_class` lists them."""
-        positions = {score.number: i for i, score in enumerate(self.by_class())}
-        check_memory(8 * len(positions) ** 2)
-        matrix = np.zeros((len(positions),) * 2, np.int64)
-        for (label, answer), count in self.pairs.items():
-            if min(label, answer) >= 0:
-                matrix[positions[label], positions[answer]] = count
-        return matrix
+    def score(self) -> OutputScore:
+        classes, matrix = self._by_class(), None
+        if not self.has_labels:
+            return OutputScore(self.output, self.total, classes, None, None, None)
+        if len(classes) <= _MOST_IN_A_MATRIX:
+            positions = {score.number: i for i, score in enumerate(classes)}
+            matrix = np.zeros((len(positions),) * 2, np.int64)
+            for (label, answer), count in self.pairs.items():
+                if min(label, answer) >= 0:
+                    matrix[positions[label], positions[answer]] = count
+        return OutputScore(self.output, self.total, classes, self.correct, self.accuracy, matrix)

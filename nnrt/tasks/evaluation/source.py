@@ -30,7 +30,6 @@ class Source:
         given: Recipe,
         style: CsvStyle,
         labels: Sequence[str] = (),
-        *,
         absolute_paths: bool = False,
     ) -> None:
         self._model, self._runners, self._labels = model, runners, labels
@@ -53,7 +52,7 @@ class Source:
         require(
             not (self._may_have_positions and self.journal.first_crop),
             f"{self.journal.first_crop}: it has other proportions than the input, and its labels "
-            "may be positions, which a crop would move; give --resize stretch, pad or crop",
+            "may be positions, which a crop would move; give `resize='stretch'`, pad or crop",
         )
         dataset.prefetch(later, shapes)
         return {name: batch[column] for name, column in columns.items()}

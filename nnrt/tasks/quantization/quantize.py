@@ -2,16 +2,25 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Literal, NamedTuple, Unpack, get_args
 
 import numpy as np
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.errors import (
+    NnrtError,
+    counted,
+    listing,
+    located,
+    require,
+    require_at_least,
+    require_one_of,
+)
+from nnrt.base.files import PathLike
 from nnrt.data.recipe import Recipe
-from nnrt.data.text import CsvStyle
 from nnrt.exchange.export import export
 from nnrt.exchange.folding import folded
 from nnrt.exchange.jobs import Options, Report
@@ -20,6 +29,7 @@ from nnrt.exchange.nnb.formats import FLOAT, Type
 from nnrt.exchange.nnb.settings import Settings
 from nnrt.exchange.nnb.simulation import Simulator
 from nnrt.exchange.pruning import for_inference
+from nnrt.exchange.reading import described
 from nnrt.network.description import ExecutorSpec, Role, first_of
 from nnrt.runtime.bound_network import bind
 from nnrt.runtime.contexts import Context
@@ -29,63 +39,84 @@ from nnrt.runtime.jobs import describe_executor, with_inference_mode
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import with_recipe_saved
 from nnrt.tasks.evaluation.runner import Runner
+from nnrt.tasks.options import Invocation, ModelLike, RunningOnFiles
 from nnrt.tasks.quantization import trainable
 from nnrt.tasks.quantization.datasets import with_data_for
 from nnrt.tasks.quantization.fixed_point import Board
 from nnrt.tasks.quantization.int8 import with_levels, write_compactly
 from nnrt.tasks.quantization.plan import LAYERS, Plan
 from nnrt.tasks.quantization.recorders import Range, Recorder, record
-from nnrt.tasks.quantization.trial import Progress, Run, Score, Trial
+from nnrt.tasks.quantization.trial import Run, Score, Trial
 
 _EXTENSIONS = (".nnp", ".onnx", ".nnb")
 _NOTABLE_SHARE = 0.1  # of the parameters, left in floats
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
+    task: Invocation  # whose batch size is for running here, and not of the file
     out: Path
     data: Path
-    recipe: Recipe
-    style: CsvStyle
     test: Path | None
     recorder: Recorder
     samples: int
     qat: bool
     fixed_type: str | None
-    batch_size: int | None  # for running here, and not of the file
-    seed: int
     options: Options  # of the export
 
 
-@dataclass(frozen=True)
-class Outcome:
-    report: Report
-    float_bytes: int | None  # of the float model, in the same format
+class QuantizationResult(NamedTuple):
+    report: Report  # of the file that was written
+    bytes_before: int | None  # of the float model, in the same format
     calibration_rows: int
-    scores: Sequence[Score]
+    rows: int  # on which the two models were compared
+    outputs: Sequence[Score]
     notes: Sequence[str]
 
 
-def check(request: Request) -> None:
-    """What can be refused before anything is read."""
-    out, extension = request.out, request.out.suffix.lower()
-    with located(out):
+def quantize(
+    model: ModelLike,
+    out: PathLike,
+    data: PathLike,
+    *,
+    test: PathLike | None = None,
+    recorder: Recorder = "min-max",
+    samples: int = 1024,
+    qat: bool = False,
+    fixed_type: Literal["FIXED8", "FIXED16"] | None = None,
+    executor: str | None = None,
+    network: str | None = None,
+    opset: int | None = None,
+    api_level: int | None = None,
+    nnb_version: int | None = None,
+    verify: bool = True,
+    **options: Unpack[RunningOnFiles],
+) -> QuantizationResult:
+    """Calibrate on `data`, write the model in 8 bits, and compare it with the float one."""
+    task = Invocation(model, {**options, "precision": "float32"}, RunningOnFiles)
+    require_at_least(1, samples=samples)
+    require_one_of(get_args(Recorder), recorder=recorder)
+    require_one_of((None, "FIXED8", "FIXED16"), fixed_type=fixed_type)
+    with located(out := Path(out)):
         require(
-            extension in _EXTENSIONS,
+            (extension := out.suffix.lower()) in _EXTENSIONS,
             f"expected a file ending in {', '.join(_EXTENSIONS)}; found {out.suffix!r}",
         )
-        require(not request.qat or extension == ".nnp", "--qat writes an .nnp, for nnrt train")
-        require(not request.fixed_type or extension == ".nnb", "-T applies only to an .nnb")
+        require(not qat or extension == ".nnp", "`qat=True` writes an .nnp, for nnrt train")
+        require(not fixed_type or extension == ".nnb", "`fixed_type` applies only to an .nnb")
         require(out.parent.is_dir(), f"there is no folder {out.parent}")
-    request.options.guard.spare_inputs([out])
+    task.guard.spare_inputs([out])
+    chosen = Options(executor, network, verify=verify, opset=opset, guard=task.guard)
+    chosen = replace(chosen, api_level=api_level, nnb_version=nnb_version)
+    paths = out, Path(data), Path(test) if test else None
+    read = described(task.read())
+    request = Request(task, *paths, recorder, samples, qat, fixed_type, chosen)
+    return _Quantization(read, task.context(read), request).write()
 
 
-class Quantization:
+class _Quantization:
     """Making one checks the model and the data. `write` does the work."""
 
-    def __init__(
-        self, model: ModelData, context: Context, request: Request, progress: Progress
-    ) -> None:
+    def __init__(self, model: ModelData, context: Context, request: Request) -> None:
         self._context, self._request = context, request
         self._executor = describe_executor(model, request.options.executor, request.options.network)
         self._options = replace(request.options, executor=None, network=None)
@@ -96,11 +127,11 @@ class Quantization:
         with located(model.label):
             require(len(model.parameters), "no trained weights are stored; run nnrt train first")
         model, self._recorded = trainable.without_recorders(model, self._executor.network)
-        model = replace(model, attachments=request.recipe.added_to(model.attachments))
+        model = replace(model, attachments=request.task.recipe.added_to(model.attachments))
         self._whole = model = with_recipe_saved(model, [self._executor])
         runner = self._runner(model, self._executor)
         trials = [
-            Trial(model, runner, data, request.out, request.recipe, request.style, progress)
+            Trial(model, runner, data, request.out, request.task.recipe, request.task.style)
             for data in filter(None, [request.data, request.test])
         ]
         self._calibration, self.test = trials[0], trials[-1]
@@ -114,7 +145,7 @@ class Quantization:
         )
         self._folded, self._folds = folded(self._float)
 
-    def write(self) -> Outcome:
+    def write(self) -> QuantizationResult:
         request, out = self._request, self._request.out
         float_bytes = self._float_bytes()
         if out.suffix.lower() == ".nnb":
@@ -122,10 +153,13 @@ class Quantization:
         else:
             report, scores = self._trainable() if request.qat else self._int8()
         report = replace(report, details={"folded_normalizations": self._folds, **report.details})
-        notes = [*self._notes, *report.notes]
-        return Outcome(
-            report, None if request.qat else float_bytes, self._calibration_rows, scores, notes
-        )
+        calibrated, rows = self._calibration_rows, self.test.rows
+        notes = [f"Compared {counted(rows, 'row')} on {self._context.name}"]
+        if calibrated:
+            notes.insert(0, f"Calibrated on {counted(calibrated, 'row')} with {request.recorder}")
+        notes += [*self.test.source.journal.summary(), *self._notes, *report.notes]
+        before = None if request.qat else float_bytes
+        return QuantizationResult(report, before, calibrated, rows, scores, notes)
 
     def _float_bytes(self) -> int:
         """This also refuses early what the format cannot express."""
@@ -160,7 +194,7 @@ class Quantization:
         result.write(out)
         if not result.description.optimizers:
             self._notes.append(
-                "It has no optimizer, so train it with --data. Its ranges stay fixed"
+                "It has no optimizer, so give nnrt train `data`. Its ranges stay fixed"
             )
         return Report("nnp", [str(out)], details=_counts(plan), notes=notes), scores
 
@@ -206,7 +240,9 @@ class Quantization:
         """A run that gives these variables, which need have no axis of samples."""
         request, job = self._request, first_of(model.description.executors)
         probe = replace(job, evaluations=1, combination="last", results=list(map(Role, variables)))
-        asked = ExecutorRequest(batch_size=request.batch_size, seed=request.seed, job=probe)
+        asked = ExecutorRequest(
+            batch_size=request.task.batch_size, seed=request.task.seed, job=probe
+        )
         executor = Executor(with_inference_mode(model, probe), asked, self._context)
         length_for = cache(bind(model, first_of(model.description.executors)).length_for)
 
@@ -221,7 +257,7 @@ class Quantization:
         request = self._request
         self._calibration_rows = min(request.samples, self._calibration.rows)
         return record(
-            self._calibration.observe(run, request.samples, request.seed), request.recorder
+            self._calibration.observe(run, request.samples, request.task.seed), request.recorder
         )
 
     def _runner(self, model: ModelData, executor: ExecutorSpec) -> Runner:
@@ -229,8 +265,8 @@ class Quantization:
             model,
             executor,
             self._context,
-            self._request.batch_size,
-            self._request.seed,
+            self._request.task.batch_size,
+            self._request.task.seed,
             Recipe(),
         )
 

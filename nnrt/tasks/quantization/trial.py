@@ -10,6 +10,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import SampleError, require
+from nnrt.base.progress import report_progress
 from nnrt.data.recipe import Recipe
 from nnrt.data.text import CsvStyle
 from nnrt.runtime.model_data import ModelData
@@ -18,7 +19,6 @@ from nnrt.tasks.evaluation.runner import Runner
 from nnrt.tasks.evaluation.source import Source
 
 Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]  # from a batch of inputs
-Progress = Callable[[str, int, int], None]  # the stage, the rows that are done, and all its rows
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,9 @@ class Trial:
         out: Path,
         recipe: Recipe,
         style: CsvStyle,
-        progress: Progress,
     ) -> None:
         require(runner.inputs, f"{model.label}: the network takes no input to calibrate with")
-        self._runner, self._progress = runner, progress
+        self._runner = runner
         self.source = Source(model, [runner], data, out, recipe, style)
         self._samples = samples = self.source.samples
         self.rows = len(samples.order)
@@ -105,7 +104,7 @@ class Trial:
         for start in range(0, len(order), size):
             rows, later = order[start : start + size], order[start + size : start + 2 * size]
             yield rows, self.source.inputs(self._runner, rows, later)
-            self._progress(stage, start + len(rows), len(order))
+            report_progress(stage, start + len(rows), len(order))
 
     @contextmanager
     def _naming(self, rows: Array) -> Iterator[None]:

@@ -1,11 +1,13 @@
 """A network as boxes and arrows. Loops stay as the file has them, not expanded."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Unpack
 
 from nnrt.base.arrays import Shape
-from nnrt.base.errors import NnrtError, NnrtWarning, located, printable
+from nnrt.base.errors import NnrtError, NnrtWarning, located, printable, require_argument
+from nnrt.base.files import PathLike
 from nnrt.base.ordering import depth_first
 from nnrt.functions import FUNCTIONS
 from nnrt.network.description import ExecutorSpec, find
@@ -14,7 +16,9 @@ from nnrt.network.network import Function, Network, Variable
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
+from nnrt.tasks.options import Invocation, Loading, ModelLike
 
+_EXTENSIONS = (".svg", ".png", ".pdf", ".dot", ".gv")
 _LONGEST_LINE = 44
 _FED_BACK = {"RepeatStart": 1, "Delay": 0}  # the input that comes from the turn before
 _END, _WEIGHTED, _LOOP, _OTHER = "#ffffff", "#cfe3f7", "#e6dcf5", "#eceff1"
@@ -59,10 +63,41 @@ class Diagram(NamedTuple):
     arrows: list[Arrow]
 
 
-def diagram_of(
+class Drawing(NamedTuple):
+    file: Path
+    network: str
+    functions: int
+
+
+def draw(
+    model: ModelLike,
+    out: PathLike,
+    *,
+    executor: str | None = None,
+    network: str | None = None,
+    **options: Unpack[Loading],
+) -> Drawing:
+    """Draw what an executor runs, or a whole network, in the format of `out`'s extension."""
+    task, extension = Invocation(model, options, Loading), Path(out).suffix.lower()
+    require_argument(
+        extension in _EXTENSIONS,
+        f"`out`: expected a name ending in {', '.join(_EXTENSIONS)}; found {Path(out).name!r}",
+    )
+    diagram = _diagram_of(task.read(), executor, network, task.batch_size)
+    content = _as_dot(diagram).encode()
+    if extension not in (".dot", ".gv"):
+        import pygraphviz
+
+        content = pygraphviz.AGraph(string=content.decode()).draw(format=extension[1:], prog="dot")
+    with task.guard.writing(out) as file:
+        file.write(content)
+    return Drawing(Path(out), diagram.network, sum(not box.is_end for box in diagram.boxes))
+
+
+def _diagram_of(
     model: ModelData, executor: str | None, network: str | None, batch_size: int | None
 ) -> Diagram:
-    """What an executor runs, or a whole network. One that cannot run is drawn all the same."""
+    """A network that cannot run is drawn all the same."""
     job = describe_executor(model, executor, network)
     with located(model.label):
         source = find(model.description.networks, job.network, "network")
@@ -185,3 +220,42 @@ def _brief(text: str, longest: int = _LONGEST_LINE) -> str:
     """The middle goes, since scoped names differ at their ends."""
     text, half = printable(text), (longest - 1) // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"
+
+
+def _as_dot(diagram: Diagram) -> str:
+    lines = [
+        "digraph network {",
+        "  graph [fontname=Helvetica, labeljust=l]",
+        "  node [fontname=Helvetica, fontsize=11, shape=box]",
+        *_cluster(list(enumerate(diagram.boxes)), 0),
+        *(
+            f"  n{source} -> n{target}{' [style=dashed, constraint=false]' * is_feedback}"
+            for source, target, is_feedback in diagram.arrows
+        ),
+    ]
+    return "\n".join([*lines, "}\n"])
+
+
+def _cluster(boxes: Sequence[tuple[int, Box]], depth: int) -> Iterator[str]:
+    indent = "  " * (depth + 1)
+    loops: dict[str, list[tuple[int, Box]]] = {}
+    for number, box in boxes:
+        if len(box.loops) > depth:
+            loops.setdefault(box.loops[depth], []).append((number, box))
+            continue
+        label, style = "\n".join(box.lines), "filled,rounded" if box.is_end else "filled"
+        yield (
+            f"{indent}n{number} [label={_quoted(label)}, tooltip={_quoted(box.tooltip)}, "
+            f'style="{style}", fillcolor="{box.fill}"]'
+        )
+    for caption, members in loops.items():
+        yield f"{indent}subgraph cluster_{depth}_{members[0][0]} {{"
+        yield f"{indent}  label={_quoted(caption)}"
+        yield from _cluster(members, depth + 1)
+        yield f"{indent}}}"
+
+
+def _quoted(text: str) -> str:
+    """Graphviz reads both backslashes and HTML's entities in a label."""
+    escapes = {"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"}
+    return f'"{text.translate(str.maketrans(escapes))}"'

@@ -1,9 +1,17 @@
-"""Elementwise primitives as CUDA C expressions. A float16 is a `float` outside memory."""
+"""The terms of fused kernels as C and CUDA C, round which each target writes its own loops.
 
-from collections.abc import Sequence
+Slot `n` is the pointer `p<n>`, and term `i` the variable `t<i>`. Outside memory, float16 is `float`.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
 
 from nnrt.base.arrays import Array, DType
+from nnrt.compiler.kernels import Access, Apply, Expression, Incoming
 from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.reductions import Reducer
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _ARITHMETIC = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "negative": "-{}"}
@@ -59,12 +67,64 @@ def rounded(value: str, dtype: DType) -> str:
 
 
 def literal(number: Array) -> str:
+    value = number.item()
+    if number.dtype.kind == "b":
+        return "true" if value else "false"
+    if number.dtype.kind == "u":
+        return f"{value}u"
+    if number.dtype.kind == "i":  # C has no negative literals, and 2**63 fits no signed type
+        return f"{value + 1} - 1" if value == -(2**63) else str(value)
+    if not math.isfinite(value):
+        return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+    return f"{number.flat[0]!s}{'f' if number.dtype.itemsize == 4 else ''}"
+
+
+def bits(number: Array) -> str:
     """By its bits, because NVRTC has no names for infinity and NaN."""
     if number.dtype == "float64":
         return f"__longlong_as_double((long long){number.view('u8').item():#x}ull)"
     if number.dtype.kind == "f":
         return f"__uint_as_float({number.astype('f4').view('u4').item():#x}u)"
     return f"({register_type(number.dtype)}){int(number.item()) % 2**64:#x}ull"
+
+
+def declarations(
+    work: Expression,
+    load: Callable[[Access], str],
+    incoming: Sequence[str],
+    number: Callable[[Array], str],
+) -> Iterator[str]:
+    """The statements that compute every term. `number` is `literal` or `bits`."""
+    for i, term in enumerate(work.terms):
+        if isinstance(term, Access):
+            value = load(term)
+        elif isinstance(term, Incoming):
+            value = incoming[term.index]
+        elif isinstance(term, Apply):
+            operands = [f"t{j}" for j in term.operands]
+            if len(operands) == 2 and len(set(operands)) == 1:
+                # Compilers warn of a variable that is compared with itself.
+                yield f"{register_type(type_of(work, term.operands[0]))} same{i} = {operands[0]};"
+                operands[1] = f"same{i}"
+            value = expression(term.op, operands)
+        else:
+            value = number(term.evaluate())
+        yield f"{register_type(type_of(work, i))} t{i} = {value};"
+
+
+def type_of(work: Expression, index: int) -> DType:
+    term = work.terms[index]
+    return term.op.dtype if isinstance(term, Apply) else term.dtype
+
+
+def neutral(kind: Reducer, dtype: DType) -> Array:
+    """Where a reduction starts."""
+    if kind == "sum" or dtype.kind == "b":
+        return np.array(kind == "min", dtype)
+    low, high = (
+        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return np.array(low if kind == "max" else high, dtype)
 
 
 def expression(op: Elementwise, operands: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""A line on standard error while kernels compile."""
+"""A line on standard error while kernels compile or a dataset runs."""
 
 import os
 import sys
@@ -7,17 +7,17 @@ from contextlib import contextmanager
 
 import click
 
-from nnrt.base.progress import listening
+import nnrt
 
 _KERNELS_WORTH_A_PLAIN_LINE = 32
 _ERASE_REST_OF_LINE = "\x1b[K"
 
 
 @contextmanager
-def showing_compilation() -> Iterator[None]:
+def showing_progress() -> Iterator[None]:
     line = _Line()
     try:
-        with listening(line.update):
+        with nnrt.listening(line.update):
             yield
     finally:
         line.erase()
@@ -36,7 +36,7 @@ class _Line:
         if self._stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
             self._is_on_screen = done < total
             self._rewrite(f"{what}: {done} of {total}" if self._is_on_screen else "")
-        elif total >= _KERNELS_WORTH_A_PLAIN_LINE and not self._was_said:
+        elif "Compiling" in what and total >= _KERNELS_WORTH_A_PLAIN_LINE and not self._was_said:
             self._was_said = True
             click.echo(f"{what} ({total}); later runs will find them in the cache", self._stream)
 

@@ -1,0 +1,240 @@
+"""The jobs of `nnabla_cli`'s commands, by its rules, for scripts that were written for those."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError, located, require, require_argument, suggestion
+from nnrt.base.folders import staged
+from nnrt.base.guard import Guard
+from nnrt.data.cache_writing import write_cache as conv_dataset
+from nnrt.data.class_folders import Form
+from nnrt.data.console_datasets import make_console_dataset
+from nnrt.data.csv_writing import csv_writer
+from nnrt.exchange.export import export
+from nnrt.exchange.jobs import Options, Report
+from nnrt.exchange.parameter_texts import read_texts, write_texts
+from nnrt.exchange.pruning import for_inference
+from nnrt.exchange.reading import described, read
+from nnrt.format.bundle import Bundle
+from nnrt.format.files import Storage, write_archive
+from nnrt.format.schema import stated_fields
+from nnrt.graph.sizes import hints
+from nnrt.model import Model
+from nnrt.network.description import Description, Job, MonitorSpec, OptimizerSpec, find
+from nnrt.network.loops import without_loops
+from nnrt.runtime.jobs import describe_executor
+from nnrt.runtime.model_data import ModelData
+from nnrt.tasks import profile as profiling
+from nnrt.tasks.options import Invocation, Running
+from nnrt.tasks.raw_files import batch_size_for, run_raw_files, write_rows
+from nnrt.training.checkpoint import without_any_state
+
+__all__ = [
+    "conv_dataset",
+    "convert",
+    "create_image_classification_dataset",
+    "decode_param",
+    "dump",
+    "encode_param",
+    "infer",
+    "profile",
+]
+
+_AT_ONE_SIZE = (".nnb", ".onnx", ".c", ".yaml", ".yml")
+
+
+def convert(
+    sources: Sequence[str],
+    out: Path,
+    *,
+    executor_index: int | None = None,
+    keep_loops: bool = False,
+    batch_size: int | None = None,
+    storage: Storage = "protobuf",
+    is_folder: bool = False,
+    **options: Any,
+) -> Report:
+    """Merge `sources` and export them. With `is_folder`, `out` gets C source."""
+    model = _imported(sources, executor_index, keep_loops)
+    if is_folder:
+        name = re.sub(r"\W", "_", describe_executor(model).network, flags=re.ASCII)
+        out /= f"{name}_inference.c"
+    size, extension = None, out.suffix.lower()
+    if extension in _AT_ONE_SIZE:
+        size = batch_size_for(model, describe_executor(model), batch_size)
+    asked = Options(batch_size=size, guard=Guard(sources), **options)
+    if extension == ".nnp" and asked == Options():  # any other option is export's to refuse
+        members = without_any_state(model.attachments) if storage == "none" else model.attachments
+        bundle = Bundle(model.description, model.parameters.stored, dict(members))
+        with asked.guard.writing(out) as file:
+            write_archive(file, bundle, storage)
+        report = Report("nnp", [str(out)])
+    else:
+        report = export(model, out, asked)
+    if size is None and batch_size not in (None, -1):
+        unused = "As in nnabla, -b does not change this format. `nnrt export -b` does"
+        return replace(report, notes=[unused, *report.notes])
+    return report
+
+
+def dump(
+    sources: Sequence[str],
+    *,
+    executor_index: int | None = None,
+    keep_loops: bool = False,
+    name: str | None = None,
+    verbose: bool = False,
+    limit: int | None = None,
+) -> dict[str, Any]:
+    """Each job's variables and its first `limit` functions or, if `verbose`, every field."""
+    model = _imported(sources, executor_index, keep_loops)
+    description = model.description
+    if verbose:
+        fields = stated_fields(description, limit)
+        for index, (key, entry) in enumerate(list(model.parameters.stored.items())[:limit]):
+            fields[f"NNP:parameter[{index}]:variable_name"] = key
+            fields[f"NNP:parameter[{index}]:shape"] = list(entry.shape)
+        return fields
+    with located(model.label):
+        known = {x for network in description.networks.values() for x in network.variables}
+        if name is not None and name not in known:
+            raise NnrtError(f"there is no variable called {name!r}{suggestion(name, known)}")
+        return {
+            kind: [_job(description, x, name, limit) for x in getattr(description, kind).values()]
+            for kind in ("optimizers", "monitors", "executors")
+        }
+
+
+class RawRows(NamedTuple):
+    context: str
+    files: list[str]
+    rows: Array
+
+
+def infer(
+    config: str,
+    files: Sequence[Path],
+    *,
+    prefix: str | None = None,
+    data_type: str | None = None,
+    batch_size: int | None = None,
+    **options: Any,
+) -> RawRows:
+    """Run every executor on files of bare numbers, one for each input."""
+    task = Invocation(config, options, Running)
+    context = task.context(model := described(task.read()))
+    rows = run_raw_files(model, context, files, data_type, batch_size, task.seed)
+    task.guard.protect(lambda: files)
+    return RawRows(
+        context.name, [] if prefix is None else write_rows(rows, prefix, task.guard), rows
+    )
+
+
+def profile(
+    config: str, out: Path, *, overwrite: bool = False, threads: int | None = None
+) -> dict[str, dict[str, float]]:
+    """Write `out`/profile.csv, and return the milliseconds in each of its columns."""
+    columns = {title: _milliseconds(each) for title, each in _profiles(read([config]), threads)}
+    with (
+        staged(out, "profile", Guard([config], overwrite)) as draft,
+        csv_writer(draft / "profile.csv") as write,
+    ):
+        write(["time in ms", *columns], ())
+        for row in dict.fromkeys(row for times in columns.values() for row in times):
+            write([row], (f"{t[row]:f}" if row in t else "" for t in columns.values()))
+    return columns
+
+
+def decode_param(param: str, out: Path, overwrite: bool = False) -> list[str]:
+    """Write a text file for each parameter, and return their names."""
+    write_texts(model := read([param]), out, Guard([param], overwrite))
+    return list(model.parameters)
+
+
+def encode_param(folder: Path, param: Path) -> list[str]:
+    require_argument(
+        param.suffix.lower() in (".h5", ".protobuf"),
+        f"expected `param` to end in .h5 or .protobuf, found {param.name!r}",
+    )
+    model = read_texts(folder, guard := Guard())
+    guard.spare_inputs([param])
+    model.write(param)
+    return list(model.parameters)
+
+
+def create_image_classification_dataset(
+    folder: Path, out: Path, shape: Sequence[int], *, overwrite: bool = False, **options: Any
+) -> tuple[list[str], dict[Path, int]]:
+    """`shape` is the channels, height and width. Returns the classes, and each CSV's rows."""
+    return make_console_dataset(folder, out, Form(*shape), guard=Guard([], overwrite), **options)
+
+
+def _imported(paths: Sequence[str], executor_index: int | None, keep_loops: bool) -> ModelData:
+    model = read(paths)
+    if executor_index is not None:
+        names = list(model.description.executors)
+        require(
+            executor_index < len(names),
+            f"{model.label}: -E counts from 0, and the model has {len(names)} executor(s)",
+        )
+        model = for_inference(model, names[executor_index], None)
+    with located(model.label):
+        written_out = () if keep_loops else model.description.networks
+        return replace(model, description=without_loops(model.description, written_out))
+
+
+def _profiles(model: ModelData, threads: int | None) -> Iterator[tuple[str, Any]]:
+    description, optimizers = model.description, model.description.optimizers
+    for name, optimizer in optimizers.items():
+        description.optimizers = {name: optimizer}
+        title = f"optimizer '{name}' with network '{optimizer.network}'"
+        yield title, profiling.profile(Model(model), train=True, threads=threads)
+    executors: list[str | None] = [*description.executors]
+    for key in () if optimizers else executors or [None]:
+        job = describe_executor(model, key)
+        title = f"executor '{job.name}' with network '{job.network}'"
+        yield title, profiling.profile(Model(model), executor=key, threads=threads)
+
+
+def _milliseconds(profile: profiling.Profile) -> dict[str, float]:
+    times = {"all": 1e3 * profile.seconds}
+    for number, step in enumerate(profile.steps):
+        functions = " + ".join(origin.name for origin in step.functions) or "-"
+        times[f"kernel {number} ({functions} : {step.kind})"] = 1e3 * step.seconds
+    return times
+
+
+def _job(
+    description: Description, job: Job, wanted: str | None, most: int | None
+) -> dict[str, Any]:
+    network = find(description.networks, job.network, "network")
+    shapes = {name: list(hints(x.shape)) for name, x in network.variables.items()}
+
+    def shaped(names: Any) -> list[dict[str, Any]]:
+        return [{"name": name, "shape": shapes.get(name)} for name in names]
+
+    results = {OptimizerSpec: "loss", MonitorSpec: "monitor"}.get(type(job), "output")
+    roles = {"data": job.inputs, "generator": job.generators, "loss": getattr(job, "losses", ())}
+    roles[results] = job.results
+    return {
+        "name": job.name,
+        "network": network.name,
+        **{
+            role: shaped(entry.variable for entry in roles.get(role, ()))
+            for role in ("data", "generator", "loss", "monitor", "output")
+        },
+        "variables": shaped([wanted] if wanted in shapes else []),
+        "functions": [
+            {
+                "name": f.name,
+                "type": f.type,
+                "inputs": shaped(f.inputs),
+                "outputs": shaped(f.outputs),
+            }
+            for f in network.functions[:most]
+        ],
+    }
