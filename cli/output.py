@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import json
 import math
+import os
 import re
 import shlex
 import sys
@@ -50,6 +51,11 @@ def _as_flag(match: re.Match[str]) -> str:
 
 def lines_of(error: object) -> str:
     return "\n".join(map(printable, with_flags(error).split("\n")))
+
+
+def is_terminal() -> bool:
+    """Whether standard error can redraw its lines."""
+    return sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
 def show(line: str = "") -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -18,14 +16,6 @@ if TYPE_CHECKING:
     from nnrt.results import Epoch, Tally
 
 _SECONDS_BETWEEN_PLAIN_LINES = 30
-
-
-def display() -> PlainLines:
-    if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
-        from .live_table import LiveTable  # only a terminal pays for importing rich
-
-        return LiveTable()
-    return PlainLines()
 
 
 def heading(name: str) -> str:

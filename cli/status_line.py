@@ -1,6 +1,5 @@
 """A line on standard error while kernels compile or a dataset runs."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,8 @@ from contextlib import contextmanager
 import click
 
 import nnrt
+
+from .output import is_terminal
 
 _KERNELS_WORTH_A_PLAIN_LINE = 32
 _ERASE_REST_OF_LINE = "\x1b[K"
@@ -33,7 +34,7 @@ class _Line:
     def update(self, what: str, done: int, total: int) -> None:
         if sys.stderr is not self._stream:  # a live display has taken it over
             return
-        if self._stream.isatty() and os.environ.get("TERM") not in ("dumb", "unknown"):
+        if is_terminal():
             self._is_on_screen = done < total
             self._rewrite(f"{what}: {done} of {total}" if self._is_on_screen else "")
         elif "Compiling" in what and total >= _KERNELS_WORTH_A_PLAIN_LINE and not self._was_said:

@@ -12,7 +12,7 @@ import click
 import nnrt
 
 from . import options
-from .output import note, show, show_json
+from .output import is_terminal, note, show, show_json
 
 if TYPE_CHECKING:
     from nnrt.results import TrainingResult
@@ -181,14 +181,12 @@ def train(
     monitoring_report.yml, metrics.jsonl and learning_curve.svg. Ctrl-C saves and stops, and
     --resume goes on.
     """
-    from .progress import display
-
     model, flags["ctx"] = options.one_model(model, config), context or flags["ctx"]
     if not mpi and (split or sync_batch_norm):
         raise click.UsageError("--split and --sync-bn need --mpi")
     with options.processes(mpi, split=split or "data", sync_batch_norm=sync_batch_norm) as joined:
         try:
-            result, signal = nnrt.train(model, processes=joined, observer=display(), **flags), 0
+            result, signal = nnrt.train(model, processes=joined, observer=_display(), **flags), 0
         except nnrt.Interrupted as stop:
             result, signal = stop.result, stop.signal
         _report(result, as_json)
@@ -197,6 +195,16 @@ def train(
             note("Training Incompleted." if is_cut_short else "Training Completed.")
         if signal:
             raise SystemExit(_SIGNAL_STATUS + signal)
+
+
+def _display() -> nnrt.Observer:
+    if is_terminal():
+        from .live_table import LiveTable  # only a terminal pays for importing rich
+
+        return LiveTable()
+    from .progress import PlainLines
+
+    return PlainLines()
 
 
 def _report(result: TrainingResult, as_json: bool) -> None:

@@ -11,8 +11,7 @@ from nnrt.base.errors import NnrtError, located, require, require_argument, sugg
 from nnrt.base.folders import staged
 from nnrt.base.guard import Guard
 from nnrt.data.cache_writing import write_cache as conv_dataset
-from nnrt.data.class_folders import Form
-from nnrt.data.console_datasets import make_console_dataset
+from nnrt.data.class_folders import Form, make_console_dataset
 from nnrt.data.csv_writing import csv_writer
 from nnrt.exchange.export import export
 from nnrt.exchange.jobs import Options, Report

@@ -10,9 +10,9 @@ from nnrt.tasks.comparison import Comparison as Comparison
 from nnrt.tasks.drawing import Drawing as Drawing
 from nnrt.tasks.evaluation.forward import Evaluation as Evaluation
 from nnrt.tasks.evaluation.scores import OutputScore as OutputScore
-from nnrt.tasks.gpu_profile import GpuProfile as GpuProfile
 from nnrt.tasks.inference import InferenceResult as InferenceResult
 from nnrt.tasks.inference import Prediction as Prediction
+from nnrt.tasks.profile import GpuProfile as GpuProfile
 from nnrt.tasks.profile import Profile as Profile
 from nnrt.tasks.quantization.quantize import QuantizationResult as QuantizationResult
 from nnrt.tasks.quantization.trial import Score as Score

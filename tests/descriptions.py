@@ -3,8 +3,8 @@
 import numpy as np
 
 import nnrt
+from nnrt.format import Encoded
 from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import Encoded
 from nnrt.format.messages import as_text
 from nnrt.format.old_releases import FUNCTION_FIELDS
 from nnrt.format.schema import decode, encode

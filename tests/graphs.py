@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 from descriptions import function, network, plain
 
-from nnrt.backends.cpu import frame, pipeline
+from nnrt.backends.cpu import loaded, pipeline
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import aligned_zeros, round_up
@@ -59,9 +59,14 @@ def run_guarded(computation, arrays, threads=2, target=None):
         blocks[-1][...] = POISON
         return blocks[-1]
 
+    class PoisonedWorkspace(loaded.Workspace):
+        def __init__(self, *arguments):
+            with mock.patch.object(loaded, "aligned_zeros", poisoned):
+                super().__init__(*arguments)
+
     with (
         mock.patch.object(pipeline, "lay_out", spread),
-        mock.patch.object(frame, "aligned_zeros", poisoned),
+        mock.patch.object(loaded, "Workspace", PoisonedWorkspace),
         mock.patch("nnrt.backends.cpu.program.cache", NO_CACHE),
     ):
         program = CpuBackend(threads, target).compile(computation)

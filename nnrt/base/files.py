@@ -26,16 +26,26 @@ def atomic_write(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
         try:
             with draft.open("x+b") as file:
                 yield file
-                file.flush()
-                if durable:
-                    os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            _replace(draft, target)
+            put_in_place(draft, target, durable)
         finally:
             draft.unlink(missing_ok=True)
-        if durable:
-            _sync_folder(target.parent)
+
+
+def put_in_place(draft: Path, target: Path, durable: bool = True) -> None:
+    """The one way that a finished file replaces another. If `durable`, it outlasts a power cut."""
+    if durable:
+        _sync(draft, os.O_RDWR)
+    if target.is_file():
+        shutil.copymode(target, draft)
+    for seconds in _PAUSES:
+        with suppress(PermissionError):
+            draft.replace(target)
+            break
+        time.sleep(seconds)
+    else:
+        draft.replace(target)
+    if durable and os.name == "posix":
+        _sync(target.parent, os.O_RDONLY)
 
 
 def checksum(path: PathLike) -> str:
@@ -58,20 +68,9 @@ def seen_from(folder: Path, place: Path) -> str:
     return place.as_posix()
 
 
-def _replace(draft: Path, target: Path) -> None:
-    for seconds in _PAUSES:
-        try:
-            draft.replace(target)
-            return
-        except PermissionError:
-            time.sleep(seconds)
-    draft.replace(target)
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

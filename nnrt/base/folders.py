@@ -1,20 +1,24 @@
-"""Writing a command's many files into a folder that may hold other people's.
+"""Writing several files that belong together, into a folder that may hold other people's.
 
-Each job has a hidden folder there, for its draft and for a record of the files that it wrote.
+A job with many files has a hidden folder there, for its draft and for a record of what it wrote.
 """
 
 import contextlib
 import json
 import os
 import shutil
+import sys
+import tempfile
+import warnings
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any, Self
 
-from nnrt.base.claims import claimed
-from nnrt.base.errors import located, require
-from nnrt.base.files import atomic_write, checksum
+from nnrt.base.errors import NnrtError, NnrtWarning, located, require
+from nnrt.base.files import atomic_write, checksum, put_in_place
 from nnrt.base.guard import Guard
 
 HIDDEN = ".nnrt"
@@ -147,4 +151,104 @@ def _move(draft: Path, folder: Path) -> None:
         if source.is_dir() and target.exists():
             _move(source, target)
         else:
-            source.replace(target)
+            put_in_place(source, target, durable=False)
+
+
+@contextmanager
+def claimed(folder: Path, if_taken: str) -> Iterator[None]:
+    """Make `folder` and hold it. What was made is removed again if it stays empty."""
+    with located(folder):
+        require(
+            folder.is_dir() or not folder.exists(),
+            "expected a folder for the results, found a file",
+        )
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = _lock(folder, if_taken)
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # not empty
+            for path in made:
+                path.rmdir()
+        os.close(descriptor)
+
+
+if sys.platform == "win32":
+
+    def _lock(folder: Path, if_taken: str) -> int:
+        """Windows cannot lock a folder, but deletes a temporary file when its process ends."""
+        try:
+            return os.open(folder / ".nnrt.lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        except FileExistsError as error:
+            raise NnrtError(if_taken) from error
+
+else:
+    import fcntl
+
+    def _lock(folder: Path, if_taken: str) -> int:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            os.close(descriptor)
+            raise NnrtError(if_taken) from error
+        except OSError as error:
+            warnings.warn(
+                f"{folder} cannot be locked ({error.strerror}), so start no other run in it",
+                NnrtWarning,
+                stacklevel=1,
+            )
+        return descriptor
+
+
+class Staging:
+    """Write `main` and any file `beside` it, then `commit`. Until then, nothing else changes."""
+
+    def __init__(self, path: Path, guard: Guard) -> None:
+        self._guard = guard
+        self._path, self._target = path, Path(os.path.realpath(path))
+        self._companions: list[Path] = []
+        self._replaceable: list[Path] = []
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        with located(f"cannot write {self._path}"):
+            folder = tempfile.TemporaryDirectory(prefix=".nnrt-", dir=self._target.parent)
+        self.main = Path(self._exits.enter_context(folder), self._target.name)
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._exits.close()
+        if isinstance(error, OSError):
+            raise NnrtError(f"cannot write {self._path}: {error.strerror or error}") from error
+
+    def beside(self, name: str, is_ours: Callable[[Path], bool]) -> Path:
+        """`is_ours` tells whether a file of that name came with an earlier `main`."""
+        self._companions.append(self.main.with_name(name))
+        if (old := self._target.with_name(name)).is_file() and is_ours(old):
+            self._replaceable.append(old)
+        return self._companions[-1]
+
+    def commit(self) -> list[Path]:
+        """Put what was written in place, all or nothing, and return where. `main` goes last."""
+        companions = [draft for draft in self._companions if draft.exists()]
+        targets = [self._target.with_name(draft.name) for draft in companions]
+        self._guard.spare_inputs([self._target, *targets, *self._replaceable])
+        folder = self._target.parent if self._path.is_symlink() else self._path.parent
+        self._guard.spare_strangers(
+            (folder / x.name for x in targets if x.is_file() and x not in self._replaceable),
+            "choose another name for the output",
+        )
+        with ExitStack() as undo:
+            for draft in companions:
+                if (target := self._target.with_name(draft.name)).is_file():
+                    shutil.copymode(target, draft)
+                    undo.callback(target.replace(f"{draft}.old").replace, target)
+                put_in_place(draft, target)
+                undo.callback(target.unlink)
+            put_in_place(self.main, self._target)
+            undo.pop_all()
+        for stale in set(self._replaceable).difference(targets):
+            stale.unlink()
+        return [self._path, *(folder / draft.name for draft in companions)]

@@ -86,9 +86,11 @@ def lower(
     return Lowered(steps, views[:feeds], results, folded, resident, planner.constants)
 
 
-def run_passes(graph: Graph, passes: Sequence[Pass]) -> Graph:
+def run_passes(graph: Graph, passes: Sequence[Pass], dumped: bool = True) -> Graph:
     for name, run in passes:
-        dump(f"{name}.txt", partial(graph_text, graph := run(graph)))
+        graph = run(graph)
+        if dumped:
+            dump(f"{name}.txt", partial(graph_text, graph))
     return graph
 
 

@@ -3,14 +3,16 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from nnrt.base.arrays import Shape
 from nnrt.base.ordering import depth_first
 from nnrt.compiler.groups import Copy, Group, KernelWriter, Stage, is_literal, unreshaped
-from nnrt.compiler.kernels import Step
+from nnrt.compiler.kernels import CustomKernel, Step
 from nnrt.compiler.memory import Buffer, View
-from nnrt.graph.core import Node, Value, constant
+from nnrt.graph.core import Graph, Node, Value, constant
+from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.views import Transpose, inverse
 
@@ -18,6 +20,10 @@ from nnrt.graph.views import Transpose, inverse
 _SIBLING_DISTANCE = 8
 _MOST_MEMBERS = 24
 _ALWAYS_FIRST = -1
+_LARGEST_TREE = 64
+_COSTS = {"divide": 4, "erf": 16, "power": 32} | dict.fromkeys(
+    ("sqrt", "exp", "log", "tanh", "sigmoid"), 8
+)
 
 
 class Fuser:
@@ -176,3 +182,44 @@ def _stages(
         yield from (
             s for s in (body, group.epilogue) if s and math.prod(s.shape) == math.prod(shape)
         )
+
+
+class _Tree(NamedTuple):
+    cost: int
+    full_size_leaves: frozenset[Value]
+
+
+def operation_cost(op: Elementwise) -> int:
+    return _COSTS.get(op.name, 1)
+
+
+def inlined_values(graph: Graph, supported: Callable[[Node], bool], cheap: int) -> set[Value]:
+    """A value with one user is inlined. One with several is repeated in each if it is `cheap`."""
+    users, outputs = graph.users(), set(graph.outputs)
+    trees: dict[Value, _Tree] = {}
+    for node in graph.nodes:
+        if not (isinstance(node.op, Elementwise) and supported(node)):
+            continue
+        value = node.output
+        cost, leaves = operation_cost(node.op), set[Value]()
+        for operand in dict.fromkeys(node.inputs):
+            if operand in trees:
+                cost += trees[operand].cost
+                leaves |= trees[operand].full_size_leaves
+            elif operand.size == value.size:
+                leaves.add(operand)
+        if value in outputs or not all(supported(n) and _takes_in(n, value) for n in users[value]):
+            continue
+        # Work on what a custom kernel gives to nothing else is free in its epilogue.
+        in_epilogue = any(isinstance(x.op, CustomKernel) and len(users[x]) == 1 for x in leaves)
+        repeatable = cost <= cheap and len(leaves) <= 1 and not in_epilogue
+        if repeatable or (len(users[value]) == 1 and cost <= _LARGEST_TREE):
+            trees[value] = _Tree(cost, frozenset(leaves))
+    return set(trees)
+
+
+def _takes_in(user: Node, value: Value) -> bool:
+    """A user that stretches the value would compute each element many times."""
+    if isinstance(user.op, Elementwise):
+        return user.output.size == value.size
+    return isinstance(user.op, Reduce)

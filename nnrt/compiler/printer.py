@@ -1,6 +1,6 @@
 """The terms of fused kernels as C and CUDA C, round which each target writes its own loops.
 
-Slot `n` is the pointer `p<n>`, and term `i` the variable `t<i>`. Outside memory, float16 is `float`.
+Slot `n` is the pointer `p<n>`, and term `i` the variable `t<i>`. In a register, float16 is float.
 """
 
 import math

@@ -1,6 +1,6 @@
 """A short way into Pillow's decoder for plain PNG files.
 
-For a small picture, `Image.open` takes several times as long as the decoding.
+Training on small pictures waits for this. One of 28x28 takes a third of the time of `decode`.
 """
 
 import struct

@@ -1,9 +1,17 @@
-"""What every export target is asked, and what it answers."""
+"""What every export target is asked and answers, and how its result is compared with nnrt."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError
 from nnrt.base.guard import Guard
+
+_RELATIVE = 1e-3  # of the largest magnitude in an output
+_ABSOLUTE = 1e-6  # for an output that is only rounding noise
 
 
 @dataclass(frozen=True)
@@ -43,3 +51,30 @@ class Report:
     details: Mapping[str, int | str] = field(default_factory=dict)  # particular to the format
     verification: Verification | None = None
     notes: Sequence[str] = ()  # such as why nothing was verified
+
+
+class MismatchError(NnrtError):
+    """The exported model does not compute what the original does."""
+
+
+def largest_difference(
+    consumer: str, found: Mapping[str, Array], expected: Mapping[str, Array]
+) -> Verification:
+    """Refuse unless each expected array is found, within rounding."""
+    largest = 0.0
+    for name, reference in expected.items():
+        fault = f"verification failed: in {consumer}, {name!r}"
+        if found[name].shape != reference.shape:
+            raise MismatchError(f"{fault} has shape {found[name].shape}, not {reference.shape}")
+        ours, theirs = reference.astype(np.float64), found[name].astype(np.float64)
+        finite = np.isfinite(ours) & np.isfinite(theirs)
+        limit = _ABSOLUTE + _RELATIVE * np.abs(ours[finite]).max(initial=0)
+        difference = math.inf
+        if np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+            difference = float(np.abs(ours[finite] - theirs[finite]).max(initial=0))
+        if difference > limit:
+            raise MismatchError(
+                f"{fault} differs from nnrt's by {difference:.1e}, past the limit of {limit:.1e}"
+            )
+        largest = max(largest, difference)
+    return Verification(consumer, largest)

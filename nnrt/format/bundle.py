@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.base.limits import check_growth
 from nnrt.base.stored import Extent, Stored
+from nnrt.format import Encoded
 
 if TYPE_CHECKING:
     from nnrt.network.description import Description
@@ -18,13 +19,6 @@ class StoredParameter(Stored):
     def __init__(self, array: Array | Extent, need_grad: bool) -> None:
         super().__init__(array)
         self.need_grad = need_grad
-
-
-class Encoded(NamedTuple):
-    """A description as one file has it: nnabla's message, and nnrt's entry about its networks."""
-
-    message: bytes
-    details: bytes = b""
 
 
 class LazyDescription:

@@ -7,8 +7,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from nnrt.format import Encoded
 from nnrt.format import model_pb2 as pb
-from nnrt.format.bundle import Encoded
 from nnrt.format.details import with_details, without_details
 from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS
 from nnrt.graph.sizes import is_symbolic

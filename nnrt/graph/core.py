@@ -6,7 +6,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -115,6 +115,7 @@ class Value:
     """A tensor. Its sizes may be symbolic. Operators build elementwise nodes; `==` is identity."""
 
     __slots__ = ("dtype", "node", "shape", "size")
+    operate: ClassVar[Callable[..., Value]]  # set by `elementwise`, which builds on this module
 
     def __init__(self, node: Node, shape: Shape, dtype: DType) -> None:
         self.node, self.shape, self.dtype, self.size = node, shape, dtype, math.prod(shape)
@@ -143,58 +144,52 @@ class Value:
         raise TypeError("a graph value has no truth value while the graph is built")
 
     def __add__(self, other: Operand) -> Value:
-        return _apply("add", self, other)
+        return Value.operate("add", self, other)
 
     def __radd__(self, other: float) -> Value:
-        return _apply("add", self, other)
+        return Value.operate("add", self, other)
 
     def __sub__(self, other: Operand) -> Value:
-        return _apply("subtract", self, other)
+        return Value.operate("subtract", self, other)
 
     def __rsub__(self, other: float) -> Value:
-        return _apply("subtract", other, self)
+        return Value.operate("subtract", other, self)
 
     def __mul__(self, other: Operand) -> Value:
-        return _apply("multiply", self, other)
+        return Value.operate("multiply", self, other)
 
     def __rmul__(self, other: float) -> Value:
-        return _apply("multiply", self, other)
+        return Value.operate("multiply", self, other)
 
     def __truediv__(self, other: Operand) -> Value:
-        return _apply("divide", self, other)
+        return Value.operate("divide", self, other)
 
     def __rtruediv__(self, other: float) -> Value:
-        return _apply("divide", other, self)
+        return Value.operate("divide", other, self)
 
     def __neg__(self) -> Value:
-        return _apply("negative", self)
+        return Value.operate("negative", self)
 
     def __lt__(self, other: Operand) -> Value:
-        return _apply("less", self, other)
+        return Value.operate("less", self, other)
 
     def __le__(self, other: Operand) -> Value:
-        return _apply("less_equal", self, other)
+        return Value.operate("less_equal", self, other)
 
     def __gt__(self, other: Operand) -> Value:
-        return _apply("less", other, self)
+        return Value.operate("less", other, self)
 
     def __ge__(self, other: Operand) -> Value:
-        return _apply("less_equal", other, self)
+        return Value.operate("less_equal", other, self)
 
     def __xor__(self, other: Operand) -> Value:
-        return _apply("xor", self, other)
+        return Value.operate("xor", self, other)
 
     def __rshift__(self, other: int) -> Value:
-        return _apply("shift_right", self, other)
+        return Value.operate("shift_right", self, other)
 
 
 Operand = Value | float
-
-
-def _apply(name: str, *operands: Operand) -> Value:
-    from nnrt.graph.elementwise import elementwise  # that module builds on this one
-
-    return elementwise(name, *operands)
 
 
 @dataclass(frozen=True, eq=False)

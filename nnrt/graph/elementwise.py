@@ -232,3 +232,6 @@ def sin(x: Value) -> Value:
 
 def cos(x: Value) -> Value:
     return elementwise("cos", x)
+
+
+Value.operate = staticmethod(elementwise)

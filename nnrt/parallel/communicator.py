@@ -17,10 +17,8 @@ from nnrt.graph.core import Value
 from nnrt.network.description import Description, Job
 from nnrt.parallel import classes, saving, space
 from nnrt.parallel.backend import split_backend
-from nnrt.parallel.bound_network import SharedNetwork
-from nnrt.parallel.group import MpiGroup
-from nnrt.parallel.machine import Machine
-from nnrt.parallel.rows import average, downstream
+from nnrt.parallel.group import Machine, MpiGroup
+from nnrt.parallel.rows import SharedNetwork, average, downstream
 from nnrt.parallel.slabs import Slab
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context

@@ -45,7 +45,7 @@ class Port(NamedTuple):
 def bind(model: ModelData, job: Job, batch_size: int | None = None) -> "BoundNetwork":
     """As far as the job's results need it."""
     if model.importer:
-        return model.importer.bind(model, job, batch_size)
+        return model.importer.bind(model, job, batch_size)  # type: ignore[no-any-return]
     return BoundNetwork(model, job, job.roots, batch_size)
 
 

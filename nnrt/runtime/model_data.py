@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, require
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from nnrt.network.description import Job
     from nnrt.network.loops import Expansion
     from nnrt.network.network import Network
-    from nnrt.runtime.bound_network import BoundNetwork
 
 
 class Importer(Protocol):
@@ -28,8 +27,8 @@ class Importer(Protocol):
     problem: str | None  # why the model's own network has no functions
     chosen: Mapping[str, int]  # the sizes that the user gave
 
-    def bind(self, model: ModelData, job: Job, batch_size: int | None) -> BoundNetwork:
-        """One that translates the file again for data that do not fit the network."""
+    def bind(self, model: ModelData, job: Job, batch_size: int | None) -> Any:
+        """A `BoundNetwork` that translates the file again for data that do not fit the network."""
 
     def variant(
         self,

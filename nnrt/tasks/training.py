@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
-from nnrt.base.claims import claimed
 from nnrt.base.errors import counted, listing, require, require_at_least
 from nnrt.base.files import PathLike
+from nnrt.base.folders import claimed
 from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
 from nnrt.exchange.reading import described, is_onnx
 from nnrt.tasks.options import Invocation, ModelLike, RunningOnFiles
@@ -21,8 +21,7 @@ from nnrt.training.finetune import Retargeting, retarget
 from nnrt.training.history import Epoch, best_of
 from nnrt.training.preparation import Setup, read_model
 from nnrt.training.results import BEST, ResultFolder
-from nnrt.training.resuming import inherit_recipe, inherited
-from nnrt.training.run import TrainingRun
+from nnrt.training.run import TrainingRun, inherit_recipe, inherited
 from nnrt.training.stepper import DivergenceError
 from nnrt.training.stopping import Ending, Stopper
 
@@ -163,7 +162,7 @@ class _Training(NamedTuple):
         checkpoint = None
         if folder.latest:
             self.task.processes.require_same_files("the checkpoint", [folder.latest])
-            checkpoint = checkpoints.read(folder.latest, self.task.processes)
+            checkpoint = checkpoints.read(folder.latest, self.task.processes.read(folder.latest))
         setup, lines = self._prepare(checkpoint)
         run = TrainingRun(setup, folder, stopper, observer)
         if checkpoint:

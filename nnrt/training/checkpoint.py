@@ -19,7 +19,6 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.solver_state import OptimizerId, SolverState, as_members, is_state
 from nnrt.network.description import Description
-from nnrt.training.communicator import ALONE, Communicator
 from nnrt.training.controls import Controls
 from nnrt.training.history import Epoch, Tally
 
@@ -114,8 +113,8 @@ def _as_attachments(
     return members
 
 
-def read(path: Path, communicator: Communicator = ALONE) -> Checkpoint:
-    model = communicator.read(path)
+def read(path: Path, model: Bundle) -> Checkpoint:
+    """`model` is what the file holds."""
     if RUN_MEMBER not in model.attachments:
         return Checkpoint(path, model, None, [])
     with located(path):

@@ -30,8 +30,7 @@ from nnrt.training.controls import Controls
 from nnrt.training.divergence import TracingBackend
 from nnrt.training.loss_scale import LossScale, can_scale
 from nnrt.training.schedules import Pace, schedule_of
-from nnrt.training.solver_memory import ACCUMULATED, SolverMemory
-from nnrt.training.solvers import Solver
+from nnrt.training.solvers import ACCUMULATED, Solver, SolverMemory
 
 
 def summed_means(values: Iterable[Value]) -> Value:

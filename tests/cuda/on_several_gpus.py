@@ -9,11 +9,11 @@ import stand_in
 from mpi4py import MPI
 from nnrt_cli.main import main
 
-from nnrt.parallel import ordering
+from nnrt.parallel import backend
 
 stand_in.install()
 fake_cupy.machine.devices = int(sys.argv[1])
-ordering._SMALLEST_BUCKET = 64  # so that a small network's gradients leave early too
+backend._SMALLEST_BUCKET = 64  # so that a small network's gradients leave early too
 MPI.Finalize = lambda: None  # mpi4py still does it at exit
 for line in sys.argv[2:]:
     main(line.split(), "nnrt", standalone_mode=False)

@@ -14,7 +14,7 @@ from graphs import assert_close, normal
 from nnrt_cli.main import main
 
 import nnrt
-from nnrt.exchange.onnx_export import serialization
+from nnrt.exchange.onnx_export import draft
 from nnrt.exchange.onnx_export.operators import operator
 from nnrt.exchange.onnx_export.ops import OPS
 from nnrt.functions.registry import Definition
@@ -183,7 +183,7 @@ def test_several_random_evaluations_are_refused(tmp_path):
 
 
 def test_weights_past_the_limit_go_beside_the_model(monkeypatch):
-    monkeypatch.setattr(serialization, "MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr(draft, "MAX_INLINE_BYTES", 1000)
     report = json.loads(export("out.onnx", "--json").stdout)
     assert report["files"]["out.onnx"] < 1000 and report["files"]["out.onnx.data"] == 3600
     data = {"x": normal(2, 300)}
@@ -193,7 +193,7 @@ def test_weights_past_the_limit_go_beside_the_model(monkeypatch):
 
 @pytest.mark.parametrize("limit", [1000, 2**20])
 def test_a_mismatch_names_the_function_and_leaves_the_old_files(monkeypatch, limit):
-    monkeypatch.setattr(serialization, "MAX_INLINE_BYTES", limit)
+    monkeypatch.setattr(draft, "MAX_INLINE_BYTES", limit)
     export("out.onnx")
     write(Path("model.nntxt"), classifier((400,), trained=True))
     before = files()
@@ -203,7 +203,7 @@ def test_a_mismatch_names_the_function_and_leaves_the_old_files(monkeypatch, lim
 
 
 def test_old_external_data_come_back_if_the_model_cannot_be_put_in_place(monkeypatch):
-    monkeypatch.setattr(serialization, "MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr(draft, "MAX_INLINE_BYTES", 1000)
     export("out.onnx")
     Path("out.onnx.data").write_bytes(b"old")
     before, replace = files(), Path.replace

@@ -18,7 +18,7 @@ from nnrt.compiler.program import Computation
 from nnrt.functions.layers import affine, convolution, deconvolution
 from nnrt.functions.normalization import group_normalization, standardize
 from nnrt.functions.pooling import average_pooling, global_average_pooling, max_pooling
-from nnrt.functions.taps import Taps, repeated, resample
+from nnrt.functions.resampling import Taps, repeated, resample
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.collectives import AllGather, AllReduce, Begin, Exchange, Finish, ReduceScatter
 from nnrt.graph.core import Graph, Origin, attribute, placeholder

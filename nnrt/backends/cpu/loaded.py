@@ -1,21 +1,91 @@
-"""Running an image. Nothing here needs a graph or LLVM, so that a warm start imports neither."""
+"""Running an `Executable`, with no graph and no LLVM, so that a warm start imports neither."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nnrt.backends.cpu.executable import Derivation, Executable, Window, kernel_name
-from nnrt.backends.cpu.frame import Frame, Workspace
+from nnrt.backends.cpu.executable import (
+    Derivation,
+    Executable,
+    HostRun,
+    NativeRun,
+    Script,
+    Window,
+    kernel_name,
+)
 from nnrt.backends.cpu.library import Library
-from nnrt.backends.cpu.pool import chunk_count
-from nnrt.backends.cpu.target import Target
+from nnrt.backends.cpu.pool import chunk_count, shared_pool
+from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from nnrt.base.errors import located
 from nnrt.base.stored import Stored
 
 # By recipe and sources, so that programs for different batch sizes share them.
 SharedWeights = WeakValueDictionary[tuple[object, ...], Array]
+
+
+class Workspace:
+    """All that one call writes to. Concurrent calls each use their own.
+
+    `entries` has a row for each kernel: its address, its units of work, and their chunks.
+    """
+
+    def __init__(
+        self, arena_bytes: int, shared: Mapping[int, Array], entries: Array, threads: int
+    ) -> None:
+        self._entries, self._threads = entries, threads
+        self._spaces: dict[int, Array] = {}
+        self._addresses: dict[int, int] = {}
+        for space, array in {0: aligned_zeros((arena_bytes,), np.uint8), **shared}.items():
+            self.attach(space, array)
+        self._scratch = aligned_zeros((SCRATCH_BYTES,), np.uint8)
+        self._tables: list[Array] = []  # kept alive for native code
+
+    def attach(self, space: int, array: Array) -> None:
+        """For the actions that are made from now on."""
+        self._spaces[space], self._addresses[space] = array, array.ctypes.data
+
+    def array(self, window: Window) -> Array:
+        space, offset, shape, strides, dtype = window
+        return np.ndarray(shape, dtype, self._spaces[space], offset, strides)
+
+    def action(self, run: NativeRun | HostRun) -> Callable[[], None]:
+        return self._native_action(run) if isinstance(run, NativeRun) else self._host_action(run)
+
+    def _native_action(self, run: NativeRun) -> Callable[[], None]:
+        pointers = (
+            np.array([self._addresses[space] for space in run.spaces], np.int64) + run.offsets
+        )
+        firsts = pointers.ctypes.data + pointers.itemsize * np.cumsum([0, *run.counts[:-1]])
+        addresses, units, chunks = self._entries[list(run.kernels)].T
+        table = np.stack([addresses, firsts, units, chunks], axis=1)
+        self._tables += [pointers, table]
+        threads, scratch = min(self._threads, int(chunks.max())), self._scratch.ctypes.data
+        return functools.partial(shared_pool().run, table.ctypes.data, len(table), threads, scratch)
+
+    def _host_action(self, run: HostRun) -> Callable[[], None]:
+        inputs, outputs = list(map(self.array, run.inputs)), list(map(self.array, run.outputs))
+
+        def action() -> None:
+            with located(run.origin), np.errstate(all="ignore"):
+                results = run.op.run(inputs)
+            for output, result in zip(outputs, results, strict=True):
+                output[...] = result
+
+        return action
+
+
+class Frame:
+    """Fill `feeds`, call the `actions`, and read `results`."""
+
+    def __init__(self, script: Script, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.feeds = list(map(workspace.array, script.feeds))
+        self.actions = list(map(workspace.action, script.runs))
+        self.results = list(map(workspace.array, script.results))
 
 
 class LoadedProgram:
@@ -28,7 +98,7 @@ class LoadedProgram:
         shared: SharedWeights,
         key: str,
     ) -> None:
-        self.key = key  # of the image in the cache
+        self.key = key  # of the executable in the cache
         self.executable, self._stored, self._threads = executable, stored, threads
         self._library = library = Library(executable.code.objects, target)
         self._entries = np.array(

@@ -1,4 +1,4 @@
-"""From a plan, and the graph that derives its weights, to an image."""
+"""From a plan, and the graph that derives its weights, to an `Executable`."""
 
 import itertools
 from collections import defaultdict

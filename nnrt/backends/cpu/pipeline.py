@@ -52,7 +52,7 @@ def make_plan(computation: Computation, target: Target, recompute: bool = False)
 
 def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> Plan:
     """Steps that read stored arrays in place, and leave what follows from them in `targets`."""
-    graph = run_passes(graph, _passes([], 0, target))
+    graph = run_passes(graph, _passes([], 0, target), dumped=False)
     feeds = [View.fresh(value) for value in graph.inputs]
     planner = Planner(has_kernel)
     steps = planner.plan(graph, feeds, targets)

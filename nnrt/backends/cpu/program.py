@@ -30,7 +30,7 @@ class CpuBackend:
         numbers = {value: number for number, value in enumerate(graph.inputs)}
         updated = [numbers[value] for value in computation.updates]
         roles = len(computation.feeds), updated, self.recompute, os.environ.get("NNRT_SKIP_PASSES")
-        key = cache.key_for("image", recipe_of(graph, True), roles, self.target.identity)
+        key = cache.key_for("executable", recipe_of(graph, True), roles, self.target.identity)
         if not os.environ.get("NNRT_DUMP") and (entry := cache.fetch(key)):
             return self.load(Executable.from_bytes(entry), computation, key)
         from nnrt.backends.cpu.planned import Planned

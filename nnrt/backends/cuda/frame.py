@@ -11,10 +11,10 @@ from nnrt.backends.cuda.calls import Call, Counters, Engine, LibraryWork, source
 from nnrt.backends.cuda.cublas import Cublas, Gemm
 from nnrt.backends.cuda.cudnn import Cudnn
 from nnrt.backends.cuda.device import Action, Block, Device, Kernels, run_all
+from nnrt.backends.cuda.joining import MOST_BRANCHES, arrange
 from nnrt.backends.cuda.nccl import Nccl, Sums
 from nnrt.backends.cuda.pipeline import Plan
 from nnrt.backends.cuda.printing import Code
-from nnrt.backends.cuda.stages import MOST_BRANCHES, arrange
 from nnrt.backends.cuda.tuning import Tuner
 from nnrt.base.arrays import CACHE_LINE, Array, round_up
 from nnrt.compiler.arena import lay_out

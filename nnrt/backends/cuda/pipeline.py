@@ -7,14 +7,18 @@ import numpy as np
 
 from nnrt.backends.cuda.calls import Call, Task, every_call, first_choices, sources_of
 from nnrt.backends.cuda.empties import drop_empties
-from nnrt.backends.cuda.joining import Joiner
-from nnrt.backends.cuda.layouts import gains_from_channels_first, put_channels_first
+from nnrt.backends.cuda.joining import Joiner, arrange
 from nnrt.backends.cuda.nccl import densify_messages
-from nnrt.backends.cuda.passes import isolate_updates, square_in_one_pass, sum_gates
+from nnrt.backends.cuda.passes import (
+    gains_from_channels_first,
+    isolate_updates,
+    put_channels_first,
+    square_in_one_pass,
+    sum_gates,
+)
 from nnrt.backends.cuda.products import lower_contractions, lower_convolutions
 from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.selection import fuses, widen
-from nnrt.backends.cuda.stages import arrange
 from nnrt.base.arrays import Array
 from nnrt.compiler.driver import Pass, Pipeline, lower
 from nnrt.compiler.memory import Buffer, View

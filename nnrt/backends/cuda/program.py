@@ -1,20 +1,111 @@
 """Compiling a computation for a GPU, and running it."""
 
 import functools
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from nnrt.backends.cuda.device import Block, Device
 from nnrt.backends.cuda.frame import Frame, Gpu, Staging
-from nnrt.backends.cuda.mirrors import Mirrors
 from nnrt.backends.cuda.nccl import Nccl
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.refusals import refuse
-from nnrt.backends.cuda.weights import DerivedWeights, SharedWeights
-from nnrt.base.arrays import Array
-from nnrt.compiler.program import Computation, DeviceBackend, Program
+from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from nnrt.compiler.program import Computation, DeviceBackend, DeviceCopies, Program
+from nnrt.compiler.recipes import described
+from nnrt.graph.core import Graph, Value
+from nnrt.graph.evaluation import stream
 
+# By fingerprint, so that programs for different batch sizes share them.
+SharedWeights = WeakValueDictionary[bytes, Array]
 open_gpu = functools.cache(Gpu)
+
+
+@dataclass(eq=False)
+class Mirror:
+    array: Array
+    block: Block
+
+
+class Mirrors(DeviceCopies):
+    """All programs of one context share them. Only `write_back` activates the device itself."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._by_id: WeakValueDictionary[int, Mirror] = WeakValueDictionary()
+        self._behind: WeakValueDictionary[int, Mirror] = WeakValueDictionary()
+        self._ahead: set[Mirror] = set()
+
+    def of(self, array: Array) -> Mirror:
+        if (mirror := self._by_id.get(id(array))) is None:
+            mirror = Mirror(array, self._device.allocate(array.nbytes))
+            self._by_id[id(array)] = self._behind[id(array)] = mirror
+        return mirror
+
+    def changed_on_host(self, arrays: Iterable[Array]) -> None:
+        self._behind.update({id(x): m for x in arrays if (m := self._by_id.get(id(x)))})
+
+    def changed_on_device(self, mirrors: set[Mirror]) -> None:
+        self._ahead |= mirrors
+
+    def upload(self) -> None:
+        while self._behind:
+            _, mirror = self._behind.popitem()
+            self._device.upload(mirror.block.ptr, mirror.array)
+
+    def invalidate(self) -> None:
+        with self._device:
+            self._behind.update(self._by_id)
+            self._ahead.clear()  # only a refused step can have left any
+
+    def write_back(self) -> None:
+        with self._device:
+            for mirror in self._ahead:
+                self._device.download(mirror.array, mirror.block.ptr)
+            self._device.synchronize()
+            self._ahead.clear()
+
+
+class DerivedWeights:
+    """The outputs of `graph`, at addresses that never change."""
+
+    def __init__(self, graph: Graph, stored: Sequence[Array], shared: SharedWeights) -> None:
+        self._graph, self._stored = graph, stored
+        keys = _fingerprints(graph, stored)
+        self.arrays = {
+            x: array for x in graph.outputs if (array := shared.get(keys[x])) is not None
+        }
+        missing = [value for value in graph.outputs if value not in self.arrays]
+        # One block, so that the system can back it with large pages.
+        sizes = [value.size * value.dtype.itemsize for value in missing]
+        block, start = aligned_zeros((sum(sizes) + CACHE_LINE * len(sizes),), "u1"), 0
+        for value, size in zip(missing, sizes, strict=True):
+            self.arrays[value] = block[start : start + size].view(value.dtype).reshape(value.shape)
+            start += round_up(size, CACHE_LINE)
+        self._compute(missing)
+        shared.update({keys[value]: self.arrays[value] for value in missing})
+
+    def refresh(self) -> None:
+        if self._stored:  # or else they follow from constants alone
+            self._compute(self._graph.outputs)
+
+    def _compute(self, values: Collection[Value]) -> None:
+        wanted = set(values)
+        for value, array in stream(Graph(self._graph.inputs, values), self._stored):
+            if value in wanted:
+                self.arrays[value][...] = array
+
+
+def _fingerprints(graph: Graph, stored: Sequence[Array]) -> dict[Value, bytes]:
+    keys = {value: b"%d" % id(array) for value, array in zip(graph.inputs, stored, strict=True)}
+    for node in graph.nodes:
+        recipe = described(node.op), [keys[x] for x in node.inputs]
+        for index, value in enumerate(node.outputs):
+            keys[value] = hashlib.sha256(repr((recipe, index)).encode()).digest()
+    return keys
 
 
 class CudaProgram:

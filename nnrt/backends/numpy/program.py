@@ -7,8 +7,12 @@ import numpy as np
 from nnrt.base.arrays import Array
 from nnrt.base.errors import located
 from nnrt.base.limits import check_memory
-from nnrt.compiler.passes.half import round_products
+from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.program import Computation
+from nnrt.graph.contraction import Contract
+from nnrt.graph.convolution import Convolutional
+from nnrt.graph.core import FLOAT32, Graph, Node, Value
+from nnrt.graph.elementwise import cast
 from nnrt.graph.evaluation import evaluate
 
 
@@ -39,3 +43,16 @@ class NumpyBackend:
 
     def compile(self, computation: Computation) -> NumpyProgram:
         return NumpyProgram(computation, self._half)
+
+
+def round_products(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if isinstance(node.op, Contract | Convolutional) and node.output.dtype == FLOAT32:
+            return _rounded(node.op(*map(_rounded, inputs)))
+        return None
+
+    return rewrite(graph, rule)
+
+
+def _rounded(x: Value) -> Value:
+    return cast(cast(x, "float16"), FLOAT32)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from nnrt.graph.core import Graph, Node, Operation, Placeholder, Value, attribute
 from nnrt.graph.loop import Loop, trace_loop
+from nnrt.graph.sizes import hints
+from nnrt.graph.views import reshape
 
 # (the old node, its inputs in the new graph) -> what replaces its output, or None to keep the node
 Rule = Callable[[Node, Sequence[Value]], Value | None]
@@ -28,8 +30,9 @@ def _rebuild(graph: Graph, inputs: Sequence[Value], rule: Rule) -> list[Value]:
         elif (replacement := rule(node, operands)) is None:
             results = node.copy(operands)
         else:
-            assert (replacement.shape, replacement.dtype) == (node.output.shape, node.output.dtype)
-            results = [replacement]
+            assert hints(replacement.shape) == hints(node.output.shape)
+            assert replacement.dtype == node.output.dtype
+            results = [reshape(replacement, node.output.shape)]  # a rule may have pinned a symbol
         attribute(results, node.origin)
         new.update(zip(old, results, strict=True))
     return [new[value] for value in graph.outputs]

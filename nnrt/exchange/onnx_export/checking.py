@@ -11,9 +11,8 @@ from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import located
 from nnrt.compiler.program import Computation
-from nnrt.exchange.jobs import Verification
+from nnrt.exchange.jobs import MismatchError, Verification, largest_difference
 from nnrt.exchange.onnx_export.draft import Draft
-from nnrt.exchange.verification import MismatchError, largest_difference
 from nnrt.graph.core import Graph
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.random import Keys

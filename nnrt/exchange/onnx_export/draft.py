@@ -1,17 +1,23 @@
-"""An ONNX graph as plain lists, which are easy to compare and to change."""
+"""A model on its way to ONNX, and its messages, with the weights in a second file if need be."""
 
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from nnrt.base.arrays import Array, DType
 from nnrt.base.names import Names
 
 # A tensor's name, a constant that needs none, or "" for an input that is left out.
 Operand = str | Array
+MAX_INLINE_BYTES = 2**31 - 2**26  # a protobuf message ends at 2 GiB, and the nodes need room too
+_SMALL_BYTES = 1024  # shape inference reads such tensors, so they stay in the model
+_PAGE_BYTES = 2**16  # runtimes map external tensors that start on a page
 
 
 @dataclass
@@ -74,3 +80,69 @@ def first_opset(kind: str, attributes: frozenset[str], least: int) -> int:
     """The first opset from `least` on that has this operator with these attributes."""
     opsets = range(least, onnx.defs.onnx_opset_version() + 1)
     return next(opset for opset in opsets if has_attributes(kind, attributes, opset))
+
+
+def as_model(draft: Draft, name: str, data_path: Path) -> onnx.ModelProto:
+    """`data_path` is written only if it is needed."""
+    arrays = dict(draft.initializers)
+    constants: dict[tuple[object, ...], str] = {}
+
+    def tensor(x: Operand) -> str:
+        if isinstance(x, str):
+            return x
+        if (key := (x.dtype, x.shape, x.tobytes())) not in constants:
+            constants[key] = draft.fresh("constant")
+            arrays[constants[key]] = x
+        return constants[key]
+
+    node_names = Names()
+    nodes = [
+        helper.make_node(
+            step.type,
+            list(map(tensor, step.inputs)),
+            step.outputs,
+            node_names.fresh(step.name.replace("\0", "_") or step.type),
+            **step.attributes,
+        )
+        for step in draft.steps
+    ]
+    inputs, outputs = (
+        [_value_info(*item) for item in ports.items()] for ports in (draft.inputs, draft.outputs)
+    )
+    opsets = [helper.make_opsetid("", draft.opset)]
+    model = helper.make_model(
+        helper.make_graph(nodes, name or "network", inputs, outputs),
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),  # so that older runtimes read it
+        producer_name="nnrt",
+    )
+    if sum(array.nbytes for array in arrays.values()) <= MAX_INLINE_BYTES:
+        model.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in arrays.items())
+    else:
+        with data_path.open("xb") as file:
+            model.graph.initializer.extend(_external(x, n, file) for n, x in arrays.items())
+    return model
+
+
+def _value_info(name: str, port: Port) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(port.dtype), port.axes
+    )
+
+
+def _external(array: Array, name: str, file: BinaryIO) -> onnx.TensorProto:
+    if array.nbytes < _SMALL_BYTES:
+        return numpy_helper.from_array(array, name)
+    if array.nbytes >= _PAGE_BYTES:
+        file.write(bytes(-file.tell() % _PAGE_BYTES))
+    tensor = onnx.TensorProto(
+        name=name,
+        dims=array.shape,
+        data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+        data_location=onnx.TensorProto.EXTERNAL,
+    )
+    place = {"location": Path(file.name).name, "offset": file.tell(), "length": array.nbytes}
+    for key, value in place.items():
+        tensor.external_data.add(key=key, value=str(value))
+    file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return tensor

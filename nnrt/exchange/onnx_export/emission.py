@@ -1,9 +1,11 @@
 """Writing a lowered graph's nodes as ONNX operators."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from nnrt.base.arrays import Array, DType, Shape
@@ -12,7 +14,6 @@ from nnrt.exchange.onnx_export.draft import Draft, Operand, Port, Step, first_op
 from nnrt.exchange.onnx_export.elimination import MAX_ORDER
 from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored, is_fixed
 from nnrt.exchange.onnx_export.rewrites import joined_axis, lowered
-from nnrt.exchange.onnx_export.sizes import SizeWriter
 from nnrt.exchange.onnx_export.translation import Translation
 from nnrt.graph.core import BOOL, INT32, Constant, Node, Origin, PerSize, SizeValue, Value
 from nnrt.graph.cumulative import Cumulative
@@ -21,10 +22,12 @@ from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.indices import Arange
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 from nnrt.graph.reductions import Reduce
-from nnrt.graph.sizes import assumptions_of, is_symbolic, name_of
+from nnrt.graph.sizes import Condition, Factor, Size, assumptions_of, is_symbolic, larger, name_of
 from nnrt.graph.spans import span
 from nnrt.graph.views import Broadcast, Place, Reshape, Slice, Transpose
 
+_OPERATORS = {"//": "Div", "min": "Min", "max": "Max"}
+_RELATIONS = {"==": "Equal", "!=": "Equal", "<=": "LessOrEqual"}
 # The others are their own names, capitalized.
 _ELEMENTWISE = {
     "subtract": "Sub",
@@ -40,6 +43,64 @@ _ELEMENTWISE = {
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
 _BEFORE_THE_START = np.iinfo(INT64).min
+
+
+class SizeWriter:
+    """Each size is a vector of one int64. `inputs` has the shapes of the draft's input tensors."""
+
+    def __init__(self, draft: Draft, inputs: Mapping[str, Shape]) -> None:
+        self._draft, self._inputs = draft, inputs
+        self._written: dict[object, Operand] = {}
+
+    def vector(self, sizes: Iterable[int]) -> Operand:
+        if not is_symbolic(sizes := tuple(sizes)):
+            return np.array(sizes, INT64)
+        parts = list(map(self._size, sizes))
+        return self._add("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+
+    def guarded(self, tensor: Operand, condition: Condition) -> str:
+        """`tensor`, unless the sizes break the condition. Then a node of that name fails."""
+        holds = self._add(_RELATIONS[condition.relation], *map(self._size, condition[:3:2]))
+        fails = holds if condition.relation == "!=" else self._add("Not", holds)
+        index = self._add("Cast", fails, to=onnx.TensorProto.INT64)
+        step = self._draft.add(f"needs {condition}", "Gather", [np.zeros(1, INT64), index], {})
+        return self._add(
+            "Reshape", tensor, self._add("Add", self._add("Shape", tensor), *step.outputs)
+        )
+
+    def _size(self, size: Any) -> Operand:
+        if not isinstance(size, Size):
+            return np.array([size], INT64)
+        if size not in self._written:
+            terms = (
+                self._joined(
+                    "Mul", [*map(self._factor, term), *[self._size(n)] * (n != 1 or not term)]
+                )
+                for term, n in size.terms.items()
+            )
+            self._written[size] = self._joined("Add", terms)
+        return self._written[size]
+
+    def _factor(self, factor: Factor) -> Operand:
+        if factor in self._written:
+            return self._written[factor]
+        if factor.kind == "symbol":
+            name, shape = next(item for item in self._inputs.items() if factor.size() in item[1])
+            result = self._add(
+                "Gather", self._add("Shape", name), self._size(shape.index(factor.size()))
+            )
+        else:
+            a, b = map(self._size, factor.operands)
+            if factor.kind == "//" and larger(factor.operands[0], 0) != factor.operands[0]:
+                a = self._add("Sub", a, self._add("Mod", a, b))  # Div rounds toward zero
+            result = self._add(_OPERATORS[factor.kind], a, b)
+        return self._written.setdefault(factor, result)
+
+    def _joined(self, kind: str, operands: Iterable[Operand]) -> Operand:
+        return functools.reduce(functools.partial(self._add, kind), operands)
+
+    def _add(self, kind: str, *inputs: Operand, **attributes: int) -> str:
+        return self._draft.add("size", kind, inputs, attributes).outputs[0]
 
 
 def _axes(shape: Shape, names: Sequence[str] = ()) -> list[int | str | None]:

@@ -11,16 +11,14 @@ import onnx
 
 from nnrt.base.entries import CLASS_NAMES, RECIPE
 from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.folders import Staging
 from nnrt.data.class_names import class_names_in
 from nnrt.data.recipe import Recipe
 from nnrt.exchange.deployment import refuse_functions
-from nnrt.exchange.jobs import Axes, Options, Report, Verification
-from nnrt.exchange.onnx_export.draft import Draft, Port
+from nnrt.exchange.jobs import Axes, MismatchError, Options, Report, Verification
+from nnrt.exchange.onnx_export.draft import Draft, Port, as_model
 from nnrt.exchange.onnx_export.emission import Emission
-from nnrt.exchange.onnx_export.serialization import as_model
 from nnrt.exchange.onnx_export.translation import Translation
-from nnrt.exchange.staging import Staging
-from nnrt.exchange.verification import MismatchError
 from nnrt.graph.core import Graph
 from nnrt.graph.sizes import Assumptions
 from nnrt.runtime.bound_network import BoundNetwork, bind

@@ -17,10 +17,9 @@ from nnrt.base.entries import PORTABLE
 from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, require
 from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.axes import InputAxes
-from nnrt.exchange.onnx_import.metadata import entries_of
 from nnrt.exchange.onnx_import.operators import require_operators
 from nnrt.exchange.onnx_import.scope import UnansweredError
-from nnrt.exchange.onnx_import.source import Port, Source, read_message, read_source
+from nnrt.exchange.onnx_import.source import Port, Source, entries_of, read_message, read_source
 from nnrt.exchange.onnx_import.tensors import Tensor, of_weight
 from nnrt.exchange.onnx_import.translation import Translation, refusing_damage
 from nnrt.exchange.onnx_import.weights import take_weights

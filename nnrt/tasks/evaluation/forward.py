@@ -17,8 +17,12 @@ from nnrt.runtime.contexts import Context
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks.evaluation.judging import Judge
-from nnrt.tasks.evaluation.pictures import class_map_picture, confusion_picture
-from nnrt.tasks.evaluation.result_cells import Place, ResultCells
+from nnrt.tasks.evaluation.result_cells import (
+    Place,
+    ResultCells,
+    class_map_picture,
+    confusion_picture,
+)
 from nnrt.tasks.evaluation.runner import Runner
 from nnrt.tasks.evaluation.scores import OutputScore, Tally
 from nnrt.tasks.evaluation.source import Source

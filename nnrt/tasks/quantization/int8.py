@@ -15,10 +15,8 @@ from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.network.description import first_of
 from nnrt.network.loops import without_loops
 from nnrt.runtime.model_data import ModelData
-from nnrt.tasks.quantization.insertion import Insertion
-from nnrt.tasks.quantization.levels import LEAST_SCALE, SYMMETRIC, UNSIGNED, Grid
-from nnrt.tasks.quantization.plan import Plan
-from nnrt.tasks.quantization.recorders import Range
+from nnrt.tasks.quantization.plan import Insertion, Plan
+from nnrt.tasks.quantization.recorders import LEAST_SCALE, SYMMETRIC, UNSIGNED, Grid, Range
 
 _MOST_BIAS_LEVEL = 2**30  # runtimes hold a bias as an int32, in steps of both scales' product
 

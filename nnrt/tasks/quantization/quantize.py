@@ -41,11 +41,11 @@ from nnrt.runtime.recipes import with_recipe_saved
 from nnrt.tasks.evaluation.runner import Runner
 from nnrt.tasks.options import Invocation, ModelLike, RunningOnFiles
 from nnrt.tasks.quantization import trainable
-from nnrt.tasks.quantization.datasets import with_data_for
 from nnrt.tasks.quantization.fixed_point import Board
 from nnrt.tasks.quantization.int8 import with_levels, write_compactly
 from nnrt.tasks.quantization.plan import LAYERS, Plan
 from nnrt.tasks.quantization.recorders import Range, Recorder, record
+from nnrt.tasks.quantization.trainable import with_data_for
 from nnrt.tasks.quantization.trial import Run, Score, Trial
 
 _EXTENSIONS = (".nnp", ".onnx", ".nnb")

@@ -1,7 +1,7 @@
-"""The range of each variable over batches of data."""
+"""The range of each variable over batches of data, and the 8-bit integers that cover it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from nnrt.base.errors import require
 
 Recorder = Literal["abs-max", "min-max", "moving-average"]
 DECAY = 0.99  # of the moving average, for each batch
+LEAST_SCALE = 1e-12  # for values that are all 0
 
 
 class Range(NamedTuple):
@@ -40,3 +41,30 @@ def _combined(ends: Array, recorder: Recorder) -> Range:
     if recorder == "abs-max":
         return Range(-float(abs(ends).max()), float(abs(ends).max()))
     return Range(float(ends.min()), float(ends.max()))
+
+
+class Grid(NamedTuple):
+    """A level stands for `(level - zero_point) * scale`."""
+
+    scale: float
+    zero_point: int
+
+
+class Levels(NamedTuple):
+    lowest: int
+    highest: int
+    dtype: int  # as nnabla numbers them
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those with which QuantizeLinear is ONNX's operator."""
+        return {"round_mode": "HALF_TO_EVEN", "narrow_range": False, "dtype": self.dtype}
+
+    def over(self, span: Range) -> Grid:
+        scale = max((span.most - span.least) / (self.highest - self.lowest), LEAST_SCALE)
+        is_signed = self.lowest < 0
+        return Grid(scale, 0 if is_signed else round(-span.least / scale))
+
+
+SYMMETRIC = Levels(-127, 127, dtype=1)  # int8, for ranges with 0 in the middle
+UNSIGNED = Levels(0, 255, dtype=2)  # uint8, for which ONNX Runtime has more kernels on x86

@@ -3,16 +3,21 @@
 All that is added is named `nnrt_qat/...`. Trained files are recognized by that, so it must stay.
 """
 
+import os
 import warnings
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtWarning, listing
+from nnrt.base.files import seen_from
 from nnrt.base.names import Names
+from nnrt.data.cache import is_cache
+from nnrt.data.dataset import places_of
 from nnrt.exchange.folding import folded
 from nnrt.exchange.pruning import with_used_parameters
 from nnrt.format.bundle import StoredParameter
@@ -21,10 +26,15 @@ from nnrt.network.loops import without_loops
 from nnrt.network.network import Function, Network
 from nnrt.runtime.bound_network import bind
 from nnrt.runtime.model_data import ModelData
-from nnrt.tasks.quantization.insertion import Insertion
-from nnrt.tasks.quantization.levels import LEAST_SCALE, SYMMETRIC, UNSIGNED
-from nnrt.tasks.quantization.plan import Plan, Weight
-from nnrt.tasks.quantization.recorders import DECAY, Range, Recorder
+from nnrt.tasks.quantization.plan import Insertion, Plan, Weight
+from nnrt.tasks.quantization.recorders import (
+    DECAY,
+    LEAST_SCALE,
+    SYMMETRIC,
+    UNSIGNED,
+    Range,
+    Recorder,
+)
 
 _SCOPE = "nnrt_qat/"
 
@@ -191,3 +201,29 @@ def without_recorders(model: ModelData, network: str) -> tuple[ModelData, dict[s
 
 def _is_added(function: Function) -> bool:
     return "".join(function.outputs[:1]).startswith(_SCOPE)
+
+
+def with_data_for(
+    out: Path, model: ModelData, data: Path, test: Path | None
+) -> tuple[ModelData, list[str]]:
+    """A dataset that is not found becomes `data`, or `test` if no optimizer reads it.
+
+    The notes say which did. A training run's results are seldom beside the data that they name.
+    """
+    description, notes = deepcopy(model.description), []
+    trained_on = {
+        name for optimizer in description.optimizers.values() for name in optimizer.datasets
+    }
+    for dataset in description.datasets.values():
+        places = {
+            field: next(filter(os.path.exists, places_of(stated, model.paths)), None)
+            for field, stated in (("uri", dataset.uri), ("cache_dir", dataset.cache_dir))
+        }
+        for field, place in places.items():
+            if place and not Path(getattr(dataset, field)).is_absolute():
+                setattr(dataset, field, seen_from(out.parent, place))
+        spare = data if dataset.name in trained_on else test or data
+        if not any(places.values()) and (spare.is_file() or is_cache(spare)):
+            dataset.uri, dataset.cache_dir = seen_from(out.parent, spare), ""
+            notes.append(f"The dataset {dataset.name!r} was not found, so it is now {spare}")
+    return replace(model, description=description), notes

@@ -3,9 +3,7 @@
 from nnrt.exchange.onnx_export.ops import (  # noqa: F401
     elementwise,
     layers,
-    normalization,
     quantization,
-    recurrent,
     resampling,
     selection,
     shapes,

@@ -50,7 +50,13 @@ def imported_by(*arguments):
 
 
 def test_help_imports_no_command_and_no_library():
-    assert imported_by("--help") == {"nnrt", "nnrt_cli", "nnrt_cli.main", "nnrt_cli.nnabla"}
+    assert imported_by("--help") == {
+        "nnrt",
+        "nnrt.base",
+        "nnrt_cli",
+        "nnrt_cli.main",
+        "nnrt_cli.nnabla",
+    }
 
 
 @pytest.mark.parametrize("name", COMMANDS)

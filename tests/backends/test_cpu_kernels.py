@@ -17,6 +17,7 @@ from nnrt.builder import Builder, Solver
 from nnrt.builder import data as fed
 from nnrt.builder import functions as F
 from nnrt.builder import layers as built
+from nnrt.compiler.driver import OPTIONAL_PASSES
 from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, HostStep, Repeat, leaf_steps
 from nnrt.compiler.program import Computation
 from nnrt.functions import activations, layers, normalization, pooling, recurrent
@@ -397,7 +398,7 @@ def test_training_needs_no_numpy_step():
     assert not any(isinstance(step, HostStep) for step in leaf_steps(plan.steps))
 
 
-@pytest.mark.parametrize("skipped", pipeline.OPTIONAL_PASSES)
+@pytest.mark.parametrize("skipped", OPTIONAL_PASSES)
 def test_each_pass_can_be_switched_off(skipped, monkeypatch):
     monkeypatch.setenv("NNRT_SKIP_PASSES", skipped)
     p = Problem(0)

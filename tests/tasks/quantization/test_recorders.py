@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from nnrt import NnrtError
-from nnrt.tasks.quantization.levels import SYMMETRIC, UNSIGNED
-from nnrt.tasks.quantization.recorders import Range, record
+from nnrt.tasks.quantization.recorders import SYMMETRIC, UNSIGNED, Range, record
 
 BATCHES = [{"x": np.array(ends)} for ends in ([-4.0, 1.0], [2.0, 3.0])]
 
