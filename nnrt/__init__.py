@@ -10,55 +10,34 @@ from typing import TYPE_CHECKING
 from nnrt.base import RELEASE
 
 if TYPE_CHECKING:
-    from nnrt import builder, nnabla_cli, results
-    from nnrt.base.errors import ArgumentError, NnrtError, NnrtWarning
-    from nnrt.base.progress import listening
-    from nnrt.builder.custom import function
-    from nnrt.model import Model, load
-    from nnrt.parallel.launch import processes
-    from nnrt.runtime.contexts import devices
-    from nnrt.runtime.executor import Executor
-    from nnrt.tasks.comparison import check
-    from nnrt.tasks.conversion import dataset, export
-    from nnrt.tasks.drawing import draw
-    from nnrt.tasks.evaluation.forward import evaluate
-    from nnrt.tasks.inference import infer
-    from nnrt.tasks.profile import profile
-    from nnrt.tasks.quantization.quantize import quantize
-    from nnrt.tasks.summary import info
-    from nnrt.tasks.training import Interrupted, train
-    from nnrt.training.epochs import Observer
-    from nnrt.training.trainer import Trainer
+    from nnrt import builder as builder
+    from nnrt import nnabla_cli as nnabla_cli
+    from nnrt import results as results
+    from nnrt.base.errors import ArgumentError as ArgumentError
+    from nnrt.base.errors import NnrtError as NnrtError
+    from nnrt.base.errors import NnrtWarning as NnrtWarning
+    from nnrt.base.progress import listening as listening
+    from nnrt.builder.custom import function as function
+    from nnrt.model import Model as Model
+    from nnrt.model import load as load
+    from nnrt.parallel.launch import processes as processes
+    from nnrt.runtime.contexts import devices as devices
+    from nnrt.runtime.executor import Executor as Executor
+    from nnrt.tasks.comparison import check as check
+    from nnrt.tasks.conversion import dataset as dataset
+    from nnrt.tasks.conversion import export as export
+    from nnrt.tasks.drawing import draw as draw
+    from nnrt.tasks.evaluation.forward import evaluate as evaluate
+    from nnrt.tasks.inference import infer as infer
+    from nnrt.tasks.profile import profile as profile
+    from nnrt.tasks.quantization.quantize import quantize as quantize
+    from nnrt.tasks.summary import info as info
+    from nnrt.tasks.training import Interrupted as Interrupted
+    from nnrt.tasks.training import train as train
+    from nnrt.training.epochs import Observer as Observer
+    from nnrt.training.trainer import Trainer as Trainer
 
 __version__ = RELEASE
-__all__ = [
-    "ArgumentError",
-    "Executor",
-    "Interrupted",
-    "Model",
-    "NnrtError",
-    "NnrtWarning",
-    "Observer",
-    "Trainer",
-    "builder",
-    "check",
-    "dataset",
-    "devices",
-    "draw",
-    "evaluate",
-    "export",
-    "function",
-    "infer",
-    "info",
-    "listening",
-    "load",
-    "nnabla_cli",
-    "processes",
-    "profile",
-    "quantize",
-    "results",
-    "train",
-]
 
 # Each is imported when it is first used, so that a program pays only for what it calls.
 _HOMES = {
@@ -83,6 +62,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:  # so that type checkers still catch a mistyped name
+    __all__ = sorted(["builder", "nnabla_cli", "results", *" ".join(_HOMES.values()).split()])
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
@@ -92,6 +72,5 @@ if not TYPE_CHECKING:  # so that type checkers still catch a mistyped name
                 return getattr(importlib.import_module(f"nnrt.{home}"), name)
         return importlib.import_module(f"nnrt.{name}")
 
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -3,7 +3,6 @@
 A job with many files has a hidden folder there, for its draft and for a record of what it wrote.
 """
 
-import contextlib
 import json
 import os
 import shutil
@@ -27,7 +26,7 @@ _RECORD, _UNFINISHED = "files.json", "unfinished.json"
 _Record = Mapping[str, Collection[object]]  # by relative path, the checksums that a file may have
 
 
-@contextlib.contextmanager
+@contextmanager
 def staged(
     folder: Path,
     job: str,
@@ -101,7 +100,7 @@ def _read(home: Path) -> _Record:
     """A damaged record counts as none, which can only make the guard stricter."""
     found: _Record = {}
     for name in (_RECORD, _UNFINISHED):
-        with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):
+        with suppress(OSError, ValueError, TypeError, RecursionError):
             found = _joined(found, json.loads((home / name).read_bytes()))
     return found
 
@@ -129,7 +128,7 @@ def _matches(path: Path, checksums: Collection[object]) -> bool:
 
 def _remove(folder: Path, name: str) -> None:
     (folder / name).unlink()
-    with contextlib.suppress(OSError):  # only empty folders go
+    with suppress(OSError):  # only empty folders go
         for parent in Path(name).parents[:-1]:
             (folder / parent).rmdir()
 

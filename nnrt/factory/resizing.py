@@ -7,6 +7,7 @@ carry them to each function. That shows which numbers in its arguments stand for
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any
@@ -47,8 +48,10 @@ def _resized(network: Network, roots: Sequence[str], purpose: Specialization) ->
         free, values = _with_symbols(network, purpose, assumptions)
         try:
             graph = NetworkGraph(network, roots, free, _Adapter(network, free, reading))
-        except NnrtError:  # the fault is not one of size, or the saved size is the wrong one
-            return network
+        except NnrtError:
+            if purpose.shapes and _builds_as_saved(network, roots, purpose):
+                raise  # without symbols, nothing shows which of its numbers must change
+            return network  # the fault is not one of size, or the saved size is the wrong one
         places = [str(call.function.origin) for call in graph.calls]
         try:
             with located(f"network {network.name!r}"):
@@ -64,6 +67,13 @@ def _resized(network: Network, roots: Sequence[str], purpose: Specialization) ->
             return replace(network, functions=[with_sizes(x.function, values) for x in graph.calls])
     # The reading that came furthest met the function that really pins the size.
     raise max(failures, key=lambda failure: failure[:2])[2]
+
+
+def _builds_as_saved(network: Network, roots: Sequence[str], purpose: Specialization) -> bool:
+    saved = replace(purpose, batch_size=network.saved_batch_size, shapes={}, measured=None)
+    with suppress(NnrtError):
+        return bool(NetworkGraph(network, roots, saved))
+    return False
 
 
 def _with_symbols(

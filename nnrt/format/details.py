@@ -36,6 +36,7 @@ from nnrt.network.network import Function, Network, with_sizes
 FORMAT_VERSION = 1
 _SETTINGS = {"has_types": bool, "has_exact_sizes": bool, "batch_symbols": list, "sizes": dict}
 _TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
+_SIGNS_OF_DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 _BATCH = large_symbol("batch", 1)
 
 
@@ -63,14 +64,7 @@ def with_details(networks: dict[str, Network], entry: bytes) -> dict[str, Networ
         )
         for name in content["networks"].keys() & networks.keys():
             _apply(content["networks"][name], networks[name])
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise NnrtError(
             f"{DETAILS} is damaged, or the network was edited after it was written ({error!r}). "
             "Without that entry, the network runs in float32 at the sizes that it was saved for"
@@ -147,11 +141,8 @@ def _apply(record: Mapping[str, Any], network: Network) -> None:
         x.shape = matching(details["shape"], x.shape) if "shape" in details else x.shape
         x.axis_names = tuple(map(str, details.get("axis_names", ())))
         if "values" in details:
-            x.values = (
-                np.frombuffer(base64.b64decode(details["values"]), x.dtype)
-                .reshape(x.shape)
-                .tobytes()
-            )
+            values = np.frombuffer(base64.b64decode(details["values"]), x.dtype)
+            x.values = values.reshape(x.shape).tobytes()
     producers = network.producers()
     for output, changes in record["arguments"].items():
         arguments = producers[output].arguments

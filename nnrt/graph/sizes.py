@@ -57,13 +57,17 @@ class Assumptions:
         return Factor("symbol", (name, 1), hint, self).size()
 
     def pinned(self) -> dict[str, Condition]:
-        """The symbols that may have only one value."""
-        return {
-            name: x
-            for x in self.conditions.values()
-            if x[1:3] == ("<=", 1) or (x.relation == "==" and not is_symbolic(x.right))
-            if (name := name_of(x.left))
-        }
+        return pinned_by(self.conditions.values())
+
+
+def pinned_by(conditions: Iterable[Condition]) -> dict[str, Condition]:
+    """The symbols that may have only one value."""
+    return {
+        name: x
+        for x in conditions
+        if x[1:3] == ("<=", 1) or (x.relation == "==" and not is_symbolic(x.right))
+        if (name := name_of(x.left))
+    }
 
 
 def large_symbol(name: str, least: int) -> int:
@@ -357,6 +361,8 @@ def _quotient(a: Any, b: Any) -> Any:
         return _operation("//", a, b, hint_of(a) // b.hint) if exact is None else exact
     if b < 0 or not is_symbolic(a):
         return -a // -b
+    if next(iter(a.terms.values())) < 0:  # so that both ways to round up give one form
+        return -((b - 1 - a) // b)
     whole = _of({term: n // b for term, n in a.terms.items()})
     rest = a - whole * b
     if not is_symbolic(rest):

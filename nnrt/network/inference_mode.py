@@ -20,20 +20,17 @@ _AS_IT_IS = "Model.executor, in Python, runs the file as it is"
 
 def in_inference_mode(network: Network, job: ExecutorSpec, stored: Mapping[str, Stored]) -> Network:
     """`network` itself, unless it was saved as it runs in training. `stored` has its parameters."""
-    changed, declared = replace(network, functions=list(network.functions)), network.variables
+    changed, declared = replace(network, functions=[]), network.variables
     wants_chance = job.evaluations > 1 or job.combination == "std"
     needed = set(network.upstream(job.roots) if declared.keys() >= set(job.roots) else declared)
-    for index, function in enumerate(network.functions):
+    for saved in network.functions:
+        changed.functions.append(function := replace(saved, arguments=dict(saved.arguments)))
         if function.inputs and needed.intersection(function.outputs) and function.type in FUNCTIONS:
             traits = FUNCTIONS[function.type].traits
-            changed.functions[index] = function = replace(function)
             shape = hints(declared.get(function.inputs[0], Variable()).shape)
             with located(function.origin):
                 if traits.at_inference and not _lacks_statistics(function, shape, declared, stored):
-                    function.arguments = {
-                        **function.arguments,
-                        **traits.at_inference(function.arguments),
-                    }
+                    function.arguments |= traits.at_inference(function.arguments)
                 if traits.augments and not wants_chance:
                     _stop_drawing(function, shape, needed)
     return network if changed.functions == network.functions else changed
@@ -67,9 +64,8 @@ def _stop_drawing(function: Function, shape: Shape, needed: Collection[str]) -> 
         _become(function, "Identity")
     else:
         wanted = given["shape"][-2 if function.type == "ImageAugmentation" else 0 :]
-        wanted = (
-            wanted[1:] if len(wanted) == len(shape) and function.type == "RandomCrop" else wanted
-        )
+        if len(wanted) == len(shape) and function.type == "RandomCrop":
+            wanted = wanted[1:]
         sizes = shape[len(shape) - len(wanted) :]
         can_keep_size = given.get("min_scale", 1) <= 1 <= given.get("max_scale", 1)
         if can_keep_size and sizes == wanted:

@@ -124,14 +124,8 @@ class Network:
             for name, x in self.variables.items()
         }
         functions = [with_sizes(function, values) for function in self.functions]
-        return replace(
-            self,
-            variables=variables,
-            functions=functions,
-            sizes={},
-            batch_symbols=[],
-            conditions=[],
-        )
+        fixed = replace(self, sizes={}, batch_symbols=[], conditions=[])
+        return replace(fixed, variables=variables, functions=functions)
 
     def _used(self) -> set[str]:
         return {name for function in self.functions for name in function.inputs}

@@ -6,6 +6,7 @@ Executors, optimizers and monitors all do this in the same way.
 import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -69,9 +70,7 @@ class BoundNetwork:
         self.purpose = batch_size
         self.pending: Value | None = None  # the size that data must give before the rest is built
         # A model that came with its own interface keeps it, whatever its outputs need.
-        inputs = (
-            [*self._data, *network.sized_inputs()] if network.has_types else network.sized_inputs()
-        )
+        inputs = [*(self._data if network.has_types else ()), *network.sized_inputs()]
         try:
             self.graph = build_network(network, [*self._roots, *inputs], self.purpose)
         except UnmeasuredError as stop:
@@ -121,12 +120,10 @@ class BoundNetwork:
             self.ports = [port._replace(batch_axes=(0,)) for port in self.ports]
 
     def _port(self, name: str, variable: Variable, value: Value) -> Port:
-        symbols = [*self.network.batch_symbols, "batch"]
-        axes = tuple(name_of(n) or (symbols[0] if hint_of(n) < 1 else n) for n in variable.shape)
-        rows = (
-            i for i, n in enumerate(variable.shape) if hint_of(n) < 1 or name_of(n) in symbols[:-1]
-        )
-        return Port(name, variable.name, value, tuple(rows), axes)
+        batch = self.network.batch_symbols or ["batch"]
+        axes = tuple(name_of(n) or (batch[0] if hint_of(n) < 1 else n) for n in variable.shape)
+        rows = tuple(axis for axis, size in enumerate(axes) if size in batch)
+        return Port(name, variable.name, value, rows, axes)
 
     def _starts_with_batch(self, name: str) -> bool:
         return self.network.variables[name].shape[:1] == (self._saved_size,)
@@ -184,16 +181,13 @@ class BoundNetwork:
         return len(self.ports) == len(self.inputs) and not self.graph.measurements
 
     def intake(self) -> Intake:
-        network = self.network
-        if network.has_types:
-            return Intake(
-                {x.name: network.variables[x.variable].dtype.name for x in self.ports}, []
-            )
+        if self.network.has_types:
+            types = {x.name: self.network.variables[x.variable].dtype.name for x in self.ports}
+            return Intake(types, [])
         calls = (x for x in self.graph.calls if FUNCTIONS[x.function.type].traits.keeps_integers)
         read = {name for call in calls for name in call.function.inputs}
-        return Intake(
-            dict.fromkeys(self.inputs), [x.name for x in self.ports if x.variable in read]
-        )
+        as_given = [port.name for port in self.ports if port.variable in read]
+        return Intake(dict.fromkeys(self.inputs), as_given)
 
     def keeps_rows_apart(self) -> bool:
         """A free first axis of an imported model may as well be time. A file of nnabla's says."""
@@ -236,14 +230,10 @@ class BoundNetwork:
 
     def length_for(self, rows: int) -> int:
         """`rows` if the network can run that many, or else the number that it pins."""
-        try:
-            if (
-                rows == self.rows
-                or BoundNetwork(self._model, self.job, self._roots, rows).rows == rows
-            ):
-                return rows
-        except NnrtError:
-            pass
+        if rows != self.rows:
+            with suppress(NnrtError):
+                if BoundNetwork(self._model, self.job, self._roots, rows).rows == rows:
+                    return rows
         return self.rows
 
     def purpose_for(self, shapes: Mapping[str, Shape], rows: int | None = None) -> Specialization:
@@ -253,17 +243,14 @@ class BoundNetwork:
         for port in self.ports:
             expected, found = port.shape_at(rows), shapes[port.name]
             require(0 not in found, f"input {port.name!r} is empty: found shape {found}")
+            may_differ = False
             if len(found) == len(expected):
                 triples = zip(port.axes, found, expected, strict=True)
                 expected = tuple(
                     sizes.setdefault(str(a), n) if a in network.sizes else e for a, n, e in triples
                 )
-            same_rows = len(found) == len(expected) and all(
-                found[i] == rows for i in port.batch_axes
-            )
-            may_differ = (
-                same_rows and len(found) >= 3 and port.batch_axes and not network.has_exact_sizes
-            )
+                has_rows = {found[axis] for axis in port.batch_axes} == {rows}
+                may_differ = has_rows and len(found) >= 3 and not network.has_exact_sizes
             if found != expected and not may_differ:
                 free = f", as in ({', '.join(map(str, port.axes))})" if network.sizes else ""
                 raise NnrtError(
@@ -278,13 +265,9 @@ class BoundNetwork:
 
     def fitted(self, arrays: Mapping[str, Array]) -> "BoundNetwork":
         """This network for these data, as far as their first data-dependent shape."""
-        shapes, typed = (
-            {name: array.shape for name, array in arrays.items()},
-            self.intake().as_given,
-        )
-        types = {
-            port.variable: arrays[port.name].dtype for port in self.ports if port.name in typed
-        }
+        shapes = {name: array.shape for name, array in arrays.items()}
+        typed = self.intake().as_given
+        types = {x.variable: arrays[x.name].dtype for x in self.ports if x.name in typed}
         integers = {name: dtype for name, dtype in types.items() if dtype.kind in "iu"}
         if shapes == self.inputs and not integers and not self.graph.measurements:
             return self
@@ -339,11 +322,9 @@ class BoundNetwork:
         shapes = {name: self.parameters[name].shape for name in self.missing(parameters)}
         with located("initializing the parameters"):
             check_memory(4 * sum(map(math.prod, shapes.values())))
-        for name, array in {
-            n: self._initial(n, shape, seed) for n, shape in shapes.items()
-        }.items():
-            parameters[name] = array
-            parameters.made_up.add(name)
+        arrays = {name: self._initial(name, shape, seed) for name, shape in shapes.items()}
+        parameters.update(arrays)
+        parameters.made_up.update(arrays)
 
 
 def random_inputs(shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:

@@ -114,9 +114,7 @@ class Executor:
             self._last.changes = self._model.parameters.changes_besides(programs.writer)
         with located(self._label):
             arrays = interface.intake.arrays(inputs)
-            if len(inputs) > len(arrays) and (
-                unknown := set(inputs).difference(interface.accepted)
-            ):
+            if len(inputs) > len(arrays) and (unknown := inputs.keys() - interface.accepted):
                 raise no_such("input", sorted(unknown), arrays)
             key = interface.intake.key(arrays)
             variant = programs.obtain(key, lambda: self._compile(key, arrays))

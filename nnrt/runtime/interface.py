@@ -33,10 +33,7 @@ class Intake(NamedTuple):
         return arrays
 
     def key(self, arrays: Mapping[str, Array]) -> tuple[object, ...]:
-        return (
-            *[x.shape for x in arrays.values()],
-            *[arrays[name].dtype for name in self.as_given],
-        )
+        return *[x.shape for x in arrays.values()], *[arrays[n].dtype for n in self.as_given]
 
 
 class Interface(NamedTuple):

@@ -190,15 +190,6 @@ class _Snapshot(np.ndarray):
         return repr(np.asarray(self))
 
 
-for _name in (
-    "setitem",
-    "iadd",
-    "isub",
-    "imul",
-    "itruediv",
-    "ifloordiv",
-    "imod",
-    "ipow",
-    "imatmul",
-):
+_EDITS = ("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul")
+for _name in _EDITS:
     setattr(_Snapshot, f"__{_name}__", partialmethod(_Snapshot._edit, f"__{_name}__"))

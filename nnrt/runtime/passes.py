@@ -51,11 +51,8 @@ class Passes:
         self._count = max(1, job.evaluations)
         require(job.results, f"executor {job.name!r} has no output")
         self.bound = bound = bind(model, job, batch_size)
-        layers = [
-            name
-            for name in wrt
-            if name not in (*bound.inputs, *model.parameters, *bound.parameters)
-        ]
+        known = {*bound.inputs, *model.parameters, *bound.parameters}
+        layers = [name for name in wrt if name not in known]
         watched = variables_by_name(bound.network, job, layers)
         if layers:
             self.bound = bound = bound.watching([watched[name] for name in layers])
@@ -64,10 +61,8 @@ class Passes:
             Routine(bound, define, model.parameters, context.backend)
             for define in (_forward, partial(_backward, wrt))
         )
-        programs.copies, self._backward.programs.writer = (
-            self.forward.programs.copies,
-            programs.writer,
-        )
+        programs.copies = self.forward.programs.copies
+        self._backward.programs.writer = programs.writer
         self.forward.programs = programs
         # Whether one run of a plain program is all that a call takes.
         self.is_direct = self._count == 1 and job.combination != "std" and not wrt
@@ -111,12 +106,9 @@ class Passes:
         (arrays, step, state), routine = record, self._backward
         variant, bound = routine.measured(routine.variant(arrays), arrays, Draw(self._keys, step))
         seeds = [*seeds_for(bound.results, given), *state]
-        passes = [
-            routine.run(variant, arrays, Draw(self._keys, step, repeat), seeds)
-            for repeat in range(
-                self._count - 1 if self._job.combination == "last" else 0, self._count
-            )
-        ]
+        first = self._count - 1 if self._job.combination == "last" else 0
+        draws = (Draw(self._keys, step, repeat) for repeat in range(first, self._count))
+        passes = [routine.run(variant, arrays, draw, seeds) for draw in draws]
         return passes[0] if len(passes) == 1 else self._combine(passes)
 
     def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:

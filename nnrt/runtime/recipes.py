@@ -13,7 +13,7 @@ from nnrt.data.class_names import class_names_in
 from nnrt.data.fitting import Layout, layout_of
 from nnrt.data.recipe import Pixels, Recipe, Resize
 from nnrt.data.sample_reader import Reading
-from nnrt.graph.sizes import hint_of, hints, is_symbolic, name_of
+from nnrt.graph.sizes import hint_of, hints, name_of, pinned_by
 from nnrt.network.description import ExecutorSpec, OptimizerSpec
 from nnrt.network.network import Function, Network, Variable
 from nnrt.runtime.bound_network import BoundNetwork
@@ -52,11 +52,8 @@ def recipes_for(
 def _with_range(
     model: ModelData, job: ExecutorSpec | OptimizerSpec, variable: str, stated: Recipe
 ) -> Recipe:
-    description = model.description
-    datasets = description.datasets
-    trained_on = (
-        name for optimizer in description.optimizers.values() for name in optimizer.datasets
-    )
+    datasets, optimizers = model.description.datasets, model.description.optimizers
+    trained_on = (name for optimizer in optimizers.values() for name in optimizer.datasets)
     flags = [datasets[name].takes_raw_pixels for name in trained_on if name in datasets]
     is_raw = isinstance(job, ExecutorSpec) and job.takes_raw_pixels
     pixels: Pixels = "raw" if is_raw or (flags and all(flags)) else stated.pixels or "unit"
@@ -131,20 +128,12 @@ def reading_for(
     """For files that are run one by one, and so need not have the sizes that the model shows."""
     recipes, network = recipes_for(model, job, names, given), model.network(job.network)
     settled = {*network.batch_symbols, *(model.importer.chosen if model.importer else ())}
-    settled.update(
-        x
-        for condition in network.conditions
-        if condition.relation == "=="
-        and (x := name_of(condition.left))
-        and not is_symbolic(condition.right)
-    )
+    settled.update(pinned_by(network.conditions))
+    is_stated = given.resize or Recipe.saved_in(model.attachments).resize
     free = {}
     for role in (role for role in job.inputs if network.sizes and role.name in recipes):
-        symbols = map(name_of, network.variables[role.variable].shape)
-        free[role.name] = [
-            axis for axis, name in enumerate(symbols) if name and name not in settled
-        ]
-        is_stated = given.resize or Recipe.saved_in(model.attachments).resize
+        symbols = enumerate(map(name_of, network.variables[role.variable].shape))
+        free[role.name] = [axis for axis, name in symbols if name and name not in settled]
         if len(free[role.name]) >= 2 and not is_stated and recipes[role.name].resize == "stretch":
             recipes[role.name] = recipes[role.name]._replace(resize="none")
     return Reading(
@@ -171,8 +160,7 @@ def input_recipes(model: ModelData, executor: ExecutorSpec) -> dict[str, Recipe]
 def picture_input(model: ModelData, given: Recipe) -> tuple[Layout, Recipe]:
     """The first executor's first input that has the shape of a picture."""
     executor = describe_executor(model, None, None)
-    outputs = executor.roots
-    inputs = BoundNetwork(model, executor, outputs, None).inputs
+    inputs = BoundNetwork(model, executor, executor.roots, None).inputs
     for name, shape in inputs.items():
         if len(shape) > 2 and (layout := layout_of(shape[1:], (1, 1))):
             recipe = recipes_for(model, executor, [name], given)[name]
@@ -195,8 +183,7 @@ def with_recipe_saved(model: ModelData, executors: Iterable[ExecutorSpec]) -> Mo
 
 def takes_raw_pixels(model: ModelData, network: str, variable: str) -> bool:
     """Whether, before its first layer, it divides by such a number or subtracts such a mean."""
-    functions = model.network(network).functions
-    producers = {name: function for function in functions for name in function.outputs}
+    functions, producers = model.network(network).functions, model.network(network).producers()
     readers: dict[str, list[Function]] = {}
     for function in functions:
         for name in function.inputs:
@@ -237,9 +224,8 @@ def takes_raw_pixels(model: ModelData, network: str, variable: str) -> bool:
                 mean = operand(function, name) * (1 if function.type == "Sub2" else -1)
                 if _LEAST <= mean / factors[name] <= _MOST:
                     return True
-            for output in (
-                y for y in function.outputs if y not in factors and factors[name] * factor
-            ):
-                factors[output] = factors[name] * factor
-                reached.append(output)
+            for output in function.outputs:
+                if output not in factors and factors[name] * factor:
+                    factors[output] = factors[name] * factor
+                    reached.append(output)
     return False

@@ -28,10 +28,8 @@ class Draw(NamedTuple):
 
 def _with_network(own: Computation, bound: BoundNetwork, parameters: Parameters) -> Computation:
     """Add the network's inputs, parameters and state to what a routine computes from them."""
-    graph = bound.graph
-    feeds = [x.value for x in bound.ports if x.value.size] + [
-        graph.sources[n] for n in bound.generated
-    ]
+    feeds = [port.value for port in bound.ports if port.value.size]
+    feeds += (bound.graph.sources[name] for name in bound.generated)
     stored = {x: held for x, held in _holders(bound, parameters).items() if x not in own.feeds}
     stored.update(zip(own.stored, own.holders(), strict=True))
     return Computation([*feeds, *own.feeds], own.results, StoredArrays(stored), own.updates)
