@@ -9,7 +9,7 @@ from nnrt.base.arrays import DType, Shape
 from nnrt.compiler.passes.recompute import FREE, Reread
 from nnrt.graph.core import Operation, Value
 from nnrt.graph.views import Broadcast, Region, Reshape, Slice, Transpose, permuted
-from nnrt.graph.windows import Windows, counts, kernel_shape
+from nnrt.graph.windows import Windows
 
 VIEWS = (Reread, *FREE)
 
@@ -76,8 +76,7 @@ class View:
         )
 
     def windowed(self, op: Windows) -> "View":
-        shape = (self.shape[0], *counts(op.slides), *kernel_shape(op.slides), self.shape[-1])
-        return replace(self, shape=shape, strides=op.strides(self.strides))
+        return replace(self, shape=op.shape(self.shape), strides=op.strides(self.strides))
 
     def reshaped(self, shape: Shape) -> "View | None":
         """None if no strides can express it."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nnrt.base.arrays import Array
-from nnrt.graph.core import Graph, Node, Primitive, Type, Value, attribute
+from nnrt.graph.core import Graph, Node, Primitive, Value, attribute
 from nnrt.graph.reductions import sum_to
 from nnrt.graph.views import zeros_like
 
@@ -18,11 +18,8 @@ class CustomGradient(Primitive):
 
     rule: GradientRule
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0]
+    def evaluate(self, y: Array, *others: Array) -> Array:
+        return y
 
     def gradients(
         self, node: Node, arriving: Sequence[Value | None], wanted: Sequence[bool]

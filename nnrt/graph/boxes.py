@@ -63,11 +63,10 @@ class BoxOperation(Primitive):
 class BoxAverage(BoxOperation):
     """(images, indices, boxes) -> the mean of each bin's bilinear samples"""
 
-    def infer(self, *inputs: Value) -> Type:
-        return (inputs[1].size, *self.bins, self.images[-1]), inputs[0].dtype
+    def infer(self, images: Value, indices: Value, boxes: Value) -> Type:
+        return (indices.size, *self.bins, self.images[-1]), images.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        images, indices, boxes = arrays
+    def evaluate(self, images: Array, indices: Array, boxes: Array) -> Array:
         result = np.empty((len(boxes), *self.bins, self.images[-1]), images.dtype)
         for averages, index, box in zip(result, indices, boxes, strict=True):
             region, rows, columns = self._layout(box)
@@ -86,12 +85,12 @@ class BoxAverage(BoxOperation):
 class BoxSpread(BoxOperation):
     """(the gradient of the averages, indices, boxes) -> that of the images"""
 
-    def infer(self, *inputs: Value) -> Type:
-        return self.images, inputs[0].dtype
+    def infer(self, dy: Value, indices: Value, boxes: Value) -> Type:
+        return self.images, dy.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        result = np.zeros(self.images, arrays[0].dtype)
-        for averages, index, box in zip(*arrays, strict=True):
+    def evaluate(self, dy: Array, indices: Array, boxes: Array) -> Array:
+        result = np.zeros(self.images, dy.dtype)
+        for averages, index, box in zip(dy, indices, boxes, strict=True):
             region, rows, columns = self._layout(box)
             part = result[index][region]
             strips = np.zeros((len(rows), *part.shape[1:]), result.dtype)

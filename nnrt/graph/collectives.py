@@ -49,11 +49,8 @@ class Collective(Primitive):
 class AllReduce(Collective):
     kind: Reducer = "sum"
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return self.group.all_reduce(self.kind, arrays[0])
+    def evaluate(self, x: Array) -> Array:
+        return self.group.all_reduce(self.kind, x)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         assert self.kind == "sum", "extremes are reduced only after gradients are taken"
@@ -64,13 +61,12 @@ class AllReduce(Collective):
 class AllGather(Collective):
     rows: tuple[int, ...]  # of each process
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         assert x.shape[0] == self.rows[self.group.rank]
         return (sum(self.rows), *x.shape[1:]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return self.group.all_gather(arrays[0], self.rows)
+    def evaluate(self, x: Array) -> Array:
+        return self.group.all_gather(x, self.rows)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return ReduceScatter(self.group, self.rows)(dy)
@@ -82,13 +78,12 @@ class ReduceScatter(Collective):
 
     rows: tuple[int, ...]
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         assert x.shape[0] == sum(self.rows)
         return (self.rows[self.group.rank], *x.shape[1:]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return self.group.reduce_scatter(arrays[0], self.rows)
+    def evaluate(self, x: Array) -> Array:
+        return self.group.reduce_scatter(x, self.rows)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return AllGather(self.group, self.rows)(dy)
@@ -101,13 +96,12 @@ class Exchange(Collective):
     sends: Transfers
     receives: Transfers
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         assert x.shape[0] == rows_in(self.sends)
         return (rows_in(self.receives), *x.shape[1:]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return self.group.exchange(arrays[0], self.sends, self.receives)
+    def evaluate(self, x: Array) -> Array:
+        return self.group.exchange(x, self.sends, self.receives)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return Exchange(self.group, self.receives, self.sends)(dy)

@@ -42,13 +42,11 @@ class Contract(Primitive):
             assert agree(sizes.setdefault(label, size), size)
         return sizes
 
-    def infer(self, *inputs: Value) -> Type:
-        a, b = inputs
+    def infer(self, a: Value, b: Value) -> Type:
         sizes = self.sizes(a.shape, b.shape)
         return tuple(sizes[label] for label in self.result), a.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        a, b = arrays
+    def evaluate(self, a: Array, b: Array) -> Array:
         sizes = self.sizes(a.shape, b.shape)
 
         def matrices(x: Array, labels: Labels, *groups: Labels) -> Array:

@@ -27,13 +27,12 @@ class Convolutional(Primitive):
 class Convolve(Convolutional):
     """(x, weights) -> y"""
 
-    def infer(self, *inputs: Value) -> Type:
-        x, w = inputs
+    def infer(self, x: Value, w: Value) -> Type:
         assert agree(x.shape[1:], (*sizes(self.slides), w.shape[-2] * self.groups))
         return (x.shape[0], *counts(self.slides), w.shape[-1]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        x, w = np.pad(arrays[0], padding(self.slides)), arrays[1]
+    def evaluate(self, x: Array, w: Array) -> Array:
+        x = np.pad(x, padding(self.slides))
         y = sum(
             self._by_group(x[cells]) @ self._by_group(w[tap]) for tap, cells in taps(self.slides)
         )
@@ -50,13 +49,11 @@ class Convolve(Convolutional):
 class InputGradient(Convolutional):
     """(dy, weights) -> dx. This is also the transposed convolution."""
 
-    def infer(self, *inputs: Value) -> Type:
-        dy, w = inputs
+    def infer(self, dy: Value, w: Value) -> Type:
         assert agree(dy.shape[1:], (*counts(self.slides), w.shape[-1]))
         return (dy.shape[0], *sizes(self.slides), w.shape[-2] * self.groups), dy.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        dy, w = arrays
+    def evaluate(self, dy: Array, w: Array) -> Array:
         padded = [slide.padded().size for slide in self.slides]
         dx = np.zeros((len(dy), *padded, w.shape[-2] * self.groups), dy.dtype)
         grouped = self._by_group(dy)
@@ -76,12 +73,11 @@ class InputGradient(Convolutional):
 class WeightGradient(Convolutional):
     """(x, dy) -> the weights' gradient"""
 
-    def infer(self, *inputs: Value) -> Type:
-        x, dy = inputs
+    def infer(self, x: Value, dy: Value) -> Type:
         return (*kernel_shape(self.slides), x.shape[-1] // self.groups, dy.shape[-1]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        x, dy = np.pad(arrays[0], padding(self.slides)), self._by_group(arrays[1])
+    def evaluate(self, x: Array, dy: Array) -> Array:
+        x, dy = np.pad(x, padding(self.slides)), self._by_group(dy)
         parts = [self._by_group(x[cells]).swapaxes(1, 2) @ dy for _, cells in taps(self.slides)]
         shape = (*kernel_shape(self.slides), x.shape[-1] // self.groups, -1)
         return np.stack(parts).swapaxes(1, 2).reshape(shape)

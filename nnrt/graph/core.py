@@ -55,13 +55,17 @@ class Operation(ABC):
 
 
 class Primitive(Operation):
-    """An operation with one result: a shape rule, a NumPy form and a gradient."""
+    """An operation with one result: a shape rule, a NumPy form and a gradient.
+
+    Each names its own inputs in `infer` and `evaluate`, which the open signatures here allow.
+    """
+
+    def infer(self, *inputs: Any, **_: Any) -> Type:
+        """The type of the result, from the input values. By default it is that of the first."""
+        return inputs[0].shape, inputs[0].dtype
 
     @abstractmethod
-    def infer(self, *inputs: Value) -> Type: ...
-
-    @abstractmethod
-    def evaluate(self, *arrays: Array) -> Array: ...
+    def evaluate(self, *arrays: Any, **_: Any) -> Array: ...
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value | None:
         """The gradient for input `index`. The caller sums it over broadcast axes."""
@@ -111,6 +115,13 @@ class Node:
         return output
 
 
+def _operator(name: str, swapped: bool = False) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        return Value.operate(name, other, self) if swapped else Value.operate(name, self, other)
+
+    return method
+
+
 class Value:
     """A tensor. Its sizes may be symbolic. Operators build elementwise nodes; `==` is identity."""
 
@@ -143,50 +154,21 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a graph value has no truth value while the graph is built")
 
-    def __add__(self, other: Operand) -> Value:
-        return Value.operate("add", self, other)
-
-    def __radd__(self, other: float) -> Value:
-        return Value.operate("add", self, other)
-
-    def __sub__(self, other: Operand) -> Value:
-        return Value.operate("subtract", self, other)
-
-    def __rsub__(self, other: float) -> Value:
-        return Value.operate("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return Value.operate("multiply", self, other)
-
-    def __rmul__(self, other: float) -> Value:
-        return Value.operate("multiply", self, other)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return Value.operate("divide", self, other)
-
-    def __rtruediv__(self, other: float) -> Value:
-        return Value.operate("divide", other, self)
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", swapped=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", swapped=True)
+    __lt__ = _operator("less")
+    __gt__ = _operator("less", swapped=True)
+    __le__ = _operator("less_equal")
+    __ge__ = _operator("less_equal", swapped=True)
+    __xor__ = _operator("xor")
+    __rshift__ = _operator("shift_right")
 
     def __neg__(self) -> Value:
         return Value.operate("negative", self)
-
-    def __lt__(self, other: Operand) -> Value:
-        return Value.operate("less", self, other)
-
-    def __le__(self, other: Operand) -> Value:
-        return Value.operate("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return Value.operate("less", other, self)
-
-    def __ge__(self, other: Operand) -> Value:
-        return Value.operate("less_equal", other, self)
-
-    def __xor__(self, other: Operand) -> Value:
-        return Value.operate("xor", self, other)
-
-    def __rshift__(self, other: int) -> Value:
-        return Value.operate("shift_right", self, other)
 
 
 Operand = Value | float
@@ -199,10 +181,10 @@ class Placeholder(Primitive):
     shape: Shape
     dtype: DType = FLOAT32
 
-    def infer(self, *inputs: Value) -> Type:
+    def infer(self) -> Type:
         return self.shape, self.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
+    def evaluate(self) -> Array:
         raise AssertionError("a placeholder was left out of its graph's inputs")
 
 
@@ -214,10 +196,10 @@ class Constant(Primitive):
     shape: Shape
     dtype: DType
 
-    def infer(self, *inputs: Value) -> Type:
+    def infer(self) -> Type:
         return self.shape, self.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
+    def evaluate(self) -> Array:
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
 
@@ -228,10 +210,10 @@ class SizeValue(Primitive):
     size: int
     dtype: DType
 
-    def infer(self, *inputs: Value) -> Type:
+    def infer(self) -> Type:
         return (), self.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
+    def evaluate(self) -> Array:
         return np.asarray(int(self.size)).astype(self.dtype)
 
 
@@ -242,11 +224,10 @@ class PerSize(Primitive):
     axis: int
     sizes: tuple[int, int]  # of the axis, before and after
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         return (*x.shape[: self.axis], self.sizes[1], *x.shape[self.axis + 1 :]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
+    def evaluate(self, x: Array) -> Array:
         raise AssertionError("a graph is built again for numbers before it runs")
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:

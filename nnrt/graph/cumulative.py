@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from nnrt.base.arrays import Array
-from nnrt.graph.core import Node, Primitive, Type, Value
+from nnrt.graph.core import Node, Primitive, Value
 from nnrt.graph.views import full, narrow, pad
 
 Accumulator = Literal["sum", "product"]
@@ -20,11 +20,7 @@ class Cumulative(Primitive):
     axis: int
     reverse: bool
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
-    def evaluate(self, *arrays: Array) -> Array:
-        (x,) = arrays
+    def evaluate(self, x: Array) -> Array:
         flipped = (self.axis,) if self.reverse else ()
         wide = np.float64 if x.dtype.kind == "f" else x.dtype
         running = (np.cumsum if self.kind == "sum" else np.cumprod)(

@@ -84,12 +84,12 @@ class Draw(Primitive):
     shape: Shape
     dtype: DType
 
-    def infer(self, *inputs: Value) -> Type:
+    def infer(self, first: Value, second: Value) -> Type:
         return self.shape, self.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
+    def evaluate(self, first: Array, second: Array) -> Array:
         count = math.prod(self.shape)
-        method = getattr(_Sequences(count, *arrays), self.distribution)
+        method = getattr(_Sequences(count, first, second), self.distribution)
         numbers = method(np.arange(count), *self.parameters)
         return np.asarray(numbers, self.dtype).reshape(self.shape)
 
@@ -102,14 +102,14 @@ class Choose(Primitive):
     replace: bool
     may_refuse: ClassVar[bool] = True
 
-    def infer(self, *inputs: Value) -> Type:
-        return (inputs[0].shape[0], self.count), INT32
+    def infer(self, weights: Value, first: Value, second: Value) -> Type:
+        return (weights.shape[0], self.count), INT32
 
-    def evaluate(self, *arrays: Array) -> Array:
-        weights = arrays[0].astype(np.float64)
+    def evaluate(self, weights: Array, first: Array, second: Array) -> Array:
+        weights = weights.astype(np.float64)
         self._check(weights)
         shape = (len(weights), self.count) if self.replace else weights.shape
-        points = _Sequences(math.prod(shape), *arrays[1:]).uniform().reshape(shape)
+        points = _Sequences(math.prod(shape), first, second).uniform().reshape(shape)
         if not self.replace:
             # Exponential clocks with these rates ring in the order of successive draws.
             times = np.where(weights > 0, -np.log(points) / weights, np.inf)

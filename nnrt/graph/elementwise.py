@@ -132,6 +132,25 @@ def elementwise(name: str, *operands: Operand) -> Value:
     return Elementwise(name, BOOL if name in COMPARISONS else dtype)(*inputs)
 
 
+def _unary(name: str) -> Callable[[Value], Value]:
+    def apply(x: Value) -> Value:
+        return elementwise(name, x)
+
+    return apply
+
+
+floor = _unary("floor")
+ceil = _unary("ceil")
+sqrt = _unary("sqrt")
+exp = _unary("exp")
+log = _unary("log")
+tanh = _unary("tanh")
+sigmoid = _unary("sigmoid")
+erf = _unary("erf")
+sin = _unary("sin")
+cos = _unary("cos")
+
+
 def cast(x: Value, dtype: DTypeLike) -> Value:
     return x if x.dtype == dtype else Elementwise("cast", np.dtype(dtype))(x)
 
@@ -173,14 +192,6 @@ def clip(x: Value, low: Operand, high: Operand) -> Value:
     return minimum(high, maximum(low, x))
 
 
-def floor(x: Value) -> Value:
-    return elementwise("floor", x)
-
-
-def ceil(x: Value) -> Value:
-    return elementwise("ceil", x)
-
-
 def rint(x: Value) -> Value:
     """The nearest integer; halves go to the even one."""
     return elementwise("rint", x)
@@ -198,40 +209,8 @@ def absolute(x: Value) -> Value:
     return where(x < 0, -x, x)
 
 
-def sqrt(x: Value) -> Value:
-    return elementwise("sqrt", x)
-
-
-def exp(x: Value) -> Value:
-    return elementwise("exp", x)
-
-
-def log(x: Value) -> Value:
-    return elementwise("log", x)
-
-
-def tanh(x: Value) -> Value:
-    return elementwise("tanh", x)
-
-
-def sigmoid(x: Value) -> Value:
-    return elementwise("sigmoid", x)
-
-
 def power(a: Operand, b: Operand) -> Value:
     return elementwise("power", a, b)
-
-
-def erf(x: Value) -> Value:
-    return elementwise("erf", x)
-
-
-def sin(x: Value) -> Value:
-    return elementwise("sin", x)
-
-
-def cos(x: Value) -> Value:
-    return elementwise("cos", x)
 
 
 Value.operate = staticmethod(elementwise)

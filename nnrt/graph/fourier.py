@@ -15,13 +15,11 @@ class Fourier(Primitive):
     rank: int
     inverse: bool
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         assert x.ndim > self.rank and x.shape[-1] == 2
         return x.shape, x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        (x,) = arrays
+    def evaluate(self, x: Array) -> Array:
         real = np.ascontiguousarray(x, np.promote_types(x.dtype, np.float32))
         numbers = real.view(np.promote_types(real.dtype, np.complex64))[..., 0]
         axes = range(-self.rank, 0)

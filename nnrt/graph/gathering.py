@@ -29,13 +29,11 @@ class Gather(Primitive):
 
     axis: int
 
-    def infer(self, *inputs: Value) -> Type:
-        x, indices = inputs
+    def infer(self, x: Value, indices: Value) -> Type:
         assert indices.dtype == INT32
         return _joint_shape(x.shape, indices.shape, self.axis, indices.shape[self.axis]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        x, indices = arrays
+    def evaluate(self, x: Array, indices: Array) -> Array:
         if all(size == 1 for axis, size in enumerate(indices.shape) if axis != self.axis):
             return x.take(indices.ravel(), self.axis)
         return np.take_along_axis(x, indices, self.axis)
@@ -52,13 +50,11 @@ class ScatterAdd(Primitive):
     axis: int
     length: int
 
-    def infer(self, *inputs: Value) -> Type:
-        x, indices = inputs
+    def infer(self, x: Value, indices: Value) -> Type:
         assert indices.dtype == INT32 and agree(indices.shape[self.axis], x.shape[self.axis])
         return _joint_shape(x.shape, indices.shape, self.axis, self.length), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        x, indices = arrays
+    def evaluate(self, x: Array, indices: Array) -> Array:
         result = np.zeros(_joint_shape(x.shape, indices.shape, self.axis, self.length), x.dtype)
         steps = [stride // result.itemsize for stride in result.strides]
         cells = indices.astype(np.intp) * steps[self.axis]
@@ -79,23 +75,22 @@ class ArgSort(Primitive):
 
     axis: int
 
-    def infer(self, *inputs: Value) -> Type:
-        indexable(inputs[0].shape[self.axis])
-        return inputs[0].shape, INT32
+    def infer(self, x: Value) -> Type:
+        indexable(x.shape[self.axis])
+        return x.shape, INT32
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return np.argsort(arrays[0], self.axis, kind="stable").astype(INT32)
+    def evaluate(self, x: Array) -> Array:
+        return np.argsort(x, self.axis, kind="stable").astype(INT32)
 
 
 @dataclass(frozen=True)
 class RowRanks(Primitive):
     """For each row of a matrix, how many distinct rows come before it in dictionary order."""
 
-    def infer(self, *inputs: Value) -> Type:
-        return (indexable(inputs[0].shape[0]),), INT32
+    def infer(self, rows: Value) -> Type:
+        return (indexable(rows.shape[0]),), INT32
 
-    def evaluate(self, *arrays: Array) -> Array:
-        (rows,) = arrays
+    def evaluate(self, rows: Array) -> Array:
         ranks = np.zeros(len(rows), INT32)
         if rows.size:
             order = np.lexsort(rows.T[::-1])

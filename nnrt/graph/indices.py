@@ -8,8 +8,9 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
-from nnrt.base.errors import SampleError, require
+from nnrt.base.errors import SampleError
 from nnrt.graph.core import INT32, Primitive, Type, Value, constant
+from nnrt.graph.gathering import indexable
 from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import reshape
 
@@ -19,10 +20,10 @@ class Arange(Primitive):
     count: int
     dtype: DType
 
-    def infer(self, *inputs: Value) -> Type:
+    def infer(self) -> Type:
         return (self.count,), self.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
+    def evaluate(self) -> Array:
         return np.arange(self.count).astype(self.dtype)
 
 
@@ -38,12 +39,11 @@ class Checked(Primitive):
     noun: str
     may_refuse: ClassVar[bool] = True
 
-    def infer(self, *inputs: Value) -> Type:
-        require(self.limit <= np.iinfo(INT32).max, f"cannot index an axis of size {self.limit}")
-        return inputs[0].shape, INT32
+    def infer(self, numbers: Value) -> Type:
+        indexable(self.limit)
+        return numbers.shape, INT32
 
-    def evaluate(self, *arrays: Array) -> Array:
-        (numbers,) = arrays
+    def evaluate(self, numbers: Array) -> Array:
         if numbers.size and numbers.min() >= 0 and numbers.max().item() < self.limit:
             return numbers.astype(INT32)
         lowest = -self.limit if self.negative == "wrap" else 0

@@ -23,13 +23,13 @@ class Determinant(Primitive):
 
     logarithm: bool
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape[:1], inputs[0].dtype
+    def infer(self, x: Value) -> Type:
+        return x.shape[:1], x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        wide = arrays[0].astype(np.float64)
+    def evaluate(self, x: Array) -> Array:
+        wide = x.astype(np.float64)
         result = np.linalg.slogdet(wide).logabsdet if self.logarithm else np.linalg.det(wide)
-        return np.asarray(result, arrays[0].dtype)
+        return np.asarray(result, x.dtype)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         scale = dy if self.logarithm else dy * node.output
@@ -38,11 +38,8 @@ class Determinant(Primitive):
 
 @dataclass(frozen=True)
 class Inverse(Primitive):
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return _each_or_nan(np.linalg.inv, arrays[0])
+    def evaluate(self, x: Array) -> Array:
+        return _each_or_nan(np.linalg.inv, x)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         turned = transposed(node.output)
@@ -53,11 +50,8 @@ class Inverse(Primitive):
 class Cholesky(Primitive):
     """The lower factor. It reads the lower triangle, and its gradient is symmetric."""
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return _each_or_nan(np.linalg.cholesky, arrays[0])
+    def evaluate(self, x: Array) -> Array:
+        return _each_or_nan(np.linalg.cholesky, x)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         """From Murray, "Differentiation of the Cholesky decomposition" (2016)."""

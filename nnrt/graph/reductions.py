@@ -24,12 +24,10 @@ class Reduce(Primitive):
     kind: Reducer
     axes: tuple[int, ...]
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         return tuple(1 if i in self.axes else size for i, size in enumerate(x.shape)), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        (x,) = arrays
+    def evaluate(self, x: Array) -> Array:
         if self.kind == "sum":
             # NumPy adds pairwise only along the last axis, so long sums need the wider type.
             wide = np.float64 if x.dtype.kind == "f" else x.dtype

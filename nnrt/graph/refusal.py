@@ -16,13 +16,11 @@ class Required(Primitive):
     expectation: str
     may_refuse: ClassVar[bool] = True
 
-    def infer(self, *inputs: Value) -> Type:
-        x, valid = inputs
+    def infer(self, x: Value, valid: Value) -> Type:
         assert agree(x.shape, valid.shape)
         return x.shape, x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        x, valid = arrays
+    def evaluate(self, x: Array, valid: Array) -> Array:
         if not valid.all():
             position = valid.argmin()
             raise NnrtError(f"{self.expectation}, found {x.flat[position]} at position {position}")

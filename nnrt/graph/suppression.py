@@ -21,11 +21,10 @@ class Survivors(Primitive):
     limit: int
     greedy: bool = True
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[2].shape, BOOL
+    def infer(self, low: Value, high: Value, scores: Value, candidates: Value) -> Type:
+        return scores.shape, BOOL
 
-    def evaluate(self, *arrays: Array) -> Array:
-        low, high, scores, candidates = arrays
+    def evaluate(self, low: Array, high: Array, scores: Array, candidates: Array) -> Array:
         kept = np.zeros(scores.shape, BOOL)
         for image, kind in np.argwhere(candidates.any(axis=2)):
             boxes = np.flatnonzero(candidates[image, kind])

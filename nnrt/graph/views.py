@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnrt.graph.core import Node, Primitive, Type, Value, constant
 from nnrt.graph.sizes import agree, is_symbolic
 from nnrt.graph.spans import length, span
 
+T = TypeVar("T")
 # The indices that a part of a tensor has along each axis.
 Region = tuple[range, ...]
 
@@ -20,13 +22,12 @@ Region = tuple[range, ...]
 class Reshape(Primitive):
     shape: Shape
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         require(agree(math.prod(self.shape), x.size), f"cannot reshape {x.shape} to {self.shape}")
         return self.shape, x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0].reshape(self.shape)
+    def evaluate(self, x: Array) -> Array:
+        return x.reshape(self.shape)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return reshape(dy, node.inputs[0].shape)
@@ -36,16 +37,15 @@ class Reshape(Primitive):
 class Transpose(Primitive):
     axes: tuple[int, ...]
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         require(
             sorted(self.axes) == list(range(x.ndim)),
             f"axes must list each axis of shape {x.shape} once, found {self.axes}",
         )
         return permuted(x.shape, self.axes), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0].transpose(self.axes)
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.axes)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return transpose(dy, inverse(self.axes))
@@ -57,11 +57,11 @@ class Broadcast(Primitive):
 
     shape: Shape
 
-    def infer(self, *inputs: Value) -> Type:
-        return self.shape, inputs[0].dtype
+    def infer(self, x: Value) -> Type:
+        return self.shape, x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return np.broadcast_to(arrays[0], self.shape)
+    def evaluate(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return dy
@@ -71,12 +71,12 @@ class Broadcast(Primitive):
 class Slice(Primitive):
     region: Region
 
-    def infer(self, *inputs: Value) -> Type:
-        _check_inside(self.region, inputs[0].shape)
-        return tuple(map(length, self.region)), inputs[0].dtype
+    def infer(self, x: Value) -> Type:
+        _check_inside(self.region, x.shape)
+        return tuple(map(length, self.region)), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0][as_index(self.region)]
+    def evaluate(self, x: Array) -> Array:
+        return x[as_index(self.region)]
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return Place(node.inputs[0].shape, (self.region,))(dy)
@@ -124,8 +124,8 @@ def whole(shape: Shape) -> Region:
     return tuple(span(0, size) for size in shape)
 
 
-def permuted(shape: Sequence[int], axes: Iterable[int]) -> Shape:
-    return tuple(shape[axis] for axis in axes)
+def permuted(items: Sequence[T], axes: Iterable[int]) -> tuple[T, ...]:
+    return tuple(items[axis] for axis in axes)
 
 
 def long_axes(x: Value) -> Shape:

@@ -72,11 +72,13 @@ class Windows(Primitive):
 
     slides: Slides
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         assert x.shape[1:-1] == sizes(self.slides)
         assert all(is_symbolic(slide) or slide == slide.padded() for slide in self.slides)
-        return (x.shape[0], *counts(self.slides), *kernel_shape(self.slides), x.shape[-1]), x.dtype
+        return self.shape(x.shape), x.dtype
+
+    def shape(self, source: Shape) -> Shape:
+        return source[0], *counts(self.slides), *kernel_shape(self.slides), source[-1]
 
     def strides(self, source: Shape) -> Shape:
         """The strides of the windows, from those of the input."""
@@ -85,10 +87,9 @@ class Windows(Primitive):
         within = [slide.dilation * step for slide, step in pairs]
         return source[0], *between, *within, source[-1]
 
-    def evaluate(self, *arrays: Array) -> Array:
-        (x,) = arrays
-        shape = (len(x), *counts(self.slides), *kernel_shape(self.slides), x.shape[-1])
-        return np.lib.stride_tricks.as_strided(x, shape, self.strides(x.strides), writeable=False)
+    def evaluate(self, x: Array) -> Array:
+        shape, strides = self.shape(x.shape), self.strides(x.strides)
+        return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return OverlapAdd(self.slides)(dy)
@@ -100,14 +101,12 @@ class OverlapAdd(Primitive):
 
     slides: Slides
 
-    def infer(self, *inputs: Value) -> Type:
-        (x,) = inputs
+    def infer(self, x: Value) -> Type:
         assert x.shape[1:-1] == counts(self.slides) + kernel_shape(self.slides)
         assert all(is_symbolic(slide) or slide == slide.padded() for slide in self.slides)
         return (x.shape[0], *sizes(self.slides), x.shape[-1]), x.dtype
 
-    def evaluate(self, *arrays: Array) -> Array:
-        (x,) = arrays
+    def evaluate(self, x: Array) -> Array:
         result = np.zeros((len(x), *sizes(self.slides), x.shape[-1]), x.dtype)
         for tap, cells in taps(self.slides):
             index: tuple[slice | int, ...] = (*(slice(None),) * len(cells), *tap)

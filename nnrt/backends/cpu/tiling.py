@@ -50,8 +50,8 @@ class TiledProduct(CustomKernel):
     columns: int
     tile_rows: int
 
-    def infer(self, *inputs: Value) -> Type:
-        return (*inputs[0].shape[: self.batch_rank + self.row_rank], self.columns), FLOAT32
+    def infer(self, a: Value, b: Value) -> Type:
+        return (*a.shape[: self.batch_rank + self.row_rank], self.columns), FLOAT32
 
     def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]:
         return [self.infer(*inputs)] * inputs[1].shape[self.batch_rank]
@@ -59,9 +59,8 @@ class TiledProduct(CustomKernel):
     def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
         return [self.evaluate(arrays[0], b) for b in np.moveaxis(arrays[1], self.batch_rank, 0)]
 
-    def evaluate(self, *arrays: Array) -> Array:
+    def evaluate(self, a: Array, b: Array) -> Array:
         """For one section."""
-        a, b = arrays
         outer = a.shape[: self.batch_rank + self.row_rank]
         batch, depth = math.prod(outer[: self.batch_rank]), math.prod(a.shape[len(outer) :])
         b = np.moveaxis(b, self.batch_rank, -2).reshape(batch, depth, -1)[..., : self.columns]

@@ -38,12 +38,11 @@ class WinogradConvolve(Winograd):
 
     block: int  # tiles that are transformed together
 
-    def infer(self, *inputs: Value) -> Type:
+    def infer(self, x: Value, w: Value) -> Type:
         counts = (tiling.slide.count for tiling in self.tilings)
-        return (inputs[0].shape[0], *counts, self.outputs), FLOAT32
+        return (x.shape[0], *counts, self.outputs), FLOAT32
 
-    def evaluate(self, *arrays: Array) -> Array:
-        x, w = arrays
+    def evaluate(self, x: Array, w: Array) -> Array:
         tiles = _transformed(x[..., : self.inputs], [t.input_patch for t in self.tilings])
         y = np.einsum("tec,epco->tepo", tiles, w).reshape(len(tiles), self.cells, -1)
         y = y.reshape(*self.grid(len(x)), *(tiling.side for tiling in self.tilings), -1)
@@ -64,12 +63,12 @@ class WinogradWeightGradient(Winograd):
     inputs_block: int
     tile_width: int
 
-    def infer(self, *inputs: Value) -> Type:
-        return (self.parts, self.cells, self.inputs, inputs[1].shape[-1]), FLOAT32
+    def infer(self, x: Value, dy: Value) -> Type:
+        return (self.parts, self.cells, self.inputs, dy.shape[-1]), FLOAT32
 
-    def evaluate(self, *arrays: Array) -> Array:
-        x = _transformed(arrays[0][..., : self.inputs], [t.input_patch for t in self.tilings])
-        dy = _transformed(arrays[1], [t.gradient_patch for t in self.tilings])
+    def evaluate(self, x: Array, dy: Array) -> Array:
+        x = _transformed(x[..., : self.inputs], [t.input_patch for t in self.tilings])
+        dy = _transformed(dy, [t.gradient_patch for t in self.tilings])
         ends = (len(x) * part // self.parts for part in range(self.parts + 1))
         sums = [np.einsum("tec,teo->eco", x[i:j], dy[i:j]) for i, j in itertools.pairwise(ends)]
         return np.stack(sums).astype(FLOAT32)

@@ -11,17 +11,7 @@ from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce, reduce
-from nnrt.graph.views import (
-    Place,
-    Region,
-    Reshape,
-    Slice,
-    Transpose,
-    crop,
-    inverse,
-    permuted,
-    whole,
-)
+from nnrt.graph.views import Place, Reshape, Slice, Transpose, crop, inverse, permuted, whole
 
 Axes = tuple[int, ...]
 
@@ -75,9 +65,9 @@ def sink_transposes(
             case Reduce(kind, reduced):
                 result = reduce(kind, sources[0], permuted(axes, reduced))
             case Slice(region):
-                result = crop(sources[0], _reordered(region, back))
+                result = crop(sources[0], permuted(region, back))
             case Place(shape, regions, fill):
-                moved = tuple(_reordered(region, back) for region in regions)
+                moved = tuple(permuted(region, back) for region in regions)
                 result = Place(permuted(shape, back), moved, fill)(*sources)
             case _:
                 result = op(*sources)
@@ -93,7 +83,3 @@ def _dominant_order(inputs: Sequence[Value], unanimous: bool) -> Axes | None:
         x.op.axes if isinstance(x.op, Transpose) else None for x in inputs if x.size == largest
     ]
     return None if unanimous and len(set(orders)) > 1 else next(filter(None, orders), None)
-
-
-def _reordered(region: Region, axes: Axes) -> Region:
-    return tuple(region[axis] for axis in axes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nnrt.base.arrays import Array
 from nnrt.base.ordering import depth_first
-from nnrt.graph.core import Graph, Node, Primitive, Type, Value
+from nnrt.graph.core import Graph, Node, Primitive, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.views import Broadcast, Reshape, Slice, Transpose
 from nnrt.graph.windows import Windows
@@ -21,11 +21,8 @@ _SMALL = 64  # a value this many times smaller than the largest is simply kept
 class Reread(Primitive):
     """A kept value, read again later. Nothing is fused across it, or the work would move back."""
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return arrays[0]
+    def evaluate(self, x: Array) -> Array:
+        return x
 
 
 def recompute_activations(graph: Graph, results: int) -> Graph:
