@@ -4,11 +4,9 @@ Memory is named by *spaces*. Space 0 is the arena of the call, and every other i
 calls share: a constant, a stored array or a derived weight. Offsets and strides count bytes.
 """
 
-import base64
-import importlib
-import json
+import pickle
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 if TYPE_CHECKING:
     from nnrt.graph.core import Operation
@@ -29,13 +27,6 @@ class Code(NamedTuple):
 
     objects: Sequence[bytes]
     work: Sequence[Work]
-
-    def to_json(self) -> Any:
-        return [list(map(_as_text, self.objects)), self.work]
-
-    @classmethod
-    def from_json(cls, data: Any) -> Self:
-        return cls(list(map(base64.b64decode, data[0])), [Work(*row) for row in data[1]])
 
 
 class Window(NamedTuple):
@@ -70,16 +61,6 @@ class Script(NamedTuple):
     results: Sequence[Window]
     runs: Sequence[NativeRun | HostRun]
 
-    @classmethod
-    def from_json(cls, data: Any) -> Self:
-        runs = [
-            HostRun(_operation(**row[0]), row[1], *map(_windows, row[2:]))
-            if isinstance(row[0], dict)
-            else NativeRun(*row)
-            for row in data[3]
-        ]
-        return cls(data[0], _windows(data[1]), _windows(data[2]), runs)
-
 
 class Derivation(NamedTuple):
     """Folds, transforms and packs the stored arrays in `sources`, which are its script's feeds."""
@@ -99,43 +80,22 @@ class Executable(NamedTuple):
 
     def to_bytes(self) -> bytes | None:
         """None if a step in NumPy has arguments that are more than numbers and words."""
-        constants = [(space, _as_text(content)) for space, content in self.constants]
-        parts = [self.code.to_json(), self.script, constants, self.stored, self.derivations]
-        try:
-            return json.dumps(parts, default=_operation_as_json).encode()
-        except TypeError:
-            return None
+        scripts = [self.script, *(derivation.script for derivation in self.derivations)]
+        steps = (run for script in scripts for run in script.runs if isinstance(run, HostRun))
+        return pickle.dumps(self) if all(_is_plain(step.op) for step in steps) else None
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        code, script, constants, stored, derivations = json.loads(content)
-        return cls(
-            Code.from_json(code),
-            Script.from_json(script),
-            [(space, base64.b64decode(text)) for space, text in constants],
-            stored,
-            [Derivation._make([*row[:3], Script.from_json(row[3])]) for row in derivations],
-        )
+        """Only for nnrt's own cache, which holds machine code and so is trusted in any form."""
+        executable: Self = pickle.loads(content)
+        return executable
 
 
 def kernel_name(number: int) -> str:
     return f"kernel{number}"
 
 
-def _windows(rows: Any) -> list[Window]:
-    return [Window(*row) for row in rows]
-
-
-def _operation_as_json(op: object) -> dict[str, Any]:
-    package, _, module = type(op).__module__.rpartition(".")
-    if package != _PRIMITIVES or not {*map(type, vars(op).values())} <= {bool, int, float, str}:
-        raise TypeError(op)
-    return {"module": module, "name": type(op).__name__, "arguments": vars(op)}
-
-
-def _operation(module: str, name: str, arguments: dict[str, Any]) -> Any:
-    return getattr(importlib.import_module(f"{_PRIMITIVES}.{module}"), name)(**arguments)
-
-
-def _as_text(content: bytes) -> str:
-    return base64.b64encode(content).decode()
+def _is_plain(op: "Operation") -> bool:
+    """Whether it means the same in another process, and loads without the compiler."""
+    package = type(op).__module__.rpartition(".")[0]
+    return package == _PRIMITIVES and {*map(type, vars(op).values())} <= {bool, int, float, str}

@@ -5,6 +5,7 @@ program is compiled by short-lived processes, while this one writes the next mod
 """
 
 import json
+import pickle
 import queue
 import subprocess
 import sys
@@ -131,7 +132,7 @@ def machine_code(kernels: Mapping[Kernel, int], target: Target, threads: int) ->
     dump("kernels.s", lambda: assembly(whole_source(kernels, target), target))
     key = cache.key_for("kernels", target.identity, kernels)
     if entry := cache.fetch(key):
-        return Code.from_json(json.loads(entry))
+        return cast(Code, pickle.loads(entry))
 
     # Neighbours are alike in size, so modules take every nth kernel.
     numbered, count = list(enumerate(kernels.items())), ceil_div(len(kernels), _MODULE_KERNELS)
@@ -144,7 +145,7 @@ def machine_code(kernels: Mapping[Kernel, int], target: Target, threads: int) ->
         objects.append(code)
         report_progress("Compiling kernels", done := done + len(group), len(kernels))
     result = Code(objects, [work[number] for number in range(len(kernels))])
-    cache.keep(key, json.dumps(result.to_json()).encode())
+    cache.keep(key, pickle.dumps(result))
     return result
 
 
