@@ -20,6 +20,25 @@ class Rule(NamedTuple):
     gradients: tuple[Callable[..., Value] | None, ...] = ()
 
 
+def _unary(name: str) -> Callable[[Value], Value]:
+    def apply(x: Value) -> Value:
+        return elementwise(name, x)
+
+    return apply
+
+
+floor = _unary("floor")
+ceil = _unary("ceil")
+sqrt = _unary("sqrt")
+exp = _unary("exp")
+log = _unary("log")
+tanh = _unary("tanh")
+sigmoid = _unary("sigmoid")
+erf = _unary("erf")
+sin = _unary("sin")
+cos = _unary("cos")
+
+
 def _erf(x: Array) -> Array:
     """NumPy has none."""
     return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
@@ -130,25 +149,6 @@ def elementwise(name: str, *operands: Operand) -> Value:
     (dtype,) = {operand.dtype for operand in typed if isinstance(operand, Value)}
     inputs = [x if isinstance(x, Value) else constant(x, dtype) for x in operands]
     return Elementwise(name, BOOL if name in COMPARISONS else dtype)(*inputs)
-
-
-def _unary(name: str) -> Callable[[Value], Value]:
-    def apply(x: Value) -> Value:
-        return elementwise(name, x)
-
-    return apply
-
-
-floor = _unary("floor")
-ceil = _unary("ceil")
-sqrt = _unary("sqrt")
-exp = _unary("exp")
-log = _unary("log")
-tanh = _unary("tanh")
-sigmoid = _unary("sigmoid")
-erf = _unary("erf")
-sin = _unary("sin")
-cos = _unary("cos")
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
