@@ -32,6 +32,10 @@ class Apply:
     op: Elementwise
     operands: tuple[int, ...]  # earlier terms
 
+    @property
+    def dtype(self) -> DType:
+        return self.op.dtype
+
 
 @dataclass(frozen=True)
 class Incoming:
@@ -81,6 +85,9 @@ class MapKernel:
     reductions: tuple[tuple[Reducer, int], ...] = ()  # how, and which term of the body
     epilogue: Expression = Expression()
 
+    def accesses(self) -> list[Access]:
+        return self.body.accesses() + self.epilogue.accesses()
+
 
 @dataclass(frozen=True)
 class EpilogueKernel:
@@ -90,6 +97,9 @@ class EpilogueKernel:
     operands: tuple[tuple[Shape, Access], ...]
     shape: Shape
     epilogue: Expression
+
+    def accesses(self) -> list[Access]:
+        return [access for _, access in self.operands] + self.epilogue.accesses()
 
 
 Kernel = MapKernel | EpilogueKernel

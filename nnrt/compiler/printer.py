@@ -109,12 +109,11 @@ def declarations(
             value = expression(term.op, operands)
         else:
             value = number(term.evaluate())
-        yield f"{register_type(type_of(work, i))} t{i} = {value};"
+        yield f"{register_type(term.dtype)} t{i} = {value};"
 
 
 def type_of(work: Expression, index: int) -> DType:
-    term = work.terms[index]
-    return term.op.dtype if isinstance(term, Apply) else term.dtype
+    return work.terms[index].dtype
 
 
 def neutral(kind: Reducer, dtype: DType) -> Array:

@@ -369,9 +369,9 @@ def test_inference_fuses_everything_into_the_convolutions():
     plan = pipeline.make_plan(
         Computation([x], [y], {w: p.feeds[w] for w in weights}), host_target()
     )
-    heads = [step.kernel for step in plan.steps if hasattr(step.kernel, "op")]
-    others = [step.kernel for step in plan.steps if step.kernel not in heads]
-    arithmetic = [[t.op.name for t in k.epilogue.terms if hasattr(t, "op")] for k in heads]
+    products = [step.kernel for step in plan.steps if hasattr(step.kernel, "op")]
+    others = [step.kernel for step in plan.steps if step.kernel not in products]
+    arithmetic = [[t.op.name for t in k.epilogue.terms if hasattr(t, "op")] for k in products]
     assert not any("multiply" in names for names in arithmetic)
     assert sum(names.count("maximum") for names in arithmetic) == 2
     assert all(len(kernel.body.terms) == 1 for kernel in others), "only padding may remain"

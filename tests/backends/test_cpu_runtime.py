@@ -14,14 +14,19 @@ from graphs import assert_close, normal
 
 import nnrt
 from nnrt.backends.cpu import compiler, generation, library, planned
+from nnrt.backends.cpu.executable import Executable
 from nnrt.backends.cpu.pool import usable_cores
+from nnrt.backends.cpu.target import host_target
 from nnrt.base import cache
 from nnrt.base.progress import listening
 from nnrt.builder import Builder, Solver, data, layers
 from nnrt.builder import functions as F
+from nnrt.compiler.program import Computation
 from nnrt.compiler.recipes import recipe_of
 from nnrt.format import files
 from nnrt.graph.core import Graph, Node, placeholder
+from nnrt.graph.elementwise import sin
+from nnrt.graph.gathering import argsort
 from nnrt.graph.loop import Loop
 from nnrt.graph.views import transpose
 
@@ -229,6 +234,17 @@ def test_a_cached_training_step_is_not_planned_again_and_still_names_its_refusal
     assert [second.step(batch) for _ in range(3)] == losses
     with pytest.raises(nnrt.NnrtError, match=r"SoftmaxCrossEntropy.*from 0 to 2, found 3"):
         second.step(batch | {"t": batch["t"] + 1})
+
+
+def test_an_executable_is_kept_only_if_its_numpy_steps_have_plain_arguments():
+    x = placeholder((5, 3))
+
+    def executable(y):
+        return planned.Planned(Computation([x], [y]), host_target()).executable(1)
+
+    plain = executable(argsort(x * x, 0))
+    assert Executable.from_bytes(plain.to_bytes()) == plain
+    assert executable(sin(x)).to_bytes() is None  # its operation holds a NumPy type
 
 
 def test_graphs_that_differ_anywhere_have_other_recipes():

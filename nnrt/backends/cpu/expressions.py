@@ -40,30 +40,23 @@ class Block:
 
     def run(self, expression: Expression, piece: Piece, incoming: Sequence[Var] = ()) -> list[Var]:
         values: list[Var] = []
-        dtypes: list[DType] = []
         for term in expression.terms:
             if isinstance(term, Access):
-                value, dtype = self.load(term, piece), term.dtype
+                value = self.load(term, piece)
             elif isinstance(term, Incoming):
-                value, dtype = incoming[term.index], term.dtype
+                value = incoming[term.index]
             elif isinstance(term, Apply):
                 operands = tuple(values[i] for i in term.operands)
                 if (key := (term.op, operands)) not in self._seen:
-                    self._seen[key] = vector_math.apply(
-                        term.op, operands, dtypes[term.operands[-1]]
-                    )
-                value, dtype = self._seen[key], term.op.dtype
+                    operand_type = expression.terms[term.operands[-1]].dtype
+                    self._seen[key] = vector_math.apply(term.op, operands, operand_type)
+                value = self._seen[key]
             else:
                 element = "i1" if term.dtype.kind == "b" else _stored_element(term.dtype)
-                number = term.evaluate().view(
-                    FLOAT32 if element == "float" else f"i{term.dtype.itemsize}"
-                )
-                value, dtype = (
-                    self.code.literal(Type(element, piece.width), number.item()),
-                    term.dtype,
-                )
+                bits = FLOAT32 if element == "float" else f"i{term.dtype.itemsize}"
+                number = term.evaluate().view(bits).item()
+                value = self.code.literal(Type(element, piece.width), number)
             values.append(value)
-            dtypes.append(dtype)
         for term_index, access, accumulate in expression.stores:
             value = values[term_index]
             self.store(access, piece, value + self._read(access, piece) if accumulate else value)

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from nnrt.backends.cpu import compiler
-from nnrt.backends.cpu.compiler import assembly
 from nnrt.backends.cpu.executable import Code, Work, kernel_name
 from nnrt.backends.cpu.expressions import KernelCode
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
@@ -49,7 +48,7 @@ _Answer = queue.SimpleQueue[bytes]
 _Jobs = queue.SimpleQueue[tuple[str, _Answer] | None]
 _MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
 _KERNELS_WORTH_WORKERS = 32
-_HEADS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
+_GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
     TiledProduct: emit_product,
     FusedGather: emit_gather,
     WinogradConvolve: emit_winograd,
@@ -127,15 +126,15 @@ def has_kernel(node: Node) -> bool:
 
 
 def machine_code(kernels: Mapping[Kernel, int], target: Target, threads: int) -> Code:
-    """The code of `kernels`, each with its number of pointers, from the cache if it is there."""
+    """The code of `kernels`, each with its number, from the cache if it is there."""
     dump("kernels.ll", lambda: whole_source(kernels, target))
-    dump("kernels.s", lambda: assembly(whole_source(kernels, target), target))
+    dump("kernels.s", lambda: compiler.assembly(whole_source(kernels, target), target))
     key = cache.key_for("kernels", target.identity, kernels)
     if entry := cache.fetch(key):
         return cast(Code, pickle.loads(entry))
 
     # Neighbours are alike in size, so modules take every nth kernel.
-    numbered, count = list(enumerate(kernels.items())), ceil_div(len(kernels), _MODULE_KERNELS)
+    numbered, count = list(kernels.items()), ceil_div(len(kernels), _MODULE_KERNELS)
     groups, work = [numbered[start::count] for start in range(count)], dict[int, Work]()
     sources = (_source(group, target, work) for group in groups)
     workers = threads if len(kernels) >= _KERNELS_WORTH_WORKERS else 0
@@ -150,18 +149,17 @@ def machine_code(kernels: Mapping[Kernel, int], target: Target, threads: int) ->
 
 
 def whole_source(kernels: Mapping[Kernel, int], target: Target) -> str:
-    return _source(enumerate(kernels.items()), target, {})
+    return _source(kernels.items(), target, {})
 
 
-def _source(
-    kernels: Iterable[tuple[int, tuple[Kernel, int]]], target: Target, work: dict[int, Work]
-) -> str:
+def _source(kernels: Iterable[tuple[Kernel, int]], target: Target, work: dict[int, Work]) -> str:
     """One module. The work of each kernel is noted by its number."""
     functions: list[KernelCode] = []
-    for number, (kernel, slots) in kernels:
+    for kernel, number in kernels:
+        slots = 1 + max((access.slot for access in kernel.accesses()), default=-1)
         functions.append(code := KernelCode(kernel_name(number), slots))
         if isinstance(kernel, MapKernel):
             work[number] = emit_map(code, kernel, target)
         else:
-            work[number] = _HEADS[type(kernel.op)](code, kernel, target)
+            work[number] = _GENERATORS[type(kernel.op)](code, kernel, target)
     return module_source(functions)

@@ -29,8 +29,8 @@ class Lowering:
     """Numbers the kernels and the spaces as they come."""
 
     def __init__(self, plan: Plan, stored: Sequence[Value], target: Target) -> None:
-        self.kernels: dict[Kernel, int] = {}  # each with its number of pointers
-        self._numbers: dict[Kernel, int] = {}
+        self.kernels: dict[Kernel, int] = {}  # each with its number
+        self._in_arena: dict[Buffer, int] = {}  # the offsets of every plan's temporaries
         self._spaces: dict[Buffer, int] = {}
         self._constants: dict[bytes, int] = {}
         self._counter = itertools.count(1)
@@ -62,24 +62,23 @@ class Lowering:
         constants = [(space, content) for content, space in self._constants.items()]
         return Executable(code, self._script, constants, self._stored, self._derivations)
 
-    def runs(
-        self, plan: Plan, steps: Iterable[tuple[Launch | HostStep, Turns]]
-    ) -> list[NativeRun | HostRun]:
+    def runs(self, steps: Iterable[tuple[Launch | HostStep, Turns]]) -> list[NativeRun | HostRun]:
         """One for each stretch of native steps, and one for each step in NumPy."""
         runs: list[NativeRun | HostRun] = []
         for _, stretch in itertools.groupby(steps, lambda item: type(item[0])):
             items = list(stretch)
             if launches := [(step, turns) for step, turns in items if isinstance(step, Launch)]:
-                runs.append(self._native_run(plan, launches))
-            runs += (self._host_run(plan, s, t) for s, t in items if isinstance(s, HostStep))
+                runs.append(self._native_run(launches))
+            runs += (self._host_run(s, t) for s, t in items if isinstance(s, HostStep))
         return runs
 
     def _lowered(self, plan: Plan) -> Script:
+        self._in_arena |= plan.arena.offsets
         for buffer, array in plan.constants.items():
             self._add_constant(buffer, array.tobytes())
-        feeds = [self._window(plan, view, {}) for view in plan.feeds]
-        results = [self._window(plan, view, {}) for view in plan.results]
-        return Script(plan.arena.nbytes, feeds, results, self.runs(plan, unrolled(plan.steps, {})))
+        feeds = [self._window(view, {}) for view in plan.feeds]
+        results = [self._window(view, {}) for view in plan.results]
+        return Script(plan.arena.nbytes, feeds, results, self.runs(unrolled(plan.steps, {})))
 
     def _add_constant(self, buffer: Buffer, content: bytes) -> None:
         if content not in self._constants:
@@ -91,24 +90,21 @@ class Lowering:
             self._spaces[buffer] = next(self._counter)
         return self._spaces[buffer]
 
-    def _place(self, plan: Plan, view: View, turns: Turns) -> tuple[int, int]:
+    def _place(self, view: View, turns: Turns) -> tuple[int, int]:
         root, offset = locate(view, turns)
-        if root in plan.arena.offsets:
-            return 0, plan.arena.offsets[root] + offset
+        if root in self._in_arena:
+            return 0, self._in_arena[root] + offset
         return self._space(root), offset
 
-    def _window(self, plan: Plan, view: View, turns: Turns) -> Window:
+    def _window(self, view: View, turns: Turns) -> Window:
         dtype = view.buffer.dtype
         strides = tuple(step * dtype.itemsize for step in view.strides)
-        return Window(*self._place(plan, view, turns), view.shape, strides, dtype.str)
+        return Window(*self._place(view, turns), view.shape, strides, dtype.str)
 
-    def _native_run(self, plan: Plan, launches: Sequence[tuple[Launch, Turns]]) -> NativeRun:
-        numbers = {}
-        for launch in dict(launches):  # hashing a kernel is slow, and loops repeat them
-            numbers[launch] = self._numbers.setdefault(launch.kernel, len(self._numbers))
-            if numbers[launch] == len(self.kernels):
-                self.kernels[launch.kernel] = len(launch.views)
-        places = [self._place(plan, x, turns) for launch, turns in launches for x in launch.views]
+    def _native_run(self, launches: Sequence[tuple[Launch, Turns]]) -> NativeRun:
+        # Hashing a kernel is slow, and loops repeat them.
+        numbers = {x: self.kernels.setdefault(x.kernel, len(self.kernels)) for x in dict(launches)}
+        places = [self._place(x, turns) for launch, turns in launches for x in launch.views]
         return NativeRun(
             [numbers[launch] for launch, _ in launches],
             [len(launch.views) for launch, _ in launches],
@@ -116,11 +112,9 @@ class Lowering:
             [offset for _, offset in places],
         )
 
-    def _host_run(self, plan: Plan, step: HostStep, turns: Turns) -> HostRun:
-        inputs, outputs = (
-            [self._window(plan, view, turns) for view in views]
-            for views in (step.inputs, step.outputs)
-        )
+    def _host_run(self, step: HostStep, turns: Turns) -> HostRun:
+        inputs = [self._window(view, turns) for view in step.inputs]
+        outputs = [self._window(view, turns) for view in step.outputs]
         return HostRun(step.node.op, str(step.node.origin or ""), inputs, outputs)
 
 

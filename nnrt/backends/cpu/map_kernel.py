@@ -3,15 +3,16 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from nnrt.backends.cpu.executable import Work
-from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, is_transposed
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, is_transposed, panel_widths
 from nnrt.backends.cpu.ir import Cell, Index, Var, dot, unravel
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import Shape, ceil_div
@@ -19,6 +20,7 @@ from nnrt.compiler.fusion import operation_cost
 from nnrt.compiler.kernels import Access, Apply, MapKernel
 from nnrt.compiler.memory import coalesce, row_major, span
 from nnrt.graph.reductions import Reducer
+from nnrt.graph.views import permuted
 
 _LARGEST_BLOCK = 512  # terms in one block of straight-line code
 _FEW_TAPS, _ENOUGH_SUMS = 16, 5
@@ -38,8 +40,7 @@ def coalesced(kernel: MapKernel) -> MapKernel:
     """The same kernel with as few axes as possible, and at least one."""
     # Walking the reduced axes alone is one more set of strides, which keeps the two kinds apart.
     reduced = tuple(step * (i in kernel.axes) for i, step in enumerate(row_major(kernel.shape)))
-    accesses = kernel.body.accesses() + kernel.epilogue.accesses()
-    old = [reduced, *(access.strides for access in accesses)]
+    old = [reduced, *(access.strides for access in kernel.accesses())]
     shape, new = coalesce(kernel.shape, old)
     change = {before: after or (0,) for before, after in zip(old, new, strict=True)}
     return replace(
@@ -130,7 +131,6 @@ class _Span(NamedTuple):
 
 
 _Position = Mapping[int, _Span]  # by axis
-_Visit = Callable[[_Position], None]
 
 
 def emit_map(code: KernelCode, kernel: MapKernel, target: Target) -> Work:
@@ -145,7 +145,7 @@ class _MapGenerator:
         self.blocks = list(map(ceil_div, kernel.shape, self.blocking.sizes))
 
     def emit(self) -> Work:
-        code, kernel = self.code, self.kernel
+        kernel = self.kernel
         kept = [axis for axis in self.axes if axis not in kernel.axes]
         shared: list[int] = []  # the axes that units of work divide
         units = 1
@@ -153,73 +153,65 @@ class _MapGenerator:
             if units < _ENOUGH_UNITS and not self._collides(axis):
                 shared.append(axis)
                 units *= self.blocks[axis]
-        rest = [axis for axis in kept if axis not in shared]
-
-        def visit(position: _Position) -> None:
-            self._nest(rest, position, self._reduce if kernel.reductions else self._map)
-
-        if not shared:
-            visit({})
-        else:
-            # The last shared axis is a plain inner loop, so that only each row pays for divisions.
-            *outer, last = shared
-            count = self.blocks[last]
-            with code.loop(code.begin // count, (code.end + (count - 1)) // count) as row:
-                first = code.index(row * count)
-                numbers = dict(
-                    zip(outer, unravel(row, [self.blocks[a] for a in outer]), strict=True)
-                )
-                with code.loop(
-                    (code.begin - first).at_least(0), (code.end - first).at_most(count)
-                ) as i:
-                    self._enter([*numbers.items(), (last, i if count > 1 else 0)], {}, visit)
+        order = shared + [axis for axis in kept if axis not in shared]
+        compute = self._reduce if kernel.reductions else self._map
+        with self._each_unit(shared) as numbers:
+            for position in self._positions(order, {}, numbers):
+                compute(position)
         return Work(units, cycles(kernel, self.blocking.vector_axis, self.target))
+
+    @contextmanager
+    def _each_unit(self, shared: Sequence[int]) -> Iterator[dict[int, Index]]:
+        """Loop over the units of work, giving the number of the block on each `shared` axis."""
+        if not shared:
+            yield {}
+            return
+        # The last shared axis is a plain inner loop, so that only each row pays for divisions.
+        *outer, last = shared
+        code, count = self.code, self.blocks[last]
+        with code.loop(code.begin // count, (code.end + (count - 1)) // count) as row:
+            first = code.index(row * count)
+            numbers = dict(zip(outer, unravel(row, permuted(self.blocks, outer)), strict=True))
+            begin, end = (code.begin - first).at_least(0), (code.end - first).at_most(count)
+            with code.loop(begin, end) as number:
+                yield numbers | {last: number if count > 1 else 0}
 
     def _collides(self, axis: int) -> bool:
         """Whether two indices of `axis` may add to one cell, so that one thread must do both."""
         targets = [store.access.strides for store in self.kernel.body.stores if store.accumulate]
         return not all(_stands_apart(axis, self.kernel.shape, strides) for strides in targets)
 
-    def _enter(
-        self, numbers: Sequence[tuple[int, Index]], position: _Position, visit: _Visit
-    ) -> None:
-        """Visit the block with these numbers. A short last block gets its own code."""
-        if not numbers:
-            visit(position)
-            return
-        (axis, number), *others = numbers
-        size = self.blocking.sizes[axis]
-        whole, tail = divmod(self.kernel.shape[axis], size)
-        if not tail:
-            self._enter(others, {**position, axis: _Span(number * size, size)}, visit)
-            return
-        with self.code.when(self.code.index(number) < whole):
-            self._enter(others, {**position, axis: _Span(number * size, size)}, visit)
-        with self.code.when(self.code.index(number).equals(whole)):
-            self._enter(others, {**position, axis: _Span(whole * size, tail)}, visit)
-
-    def _nest(self, axes: Sequence[int], position: _Position, visit: _Visit) -> None:
-        """Visit every block of `axes`."""
+    def _positions(
+        self, axes: Sequence[int], position: _Position, numbers: Mapping[int, Index]
+    ) -> Iterator[_Position]:
+        """The body of a loop over this runs for every block of `axes` that has these `numbers`."""
         if not axes:
-            visit(position)
+            yield position
             return
         axis, *others = axes
-        size = self.blocking.sizes[axis]
+        for part in self._spans(axis, numbers.get(axis)):
+            yield from self._positions(others, {**position, axis: part}, numbers)
+
+    def _spans(self, axis: int, number: Index | None) -> Iterator[_Span]:
+        """One block of `axis`, or with no `number` all. A short last block gets its own code."""
+        code, size = self.code, self.blocking.sizes[axis]
         whole, tail = divmod(self.kernel.shape[axis], size)
-        with self.code.loop(0, whole) as number:
-            self._nest(others, {**position, axis: _Span(number * size, size)}, visit)
-        if tail:
-            self._nest(others, {**position, axis: _Span(whole * size, tail)}, visit)
+        if number is None:
+            with code.loop(0, whole) as each:
+                yield _Span(each * size, size)
+            if tail:
+                yield _Span(whole * size, tail)
+        elif tail:
+            for length in panel_widths(code, number, self.kernel.shape[axis], size):
+                yield _Span((number if length == size else whole) * size, length)
+        else:
+            yield _Span(number * size, size)
 
     def _block(self, position: _Position) -> Block:
         corner = [position[axis].start if axis in position else 0 for axis in self.axes]
         across = self.blocking.across
-        return Block(
-            self.code,
-            corner,
-            self.blocking.vector_axis,
-            None if across is None else (across, position[across].length),
-        )
+        transposed = None if across is None else (across, position[across].length)
+        return Block(self.code, corner, self.blocking.vector_axis, transposed)
 
     def _pieces(self, position: _Position) -> Iterator[Piece]:
         vector_axis, lanes = self.blocking.vector_axis, self.target.lanes
@@ -240,7 +232,7 @@ class _MapGenerator:
         def result_of(shift: Shape) -> Shape:
             return tuple(0 if axis in kernel.axes else shift[axis] for axis in self.axes)
 
-        def gather(inner: _Position) -> None:
+        for inner in self._positions(kernel.axes, position, {}):
             block = self._block(inner)
             self._prefetch_column(block, inner)
             for piece in self._pieces(inner):
@@ -252,8 +244,6 @@ class _MapGenerator:
                     accumulators[piece] = [code.cell(_identity(*term), start) for term in terms]
                 for cell, (how, value) in zip(accumulators[piece], terms, strict=True):
                     cell.set(_combine(how, cell.get(), value))
-
-        self._nest(kernel.axes, position, gather)
 
         parts: dict[Shape, list[list[Cell]]] = defaultdict(list)
         for piece, cells in accumulators.items():
@@ -294,10 +284,10 @@ class _MapGenerator:
     def _finish(self, how: Reducer, partials: Sequence[Var]) -> Var:
         """One result from its accumulators."""
         by_width = itertools.groupby(sorted(partials, key=lambda x: x.type), lambda x: x.type)
-        totals = [reduce(lambda a, b: _combine(how, a, b), same) for _, same in by_width]
+        totals = [reduce(partial(_combine, how), same) for _, same in by_width]
         if self.blocking.vector_axis in self.kernel.axes:
             totals = [_across_lanes(how, total) for total in totals]
-        return reduce(lambda a, b: _combine(how, a, b), totals)
+        return reduce(partial(_combine, how), totals)
 
 
 def _stands_apart(axis: int, shape: Shape, strides: Shape) -> bool:
@@ -324,9 +314,7 @@ def _combine(how: Reducer, total: Var, value: Var) -> Var:
 def _across_lanes(how: Reducer, vector: Var) -> Var:
     code, lanes = vector.code, vector.type.lanes
     if lanes <= 3:
-        return reduce(
-            lambda a, b: _combine(how, a, b), (code.lane(vector, i) for i in range(lanes))
-        )
+        return reduce(partial(_combine, how), (code.lane(vector, i) for i in range(lanes)))
     half = ceil_div(lanes, 2)  # an odd vector takes its last lane from the identity
     filler = _identity(how, vector)
     low, high = (code.shuffle(vector, filler, range(start, start + half)) for start in (0, half))

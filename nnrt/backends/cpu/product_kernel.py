@@ -81,9 +81,8 @@ class _ProductGenerator:
         per_tile = self.height * min(self.depth, per_row)
         most = max(int(budget / per_tile), 8)
         if self.passes > 1:
-            most = min(
-                most, budget // 4 // (self.sections * self.height * self.width)
-            )  # partial sums
+            partial_sums = self.sections * self.height * self.width  # of each tile
+            most = min(most, budget // 4 // partial_sums)
         blocks = ceil_div(self.tiles, most)
         if blocks * batches * self.panels < _ENOUGH_UNITS and self.depth * self.columns <= budget:
             blocks = ceil_div(_ENOUGH_UNITS, batches * self.panels)

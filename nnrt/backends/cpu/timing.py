@@ -41,10 +41,10 @@ def time_steps(
     planned: Planned, program: LoadedProgram, feeds: Sequence[Array], seconds: float
 ) -> list[StepTime]:
     """Run the program in its own order, one step at a time, for about `seconds`."""
-    frame, plan = program.bind(), planned.plan
+    frame = program.bind()
     actions = [
-        (item[0], frame.workspace.action(*planned.lowering.runs(plan, [item])))
-        for item in unrolled(plan.steps, {})
+        (item[0], frame.workspace.action(*planned.lowering.runs([item])))
+        for item in unrolled(planned.plan.steps, {})
     ]
     rounds: list[list[float]] = []
     end = time.perf_counter() + seconds

@@ -10,7 +10,7 @@ import numpy as np
 from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
 from nnrt.backends.cpu.toom_cook import Tilings, tilings
-from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.cpu.winograd_primitives import Winograd, WinogradConvolve, WinogradWeightGradient
 from nnrt.base.arrays import Shape, ceil_div, round_up
 from nnrt.compiler.memory import strides_of
 from nnrt.compiler.passes.folding import known_values
@@ -68,8 +68,7 @@ class _Layer(NamedTuple):
 
 class _Choice(NamedTuple):
     cycles: float
-    op: WinogradConvolve | WinogradWeightGradient
-    width: int  # of the register tile
+    op: Winograd
 
 
 def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Graph:
@@ -86,17 +85,17 @@ def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Grap
         w, phases = result if isinstance(op, WeightGradient) else second, Phases(op.slides)
         is_fixed = node.inputs[1] in known
         layer = _Layer(first.shape[0], op.slides, w.shape[-2], w.shape[-1], is_fixed, rate)
-        if not (choice := _choose(type(op), layer, target)):
+        if not (chosen := _choose(type(op), layer, target)):
             return None
         if isinstance(op, WeightGradient):
-            dw = _weight_gradient(choice, phases.split_images(first), second, target)
+            dw = _weight_gradient(chosen, phases.split_images(first), second, target)
             return phases.join_filters(dw)
         w = phases.split_filters(w)
         if isinstance(op, Convolve):
-            return _convolve(choice, phases.split_images(first), w, target)
+            return _convolve(chosen, phases.split_images(first), w, target)
         backwards = (range(taps)[::-1] for taps in w.shape[:-2])
         w = move_axis(crop(w, (*backwards, *whole(w.shape[-2:]))), -1, -2)
-        return phases.join_images(_convolve(choice, first, w, target))
+        return phases.join_images(_convolve(chosen, first, w, target))
 
     return rewrite(graph, rule)
 
@@ -105,8 +104,8 @@ def _has_phases(slide: Slide) -> bool:
     return slide.stride == 1 or slide.dilation == 1
 
 
-def _convolve(choice: _Choice, x: Value, w: Value, target: Target) -> Value:
-    op, width = choice.op, choice.width
+def _convolve(op: Winograd, x: Value, w: Value, target: Target) -> Value:
+    width = op.tile_width
     w = pad(w, [(0, 0)] * (w.ndim - 1) + [(0, -op.outputs % width)])
     # Put in order first, the larger result needs no copy.
     w = contiguous(move_axis(reshape(w, (*w.shape[:-1], w.shape[-1] // width, width)), -2, -3))
@@ -114,8 +113,7 @@ def _convolve(choice: _Choice, x: Value, w: Value, target: Target) -> Value:
     return op(_in_vectors(x, target), tensordot(_filter_transform(op.tilings), w))
 
 
-def _weight_gradient(choice: _Choice, x: Value, dy: Value, target: Target) -> Value:
-    op = choice.op
+def _weight_gradient(op: Winograd, x: Value, dy: Value, target: Target) -> Value:
     cells = total(op(_in_vectors(x, target), _in_vectors(dy, target)), [0])
     cells = reshape(cells, cells.shape[1:])
     dw = contract(_filter_transform(op.tilings), (0, 1), cells, (0, 2, 3), (1, 2, 3))
@@ -134,7 +132,7 @@ def _filter_transform(axes: Tilings) -> Value:
 
 
 @functools.lru_cache(256)  # networks repeat their layers
-def _choose(kind: type[Convolutional], layer: _Layer, target: Target) -> _Choice | None:
+def _choose(kind: type[Convolutional], layer: _Layer, target: Target) -> Winograd | None:
     """The fastest way, or None if that is the direct method."""
     phases = Phases(layer.slides)
     plain = layer._replace(slides=phases.slides, inputs=phases.count * layer.inputs)
@@ -147,7 +145,7 @@ def _choose(kind: type[Convolutional], layer: _Layer, target: Target) -> _Choice
     vectors = layer.batch * math.prod(sizes(plain.slides)) * ceil_div(plain.inputs, target.lanes)
     copying = _COPY_CYCLES * vectors if phases.count > 1 else 0
     best = min(choices, key=lambda choice: choice.cycles, default=None)
-    return best if best and _CLEARLY_FASTER * (best.cycles + copying) < direct else None
+    return best.op if best and _CLEARLY_FASTER * (best.cycles + copying) < direct else None
 
 
 def _direct_cycles(layer: _Layer, target: Target) -> float:
@@ -180,8 +178,8 @@ def _convolve_choices(layer: _Layer, target: Target) -> Iterator[_Choice]:
             cycles = steps * step_cycles(height, width, target) + transforms
             units = blocks * ceil_div(vectors, width)
             cycles *= 1 + 0.5 * (units % 2) / units  # the odd one leaves other threads waiting
-            op = WinogradConvolve(axes, layer.inputs, layer.outputs, height, block)
-            yield _Choice(_with_weights(cycles, layer, cells, blocks, target), op, width * lanes)
+            op = WinogradConvolve(axes, layer.inputs, layer.outputs, height, width * lanes, block)
+            yield _Choice(_with_weights(cycles, layer, cells, blocks, target), op)
 
 
 def _gradient_choices(layer: _Layer, target: Target) -> Iterator[_Choice]:
@@ -202,9 +200,9 @@ def _gradient_choices(layer: _Layer, target: Target) -> Iterator[_Choice]:
                 parts = min(ceil_div(_ENOUGH_UNITS, units), tiles)
                 folding = cells * layer.inputs * columns * 4 * parts
                 op = WinogradWeightGradient(
-                    axes, layer.inputs, layer.outputs, height, parts, block, width * lanes
+                    axes, layer.inputs, layer.outputs, height, width * lanes, parts, block
                 )
-                yield _Choice(tiles * cells * units * each + folding, op, width * lanes)
+                yield _Choice(tiles * cells * units * each + folding, op)
 
 
 class Phases:

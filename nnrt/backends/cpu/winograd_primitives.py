@@ -22,7 +22,8 @@ class Winograd(CustomKernel):
     tilings: Tilings
     inputs: int
     outputs: int
-    tile_rows: int
+    tile_rows: int  # of the register tile
+    tile_width: int
 
     @property
     def cells(self) -> int:
@@ -61,7 +62,6 @@ class WinogradWeightGradient(Winograd):
 
     parts: int
     inputs_block: int
-    tile_width: int
 
     def infer(self, x: Value, dy: Value) -> Type:
         return (self.parts, self.cells, self.inputs, dy.shape[-1]), FLOAT32
