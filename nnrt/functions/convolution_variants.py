@@ -9,7 +9,7 @@ from nnrt.functions import activations, padding
 from nnrt.functions.checks import axis_of, expect_shape, per_axis, require_finite, require_mode
 from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
 from nnrt.functions.image_sampling import counting, sample_linear
-from nnrt.functions.layers import add_bias, convolution, convolution_parts
+from nnrt.functions.layers import Geometry, add_bias, convolution_parts, convolve
 from nnrt.functions.normalization import batch_normalization
 from nnrt.functions.registry import Stateful, function
 from nnrt.functions.sliding import as_images, bounded, windows_along
@@ -59,17 +59,7 @@ def fused_convolution(
 
     base_axis = axis_of(x, base_axis, "base_axis")
     x, pad = _padded(x, base_axis, pad, pad_mode or "constant", constant_value, channel_last)
-    y = convolution(
-        x,
-        weight,
-        bias,
-        base_axis=base_axis,
-        pad=pad,
-        stride=stride,
-        dilation=dilation,
-        group=group,
-        channel_last=channel_last,
-    )
+    y = convolve(x, weight, bias, Geometry(base_axis, pad, stride, dilation, group, channel_last))
     result = Stateful([y], {})
     if statistics:
         axes = (-1 if channel_last else base_axis,)
@@ -138,9 +128,8 @@ def deformable_convolution(
     """A 2-D convolution whose taps are moved by `offset`, y before x, and scaled by `mask`."""
     if bias is None and mask is not None and mask.ndim == 1:
         mask, bias = None, mask
-    images, filters, slides, restore = convolution_parts(
-        x, weight, base_axis, pad, stride, dilation, group, channel_last
-    )
+    geometry = Geometry(base_axis, pad, stride, dilation, group, channel_last)
+    images, filters, slides, restore = convolution_parts(x, weight, geometry)
     require(len(slides) == 2, f"expected 2 spatial axes, found {len(slides)} in shape {x.shape}")
     batch, channels = images.shape[0], images.shape[-1]
     require(

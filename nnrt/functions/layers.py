@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
@@ -16,6 +16,17 @@ from nnrt.graph.core import Value
 from nnrt.graph.sizes import agree, joint_size
 from nnrt.graph.views import broadcast, move_axis, reshape, transpose
 from nnrt.graph.windows import Slide, Slides, sizes
+
+
+class Geometry(NamedTuple):
+    """The arguments that every kind of convolution has."""
+
+    base_axis: int
+    pad: Shape
+    stride: Shape
+    dilation: Shape
+    group: int
+    channel_last: bool = False
 
 
 @function("Affine", any_type=True)
@@ -68,11 +79,9 @@ def convolution(
     channel_last: bool = False,
 ) -> Value:
     """Slide each filter of `weight` over the spatial axes of `x`, and add `bias`."""
-    images, filters, slides, restore = convolution_parts(
-        x, weight, base_axis, pad, stride, dilation, group, channel_last
+    return convolve(
+        x, weight, bias, Geometry(base_axis, pad, stride, dilation, group, channel_last)
     )
-    y = Convolve(slides, group)(images, filters)
-    return restore(add_bias(y, bias, y.shape[-1:]))
 
 
 @function("DepthwiseConvolution")
@@ -93,17 +102,8 @@ def depthwise_convolution(
         weight.shape[:1] == (channels * multiplier,),
         f"expected {channels} x {multiplier} filters, found a weight of shape {weight.shape}",
     )
-    return convolution(
-        x,
-        reshape(weight, (weight.shape[0], 1, *weight.shape[1:])),
-        bias,
-        base_axis=base_axis,
-        pad=pad,
-        stride=stride,
-        dilation=dilation,
-        group=channels,
-        channel_last=False,
-    )
+    filters = reshape(weight, (weight.shape[0], 1, *weight.shape[1:]))
+    return convolve(x, filters, bias, Geometry(base_axis, pad, stride, dilation, channels))
 
 
 @function("Deconvolution")
@@ -121,31 +121,8 @@ def deconvolution(
     output_padding: Shape = SPATIAL_ZEROS,
 ) -> Value:
     """The transposed convolution: each cell of `x` adds a scaled filter to the output."""
-    rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
-    extra = per_axis(output_padding or (0,) * rank, rank, "output_padding", 0)
-    require(
-        all(e < s for e, s in zip(extra, stride, strict=True)),
-        f"output_padding must be under the stride {stride}, found {extra}",
-    )
-    images, restore = as_images(x, rank, channel_last)
-    filters = _filters(weight, group, channel_last)
-    require(
-        agree(images.shape[-1], filters.shape[-1]),
-        f"a weight of shape {weight.shape} expects {filters.shape[-1]} input channels, "
-        f"found {images.shape[-1]} in shape {x.shape}",
-    )
-    slides = tuple(
-        Slide((count - 1) * s + (k - 1) * d + 1 - 2 * p + e, k, s, d, p, count)
-        for count, k, s, d, p, e in zip(
-            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, extra, strict=True
-        )
-    )
-    require(
-        all(n >= 1 for n in sizes(slides)),
-        f"pad {pad} leaves nothing of the output for shape {x.shape}",
-    )
-    y = InputGradient(bounded(slides), group)(images, filters)
-    return restore(add_bias(y, bias, y.shape[-1:]))
+    geometry = Geometry(base_axis, pad, stride, dilation, group, channel_last)
+    return _deconvolve(x, weight, bias, geometry, output_padding)
 
 
 @function("DepthwiseDeconvolution")
@@ -170,33 +147,22 @@ def depthwise_deconvolution(
         weight.shape[:1] == (channels,),
         f"expected {channels} filters, found a weight of shape {weight.shape}",
     )
-    return deconvolution(
-        x,
-        reshape(weight, (channels, 1, *weight.shape[1:])),
-        bias,
-        base_axis=base_axis,
-        pad=pad,
-        stride=stride,
-        dilation=dilation,
-        group=channels // divisor,
-        output_padding=(),
-    )
+    geometry = Geometry(base_axis, pad, stride, dilation, channels // divisor)
+    return _deconvolve(x, reshape(weight, (channels, 1, *weight.shape[1:])), bias, geometry)
+
+
+def convolve(x: Value, weight: Value, bias: Value | None, geometry: Geometry) -> Value:
+    images, filters, slides, restore = convolution_parts(x, weight, geometry)
+    y = Convolve(slides, geometry.group)(images, filters)
+    return restore(add_bias(y, bias, y.shape[-1:]))
 
 
 def convolution_parts(
-    x: Value,
-    weight: Value,
-    base_axis: int,
-    pad: Shape,
-    stride: Shape,
-    dilation: Shape,
-    group: int,
-    channel_last: bool,
+    x: Value, weight: Value, geometry: Geometry
 ) -> tuple[Value, Value, Slides, Callable[[Value], Value]]:
     """The checked images, filters and slides, and a function that turns a result back."""
-    rank = _spatial_rank(x, weight, base_axis, pad, stride, dilation)
-    images, restore = as_images(x, rank, channel_last)
-    filters = _filters(weight, group, channel_last)
+    _, pad, stride, dilation, group, _ = geometry
+    images, filters, restore = _operands(x, weight, geometry)
     require(
         agree(images.shape[-1], filters.shape[-2] * group),
         f"a weight of shape {weight.shape} in {group} group(s) expects "
@@ -211,9 +177,40 @@ def convolution_parts(
     return images, filters, bounded(slides), restore
 
 
-def _spatial_rank(
-    x: Value, weight: Value, base_axis: int, pad: Shape, stride: Shape, dilation: Shape
-) -> int:
+def _deconvolve(
+    x: Value, weight: Value, bias: Value | None, geometry: Geometry, output_padding: Shape = ()
+) -> Value:
+    _, pad, stride, dilation, group, _ = geometry
+    images, filters, restore = _operands(x, weight, geometry)
+    extra = per_axis(output_padding or (0,) * len(stride), len(stride), "output_padding", 0)
+    require(
+        all(e < s for e, s in zip(extra, stride, strict=True)),
+        f"output_padding must be under the stride {stride}, found {extra}",
+    )
+    require(
+        agree(images.shape[-1], filters.shape[-1]),
+        f"a weight of shape {weight.shape} expects {filters.shape[-1]} input channels, "
+        f"found {images.shape[-1]} in shape {x.shape}",
+    )
+    slides = tuple(
+        Slide((count - 1) * s + (k - 1) * d + 1 - 2 * p + e, k, s, d, p, count)
+        for count, k, s, d, p, e in zip(
+            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, extra, strict=True
+        )
+    )
+    require(
+        all(n >= 1 for n in sizes(slides)),
+        f"pad {pad} leaves nothing of the output for shape {x.shape}",
+    )
+    y = InputGradient(bounded(slides), group)(images, filters)
+    return restore(add_bias(y, bias, y.shape[-1:]))
+
+
+def _operands(
+    x: Value, weight: Value, geometry: Geometry
+) -> tuple[Value, Value, Callable[[Value], Value]]:
+    """As `as_images`, with a file's weight as (kernel..., channels per group, filters)."""
+    base_axis, pad, stride, dilation, group, channel_last = geometry
     rank = x.ndim - axis_of(x, base_axis, "base_axis") - 1
     require(rank >= 1, f"base_axis {base_axis} leaves shape {x.shape} no spatial axis")
     require(
@@ -223,18 +220,14 @@ def _spatial_rank(
     per_axis(pad, rank, "pad", 0)
     per_axis(stride, rank, "stride", 1)
     per_axis(dilation, rank, "dilation", 1)
-    return rank
-
-
-def _filters(weight: Value, group: int, channel_last: bool) -> Value:
-    """A file's weight as (kernel..., channels per group, filters)."""
     require(
         group >= 1 and weight.shape[0] % group == 0,
         f"group must divide the {weight.shape[0]} filters, found {group}",
     )
+    images, restore = as_images(x, rank, channel_last)
     if channel_last:
-        return move_axis(weight, 0, -1)
-    return transpose(weight, (*range(2, weight.ndim), 1, 0))
+        return images, move_axis(weight, 0, -1), restore
+    return images, transpose(weight, (*range(2, weight.ndim), 1, 0)), restore
 
 
 def add_bias(y: Value, bias: Value | None, units: Shape) -> Value:

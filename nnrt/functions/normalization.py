@@ -24,17 +24,10 @@ from nnrt.graph.reductions import mean
 from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import broadcast, reshape
 
-
-def _with_running_statistics(arguments: object) -> dict[str, bool]:
-    return {"batch_stat": False}
+_BATCH_TRAITS = {"extra_outputs": True, "at_inference": lambda _: {"batch_stat": False}}
 
 
-@function(
-    "BatchNormalization",
-    extra_outputs=True,
-    state=slice(-2, None),
-    at_inference=_with_running_statistics,
-)
+@function("BatchNormalization", state=slice(-2, None), **_BATCH_TRAITS)
 def batch_normalization(
     x: Value,
     *parameters: Value,
@@ -96,12 +89,7 @@ def _batch_normalized(
     return Stateful([scale_and_shift(normal, gamma, beta), average, variance], writes)
 
 
-@function(
-    "FusedBatchNormalization",
-    extra_outputs=True,
-    state=slice(3, 5),
-    at_inference=_with_running_statistics,
-)
+@function("FusedBatchNormalization", state=slice(3, 5), **_BATCH_TRAITS)
 def fused_batch_normalization(
     x: Value,
     beta: Value,
@@ -127,12 +115,7 @@ def fused_batch_normalization(
     return result._replace(outputs=[relu(y), *statistics])
 
 
-@function(
-    "SyncBatchNormalization",
-    extra_outputs=True,
-    state=slice(-2, None),
-    at_inference=_with_running_statistics,
-)
+@function("SyncBatchNormalization", state=slice(-2, None), **_BATCH_TRAITS)
 def sync_batch_normalization(
     x: Value,
     beta: Value,

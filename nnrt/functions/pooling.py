@@ -1,9 +1,8 @@
 """Pooling."""
 
-import functools
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -33,11 +32,7 @@ def max_pooling(
     declared: Sequence[Shape],
 ) -> Value:
     """The largest cell of each window over the last axes."""
-    images, slides, restore = _prepare(
-        x, kernel, stride, ignore_border, pad, channel_last, declared
-    )
-    _require_real_cells(slides)
-    return restore(_pool("max", images, slides))
+    return _pooled("max", x, kernel, stride, ignore_border, pad, channel_last, declared)
 
 
 @function("AveragePooling")
@@ -53,12 +48,9 @@ def average_pooling(
     declared: Sequence[Shape],
 ) -> Value:
     """The mean of each window over the last axes."""
-    images, slides, restore = _prepare(
-        x, kernel, stride, ignore_border, pad, channel_last, declared
+    return _pooled(
+        "mean", x, kernel, stride, ignore_border, pad, channel_last, declared, including_pad
     )
-    if not including_pad:
-        _require_real_cells(slides)
-    return restore(_pool("sum", images, slides) / _divisor(slides, including_pad, x.dtype))
 
 
 @function("SumPooling")
@@ -73,10 +65,7 @@ def sum_pooling(
     declared: Sequence[Shape],
 ) -> Value:
     """The sum of each window over the last axes."""
-    images, slides, restore = _prepare(
-        x, kernel, stride, ignore_border, pad, channel_last, declared
-    )
-    return restore(_pool("sum", images, slides))
+    return _pooled("sum", x, kernel, stride, ignore_border, pad, channel_last, declared)
 
 
 @function("MaxPoolingBackward")
@@ -91,15 +80,7 @@ def max_pooling_backward(
     channel_last: bool = False,
 ) -> Value:
     """Add each cell of `dy` at the place where max pooling finds its window's largest `x`."""
-    y = max_pooling(
-        x,
-        kernel=kernel,
-        stride=stride,
-        ignore_border=ignore_border,
-        pad=pad,
-        channel_last=channel_last,
-        declared=[dy.shape],
-    )
+    y = _pooled("max", x, kernel, stride, ignore_border, pad, channel_last, [dy.shape])
     return dense_gradients([(y, expect_shape(dy, y.shape, "dy"))], [x])[0]
 
 
@@ -110,7 +91,8 @@ def global_average_pooling(x: Value) -> Value:
     return reshape(mean(x, range(2, x.ndim)), (*x.shape[:2], 1, 1))
 
 
-def _prepare(
+def _pooled(
+    kind: Literal["max", "mean", "sum"],
     x: Value,
     kernel: Shape,
     stride: Shape,
@@ -118,7 +100,8 @@ def _prepare(
     pad: Shape,
     channel_last: bool,
     declared: Sequence[Shape],
-) -> tuple[Value, Slides, Callable[[Value], Value]]:
+    including_pad: bool = True,
+) -> Value:
     rank = len(kernel)
     require(
         1 <= rank <= x.ndim - channel_last,
@@ -141,10 +124,15 @@ def _prepare(
     slides = tuple(
         Slide(size, k, s, 1, p, count) for (size, k, s, p), count in zip(axes, found, strict=True)
     )
-    return images, slides, (lambda y: reshape(y, found)) if bare else restore
+    if kind == "max" or not including_pad:
+        _require_real_cells(slides)
+    y = _reduce_windows("max" if kind == "max" else "sum", images, slides)
+    if kind == "mean":
+        y = y / _divisor(slides, including_pad, x.dtype)
+    return reshape(y, found) if bare else restore(y)
 
 
-def _pool(kind: Reducer, images: Value, slides: Slides) -> Value:
+def _reduce_windows(kind: Reducer, images: Value, slides: Slides) -> Value:
     cells = windows(images, bounded(map(_trimmed, slides)), -math.inf if kind == "max" else 0.0)
     pooled = reduce(kind, cells, range(1 + len(slides), cells.ndim - 1))
     return reshape(pooled, (images.shape[0], *counts(slides), images.shape[-1]))
@@ -162,18 +150,14 @@ def _trimmed(slide: Slide) -> Slide:
 def _divisor(slides: Slides, including_pad: bool, dtype: DType) -> Value:
     require_tables(counts(slides), "the output size")
     if is_symbolic(slides):
-        return functools.reduce(
-            operator.mul,
-            (
-                PerSize(axis, (1, slide.count))(full((1,) * (len(slides) + 2), 1, dtype))
-                for axis, slide in enumerate(slides, 1)
-            ),
-        )
-    cells: tuple[Array, ...] = np.ix_(*(_cells(slide, including_pad) for slide in slides))
-    if all(np.ptp(along) == 0 for along in cells):
-        return constant(math.prod(along.max() for along in cells), dtype)
-    first, *others = (constant(np.expand_dims(along, (0, -1)), dtype) for along in cells)
-    return functools.reduce(operator.mul, others, first)
+        one = full((1,) * (len(slides) + 2), 1, dtype)
+        factors = [PerSize(axis, (1, slide.count))(one) for axis, slide in enumerate(slides, 1)]
+    else:
+        cells: tuple[Array, ...] = np.ix_(*(_cells(slide, including_pad) for slide in slides))
+        if all(np.ptp(along) == 0 for along in cells):
+            return constant(math.prod(along.max() for along in cells), dtype)
+        factors = [constant(np.expand_dims(along, (0, -1)), dtype) for along in cells]
+    return math.prod(factors[1:], start=factors[0])
 
 
 def _cells(slide: Slide, including_pad: bool) -> Array:

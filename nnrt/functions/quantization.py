@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnrt.base.errors import require
-from nnrt.functions.checks import expect_shape, finite, require_mode
+from nnrt.functions.checks import expect_shape, finite, require_mode, require_positive
 from nnrt.functions.registry import Stateful, function
 from nnrt.graph.autodiff import stop_gradient, straight_through, with_gradient
 from nnrt.graph.core import Value
@@ -47,7 +47,7 @@ def fixed_point_quantize(
     x: Value, *, sign: bool = True, n: int = 8, delta: float = 0.0625, ste_fine_grained: bool = True
 ) -> Value:
     """Round to the multiples of `delta` that `n` bits can hold."""
-    require(0 < delta < math.inf, f"delta must be positive and finite, found {delta}")
+    require_positive(delta=delta)
     steps = 2.0 ** free_bits(n, sign, "n") - 1
     low, high = -steps * delta if sign else 0, steps * delta
     y = clip(round_half_away(x / delta) * delta, low, high)

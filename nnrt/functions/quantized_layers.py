@@ -1,12 +1,13 @@
 """Dense layers and convolutions whose weights are signs, scaled signs or powers of two."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
 from nnrt.functions.checks import expect_shape, finite, require_mode
 from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
-from nnrt.functions.layers import affine, convolution
+from nnrt.functions.layers import Geometry, affine, convolve
 from nnrt.functions.quantization import free_bits, nearest_exponent
 from nnrt.functions.registry import State, Stateful, function
 from nnrt.graph.autodiff import stop_gradient, straight_through
@@ -30,6 +31,15 @@ from nnrt.graph.views import reshape
 # The weight that the layer computes with, and what the function overwrites.
 _Weight = tuple[Value, dict[Value, Value]]
 _SELECTIONS = ("largest_abs", "random")
+
+
+class _FixingPlan(NamedTuple):
+    """When the INQ layers fix weights to powers of two, and which ones."""
+
+    bits: int
+    iterations: Shape
+    selection: str
+    seed: int
 
 
 @function("BinaryConnectAffine", state=slice(2, 3))
@@ -63,16 +73,7 @@ def binary_connect_convolution(
 ) -> Stateful:
     """A convolution on the signs of `weight`, which it stores in `binary_weight`."""
     derived, writes = _signs(weight, binary_weight, quantize_zero_to)
-    y = convolution(
-        x,
-        derived,
-        bias,
-        base_axis=base_axis,
-        pad=pad,
-        stride=stride,
-        dilation=dilation,
-        group=group,
-    )
+    y = convolve(x, derived, bias, Geometry(base_axis, pad, stride, dilation, group))
     return Stateful([y], writes)
 
 
@@ -113,16 +114,7 @@ def binary_weight_convolution(
     derived, writes = _scaled_signs(
         weight, binary_weight, alpha, quantize_zero_to, range(1, weight.ndim)
     )
-    y = convolution(
-        x,
-        derived,
-        bias,
-        base_axis=base_axis,
-        pad=pad,
-        stride=stride,
-        dilation=dilation,
-        group=group,
-    )
+    y = convolve(x, derived, bias, Geometry(base_axis, pad, stride, dilation, group))
     return Stateful([y], writes)
 
 
@@ -142,16 +134,8 @@ def inq_affine(
     state: State,
 ) -> Stateful:
     """A dense layer that fixes more weights to powers of two at each of `inq_iterations`."""
-    derived, writes = incremental_weight(
-        weight,
-        indicator_fixedweights,
-        num_bits,
-        inq_iterations,
-        selection_algorithm,
-        seed,
-        random,
-        state,
-    )
+    plan = _FixingPlan(num_bits, inq_iterations, selection_algorithm, seed)
+    derived, writes = _partly_fixed(weight, indicator_fixedweights, plan, random, state)
     return Stateful([affine(x, derived, bias, base_axis=base_axis)], writes)
 
 
@@ -175,26 +159,9 @@ def inq_convolution(
     state: State,
 ) -> Stateful:
     """A convolution that fixes more weights to powers of two at each of `inq_iterations`."""
-    derived, writes = incremental_weight(
-        weight,
-        indicator_fixedweights,
-        num_bits,
-        inq_iterations,
-        selection_algorithm,
-        seed,
-        random,
-        state,
-    )
-    y = convolution(
-        x,
-        derived,
-        bias,
-        base_axis=base_axis,
-        pad=pad,
-        stride=stride,
-        dilation=dilation,
-        group=group,
-    )
+    plan = _FixingPlan(num_bits, inq_iterations, selection_algorithm, seed)
+    derived, writes = _partly_fixed(weight, indicator_fixedweights, plan, random, state)
+    y = convolve(x, derived, bias, Geometry(base_axis, pad, stride, dilation, group))
     return Stateful([y], writes)
 
 
@@ -217,17 +184,11 @@ def _scaled_signs(
     return straight_through(signs * scale, weight), writes | {alpha: reshape(scale, alpha.shape)}
 
 
-def incremental_weight(
-    weight: Value,
-    indicator: Value,
-    bits: int,
-    iterations: Shape,
-    selection: str,
-    seed: int,
-    random: RandomStream,
-    state: State,
-) -> tuple[Value, dict[Value, Value]]:
+def _partly_fixed(
+    weight: Value, indicator: Value, plan: _FixingPlan, random: RandomStream, state: State
+) -> _Weight:
     """The weight of this pass, and what the pass overwrites."""
+    bits, iterations, selection, seed = plan
     require_mode(selection, _SELECTIONS, "selection_algorithm")
     exponents = 2.0 ** (free_bits(bits, 1, "num_bits") - 1)
     free = equal(expect_shape(indicator, weight.shape, "indicator_fixedweights"), 0)

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
+from nnrt.functions.activations import relu
 from nnrt.functions.checks import expect_shape, require_mode
 from nnrt.functions.registry import function
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.core import Value
-from nnrt.graph.elementwise import maximum, sigmoid, tanh
+from nnrt.graph.elementwise import sigmoid, tanh
 from nnrt.graph.loop import scan
 from nnrt.graph.views import broadcast, concatenate, move_axis, narrow, pick, reshape, stack
 
@@ -28,10 +29,7 @@ class Cell(NamedTuple):
     advance: Callable[[Value, Value, list[Value], Value | None], list[Value]]
 
 
-_NONLINEARITIES: dict[str, Callable[[Value], Value]] = {
-    "tanh": tanh,
-    "relu": lambda x: maximum(x, 0),
-}
+_NONLINEARITIES = {"tanh": tanh, "relu": relu}
 
 
 @function("RNN")

@@ -54,9 +54,8 @@ class Traits(NamedTuple):
     """What tools must know of a function, beyond its definition."""
 
     extra_outputs: bool = False  # those after the first are optional, and no argument asks for them
-    keeps_integers: bool = (
-        False  # integer arrays arrive with their own type, even from nnabla's files
-    )
+    # Integer arrays arrive with their own type, even from nnabla's files.
+    keeps_integers: bool = False
     any_type: bool = False  # in a network with types, the definition holds for each of them
     selector: int | None = None  # then, the one input that may have another type than the rest
     state: slice = slice(0)  # the inputs that it keeps up to date itself, and no solver may change
