@@ -8,7 +8,6 @@ from typing import NamedTuple
 from nnrt.base.errors import listing, located, require
 from nnrt.base.files import PathLike
 from nnrt.base.names import unused
-from nnrt.builder.modes import in_mode
 from nnrt.builder.solvers import Solver
 from nnrt.builder.variables import Variable
 from nnrt.builder.writing import Numbering, WrittenNetwork, chosen_names
@@ -107,12 +106,11 @@ class Builder:
         numbering = Numbering(chosen_names(x for job in self._jobs for x in job.roots))
         parameters: dict[str, StoredParameter] = {}
         for job in self._jobs:
-            with located(repr(job.spec.name)):
-                training = isinstance(job.spec, OptimizerSpec)
-                roots = in_mode(job.roots, training)
-                network = WrittenNetwork(job.spec.name, roots, self._batch_size, numbering)
-                description.networks[job.spec.name] = network.network
-                _describe(description, job, network, [network.names[root] for root in roots])
+            name, training = job.spec.name, isinstance(job.spec, OptimizerSpec)
+            with located(repr(name)):
+                network = WrittenNetwork(name, job.roots, training, self._batch_size, numbering)
+                description.networks[name] = network.network
+                _describe(description, job, network)
                 _initialize(parameters, network, seed)
         return Model(ModelData(["the built model"], description, Parameters(parameters), {}))
 
@@ -135,10 +133,8 @@ class Builder:
         self._jobs.append(job)
 
 
-def _describe(
-    description: Description, job: _Job, network: WrittenNetwork, roots: Sequence[str]
-) -> None:
-    spec, parameters = deepcopy(job.spec), network.of_kind("parameter")
+def _describe(description: Description, job: _Job, network: WrittenNetwork) -> None:
+    spec, parameters, roots = deepcopy(job.spec), network.of_kind("parameter"), network.roots
     spec.network, spec.inputs = spec.name, [Role(name, name) for name in network.of_kind("data")]
     spec.generators = [
         Role(name, type=x.initializer.type, multiplier=x.initializer.multiplier)
@@ -165,9 +161,8 @@ def _describe(
         )
     spec.results = list(map(Role, roots))
     for name, origin in parameters.items():
-        wanted, spared = (
-            any(fnmatchcase(name, p) for p in group) for group in (job.train, job.freeze)
-        )
+        wanted = any(fnmatchcase(name, pattern) for pattern in job.train)
+        spared = any(fnmatchcase(name, pattern) for pattern in job.freeze)
         trained = origin.trainable and wanted and not spared
         spec.parameters.append(Role(name, multiplier=float(trained)))
     description.optimizers[spec.name] = spec
@@ -175,7 +170,11 @@ def _describe(
 
 def _initialize(parameters: dict[str, StoredParameter], network: WrittenNetwork, seed: int) -> None:
     for name, origin in network.of_kind("parameter").items():
-        shape, values, how = network.sources[name][1].shape, origin.values, origin.initializer
+        shape, values, how = (
+            network.network.variables[name].shape,
+            origin.values,
+            origin.initializer,
+        )
         if name not in parameters:
             if values is None:
                 values = initial_values(how.type, how.multiplier, shape, name, seed)

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from nnrt.base.arrays import DType
 from nnrt.base.errors import listing, require
-from nnrt.builder.modes import in_mode
 from nnrt.builder.sources import data
 from nnrt.builder.variables import Variable
 from nnrt.builder.writing import Numbering, WrittenNetwork, chosen_names
@@ -55,16 +54,13 @@ def _expand(
     except TypeError as error:
         require(False, f"{len(inputs)} input(s) do not fit its definition: {error}")
     result = definition(*variables)
-    roots = in_mode([result] if isinstance(result, Variable) else result, training=True)
-    network = WrittenNetwork(random.name, roots, 1, Numbering(chosen_names(roots)))
-    names = [network.names[root] for root in roots]
+    roots = [result] if isinstance(result, Variable) else result
+    numbering = Numbering(chosen_names(roots))
+    network = WrittenNetwork(random.name, roots, training=True, batch_size=1, sources=numbering)
+    names = network.roots
     symbols = symbols_in(tuple(x.shape for x in inputs))  # which stay as they are
-    graph = NetworkGraph(
-        network.network.at(1, symbols),
-        names,
-        Specialization(1, float_type=float_type),
-        scope=random.name,
-    )
+    purpose = Specialization(1, float_type=float_type)
+    graph = NetworkGraph(network.network.at(1, symbols), names, purpose, scope=random.name)
 
     for name, origin in network.of_kind("parameter").items():
         if origin.values is not None and not origin.trainable:

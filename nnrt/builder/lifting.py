@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.builder.sources import table
-from nnrt.builder.variables import BATCH, Variable, ancestry, apply, call, marked
+from nnrt.builder.variables import BATCH, Variable, ancestry, apply, call, marked, table
 from nnrt.compiler.passes.decomposition import decomposed
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.shapes import OPEN

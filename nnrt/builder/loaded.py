@@ -156,33 +156,25 @@ class LoadedNetwork(Mapping[str, Variable]):
 
     def _variable(self, name: str) -> Variable:
         if name not in self._variables:
-            shape, declared, parameters = (
-                self._shape(name),
-                self._network.variables[name],
-                self._model.parameters,
-            )
-            if generator := self._generators.get(name):
-                how = Initializer(generator.type, generator.multiplier)
-                origin = Source("generator", name, initializer=how)
-            elif declared.is_parameter:
-                is_known = name in parameters or not parameters or declared.values
-                require(is_known, f"parameter {name!r} is not stored")
-                values = parameters.stored[name].copy() if name in parameters else None
-                if declared.values:
-                    values = (
-                        np.frombuffer(declared.values, declared.dtype)
-                        .reshape(shape)
-                        .astype(np.float32)
-                    )
-                trainable = name not in self._untrained
-                origin = Source(
-                    "parameter", name, "", declared.initializer, values, trainable, declared.values
-                )
-            elif declared.initializer.type and name not in self._data:
-                origin = Source("preset", name, initializer=declared.initializer)
-            else:
-                origin = Source("data", self._data.get(name, name))
-            self._variables[name] = source(origin, shape, declared.dtype)
+            shape, declared = self._shape(name), self._network.variables[name]
+            self._variables[name] = source(self._origin_of(name), shape, declared.dtype)
         if self._network.has_types:
             return retyped(self._variables[name], working_type(self._network.variables[name].dtype))
         return self._variables[name]
+
+    def _origin_of(self, name: str) -> Source:
+        declared, parameters = self._network.variables[name], self._model.parameters
+        if role := self._generators.get(name):
+            return Source("generator", name, initializer=Initializer(role.type, role.multiplier))
+        if declared.is_parameter:
+            exact, trainable = declared.values, name not in self._untrained
+            is_known = name in parameters or not parameters or exact
+            require(is_known, f"parameter {name!r} is not stored")
+            values = parameters.stored[name].copy() if name in parameters else None
+            if exact:
+                values = np.frombuffer(exact, declared.dtype).astype(np.float32)
+                values = values.reshape(self._shape(name))
+            return Source("parameter", name, "", declared.initializer, values, trainable, exact)
+        if declared.initializer.type and name not in self._data:
+            return Source("preset", name, initializer=declared.initializer)
+        return Source("data", self._data.get(name, name))

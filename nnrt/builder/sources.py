@@ -111,8 +111,3 @@ def weight(
     require(values.shape in (shape, ()), f"expected values of shape {shape}, found {values.shape}")
     stored = np.broadcast_to(values, shape)
     return source(Source("parameter", name, stem, values=stored, trainable=trainable), shape)
-
-
-def table(values: ArrayLike) -> Variable:
-    """Fixed numbers. A file can hold them only as a parameter that is never trained."""
-    return weight(None, "Table", np.shape(values), values, trainable=False)

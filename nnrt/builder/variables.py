@@ -303,8 +303,7 @@ def _as_variable(operand: Operand, rank: int = 0) -> Variable:
         return operand
     if (number := operand if is_symbolic(operand) else _as_number(operand)) is not None:
         return apply("Constant", val=number, shape=(1,) * rank)
-    values = _numbers(operand).astype(np.float32)
-    return source(Source("parameter", None, "Table", values=values), values.shape)
+    return table(operand)
 
 
 def _of_one_rank(*variables: Variable) -> list[Variable]:
@@ -327,6 +326,12 @@ def source(origin: Source, shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> 
     )
     x._dtype = np.dtype(dtype)
     return x
+
+
+def table(values: ArrayLike) -> Variable:
+    """Fixed numbers. A file can hold them only as a parameter that is never trained."""
+    stored = _numbers(values).astype(np.float32)
+    return source(Source("parameter", None, "Table", values=stored), stored.shape)
 
 
 def call(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from nnrt.base.errors import listing, require
+from nnrt.builder.modes import in_mode
 from nnrt.builder.variables import Call, Source, Variable, ancestry
 from nnrt.format.schema import new_function
 from nnrt.graph.core import FLOAT32
@@ -40,43 +41,47 @@ def chosen_names(roots: Iterable[Variable]) -> set[str]:
 
 
 class WrittenNetwork:
-    """`roots` must hold only the format's functions: see `in_mode`."""
+    """The network that computes `roots`, in its form for training or for inference."""
 
     def __init__(
-        self, name: str, roots: Sequence[Variable], batch_size: int, sources: Numbering
+        self,
+        name: str,
+        roots: Sequence[Variable],
+        training: bool,
+        batch_size: int,
+        sources: Numbering,
     ) -> None:
         self.network = Network(name, batch_size)
-        self.names: dict[Variable, str] = {}
-        self.sources: dict[str, tuple[Source, Variable]] = {}
+        self._names: dict[Variable, str] = {}
+        self._sources: dict[str, Source] = {}
+        roots = in_mode(roots, training)
         variables = ancestry(roots)
         for x in variables:
             if isinstance(x._origin, Source):
-                self.sources[sources.of(x._origin)] = x._origin, x
-                self._declare(x, sources.of(x._origin))
-        numbering, used = Numbering(sources.taken), set(self.sources)
+                self._declare_source(x, x._origin, sources.of(x._origin))
+        numbering = Numbering(sources.taken)
         for x in variables:
-            if isinstance(made := x._origin, Call) and x not in self.names:
-                for y in made.outputs:
-                    require(y._name not in used, f"two variables are named {y._name!r}")
-                    self._declare(y, y._name or numbering.next(made.kind))
-                    used.add(self.names[y])
-                inputs, outputs = (
-                    [self.names[v] for v in side] for side in (made.inputs, made.outputs)
-                )
-                self.network.functions.append(
-                    new_function(made.kind, inputs, outputs, **made.arguments)
-                )
+            if isinstance(x._origin, Call) and x not in self._names:
+                self._add_function(x._origin, numbering)
         self._state_sizes(variables)
+        self.roots = [self._names[root] for root in roots]
 
-    def _declare(self, x: Variable, name: str) -> None:
-        self.names[x] = self.network.declare(name, x.shape, dtype=x._dtype)
-        if isinstance(origin := x._origin, Source) and origin.kind in ("parameter", "preset"):
+    def _declare_source(self, x: Variable, origin: Source, name: str) -> None:
+        self._sources[name] = origin
+        self._names[x] = self.network.declare(name, x.shape, dtype=x._dtype)
+        if origin.kind in ("parameter", "preset"):
             entry = self.network.variables[name]
-            entry.is_parameter, entry.initializer, entry.values = (
-                origin.kind == "parameter",
-                origin.initializer,
-                origin.exact,
-            )
+            entry.is_parameter = origin.kind == "parameter"
+            entry.initializer, entry.values = origin.initializer, origin.exact
+
+    def _add_function(self, made: Call, numbering: Numbering) -> None:
+        for y in made.outputs:
+            require(y._name not in self.network.variables, f"two variables are named {y._name!r}")
+            name = y._name or numbering.next(made.kind)
+            self._names[y] = self.network.declare(name, y.shape, dtype=y._dtype)
+        inputs = [self._names[x] for x in made.inputs]
+        outputs = [self._names[y] for y in made.outputs]
+        self.network.functions.append(new_function(made.kind, inputs, outputs, **made.arguments))
 
     def _state_sizes(self, variables: Sequence[Variable]) -> None:
         network = self.network
@@ -104,4 +109,4 @@ class WrittenNetwork:
         network.has_exact_sizes = bool(symbols) or any(made.is_exact for made in calls)
 
     def of_kind(self, kind: str) -> dict[str, Source]:
-        return {name: origin for name, (origin, _) in self.sources.items() if origin.kind == kind}
+        return {name: origin for name, origin in self._sources.items() if origin.kind == kind}

@@ -3,7 +3,6 @@
 A layer's parameters are called `name/W`, `name/b` and so on. Layers with one name share them.
 """
 
-from nnrt.builder.layers.margins import margin_softmax
 from nnrt.builder.layers.normalization import (
     batch_norm,
     dropout,
@@ -27,6 +26,7 @@ from nnrt.builder.layers.weighted import (
     convolution,
     dense,
     depthwise_convolution,
+    margin_softmax,
     transposed_convolution,
 )
 

@@ -6,8 +6,8 @@ from nnrt.base.errors import require
 from nnrt.builder import functions as F
 from nnrt.builder.layers.common import Scope
 from nnrt.builder.layers.weighted import dense
-from nnrt.builder.sources import Initializer, table
-from nnrt.builder.variables import Variable, apply
+from nnrt.builder.sources import Initializer
+from nnrt.builder.variables import Variable, apply, table
 from nnrt.graph.sizes import is_symbolic
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from nnrt.base.arrays import ceil_div
 from nnrt.builder import functions as F
 from nnrt.builder.layers.common import Padding, Scope, Sizes, margins_for, per_axis
-from nnrt.builder.sources import ZERO, table
-from nnrt.builder.variables import Variable, apply
+from nnrt.builder.sources import ZERO
+from nnrt.builder.variables import Variable, apply, table
 
 
 def max_pool(
