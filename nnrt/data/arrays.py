@@ -1,9 +1,9 @@
 """Files that hold arrays of numbers: `.npy`, `.npz`, and text such as `.csv`."""
 
+import io
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
-from typing import BinaryIO
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,20 +12,21 @@ from nnrt.base.arrays import Array, DType
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.files import PathLike
 from nnrt.base.guard import Guard
-from nnrt.base.lookalikes import HEAD, refuse_lookalike
+from nnrt.base.lookalikes import refuse_lookalike
 from nnrt.base.npy import read_array
 from nnrt.base.unpacking import members, opened_archive
 from nnrt.data.text import CsvStyle, Numbers, lines_in, rows_of
 
+NUMPY_EXTENSIONS, TEXT_EXTENSIONS = (".npy", ".npz"), (".csv", ".tsv", ".txt")
 _SPACED = re.compile(r"(?<=[\d.]) +(?=[-+.\d])")
 _SPLIT_DECIMAL = re.compile(r"[-+]?\d+,\d+")
 
 
-def read_numpy(file: BinaryIO) -> dict[str, Array]:
+def read_numpy(content: bytes) -> dict[str, Array]:
     """The arrays of an `.npz` by name, or that of an `.npy` under "". Nothing is unpickled."""
-    refuse_lookalike(head := file.read(HEAD))
-    file.seek(0)
-    if not head.startswith(b"PK"):
+    refuse_lookalike(content)
+    file = io.BytesIO(content)
+    if not content.startswith(b"PK"):
         return {"": read_array(file)}
     with opened_archive(file) as archive:
         return {
@@ -33,15 +34,9 @@ def read_numpy(file: BinaryIO) -> dict[str, Array]:
         }
 
 
-def read_npy(file: BinaryIO) -> Array:
-    arrays = read_numpy(file)
-    require(len(arrays) == 1, f"expected one array, found {len(arrays)}")
-    return next(iter(arrays.values()))
-
-
-def read_matrix(file: BinaryIO, style: CsvStyle) -> Array:
+def read_matrix(content: bytes, style: CsvStyle) -> Array:
     """A CSV of numbers with no header, as (rows, columns)."""
-    refuse_lookalike(content := file.read())
+    refuse_lookalike(content)
     lines = lines_in(content, style)
     delimiter = style.delimiter or _delimiter_of([line.strip() for line in lines], style)
     lines = [line.strip() + "\n" for line in lines] if delimiter == " " else lines
@@ -80,13 +75,6 @@ def may_be_one_column(content: bytes, style: CsvStyle) -> bool:
     """Whether text that was read as pairs of whole numbers may have decimal commas."""
     lines = (line.strip() for line in lines_in(content, style))
     return not style.decimal and all(_SPLIT_DECIMAL.fullmatch(line) for line in lines if line)
-
-
-ARRAY_READERS: dict[str, Callable[[BinaryIO, CsvStyle], Array]] = {
-    ".npy": lambda file, _: read_npy(file),
-    ".npz": lambda file, _: read_npy(file),
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_matrix),
-}
 
 
 def same_but_for_ones(found: tuple[int, ...], expected: tuple[int, ...]) -> bool:

@@ -66,6 +66,11 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.path = folder
         require(
+            is_cache(folder),
+            f"{folder}: expected a CSV file or a cache folder, found another folder; "
+            "`nnrt dataset FOLDER -o DIR` makes CSVs from class folders",
+        )
+        require(
             not is_half_replaced(folder),
             f"{folder}: conv_dataset was stopped while it replaced this cache; run it again",
         )
@@ -213,13 +218,11 @@ def _survey_h5(path: Path) -> dict[str, _Block]:
         for name in chunk:
             # Links and external storage would make us read other files than the one named.
             own = isinstance(chunk.get(name, getlink=True), h5py.HardLink)
-            entry = chunk[name] if own else None
+            entry: Any = chunk[name] if own else None
             require(
                 isinstance(entry, h5py.Dataset) and not entry.external and not entry.is_virtual,
                 f"expected {name!r} to be an array in the file itself, found a link or a group",
             )
             check_growth(unpacked_size(entry) - path.stat().st_size)
-            blocks[name] = _Block(
-                chunk[name].shape or (), chunk[name].dtype, offset_of(chunk[name])
-            )
+            blocks[name] = _Block(entry.shape or (), entry.dtype, offset_of(entry))
     return blocks

@@ -43,12 +43,10 @@ def write_cache(
     order = np.arange(len(dataset))
     if shuffle:
         np.random.RandomState(_NNABLA_SEED).shuffle(order)
-    chunks = {
-        f"cache_{start:08}_{min(start + _CHUNK_ROWS, len(order)) - 1:08}.npy": order[
-            start : start + _CHUNK_ROWS
-        ]
-        for start in range(0, len(order), _CHUNK_ROWS)
-    }
+    chunks = {}
+    for start in range(0, len(order), _CHUNK_ROWS):
+        rows = order[start : start + _CHUNK_ROWS]
+        chunks[f"cache_{start:08}_{start + len(rows) - 1:08}.npy"] = rows
     with staged(folder, "cache", guard, named=_OF_A_CACHE) as draft:
 
         def write_chunk(name: str) -> None:

@@ -9,10 +9,10 @@ import unicodedata
 from pathlib import Path
 
 from nnrt.base.errors import NnrtError, located, require
-from nnrt.data.arrays import ARRAY_READERS
+from nnrt.data.arrays import NUMPY_EXTENSIONS, TEXT_EXTENSIONS
 from nnrt.data.images import IMAGE_EXTENSIONS, decode, opened
 
-NUMBER_EXTENSIONS = (*ARRAY_READERS, ".wav")
+NUMBER_EXTENSIONS = (*NUMPY_EXTENSIONS, *TEXT_EXTENSIONS, ".wav")
 FILE_EXTENSIONS = (*IMAGE_EXTENSIONS, *NUMBER_EXTENSIONS)
 _ALWAYS_INSPECTED = 256  # images; opening them all would hold up the start of a run
 _END = 12  # bytes

@@ -292,7 +292,7 @@ def _converted(path: Path, form: Form, pad: bool) -> Image.Image:
         source = images.decode(file)
         layout = Layout(1 if images.channels_of(source) < 3 else 3, form.height, form.width)
         recipe = Recipe(resize="none", background="white")
-        pixels = conformed(images.upright(source), layout, recipe).array
+        pixels, _ = conformed(images.upright(source), layout, recipe)
     levels = pixels / images.levels_per_step(pixels)
     planes = levels.round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
     image = Image.fromarray(planes[..., 0] if layout.channels == 1 else planes)

@@ -1,5 +1,6 @@
 """Batches from a dataset's CSV or cache folder."""
 
+import functools
 import itertools
 import os
 import zlib
@@ -13,7 +14,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import located, require
 from nnrt.base.files import checksum
-from nnrt.data.cache import ORIGINAL, Cache, is_cache
+from nnrt.data.cache import ORIGINAL, Cache
 from nnrt.data.class_names import Classes
 from nnrt.data.columns import Column, NumberColumn, RenumberedColumn
 from nnrt.data.images import IMAGE_EXTENSIONS
@@ -119,7 +120,7 @@ def open_dataset(path: Path, wanted: Collection[str], reading: Reading, budget: 
     """The variables in `wanted` that the CSV or cache folder at `path` has."""
     readers = {name: SampleReader(name, reading) for name in wanted}
     if path.is_dir():
-        cache = _open_cache(path)
+        cache = Cache(path)
         names = [name for name in wanted if name in cache.variables]
         classes, cells = _original(path, names, reading.style)
         columns = {n: cache.column(n, readers[n], budget, cells.get(n, "")) for n in names}
@@ -173,16 +174,13 @@ class Overview(NamedTuple):
 def overview(path: Path, expected: Collection[str], style: CsvStyle = ANY_STYLE) -> Overview:
     """What a dataset holds, without checking its rows. `expected` helps to find the header."""
     if path.is_dir():
-        cache = _open_cache(path)
+        cache = Cache(path)
         names, _ = _original(path, cache.variables, style)
         return Overview(path, len(cache), cache.variables, names, cache.widths, style)
     sheet = Sheet(path, expected, style)
     spelled = {name.lower(): name for name in sheet.columns}
-    sheet = Sheet(
-        path,
-        [n if n in sheet.columns else spelled.get(n.lower(), n) for n in sheet.variables],
-        style,
-    )
+    variables = [n if n in sheet.columns else spelled.get(n.lower(), n) for n in sheet.variables]
+    sheet = Sheet(path, variables, style)
     with located(path):
         rows = sum(1 for _ in sheet.rows())
         require(rows, "expected rows of samples below the header, found none")
@@ -191,22 +189,13 @@ def overview(path: Path, expected: Collection[str], style: CsvStyle = ANY_STYLE)
     return Overview(path, rows, list(sheet.columns), names, widths, style)
 
 
-def _open_cache(folder: Path) -> Cache:
-    require(
-        is_cache(folder),
-        f"{folder}: expected a CSV file or a cache folder, found another folder; "
-        "`nnrt dataset FOLDER -o DIR` makes CSVs from class folders",
-    )
-    return Cache(folder)
-
-
 class RowOrder:
     """An endless walk through the rows. A batch that passes the end goes on from the start."""
 
     def __init__(self, count: int, shuffle: bool, seed: tuple[int, ...]) -> None:
         self._count, self._shuffle, self._seed = count, shuffle, seed
         self.position = 0
-        self._passes: dict[int, Array] = {}  # the latest two, since `peek` looks into the next
+        self._order = functools.lru_cache(2)(self._pass)  # since `peek` looks into the next
 
     def take(self, count: int) -> Array:
         rows = self.peek(count)
@@ -222,11 +211,8 @@ class RowOrder:
             position += len(parts[-1])
         return np.concatenate(parts)
 
-    def _order(self, number: int) -> Array:
-        if number not in self._passes:
-            rows = np.arange(self._count)
-            if self._shuffle:
-                np.random.default_rng([*self._seed, number]).shuffle(rows)
-            self._passes = {n: r for n, r in self._passes.items() if n == number - 1}
-            self._passes[number] = rows
-        return self._passes[number]
+    def _pass(self, number: int) -> Array:
+        rows = np.arange(self._count)
+        if self._shuffle:
+            np.random.default_rng([*self._seed, number]).shuffle(rows)
+        return rows

@@ -17,11 +17,6 @@ _MODE_NAMES = {"L": "grey", "LA": "grey with alpha", "1": "1-bit", "P": "palette
 _LEAST_CONTRAST = 32  # of 255, below which a drawing is lost in its background
 
 
-class Fitted(NamedTuple):
-    array: Array
-    changes: list[str]  # what was done to make it fit
-
-
 class Layout(NamedTuple):
     channels: int
     height: int
@@ -43,8 +38,10 @@ def layout_of(shape: Shape, size: tuple[int, int]) -> Layout | None:
     return None
 
 
-def conformed(image: Image.Image, layout: Layout, recipe: Recipe, smooth: bool = True) -> Fitted:
-    """As `as_stored`, with the channels and size of `layout`. `smooth` mixes neighbours."""
+def conformed(
+    image: Image.Image, layout: Layout, recipe: Recipe, smooth: bool = True
+) -> tuple[Array, list[str]]:
+    """As `as_stored`, fitted to `layout`, and what was done to it. `smooth` mixes neighbours."""
     changes, resize, depth = [], recipe.resize or "crop", None
     if image.mode != (mode := MODES[layout.channels]):
         changes.append(f"converted from {_mode_name(image.mode)} to {_mode_name(mode)}")
@@ -70,11 +67,11 @@ def conformed(image: Image.Image, layout: Layout, recipe: Recipe, smooth: bool =
         parts = [_resized(band, size, resize, method) for band in bands]
         image = Image.merge(mode, parts) if parts[1:] else parts[0]
     if depth is None:
-        return Fitted(as_stored(image), changes)
+        return as_stored(image), changes
     grey = np.asarray(image)
     grey = grey if depth.kind == "f" else grey.round().clip(0, 2**16 - 1).astype(depth)
     opaque = np.full_like(grey, 255 * levels_per_step(grey))
-    return Fitted(np.stack([opaque if band == "A" else grey for band in mode]), changes)
+    return np.stack([opaque if band == "A" else grey for band in mode]), changes
 
 
 def _flattened(image: Image.Image, background: Background | None) -> Image.Image:

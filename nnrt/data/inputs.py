@@ -1,6 +1,5 @@
 """A file as the rows of one input of a network."""
 
-import io
 import math
 from pathlib import Path
 
@@ -60,7 +59,7 @@ def _read(
         rows = np.frombuffer(content, "<f4").reshape((-1, *each) if shape else ())
         return reader.numbers(rows).values
     if extension == ".npz":
-        arrays = read_numpy(io.BytesIO(content))
+        arrays = read_numpy(content)
         require(
             name in arrays or len(arrays) == 1,
             f"expected an array {name!r}, found {listing(arrays)}",

@@ -14,8 +14,7 @@ from PIL import Image
 from nnrt.base.arrays import Array, DType, Shape, as_float32
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.limits import PIXELS
-from nnrt.data import images
-from nnrt.data.arrays import ARRAY_READERS, may_be_one_column, read_matrix, require_exact
+from nnrt.data import arrays, images
 from nnrt.data.columns import Sample, fits
 from nnrt.data.fitting import CROPPED, TURNED, conformed, layout_of
 from nnrt.data.png import read_plain_png
@@ -123,19 +122,12 @@ class SampleReader:
         """Whatever has no other `extension` is taken for a picture."""
         if extension == ".wav":
             return self._sound(*read_wav(content))
-        if reader := ARRAY_READERS.get(extension):
-            values = reader(io.BytesIO(content), style := self.reading.style)
-            if reader is read_matrix and shape and not _has_pairs(shape, values.size):
-                require(
-                    values.shape[1] != 2 or not may_be_one_column(content, style),
-                    f"the network expects shape {shape}, found two numbers on each line; "
-                    "if the commas are decimal marks, give `decimal='comma'`",
-                )
-            if reader is read_matrix and self._variable in self.reading.wide:
-                require_exact(values, self.reading.wide[self._variable])
-            elif reader is read_matrix:
-                values = as_float32(values)
-            return self.numbers(values)
+        if extension in arrays.NUMPY_EXTENSIONS:
+            found = list(arrays.read_numpy(content).values())
+            require(len(found) == 1, f"expected one array, found {len(found)}")
+            return self.numbers(found[0])
+        if extension in arrays.TEXT_EXTENSIONS:
+            return self._matrix(content, shape)
         plain = read_plain_png(content, self._most_pixels)
         if plain is not None and (not shape or shape == plain.shape or fits(plain.shape, shape)):
             return self.pixels(plain)
@@ -177,6 +169,19 @@ class SampleReader:
     def _file(self, path: str, shape: Shape | None) -> Sample:
         with located(path), open(path, "rb", buffering=0) as file:  # noqa: PTH123
             return self.content(file.readall(), path[path.rfind(".") :].lower(), path, shape)
+
+    def _matrix(self, content: bytes, shape: Shape | None) -> Sample:
+        values = arrays.read_matrix(content, style := self.reading.style)
+        if shape and not _has_pairs(shape, values.size):
+            require(
+                values.shape[1] != 2 or not arrays.may_be_one_column(content, style),
+                f"the network expects shape {shape}, found two numbers on each line; "
+                "if the commas are decimal marks, give `decimal='comma'`",
+            )
+        if self._variable not in self.reading.wide:
+            return self.numbers(as_float32(values))
+        arrays.require_exact(values, self.reading.wide[self._variable])
+        return self.numbers(values)
 
     def _sound(self, values: Array, rate: int) -> Sample:
         """Without a rate in the recipe, the first file sets it."""
