@@ -27,12 +27,8 @@ _STEPS = {"QuantizeLinear", "Round", "Floor", "Ceil", "Less", "LessOrEqual", "Eq
 
 
 class Checker:
-    """`outputs` maps the model's output names to variables."""
-
-    def __init__(
-        self, path: Path, draft: Draft, outputs: Mapping[str, str], parameters: Parameters
-    ) -> None:
-        self._path, self._draft, self._outputs, self._parameters = path, draft, outputs, parameters
+    def __init__(self, path: Path, draft: Draft, parameters: Parameters) -> None:
+        self._path, self._draft, self._parameters = path, draft, parameters
         self._session = _open(path)
         self.by_function = False  # whether it had to compare each function alone
 
@@ -42,10 +38,10 @@ class Checker:
             name: (x if (dtype := self._type_of(name)).kind == "f" else x.round()).astype(dtype)
             for name, x in random_inputs(bound.inputs, seed=0).items()
         }
-        routine = Routine(bound, self._define, self._parameters, NumpyBackend())
+        routine = Routine(bound, _results, self._parameters, NumpyBackend())
         data = routine.arrays(data)
         variant, bound = routine.measured(routine.variant(data), data, _DRAW)
-        expected = dict(zip(self._outputs, routine.run(variant, data, _DRAW), strict=True))
+        expected = dict(zip(bound.results, routine.run(variant, data, _DRAW), strict=True))
         found = self._run(self._session, data, self._draft.output_tensors)
         if not self._draft.is_random:
             try:
@@ -59,9 +55,6 @@ class Checker:
 
     def _type_of(self, name: str) -> DType:
         return self._draft.inputs[self._draft.input_tensors[name]].dtype
-
-    def _define(self, bound: BoundNetwork) -> Computation:
-        return Computation([], list(map(bound.graph.value, self._outputs.values())))
 
     def _run(
         self,
@@ -114,6 +107,10 @@ class Checker:
         path = self._path.with_name(f"{os.urandom(6).hex()}.onnx")  # beside any external data
         path.write_bytes(model.SerializeToString())
         return _open(path)
+
+
+def _results(bound: BoundNetwork) -> Computation:
+    return Computation([], list(bound.results.values()))
 
 
 def _open(path: Path) -> onnxruntime.InferenceSession:

@@ -112,9 +112,9 @@ def _axes(shape: Shape, names: Sequence[str] = ()) -> list[int | str | None]:
 class Emission:
     """`draft` is whole only if there are no `refusals`."""
 
-    def __init__(self, translation: Translation, outputs: Mapping[str, str], opset: int) -> None:
-        graph = lowered(translation.graph, opset)
-        self.draft = draft = Draft(opset)
+    def __init__(self, translation: Translation) -> None:
+        graph = lowered(translation.graph, translation.opset)
+        self.draft = draft = Draft(translation.opset)
         self.refusals = dict(translation.refusals)
         self._origin = Origin("", "")
         self._needs: dict[Origin, int] = {}  # the opsets that would do, where this one does not
@@ -127,10 +127,9 @@ class Emission:
         for name, value in translation.inputs.items():
             draft.input_tensors[name] = self._tensors[value] = draft.fresh(name)
             draft.inputs[self._tensors[value]] = Port(value.dtype, _axes(value.shape))
-        self._sizes = SizeWriter(
-            draft, {self._tensors[x]: x.shape for x in translation.inputs.values()}
-        )
-        draft.output_tensors = {name: draft.fresh(name) for name in outputs}
+        shapes = {self._tensors[x]: x.shape for x in translation.inputs.values()}
+        self._sizes = SizeWriter(draft, shapes)
+        draft.output_tensors = {name: draft.fresh(name) for name in translation.outputs}
         marked = (node.op.name for node in graph.nodes if isinstance(node.op, Stored | Named))
         self._reserved = {name: draft.fresh(name) for name in dict.fromkeys(marked)}
 
@@ -143,13 +142,13 @@ class Emission:
                 self._tensors.update((y, "refused") for y in node.outputs)
         for origin, needed in self._needs.items():
             self.refusals.setdefault(origin, f"it needs opset {needed} or later")
-        owners = assumptions_of(tuple(x.shape for x in translation.inputs.values()))
+        owners = assumptions_of(tuple(shapes.values()))
         for condition in [x for owner in owners for x in owner.conditions.values()]:
             first = graph.outputs[0]
             self._tensors[first] = self._sizes.guarded(self._operand(first), condition)
-        for (name, variable), value in zip(outputs.items(), graph.outputs, strict=True):
-            axes = _axes(value.shape, translation.axis_names[variable])
-            axes = [None] * value.ndim if variable in translation.unsized else axes
+        for (name, variable), value in zip(translation.outputs.items(), graph.outputs, strict=True):
+            axes = _axes(value.shape, variable.axis_names)
+            axes = [None] * value.ndim if variable.name in translation.unsized else axes
             self._publish(value, draft.output_tensors[name], Port(value.dtype, axes))
         self._apply_names()
 

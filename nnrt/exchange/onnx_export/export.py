@@ -68,23 +68,19 @@ class _Job:
         self._model, self._opset = model, opset
         self.notes: list[str] = []
         self.executor = executor = describe_executor(model, options.executor, options.network)
-        self._outputs = executor.outputs
         with located(model.label):
             require(executor.results, f"executor {executor.name!r} has no output")
             self._bound = bind(model, executor, options.batch_size)
             self.draft = self._draft(self._bound)
             self._require_one_pass()
         network, rows = self._bound.network, self._bound.rows
-        self._batch = network.batch_symbols or ["batch"] * any(
-            p.batch_axes for p in self._bound.ports
-        )
-        # An ONNX model that fixes its batch size goes on doing so.
+        has_batch = any(port.batch_axes for port in self._bound.ports)
+        self._batch = network.batch_symbols or (["batch"] if has_batch else [])
         self._saved = network.sizes | dict.fromkeys(self._batch, rows)
-        self._free = dict(self._saved)
-        if options.batch_size is not None or (network.has_types and not self._bound.has_free_batch):
-            self._free = {
-                name: size for name, size in self._free.items() if name not in self._batch
-            }
+        # An ONNX model that fixes its batch size goes on doing so.
+        keeps_batch = network.has_types and not self._bound.has_free_batch
+        fixed = self._batch if keeps_batch or options.batch_size is not None else []
+        self._free = {name: size for name, size in self._saved.items() if name not in fixed}
         self._free_the_axes()
         self._describe_differences()
 
@@ -101,8 +97,7 @@ class _Job:
         return bound.respecialized(bound.purpose_for(shapes, rows))
 
     def _draft(self, bound: BoundNetwork) -> Draft:
-        translation = Translation(bound, self._outputs, self._model.parameters, self._opset)
-        emission = Emission(translation, self._outputs, self._opset)
+        emission = Emission(Translation(bound, self._model.parameters, self._opset))
         refuse_functions("ONNX", list(emission.refusals.items()))
         return emission.draft
 
@@ -149,7 +144,7 @@ class _Job:
                 self.notes.append(f"ONNX cannot use the name {name!r} here, so it is {tensor!r}.")
         if draft.is_random:
             self.notes.append("The network draws random numbers, so its results vary by run.")
-        read = Graph([], map(bound.graph.value, self._outputs.values())).nodes
+        read = Graph([], bound.results.values()).nodes
         kept = bound.parameters | bound.preset
         functions = (call.function for call in bound.graph.calls)
         assigned = {function.inputs[0] for function in functions if function.type == "Assign"}
@@ -170,7 +165,7 @@ class _Job:
             return None
         from nnrt.exchange.onnx_export.checking import Checker
 
-        checker = Checker(path, self.draft, self._outputs, self._model.parameters)
+        checker = Checker(path, self.draft, self._model.parameters)
         small = {name: 1 for name in self._free if name in self._batch}
         other = {
             n: 3 if n in small else size + (3 if size < 32 else 32)

@@ -10,7 +10,7 @@ from nnrt.compiler.passes.decomposition import by_indices, unrolled
 from nnrt.compiler.passes.products import weight_gradient_as_product
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.simplify import simplify
-from nnrt.exchange.onnx_export import elimination, suppression
+from nnrt.exchange.onnx_export import elimination
 from nnrt.exchange.onnx_export.operators import (
     INT64,
     Named,
@@ -24,13 +24,23 @@ from nnrt.exchange.onnx_export.operators import (
 from nnrt.graph.boxes import BoxAverage
 from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
-from nnrt.graph.core import INT32, Graph, Node, Value, constant
+from nnrt.graph.core import BOOL, FLOAT32, INT32, Graph, Node, Value, constant
 from nnrt.graph.cumulative import Cumulative
-from nnrt.graph.elementwise import Elementwise, cast, clip, equal, is_nan, where
+from nnrt.graph.elementwise import (
+    Elementwise,
+    cast,
+    clip,
+    equal,
+    is_nan,
+    logical_and,
+    logical_or,
+    where,
+)
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd, take
-from nnrt.graph.indices import Checked
+from nnrt.graph.indices import Checked, positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
+from nnrt.graph.reductions import reduce
 from nnrt.graph.refusal import Required
 from nnrt.graph.spans import length, span
 from nnrt.graph.suppression import Survivors
@@ -44,6 +54,7 @@ from nnrt.graph.views import (
     move_axis,
     narrow,
     pad,
+    pick,
     reshape,
     transpose,
     whole,
@@ -173,7 +184,7 @@ def _as_operators(node: Node, inputs: Sequence[Value], opset: int) -> Value | No
             )
             return move_axis(y, 1, -1)
         case Survivors() as op if 0 <= op.threshold <= 1:
-            return (suppression.greedy if op.greedy else suppression.pairwise)(op, *inputs)
+            return (_greedy_survivors if op.greedy else _pairwise_survivors)(op, *inputs)
         case Elementwise("maximum" | "minimum" as name, dtype) if dtype.kind == "f":
             a, b = inputs  # ONNX's Max and Min do not give the second on a NaN
             return where(a > b if name == "maximum" else a < b, a, b)
@@ -275,3 +286,47 @@ def _arctan2(y: Value, x: Value) -> Value:
     angle = operator("Atan", where(equal(a, b), cast(a > 0, a.dtype), a / b))
     angle = where(negative(x), math.pi - angle, angle)
     return where(negative(y), -angle, angle)
+
+
+def _greedy_survivors(
+    op: Survivors, low: Value, high: Value, scores: Value, candidates: Value
+) -> Value:
+    kept = operator(
+        "NonMaxSuppression",
+        concatenate([low, high], 2),
+        where(candidates, scores, -math.inf),
+        integers([op.limit]),
+        constant([op.threshold], FLOAT32),
+        constant([-math.inf], FLOAT32),
+        shape=(scores.size, 3),  # at most
+        dtype=INT64,
+    )
+    ones = cast(operator("Gather", kept, integers(0), shape=(scores.size,), axis=1) >= 0, FLOAT32)
+    return cast(operator("ScatterND", full(scores.shape, 0, FLOAT32), kept, ones), BOOL)
+
+
+def _pairwise_survivors(
+    op: Survivors, low: Value, high: Value, scores: Value, candidates: Value
+) -> Value:
+    """Axis 2 has the boxes that may drop those on axis 3."""
+    images, _, boxes = scores.shape
+    assert op.limit >= boxes
+
+    def crossed(x: Value) -> tuple[Value, Value]:
+        x = x if x.ndim == 3 else reshape(x, (images, 1, boxes))
+        return reshape(x, (*x.shape, 1)), reshape(x, (*x.shape[:2], 1, boxes))
+
+    sides, overlaps = [], []
+    for axis in (0, 1):
+        start, end = pick(low, axis, 2), pick(high, axis, 2)
+        (a, b), (c, d) = crossed(start), crossed(end)
+        sides.append(end - start)
+        overlaps.append(operator("Relu", where(c < d, c, d) - where(a > b, a, b)))
+    shared, areas = overlaps[0] * overlaps[1], crossed(sides[0] * sides[1])
+    close = shared / (areas[0] + areas[1] - shared) > op.threshold
+    mine, theirs = crossed(scores)
+    earlier = positions(close.shape, [2]) < positions(close.shape, [3])
+    better = logical_or(mine > theirs, logical_and(equal(mine, theirs), earlier))
+    drops = logical_and(logical_and(close, better), crossed(candidates)[0])
+    dropped = reshape(reduce("max", cast(drops, FLOAT32), [2]), scores.shape)
+    return logical_and(candidates, equal(dropped, 0))

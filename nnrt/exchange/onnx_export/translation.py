@@ -1,6 +1,6 @@
 """A network as one graph of operators and primitives, in which the file's variables are marked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from nnrt.base.arrays import Shape
@@ -21,16 +21,12 @@ from nnrt.runtime.parameters import Parameters
 
 
 class Translation:
-    """`outputs` maps the model's output names to variables."""
-
-    def __init__(
-        self, bound: BoundNetwork, outputs: Mapping[str, str], parameters: Parameters, opset: int
-    ) -> None:
-        self._network, self._opset = bound.graph, opset
+    def __init__(self, bound: BoundNetwork, parameters: Parameters, opset: int) -> None:
+        self._network, self.opset = bound.graph, opset
         self.refusals: dict[Origin, str] = {}
         self.unsized: set[str] = set()  # the variables whose shape depends on data
         declared = bound.network.variables
-        self.axis_names = {name: declared[name].axis_names for name in outputs.values()}
+        self.outputs = {name: declared[variable] for name, variable in bound.job.outputs.items()}
         self.inputs = {
             p.name: placeholder(p.value.shape, declared[p.variable].dtype) for p in bound.ports
         }
@@ -53,8 +49,8 @@ class Translation:
         self._new = {value: self._variables[name] for name, value in bound.graph.sources.items()}
         for call in bound.graph.calls:
             self._translate(call)
-        results = [self._read(name, bound.graph.value(name)) for name in outputs.values()]
-        types = (declared[name].dtype for name in outputs.values())
+        results = [self._read(y.name, bound.graph.value(y.name)) for y in self.outputs.values()]
+        types = (y.dtype for y in self.outputs.values())
         self.graph = Graph(self.inputs.values(), map(cast, results, types))
 
     def _define(self, name: str, value: Value, origin: Origin | None = None) -> None:
@@ -68,24 +64,11 @@ class Translation:
         return cast(self._variables.get(name, old), old.dtype)  # a constant stays as it is
 
     def _translate(self, call: Call) -> None:
-        function = call.function
-        origin = function.origin
+        function, origin = call.function, call.function.origin
         for owner in assumptions_of(tuple(x.shape for x in call.inputs)):
             owner.place = str(origin)
         inputs = list(map(self._read, function.inputs, call.inputs))
-        results: Sequence[Value] = ()
-        if function.type in OPS:
-            given = function.arguments
-            shapes = [y.shape for y in call.outputs]
-            services = {"arguments": given, "shapes": shapes, "opset": self._opset}
-            with suppress(DeclinedError):
-                operands = (
-                    typed_operands(function.type, inputs)
-                    if self._network.network.has_types
-                    else inputs
-                )
-                results = OPS[function.type].apply(operands, given | services).outputs
-
+        results = self._as_operators(call, inputs)
         if not self.unsized.isdisjoint(function.inputs):
             self.refusals[origin] = "the shape of its input depends on data"
         if FUNCTIONS[function.type].uses("measure"):
@@ -98,6 +81,17 @@ class Translation:
         for name, old, new in zip(function.outputs, call.outputs, results, strict=False):
             self._define(name, new, origin)
             self._new.setdefault(old, cast(self._variables[name], old.dtype))
+
+    def _as_operators(self, call: Call, inputs: Sequence[Value]) -> Sequence[Value]:
+        """The first outputs, as far as the function's op gives them."""
+        kind, given = call.function.type, call.function.arguments
+        if kind in OPS:
+            shapes = [y.shape for y in call.outputs]
+            services = {"function": kind, "arguments": given, "shapes": shapes, "opset": self.opset}
+            operands = typed_operands(kind, inputs) if self._network.network.has_types else inputs
+            with suppress(DeclinedError):
+                return OPS[kind].apply(operands, given | services).outputs
+        return ()
 
 
 def _generated(kind: str, multiplier: float, shape: Shape) -> Value:

@@ -10,46 +10,40 @@ from nnrt.graph.core import BOOL, FLOAT32, Value, constant
 from nnrt.graph.elementwise import cast
 from nnrt.graph.views import full, reshape
 
+_CLIPS = {"ReLU6": (0, 6), "HardTanh": (-1, 1)}
+_EXTREMES = {"Maximum2": "Max", "Minimum2": "Min", "MaximumScalar": "Max", "MinimumScalar": "Min"}
 
-def _unary(name: str, kind: str, since: int = 0, **attributes: Any) -> None:
+
+def _unary(name: str, kind: str, *passed: str, since: int = 0, **attributes: Any) -> None:
+    """`passed` names the function's arguments that are the operator's attributes too."""
+
     @op_for(name)
-    def definition(x: Value, *, opset: int) -> Value:
+    def definition(x: Value, *, arguments: dict[str, Any], opset: int) -> Value:
         only_if(opset >= since)
-        return operator(kind, x, **attributes)
+        return operator(kind, x, **attributes, **{key: arguments[key] for key in passed})
 
 
 _unary("Abs", "Abs")
 _unary("ReLU", "Relu")
+_unary("LeakyReLU", "LeakyRelu", "alpha")
+_unary("ELU", "Elu", "alpha")
 _unary("SoftSign", "Softsign")
+_unary("Softmax", "Softmax", "axis")
+_unary("LogSoftmax", "LogSoftmax", "axis")
 _unary("HardSigmoid", "HardSigmoid", alpha=0.2, beta=0.5)
 _unary("Mish", "Mish", since=18)
 _unary("GELU", "Gelu", since=20, approximate="tanh")
 
 
-@op_for("ReLU6")
-def relu6(x: Value) -> Value:
-    return operator("Clip", x, constant(0, x.dtype), constant(6, x.dtype))
-
-
-@op_for("HardTanh")
-def hard_tanh(x: Value) -> Value:
-    return operator("Clip", x, constant(-1, x.dtype), constant(1, x.dtype))
-
-
-@op_for("LeakyReLU")
-def leaky_relu(x: Value, *, alpha: float) -> Value:
-    return operator("LeakyRelu", x, alpha=alpha)
+@op_for(*_CLIPS)
+def clipped(x: Value, *, function: str) -> Value:
+    return operator("Clip", x, *(constant(bound, x.dtype) for bound in _CLIPS[function]))
 
 
 @op_for("PReLU")
 def prelu(x: Value, slope: Value, *, base_axis: int) -> Value:
     after = x.ndim - 1 - base_axis % x.ndim
     return operator("PRelu", x, reshape(slope, (slope.size, *(1,) * after)))
-
-
-@op_for("ELU")
-def elu(x: Value, *, alpha: float) -> Value:
-    return operator("Elu", x, alpha=alpha)
 
 
 @op_for("SELU")
@@ -68,34 +62,14 @@ def log_sigmoid(x: Value) -> Value:
     return -operator("Softplus", -x)
 
 
-@op_for("Softmax")
-def softmax(x: Value, *, axis: int) -> Value:
-    return operator("Softmax", x, axis=axis)
+@op_for("Maximum2", "Minimum2")
+def extreme(a: Value, b: Value, *, function: str, shapes: Sequence[Shape]) -> Value:
+    return operator(_EXTREMES[function], a, b, shape=shapes[0])
 
 
-@op_for("LogSoftmax")
-def log_softmax(x: Value, *, axis: int) -> Value:
-    return operator("LogSoftmax", x, axis=axis)
-
-
-@op_for("Maximum2")
-def maximum2(a: Value, b: Value, *, shapes: Sequence[Shape]) -> Value:
-    return operator("Max", a, b, shape=shapes[0])
-
-
-@op_for("Minimum2")
-def minimum2(a: Value, b: Value, *, shapes: Sequence[Shape]) -> Value:
-    return operator("Min", a, b, shape=shapes[0])
-
-
-@op_for("MaximumScalar")
-def maximum_scalar(x: Value, *, val: float) -> Value:
-    return operator("Max", x, constant(val, x.dtype))
-
-
-@op_for("MinimumScalar")
-def minimum_scalar(x: Value, *, val: float) -> Value:
-    return operator("Min", x, constant(val, x.dtype))
+@op_for("MaximumScalar", "MinimumScalar")
+def extreme_with_number(x: Value, *, function: str, val: float) -> Value:
+    return operator(_EXTREMES[function], x, constant(val, x.dtype))
 
 
 @op_for("PowScalar")
@@ -104,14 +78,9 @@ def pow_scalar(x: Value, *, val: float) -> Value:
     return operator("Pow", x, constant(val, x.dtype))
 
 
-@op_for("IsNaN")
-def is_nan(x: Value) -> Value:
-    return cast(operator("IsNaN", x, dtype=BOOL), x.dtype)
-
-
-@op_for("IsInf")
-def is_inf(x: Value) -> Value:
-    return cast(operator("IsInf", x, dtype=BOOL), x.dtype)
+@op_for("IsNaN", "IsInf")
+def is_special(x: Value, *, function: str) -> Value:
+    return cast(operator(function, x, dtype=BOOL), x.dtype)
 
 
 def draw(distribution: str, shape: Shape, seed: int = -1, **attributes: Any) -> Value:

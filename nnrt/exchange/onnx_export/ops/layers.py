@@ -1,7 +1,7 @@
 """Dense, convolutional and recurrent layers, pooling and normalization."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,12 @@ from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.exchange.onnx_export.operators import operator, operators
 from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
 from nnrt.exchange.onnx_export.rewrites import channels_first, convolution_operator
-from nnrt.functions import layers
+from nnrt.functions import FUNCTIONS, layers
 from nnrt.functions.checks import axes_of
 from nnrt.functions.normalization import scale_and_shift
-from nnrt.functions.registry import Definition
 from nnrt.functions.sliding import as_images
 from nnrt.graph.convolution import Convolutional
-from nnrt.graph.core import Graph, Value, constant, placeholder
+from nnrt.graph.core import Graph, Node, Value, constant, placeholder
 from nnrt.graph.loop import inline
 from nnrt.graph.views import concatenate, move_axis, narrow, pad, pick, reshape, stack, transpose
 from nnrt.graph.windows import Slide, counts
@@ -41,29 +40,20 @@ def affine(
     return reshape(y, shapes[0])
 
 
-def _convolution(name: str, definition: Callable[..., Value]) -> None:
-    @op_for(name)
-    def with_bias(
-        x: Value, weight: Value, bias: Value | None = None, *, arguments: dict[str, Any]
-    ) -> Value:
-        """The function with no bias is one primitive between views. Its operator takes the bias."""
-        slots = [placeholder(value.shape, value.dtype) for value in (x, weight)]
-        plain = Graph(slots, Definition(definition).apply(slots, arguments).outputs)
-        biased = rewrite(
-            plain,
-            lambda node, inputs: (
-                convolution_operator(node.op, inputs[0], inputs[1], bias)
-                if isinstance(node.op, Convolutional)
-                else None
-            ),
-        )
-        return inline(biased, [x, weight])[0]
+@op_for("Convolution", "DepthwiseConvolution", "Deconvolution", "DepthwiseDeconvolution")
+def convolution(
+    x: Value, weight: Value, bias: Value | None = None, *, function: str, arguments: dict[str, Any]
+) -> Value:
+    """The function with no bias is one primitive between views. Its operator takes the bias."""
 
+    def with_bias(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if isinstance(node.op, Convolutional):
+            return convolution_operator(node.op, inputs[0], inputs[1], bias)
+        return None
 
-_convolution("Convolution", layers.convolution)
-_convolution("DepthwiseConvolution", layers.depthwise_convolution)
-_convolution("Deconvolution", layers.deconvolution)
-_convolution("DepthwiseDeconvolution", layers.depthwise_deconvolution)
+    slots = [placeholder(value.shape, value.dtype) for value in (x, weight)]
+    plain = Graph(slots, FUNCTIONS[function].apply(slots, arguments).outputs)
+    return inline(rewrite(plain, with_bias), [x, weight])[0]
 
 
 @op_for("GlobalAveragePooling")
@@ -73,25 +63,25 @@ def global_average_pooling(x: Value, *, shapes: Sequence[Shape]) -> Value:
     return reshape(y, shapes[0])
 
 
-@op_for("MaxPooling")
-def max_pooling(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
-    return _pool("MaxPool", x, _slides(x, arguments, shapes[0]), arguments["channel_last"])
-
-
-@op_for("AveragePooling")
-def average_pooling(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
+@op_for("MaxPooling", "AveragePooling", "SumPooling")
+def pooling(
+    x: Value, *, function: str, arguments: dict[str, Any], shapes: Sequence[Shape]
+) -> Value:
     slides = _slides(x, arguments, shapes[0])
-    counted = arguments["including_pad"] and any(s.before for s in slides)
-    # nnabla counts the padding, but not what a window hangs over beyond it.
-    only_if(not counted or all(s.after <= s.before for s in slides))
-    return _pool("AveragePool", x, slides, arguments["channel_last"], count_include_pad=counted)
-
-
-@op_for("SumPooling")
-def sum_pooling(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
-    slides = _slides(x, arguments, shapes[0])
-    y = _pool("AveragePool", x, slides, arguments["channel_last"], count_include_pad=True)
-    return y * math.prod(arguments["kernel"])
+    images, restore = as_images(x, len(slides), arguments["channel_last"])
+    images, attributes = channels_first(images, slides)
+    del attributes["dilations"]  # they are all 1, and AveragePool had none before opset 19
+    if function == "SumPooling":
+        attributes["count_include_pad"] = True
+    elif function == "AveragePooling":
+        counted = arguments["including_pad"] and any(s.before for s in slides)
+        # nnabla counts the padding, but not what a window hangs over beyond it.
+        only_if(not counted or all(s.after <= s.before for s in slides))
+        attributes["count_include_pad"] = counted
+    kind = "MaxPool" if function == "MaxPooling" else "AveragePool"
+    y = operator(kind, images, shape=(*images.shape[:2], *counts(slides)), **attributes)
+    y = restore(move_axis(y, 1, -1))
+    return y * math.prod(arguments["kernel"]) if function == "SumPooling" else y
 
 
 def _slides(x: Value, arguments: dict[str, Any], result: Shape) -> tuple[Slide, ...]:
@@ -102,16 +92,6 @@ def _slides(x: Value, arguments: dict[str, Any], result: Shape) -> tuple[Slide, 
     slides = tuple(Slide(x.shape[axis], k, s, 1, p, result[axis]) for axis, k, s, p in rows)
     only_if(all(s.before < s.kernel <= s.padded().size and s.after < s.kernel for s in slides))
     return slides
-
-
-def _pool(
-    kind: str, x: Value, slides: tuple[Slide, ...], channel_last: bool, **attributes: Any
-) -> Value:
-    images, restore = as_images(x, len(slides), channel_last)
-    images, window = channels_first(images, slides)
-    del window["dilations"]  # they are all 1, and AveragePool had none before opset 19
-    shape = (*images.shape[:2], *counts(slides))
-    return restore(move_axis(operator(kind, images, shape=shape, **window, **attributes), 1, -1))
 
 
 def _gamma_and_beta(
@@ -191,37 +171,28 @@ def group_normalization(
     return scale_and_shift(reshape(y, x.shape), *pair)
 
 
-@op_for("RNN")
-def rnn(x: Value, h: Value, *weights: Value, nonlinearity: str) -> Sequence[Value]:
-    return _layers("RNN", x, [h], weights, activations=[nonlinearity.title()] * h.shape[1])
-
-
-@op_for("LSTM")
-def lstm(x: Value, h: Value, c: Value, *weights: Value) -> Sequence[Value]:
-    return _layers("LSTM", x, [h, c], weights)
-
-
-@op_for("GRU")
-def gru(x: Value, h: Value, *weights: Value) -> Sequence[Value]:
-    return _layers("GRU", x, [h], weights, linear_before_reset=1)
-
-
-def _layers(
-    kind: str, x: Value, states: list[Value], parameters: Sequence[Value], **attributes: Any
+@op_for(*_GATES)
+def recurrent(
+    x: Value, *others: Value, function: str, arguments: dict[str, Any]
 ) -> Sequence[Value]:
+    count = 2 if function == "LSTM" else 1
+    states, parameters = others[:count], others[count:]
     depth, directions, batch, units = states[0].shape
     weights = [parameters[0], *(pick(parameters[1], i) for i in range(depth - 1))]
     biases = parameters[1 + (depth > 1) :]
+    attributes: dict[str, Any] = {"linear_before_reset": 1} if function == "GRU" else {}
+    if function == "RNN":
+        attributes["activations"] = [arguments["nonlinearity"].title()] * directions
     finals = []
     for layer, weight in enumerate(weights):
         steps, _, features = x.shape
-        weight = reshape(weight, (directions, len(_GATES[kind]) * units, features + units))
-        weight = _reordered(kind, weight, units)
+        weight = reshape(weight, (directions, len(_GATES[function]) * units, features + units))
+        weight = _reordered(function, weight, units)
         halves = narrow(weight, 2, 0, features), narrow(weight, 2, features, features + units)
-        bias = _bias(kind, pick(biases[0], layer), units) if biases else None
+        bias = _bias(function, pick(biases[0], layer), units) if biases else None
         first = [pick(state, layer) for state in states]
         y, *final = operators(
-            kind,
+            function,
             [x, *halves, bias, None, *first],
             [((steps, directions, batch, units), x.dtype), *((h.shape, h.dtype) for h in first)],
             hidden_size=units,

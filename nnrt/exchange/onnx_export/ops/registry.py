@@ -1,8 +1,9 @@
 """The table of functions that are written as ONNX operators.
 
 An op has the signature of its function, whose definition has already checked the arguments. It may
-also ask for `opset`, and for the `shapes` of the results. Whatever it declines, and any output that
-it leaves out, is exported through the function's primitives.
+also ask for the `function`'s type, all of its `arguments`, the `shapes` of its results and the
+`opset`. Whatever it declines, and any output that it leaves out, is exported through the function's
+primitives.
 """
 
 from collections.abc import Callable

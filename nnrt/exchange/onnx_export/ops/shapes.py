@@ -48,23 +48,13 @@ def trilu(x: Value, *, k: int, upper: bool, opset: int) -> Value:
     return operator("Trilu", x, integers(k), upper=upper)
 
 
-def _reduce(kind: str, x: Value, arguments: dict[str, Any], shape: Shape) -> Value:
-    axes = axes_of(x, arguments["axes"])
+@op_for("Mean", "Prod", "Norm")
+def reduction(
+    x: Value, *, function: str, arguments: dict[str, Any], shapes: Sequence[Shape]
+) -> Value:
+    kind, axes = f"Reduce{function}", axes_of(x, arguments["axes"])
     only_if(axes)
-    return operator(kind, x, shape=shape, axes=axes, keepdims=arguments["keep_dims"])
-
-
-@op_for("Mean")
-def mean(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
-    return _reduce("ReduceMean", x, arguments, shapes[0])
-
-
-@op_for("Prod")
-def product(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
-    return _reduce("ReduceProd", x, arguments, shapes[0])
-
-
-@op_for("Norm")
-def norm(x: Value, *, p: float, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
-    only_if(p in (1, 2))
-    return _reduce(f"ReduceL{p:.0f}", x, arguments, shapes[0])
+    if function == "Norm":
+        only_if(arguments["p"] in (1, 2))
+        kind = f"ReduceL{arguments['p']:.0f}"
+    return operator(kind, x, shape=shapes[0], axes=axes, keepdims=arguments["keep_dims"])
