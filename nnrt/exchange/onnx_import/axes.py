@@ -8,14 +8,13 @@ from nnrt.base.errors import listing, require
 from nnrt.exchange.onnx_import.source import Port
 
 _NAMELESS = ("", "?", "None", "-1")
-# Tried in turn for a dynamic axis that is given no size, until the network fits.
-_IMAGE_SIZES = (224, 256, 32, 28, 64, 3, 1)
-_OTHER_SIZES = (16, 1, 128, 1024, 16000, 3, 2)
+# Tried in turn until the network fits: the size of an image's dynamic axis, and of any other.
+_GUESSES = ((224, 16), (256, 1), (32, 128), (28, 1024), (64, 16000), (3, 3), (1, 2))
 
 
 class InputAxes:
     def __init__(self, inputs: Mapping[str, Port]) -> None:
-        self._ranked = {name for name, port in inputs.items() if port.axes is not None}
+        self.unranked = [name for name, port in inputs.items() if port.axes is None]
         self._axes = {
             name: tuple(
                 f"{name}:{i}" if size in _NAMELESS else size
@@ -34,10 +33,6 @@ class InputAxes:
         is_shared = len(first) == len(inputs) and len(set(first)) == 1 and not self.batch
         self.fixed_batch = int(first[0]) if is_shared else None
 
-    @property
-    def unranked(self) -> list[str]:
-        return [name for name in self._axes if name not in self._ranked]
-
     def candidates(self, chosen: Mapping[str, int]) -> Iterator[dict[str, int]]:
         """Sizes for all the dynamic axes, the likeliest first."""
         for name, size in chosen.items():
@@ -54,14 +49,9 @@ class InputAxes:
         # A first axis that is not called the batch may be one that needs more than one cell.
         for batch in dict.fromkeys(map(tuple, (self.batch, self._called_batch))):
             free = [name for name in self.names if name not in chosen and name not in batch]
-            for side, other in list(zip(_IMAGE_SIZES, _OTHER_SIZES, strict=True))[
-                : None if free else 1
-            ]:
-                sizes = (
-                    dict.fromkeys(self.names, 1)
-                    | {n: side if n in sides else other for n in free}
-                    | dict(chosen)
-                )
+            for side, other in _GUESSES if free else _GUESSES[:1]:
+                guessed = {name: side if name in sides else other for name in free}
+                sizes = {**dict.fromkeys(self.names, 1), **guessed, **chosen}
                 yield sizes | {name: total for name in free if (total := _sum(name, sizes))}
 
     def shapes(self, sizes: Mapping[str, int]) -> dict[str, Shape]:
@@ -75,7 +65,7 @@ class InputAxes:
         shapes = dict(found)
         if self.fixed_batch and len({shape[:1] for shape in found.values()} - {(), (0,)}) == 1:
             shapes = {n: (self.fixed_batch, *s[1:]) if s else s for n, s in found.items()}
-        for name in self._ranked:
+        for name in (name for name in self._axes if name not in self.unranked):
             axes, shape = self._axes[name], shapes[name]
             pairs = zip(axes, shape, strict=False)
             require(

@@ -15,11 +15,17 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape, working_type
 from nnrt.base.entries import PORTABLE
 from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, require
-from nnrt.exchange.onnx_import.arrays import support
+from nnrt.exchange.onnx_import.answers import UnansweredError
 from nnrt.exchange.onnx_import.axes import InputAxes
 from nnrt.exchange.onnx_import.operators import require_operators
-from nnrt.exchange.onnx_import.scope import UnansweredError
-from nnrt.exchange.onnx_import.source import Port, Source, entries_of, read_message, read_source
+from nnrt.exchange.onnx_import.source import (
+    Port,
+    Source,
+    entries_of,
+    read_message,
+    read_source,
+    support,
+)
 from nnrt.exchange.onnx_import.tensors import Tensor, of_weight
 from nnrt.exchange.onnx_import.translation import Translation, refusing_damage
 from nnrt.exchange.onnx_import.weights import take_weights
@@ -182,10 +188,8 @@ class OnnxImporter:
         written.network.batch_size = self._axes.fixed_batch or 1
         ports = {**self._source.inputs, **self._source.outputs}
         for role in (*written.executor.inputs, *written.executor.results):
-            x, (dtype, axes) = (
-                written.network.variables[role.variable],
-                ports.get(role.name, (None, None)),
-            )
+            x = written.network.variables[role.variable]
+            dtype, axes = ports.get(role.name, (None, None))
             x.dtype = dtype if dtype is not None and working_type(dtype) == x.dtype else x.dtype
             if role.name in self._source.outputs and axes and len(axes) == len(x.shape):
                 x.axis_names = tuple(axis if isinstance(axis, str) else "" for axis in axes)
@@ -224,18 +228,16 @@ class OnnxImporter:
     def _for_any_size(self, sizes: Mapping[str, int]) -> Written | None:
         assumptions = Assumptions()
         symbols = {name: assumptions.symbol(name, size) for name, size in sizes.items()}
+        inputs = self._inputs(self._axes.shapes(symbols))
         try:
-            outputs = self._translate(
-                inputs := self._inputs(self._axes.shapes(symbols)), [], assumptions
-            )
+            outputs = self._translate(inputs, [], assumptions)
         except NnrtError as error:
             if not sizes or isinstance(error, UnsupportedError):
                 raise
             # In numbers, this gives a clearer refusal, or else a network for these sizes alone.
             numbers = {name: int(size) for name, size in symbols.items()}
-            outputs = self._translate(
-                inputs := self._inputs(self._axes.shapes(numbers)), [], assumptions
-            )
+            inputs = self._inputs(self._axes.shapes(numbers))
+            outputs = self._translate(inputs, [], assumptions)
         if any(x.is_empty for x in (*inputs, *outputs.values())):
             return None
         return self._with_symbols(self._write(inputs, outputs), symbols, assumptions)

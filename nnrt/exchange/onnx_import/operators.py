@@ -9,7 +9,6 @@ import onnx
 from onnx.defs import OpSchema
 
 from nnrt.base.errors import UnsupportedError, require
-from nnrt.exchange.onnx_import.arrays import support, type_code
 from nnrt.exchange.onnx_import.rules import RULES
 from nnrt.exchange.onnx_import.source import (
     Function,
@@ -20,6 +19,7 @@ from nnrt.exchange.onnx_import.source import (
     read_attribute,
     read_function,
     read_opsets,
+    support,
 )
 from nnrt.exchange.onnx_import.tensors import Tensor
 from nnrt.graph.sizes import is_symbolic
@@ -114,16 +114,15 @@ def standard_body(
             value = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
             kind = int(schema.attributes[name].type)
             message.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
-        types = [
-            onnx.helper.make_tensor_type_proto(
-                type_code(x.dtype), [str(n) if is_symbolic(n) else n for n in x.shape]
-            ).SerializeToString()
-            if isinstance(x, Tensor)
-            else b""
-            for x in inputs
-        ]
+        types = [_type_of(x) if isinstance(x, Tensor) else b"" for x in inputs]
         body = schema.get_context_dependent_function_with_opset_version(
             version, message.SerializeToString(), types
         )
     support(body, "this use of the operator")
     return read_function(onnx.FunctionProto.FromString(body))._replace(defaults=defaults_of(schema))
+
+
+def _type_of(x: Tensor) -> bytes:
+    code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+    axes = [str(n) if is_symbolic(n) else n for n in x.shape]
+    return onnx.helper.make_tensor_type_proto(code, axes).SerializeToString()

@@ -9,11 +9,19 @@ from typing import Any, NamedTuple
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.ordering import depth_first
-from nnrt.exchange.onnx_import.arrays import support
+from nnrt.exchange.onnx_import.answers import Answers, UnansweredError
 from nnrt.exchange.onnx_import.operators import defaults_of, find_schema, standard_body
 from nnrt.exchange.onnx_import.rules import RULES
-from nnrt.exchange.onnx_import.scope import Answers, Scope, UnansweredError
-from nnrt.exchange.onnx_import.source import Function, Graph, Node, Opsets, Reference, Source
+from nnrt.exchange.onnx_import.rules.registry import Scope
+from nnrt.exchange.onnx_import.source import (
+    Function,
+    Graph,
+    Node,
+    Opsets,
+    Reference,
+    Source,
+    support,
+)
 from nnrt.exchange.onnx_import.tensors import Tensor, constant
 from nnrt.graph.sizes import Assumptions
 
@@ -94,7 +102,7 @@ class Translation:
             return self._call(body, node, inputs, attributes, frame)
         while inputs and inputs[-1] is None:
             inputs.pop()
-        scope = Scope(opset, count, self._answers, partial(self._inner, frame))
+        scope = Scope(node.operator, opset, count, self._answers, partial(self._inner, frame))
         return rule.apply(scope, inputs, attributes, defaults)
 
     def _call(

@@ -9,7 +9,6 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.exchange.onnx_import.source import Graph, Node
-from nnrt.format.bundle import StoredParameter
 from nnrt.graph.views import inverse, permuted
 from nnrt.runtime.parameters import Parameters
 
@@ -60,8 +59,8 @@ class Weight:
         if self.is_parameter:
             self.place(self.own_layout)
             parameters[self.name] = self._array
-            self._array = parameters.stored[self.name].array
-            parameters.stored[self.name] = StoredParameter(self._array, self.is_trainable)
+            stored = parameters.stored[self.name]
+            self._array, stored.need_grad = stored.array, self.is_trainable
 
 
 def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
@@ -97,10 +96,8 @@ def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
     for name, weight in weights.items():
         is_buffer = name in fixed or _BUFFER_NAMES.search(name)
         is_named = name.endswith(_LEARNED_NAMES) and name not in fixed
-        is_learned = (name in learned or is_named or not is_buffer) and not _is_mask(
-            arrays[name], name in learned
-        )
-        weight.is_trainable &= bool(is_learned)
+        is_learned = name in learned or is_named or not is_buffer
+        weight.is_trainable &= is_learned and not _is_mask(arrays[name], name in learned)
     return replace(graph, nodes=nodes, initializers=rest), weights
 
 
@@ -136,12 +133,11 @@ def _normalizing(graph: Graph) -> set[str]:
 def _is_mask(array: Array, is_in_layer: bool) -> bool:
     """Of infinities or numbers that stand for them, or of zeros beside one other number."""
     low, high = array.min(), array.max()
-    if array.dtype.kind != "f" or array.ndim < 2 or low == high:
-        return not np.isfinite([low, high]).all()
-    is_binary = 0 in (low, high) and ((array == low) | (array == high)).all()
-    return bool(
-        not np.isfinite([low, high]).all() or (is_binary and (not is_in_layer or low <= -1e4))
-    )
+    if not np.isfinite([low, high]).all():
+        return True
+    if array.dtype.kind != "f" or array.ndim < 2 or low == high or 0 not in (low, high):
+        return False
+    return bool(((array == low) | (array == high)).all() and (not is_in_layer or low <= -1e4))
 
 
 def _is_weight(array: Array, is_learned: bool) -> bool:

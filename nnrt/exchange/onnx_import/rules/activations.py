@@ -1,15 +1,13 @@
 """Activations."""
 
-import functools
 import math
 from collections.abc import Sequence
 
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, counting, equal, retyped, where
-from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.rules.arithmetic import expm1
-from nnrt.exchange.onnx_import.rules.registry import rule
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape, with_rank
 from nnrt.functions.checks import require_mode
 from nnrt.graph.core import BOOL
@@ -93,21 +91,18 @@ def clip(
     return algebra.clip(x, reshape(low, ()) if low else min, reshape(high, ()) if high else max)
 
 
-def _along_axis(kind: str, x: Tensor, *, axis: int, scope: Scope) -> Tensor:
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def along_axis(x: Tensor, *, axis: int, scope: Scope) -> Tensor:
     axis = axis_in(x.ndim, axis)
     if x.is_empty:
         return x
     # Before opset 13, all the axes from this one on count as one.
     rows = reshape(x, (*x.shape[:axis], -1)) if scope.opset < 13 else x
-    if kind != "Hardmax":
-        return reshape(apply(kind, rows, axis=axis), x.shape)
+    if scope.operator != "Hardmax":
+        return reshape(apply(scope.operator, rows, axis=axis), x.shape)
     best = apply("Max", rows, dtype=INT64, axes=[axis], keep_dims=True, only_index=True)
     is_best = equal(best, counting(rows.shape[axis], axis, rows.ndim, INT64))
     return reshape(retyped(is_best, x.dtype), x.shape)
-
-
-for _kind in ("Softmax", "LogSoftmax", "Hardmax"):
-    rule(_kind)(functools.partial(_along_axis, _kind))
 
 
 @rule("Dropout")

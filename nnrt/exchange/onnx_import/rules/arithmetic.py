@@ -2,37 +2,23 @@
 
 import functools
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from nnrt.base.arrays import working_type
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import counting, equal, reduce, retyped, unsqueeze, where
-from nnrt.exchange.onnx_import.arrays import element_type
-from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.source import element_type
 from nnrt.exchange.onnx_import.tensors import FLOAT64, Tensor, apply, binary, reshape
 from nnrt.functions.checks import require_mode
 from nnrt.graph.core import BOOL
 
-_SAME_NAME = (
-    "Abs",
-    "Exp",
-    "Log",
-    "Erf",
-    "Sin",
-    "Cos",
-    "Tan",
-    "Sinh",
-    "Cosh",
-    "Tanh",
-    "Sigmoid",
-    "Mish",
-)
-_INVERSES = ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")
+_ANGULAR = ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")
+_SAME_NAME = ("Abs", "Exp", "Log", "Erf", "Sigmoid", "Mish", *_ANGULAR)
 _UNARY = {
     **{name: name for name in _SAME_NAME},
-    **{f"A{name.lower()}": f"A{name}" for name in _INVERSES},
+    **{f"A{name.lower()}": f"A{name}" for name in _ANGULAR},
     "Softplus": "SoftPlus",
     "Softsign": "SoftSign",
     "Not": "LogicalNot",
@@ -48,20 +34,23 @@ _BINARY = {
 }
 
 
-def _unary(kind: str, x: Tensor) -> Tensor:
-    return apply(kind, x)
+@rule(*_UNARY)
+def unary(x: Tensor, *, scope: Scope) -> Tensor:
+    return apply(_UNARY[scope.operator], x)
 
 
-def _binary(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    def definition(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
-        if broadcast and axis is not None:  # before opset 7
-            b = reshape(b, b.shape + (1,) * (a.ndim - axis % a.ndim - b.ndim))
-        return combine(a, b)
+@rule("Add", "Sub", "Div", "Pow", *_BINARY)
+def combine(
+    a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None, scope: Scope
+) -> Tensor:
+    if broadcast and axis is not None:  # before opset 7
+        b = reshape(b, b.shape + (1,) * (a.ndim - axis % a.ndim - b.ndim))
+    if scope.operator in _BINARY:
+        return binary(_BINARY[scope.operator], a, b)
+    return {"Add": _add, "Sub": _subtract, "Div": divide, "Pow": _power}[scope.operator](a, b)
 
-    return definition
 
-
-def add(a: Tensor, b: Tensor) -> Tensor:
+def _add(a: Tensor, b: Tensor) -> Tensor:
     """A vector of weights that is added to a dense layer is its bias."""
     for product, bias in ((a, b), (b, a)):
         made = product.made_by("Affine")
@@ -94,24 +83,15 @@ def _power(a: Tensor, b: Tensor) -> Tensor:
     return a ** retyped(b, a.dtype)
 
 
-def _bitwise(kind: str, a: Tensor, b: Tensor) -> Tensor:
+@rule("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+def bitwise(a: Tensor, b: Tensor, *, scope: Scope) -> Tensor:
     """nnabla has no such function, so the bits are spread along a new axis."""
-    rank = max(a.ndim, b.ndim)
+    kind, rank = scope.operator.replace("Bitwise", "Logical"), max(a.ndim, b.ndim)
     places = counting(8 * a.dtype.itemsize, rank, rank + 1, a.dtype)
     shifted = (binary("BitShift", unsqueeze(x, -1), places, direction="RIGHT") for x in (a, b))
     first, second = (binary("Mod2", x, 2) for x in shifted)
     bits = binary("BitShift", binary(kind, first, second), places, direction="LEFT")
     return reduce("Sum", bits, [rank], keep_dims=False)
-
-
-for _operator, _kind in _UNARY.items():
-    rule(_operator)(functools.partial(_unary, _kind))
-for _operator, _kind in _BINARY.items():
-    rule(_operator)(_binary(functools.partial(binary, _kind)))
-for _operator, _combine in {"Add": add, "Sub": _subtract, "Div": divide, "Pow": _power}.items():
-    rule(_operator)(_binary(_combine))
-for _operator in ("And", "Or", "Xor"):
-    rule(f"Bitwise{_operator}")(functools.partial(_bitwise, f"Logical{_operator}"))
 
 
 @rule("BitwiseNot")
@@ -167,19 +147,10 @@ def expm1(x: Tensor) -> Tensor:
 
 
 # nnabla's steps pass a gradient on, where ONNX's have none.
-@rule("Floor")
-def floor(x: Tensor) -> Tensor:
-    return apply("Unlink", apply("Floor", x))
-
-
-@rule("Ceil")
-def ceil(x: Tensor) -> Tensor:
-    return apply("Unlink", apply("Ceil", x))
-
-
-@rule("Round")
-def round_to_even(x: Tensor) -> Tensor:
-    return apply("Unlink", algebra.round_to_even(x))
+@rule("Floor", "Ceil", "Round")
+def whole_number(x: Tensor, *, scope: Scope) -> Tensor:
+    y = algebra.round_to_even(x) if scope.operator == "Round" else apply(scope.operator, x)
+    return apply("Unlink", y)
 
 
 @rule("Sign")
@@ -209,8 +180,10 @@ def mean(first: Tensor, *rest: Tensor) -> Tensor:
     return total(first, *rest) / (1 + len(rest))
 
 
-def _extreme(kind: str, first: Tensor, *rest: Tensor) -> Tensor:
+@rule("Max", "Min")
+def extreme(first: Tensor, *rest: Tensor, scope: Scope) -> Tensor:
     """A NaN wins, which nnabla's functions see to only for their second input."""
+    kind = "Maximum2" if scope.operator == "Max" else "Minimum2"
     for x in rest:
         a, b = (x, first) if x.array is not None else (first, x)
         has_no_nan = (
@@ -222,13 +195,7 @@ def _extreme(kind: str, first: Tensor, *rest: Tensor) -> Tensor:
     return first
 
 
-rule("Max")(functools.partial(_extreme, "Maximum2"))
-rule("Min")(functools.partial(_extreme, "Minimum2"))
-
-
-@rule("Where")
-def choose(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
-    return where(condition, if_true, if_false)
+rule("Where")(where)
 
 
 @rule("Cast")

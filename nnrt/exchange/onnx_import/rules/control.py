@@ -7,11 +7,9 @@ from typing import Any
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, pick
-from nnrt.exchange.onnx_import.arrays import support
-from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.rules.shapes import in_parts
-from nnrt.exchange.onnx_import.scope import Scope
-from nnrt.exchange.onnx_import.source import Graph
+from nnrt.exchange.onnx_import.source import Graph, support
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, constant
 
 _MOST_TURNS = 10_000

@@ -15,9 +15,8 @@ from nnrt.exchange.onnx_import.algebra import (
     retyped,
     where,
 )
-from nnrt.exchange.onnx_import.arrays import support
-from nnrt.exchange.onnx_import.rules.registry import rule
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import (
     INT64,
     Tensor,

@@ -11,8 +11,7 @@ from nnrt.base.errors import require
 from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import along, matmul, transpose
-from nnrt.exchange.onnx_import.arrays import support
-from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.rules.windows import (
     Numbers,
     Window,
@@ -20,13 +19,10 @@ from nnrt.exchange.onnx_import.rules.windows import (
     stated_windows,
     with_padding,
 )
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import Tensor, alike, apply, constant, reshape
 
-
-@rule("MatMul")
-def product(a: Tensor, b: Tensor) -> Tensor:
-    return matmul(a, b)
+rule("MatMul")(matmul)
 
 
 @rule("Gemm")
@@ -72,23 +68,33 @@ def _settings(windows: Sequence[Window], group: int) -> dict[str, Any]:
     }
 
 
-@rule("Conv")
+def _windows(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    dilations: Numbers = None,
+    kernel_shape: Numbers = None,
+    pads: Numbers = None,
+    strides: Numbers = None,
+) -> list[Window]:
+    require(
+        not kernel_shape or tuple(kernel_shape) == weight.shape[2:],
+        f"kernel_shape {kernel_shape} does not fit a weight of shape {weight.shape}",
+    )
+    return stated_windows(x.shape[2:], weight.shape[2:], strides, dilations, pads)
+
+
+@rule("Conv", like=_windows)
 def convolution(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Numbers = None,
     group: int = 1,
-    kernel_shape: Numbers = None,
-    pads: Numbers = None,
-    strides: Numbers = None,
+    **placing: Any,
 ) -> Tensor:
-    _require_kernel(weight, kernel_shape)
-    windows = padded(
-        stated_windows(x.shape[2:], weight.shape[2:], strides, dilations, pads), auto_pad
-    )
+    windows = padded(_windows(x, weight, **placing), auto_pad)
     if not all(w.is_symmetric for w in windows):
         x = algebra.pad(x, [(w.before, w.after) for w in windows])
         windows = [replace(w, before=0) for w in windows]
@@ -96,23 +102,19 @@ def convolution(
     return apply("Convolution", *inputs, **_settings(windows, group))
 
 
-@rule("ConvTranspose")
+@rule("ConvTranspose", like=_windows)
 def deconvolution(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     *,
     auto_pad: str,
-    dilations: Numbers = None,
     group: int,
-    kernel_shape: Numbers = None,
     output_padding: Numbers = None,
     output_shape: Numbers = None,
-    pads: Numbers = None,
-    strides: Numbers = None,
+    **placing: Any,
 ) -> Tensor:
-    _require_kernel(weight, kernel_shape)
-    windows = stated_windows(x.shape[2:], weight.shape[2:], strides, dilations, pads)
+    windows = _windows(x, weight, **placing)
     extras, rank = list(output_padding or [0] * len(windows)), len(windows)
     if output_shape or auto_pad.startswith("SAME"):
         sizes = output_shape[-rank:] if output_shape else [w.size * w.stride for w in windows]
@@ -158,7 +160,7 @@ def fold(
     return reshape(y, (x.shape[0], -1, *sizes))
 
 
-@rule("DeformConv")
+@rule("DeformConv", like=_windows)
 def deformable_convolution(
     x: Tensor,
     weight: Tensor,
@@ -166,16 +168,12 @@ def deformable_convolution(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    dilations: Numbers = None,
     group: int,
-    kernel_shape: Numbers = None,
     offset_group: int,
-    pads: Numbers = None,
-    strides: Numbers = None,
+    **placing: Any,
 ) -> Tensor:
     support(x.ndim == 4, "an input that is not 2-D")
-    _require_kernel(weight, kernel_shape)
-    windows = stated_windows(x.shape[2:], weight.shape[2:], strides, dilations, pads)
+    windows = _windows(x, weight, **placing)
     x = algebra.pad(x, [(w.before, w.after) for w in windows])
     mask = mask or algebra.full((x.shape[0], offset.shape[1] // 2, *offset.shape[2:]), 1, x.dtype)
 
@@ -188,10 +186,3 @@ def deformable_convolution(
     inputs = [x, weight, at_inputs(offset), at_inputs(mask), *([bias] if bias else [])]
     settings = _settings([replace(w, before=0) for w in windows], group)
     return apply("DeformableConvolution", *inputs, deformable_group=offset_group, **settings)
-
-
-def _require_kernel(weight: Tensor, stated: Numbers) -> None:
-    require(
-        not stated or tuple(stated) == weight.shape[2:],
-        f"kernel_shape {stated} does not fit a weight of shape {weight.shape}",
-    )

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import along, axis_in, reduce, retyped
-from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.rules.arithmetic import sqrt
-from nnrt.exchange.onnx_import.rules.registry import rule
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, reshape, with_rank
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import agree
@@ -46,7 +45,6 @@ def batch_normalization(
             eps=epsilon,
             decay_rate=momentum,
             batch_stat=False,
-            dtype=None,
         )
         return (reshape(y, x.shape),)
     batch = _moments(rows, [axis for axis in range(rows.ndim) if axis != 1])

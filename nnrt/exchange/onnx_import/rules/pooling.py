@@ -4,15 +4,15 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import reduce, retyped
-from nnrt.exchange.onnx_import.arrays import support
-from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.rules.windows import Numbers, Window, padded, stated_windows
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import larger
@@ -20,8 +20,7 @@ from nnrt.graph.sizes import larger
 _MOST_TAPS = 4096  # of a window whose cells are read one by one
 
 
-@rule("MaxPool")
-def max_pool(
+def _windows(
     x: Tensor,
     *,
     auto_pad: str,
@@ -29,12 +28,17 @@ def max_pool(
     dilations: Numbers = None,
     kernel_shape: Sequence[int],
     pads: Numbers = None,
-    storage_order: int = 0,
     strides: Numbers = None,
-    scope: Scope,
-) -> tuple[Tensor, ...]:
+) -> list[Window]:
     stated = stated_windows(x.shape[2:], kernel_shape, strides, dilations, pads)
-    windows = padded(stated, auto_pad, ceil_mode)
+    return padded(stated, auto_pad, ceil_mode)
+
+
+@rule("MaxPool", like=_windows)
+def max_pool(
+    x: Tensor, *, storage_order: int = 0, scope: Scope, **placing: Any
+) -> tuple[Tensor, ...]:
+    windows = _windows(x, **placing)
     floats = x if x.dtype.kind == "f" else retyped(x, FLOAT32)
     y = retyped(_pool("Max", floats, windows), x.dtype)
     if scope.outputs < 2:
@@ -49,20 +53,9 @@ def max_pool(
     return y, reshape(found, y.shape) + constant(planes * cells.size)
 
 
-@rule("AveragePool")
-def average_pool(
-    x: Tensor,
-    *,
-    auto_pad: str,
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Numbers = None,
-    kernel_shape: Sequence[int],
-    pads: Numbers = None,
-    strides: Numbers = None,
-) -> Tensor:
-    stated = stated_windows(x.shape[2:], kernel_shape, strides, dilations, pads)
-    windows = padded(stated, auto_pad, ceil_mode)
+@rule("AveragePool", like=_windows)
+def average_pool(x: Tensor, *, count_include_pad: int = 0, **placing: Any) -> Tensor:
+    windows = _windows(x, **placing)
     if all(_is_native(w) and w.overhang <= w.after for w in windows):
         return _native("Average", x, windows, including_pad=bool(count_include_pad))
     # There the standard's reference and ONNX Runtime divide by different counts.
@@ -81,20 +74,9 @@ def average_pool(
     return y / algebra.crop(counts, dict(enumerate(map(slice, y.shape[2:]), 2)))
 
 
-@rule("LpPool")
-def lp_pool(
-    x: Tensor,
-    *,
-    auto_pad: str,
-    ceil_mode: int = 0,
-    dilations: Numbers = None,
-    kernel_shape: Sequence[int],
-    p: float,
-    pads: Numbers = None,
-    strides: Numbers = None,
-) -> Tensor:
-    stated = stated_windows(x.shape[2:], kernel_shape, strides, dilations, pads)
-    return _pool("Sum", apply("Abs", x) ** p, padded(stated, auto_pad, ceil_mode)) ** (1 / p)
+@rule("LpPool", like=_windows)
+def lp_pool(x: Tensor, *, p: float, **placing: Any) -> Tensor:
+    return _pool("Sum", apply("Abs", x) ** p, _windows(x, **placing)) ** (1 / p)
 
 
 @rule("GlobalAveragePool")

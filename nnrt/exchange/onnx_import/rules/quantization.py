@@ -9,9 +9,9 @@ import numpy as np
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import along, axis_in, matmul, narrow, retyped
-from nnrt.exchange.onnx_import.arrays import element_type, support
 from nnrt.exchange.onnx_import.rules.layers import convolution
 from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.source import element_type, support
 from nnrt.exchange.onnx_import.tensors import (
     FLOAT64,
     Tensor,
@@ -41,12 +41,9 @@ def _fitted(setting: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
 
 def _as_floats(x: Tensor) -> Tensor:
     """What a quantizer has just rounded need not pass through its integer type."""
-    made = x.call and x.call.kind == "Identity" and x.call.inputs[0].call
-    if (
-        made
-        and made.kind == "QuantizeLinear"
-        and made.arguments["dtype"] == _NNABLA_TYPES.get(x.dtype.name)
-    ):
+    narrowing = x.made_by("Identity")
+    made = narrowing and narrowing.inputs[0].made_by("QuantizeLinear")
+    if made and made.arguments["dtype"] == _NNABLA_TYPES.get(x.dtype.name):
         return made.outputs[0]
     return retyped(x, FLOAT32)
 

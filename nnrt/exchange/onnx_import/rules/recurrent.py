@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import concatenate, matmul, narrow, pick, stack, transpose
-from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.rules.activations import (
     affine,
     elu,
@@ -16,8 +15,9 @@ from nnrt.exchange.onnx_import.rules.activations import (
     scaled_tanh,
     thresholded_relu,
 )
-from nnrt.exchange.onnx_import.rules.registry import rule
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.rules.shapes import in_parts
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, reshape
 from nnrt.functions.checks import require_mode
 
@@ -61,8 +61,8 @@ class _Layer:
         return is_usual and not (self.peepholes or self.clip or self.resets_first)
 
 
-def _recurrent(
-    kind: str,
+@rule(*_GATES)
+def recurrent(
     x: Tensor,
     weight: Tensor,
     recurrence: Tensor,
@@ -81,16 +81,16 @@ def _recurrent(
     layout: int = 0,
     linear_before_reset: int = 0,
     output_sequence: int = 0,
+    scope: Scope,
 ) -> tuple[Tensor, ...]:
+    kind = scope.operator
     require_mode(direction, ("forward", "reverse", "bidirectional"), "direction")
     directions, units = 1 + (direction == "bidirectional"), recurrence.shape[-1]
     require(weight.shape[0] == directions, f"expected weights for {directions} direction(s)")
     names = [name.lower() for name in activations] or _USUAL[kind] * directions
     support(set(names) <= set(_FUNCTIONS), f"activations={activations}")
-    names, resets_first = (
-        names[: len(_USUAL[kind]) * directions],
-        kind == "GRU" and not linear_before_reset,
-    )
+    names = names[: len(_USUAL[kind]) * directions]
+    resets_first = kind == "GRU" and not linear_before_reset
     given = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
     settings = [{key: next(given[key], x) for key, x in _FUNCTIONS[n][1].items()} for n in names]
     layer = _Layer(kind, weight, recurrence, bias, peepholes, names, settings, clip, resets_first)
@@ -203,7 +203,3 @@ def _advance(
     c = activate(0, forget) * c + activate(0, entry) * activate(1, candidate)
     release = release + peepholes[1] * c if peepholes else release
     return [activate(0, release) * activate(2, c, None), c]
-
-
-for _kind in _GATES:
-    rule(_kind)(functools.partial(_recurrent, _kind))

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, reduce, retyped, where
-from nnrt.exchange.onnx_import.arrays import support
 from nnrt.exchange.onnx_import.rules.arithmetic import divide, sqrt
 from nnrt.exchange.onnx_import.rules.indexing import EXACT_FLOATS
-from nnrt.exchange.onnx_import.rules.registry import rule
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import FLOAT64, INT64, Tensor, apply, constant, reshape
 from nnrt.graph.core import BOOL
 
@@ -52,8 +51,8 @@ _REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-def _reduction(
-    how: Reduction,
+@rule(*(f"Reduce{kind}" for kind in _REDUCTIONS))
+def reduction(
     x: Tensor,
     which: Tensor | None = None,
     *,
@@ -62,30 +61,23 @@ def _reduction(
     noop_with_empty_axes: int = 0,
     scope: Scope,
 ) -> Tensor:
+    how = _REDUCTIONS[scope.operator.removeprefix("Reduce")]
     chosen = sorted({axis_in(x.ndim, axis) for axis in scope.numbers(which or axes)})
     return how(x, chosen if chosen or noop_with_empty_axes else range(x.ndim), bool(keepdims))
 
 
-def _position(
-    kind: str, x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0
+@rule("ArgMax", "ArgMin")
+def position(
+    x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0, scope: Scope
 ) -> Tensor:
-    axis = axis_in(x.ndim, axis)
+    kind, axis = scope.operator.removeprefix("Arg"), axis_in(x.ndim, axis)
     support(x.shape[axis] <= EXACT_FLOATS, f"an axis of more than {EXACT_FLOATS} values")
     x = apply("Flip", x, axes=[axis]) if select_last_index else x
     y = apply(kind, x, dtype=INT64, axes=[axis], keep_dims=bool(keepdims), only_index=True)
     return x.shape[axis] - 1 - y if select_last_index else y
 
 
-def _running(
-    kind: str, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int, scope: Scope
-) -> Tensor:
+@rule("CumSum", "CumProd")
+def running(x: Tensor, axis: Tensor, *, exclusive: int, reverse: int, scope: Scope) -> Tensor:
     along = axis_in(x.ndim, scope.number(axis))
-    return apply(kind, x, axis=along, exclusive=bool(exclusive), reverse=bool(reverse))
-
-
-for _name, _how in _REDUCTIONS.items():
-    rule(f"Reduce{_name}")(functools.partial(_reduction, _how))
-for _name in ("Max", "Min"):
-    rule(f"Arg{_name}")(functools.partial(_position, _name))
-for _name in ("CumSum", "CumProd"):
-    rule(_name)(functools.partial(_running, _name))
+    return apply(scope.operator, x, axis=along, exclusive=bool(exclusive), reverse=bool(reverse))

@@ -6,20 +6,57 @@ standard's defaults for the file's opset. `scope` is no attribute, but a `Scope`
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from nnrt.base.errors import NnrtError
-from nnrt.exchange.onnx_import.arrays import support
-from nnrt.exchange.onnx_import.scope import Scope
+import numpy as np
+
+from nnrt.base.arrays import DType
+from nnrt.base.errors import NnrtError, require
+from nnrt.exchange.onnx_import.answers import Answers
+from nnrt.exchange.onnx_import.source import Graph, support
+from nnrt.exchange.onnx_import.tensors import Tensor, call
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 _HINTS = ("consumed_inputs",)  # of the first opsets, which change no result
 
 
+@dataclass(frozen=True)
+class Scope:
+    """What a rule knows besides its node's inputs and attributes."""
+
+    operator: str
+    opset: int
+    outputs: int  # how many the node has, up to the last that is named
+    answers: Answers
+    run: Callable[[Graph, Sequence[Any]], list[Any]]  # translates a graph from an attribute
+
+    def number(self, x: Tensor) -> Any:
+        require(x.size == 1, f"expected one number, found shape {x.shape}")
+        return self.answers.values(x).item()
+
+    def numbers(self, x: Tensor | Sequence[Any] | None) -> list[Any]:
+        """Of an input, or of the attribute that older opsets have in its place."""
+        return np.ravel(self.answers.values(x)).tolist() if isinstance(x, Tensor) else list(x or ())
+
+    def counted(
+        self,
+        kind: str,
+        inputs: Sequence[Tensor],
+        arguments: Mapping[str, Any],
+        types: Sequence[DType],
+    ) -> Sequence[Tensor]:
+        """Call a function whose first output has a size that depends on data."""
+        outputs = call(kind, inputs, arguments, types)
+        if outputs[0].array is not None:
+            return outputs
+        return call(kind, inputs, arguments, types, int(self.answers.next(outputs[0]).item()))
+
+
 class Rule:
-    def __init__(self, definition: Callable[..., Any], like: Callable[..., Any] | None) -> None:
+    def __init__(self, definition: Callable[..., Any]) -> None:
         self._definition, self._signature = definition, inspect.signature(definition)
-        parameters = inspect.signature(like or definition).parameters.values()
+        parameters = self._signature.parameters.values()
         self._keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
 
     def unknown(self, attributes: Iterable[str]) -> list[str]:
@@ -52,12 +89,17 @@ RULES: dict[str, Rule] = {}
 def rule(
     *operators: str, like: Callable[..., Any] | None = None
 ) -> Callable[[Definition], Definition]:
-    """`like` is another definition, whose attributes this one takes and passes on."""
+    """`like` is a function whose attributes the definition also takes, with `**`, to pass on."""
 
-    def register(definition: Definition) -> Definition:
+    def register(definition: Any) -> Any:
+        if like:
+            *own, _ = inspect.signature(definition).parameters.values()
+            more = inspect.signature(like).parameters.values()
+            own += (p for p in more if p.kind == p.KEYWORD_ONLY)
+            definition.__signature__ = inspect.Signature(own)
         for operator in operators:
             assert operator not in RULES, operator
-            RULES[operator] = Rule(definition, like)
+            RULES[operator] = Rule(definition)
         return definition
 
     return register

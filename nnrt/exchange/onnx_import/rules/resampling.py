@@ -11,9 +11,8 @@ from nnrt.base.errors import require
 from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, matmul, move_axis, retyped
-from nnrt.exchange.onnx_import.arrays import support
-from nnrt.exchange.onnx_import.rules.registry import rule
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import FLOAT64, INT64, Tensor, apply, constant
 from nnrt.functions.checks import MAX_TABLE, require_mode
 from nnrt.functions.resampling import ROUNDINGS, cubic_weights, scaled_size, source_positions
@@ -32,13 +31,13 @@ def upsample(
     scales: Sequence[float] = (),
     scope: Scope,
 ) -> Tensor:
+    mode = "linear" if mode == "bilinear" else mode
+    return _asymmetric(x, scope.numbers(factors or scales), mode, "floor")
+
+
+def _asymmetric(x: Tensor, scales: Sequence[float], mode: str, rounding: str) -> Tensor:
     return _resized(
-        x,
-        scope.numbers(factors or scales),
-        [],
-        mode="linear" if mode == "bilinear" else mode,
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
+        x, scales, [], mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding
     )
 
 
@@ -159,14 +158,7 @@ def _ratio(new: int, old: int) -> float | None:
 def _early_resize(x: Tensor, scales: Sequence[float], mode: str, scope: Scope) -> Tensor:
     """Before opset 11, the nearest cell of an axis that shrinks is the one above."""
     if mode == "nearest" and any(scale < 1 for scale in scales):
-        x = _resized(
-            x,
-            [min(1.0, scale) for scale in scales],
-            [],
-            mode=mode,
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="ceil",
-        )
+        x = _asymmetric(x, [min(1.0, scale) for scale in scales], mode, "ceil")
         scales = [max(1.0, scale) for scale in scales]
     return upsample(x, mode=mode, scales=scales, scope=scope)
 

@@ -11,13 +11,11 @@ from nnrt.base.arrays import ceil_div
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, narrow, transpose
-from nnrt.exchange.onnx_import.rules.registry import rule
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.rules.windows import Numbers
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, constant, reshape
 from nnrt.functions.checks import require_mode
 from nnrt.graph.sizes import agree, is_equal, larger
-
-Numbers = Sequence[int] | None
 
 
 @rule("Identity")

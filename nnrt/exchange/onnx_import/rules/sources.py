@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,8 @@ from nnrt.base.arrays import Array, DType, ceil_div, working_type
 from nnrt.base.errors import require
 from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import.algebra import broadcast, counting, equal, retyped, unsqueeze
-from nnrt.exchange.onnx_import.arrays import element_type
-from nnrt.exchange.onnx_import.rules.registry import rule
-from nnrt.exchange.onnx_import.scope import Scope
+from nnrt.exchange.onnx_import.rules.registry import Scope, rule
+from nnrt.exchange.onnx_import.source import element_type
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import is_symbolic, larger
@@ -76,30 +76,21 @@ def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
     return retyped(on_diagonal, _chosen_type(dtype, x))
 
 
-@rule("RandomNormal", "RandomNormalLike")
-def random_normal(
-    like: Tensor | None = None,
-    *,
-    mean: float,
-    scale: float,
-    shape: Sequence[int] = (),
-    dtype: int | None = None,
-) -> Tensor:
-    size = like.shape if like else shape
-    return apply("Randn", dtype=_chosen_type(dtype, like), mu=mean, sigma=scale, shape=size)
+def _form(
+    x: Tensor | None, *, shape: Sequence[int] = (), dtype: int | None = None
+) -> dict[str, Any]:
+    """The shape and type of a random tensor, from `x` or from the attributes."""
+    return {"shape": x.shape if x else shape, "dtype": _chosen_type(dtype, x)}
 
 
-@rule("RandomUniform", "RandomUniformLike")
-def random_uniform(
-    like: Tensor | None = None,
-    *,
-    low: float,
-    high: float,
-    shape: Sequence[int] = (),
-    dtype: int | None = None,
-) -> Tensor:
-    size = like.shape if like else shape
-    return apply("Rand", dtype=_chosen_type(dtype, like), low=low, high=high, shape=size)
+@rule("RandomNormal", "RandomNormalLike", like=_form)
+def random_normal(x: Tensor | None = None, *, mean: float, scale: float, **form: Any) -> Tensor:
+    return apply("Randn", mu=mean, sigma=scale, **_form(x, **form))
+
+
+@rule("RandomUniform", "RandomUniformLike", like=_form)
+def random_uniform(x: Tensor | None = None, *, low: float, high: float, **form: Any) -> Tensor:
+    return apply("Rand", low=low, high=high, **_form(x, **form))
 
 
 @rule("Bernoulli")
