@@ -41,7 +41,7 @@ def _through_onnx(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("check", "case"), cases("functions"))
 def test_function(check, case, monkeypatch):
     """Each function is translated as its case has it, even in training mode."""
-    monkeypatch.setattr(export, "in_inference_mode", lambda contents, executor: contents)
+    monkeypatch.setattr(export, "with_inference_mode", lambda model, executor: model)
     forward = replace(case, spec=case.spec | {"wrt": []})
     if case.function in REFUSED:
         with pytest.raises(nnrt.NnrtError, match=f"express these functions:\n  {case.function}"):
