@@ -170,3 +170,9 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with refused(r"pip install '.\[onnx\]'"):
         nnrt.load("net.onnx")
+
+
+def test_an_attribute_called_scope_is_unknown_like_any_other():
+    text = "net (float[2] x) => (float[2] y) { y = Softmax <scope = 1> (x) }"
+    with refused("unsupported ONNX operators: Softmax with scope"):
+        nnrt.load(write_onnx("net.onnx", text))

@@ -60,7 +60,8 @@ class Rule:
         self._keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
 
     def unknown(self, attributes: Iterable[str]) -> list[str]:
-        return [name for name in attributes if name not in self._keywords and name not in _HINTS]
+        known = {*self._keywords, *_HINTS} - {"scope"}
+        return [name for name in attributes if name not in known]
 
     def apply(
         self,
