@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, listing, require
 from nnrt.exchange.jobs import Options
 from nnrt.graph.core import FLOAT32, Graph, Origin, Value
@@ -18,28 +18,21 @@ from nnrt.runtime.routine import stored_arrays
 class Deployment:
     executor: ExecutorSpec
     bound: BoundNetwork
-    outputs: Mapping[str, Value]  # by public name
     stored: Mapping[Value, Array]
     updates: Mapping[Value, Value]  # only the state that a later call's outputs depend on
-
-    @property
-    def output_shapes(self) -> dict[str, Shape]:
-        return {name: y.shape for name, y in self.outputs.items()}
 
 
 def deploy(model: ModelData, options: Options) -> Deployment:
     executor = describe_executor(model, options.executor, options.network)
     model = _in_floats(model, executor.network)
     require(executor.results, f"executor {executor.name!r} has no output")
-    roots = executor.outputs
-    bound = BoundNetwork(model, executor, roots.values(), options.batch_size)
+    bound = BoundNetwork(model, executor, executor.roots, options.batch_size)
     if options.batch_size is None and bound.has_free_batch and bound.length_for(1) == 1:
-        bound = BoundNetwork(model, executor, roots.values(), 1)
+        bound = BoundNetwork(model, executor, executor.roots, 1)
 
     require_weights(model, bound)
-    outputs = {name: bound.graph.value(variable) for name, variable in roots.items()}
-    updates = _lasting(bound.writes, list(outputs.values()))
-    return Deployment(executor, bound, outputs, stored_arrays(bound, model.parameters), updates)
+    updates = _lasting(bound.writes, list(bound.results.values()))
+    return Deployment(executor, bound, stored_arrays(bound, model.parameters), updates)
 
 
 def _in_floats(model: ModelData, name: str) -> ModelData:

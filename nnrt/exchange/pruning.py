@@ -60,10 +60,8 @@ def at_batch_size(model: ModelData, size: int) -> ModelData:
                     f"the shapes in network {network.name!r} are written for another",
                 )
             saved = description.networks[network.name]
-            saved.batch_size, saved.sizes = (
-                size,
-                saved.sizes | dict.fromkeys(saved.batch_symbols, size),
-            )
+            saved.batch_size = size
+            saved.sizes |= dict.fromkeys(saved.batch_symbols, size)
     return ModelData(model.paths, description, model.parameters, model.attachments)
 
 

@@ -55,7 +55,7 @@ def test_functions(shard, tmp_path):
         inputs = case.arrays("in")
         if case.function == "Mod2" and any(x.dtype.kind != "f" for x in inputs.values()):
             continue  # the C takes floats, whose remainder has another sign than that of integers
-        built.append((case, list(deployment.outputs)))
+        built.append((case, list(deployment.bound.results)))
         trials.append(Trial(program, [[inputs[port.name] for port in deployment.bound.ports]]))
 
     failures = []
@@ -98,7 +98,7 @@ def test_models(shard, tmp_path):
         deployment, call, program = translate(model._data, str(case), options)
         if flops(call.graph().nodes) > MOST_OPERATIONS or program.constant_bytes > 4 * MOST_WEIGHTS:
             continue
-        built.append((case, list(deployment.outputs)))
+        built.append((case, list(deployment.bound.results)))
         trials.append(Trial(program, [[inputs[port.name] for port in deployment.bound.ports]]))
 
     for (case, outputs), (arrays,) in zip(built, run([*STRICT, "-O1"], trials), strict=True):

@@ -82,7 +82,7 @@ def test_every_function_is_right_or_refused(tmp_path):
             refused.add(case.function)
             continue
         written.add(case.function)
-        found, names = Simulator(network).run(inputs), list(deployment.outputs)
+        found, names = Simulator(network).run(inputs), list(deployment.bound.results)
         for name, expected in case.arrays("out").items():
             y = found[network.outputs[names.index(name)]]
             assert y.shape == expected.shape, case

@@ -35,7 +35,7 @@ class Translation(NamedTuple):
 def translate(model: ModelData, name: str, options: Options) -> Translation:
     deployment = deploy(model, options)
     call, inputs = one_call(deployment), [port.name for port in deployment.bound.ports]
-    program = Program(make_plan(deployment, call), name, inputs, list(deployment.outputs))
+    program = Program(make_plan(deployment, call), name, inputs, list(deployment.bound.results))
     return Translation(deployment, call, program)
 
 
@@ -55,7 +55,7 @@ def write(model: ModelData, path: Path, options: Options) -> Report:
         "ram_bytes": program.ram_bytes,
         "constant_bytes": program.constant_bytes,
     }
-    inputs, outputs = deployment.bound.inputs, deployment.output_shapes
+    inputs, outputs = deployment.bound.inputs, deployment.bound.outputs
     return Report("c", files, inputs, outputs, details, verification, notes)
 
 
@@ -76,7 +76,7 @@ def _verify(translation: Translation, notes: list[str]) -> Verification | None:
     if found is None:
         raise MismatchError("verification failed: the C refuses an input that nnrt takes")
     found_by_name, expected_by_name = (
-        dict(zip(deployment.outputs, arrays, strict=False)) for arrays in (found, expected)
+        dict(zip(deployment.bound.results, arrays, strict=False)) for arrays in (found, expected)
     )
     return largest_difference(compiler, found_by_name, expected_by_name)
 

@@ -55,9 +55,9 @@ def one_call(deployment: Deployment) -> Computation:
     """What a call computes. Random keys are state, and start as those of an executor's seed 0."""
     bound, executor = deployment.bound, deployment.executor
     graph, passes = bound.graph, max(1, executor.evaluations)
-    how, count = executor.combination, len(deployment.outputs)
+    how, count = executor.combination, len(bound.results)
     states = list(deployment.updates)
-    results = [*deployment.outputs.values(), *deployment.updates.values()]
+    results = [*bound.results.values(), *deployment.updates.values()]
     if not (states or graph.key.node in Graph([], results).nodes):
         passes = 1
 

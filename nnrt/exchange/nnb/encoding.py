@@ -32,11 +32,6 @@ _LAYOUTS: dict[str, dict[int, _Layout]] = {
 _Life = tuple[int, int]  # the first and the last step that need a variable
 
 
-class Encoded(NamedTuple):
-    content: bytes
-    buffer_bytes: int
-
-
 class _Blocks:
     def __init__(self) -> None:
         self.all: list[bytes] = []
@@ -60,8 +55,8 @@ def encode(
     level: int,
     version: int,
     implementations: Mapping[str, int],
-) -> Encoded:
-    """The blocks come in the order that nnabla's converter gives them."""
+) -> tuple[bytes, int]:
+    """The file, with its blocks in the order of nnabla's converter, and its buffers' bytes."""
     operands = [_operands(function, formats) for function in network.functions]
     outputs = (y for function in network.functions for y in function.outputs)
     wanted = {*itertools.chain(*operands), *_plain([*network.inputs, *outputs])}
@@ -107,7 +102,7 @@ def encode(
     lists = buffer_list + variable_list + function_list + b"".join(ends)
     header = struct.pack("<II40sII", version, level, lists, len(index), total)
     content = b"".join([header, np.array(index, "<u4").tobytes(), *blocks.all])
-    return Encoded(content, sum(round_up(size, unit) for size in buffers.sizes))
+    return content, sum(round_up(size, unit) for size in buffers.sizes)
 
 
 def _plain(names: Sequence[str]) -> list[_Variable]:

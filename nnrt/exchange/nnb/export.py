@@ -61,7 +61,7 @@ def write(
         details["rewritten"] = ", ".join(f"{count} {kind}" for kind, count in rewritten.items())
     gone = [name for name in settings.variables if name not in network.shapes]
     notes = [f"the settings for {listing(gone)} have no effect: the file has no such variable"]
-    inputs, outputs = deployment.bound.inputs, deployment.output_shapes
+    inputs, outputs = deployment.bound.inputs, deployment.bound.outputs
     return Report("nnb", [os.fspath(path)], inputs, outputs, details, notes=notes * bool(gone))
 
 
@@ -116,7 +116,7 @@ def _check_rules(network: Network, formats: Mapping[str, Format]) -> None:
         lines = (
             f"\n  {f.origin}: {rule}; found "
             + ", ".join(f"{name!r} as {formats[name]}" for name in (*f.inputs, *f.outputs))
-            for f, rule, _ in broken
+            for f, rule in broken
         )
         raise NnrtError(f"nnabla-c-runtime gives wrong results with these types:{''.join(lines)}")
 

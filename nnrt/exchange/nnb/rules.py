@@ -6,7 +6,6 @@ and these have rules. The others go through floats, and nearly all of them take 
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,12 +19,6 @@ RESCALING = ("ReLU", "Reshape", "Transpose", "Add2", "Sub2", "AddScalar", *POOLI
 _ON_INTEGERS = (*LAYERS, *RESCALING, "Mul2", "MulScalar", "Div2")
 _FLOATS_ONLY = ("BatchMatmul", "Concatenate")  # the second, in release 1.24
 _MOST_8_BIT_CELLS = 256  # that a 16-bit sum holds
-
-
-class Breach(NamedTuple):
-    function: Function
-    rule: str
-    remedy: Mapping[str, Format]  # lower positions, or floats
 
 
 def on_integers(function: Function, formats: Mapping[str, Format]) -> bool:
@@ -48,12 +41,8 @@ def factor_format(number: float, kind: Type) -> Format:
     return Format(kind, math.floor(position + 0.5))
 
 
-def breaches(network: Network, formats: Mapping[str, Format]) -> list[Breach]:
-    return [
-        Breach(function, rule, remedy)
-        for function in network.functions
-        for rule, remedy in _broken_rules(function, formats)
-    ]
+def breaches(network: Network, formats: Mapping[str, Format]) -> list[tuple[Function, str]]:
+    return [(f, rule) for f in network.functions for rule, _ in _broken_rules(f, formats)]
 
 
 def conformed(network: Network, formats: Mapping[str, Format]) -> dict[str, Format]:
@@ -75,6 +64,7 @@ def conformed(network: Network, formats: Mapping[str, Format]) -> dict[str, Form
 def _broken_rules(
     function: Function, formats: Mapping[str, Format]
 ) -> Iterator[tuple[str, Mapping[str, Format]]]:
+    """Each with its remedy: lower positions, or floats."""
     kind, inputs, y = function.type, function.inputs, function.outputs[0]
     types = {formats[name].type for name in (*inputs, y)}
     floats = dict.fromkeys((*inputs, y), FLOAT)

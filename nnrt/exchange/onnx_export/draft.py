@@ -106,9 +106,7 @@ def as_model(draft: Draft, name: str, data_path: Path) -> onnx.ModelProto:
         )
         for step in draft.steps
     ]
-    inputs, outputs = (
-        [_value_info(*item) for item in ports.items()] for ports in (draft.inputs, draft.outputs)
-    )
+    inputs, outputs = _value_infos(draft.inputs), _value_infos(draft.outputs)
     opsets = [helper.make_opsetid("", draft.opset)]
     model = helper.make_model(
         helper.make_graph(nodes, name or "network", inputs, outputs),
@@ -124,10 +122,11 @@ def as_model(draft: Draft, name: str, data_path: Path) -> onnx.ModelProto:
     return model
 
 
-def _value_info(name: str, port: Port) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(port.dtype), port.axes
-    )
+def _value_infos(ports: Mapping[str, Port]) -> list[onnx.ValueInfoProto]:
+    return [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), axes)
+        for name, (dtype, axes) in ports.items()
+    ]
 
 
 def _external(array: Array, name: str, file: BinaryIO) -> onnx.TensorProto:

@@ -1,6 +1,6 @@
 """nnabla's quantized tensors are whole numbers held as floats. Here they become true integers."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,37 +15,29 @@ from nnrt.graph.evaluation import evaluate
 _TYPES: dict[int, DType] = {1: np.dtype(np.int8), 2: np.dtype(np.uint8)}
 
 
-class _Grid(NamedTuple):
-    scale: Value
-    zero_point: Value
-    attributes: dict[str, Any]
-
-
 def _holds(dtype: DType, numbers: Array) -> bool:
     bounds = np.iinfo(dtype)
     return np.array_equal(numbers, np.clip(np.rint(numbers), bounds.min, bounds.max))
 
 
-def _grid(scale: Value, zero_point: Value, dtype: DType) -> _Grid:
-    """ONNX has one scale for a tensor, or one for each index of one axis."""
+def _grid(scale: Value, zero_point: Value, dtype: DType) -> tuple[list[Value], dict[str, Any]]:
+    """The inputs and attributes. ONNX has one scale in all, or one for each index of one axis."""
     scales, zeros = known(scale), known(zero_point)
     only_if(scales and zeros and _holds(dtype, zeros.array) and (scales.array > 0).all())
     assert scales and zeros
     steps, offsets = np.broadcast_arrays(scales.array, zeros.array)
     axes = [axis for axis, size in enumerate(steps.shape) if size > 1]
     only_if(len(axes) <= 1)
-    return _Grid(
-        Stored(scales.name, steps.squeeze())(),
-        Stored(zeros.name, offsets.squeeze().astype(dtype))(),
-        {"axis": axes[0]} if axes else {},
-    )
+    step = Stored(scales.name, steps.squeeze())()
+    offset = Stored(zeros.name, offsets.squeeze().astype(dtype))()
+    return [step, offset], {"axis": axes[0]} if axes else {}
 
 
 @op_for("QuantizeLinear")
 def quantize_linear(
     x: Value, scale: Value, zero_point: Value, *, round_mode: str, narrow_range: bool, dtype: int
 ) -> Value:
-    grid = _grid(scale, zero_point, _TYPES[dtype])
+    grid, attributes = _grid(scale, zero_point, _TYPES[dtype])
     exact = quantization.quantize_linear(
         x, scale, zero_point, round_mode=round_mode, narrow_range=narrow_range, dtype=dtype
     )
@@ -56,7 +48,7 @@ def quantize_linear(
     if round_mode != "HALF_TO_EVEN" or narrow_range:
         # ONNX has neither, so it gets numbers that are already on the grid.
         x = quantization.dequantize_linear(exact, scale, zero_point)
-    return operator("QuantizeLinear", x, *grid[:2], dtype=_TYPES[dtype], **grid.attributes)
+    return operator("QuantizeLinear", x, *grid, dtype=_TYPES[dtype], **attributes)
 
 
 @op_for("DequantizeLinear")
@@ -70,5 +62,5 @@ def dequantize_linear(x: Value, scale: Value, zero_point: Value) -> Value:
                 levels = Stored(weights.name, weights.array.astype(dtype))()
                 break
     only_if(levels.dtype in _TYPES.values())
-    grid = _grid(scale, zero_point, levels.dtype)
-    return operator("DequantizeLinear", levels, *grid[:2], dtype=x.dtype, **grid.attributes)
+    grid, attributes = _grid(scale, zero_point, levels.dtype)
+    return operator("DequantizeLinear", levels, *grid, dtype=x.dtype, **attributes)
