@@ -253,3 +253,12 @@ def test_mixed_types_go_through_floats_and_truncate_before_the_bias():
     net = lowered(dense(weight=[[0.9]], bias=[0.9]))
     chosen = formats(x="FLOAT32_0", W="FLOAT32_0", b="FLOAT32_0", y="FIXED8_0")
     assert Simulator(net, chosen).run({"x": [[1.0]]})["y"].tolist() == [[0.0]]
+
+
+def test_exporting_leaves_the_arguments_of_the_model_as_they_were():
+    window = {name: x for name, x in PLAIN.items() if name != "group"}
+    layer = function("DepthwiseDeconvolution", "x W", "y", divisor=1, **window)
+    source = model([layer], {"x": (-1, 2, 3, 3)}, {"W": normal(2, 2, 2)})
+    before = repr(source._data.description)
+    exported(source)
+    assert repr(source._data.description) == before

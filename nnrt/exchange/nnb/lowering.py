@@ -81,7 +81,7 @@ def _add_call(builder: Builder, deployment: Deployment, call: Call, level: int) 
     before, results = len(network.functions), None
     if not all(name in network.constants for name in function.inputs):
         _refresh_binary_weights(builder, deployment, call)
-        shapes, given = [y.shape for y in call.outputs], function.arguments
+        shapes, given = [y.shape for y in call.outputs], dict(function.arguments)
         results = write_function(
             builder, function.type, list(function.inputs), shapes, given, level
         )
