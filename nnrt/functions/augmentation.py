@@ -262,7 +262,7 @@ def _result_shape(x: Value, shape: Shape) -> Shape:
     require(x.ndim >= 2, f"expected images with a height and a width, found shape {x.shape}")
     result = x.shape[: x.ndim - len(shape)] + shape
     require(
-        len(shape) <= x.ndim and result[:-2] == x.shape[:-2] and min(result) >= 1,
+        len(shape) <= x.ndim and result[:-2] == x.shape[:-2] and all(n >= 1 for n in result),
         f"shape may change only the height and width of shape {x.shape}, found {shape}",
     )
     return result

@@ -92,7 +92,7 @@ def scatter_add(x0: Value, indices: Value, x1: Value, *, axis: int = 0) -> Value
 def one_hot(x: Value, *, shape: Shape) -> Value:
     """Replace the coordinates on the last axis by zeros of `shape` with a 1 at that place."""
     require(
-        x.shape[-1:] == (len(shape),) and min(shape, default=0) >= 1,
+        x.shape[-1:] == (len(shape),) and shape and all(n >= 1 for n in shape),
         f"expected a positive size for each coordinate on the last axis of {x.shape}, "
         f"found shape {shape}",
     )

@@ -195,7 +195,11 @@ def _folded_sizes(made: Call) -> Array | None:
     arrays, selector = [], FUNCTIONS[kind].traits.selector
     for index, array in enumerate(_operands(made)):
         numbers = np.arange(len(cells), len(cells) + array.size).reshape(array.shape)
-        arrays.append(array.astype(INT64) if index == selector else numbers)
+        if index == selector:  # the result holds while the same cells are chosen
+            choices = tuple(array.flat)
+            agree(choices, hints(choices))
+            numbers = np.reshape(hints(choices), array.shape).astype(INT64)
+        arrays.append(numbers)
         cells += array.ravel().tolist()
     (moved,) = computed(replace(made, inputs=list(map(constant, arrays)), types=[INT64]), arrays)
     return np.array(cells, object)[moved.ravel()]
