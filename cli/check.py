@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,6 @@ import nnrt
 
 from . import options
 from .output import counted, show, show_json
-
-if TYPE_CHECKING:
-    from nnrt.results import Comparison
 
 
 @click.command(epilog="Example: nnrt check model.nnp --ctx cpu")
@@ -50,7 +47,7 @@ def check(model: str, as_json: bool, **flags: Any) -> None:
         )
 
 
-def _place(comparison: Comparison) -> str:
+def _place(comparison: nnrt.results.Comparison) -> str:
     if (first := comparison.first) is None:
         return "but only when its functions are fused"
     what = "its output" if comparison.direction == "forward" else "the gradient of"

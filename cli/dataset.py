@@ -11,9 +11,7 @@ from . import options
 from .output import counted, note, show_json, show_table
 
 
-def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
+def _size(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([1-9]\d{0,5})(?:[xX]([1-9]\d{0,5}))?", text)):
         raise click.BadParameter(f"expected a size such as 64x48 or 28, found {text!r}")
     return int(match[1]), int(match[2] or match[1])
@@ -21,9 +19,7 @@ def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tupl
 
 @click.command(epilog="Example: nnrt dataset photos -o data --model model.nnp")
 @click.argument("folder")
-@click.option(
-    "-o", "--outdir", "out", required=True, metavar="DIR", help="Gets the CSVs and the images."
-)
+@options.outdir(required=True, help="Gets the CSVs and the images.")
 @click.option(
     "--valid-share",
     type=click.FloatRange(0, 1, max_open=True),
@@ -33,13 +29,12 @@ def _size(ctx: click.Context, option: click.Parameter, text: str | None) -> tupl
     help="The chance of each picture to go to valid.csv.",
 )
 @click.option("--model", metavar="MODEL", help="Take the channels and size from its input.")
-@click.option(
+@options.count(
     "--channels",
-    type=click.IntRange(1, 4),
-    metavar="N",
+    most=4,
     help="1 for grey, 3 for colour; one more for alpha. Default: as most images have.",
 )
-@click.option("--size", callback=_size, metavar="WxH", help="Default: as most images have.")
+@click.option("--size", type=_size, metavar="WxH", help="Default: as most images have.")
 @click.option(
     "--resize",
     type=click.Choice(["crop", "pad", "stretch"]),

@@ -7,7 +7,7 @@ import click
 import nnrt
 
 from . import options
-from .output import counted, show, show_json
+from .output import counted, show_result
 
 
 @click.command(epilog="Example: nnrt draw model.nnp -o model.svg")
@@ -30,7 +30,5 @@ def draw(model: str, as_json: bool, **flags: Any) -> None:
     A loop is drawn once, in a frame. Pointing at a box in a browser shows its arguments.
     """
     file, network, functions = drawing = nnrt.draw(model, **flags)
-    if as_json:
-        show_json(drawing)
-    else:
-        show(f"Wrote {file}: network '{network}', {counted(functions, 'function')}")
+    line = f"Wrote {file}: network '{network}', {counted(functions, 'function')}"
+    show_result(drawing, as_json, line)

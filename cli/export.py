@@ -23,13 +23,7 @@ nnrt export net.nntxt model.nnp -p weights.h5"""
 @options.model
 @click.argument("out")
 @options.parameters
-@click.option(
-    "-b",
-    "--batch-size",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Default: any in ONNX, 1 in C and NNB, else the file's.",
-)
+@options.count("-b", "--batch-size", help="Default: any in ONNX, 1 in C and NNB, else the file's.")
 @options.executor
 @click.option("--network", metavar="NAME", help="Export a network that has no executor.")
 @click.option("--inference-only", is_flag=True, help="Drop all that only training needs.")
@@ -47,13 +41,7 @@ nnrt export net.nntxt model.nnp -p weights.h5"""
     metavar="FILE",
     help="NNB's fixed-point settings. Export to a .yaml file for one to edit.",
 )
-@click.option(
-    "-T",
-    "--default-variable-type",
-    "default_type",
-    metavar="TYPE",
-    help="In NNB: FLOAT32, FIXED16 or FIXED8. Default: FLOAT32.",
-)
+@options.variable_type("default_type", help="In NNB: FLOAT32, FIXED16 or FIXED8. Default: FLOAT32.")
 @click.option(
     "--verify/--no-verify", default=True, help="Run the result and compare. Default: verify."
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +11,6 @@ import nnrt
 
 from . import options
 from .output import note, show, show_json, show_table
-
-if TYPE_CHECKING:
-    from nnrt.results import OutputScore
 
 _MOST_IN_A_PRINTED_MATRIX = 20
 
@@ -28,15 +25,8 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 
 @click.command(epilog="Example: nnrt forward results.nnp -d test.csv -o evaluation")
 @click.argument("model", required=False)
-@click.option(
-    "-d",
-    "--dataset",
-    "data",
-    required=True,
-    metavar="DATA",
-    help="A CSV, a cache folder or a folder of images.",
-)
-@click.option("-o", "--outdir", "out", required=True, metavar="DIR", help="Gets the results.")
+@options.dataset(help="A CSV, a cache folder or a folder of images.")
+@options.outdir(required=True, help="Gets the results.")
 @options.parameters
 @click.option(
     "-b",
@@ -90,7 +80,7 @@ def forward(model: str | None, config: str | None, as_json: bool, **flags: Any) 
         note("Forward Completed.")
 
 
-def _as_json(output: OutputScore) -> dict[str, Any]:
+def _as_json(output: nnrt.results.OutputScore) -> dict[str, Any]:
     has_labels = output.accuracy is not None
     classes = [
         {"class": s.number, "name": s.name, "predicted": s.predicted}
@@ -109,13 +99,13 @@ def _share(value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.4f}"
 
 
-def _show_counts(score: OutputScore) -> None:
+def _show_counts(score: nnrt.results.OutputScore) -> None:
     show(f"{score.output}: no labels were found, so there is no accuracy")
     rows = [[s.name, f"{s.predicted:,}"] for s in score.classes if s.predicted]
     show_table([["class", "predicted"], *rows], numeric_from=1)
 
 
-def _show_scores(score: OutputScore) -> None:
+def _show_scores(score: nnrt.results.OutputScore) -> None:
     classes = score.classes
     names = [each.name for each in classes]
     show(

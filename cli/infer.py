@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,6 @@ import nnrt
 
 from . import options
 from .output import note, show, show_json
-
-if TYPE_CHECKING:
-    from nnrt.results import Prediction
 
 _MOST_VALUES = 10
 
@@ -32,14 +29,7 @@ _MOST_VALUES = 10
     metavar="NAME",
     help="Return this variable of the network instead of its outputs. May be repeated.",
 )
-@click.option(
-    "--top",
-    type=click.IntRange(min=1),
-    default=5,
-    show_default=True,
-    metavar="N",
-    help="Classes to print.",
-)
+@options.count("--top", default=5, help="Classes to print.")
 @options.labels
 @options.recipe
 @options.csv_style
@@ -68,7 +58,7 @@ def infer(model: str, inputs: tuple[str, ...], mpi: bool, as_json: bool, **flags
             _show(each, several=results[0].output != results[-1].output)
 
 
-def _show(result: Prediction, several: bool) -> None:
+def _show(result: nnrt.results.Prediction, several: bool) -> None:
     source, name, _, values, top = result
     title = name if source is None else f"{source} {name}" if several else source
     show(f"{title}:" if top else f"{title}: {_brief(result)}")
@@ -77,7 +67,7 @@ def _show(result: Prediction, several: bool) -> None:
         show(f"{line}  {entry['name']}" if "name" in entry else line)
 
 
-def _brief(result: Prediction) -> str:
+def _brief(result: nnrt.results.Prediction) -> str:
     values = result.values
     if values.size <= _MOST_VALUES:
         return " ".join(f"{value:.6g}" for value in values.ravel())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,9 +12,6 @@ import nnrt
 
 from . import options
 from .output import counted, show, show_json, show_table
-
-if TYPE_CHECKING:
-    from nnrt.results import ModelSummary, NetworkSummary
 
 
 @click.command(epilog="Example: nnrt info model.nnp -b 1")
@@ -37,7 +34,7 @@ def info(model: str, verbose: bool, as_json: bool, **flags: Any) -> None:
         raise nnrt.NnrtError(summary.problem).within(", ".join(summary.files))
 
 
-def _show_model(summary: ModelSummary, verbose: bool) -> None:
+def _show_model(summary: nnrt.results.ModelSummary, verbose: bool) -> None:
     values = sum(map(math.prod, summary.parameters.values()))
     stored = counted(len(summary.parameters), "stored parameter")
     size = f" with {counted(values, 'value')} ({_bytes(4 * values)})" if values else ""
@@ -67,7 +64,7 @@ def _show_model(summary: ModelSummary, verbose: bool) -> None:
             show(f"  {kind} {entry['name']!r}: {details}")
 
 
-def _show_network(title: str, part: NetworkSummary, with_functions: bool) -> None:
+def _show_network(title: str, part: nnrt.results.NetworkSummary, with_functions: bool) -> None:
     if part.problem:
         show(f"{title} cannot run: {part.problem}")
         return

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import click
@@ -14,6 +15,18 @@ from .output import lines_of
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
+
+def count(*names: str, least: int = 1, most: int | None = None, **settings: Any) -> Decorator:
+    """An option that takes a whole number. Its help shows the default, if it has one."""
+    kind, shown = click.IntRange(least, most), "default" in settings
+    return click.option(*names, type=kind, show_default=shown, metavar="N", **settings)
+
+
+# Each command gives these its own help.
+outdir = partial(click.option, "-o", "--outdir", "out", metavar="DIR")
+dataset = partial(click.option, "-d", "--dataset", "data", required=True, metavar="DATA")
+variable_type = partial(click.option, "-T", "--default-variable-type", metavar="TYPE")
+
 model = click.argument("model")
 parameters = click.option(
     "-p",
@@ -23,9 +36,7 @@ parameters = click.option(
     metavar="FILE",
     help="More parameters, from .h5, .protobuf or .nnp. Later files win.",
 )
-batch_size = click.option(
-    "-b", "--batch-size", type=click.IntRange(min=1), metavar="N", help="Default: the file's."
-)
+batch_size = count("-b", "--batch-size", help="Default: the file's.")
 context = click.option(
     "--ctx",
     default="auto",
@@ -39,33 +50,23 @@ precision = click.option(
     help="Of products and convolutions; tf32 and half use a GPU's tensor cores. "
     "Default: float32, or half on a GPU if the file says so.",
 )
-threads = click.option(
-    "--threads", type=click.IntRange(min=1), metavar="N", help="Default: all cores."
-)
-seed = click.option(
-    "--seed",
-    type=click.IntRange(min=0),
-    default=0,
-    show_default=True,
-    metavar="N",
-    help="Seeds every random choice.",
-)
+threads = count("--threads", help="Default: all cores.")
+seed = count("--seed", least=0, default=0, help="Seeds every random choice.")
 
 
-def _named_sizes(
-    context: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, int]:
-    pairs = [each.rpartition("=")[::2] for each in given]
-    if not all(name and size.isdecimal() for name, size in pairs):
+def _axis_size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not (name and size.isdecimal()):
         raise click.BadParameter("expected AXIS=N, as in sequence_length=128")
-    return {name: int(size) for name, size in pairs}
+    return name, int(size)
 
 
-sizes = click.option(
+# An option that may be repeated, and whose `type` gives a key and a value each time.
+mapping = partial(click.option, multiple=True, callback=lambda ctx, option, pairs: dict(pairs))
+sizes = mapping(
     "--size",
     "sizes",
-    multiple=True,
-    callback=_named_sizes,
+    type=_axis_size,
     metavar="AXIS=N",
     help="The size of a dynamic axis of an ONNX model. `nnrt info` lists them.",
 )
@@ -87,9 +88,7 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> list[float] | None:
-    if text is None:
-        return None
+def _numbers(text: str) -> list[float]:
     from fractions import Fraction
 
     try:
@@ -100,11 +99,11 @@ def _numbers(ctx: click.Context, option: click.Parameter, text: str | None) -> l
         ) from error
 
 
-def _number(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    numbers = _numbers(ctx, option, text)
-    if numbers and len(numbers) > 1:
+def _number(text: str) -> float:
+    number, *others = _numbers(text)
+    if others:
         raise click.BadParameter(f"expected one number, with a decimal point; found {text!r}")
-    return numbers[0] if numbers else None
+    return number
 
 
 background = click.option(
@@ -120,15 +119,11 @@ recipe = together(
         help="Scale pictures as for ImageNet, from 0 to 1, or from 0 to 255. Default: as the model "
         "says, which also holds for the next options.",
     ),
+    click.option("--scale", type=_number, metavar="X", help="Multiply pixels of 0 to 255 by X."),
     click.option(
-        "--scale", callback=_number, metavar="X", help="Multiply pixels of 0 to 255 by X."
+        "--mean", type=_numbers, metavar="X[,X,X]", help="Subtract this from scaled pixels."
     ),
-    click.option(
-        "--mean", callback=_numbers, metavar="X[,X,X]", help="Subtract this from scaled pixels."
-    ),
-    click.option(
-        "--std", callback=_numbers, metavar="X[,X,X]", help="Divide by this after --mean."
-    ),
+    click.option("--std", type=_numbers, metavar="X[,X,X]", help="Divide by this after --mean."),
     click.option(
         "--bgr/--rgb", default=None, help="Put blue or red first. --mean and --std follow suit."
     ),
@@ -140,17 +135,9 @@ recipe = together(
     ),
     background,
     click.option(
-        "--sound-scale",
-        callback=_number,
-        metavar="X",
-        help="Multiply samples of -32768 to 32767 by X.",
+        "--sound-scale", type=_number, metavar="X", help="Multiply samples of -32768 to 32767 by X."
     ),
-    click.option(
-        "--sample-rate",
-        type=click.IntRange(min=1),
-        metavar="HZ",
-        help="Convert sounds to this rate.",
-    ),
+    count("--sample-rate", help="Convert sounds to this rate."),
 )
 
 overwrite = click.option(

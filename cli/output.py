@@ -73,6 +73,15 @@ def show_json(result: object) -> None:
     click.echo(json.dumps(_plain(result), indent=1))
 
 
+def show_result(result: object, as_json: bool, *lines: str) -> None:
+    """`lines` say the same to a person."""
+    if as_json:
+        show_json(result)
+    else:
+        for line in lines:
+            show(line)
+
+
 def _plain(item: Any) -> object:
     """JSON has no NaN or infinity; they become null."""
     if hasattr(item, "_asdict") or dataclasses.is_dataclass(item):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import click
 
@@ -11,9 +11,6 @@ import nnrt
 
 from . import options
 from .output import counted, note, show, show_json, show_table
-
-if TYPE_CHECKING:
-    from nnrt.results import GpuProfile, Origin, Profile
 
 _MOST_FUNCTIONS, _MOST_ROWS = 3, 20
 
@@ -37,11 +34,8 @@ _MOST_FUNCTIONS, _MOST_ROWS = 3, 20
     is_flag=True,
     help="List the calls that a GPU would make, without timing them. This needs no GPU.",
 )
-@click.option(
-    "--top",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help=f"Kernels to list. Default: the {_MOST_ROWS} slowest, or all of a plan.",
+@options.count(
+    "--top", help=f"Kernels to list. Default: the {_MOST_ROWS} slowest, or all of a plan."
 )
 @click.option("--trace", metavar="FILE", help="Write a trace that Perfetto opens.")
 @options.threads
@@ -55,17 +49,18 @@ def profile(model: str, top: int | None, as_json: bool, **flags: Any) -> None:
     if as_json:
         show_json(result)
     elif hasattr(result, "calls"):
-        _show_calls(cast("GpuProfile", result), top or (None if flags["plan"] else _MOST_ROWS))
+        rows = top or (None if flags["plan"] else _MOST_ROWS)
+        _show_calls(cast("nnrt.results.GpuProfile", result), rows)
     else:
         _show(result, top or _MOST_ROWS)
 
 
-def _named(functions: Sequence[Origin]) -> str:
+def _named(functions: Sequence[nnrt.results.Origin]) -> str:
     more = f" +{len(functions) - _MOST_FUNCTIONS}" if len(functions) > _MOST_FUNCTIONS else ""
     return ", ".join(origin.name for origin in functions[:_MOST_FUNCTIONS]) + more or "-"
 
 
-def _show_calls(result: GpuProfile, top: int | None) -> None:
+def _show_calls(result: nnrt.results.GpuProfile, top: int | None) -> None:
     ctx, calls = result.ctx, result.calls
     megabytes = sum(call.nbytes for call in calls) / 1e6
     moved = f"{counted(len(calls), 'call')} on {ctx}, moving {megabytes:,.1f} MB"
@@ -96,7 +91,7 @@ def _show_calls(result: GpuProfile, top: int | None) -> None:
     show_table(table, numeric_from=2)
 
 
-def _show(result: Profile, top: int) -> None:
+def _show(result: nnrt.results.Profile, top: int) -> None:
     total, peaks = sum(step.seconds for step in result.steps), result.peaks
     show(f"{1e3 * result.seconds:.3f} ms a call on {counted(result.threads, 'thread')}")
     show(f"{counted(len(result.steps), 'step')}, {1e3 * total:.3f} ms when timed one by one")

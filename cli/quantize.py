@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,21 +11,11 @@ import nnrt
 from . import options
 from .output import file_sizes, note, show, show_json, show_report, show_table
 
-if TYPE_CHECKING:
-    from nnrt.results import Score
-
 
 @click.command(epilog="Example: nnrt quantize results.nnp small.onnx -d train.csv --test test.csv")
 @options.model
 @click.argument("out")
-@click.option(
-    "-d",
-    "--dataset",
-    "data",
-    required=True,
-    metavar="DATA",
-    help="To calibrate on: a CSV, a cache folder or a folder of images.",
-)
+@options.dataset(help="To calibrate on: a CSV, a cache folder or a folder of images.")
 @click.option("--test", metavar="DATA", help="To compare on. Default: all of -d.")
 @click.option(
     "--recorder",
@@ -34,34 +24,22 @@ if TYPE_CHECKING:
     show_default=True,
     help="How the ranges of activations are measured.",
 )
-@click.option(
-    "--samples",
-    type=click.IntRange(min=1),
-    default=1024,
-    show_default=True,
-    metavar="N",
-    help="Calibrate on at most this many rows, chosen at random.",
+@options.count(
+    "--samples", default=1024, help="Calibrate on at most this many rows, chosen at random."
 )
 @click.option(
     "--qat", is_flag=True, help="Write an .nnp for nnrt train. Then quantize what that writes."
 )
-@click.option(
-    "-T",
-    "--default-variable-type",
+@options.variable_type(
     "fixed_type",
     type=click.Choice(["FIXED8", "FIXED16"], case_sensitive=False),
-    metavar="TYPE",
     help="In NNB: FIXED8 or FIXED16. Default: FIXED8.",
 )
 @options.parameters
 @options.executor
 @click.option("--network", metavar="NAME", help="Quantize a network that has no executor.")
-@click.option(
-    "-b",
-    "--batch-size",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Rows to run at once; it does not reach OUT. Default: the file's.",
+@options.count(
+    "-b", "--batch-size", help="Rows to run at once; it does not reach OUT. Default: the file's."
 )
 @click.option("--opset", type=int, metavar="N", help="As in nnrt export, like the next three.")
 @click.option("--api", "api_level", type=int, metavar="N", help="NNB's API level.")
@@ -96,7 +74,7 @@ def quantize(as_json: bool, **flags: Any) -> None:
     show_table([["", "float", "quantized", "change"], *rows], numeric_from=1)
 
 
-def _rows(score: Score) -> list[list[str]]:
+def _rows(score: nnrt.results.Score) -> list[list[str]]:
     rows, before, after = [], score.accuracy_before, score.accuracy_after
     if before is not None and after is not None:
         change = f"{100 * (after - before):+.2f} points"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,72 +14,49 @@ import nnrt
 from . import options
 from .output import is_terminal, note, show, show_json
 
-if TYPE_CHECKING:
-    from nnrt.results import TrainingResult
-
 _LOSSES = ["cross-entropy", "binary-cross-entropy", "squared-error", "absolute-error", "huber"]
 _SIGNAL_STATUS = 128  # plus the signal's number, as shells report it
-
-
-class _Quantity(click.ParamType):  # type: ignore[type-arg]  # generic only in later releases
-    """A number with an optional unit."""
-
-    name = "quantity"
-
-    def __init__(self, kind: Callable[[float], float], units: Mapping[str, float], example: str):
-        self._kind, self._units, self._example = kind, units, example
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) *([a-z]*)", str(value).lower())
-        if not match or match[2] not in self._units:
-            self.fail(f"expected something like {self._example}, found {value!r}", param, ctx)
-        return self._kind(float(match[1]) * self._units[match[2]])
-
-
-_SECONDS = _Quantity(float, {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}, "90s, 30m or 1.5h")
+_TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTE_UNITS = {"": 1, "b": 1} | {
     prefix + ending: base**power
     for power, prefix in enumerate("kmgt", 1)
     for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
-_BYTES = _Quantity(int, _BYTE_UNITS, "500MB or 2GiB")
 
 
-def _named_files(
-    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
-) -> dict[str, Path]:
-    pairs = [value.partition("=")[::2] for value in values]
-    for value, pair in zip(values, pairs, strict=True):
-        if not all(pair):
-            raise click.BadParameter(f"expected NAME=FILE, found {value!r}")
-    return {name: Path(file) for name, file in pairs}
+def _quantity(text: str, units: Mapping[str, float], example: str) -> float:
+    """A number with an optional unit."""
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) *([a-z]*)", text.lower())
+    if not match or match[2] not in units:
+        raise click.BadParameter(f"expected something like {example}, found {text!r}")
+    return float(match[1]) * units[match[2]]
+
+
+def _seconds(text: str) -> float:
+    return _quantity(text, _TIME_UNITS, "90s, 30m or 1.5h")
+
+
+def _bytes(text: str) -> int:
+    return int(_quantity(text, _BYTE_UNITS, "500MB or 2GiB"))
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, file = text.partition("=")
+    if not (name and file):
+        raise click.BadParameter(f"expected NAME=FILE, found {text!r}")
+    return name, Path(file)
 
 
 @click.command(epilog="Example: nnrt train model.nnp -o results --epochs 10")
 @click.argument("model", required=False)
 @options.parameters
-@click.option(
-    "-o",
-    "--outdir",
-    "out",
-    default="results",
-    show_default=True,
-    metavar="DIR",
-    help="Where the results go.",
-)
+@options.outdir(default="results", show_default=True, help="Where the results go.")
 @click.option("-r", "--resume", is_flag=True, help="Go on from the folder's checkpoint.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier run's results.")
-@click.option("--epochs", type=click.IntRange(0, 2**31), metavar="N", help="Default: the file's.")
+@options.count("--epochs", least=0, most=2**31, help="Default: the file's.")
+@options.count("--patience", help="Stop early after N epochs with no lower valid_error.")
 @click.option(
-    "--patience",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Stop early after N epochs with no lower valid_error.",
-)
-@click.option(
-    "--time-limit", type=_SECONDS, metavar="TIME", help="Save and stop after 90s, 30m, 2h, ..."
+    "--time-limit", type=_seconds, metavar="TIME", help="Save and stop after 90s, 30m, 2h, ..."
 )
 @options.batch_size
 @click.option(
@@ -108,32 +85,21 @@ def _named_files(
     metavar="SHARE",
     help="Leave this random share of the weights out of each update.",
 )
-@click.option(
-    "--seed",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Seeds every random choice. Default: 0.",
-)
+@options.count("--seed", least=0, help="Seeds every random choice. Default: 0.")
 @click.option("--data", type=Path, metavar="FILE", help="Fine-tune on this dataset.")
 @click.option("--valid", type=Path, metavar="FILE", help="Validate on this dataset.")
 @click.option("--loss", type=click.Choice(_LOSSES), help="The loss to fine-tune with.")
-@click.option(
-    "--classes",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Replace the last weighted layer with one for N classes.",
-)
-@click.option(
+@options.count("--classes", help="Replace the last weighted layer with one for N classes.")
+@options.mapping(
     "--dataset",
     "datasets",
-    multiple=True,
-    callback=_named_files,
+    type=_named_file,
     metavar="NAME=FILE",
     help="Where one of the model's own datasets is. May be repeated.",
 )
 @click.option(
     "--data-memory",
-    type=_BYTES,
+    type=_bytes,
     metavar="SIZE",
     help="The most memory for decoded samples, such as 500MB.",
 )
@@ -207,7 +173,7 @@ def _display() -> nnrt.Observer:
     return PlainLines()
 
 
-def _report(result: TrainingResult, as_json: bool) -> None:
+def _report(result: nnrt.results.TrainingResult, as_json: bool) -> None:
     _, ending, best, best_epoch, latest, epochs, place = result
     if cause := {"interrupted": "Interrupted", "time_limit": "Reached the time limit"}.get(ending):
         note(f"{cause} {place}. The run is saved in {latest}; go on with --resume")

@@ -13,7 +13,7 @@ COMMANDS = {
     "encode_param": "parameters",
 }
 # nnrt has commands of these names too, in which the same flags mean other things.
-NAMESAKES = {"infer": "infer", "profile": "profile"}
+NAMESAKES = ("infer", "profile")
 
 REFUSED = {
     "compare_with_cpu": "`nnrt check MODEL --ctx cudnn` compares a context with the reference",
@@ -32,5 +32,5 @@ REFUSED = {
 def module_for(name: str, arguments: Sequence[str]) -> str | None:
     """None unless this is nnabla's command. Its form of a namesake gives the model with `-c`."""
     if name in NAMESAKES and any(word.startswith(("-c", "--config")) for word in arguments):
-        return NAMESAKES[name]
+        return "namesakes"
     return COMMANDS.get(name)

@@ -15,9 +15,7 @@ from . import flags
 _EXTENSIONS = {"NNP": ".nnp", "NNB": ".nnb", "ONNX": ".onnx", "CSRC": ".c"}
 
 
-def _version(ctx: click.Context, option: click.Parameter, text: str | None) -> dict[str, int]:
-    if text is None:
-        return {}
+def _version(text: str) -> dict[str, int]:
     if not (match := re.fullmatch(r"(opset|nnb)_([0-9]{1,4})", text)):
         raise click.BadParameter(f"expected opset_N or nnb_N, found {text!r}")
     return {"opset" if match[1] == "opset" else "nnb_version": int(match[2])}
@@ -27,21 +25,7 @@ _files = options.together(
     click.argument("sources", nargs=-1, required=True, metavar="IN..."),
     click.argument("out", type=Path),
 )
-_default_type = click.option(
-    "-T",
-    "--default-variable-type",
-    "default_type",
-    metavar="TYPE",
-    help="In NNB: FLOAT32, FIXED16 or FIXED8.",
-)
-_api = click.option(
-    "--api",
-    "api_level",
-    type=int,
-    callback=lambda ctx, option, level: None if level == -1 else level,
-    metavar="N",
-    help="NNB's API level. Default: 39.",
-)
+_default_type = options.variable_type("default_type", help="In NNB: FLOAT32, FIXED16 or FIXED8.")
 
 
 @click.command(epilog="Example: nnrt convert -b 1 results.nnp model.onnx")
@@ -50,7 +34,7 @@ _api = click.option(
 @click.option(
     "-O",
     "--export-format",
-    callback=flags.formats(*_EXTENSIONS),
+    type=flags.formats(*_EXTENSIONS),
     metavar="|".join(_EXTENSIONS),
     help="With CSRC, OUT is a folder. The others must agree with OUT's extension.",
 )
@@ -62,7 +46,7 @@ _api = click.option(
     help="-1 is the file's. Default: 1. It does not change an .nnp.",
 )
 @click.option(
-    "-d", "--define_version", "version", callback=_version, metavar="opset_N|nnb_N", help="Of OUT."
+    "-d", "--define_version", "version", type=_version, metavar="opset_N|nnb_N", help="Of OUT."
 )
 @click.option("-f", "--force", is_flag=True, expose_value=False, help="OUT is always replaced.")
 @click.option("--nnp-parameter-h5", "h5", is_flag=True, help="Store them as HDF5, not protobuf.")
@@ -70,7 +54,14 @@ _api = click.option(
 @click.option("--nnp-exclude-parameter", "none", is_flag=True, help="Store no parameters.")
 @click.option("-s", "--settings", metavar="FILE", help="NNB's fixed-point settings.")
 @_default_type
-@_api
+@click.option(
+    "--api",
+    "api_level",
+    type=int,
+    callback=flags.unless_minus_one,
+    metavar="N",
+    help="NNB's API level. Default: 39.",
+)
 @options.as_json
 @flags.refused("-S", "--split", why="nnrt writes a network whole")
 @flags.refused("-c", "--config", why="nnrt names every function that a target lacks")
@@ -87,7 +78,7 @@ def convert(
     out: Path,
     import_format: str | None,
     export_format: str | None,
-    version: dict[str, Any],
+    version: dict[str, Any] | None,
     h5: bool,
     nntxt: bool,
     none: bool,
@@ -110,8 +101,8 @@ def convert(
         )
     flags.check_sources(sources, import_format)
     chosen["storage"] = "h5" if h5 else "nntxt" if nntxt else "none" if none else "protobuf"
-    report = nnrt.nnabla_cli.convert(sources, out, is_folder=is_folder, **version, **chosen)
-    show_export(report, as_json)
+    chosen |= version or {}
+    show_export(nnrt.nnabla_cli.convert(sources, out, is_folder=is_folder, **chosen), as_json)
 
 
 @click.command("nnb_template", epilog="Example: nnrt nnb_template results.nnp settings.yaml")

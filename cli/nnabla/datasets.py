@@ -1,13 +1,14 @@
 """`nnabla_cli conv_dataset` and `create_image_classification_dataset`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 import nnrt
 
 from .. import options
-from ..output import counted, show, show_json
+from ..output import counted, show_result
 
 
 @click.command("conv_dataset", epilog="Example: nnrt conv_dataset -S train.csv train.cache")
@@ -16,40 +17,22 @@ from ..output import counted, show, show_json
 @click.option("-F", "--force", is_flag=True, help="Replace a cache that is there.")
 @click.option("-S", "--shuffle", is_flag=True, help="Shuffle the rows, always in the same way.")
 @click.option("-N", "--normalize", is_flag=True, help="Store pixels as floats from 0 to 1.")
-@click.option(
-    "-t",
-    "--num_of_threads",
-    "threads",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Default: all cores.",
-)
+@options.count("-t", "--num_of_threads", "threads", help="Default: all cores.")
 @options.as_json
-def conv_dataset(
-    source: Path,
-    destination: Path,
-    force: bool,
-    shuffle: bool,
-    normalize: bool,
-    threads: int | None,
-    as_json: bool,
-) -> None:
+def conv_dataset(source: Path, destination: Path, as_json: bool, **chosen: Any) -> None:
     """Make the cache folder DESTINATION from SOURCE, which is a CSV or a cache."""
-
-    rows = nnrt.nnabla_cli.conv_dataset(source, destination, shuffle, normalize, threads, force)
-    if as_json:
-        show_json({"folder": str(destination), "rows": rows})
-    else:
-        show(f"Wrote {counted(rows, 'row')} to {destination}")
+    rows = nnrt.nnabla_cli.conv_dataset(source, destination, **chosen)
+    show_result({"folder": destination, "rows": rows}, as_json, _wrote(destination, rows))
 
 
-def _file_name(ctx: click.Context, option: click.Parameter, name: str | None) -> str | None:
-    if (name is not None and Path(name).parts != (Path(name).name,)) or name == "..":
+def _wrote(path: Path, rows: int) -> str:
+    return f"Wrote {counted(rows, 'row')} to {path}"
+
+
+def _file_name(name: str) -> str:
+    if Path(name).parts != (Path(name).name,) or name == "..":
         raise click.BadParameter(f"expected a name with no folder, found {name!r}")
-    return name and Path(name).name
-
-
-_SIDE, _PERCENT = click.IntRange(min=1), click.IntRange(0, 100)
+    return Path(name).name
 
 
 @click.command(
@@ -65,12 +48,10 @@ _SIDE, _PERCENT = click.IntRange(min=1), click.IntRange(0, 100)
     metavar="DIR",
     help="Has a folder for each class.",
 )
-@click.option(
-    "-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the CSVs and the images."
-)
+@options.outdir(required=True, type=Path, help="Gets the CSVs and the images.")
 @click.option("-c", "--channel", required=True, type=click.Choice([1, 3]), help="Grey or colour.")
-@click.option("-w", "--width", required=True, type=_SIDE, metavar="N", help="Of the results.")
-@click.option("-g", "--height", required=True, type=_SIDE, metavar="N", help="Of the results.")
+@options.count("-w", "--width", required=True, help="Of the results.")
+@options.count("-g", "--height", required=True, help="Of the results.")
 @click.option(
     "-m",
     "--mode",
@@ -82,19 +63,17 @@ _SIDE, _PERCENT = click.IntRange(min=1), click.IntRange(0, 100)
     "-s", "--shuffle", required=True, type=bool, metavar="true|false", help="Before splitting."
 )
 @click.option(
-    "-f1", "--file1", required=True, callback=_file_name, metavar="NAME", help="The first CSV."
+    "-f1", "--file1", required=True, type=_file_name, metavar="NAME", help="The first CSV."
 )
-@click.option(
-    "-r1", "--ratio1", type=_PERCENT, metavar="N", help="Its percentage. Default: the rest."
-)
-@click.option("-f2", "--file2", callback=_file_name, metavar="NAME", help="The second CSV.")
-@click.option("-r2", "--ratio2", type=_PERCENT, metavar="N", help="Its percentage.")
+@options.count("-r1", "--ratio1", least=0, most=100, help="Its percentage. Default: the rest.")
+@click.option("-f2", "--file2", type=_file_name, metavar="NAME", help="The second CSV.")
+@options.count("-r2", "--ratio2", least=0, most=100, help="Its percentage.")
 @options.overwrite
 @options.seed
 @options.as_json
 def create_image_classification_dataset(
     sourcedir: Path,
-    outdir: Path,
+    out: Path,
     channel: int,
     width: int,
     height: int,
@@ -118,7 +97,7 @@ def create_image_classification_dataset(
         raise click.UsageError(f"--ratio1 and --ratio2 add up to {ratio1 + ratio2}, not to 100")
     classes, files = nnrt.nnabla_cli.create_image_classification_dataset(
         sourcedir,
-        outdir,
+        out,
         (channel, height, width),
         pad=mode == "padding",
         names=[file1, file2] if file2 else [file1],
@@ -126,8 +105,5 @@ def create_image_classification_dataset(
         seed=seed if shuffle else None,
         overwrite=overwrite,
     )
-    if as_json:
-        show_json({"classes": classes, "files": {str(path): n for path, n in files.items()}})
-    else:
-        for path, rows in files.items():
-            show(f"Wrote {counted(rows, 'row')} to {path}")
+    lines = (_wrote(path, rows) for path, rows in files.items())
+    show_result({"classes": classes, "files": files}, as_json, *lines)

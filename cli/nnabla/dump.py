@@ -8,7 +8,7 @@ import click
 import nnrt
 
 from .. import options
-from ..output import note, show, show_json
+from ..output import note, show_result
 from . import flags
 
 _ROLES = {
@@ -30,12 +30,11 @@ _ROLES = {
     "-n", "--dump-variable-name", "name", metavar="NAME", help="Show this variable's shape."
 )
 @click.option("-v", "--dump-verbose", "verbose", is_flag=True, help="Show every field instead.")
-@click.option(
+@options.count(
     "--dump-limit",
     "limit",
-    type=click.IntRange(min=-1),
-    callback=lambda ctx, option, limit: None if limit == -1 else limit,
-    metavar="N",
+    least=-1,
+    callback=flags.unless_minus_one,
     help="The most items of a list to show with -F, -V or -v.",
 )
 @flags.importing
@@ -64,11 +63,7 @@ def dump(
         ]
     if not lines:
         note("There is no optimizer, monitor or executor; `nnrt info` shows all else")
-    if as_json:
-        show_json(result)
-    else:
-        for line in lines:
-            show(line)
+    show_result(result, as_json, *lines)
 
 
 def _lines(prefix: str, job: dict[str, Any], with_variables: bool) -> Iterator[str]:

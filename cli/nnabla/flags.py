@@ -11,8 +11,6 @@ from .. import options
 NO_TENSORFLOW = "nnrt neither reads nor writes TensorFlow's formats; go through ONNX"
 _TENSORFLOW_ENDINGS = (".pb", ".ckpt", ".meta", ".tflite")
 
-config = click.option("-c", "--config", required=True, metavar="MODEL", help="The model file.")
-
 
 def refused(*spellings: str, why: str) -> options.Decorator:
     """A flag of nnabla's that nnrt lacks, with or without a value."""
@@ -32,17 +30,21 @@ def refused(*spellings: str, why: str) -> options.Decorator:
     )
 
 
-def formats(*known: str) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
-    def check(ctx: click.Context, option: click.Parameter, name: str | None) -> str | None:
-        if name is not None and name.startswith(("TF", "SAVED_MODEL")):
+def unless_minus_one(ctx: click.Context, option: click.Parameter, number: int | None) -> int | None:
+    """To nnabla, -1 means that the flag is not given."""
+    return None if number == -1 else number
+
+
+def formats(*known: str) -> Callable[[str], str]:
+    def check(name: str) -> str:
+        if name.startswith(("TF", "SAVED_MODEL")):
             raise click.BadParameter(NO_TENSORFLOW)
-        return name and click.Choice(known).convert(name, option, ctx)
+        return click.Choice(known).convert(name, None, None)
 
     return check
 
 
 def refuse_tensorflow(paths: Sequence[str]) -> None:
-
     for path in paths:
         if path.lower().endswith(_TENSORFLOW_ENDINGS):
             raise nnrt.NnrtError(f"{path}: {NO_TENSORFLOW}")
@@ -52,16 +54,15 @@ importing = options.together(
     click.option(
         "-I",
         "--import-format",
-        callback=formats("NNP", "ONNX"),
+        type=formats("NNP", "ONNX"),
         metavar="NNP|ONNX",
         help="Must agree with the first file's extension.",
     ),
-    click.option(
+    options.count(
         "-E",
         "--nnp-import-executor-index",
         "executor_index",
-        type=click.IntRange(min=0),
-        metavar="N",
+        least=0,
         help="Take only this executor, counted from 0.",
     ),
     click.option(

@@ -7,17 +7,17 @@ import click
 import nnrt
 
 from .. import options
-from ..output import counted, show, show_json
+from ..output import counted, show_result
 
 
 @click.command("decode_param", epilog="Example: nnrt decode_param -p results.nnp -o weights")
 @click.option("-p", "--param", required=True, metavar="FILE", help="A model or parameter file.")
-@click.option("-o", "--outdir", required=True, type=Path, metavar="DIR", help="Gets the files.")
+@options.outdir(required=True, type=Path, help="Gets the files.")
 @options.overwrite
 @options.as_json
-def decode_param(param: str, outdir: Path, overwrite: bool, as_json: bool) -> None:
+def decode_param(param: str, out: Path, overwrite: bool, as_json: bool) -> None:
     """Write a text file for each parameter: its shape, and then one value a line."""
-    _show(nnrt.nnabla_cli.decode_param(param, outdir, overwrite), outdir, as_json)
+    _show(nnrt.nnabla_cli.decode_param(param, out, overwrite), out, as_json)
 
 
 @click.command("encode_param", epilog="Example: nnrt encode_param -i weights -p weights.h5")
@@ -32,7 +32,5 @@ def encode_param(indir: Path, param: Path, as_json: bool) -> None:
 
 
 def _show(names: list[str], path: Path, as_json: bool) -> None:
-    if as_json:
-        show_json({"path": str(path), "parameters": names})
-    else:
-        show(f"Wrote {counted(len(names), 'parameter')} to {path}")
+    line = f"Wrote {counted(len(names), 'parameter')} to {path}"
+    show_result({"path": path, "parameters": names}, as_json, line)

@@ -1,4 +1,4 @@
-"""`nnabla_cli infer`"""
+"""`nnabla_cli infer` and `profile`, which give the model with `-c`."""
 
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,16 @@ import click
 import nnrt
 
 from .. import options
-from ..output import show_json
-from . import flags
+from ..output import note, show_json, show_result
+
+_TABLE = "profile.csv"
+
+_config = click.option("-c", "--config", required=True, metavar="MODEL", help="The model file.")
 
 
 @click.command(epilog="Example: nnrt infer -c results.nnp -o result input.bin")
 @click.argument("files", nargs=-1, required=True, type=Path, metavar="FILE...")
-@flags.config
+@_config
 @options.parameters
 @click.option("-o", "--output", "prefix", metavar="PREFIX", help="Write PREFIX_<row>.bin.")
 @click.option("-b", "--batch_size", type=int, metavar="N", help="-1 is the file's. Default: 1.")
@@ -36,3 +39,16 @@ def infer(as_json: bool, **chosen: Any) -> None:
     result = nnrt.nnabla_cli.infer(**chosen)
     if as_json:
         show_json(result)
+
+
+@click.command(epilog="Example: nnrt profile -c net.nntxt -o timings")
+@_config
+@options.outdir(required=True, type=Path, help=f"Gets {_TABLE}.")
+@options.overwrite
+@options.threads
+@options.as_json
+def profile(config: str, out: Path, as_json: bool, **chosen: Any) -> None:
+    """Time the kernels of each optimizer, or else of each executor, into nnabla_cli's table."""
+    columns = nnrt.nnabla_cli.profile(config, out, **chosen)
+    note("Profile Completed.")
+    show_result({"file": out / _TABLE, "milliseconds": columns}, as_json, f"Wrote {out / _TABLE}")
