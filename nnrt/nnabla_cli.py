@@ -1,18 +1,22 @@
 """The jobs of `nnabla_cli`'s commands, by its rules, for scripts that were written for those."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnrt.base.arrays import Array
-from nnrt.base.errors import NnrtError, located, require, require_argument, suggestion
+import numpy as np
+
+from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import NnrtError, listing, located, require, require_argument, suggestion
 from nnrt.base.folders import staged
 from nnrt.base.guard import Guard
 from nnrt.data.cache_writing import write_cache as conv_dataset
 from nnrt.data.class_folders import Form, make_console_dataset
 from nnrt.data.csv_writing import csv_writer
+from nnrt.data.sample_reader import Reading, SampleReader
 from nnrt.exchange.export import export
 from nnrt.exchange.jobs import Options, Report
 from nnrt.exchange.parameter_texts import read_texts, write_texts
@@ -23,13 +27,21 @@ from nnrt.format.files import Storage, write_archive
 from nnrt.format.schema import stated_fields
 from nnrt.graph.sizes import hints
 from nnrt.model import Model
-from nnrt.network.description import Description, Job, MonitorSpec, OptimizerSpec, find
+from nnrt.network.description import (
+    Description,
+    ExecutorSpec,
+    Job,
+    MonitorSpec,
+    OptimizerSpec,
+    find,
+)
 from nnrt.network.loops import without_loops
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.tasks import profile as profiling
+from nnrt.tasks.inference import Inference
 from nnrt.tasks.options import Invocation, Running
-from nnrt.tasks.raw_files import batch_size_for, run_raw_files, write_rows
 from nnrt.training.checkpoint import without_any_state
 
 __all__ = [
@@ -64,7 +76,7 @@ def convert(
         out /= f"{name}_inference.c"
     size, extension = None, out.suffix.lower()
     if extension in _AT_ONE_SIZE:
-        size = batch_size_for(model, describe_executor(model), batch_size)
+        size = _batch_size_for(model, describe_executor(model), batch_size)
     asked = Options(batch_size=size, guard=Guard(sources), **options)
     if extension == ".nnp" and asked == Options():  # any other option is export's to refuse
         members = without_any_state(model.attachments) if storage == "none" else model.attachments
@@ -123,14 +135,37 @@ def infer(
     batch_size: int | None = None,
     **options: Any,
 ) -> RawRows:
-    """Run every executor on files of bare numbers, one for each input."""
+    """Run every executor on files of bare numbers, one for each input.
+
+    The result has a row for each sample, with all of its outputs, or just one if they have no rows.
+    """
     task = Invocation(config, options, Running)
     context = task.context(model := described(task.read()))
-    rows = run_raw_files(model, context, files, data_type, batch_size, task.seed)
-    task.guard.protect(lambda: files)
-    return RawRows(
-        context.name, [] if prefix is None else write_rows(rows, prefix, task.guard), rows
+    jobs = list(model.description.executors.values()) or [describe_executor(model)]
+    names = [x.name for job in jobs for x in job.inputs]
+    require(
+        len(files) == len(names),
+        f"{model.label}: expected a file for each of the inputs {listing(names)}, "
+        f"found {len(files)}",
     )
+    outputs, paths = list[Array](), iter(files)
+    for job in jobs:
+        size = _batch_size_for(model, job, batch_size)
+        inference = Inference(model, job, context, size, task.seed)
+        executor, reading = inference.executor, inference.reading
+        given = {x.name: next(paths) for x in job.inputs}
+        inputs = {
+            name: _read_raw(given[name], data_type, name, shape, reading)
+            for name, shape in executor.inputs.items()
+            if name in given
+        }
+        outputs += executor.forward(inputs).values()
+    lengths = {len(np.atleast_1d(output)) for output in outputs}
+    count = max(1, *lengths) if len(lengths) == 1 else 1
+    rows = np.hstack([output.reshape(count, -1) for output in outputs]).astype("<f4")
+    task.guard.protect(lambda: files)
+    written = [] if prefix is None else _write_rows(rows, prefix, task.guard)
+    return RawRows(context.name, written, rows)
 
 
 def profile(
@@ -184,6 +219,46 @@ def _imported(paths: Sequence[str], executor_index: int | None, keep_loops: bool
     with located(model.label):
         written_out = () if keep_loops else model.description.networks
         return replace(model, description=without_loops(model.description, written_out))
+
+
+def _batch_size_for(model: ModelData, job: ExecutorSpec, given: int | None) -> int:
+    """One below 1 asks for the file's. The default is 1, unless the inputs' shapes fix another."""
+    if given is not None and given >= 1:
+        return given
+    with located(model.label):
+        bound = BoundNetwork(model, job, job.roots, None)
+    return bound.length_for(1) if given is None and bound.has_free_batch else bound.graph.batch_size
+
+
+def _write_rows(rows: Array, prefix: str, guard: Guard) -> list[str]:
+    """Returns the files' names."""
+    *names, following = (f"{prefix}_{row}.bin" for row in range(len(rows) + 1))
+    guard.spare_inputs(names)
+    require(
+        not Path(following).exists(),
+        f"{following} would be taken for a row of this run, which has {len(rows)}; "
+        "remove the earlier files, or choose another prefix with -o",
+    )
+    for name, values in zip(names, rows, strict=True):
+        with guard.writing(name, durable=False) as file:
+            file.write(values.tobytes())
+    return names
+
+
+def _read_raw(
+    path: Path, data_type: str | None, name: str, shape: Shape, reading: Reading
+) -> Array:
+    hinted = (kind for kind in ("int32", "uint8") if kind in str(path))
+    dtype = np.dtype(data_type or next(hinted, "float32"))
+    with located(path):
+        content, size = path.read_bytes(), math.prod(shape) * dtype.itemsize
+        require(
+            len(content) == size,
+            f"input {name!r} has shape {shape}, which is {size:,} bytes of {dtype}; "
+            f"found {len(content):,}. -t sets the type, and -b the batch size",
+        )
+        values = np.frombuffer(content, dtype).reshape(shape).astype(np.float32)
+        return SampleReader(name, reading).numbers(values).values
 
 
 def _profiles(model: ModelData, threads: int | None) -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,7 @@ from nnrt.graph.autodiff import gradients
 from nnrt.graph.core import Value
 from nnrt.graph.random import Keys, RandomStream
 from nnrt.network.description import ExecutorSpec
-from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.bound_network import BoundNetwork, random_inputs
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
@@ -67,7 +67,7 @@ def check(
     task = Invocation(model, options, Running)
     data = described(task.read(to_change=True))
     job, context = describe_executor(data, executor, network), task.context(data)
-    compare = Comparer(data, job, context, task.batch_size, task.seed).compare
+    compare = _Comparer(task, data, job, context).compare
     return CheckResult(context.name, job.name, compare("forward"), compare("backward"))
 
 
@@ -77,26 +77,20 @@ class _Probe(NamedTuple):
     value: Value
 
 
-class Comparer:
+class _Comparer:
     """Runs an executor on seeded random data. It changes no parameter that the model stores."""
 
     def __init__(
-        self,
-        model: ModelData,
-        description: ExecutorSpec,
-        context: Context,
-        batch_size: int | None,
-        seed: int,
+        self, task: Invocation, model: ModelData, job: ExecutorSpec, context: Context
     ) -> None:
-        self._model, self._context, self._draw = model, context, Draw(Keys(seed), 0)
-        self._outputs = description.roots
+        self._model, self._context, self._draw = model, context, Draw(Keys(task.seed), 0)
+        self._outputs = job.roots
         with located(model.label):
-            require(self._outputs, f"executor {description.name!r} has no output")
-            self._bound = bound = BoundNetwork(model, description, self._outputs, batch_size)
+            require(self._outputs, f"executor {job.name!r} has no output")
+            self._bound = bound = BoundNetwork(model, job, self._outputs, task.batch_size)
             bound.require_stored(model.parameters)
-            bound.initialize(model.parameters, seed)
-        random = np.random.default_rng(seed)  # below 1, so that they also serve as an index
-        self._data = {name: random.random(shape, "f4") for name, shape in bound.inputs.items()}
+            bound.initialize(model.parameters, task.seed)
+        self._data = random_inputs(bound.inputs, task.seed)
 
     def compare(self, direction: Direction) -> Comparison:
         """First as it really runs. Only on a difference is every function's result kept."""

@@ -1,18 +1,17 @@
 """A network as boxes and arrows. Loops stay as the file has them, not expanded."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError, NnrtWarning, located, printable, require_argument
 from nnrt.base.files import PathLike
-from nnrt.base.ordering import depth_first
 from nnrt.functions import FUNCTIONS
 from nnrt.network.description import ExecutorSpec, find
 from nnrt.network.loops import LOOP_FUNCTIONS
-from nnrt.network.network import Function, Network, Variable
+from nnrt.network.network import Function, Variable
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
@@ -34,9 +33,7 @@ _FAMILY_FILLS = {
 class Box(NamedTuple):
     """All of its text is printable."""
 
-    title: str
-    notes: Sequence[str]
-    shapes: str
+    lines: Sequence[str]
     tooltip: str
     fill: str
     loops: tuple[str, ...] = ()  # their captions, the outermost first
@@ -46,21 +43,11 @@ class Box(NamedTuple):
         """Whether it is an input or an output, and no function."""
         return self.fill == _END
 
-    @property
-    def lines(self) -> list[str]:
-        return [self.title, *self.notes, self.shapes]
-
 
 class Arrow(NamedTuple):
     source: int
     target: int
     is_feedback: bool = False
-
-
-class Diagram(NamedTuple):
-    network: str
-    boxes: list[Box]
-    arrows: list[Arrow]
 
 
 class Drawing(NamedTuple):
@@ -83,55 +70,23 @@ def draw(
         extension in _EXTENSIONS,
         f"`out`: expected a name ending in {', '.join(_EXTENSIONS)}; found {Path(out).name!r}",
     )
-    diagram = _diagram_of(task.read(), executor, network, task.batch_size)
-    content = _as_dot(diagram).encode()
+    data = task.read()
+    job = describe_executor(data, executor, network)
+    drafter = _Drafter(data, job, task.batch_size)
+    boxes, arrows = drafter.diagram(is_whole=network is not None or not data.description.executors)
+    content = _as_dot(boxes, arrows).encode()
     if extension not in (".dot", ".gv"):
         import pygraphviz
 
         content = pygraphviz.AGraph(string=content.decode()).draw(format=extension[1:], prog="dot")
     with task.guard.writing(out) as file:
         file.write(content)
-    return Drawing(Path(out), diagram.network, sum(not box.is_end for box in diagram.boxes))
-
-
-def _diagram_of(
-    model: ModelData, executor: str | None, network: str | None, batch_size: int | None
-) -> Diagram:
-    """A network that cannot run is drawn all the same."""
-    job = describe_executor(model, executor, network)
-    with located(model.label):
-        source = find(model.description.networks, job.network, "network")
-        copies = model.expansion(source.name).copies
-    outputs = {name: name for name in source.free_outputs()}
-    functions = source.functions
-    if network is None and model.description.executors:
-        originals = {copy: name for name, names in copies.items() for copy in names}
-        outputs = {y.name: originals.get(y.variable, y.variable) for y in job.results}
-        functions = _needed(functions, outputs.values())
-    shapes = {variable.name: variable.shape for variable in source.variables.values()}
-    built = _built_shapes(model, job, batch_size)
-    for name in shapes:
-        found = (built[copy] for copy in copies.get(name, [name]) if copy in built)
-        shapes[name] = next(found, shapes[name])
-    return _Drafter(source, job, shapes).diagram(functions, outputs)
-
-
-def _needed(functions: Sequence[Function], roots: Iterable[str]) -> list[Function]:
-    producers = {name: i for i, function in enumerate(functions) for name in function.outputs}
-
-    def making(names: Iterable[str]) -> list[int]:
-        return [producers[name] for name in names if name in producers]
-
-    return [
-        functions[i]
-        for i in sorted(depth_first(making(roots), lambda i: making(functions[i].inputs)))
-    ]
+    return Drawing(Path(out), printable(job.network), sum(not box.is_end for box in boxes))
 
 
 def _built_shapes(model: ModelData, job: ExecutorSpec, batch_size: int | None) -> dict[str, Shape]:
     try:
-        roots = job.roots
-        graph = BoundNetwork(model, job, roots, batch_size).graph
+        graph = BoundNetwork(model, job, job.roots, batch_size).graph
     except NnrtError as error:
         message = f"{model.label} cannot run, so the shapes are those that it declares: {error}"
         warnings.warn(message, NnrtWarning, stacklevel=3)
@@ -143,14 +98,30 @@ def _built_shapes(model: ModelData, job: ExecutorSpec, batch_size: int | None) -
 
 
 class _Drafter:
-    def __init__(self, network: Network, job: ExecutorSpec, shapes: Mapping[str, Shape]) -> None:
-        self._name, self._shapes, self._variables = network.name, shapes, network.variables
-        self._parameters = {name for name, v in self._variables.items() if v.is_parameter}
-        self._times = network.loops
+    """A network that cannot run is drawn all the same."""
+
+    def __init__(self, model: ModelData, job: ExecutorSpec, batch_size: int | None) -> None:
+        with located(model.label):
+            self._network = network = find(model.description.networks, job.network, "network")
+            copies = model.expansion(job.network).copies
+        built, self._shapes = _built_shapes(model, job, batch_size), dict[str, Shape]()
+        for name, variable in network.variables.items():
+            found = (built[copy] for copy in copies.get(name, [name]) if copy in built)
+            self._shapes[name] = next(found, variable.shape)
+        originals = {copy: name for name, names in copies.items() for copy in names}
+        self._outputs = {y.name: originals.get(y.variable, y.variable) for y in job.results}
+        self._parameters = set(network.parameters())
         self._public = {x.variable: x.name for x in job.inputs}
         self._generators = {x.variable: x.type for x in job.generators}
 
-    def diagram(self, functions: Sequence[Function], outputs: Mapping[str, str]) -> Diagram:
+    def diagram(self, is_whole: bool) -> tuple[list[Box], list[Arrow]]:
+        """All of the network, or else what the job's outputs need."""
+        network, functions = self._network, self._network.functions
+        outputs = {name: name for name in network.free_outputs()} if is_whole else self._outputs
+        if not is_whole:
+            producers = network.producers()
+            needed = {id(producers.get(name)) for name in network.upstream(outputs.values())}
+            functions = [function for function in functions if id(function) in needed]
         produced = {name for function in functions for name in function.outputs}
         read = [x for function in functions for x in function.inputs if x not in self._parameters]
         inputs = [x for x in dict.fromkeys([*read, *outputs.values()]) if x not in produced]
@@ -167,16 +138,16 @@ class _Drafter:
         for name, variable in outputs.items():
             arrows.append(Arrow(makers[variable], len(boxes)))
             boxes.append(self._end(name, "output", variable))
-        return Diagram(printable(self._name), boxes, list(dict.fromkeys(arrows)))
+        return boxes, list(dict.fromkeys(arrows))
 
     def _input(self, name: str) -> Box:
         role = f"generated: {self._generators[name]}" if name in self._generators else "input"
         return self._end(self._public.get(name, name), role, name)
 
     def _end(self, name: str, role: str, variable: str) -> Box:
-        loops = self._captions(self._variables.get(variable, Variable()).loops)
-        shape = self._shape(variable)
-        return Box(_brief(name), [_brief(role)], _brief(shape), printable(variable), _END, loops)
+        loops = self._captions(self._network.variables.get(variable, Variable()).loops)
+        lines = [name, role, self._shape(variable)]
+        return Box(list(map(_brief, lines)), printable(variable), _END, loops)
 
     def _function(self, function: Function) -> Box:
         weights = [name for name in function.inputs if name in self._parameters]
@@ -191,10 +162,9 @@ class _Drafter:
             *(f"out: {name} {self._shape(name)}" for name in function.outputs),
             *(f"{name} = {value}" for name, value in function.arguments.items()),
         ]
+        lines = [function.type, *notes, ", ".join(map(self._shape, function.outputs))]
         return Box(
-            _brief(function.type),
-            list(map(_brief, notes)),
-            _brief(", ".join(map(self._shape, function.outputs))),
+            list(map(_brief, lines)),
             "\n".join(map(printable, tooltip)),
             _fill(function.type, bool(weights)),
             self._captions(function.loops),
@@ -205,7 +175,7 @@ class _Drafter:
 
     def _captions(self, loops: Sequence[str]) -> tuple[str, ...]:
         return tuple(
-            f"{self._times[loop]} \N{MULTIPLICATION SIGN} {_brief(loop)}" for loop in loops
+            f"{self._network.loops[loop]} \N{MULTIPLICATION SIGN} {_brief(loop)}" for loop in loops
         )
 
 
@@ -222,15 +192,15 @@ def _brief(text: str, longest: int = _LONGEST_LINE) -> str:
     return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"
 
 
-def _as_dot(diagram: Diagram) -> str:
+def _as_dot(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> str:
     lines = [
         "digraph network {",
         "  graph [fontname=Helvetica, labeljust=l]",
         "  node [fontname=Helvetica, fontsize=11, shape=box]",
-        *_cluster(list(enumerate(diagram.boxes)), 0),
+        *_cluster(list(enumerate(boxes)), 0),
         *(
             f"  n{source} -> n{target}{' [style=dashed, constraint=false]' * is_feedback}"
-            for source, target, is_feedback in diagram.arrows
+            for source, target, is_feedback in arrows
         ),
     ]
     return "\n".join([*lines, "}\n"])

@@ -34,11 +34,7 @@ from nnrt.runtime.contexts import Context
 from nnrt.runtime.executor import Executor, Request
 from nnrt.runtime.jobs import choose_executor, with_inference_mode
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.recipes import (
-    CLASS_FUNCTIONS,
-    CLASS_LOSSES,
-    reading_for,
-)
+from nnrt.runtime.recipes import CLASS_FUNCTIONS, CLASS_LOSSES, reading_for
 from nnrt.tasks.options import ClassNames, Invocation, ModelLike, RunningOnFiles
 from nnrt.training.communicator import Communicator
 
@@ -98,16 +94,16 @@ def infer(
     processes.require_same_files("the inputs", every)
     task.guard.protect(lambda: every)
     task.guard.spare_inputs(filter(None, [out]))
-    found = run.run_files(files) if inputs else run.run_random()
+    found, met = run.run_files(files) if inputs else run.run_random(), run.reading.journal
+    if inputs:
+        task.recipe.require_use(bool(met.pictures), bool(met.sounds))
 
     notes = [f"Ran {job.name!r} on {context.name}", *processes.describe()]
     if not inputs and run.executor.inputs:
         notes.append(f"No input was given, so these results are for random data (seed {task.seed})")
-    notes += run.reading.journal.summary(f"Prepared {counted(run.pictures, 'image')}")
-    predictions, arrays = (
-        list(_predictions(found, run.classifiers(found, names), top)),
-        dict[str, Array](),
-    )
+    notes += met.summary(f"Prepared {counted(run.pictures, 'image')}")
+    predictions = list(_predictions(found, run.classifiers(found, names), top))
+    arrays: dict[str, Array] = {}
     for name, rows in found.arrays.items():
         apart = isinstance(rows, list)
         arrays |= {f"{name}[{i}]": x for i, x in enumerate(rows)} if apart else {name: rows}
@@ -158,8 +154,7 @@ class Inference:
         self.executor = Executor(
             model, Request(batch_size=batch_size, seed=seed, job=description), context
         )
-        self._shapes, self._given = self.executor.inputs, given
-        self.pictures = 0
+        self._shapes, self.pictures = self.executor.inputs, 0
         self.reading = replace(reading_for(model, description, self._shapes, given), style=style)
 
     def assign(self, arguments: Sequence[str]) -> dict[str, list[Path]]:
@@ -201,24 +196,16 @@ class Inference:
         return Outputs(self.executor.forward(inputs), [f"random[{i}]" for i in range(rows)])
 
     def run_files(self, files: Mapping[str, Sequence[Path]]) -> Outputs:
-        outputs, met = self._run_files(files), self.reading.journal
-        self._given.require_use(bool(met.pictures), bool(met.sounds))
-        return outputs
-
-    def _run_files(self, files: Mapping[str, Sequence[Path]]) -> Outputs:
-        is_single, are_apart = (
-            all(len(x) == 1 for x in files.values()),
-            self.bound.keeps_rows_apart(),
-        )
+        is_single = all(len(x) == 1 for x in files.values())
+        are_apart = self.bound.keeps_rows_apart()
         if not self._has_rows() or (is_single and not are_apart):
             require(
                 is_single,
                 "the inputs have no common first axis of samples, so give one file for each",
             )
             inputs = {name: self._read(paths[0], name) for name, paths in files.items()}
-            with located(
-                ", ".join(names := dict.fromkeys(str(paths[0]) for paths in files.values()))
-            ):
+            names = dict.fromkeys(str(paths[0]) for paths in files.values())
+            with located(", ".join(names)):
                 arrays = self.executor.forward(inputs)
             is_row = self._has_rows() and all(
                 len(x) == 1 for x in (*inputs.values(), *arrays.values())

@@ -33,29 +33,7 @@ from nnrt.tasks.options import Invocation, ModelLike, Running
 from nnrt.training.controls import Controls
 from nnrt.training.stepper import Stepper
 
-
-def call_times(call: Callable[[], object], seconds: float) -> list[float]:
-    times, end = list[float](), time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
-
-
-class Recorded:
-    """A program that remembers its last feeds."""
-
-    def __init__(self, computation: Computation, program: Program) -> None:
-        self.computation, self.program = computation, program
-        self.feeds: Sequence[Array] | None = None
-
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        self.feeds = feeds
-        return self.program.run(feeds)
-
-    def refresh(self) -> None:
-        self.program.refresh()
+_SECONDS_OF_TIMING = 1.0
 
 
 class CallReport(NamedTuple):
@@ -80,83 +58,6 @@ class GpuProfile(NamedTuple):
     device: str | None = None
     seconds: float | None = None  # of a whole step, with Python and the copies
     device_seconds: float | None = None  # of its calls, replayed together
-
-
-def _fullest_step(
-    programs: list[Recorded], step: Callable[[], object], steps: int
-) -> list[Program]:
-    """The programs of the last of `steps` steps, which is when every solver updates."""
-    for _ in range(steps):
-        for each in programs:
-            each.feeds = None
-        step()
-    return [each.program for each in programs if each.feeds is not None]
-
-
-class GpuProfiler(DeviceBackend):
-    """A back end to build an executor or a trainer on. Then `profile` a call of that.
-
-    Timing repeats each call, the solver's too, and so spoils the parameters.
-    """
-
-    def __init__(self, backend: CudaBackend) -> None:
-        self._backend, self.copies = backend, backend.copies
-        self._programs: list[Recorded] = []
-
-    def compile(self, computation: Computation) -> Program:
-        self._programs.append(Recorded(computation, self._backend.compile(computation)))
-        return self._programs[-1]
-
-    def profile(
-        self, ctx: str, step: Callable[[], object], steps: int, seconds: float = 1.0
-    ) -> GpuProfile:
-        programs = _fullest_step(self._programs, step, steps)
-        whole, device = statistics.median(call_times(step, seconds)), self._backend.gpu.device
-        frames = [program.frame for program in programs if isinstance(program, CudaProgram)]
-        with device:
-            together = sum(min(device.clocked(x.replay) for _ in range(5)) for x in frames)
-            calls = [
-                CallReport.of(call)._replace(
-                    seconds=device.seconds([frame.action(call, branch)]),
-                    engine=engine.name if (engine := frame.engine(call)) else None,
-                )
-                for frame in frames
-                for stage in frame.stages
-                for branch, call in enumerate(stage)
-            ]
-        return GpuProfile(ctx, calls, device.name, whole, together)
-
-
-class _Planned:
-    """A program that gives zeros. Only a size that later shapes follow is really computed."""
-
-    def __init__(self, computation: Computation, options: Options) -> None:
-        self._work, self.calls = computation, make_plan(computation, options).calls()
-
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        results = self._work.results
-        if [(y.size, y.dtype.kind) for y in results] == [(1, "i")]:
-            return NumpyBackend().compile(self._work).run(feeds)
-        return [np.zeros(y.shape, y.dtype) for y in results]
-
-    def refresh(self) -> None:
-        """It has derived nothing from the parameters."""
-
-
-class GpuPlanner:
-    """As `GpuProfiler`, with no GPU and no times."""
-
-    def __init__(self, options: Options) -> None:
-        self._options, self._programs = options, list[Recorded]()
-
-    def compile(self, computation: Computation) -> Program:
-        self._programs.append(Recorded(computation, _Planned(computation, self._options)))
-        return self._programs[-1]
-
-    def profile(self, ctx: str, step: Callable[[], object], steps: int) -> GpuProfile:
-        programs = _fullest_step(self._programs, step, steps)
-        plans = [program for program in programs if isinstance(program, _Planned)]
-        return GpuProfile(ctx, [CallReport.of(call) for plan in plans for call in plan.calls])
 
 
 class Profile(NamedTuple):
@@ -201,16 +102,20 @@ def profile(
     steps = math.lcm(*intervals) if train else 1
     if plan:
         name, chosen = planned_context(ctx, options.get("precision"), data.description)
-        planner = GpuPlanner(chosen)
-        return planner.profile(name, step_on(Context(name, planner, chosen.precision)), steps)
+        planner = _Recorder(partial(_Planned, options=chosen))
+        ran = planner.last_of(step_on(Context(name, planner, chosen.precision)), steps)
+        plans = [program for program in ran if isinstance(program, _Planned)]
+        return GpuProfile(name, [CallReport.of(call) for each in plans for call in each.calls])
     context = task.context(data)
+    backend = context.backend
     result: Profile | GpuProfile
-    if isinstance(context.backend, CudaBackend):
-        timer = GpuProfiler(context.backend)
-        result = timer.profile(context.name, step_on(context._replace(backend=timer)), steps)
-    elif isinstance(context.backend, CpuBackend):
-        profiler = Profiler(context.backend)
-        result = profiler.profile(step_on(context._replace(backend=profiler)))
+    if isinstance(backend, CudaBackend):
+        on_device = _DeviceRecorder(backend)
+        step = step_on(context._replace(backend=on_device))
+        result = _time_gpu(context.name, backend, step, on_device.last_of(step, steps))
+    elif isinstance(backend, CpuBackend):
+        recorder = _Recorder(backend.compile)
+        result = _time_cpu(backend, step_on(context._replace(backend=recorder)), recorder)
     else:
         raise NnrtError("numpy has no kernels to time; use `ctx='cpu'`")
     if trace:
@@ -247,28 +152,97 @@ def _write_trace(path: PathLike, steps: Iterable[StepTime | CallReport], guard: 
         file.write(json.dumps({"traceEvents": events}).encode())
 
 
-class Profiler:
-    """A back end to build an executor or a trainer on. Then `profile` a call of that."""
+class _Recorded:
+    """A program that remembers its last feeds."""
 
-    def __init__(self, backend: CpuBackend) -> None:
-        self._backend = backend
-        self._programs: list[Recorded] = []
+    def __init__(self, computation: Computation, program: Program) -> None:
+        self.computation, self.program = computation, program
+        self.feeds: Sequence[Array] | None = None
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        self.feeds = feeds
+        return self.program.run(feeds)
+
+    def refresh(self) -> None:
+        self.program.refresh()
+
+
+class _Recorder:
+    """A back end to build an executor or a trainer on, which keeps the programs that it makes."""
+
+    def __init__(self, make: Callable[[Computation], Program]) -> None:
+        self._make, self.programs = make, list[_Recorded]()
 
     def compile(self, computation: Computation) -> Program:
-        self._programs.append(Recorded(computation, self._backend.compile(computation)))
-        return self._programs[-1]
+        self.programs.append(_Recorded(computation, self._make(computation)))
+        return self.programs[-1]
 
-    def profile(self, call: Callable[[], object], seconds: float = 1.0) -> Profile:
-        call()
-        times = call_times(call, seconds)
-        steps = []
-        for each in self._programs:
-            if isinstance(each.program, LoadedProgram) and each.feeds is not None:
-                planned = Planned(each.computation, self._backend.target)
-                program = self._backend.load(
-                    planned.executable(self._backend.threads), each.computation
-                )
-                steps += time_steps(planned, program, each.feeds, seconds)
-        return Profile(
-            statistics.median(times), steps, measure_peaks(self._backend), self._backend.threads
-        )
+    def last_of(self, step: Callable[[], object], steps: int) -> list[Program]:
+        """The programs of the last of `steps` steps, which is when every solver updates."""
+        for _ in range(steps):
+            for each in self.programs:
+                each.feeds = None
+            step()
+        return [each.program for each in self.programs if each.feeds is not None]
+
+
+class _DeviceRecorder(_Recorder, DeviceBackend):
+    def __init__(self, backend: CudaBackend) -> None:
+        super().__init__(backend.compile)
+        self.copies = backend.copies
+
+
+class _Planned:
+    """A program that gives zeros. Only a size that later shapes follow is really computed."""
+
+    def __init__(self, computation: Computation, options: Options) -> None:
+        self._work, self.calls = computation, make_plan(computation, options).calls()
+
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
+        results = self._work.results
+        if [(y.size, y.dtype.kind) for y in results] == [(1, "i")]:
+            return NumpyBackend().compile(self._work).run(feeds)
+        return [np.zeros(y.shape, y.dtype) for y in results]
+
+    def refresh(self) -> None:
+        """It has derived nothing from the parameters."""
+
+
+def _median_seconds(step: Callable[[], object]) -> float:
+    times, end = list[float](), time.perf_counter() + _SECONDS_OF_TIMING
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _time_cpu(backend: CpuBackend, step: Callable[[], object], recorder: _Recorder) -> Profile:
+    step()
+    whole, steps = _median_seconds(step), []
+    for each in recorder.programs:
+        if isinstance(each.program, LoadedProgram) and each.feeds is not None:
+            planned = Planned(each.computation, backend.target)
+            program = backend.load(planned.executable(backend.threads), each.computation)
+            steps += time_steps(planned, program, each.feeds, _SECONDS_OF_TIMING)
+    return Profile(whole, steps, measure_peaks(backend), backend.threads)
+
+
+def _time_gpu(
+    ctx: str, backend: CudaBackend, step: Callable[[], object], programs: Sequence[Program]
+) -> GpuProfile:
+    """Timing repeats each call, the solver's too, and so spoils the parameters."""
+    whole, device = _median_seconds(step), backend.gpu.device
+    frames = [program.frame for program in programs if isinstance(program, CudaProgram)]
+    with device:
+        together = sum(min(device.clocked(x.replay) for _ in range(5)) for x in frames)
+        calls = [
+            CallReport.of(call)._replace(
+                seconds=device.seconds([frame.action(call, branch)]),
+                engine=engine.name if (engine := frame.engine(call)) else None,
+            )
+            for frame in frames
+            for stage in frame.stages
+            for branch, call in enumerate(stage)
+        ]
+    return GpuProfile(ctx, calls, device.name, whole, together)

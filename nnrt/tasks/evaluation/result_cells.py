@@ -2,9 +2,8 @@
 
 import colorsys
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -22,13 +21,6 @@ _GAP = 8
 _GOLDEN_ANGLE = 0.381966  # of a turn; keeps any number of hues apart
 
 
-class Place(NamedTuple):
-    """Where the files of outputs go."""
-
-    root: Path
-    subfolder: tuple[str, ...]
-
-
 def as_text(values: Array) -> list[str]:
     """The shortest text that gives the same number."""
     return list(values.ravel().astype(str).tolist())
@@ -42,8 +34,9 @@ def as_pixels(values: Array) -> Array:
 class ResultCells:
     """File names are made of numbers alone, so nothing in a model can steer where they go."""
 
-    def __init__(self, number: int, name: str, shape: Shape, is_deviation: bool) -> None:
-        self._number = number
+    def __init__(self, root: Path, stem: str, name: str, shape: Shape, is_deviation: bool) -> None:
+        """Its files go into folders below `root`, whose paths start with `stem`."""
+        self._root, self._stem = root, stem
         if len(shape) == 3 and shape[0] not in (1, 3):
             self.headings = [f"{name}__{channel}" for channel in range(shape[0])]
         elif len(shape) in (2, 3):
@@ -53,17 +46,17 @@ class ResultCells:
         else:
             self.headings = [f"{name}__{index}" for index in range(math.prod(shape))]
 
-    def name_of(self, place: Place, row: int, prefix: str, extension: str) -> str:
+    def _name_of(self, row: int, prefix: str, extension: str) -> str:
         """Where a file of this row goes, relative to the root."""
-        parent = "/".join([*place.subfolder, f"{self._number}_{row // _FILES_IN_A_FOLDER:04d}"])
-        (place.root / parent).mkdir(parents=True, exist_ok=True)
+        parent = f"{self._stem}_{row // _FILES_IN_A_FOLDER:04d}"
+        (self._root / parent).mkdir(parents=True, exist_ok=True)
         return f"./{parent}/{prefix}{row}{extension}"
 
-    def write(self, place: Place, row: int, values: Array) -> list[str]:
+    def write(self, row: int, values: Array) -> list[str]:
         """The cells of one sample."""
         if values.ndim == 2:
-            name = self.name_of(place, row, "", ".csv")
-            (place.root / name).write_bytes(
+            name = self._name_of(row, "", ".csv")
+            (self._root / name).write_bytes(
                 "".join(",".join(as_text(v)) + "\n" for v in values).encode()
             )
             return [name]
@@ -74,16 +67,27 @@ class ResultCells:
             planes = {"": pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)}
         else:
             planes = {f"{channel}_": plane for channel, plane in enumerate(pixels)}
-        names = [self.name_of(place, row, prefix, ".png") for prefix in planes]
+        names = [self._name_of(row, prefix, ".png") for prefix in planes]
         for name, plane in zip(names, planes.values(), strict=True):
-            Image.fromarray(plane).save(place.root / name)
+            Image.fromarray(plane).save(self._root / name)
         if ((values >= -_HALF_A_LEVEL) & (values <= 1 + _HALF_A_LEVEL)).all():
             return names
         # The pictures only show such values, so the cells name arrays that hold them.
         names = [f"{name.removesuffix('.png')}.npy" for name in names]
         for name, part in zip(names, np.split(values, len(names)), strict=True):
-            np.save(place.root / name, part)
+            np.save(self._root / name, part)
         return names
+
+    def draw_maps(self, start: int, classes: Array, inputs: Mapping[str, Array]) -> None:
+        """If the classes of the batch from row `start` are maps, show each over its picture."""
+        size = [n for n in classes.shape[1:] if n > 1]
+        if len(size) != 2:
+            return
+        pictures = [x for x in inputs.values() if x.ndim == 4 and min(x.shape[1], x.shape[3]) <= 4]
+        pictures = [x if x.shape[1] <= 4 else x.transpose(0, 3, 1, 2) for x in pictures]
+        for i, found in enumerate(classes):
+            picture = class_map_picture(found.reshape(size), pictures[0][i] if pictures else None)
+            picture.save(self._root / self._name_of(start + i, "classes_", ".png"))
 
 
 def confusion_picture(matrix: Array, classes: Sequence[ClassScore], title: str) -> Image.Image:

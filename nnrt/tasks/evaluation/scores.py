@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -94,18 +94,21 @@ class Tally:
     output: str
     decision: Decision
     names: Sequence[str]  # of the classes; may be empty
-    has_labels: bool
+    label: dict[str, Shape]  # the variable of the dataset that has the labels, if one does
     pairs: Counter[tuple[int, int]] = field(default_factory=Counter)
 
-    def add(self, predicted: Array, expected: Array | None) -> None:
-        if expected is None:
-            expected = np.full_like(predicted, -1)
-        else:
-            predicted, expected = predicted[expected >= 0], expected[expected >= 0]
+    def add(self, scores: Array, labels: Mapping[str, Array]) -> Array:
+        """`labels` is the dataset's batch of `label`. Returns the predicted classes."""
+        classes = self.decision.predicted(scores)
+        predicted, expected = classes, np.full_like(classes, -1)
+        if labels:
+            expected = self.decision.expected(*labels.values())
+            predicted, expected = classes[expected >= 0], expected[expected >= 0]
         base = self.decision.classes + 1
         codes, counts = np.unique((expected + 1) * base + predicted + 1, return_counts=True)
         for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
             self.pairs[code // base - 1, code % base - 1] += count
+        return classes
 
     @property
     def total(self) -> int:
@@ -127,20 +130,15 @@ class Tally:
         listed = {*labelled, *predicted} - {-1}
         if self.decision.classes <= _ALWAYS_LISTED:
             listed.update(range(self.decision.classes))
+        names = self.names or range(self.decision.classes)
         return [
-            ClassScore(
-                n,
-                self.names[n] if self.names else str(n),
-                labelled[n],
-                predicted[n],
-                self.pairs[n, n],
-            )
+            ClassScore(n, str(names[n]), labelled[n], predicted[n], self.pairs[n, n])
             for n in sorted(listed)
         ]
 
     def score(self) -> OutputScore:
         classes, matrix = self._by_class(), None
-        if not self.has_labels:
+        if not self.label:
             return OutputScore(self.output, self.total, classes, None, None, None)
         if len(classes) <= _MOST_IN_A_MATRIX:
             positions = {score.number: i for i, score in enumerate(classes)}

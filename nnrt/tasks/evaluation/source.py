@@ -1,21 +1,24 @@
 """A dataset or a folder of images, read as a model's executors need it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import listing, require
+from nnrt.base.errors import SampleError, listing, require
+from nnrt.base.progress import report_progress
 from nnrt.data.cache import is_cache
-from nnrt.data.class_names import class_names_in
-from nnrt.data.recipe import Recipe
+from nnrt.data.class_names import Classes, class_names_in, names_for_outputs
 from nnrt.data.sample_reader import USUAL_INPUT, Labels, Reading
 from nnrt.data.sheet import variable_of
 from nnrt.data.text import CsvStyle
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import gives_classes, takes_missing_values, wide_inputs
-from nnrt.tasks.evaluation.judging import decision_for, judge_for, label_variables
 from nnrt.tasks.evaluation.runner import Runner
 from nnrt.tasks.evaluation.samples import Samples, read_dataset, read_pictures
+from nnrt.tasks.evaluation.scores import Tally
+from nnrt.tasks.options import Invocation
 
 
 class Source:
@@ -23,30 +26,47 @@ class Source:
 
     def __init__(
         self,
+        task: Invocation,
         model: ModelData,
         runners: Sequence[Runner],
         data: Path,
         out: Path,
-        given: Recipe,
-        style: CsvStyle,
         labels: Sequence[str] = (),
         absolute_paths: bool = False,
     ) -> None:
         self._model, self._runners, self._labels = model, runners, labels
-        self.samples = self._read(data, out, absolute_paths, style)
-        given.require_use(bool(self.journal.pictures), bool(self.journal.sounds))
+        self.samples = self._read(data, out, absolute_paths, task.style)
+        self.dataset, self.order = self.samples.dataset, self.samples.order
+        task.recipe.require_use(bool(self.journal.pictures), bool(self.journal.sounds))
         self._columns = {runner: self._columns_for(runner) for runner in runners}
-        self.judges = {
-            (runner, output): judge_for(model, runner, output, self.samples, labels)
+        self.tallies = {  # of the outputs that are classes
+            (runner, output): tally
             for runner in runners
             for output in runner.outputs
-            if runner.description.combination != "std"
+            if runner.description.combination != "std" and (tally := self._tally(runner, output))
         }
         self._may_have_positions = self._has_other_labels()
 
+    def batches(self, stage: str, order: Array) -> Iterator[tuple[Array, Array]]:
+        """The rows of each batch, and those of the next. It reports the progress of `stage`."""
+        size = self._runners[0].batch_size
+        for start in range(0, len(order), size):
+            rows = order[start : start + size]
+            yield rows, order[start + size : start + 2 * size]
+            report_progress(stage, start + len(rows), len(order))
+
+    @contextmanager
+    def blaming(self, rows: Array) -> Iterator[None]:
+        """Name the row of the dataset in a refusal of one sample."""
+        try:
+            yield
+        except SampleError as error:
+            error.within(self.dataset.table.place(rows[min(error.row, len(rows) - 1)]))
+            raise
+
     def inputs(self, runner: Runner, rows: Array, later: Array) -> dict[str, Array]:
         """The inputs for these rows of the dataset. The `later` ones are read ahead."""
-        columns, dataset = self._columns[runner], self.samples.dataset
+        columns, dataset = self._columns[runner], self.dataset
         shapes = {columns[name]: shape for name, shape in runner.inputs.items()}
         batch = dataset.batch(rows, shapes)
         require(
@@ -81,7 +101,7 @@ class Source:
 
     def _folder_classes(self) -> Sequence[str]:
         first = self._runners[0]
-        decision, _ = decision_for(self._model, first, next(iter(first.outputs)))
+        decision, _ = first.decision(next(iter(first.outputs)))
         count = decision.classes if decision and max(decision.places, default=1) == 1 else 0
         if len(self._labels) == count:
             return self._labels
@@ -92,9 +112,9 @@ class Source:
         sizes, kinds = dict[str, Shape](), dict[str, Labels]()
         for runner in self._runners:
             for output in runner.outputs:
-                decision, _ = decision_for(self._model, runner, output)
+                decision, _ = runner.decision(output)
                 size = tuple(n for n in decision.places if n > 1) if decision else ()
-                for name in label_variables(runner, output):
+                for name in runner.label_variables(output):
                     sizes[name] = size * (len(size) == 2)
                     kinds[name] = "binary" if decision and decision.axis is None else "classes"
         return sizes, kinds
@@ -108,13 +128,13 @@ class Source:
         return (
             is_default
             and any(name and not name.startswith("#") for name in names)
-            and not any(judge and judge.shapes for judge in self.judges.values())
+            and not any(tally.label for tally in self.tallies.values())
             and gives_classes(self._model, first.description) is None
         )
 
     def _columns_for(self, runner: Runner) -> dict[str, str]:
         """The variable that each input reads. A lone input may have any name, and reads `x`."""
-        dataset = self.samples.dataset
+        dataset = self.dataset
         columns = {name: name for name in runner.inputs}
         if len(columns) == 1 and USUAL_INPUT in dataset:
             columns = {name: name if name in dataset else USUAL_INPUT for name in columns}
@@ -125,3 +145,45 @@ class Source:
             f"{listing(missing)}; found {listing(self.samples.headings)}",
         )
         return columns
+
+    def _tally(self, runner: Runner, output: str) -> Tally | None:
+        """None unless the model, or else a column of valid labels, shows that these are classes."""
+        decision, is_certain = runner.decision(output)
+        if decision is None:
+            return None
+        dataset, given = self.dataset, self._labels
+        name = next((name for name in runner.label_variables(output) if name in dataset), "")
+        stored = dataset.columns[name].sample_shape() if name else ()
+        shape = decision.label_shape(stored) if name else None
+        label = {} if shape is None else {name: shape}
+        is_single = shape is not None and math.prod(shape) == 1
+        if not (is_certain or (is_single and decision.axis is not None)):
+            return None
+        # One class for a whole picture says nothing of a map, which may just hold features.
+        is_unrelated = math.prod(stored) == 1 < math.prod(decision.places)
+        require(
+            label or not name or is_unrelated or len(runner.outputs) > 1,
+            f"{dataset.table.path}: the labels in {name!r} have shape {stored}, but output "
+            f"{output!r} needs {decision.places}, or {decision.shape} if they are one-hot; a "
+            "picture of labels must be grey or have a palette",
+        )
+        saved = class_names_in(self._model.attachments, decision.classes)
+        shown = given if len(given) == decision.classes else saved
+        if label and (own := dataset.class_names.get(name)):
+            known = next((x for x in (shown, saved) if Classes(x).knows_any(own)), None)
+            # The saved names are those of one output, and the user's may be translations.
+            if known is None and (not saved or len(runner.outputs) > 1):
+                known = names_for_outputs(own, decision.classes)
+                shown = shown if shown is given else known[: decision.classes]
+            cure = "`labels` gives the outputs other names, in their order"
+            dataset.renumber(name, known or saved, cure)
+        for rows, labels in dataset.numbers(name) if label else ():
+            try:
+                decision.expected(labels.reshape(len(rows), *label[name]))
+            except SampleError as error:
+                if not is_certain:
+                    return None
+                raise error.within(
+                    f"{dataset.table.place(rows[error.row])}: variable {name!r}"
+                ) from None
+        return Tally(output, decision, shown, label)

@@ -25,13 +25,11 @@ def with_levels(model: ModelData, plan: Plan, ranges: Mapping[str, Range]) -> Mo
     """`model` has one executor and its network, and `ranges` has the plan's activations."""
     description = without_loops(model.description, model.description.networks)
     (network,) = description.networks.values()
-    edit, added = Insertion(network), dict[str, StoredParameter]()
+    edit = Insertion(network)
     names = Names([*network.variables, *(f.name for f in network.functions)])
 
     def store(wish: str, values: ArrayLike) -> str:
-        array, name = np.array(values, np.float32), names.fresh(wish)
-        added[name] = StoredParameter(array, need_grad=False)
-        return edit.parameter(name, array.shape)
+        return edit.store(names.fresh(wish), values)
 
     # Trained ranges come with no word of their recorder, but only abs-max makes them symmetric.
     levels = SYMMETRIC if all(least == -most for least, most in ranges.values()) else UNSIGNED
@@ -55,7 +53,7 @@ def with_levels(model: ModelData, plan: Plan, ranges: Mapping[str, Range]) -> Mo
         edit.substitute(name, edit.call("DequantizeLinear", inputs, name, edit.shape(name)))
     edit.finish()
     description.list_parameters(network, {})
-    return with_used_parameters(model, description, added)
+    return with_used_parameters(model, description, edit.added)
 
 
 def _weight_scales(model: ModelData, plan: Plan, grids: Mapping[str, Grid]) -> dict[str, Array]:
@@ -81,8 +79,7 @@ def write_compactly(model: ModelData, path: Path) -> None:
             for name in parameters.keys() & {function.inputs[0], function.inputs[2]}:
                 array = parameters[name].array
                 kind = np.iinfo(np.int8 if array.min() < 0 else np.uint8)
-                if np.array_equal(
-                    array, levels := array.clip(kind.min, kind.max).astype(kind.dtype)
-                ):
+                levels = array.clip(kind.min, kind.max).astype(kind.dtype)
+                if np.array_equal(array, levels):
                     parameters[name] = StoredParameter(levels, need_grad=False)
     files.write(path, Bundle(model.description, parameters, dict(model.attachments)))

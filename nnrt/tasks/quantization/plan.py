@@ -4,7 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from nnrt.base.arrays import Shape
+from nnrt.format.bundle import StoredParameter
 from nnrt.format.schema import new_function
 from nnrt.graph.core import FLOAT32
 from nnrt.network.network import Function, Network
@@ -115,6 +119,7 @@ class Insertion:
 
     def __init__(self, network: Network) -> None:
         self._network = network
+        self.added: dict[str, StoredParameter] = {}
         self._pending: list[Function] = []
         self._before: dict[int, list[Function]] = {}  # by the position of an old function
         self._readers: dict[str, list[int]] = {}
@@ -126,8 +131,10 @@ class Insertion:
         """As it is declared, so -1 stands for the batch size."""
         return self._network.variables[name].shape
 
-    def parameter(self, name: str, shape: Shape) -> str:
-        return self._network.declare(name, shape, is_parameter=True)
+    def store(self, name: str, values: ArrayLike) -> str:
+        """A new parameter, which is not trained."""
+        self.added[name] = StoredParameter(array := np.array(values, np.float32), need_grad=False)
+        return self._network.declare(name, array.shape, is_parameter=True)
 
     def call(self, kind: str, inputs: Sequence[str], y: str, shape: Shape, /, **given: Any) -> str:
         self._pending.append(new_function(kind, inputs, [y], **given))

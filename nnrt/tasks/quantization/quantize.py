@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple, Unpack, get_args
@@ -32,36 +32,22 @@ from nnrt.exchange.pruning import for_inference
 from nnrt.exchange.reading import described
 from nnrt.network.description import ExecutorSpec, Role, first_of
 from nnrt.runtime.bound_network import bind
-from nnrt.runtime.contexts import Context
-from nnrt.runtime.executor import Executor
-from nnrt.runtime.executor import Request as ExecutorRequest
+from nnrt.runtime.executor import Executor, Request
 from nnrt.runtime.jobs import describe_executor, with_inference_mode
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import with_recipe_saved
 from nnrt.tasks.evaluation.runner import Runner
+from nnrt.tasks.evaluation.source import Source
 from nnrt.tasks.options import Invocation, ModelLike, RunningOnFiles
 from nnrt.tasks.quantization import trainable
 from nnrt.tasks.quantization.fixed_point import Board
 from nnrt.tasks.quantization.int8 import with_levels, write_compactly
 from nnrt.tasks.quantization.plan import LAYERS, Plan
 from nnrt.tasks.quantization.recorders import Range, Recorder, record
-from nnrt.tasks.quantization.trainable import with_data_for
-from nnrt.tasks.quantization.trial import Run, Score, Trial
+from nnrt.tasks.quantization.trial import Run, Score, compare, observe
 
 _EXTENSIONS = (".nnp", ".onnx", ".nnb")
 _NOTABLE_SHARE = 0.1  # of the parameters, left in floats
-
-
-class Request(NamedTuple):
-    task: Invocation  # whose batch size is for running here, and not of the file
-    out: Path
-    data: Path
-    test: Path | None
-    recorder: Recorder
-    samples: int
-    qat: bool
-    fixed_type: str | None
-    options: Options  # of the export
 
 
 class QuantizationResult(NamedTuple):
@@ -108,18 +94,28 @@ def quantize(
     chosen = Options(executor, network, verify=verify, opset=opset, guard=task.guard)
     chosen = replace(chosen, api_level=api_level, nnb_version=nnb_version)
     paths = out, Path(data), Path(test) if test else None
-    read = described(task.read())
-    request = Request(task, *paths, recorder, samples, qat, fixed_type, chosen)
-    return _Quantization(read, task.context(read), request).write()
+    return _Quantization(task, *paths, recorder, samples, qat, fixed_type, chosen).write()
 
 
+@dataclass
 class _Quantization:
     """Making one checks the model and the data. `write` does the work."""
 
-    def __init__(self, model: ModelData, context: Context, request: Request) -> None:
-        self._context, self._request = context, request
-        self._executor = describe_executor(model, request.options.executor, request.options.network)
-        self._options = replace(request.options, executor=None, network=None)
+    task: Invocation  # whose batch size is for running here, and not of the file
+    out: Path
+    data: Path
+    test: Path | None
+    recorder: Recorder
+    samples: int
+    qat: bool
+    fixed_type: str | None
+    options: Options  # of the export
+
+    def __post_init__(self) -> None:
+        task, chosen = self.task, (self.options.executor, self.options.network)
+        self._context = task.context(model := described(task.read()))
+        self._executor = describe_executor(model, *chosen)
+        self.options = replace(self.options, executor=None, network=None)
         self._notes: list[str] = []
         self._calibration_rows = 0
         if len(model.description.executors) > 1:
@@ -127,60 +123,53 @@ class _Quantization:
         with located(model.label):
             require(len(model.parameters), "no trained weights are stored; run nnrt train first")
         model, self._recorded = trainable.without_recorders(model, self._executor.network)
-        model = replace(model, attachments=request.task.recipe.added_to(model.attachments))
+        model = replace(model, attachments=task.recipe.added_to(model.attachments))
         self._whole = model = with_recipe_saved(model, [self._executor])
-        runner = self._runner(model, self._executor)
-        trials = [
-            Trial(model, runner, data, request.out, request.task.recipe, request.task.style)
-            for data in filter(None, [request.data, request.test])
-        ]
-        self._calibration, self.test = trials[0], trials[-1]
-        for trial in trials:
-            request.options.guard.protect(trial.source.samples.dataset.files)
-        request.options.guard.spare_inputs([request.out])
-        self._float = for_inference(
-            with_inference_mode(model, self._executor),
-            request.options.executor,
-            request.options.network,
-        )
+        self._reference = runner = self._runner(model, self._executor)
+        require(runner.inputs, f"{model.label}: the network takes no input to calibrate with")
+        sources = [Source(task, model, [runner], x, self.out) for x in (self.data, self.test) if x]
+        self._calibration, self._trial = sources[0], sources[-1]
+        for source in sources:
+            task.guard.protect(source.dataset.files)
+        task.guard.spare_inputs([self.out])
+        self._float = for_inference(with_inference_mode(model, self._executor), *chosen)
         self._folded, self._folds = folded(self._float)
 
     def write(self) -> QuantizationResult:
-        request, out = self._request, self._request.out
         float_bytes = self._float_bytes()
-        if out.suffix.lower() == ".nnb":
+        if self.out.suffix.lower() == ".nnb":
             report, scores = self._fixed_point()
         else:
-            report, scores = self._trainable() if request.qat else self._int8()
+            report, scores = self._trainable() if self.qat else self._int8()
         report = replace(report, details={"folded_normalizations": self._folds, **report.details})
-        calibrated, rows = self._calibration_rows, self.test.rows
+        calibrated, rows = self._calibration_rows, len(self._trial.order)
         notes = [f"Compared {counted(rows, 'row')} on {self._context.name}"]
         if calibrated:
-            notes.insert(0, f"Calibrated on {counted(calibrated, 'row')} with {request.recorder}")
-        notes += [*self.test.source.journal.summary(), *self._notes, *report.notes]
-        before = None if request.qat else float_bytes
+            notes.insert(0, f"Calibrated on {counted(calibrated, 'row')} with {self.recorder}")
+        notes += [*self._trial.journal.summary(), *self._notes, *report.notes]
+        before = None if self.qat else float_bytes
         return QuantizationResult(report, before, calibrated, rows, scores, notes)
 
     def _float_bytes(self) -> int:
         """This also refuses early what the format cannot express."""
         with tempfile.TemporaryDirectory(prefix="nnrt-") as folder:
-            path = Path(folder, self._request.out.name)
+            path = Path(folder, self.out.name)
             try:
-                report = export(self._float, path, replace(self._options, verify=False))
+                report = export(self._float, path, replace(self.options, verify=False))
             except NnrtError as error:
-                raise NnrtError(str(error).replace(str(path), str(self._request.out))) from error
+                raise NnrtError(str(error).replace(str(path), str(self.out))) from error
             return sum(Path(name).stat().st_size for name in report.files)
 
     def _int8(self) -> tuple[Report, list[Score]]:
         plan, ranges = self._calibrated(self._folded)
         with located(self._whole.label):
             result = with_levels(self._folded, plan, ranges)
-        scores, out = self.test.compare(self._run_of(result)), self._request.out
+        scores, out = self._compared(result), self.out
         if out.suffix.lower() == ".nnp":
             write_compactly(result, out)
             report = Report("nnp", [str(out)])
         else:
-            report = export(result, out, self._options)
+            report = export(result, out, self.options)
         return replace(report, details={**_counts(plan), **report.details}), scores
 
     def _trainable(self) -> tuple[Report, list[Score]]:
@@ -188,9 +177,9 @@ class _Quantization:
         with located(self._whole.label):
             model = trainable.folded_for_training(self._whole, self._executor, gone)
         plan, ranges = self._calibrated(model)
-        result = trainable.with_recorders(model, plan, ranges, self._request.recorder)
-        scores, out = self.test.compare(self._run_of(result)), self._request.out
-        result, notes = with_data_for(out, result, self._request.data, self._request.test)
+        result = trainable.with_recorders(model, plan, ranges, self.recorder)
+        scores, out = self._compared(result), self.out
+        result, notes = trainable.with_data_for(out, result, self.data, self.test)
         result.write(out)
         if not result.description.optimizers:
             self._notes.append(
@@ -199,10 +188,11 @@ class _Quantization:
         return Report("nnp", [str(out)], details=_counts(plan), notes=notes), scores
 
     def _fixed_point(self) -> tuple[Report, list[Score]]:
-        kind, board = Type[self._request.fixed_type or "FIXED8"], Board(self._folded, self._options)
+        kind, board = Type[self.fixed_type or "FIXED8"], Board(self._folded, self.options)
         formats = board.formats(kind, self._record(board.extremes))
-        scores = self.test.compare(partial(board.run, Simulator(board.network, formats)))
-        report = nnb.write(self._folded, self._request.out, self._options, Settings(formats))
+        run = partial(board.run, Simulator(board.network, formats))
+        scores = compare(self._reference, self._trial, run)
+        report = nnb.write(self._folded, self.out, self.options, Settings(formats))
         buffers = (name for name in formats if name not in board.network.constants)
         if floats := [name for name in buffers if formats[name] == FLOAT]:
             self._notes.append(
@@ -238,13 +228,11 @@ class _Quantization:
 
     def _watching(self, model: ModelData, variables: Sequence[str]) -> Run:
         """A run that gives these variables, which need have no axis of samples."""
-        request, job = self._request, first_of(model.description.executors)
+        job = first_of(model.description.executors)
         probe = replace(job, evaluations=1, combination="last", results=list(map(Role, variables)))
-        asked = ExecutorRequest(
-            batch_size=request.task.batch_size, seed=request.task.seed, job=probe
-        )
-        executor = Executor(with_inference_mode(model, probe), asked, self._context)
-        length_for = cache(bind(model, first_of(model.description.executors)).length_for)
+        request = Request(batch_size=self.task.batch_size, seed=self.task.seed, job=probe)
+        executor = Executor(with_inference_mode(model, probe), request, self._context)
+        length_for = cache(bind(model, job).length_for)
 
         def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
             count = len(next(iter(inputs.values())))
@@ -254,25 +242,22 @@ class _Quantization:
         return run
 
     def _record(self, run: Run) -> dict[str, Range]:
-        request = self._request
-        self._calibration_rows = min(request.samples, self._calibration.rows)
-        return record(
-            self._calibration.observe(run, request.samples, request.task.seed), request.recorder
-        )
+        """On a random choice of rows, since data are often sorted by class."""
+        source, random = self._calibration, np.random.default_rng(self.task.seed)
+        order = random.permutation(source.order)[: self.samples]
+        self._calibration_rows = len(order)
+        return record(observe(self._reference, source, run, order), self.recorder)
 
-    def _runner(self, model: ModelData, executor: ExecutorSpec) -> Runner:
-        return Runner(
-            model,
-            executor,
-            self._context,
-            self._request.task.batch_size,
-            self._request.task.seed,
-            Recipe(),
-        )
+    def _runner(self, model: ModelData, job: ExecutorSpec) -> Runner:
+        return Runner(model, job, self._context, self.task.batch_size, self.task.seed, Recipe())
 
-    def _run_of(self, model: ModelData) -> Run:
-        runner = self._runner(model, first_of(model.description.executors))
-        return lambda inputs: runner.run(inputs, len(next(iter(inputs.values()))))
+    def _compared(self, quantized: ModelData) -> list[Score]:
+        runner = self._runner(quantized, first_of(quantized.description.executors))
+
+        def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
+            return runner.run(inputs, len(next(iter(inputs.values()))))
+
+        return compare(self._reference, self._trial, run)
 
 
 def _counts(plan: Plan) -> dict[str, int | str]:

@@ -86,7 +86,7 @@ def with_recorders(
     for network in description.networks.values():
         jobs = model.description.jobs(network.name)
         own = Plan([bind(model, job) for job in jobs], only=plan.weights)
-        rounding, trains = _Rounding(network, recorder, added), isinstance(jobs[0], OptimizerSpec)
+        rounding, trains = _Rounding(network, recorder), isinstance(jobs[0], OptimizerSpec)
         for name, activation in own.activations.items():
             if known := [role for role in activation.roles if role in starts]:
                 role = known[0]
@@ -97,6 +97,7 @@ def with_recorders(
             if trains:
                 unreached.pop(name, None)
         rounding.finish()
+        added |= rounding.added
         description.list_parameters(network, {})
     if unreached:
         warnings.warn(
@@ -110,15 +111,9 @@ def with_recorders(
 class _Rounding(Insertion):
     """Rounds to levels and back, with gradients that pass straight through."""
 
-    def __init__(
-        self, network: Network, recorder: Recorder, added: dict[str, StoredParameter]
-    ) -> None:
+    def __init__(self, network: Network, recorder: Recorder) -> None:
         super().__init__(network)
-        self._recorder, self._added = recorder, added
-
-    def _store(self, name: str, shape: Shape, value: float) -> str:
-        self._added[_SCOPE + name] = StoredParameter(np.full(shape, value, np.float32), False)
-        return self.parameter(_SCOPE + name, shape)
+        self._recorder = recorder
 
     def weight(self, name: str, weight: Weight) -> str:
         """Its scales follow it as it is trained."""
@@ -139,7 +134,10 @@ class _Rounding(Insertion):
     def activation(self, name: str, rank: int, role: str, start: Range, *, records: bool) -> str:
         stem = _SCOPE + name
         one, kind = (1,) * rank, SYMMETRIC if self._recorder == "abs-max" else UNSIGNED
-        ends = [self._store(f"{role}_{end}", one, x) for end, x in start._asdict().items()]
+        ends = [
+            self.store(f"{_SCOPE}{role}_{end}", np.full(one, x))
+            for end, x in start._asdict().items()
+        ]
         if records:
             ends = self._recorded(name, one, *ends)
         levels = [

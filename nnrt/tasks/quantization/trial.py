@@ -1,21 +1,15 @@
 """Running a model on data: to see its variables, and to compare it with its quantized form."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
 
 import numpy as np
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import SampleError, require
-from nnrt.base.progress import report_progress
-from nnrt.data.recipe import Recipe
-from nnrt.data.text import CsvStyle
-from nnrt.runtime.model_data import ModelData
-from nnrt.tasks.evaluation.judging import Judge
 from nnrt.tasks.evaluation.runner import Runner
+from nnrt.tasks.evaluation.scores import Tally
 from nnrt.tasks.evaluation.source import Source
 
 Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]  # from a batch of inputs
@@ -33,83 +27,46 @@ class Score:
 
 
 class _Comparison:
-    def __init__(self, output: str, judge: Judge | None) -> None:
-        self._output, self.judge = output, judge
-        self._squares = np.zeros(2)
+    def __init__(self, output: str, tally: Tally | None) -> None:
+        self._output, self._squares = output, np.zeros(2)
+        self._tallies = [tally, deepcopy(tally)] if tally else []  # before and after
+        self.label = tally.label if tally else {}
         self._agreed = self._decided = 0
-        if judge:
-            self._after = replace(judge.tally, pairs=judge.tally.pairs.copy())
 
-    def add(self, before: Array, after: Array, labels: Sequence[Array]) -> None:
+    def add(self, before: Array, after: Array, labels: Mapping[str, Array]) -> None:
         exact = before.astype(np.float64)
         with np.errstate(invalid="ignore"):
             self._squares += [np.square(after - exact).sum(), np.square(exact).sum()]
-        if self.judge:
-            classes = self._after.decision.predicted(after)
-            self._after.add(classes, self.judge.expected(labels[0]) if labels else None)
-            self._agreed += int((classes == self.judge.add(before, labels)).sum())
-            self._decided += classes.size
+        if self._tallies:
+            same = self._tallies[0].add(before, labels) == self._tallies[1].add(after, labels)
+            self._agreed += int(same.sum())
+            self._decided += same.size
 
     def score(self) -> Score:
         change, whole = self._squares.tolist()
         error = math.sqrt(change / whole) if whole else math.inf if change else 0.0
-        if not self.judge:
-            return Score(self._output, error)
-        tallies = [self.judge.tally, self._after] if self._after.has_labels else []
-        return Score(
-            self._output, error, self._agreed / self._decided, *(t.accuracy for t in tallies)
-        )
+        agreement = self._agreed / self._decided if self._tallies else None
+        accuracies = (tally.accuracy for tally in self._tallies if self.label)
+        return Score(self._output, error, agreement, *accuracies)
 
 
-class Trial:
-    """The float model's executor, and data that are read and judged as `nnrt forward` does."""
+def observe(
+    runner: Runner, source: Source, run: Run, order: Array
+) -> Iterator[Mapping[str, Array]]:
+    """The results of `run` for these rows, which are read as `nnrt forward` reads them."""
+    for rows, later in source.batches("Calibrating", order):
+        inputs = source.inputs(runner, rows, later)
+        with source.blaming(rows):
+            yield run(inputs)
 
-    def __init__(
-        self,
-        model: ModelData,
-        runner: Runner,
-        data: Path,
-        out: Path,
-        recipe: Recipe,
-        style: CsvStyle,
-    ) -> None:
-        require(runner.inputs, f"{model.label}: the network takes no input to calibrate with")
-        self._runner = runner
-        self.source = Source(model, [runner], data, out, recipe, style)
-        self._samples = samples = self.source.samples
-        self.rows = len(samples.order)
-        self._judges = {y: self.source.judges.get((runner, y)) for y in runner.outputs}
 
-    def observe(self, run: Run, most: int, seed: int) -> Iterator[Mapping[str, Array]]:
-        """Its results for a random choice of rows, since data are often sorted by class."""
-        order = np.random.default_rng(seed).permutation(self._samples.order)[:most]
-        for rows, inputs in self._batches("Calibrating", order):
-            with self._naming(rows):
-                yield run(inputs)
-
-    def compare(self, run: Run) -> list[Score]:
-        comparisons = {name: _Comparison(name, judge) for name, judge in self._judges.items()}
-        for rows, inputs in self._batches("Comparing", self._samples.order):
-            with self._naming(rows):
-                before, after = self._runner.run(inputs, len(rows)), run(inputs)
-                for name, each in comparisons.items():
-                    labels = self._samples.dataset.batch(
-                        rows, each.judge.shapes if each.judge else {}
-                    )
-                    each.add(before[name], after[name], list(labels.values()))
-        return [each.score() for each in comparisons.values()]
-
-    def _batches(self, stage: str, order: Array) -> Iterator[tuple[Array, dict[str, Array]]]:
-        size = self._runner.batch_size
-        for start in range(0, len(order), size):
-            rows, later = order[start : start + size], order[start + size : start + 2 * size]
-            yield rows, self.source.inputs(self._runner, rows, later)
-            report_progress(stage, start + len(rows), len(order))
-
-    @contextmanager
-    def _naming(self, rows: Array) -> Iterator[None]:
-        try:
-            yield
-        except SampleError as error:
-            error.within(self._samples.dataset.table.place(rows[min(error.row, len(rows) - 1)]))
-            raise
+def compare(runner: Runner, source: Source, run: Run) -> list[Score]:
+    """`runner` has the float model, and `run` the quantized one."""
+    comparisons = {y: _Comparison(y, source.tallies.get((runner, y))) for y in runner.outputs}
+    for rows, later in source.batches("Comparing", source.order):
+        inputs = source.inputs(runner, rows, later)
+        with source.blaming(rows):
+            before, after = runner.run(inputs, len(rows)), run(inputs)
+            for name, each in comparisons.items():
+                each.add(before[name], after[name], source.dataset.batch(rows, each.label))
+    return [each.score() for each in comparisons.values()]
