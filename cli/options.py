@@ -18,8 +18,9 @@ Decorator = Callable[[Command], Command]
 
 def count(*names: str, least: int = 1, most: int | None = None, **settings: Any) -> Decorator:
     """An option that takes a whole number. Its help shows the default, if it has one."""
+    settings.setdefault("metavar", "N")
     kind, shown = click.IntRange(least, most), "default" in settings
-    return click.option(*names, type=kind, show_default=shown, metavar="N", **settings)
+    return click.option(*names, type=kind, show_default=shown, **settings)
 
 
 # Each command gives these its own help.
@@ -137,7 +138,7 @@ recipe = together(
     click.option(
         "--sound-scale", type=_number, metavar="X", help="Multiply samples of -32768 to 32767 by X."
     ),
-    count("--sample-rate", help="Convert sounds to this rate."),
+    count("--sample-rate", metavar="HZ", help="Convert sounds to this rate."),
 )
 
 overwrite = click.option(
