@@ -16,14 +16,13 @@ from nnrt.training import checkpoint as checkpoints
 from nnrt.training.checkpoint import Checkpoint, Settings
 from nnrt.training.communicator import Communicator
 from nnrt.training.controls import Controls
-from nnrt.training.epochs import Observer
+from nnrt.training.epochs import Ending, Observer, Stopper
 from nnrt.training.finetune import Retargeting, retarget
 from nnrt.training.history import Epoch, best_of
 from nnrt.training.preparation import Setup, read_model
 from nnrt.training.results import BEST, ResultFolder
 from nnrt.training.run import TrainingRun, inherit_recipe, inherited
 from nnrt.training.stepper import DivergenceError
-from nnrt.training.stopping import Ending, Stopper
 
 _TAKEN = "another run is training into this folder; wait for it, or choose another with `out`"
 
@@ -86,13 +85,11 @@ def train(
     alike = {"resume": resume, "overwrite": overwrite, "epochs": epochs, "patience": patience}
     _require_agreement(task, settings, target, alike)
     budget = DEFAULT_MEMORY_BUDGET if data_memory is None else data_memory
-    job = _Training(task, Path(out), settings, target, epochs, budget, recompute)
-    stopper = Stopper(patience, time_limit, task.processes)
-    with claimed(job.out, _TAKEN) if task.processes.is_leader else nullcontext():
-        folder = ResultFolder(
-            job.out, task.processes, task.guard, resume=resume, overwrite=overwrite
-        )
-        result = job.run(folder, stopper, observer or Observer(), resume)
+    stopper, out = Stopper(patience, time_limit, task.processes), Path(out)
+    with claimed(out, _TAKEN) if task.processes.is_leader else nullcontext():
+        folder = ResultFolder(out, task.processes, task.guard, resume=resume, overwrite=overwrite)
+        job = _Training(task, folder, stopper, settings, target, epochs, budget, recompute)
+        result = job.run(observer or Observer(), resume)
     if result.ending is Ending.INTERRUPTED:
         raise Interrupted(result, stopper.signal)
     return result
@@ -116,23 +113,23 @@ def _require_agreement(
 
 class _Training(NamedTuple):
     task: Invocation
-    out: Path
+    folder: ResultFolder
+    stopper: Stopper
     settings: Settings
     target: Retargeting
     epochs: int | None
     memory_budget: int
     recompute: bool
 
-    def run(
-        self, folder: ResultFolder, stopper: Stopper, observer: Observer, resume: bool
-    ) -> TrainingResult:
-        run, lines = self._open(folder, stopper, observer)
+    def run(self, observer: Observer, resume: bool) -> TrainingResult:
+        folder = self.folder
+        run, lines = self._open(observer)
         if resume and not folder.latest:
-            lines.append(f"There is nothing to resume in {self.out}, so this run starts afresh")
+            lines.append(f"There is nothing to resume in {folder.path}, so this run starts afresh")
         self.task.guard.protect(run.setup.files)
         folder.spare_inputs()
         try:
-            with stopper.catching_signals():
+            with self.stopper.catching_signals():
                 ending = _observed(run, lines)
         except DivergenceError as error:
             cause = None
@@ -140,7 +137,7 @@ class _Training(NamedTuple):
                 observer.note(
                     "Some weights are no longer finite. Repeating the last steps to find the cause"
                 )
-                again, _ = self._open(folder, stopper, observer)
+                again, _ = self._open(observer)
                 cause = again.first_bad_update(run.stepper.iteration)
             kept = f"The last good checkpoint is {folder.latest}. " if folder.latest else ""
             raise DivergenceError(
@@ -155,16 +152,14 @@ class _Training(NamedTuple):
         saved = path if path.exists() else None, best.number if best else 0, folder.latest
         return TrainingResult(run.stepper.context.name, ending, *saved, run.history, _place(run))
 
-    def _open(
-        self, folder: ResultFolder, stopper: Stopper, observer: Observer
-    ) -> tuple[TrainingRun, list[str]]:
+    def _open(self, observer: Observer) -> tuple[TrainingRun, list[str]]:
         """The run, at the folder's checkpoint if it has one, and lines that describe it."""
         checkpoint = None
-        if folder.latest:
-            self.task.processes.require_same_files("the checkpoint", [folder.latest])
-            checkpoint = checkpoints.read(folder.latest, self.task.processes.read(folder.latest))
+        if latest := self.folder.latest:
+            self.task.processes.require_same_files("the checkpoint", [latest])
+            checkpoint = checkpoints.read(latest, self.task.processes.read(latest))
         setup, lines = self._prepare(checkpoint)
-        run = TrainingRun(setup, folder, stopper, observer)
+        run = TrainingRun(setup, self.folder, self.stopper, observer)
         if checkpoint:
             run.resume(checkpoint)
             lines.append(f"Resuming from {checkpoint.path}, {_place(run)}")
@@ -194,7 +189,7 @@ class _Training(NamedTuple):
             communicator=task.processes,
         )
         typed = [*filter(None, [target.data, target.valid]), *target.datasets.values()]
-        setup.name_data_from(self.out, typed)
+        setup.name_data_from(self.folder.path, typed)
         lines += [*setup.notes, *_plan(setup)]
         lines += (f"{line}; saved with the model" for line in setup.journal.recipes())
         if not checkpoint:

@@ -1,15 +1,30 @@
-"""The epoch loop. `run` feeds it from a file's datasets, and `fitting` from a caller's data."""
+"""The epoch loop, and the reasons to end it early.
+
+`run` feeds it from a file's datasets, and `fitting` from a caller's data.
+"""
 
 from __future__ import annotations
 
+import math
+import signal
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from nnrt.training.history import COST, DECIDING_MONITOR, Epoch, Tally, is_lowest
-from nnrt.training.stopping import Ending, Stopper
+from nnrt.base.errors import require
+from nnrt.training.communicator import ALONE, Communicator
+from nnrt.training.history import (
+    COST,
+    DECIDING_MONITOR,
+    Epoch,
+    Tally,
+    epochs_without_gain,
+    is_lowest,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -40,6 +55,59 @@ class Observer:
         """After the last step, even one that failed."""
 
 
+class Ending(StrEnum):
+    COMPLETED = "completed"
+    EARLY = "early_stop"
+    TIME_LIMIT = "time_limit"
+    INTERRUPTED = "interrupted"
+
+
+class Stopper:
+    """The time limit counts from when this is made. If one process is to stop, all are."""
+
+    def __init__(
+        self,
+        patience: int | None = None,
+        time_limit: float | None = None,
+        communicator: Communicator = ALONE,
+    ) -> None:
+        require(patience is None or patience >= 1, f"patience must be at least 1, found {patience}")
+        require(
+            time_limit is None or time_limit > 0,
+            f"the time limit must be above 0 seconds, found {time_limit}",
+        )
+        self.patience, self._communicator = patience, communicator
+        self.signal = 0  # the one that `due` last found in any process
+        self._received = 0
+        self._deadline = time.monotonic() + (time_limit or math.inf)
+
+    def due(self) -> Ending | None:
+        """Whether to stop now, even within an epoch."""
+        is_late = time.monotonic() >= self._deadline
+        self.signal, late = divmod(self._communicator.highest(2 * self._received + is_late), 2)
+        if self.signal:
+            return Ending.INTERRUPTED
+        return Ending.TIME_LIMIT if late else None
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Make Ctrl-C and SIGTERM ask for a stop between steps. A second Ctrl-C acts at once."""
+
+        def request(number: int, frame: object) -> None:
+            if self._received == number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self._received = number
+
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        earlier = {number: signal.signal(number, request) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
 class Turn(NamedTuple):
     """One optimizer's data for one iteration."""
 
@@ -59,9 +127,9 @@ class EpochLoop(ABC):
     def _steps(self) -> Iterator[Sequence[Turn]]:
         """Those that are left of the epoch under way."""
 
-    @abstractmethod
     def _after_step(self) -> Ending | None:
         """A reason to stop here, within the epoch."""
+        return None
 
     @abstractmethod
     def _validate(self, number: int) -> Mapping[str, float] | Ending | None:
@@ -79,7 +147,7 @@ class EpochLoop(ABC):
     def _ending(self) -> Ending | None:
         if len(self.history) >= self.epochs:
             return Ending.COMPLETED
-        if self.stopper.is_out_of_patience([epoch.values for epoch in self.history]):
+        if self.stopper.patience and epochs_without_gain(self.history) >= self.stopper.patience:
             return Ending.EARLY
         return None
 

@@ -25,8 +25,8 @@ from nnrt.network.description import DatasetSpec, MonitorSpec, OptimizerSpec, fi
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import recipes_for, takes_missing_values, wide_inputs, with_recipe_saved
-from nnrt.training.clock import CLOCK_NAMES
 from nnrt.training.labels import check_labels, labels_of
+from nnrt.training.stepper import CLOCK_NAMES
 
 Reader = tuple[OptimizerSpec | MonitorSpec, BoundNetwork]
 

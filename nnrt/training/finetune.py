@@ -12,14 +12,13 @@ from nnrt.data.class_names import class_names_in, with_class_names
 from nnrt.data.columns import Column
 from nnrt.data.dataset import Overview, open_dataset, overview
 from nnrt.data.recipe import Recipe
-from nnrt.data.sample_reader import Reading
+from nnrt.data.sample_reader import USUAL_INPUT, Reading
 from nnrt.data.storage import Budget
 from nnrt.data.text import CsvStyle
-from nnrt.format.files import SOLVER_STATE_SUFFIX
 from nnrt.network.description import DatasetSpec, Description, ExecutorSpec, find, first_of
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
-from nnrt.training.checkpoint import Settings
+from nnrt.training.checkpoint import Settings, without_any_state
 from nnrt.training.finetune_data import (
     DEFAULT_EPOCHS,
     drop_validation,
@@ -35,7 +34,7 @@ from nnrt.training.finetune_jobs import Ends, add_monitor, add_training, inputs_
 from nnrt.training.finetune_network import BINARY, CROSS_ENTROPY, LOSSES, SQUARED_ERROR, Editor
 
 _DEFAULT_BATCH_SIZE = 32
-_USUAL_INPUT, _USUAL_TARGET = "x", "y"
+_USUAL_TARGET = "y"
 
 
 class Retargeting(NamedTuple):
@@ -94,7 +93,7 @@ def retarget(
 def _expected_names(description: Description) -> list[str]:
     names = [entry.name for job in description.jobs() for entry in job.inputs]
     free = [] if names else [name for x in description.networks.values() for name in x.variables]
-    return list(dict.fromkeys([*names, *free, _USUAL_INPUT, _USUAL_TARGET]))
+    return list(dict.fromkeys([*names, *free, USUAL_INPUT, _USUAL_TARGET]))
 
 
 def _rebuild(
@@ -167,13 +166,13 @@ def _target_column(model: ModelData, data: Overview, target: str) -> Column | No
 
 def _match_input(executor: ExecutorSpec, data: Overview, keeps_name: bool) -> list[str]:
     """A network's only input reads the column `x`, whatever the file calls it."""
-    if len(executor.inputs) != 1 or _USUAL_INPUT not in data.variables:
+    if len(executor.inputs) != 1 or USUAL_INPUT not in data.variables:
         return []
     if (name := (entry := executor.inputs[0]).name) in data.variables:
         return []
-    entry.data_name = _USUAL_INPUT
+    entry.data_name = USUAL_INPUT
     renamed = "" if keeps_name else ", and has that name from now on"
-    return [f"Input {name!r} reads column {_USUAL_INPUT!r}{renamed}"]
+    return [f"Input {name!r} reads column {USUAL_INPUT!r}{renamed}"]
 
 
 def _target_name(model: ModelData, executor: ExecutorSpec, data: Overview | None) -> str:
@@ -209,14 +208,9 @@ def _usual_loss(editor: Editor, output: str, data: Overview | None, target: str)
 
 
 def _forget_solver_state(model: ModelData) -> str:
-    model.attachments = {
-        name: content
-        for name, content in model.attachments.items()
-        if not name.endswith(SOLVER_STATE_SUFFIX)
-    }
-    for optimizer in model.description.optimizers.values():
-        optimizer.solver.states = b""
-    solvers = dict.fromkeys(
-        optimizer.solver.type for optimizer in model.description.optimizers.values()
-    )
-    return f"Solver: {', '.join(solvers)}, with its state started afresh"
+    model.attachments = without_any_state(model.attachments)
+    solvers = [optimizer.solver for optimizer in model.description.optimizers.values()]
+    for solver in solvers:
+        solver.states = b""
+    kinds = dict.fromkeys(solver.type for solver in solvers)
+    return f"Solver: {', '.join(kinds)}, with its state started afresh"

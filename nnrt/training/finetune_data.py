@@ -25,9 +25,9 @@ from nnrt.training.classes import class_count
 from nnrt.training.feeding import batch_size_for
 from nnrt.training.finetune_jobs import add_monitor
 from nnrt.training.finetune_network import Editor
+from nnrt.training.history import DECIDING_MONITOR
 
 DEFAULT_EPOCHS = 10
-_DECIDING_MONITOR = "valid_error"
 
 
 def readers_of(description: Description) -> list[OptimizerSpec | MonitorSpec]:
@@ -121,12 +121,12 @@ def set_validation_data(model: ModelData, path: Path) -> list[str]:
     monitors = [
         monitor
         for monitor in description.monitors.values()
-        if monitor.name == _DECIDING_MONITOR or set(monitor.datasets).isdisjoint(trained_on)
+        if monitor.name == DECIDING_MONITOR or set(monitor.datasets).isdisjoint(trained_on)
     ]
     if not monitors and description.monitors:
-        monitors = [replace(deepcopy(first_of(description.monitors)), name=_DECIDING_MONITOR)]
+        monitors = [replace(deepcopy(first_of(description.monitors)), name=DECIDING_MONITOR)]
         description.monitors |= by_name(monitors)
-    monitors = monitors or [add_monitor(model, _DECIDING_MONITOR)]
+    monitors = monitors or [add_monitor(model, DECIDING_MONITOR)]
     own = [name for monitor in monitors for name in monitor.datasets if name not in trained_on]
     if own:
         dataset = find(description.datasets, own[0], "dataset")
@@ -151,7 +151,7 @@ def drop_validation(model: ModelData, given: Mapping[str, Path]) -> list[str]:
     description.monitors = by_name(
         m for m in monitors if m.datasets and usable.issuperset(m.datasets)
     )
-    if _DECIDING_MONITOR in description.monitors:
+    if DECIDING_MONITOR in description.monitors:
         return []
     return ["No validation data (see `valid`), so results.nnp will hold the last epoch"]
 

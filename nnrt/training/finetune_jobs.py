@@ -1,6 +1,6 @@
 """Giving a model the optimizer, monitors, last layer and loss that fine-tuning asks for."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
@@ -96,18 +96,15 @@ class Ends:
     def __init__(
         self, model: ModelData, executor: ExecutorSpec, target: str, loss: str, label_divisor: int
     ) -> None:
+        self._model, self._target, self._loss = model, target, loss
         self._label_divisor = label_divisor
-        self._model, self._executor, self._target, self._loss = model, executor, target, loss
-        self._inputs, self._output = (
-            inputs_of(model, executor),
-            main_output(executor).variable,
-        )
+        self._inputs, self._output = inputs_of(model, executor), main_output(executor).variable
+        self._main = Editor(model, executor.network)
         self._jobs = model.description.jobs()
 
     def replace_head(self, outputs: int, is_map: bool) -> str:
         """Returns a line that says what was replaced."""
-        model = self._model
-        main = Editor(model, self._executor.network)
+        model, main = self._model, self._main
         old, ending = main.last_weighted(self._output), main.activation(self._output)
         old_name, weight = old.name, old.inputs[1]
         before = _parameter_names(model)
@@ -134,17 +131,17 @@ class Ends:
                     editor, job, output if isinstance(job, ExecutorSpec) else prediction, gone
                 )
                 if not isinstance(job, MonitorSpec):
-                    for parameter in added:
-                        job.parameters.append(
-                            Role(parameter, multiplier=float(isinstance(job, OptimizerSpec)))
-                        )
+                    multiplier = float(isinstance(job, OptimizerSpec))
+                    job.parameters += (Role(x, multiplier=multiplier) for x in added)
             _tidy(editor, jobs, [] if jobs else [prediction])
-        _drop_parameters(model, before)
+        # Training starts the new parameters, in slices if need be.
+        for removed in set(before).difference(_parameter_names(model)):
+            model.parameters.stored.pop(removed, None)
         return f"Replaced {old_name!r} and what follows it with {name!r}, of {outputs} outputs"
 
     def set_loss(self) -> None:
         """In the optimizers and monitors that have a target or, if just made, no loss yet."""
-        activation = Editor(self._model, self._executor.network).activation(self._output)
+        activation = self._main.activation(self._output)
         trains = False
         for editor, jobs in self._networks():
             changed = False
@@ -183,7 +180,7 @@ class Ends:
             for name in function.inputs
             if name in computed and name not in labelled
         ]
-        sample = Editor(self._model, self._executor.network).shape(self._output)
+        sample = self._main.shape(self._output)
         plain = (name for name in reversed(found) if not editor.network.variables[name].loops)
         return next((name for name in plain if _alike(editor.shape(name), sample)), None)
 
@@ -235,11 +232,3 @@ def _tidy(editor: Editor, jobs: Sequence[Job], also: Sequence[str]) -> None:
 
 def _parameter_names(model: ModelData) -> list[str]:
     return [name for x in model.description.networks.values() for name in x.parameters()]
-
-
-def _drop_parameters(model: ModelData, before: Iterable[str]) -> None:
-    """Those of the removed layers. Training starts the new ones, in slices if need be."""
-    after = _parameter_names(model)
-    for name in before:
-        if name not in after:
-            model.parameters.stored.pop(name, None)

@@ -29,7 +29,6 @@ LOSSES = {
     "huber": Loss("HuberLoss"),
 }
 _ACTIVATIONS = {"Softmax": CROSS_ENTROPY, "LogSoftmax": CROSS_ENTROPY, "Sigmoid": BINARY}
-_UNCHANGING = ("Identity",)
 
 
 def is_weighted(function: Function) -> bool:
@@ -110,7 +109,7 @@ class Editor:
     def activation(self, prediction: str) -> Function | None:
         last = self.producer(prediction)
         for _ in self.network.functions:
-            if last and last.type in _UNCHANGING and last.inputs:
+            if last and last.type == "Identity" and last.inputs:
                 last = self.producer(last.inputs[0])
         return last if last and last.type in _ACTIVATIONS and last.inputs else None
 

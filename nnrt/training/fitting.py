@@ -8,14 +8,12 @@ from numpy.typing import ArrayLike
 from nnrt.base.arrays import Array, as_numbers, ceil_div
 from nnrt.base.errors import listing, located, require
 from nnrt.data.dataset import RowOrder
-from nnrt.network.description import MonitorSpec, OptimizerSpec
-from nnrt.training.clock import rows_of
-from nnrt.training.epochs import EpochLoop, Observer, Turn
+from nnrt.network.description import MonitorSpec
+from nnrt.training.epochs import Ending, EpochLoop, Observer, Stopper, Turn
 from nnrt.training.history import DECIDING_MONITOR
 from nnrt.training.labels import check_labels, labels_of
 from nnrt.training.monitor import Monitor
-from nnrt.training.stepper import Stepper
-from nnrt.training.stopping import Ending, Stopper
+from nnrt.training.stepper import Stepper, rows_of
 
 Batch = Mapping[str, ArrayLike]
 Data = Batch | Iterable[Batch]
@@ -52,9 +50,10 @@ class Validation:
     """The file's `valid_error` monitor or, without one, the first optimizer's loss."""
 
     def __init__(self, stepper: Stepper, data: Data, epochs: int, batch_size: int | None) -> None:
-        model = stepper.model
-        description = model.description.monitors.get(DECIDING_MONITOR)
-        description = description or _as_monitor(stepper.optimizers[0].description)
+        model, first = stepper.model, stepper.optimizers[0].description
+        description = model.description.monitors.get(DECIDING_MONITOR) or MonitorSpec(
+            DECIDING_MONITOR, first.network, first.inputs, first.generators, first.results
+        )
         with located(f"monitor {description.name!r}"):
             # Held-out rows must not reach the running statistics.
             self._monitor = Monitor(stepper, description, batch_size, read_only=True)
@@ -110,9 +109,6 @@ class Fitting(EpochLoop):
             if self.stopper.due():  # a caller still gets the figures of what was done
                 return
 
-    def _after_step(self) -> None:
-        pass
-
     def _validate(self, number: int) -> dict[str, float] | Ending | None:
         if self.stepper.iteration == self._began:  # an iterator has run out
             require(self.history, "expected at least one batch, found none")
@@ -123,16 +119,6 @@ class Fitting(EpochLoop):
     def _after_epoch(self) -> None:
         if self.keeps_lowest and self.history[-1].saved_as_best:
             self._best = dict(self.stepper.model.parameters)
-
-
-def _as_monitor(optimizer: OptimizerSpec) -> MonitorSpec:
-    return MonitorSpec(
-        DECIDING_MONITOR,
-        optimizer.network,
-        optimizer.inputs,
-        optimizer.generators,
-        optimizer.results,
-    )
 
 
 def _columns(data: Batch, wanted: Collection[str]) -> tuple[dict[str, Array], int]:

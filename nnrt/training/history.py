@@ -1,7 +1,7 @@
 """The record of a run's epochs, and what follows from it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,11 +58,11 @@ def is_lowest(error: float, history: Sequence[Epoch]) -> bool:
     return math.isfinite(error) and not any(other < error for other in earlier)
 
 
-def epochs_without_gain(rows: Sequence[Mapping[str, float]]) -> int:
+def epochs_without_gain(history: Sequence[Epoch]) -> int:
     """Epochs since the last new low of the validation error or, if there is none, of the cost."""
-    name = DECIDING_MONITOR if any(DECIDING_MONITOR in row for row in rows) else COST
+    name = DECIDING_MONITOR if any(DECIDING_MONITOR in e.values for e in history) else COST
     lowest, since = math.inf, 0
-    for row in rows:
-        value = row.get(name, math.nan)
+    for epoch in history:
+        value = epoch.values.get(name, math.nan)
         lowest, since = (value, 0) if -math.inf < value < lowest else (lowest, since + 1)
     return since

@@ -16,9 +16,8 @@ from nnrt.graph.reductions import mean
 from nnrt.network.description import MonitorSpec
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.routine import Draw, Routine
-from nnrt.training.clock import rows_of, with_clock
 from nnrt.training.optimizer import unfrozen
-from nnrt.training.stepper import Stepper
+from nnrt.training.stepper import Stepper, rows_of
 
 _MOST_JOINT_BATCHES = 8
 
@@ -43,8 +42,7 @@ class Monitor:
         self.description, self._stepper, communicator = description, stepper, stepper.communicator
         names = description.roots
         require(names, "expected a monitor_variable, found none")
-
-        controls = stepper.controls
+        controls = stepper.controls  # as `define` must not hold the stepper, which holds it
 
         def define(bound: BoundNetwork) -> Computation:
             values = communicator.values(bound, names)
@@ -73,10 +71,8 @@ class Monitor:
         size, communicator, done = self.bound.rows, self._stepper.communicator, 0
         while done < count:
             if self._fills_up or done + size * communicator.batches <= count:
-                start, done = (
-                    done + size * communicator.batch_index,
-                    min(count, done + size * communicator.batches),
-                )
+                start = done + size * communicator.batch_index
+                done = min(count, done + size * communicator.batches)
                 yield Span(np.arange(start, start + size), min(size, max(0, count - start)), done)
             else:  # all run the same rows, and one counts them
                 start, rows = done, min(count - done, size * self._joint_batches)
@@ -88,9 +84,7 @@ class Monitor:
         """The value of batch `number` of a pass, times its `real` rows."""
         stepper, length = self._stepper, rows_of(data, self.bound)
         keys = Keys(stepper.keys.seed + stepper.iteration)  # apart from the optimizers' draws
-        arrays = self._routine.arrays(
-            with_clock(data, self.bound, stepper.config, stepper.iteration)
-        )
+        arrays = self._routine.arrays(stepper.with_clock(data, self.bound))
         results = self._routine.run(self._routine.variant(arrays), arrays, Draw(keys, number))
         if not real:
             return 0.0

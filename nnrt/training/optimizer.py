@@ -103,15 +103,6 @@ class Optimizer:
         start, end = self._active
         return iteration + 1 >= start and not 0 < end < iteration + 1
 
-    def step(
-        self, data: Mapping[str, ArrayLike], draw: Draw, outputs: Sequence[str] = ()
-    ) -> tuple[float, list[Array]]:
-        """Run iteration `draw.step`. Returns the loss and those variables, before the update.
-
-        A loss that is not finite changes nothing, so `explain` sees what this call saw.
-        """
-        return self._run(data, draw, outputs, None)
-
     def forward(
         self, data: Mapping[str, ArrayLike], draw: Draw, outputs: Sequence[str]
     ) -> list[Array]:
@@ -119,19 +110,18 @@ class Optimizer:
         routine = self._routine(Course(looks_only=True), outputs)
         return routine.run(routine.variant(arrays := routine.arrays(data)), arrays, draw)
 
-    def follow(
-        self, data: Mapping[str, ArrayLike], draw: Draw, gradients: Mapping[str, ArrayLike]
-    ) -> None:
-        """As `step`, with these variables' gradients in place of the loss's."""
-        self._run(data, draw, list(gradients), gradients)
-
-    def _run(
+    def step(
         self,
         data: Mapping[str, ArrayLike],
         draw: Draw,
         outputs: Sequence[str],
-        given: Mapping[str, ArrayLike] | None,
+        given: Mapping[str, ArrayLike] | None = None,
     ) -> tuple[float, list[Array]]:
+        """Run iteration `draw.step`. Returns the loss and those variables, before the update.
+
+        If their gradients are `given`, those take the place of the loss's. A loss that is not
+        finite changes nothing, so `explain` sees what this call saw.
+        """
         update = (draw.step + 1) % self._interval == 0
         routine = self._routine(Course(update, is_seeded=given is not None), outputs)
         arrays = routine.arrays(data)
@@ -165,14 +155,9 @@ class Optimizer:
 
         def define(bound: BoundNetwork) -> Computation:
             loss = summed_means(map(bound.graph.value, self._losses))
-            built.append(
-                (
-                    loss,
-                    list(self._gradients([(loss, constant(1, loss.dtype))], bound)[0].values()),
-                    bound,
-                )
-            )
-            return Computation([], [loss, *built[-1][1]])
+            found, _ = self._gradients([(loss, constant(1, loss.dtype))], bound)
+            built.append((loss, list(found.values()), bound))
+            return Computation([], [loss, *found.values()])
 
         routine = Routine(self.bound, define, self._model.parameters, tracer)
         arrays = routine.arrays(data)
@@ -233,10 +218,8 @@ class Optimizer:
         scale: LossScale | None = None,
     ) -> tuple[dict[str, Value], dict[Value, Value]]:
         """Those of the parameters that the loss depends on, and those that functions store."""
-        weights, captures = (
-            {n: bound.parameters[n] for n in self.trained if n in bound.parameters},
-            bound.captures,
-        )
+        weights = {n: bound.parameters[n] for n in self.trained if n in bound.parameters}
+        captures = bound.captures
         wanted = [*weights.values(), *captures.values()]
         found = gradients(
             [(y, seed * scale.factor if scale else seed) for y, seed in seeds], wanted

@@ -12,7 +12,6 @@ from nnrt.data.recipe import Recipe
 from nnrt.data.text import ANY_STYLE, CsvStyle
 from nnrt.factory.initializers import initial_values
 from nnrt.format.solver_state import take_states
-from nnrt.network.description import find
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters
@@ -112,9 +111,7 @@ class Setup:
         self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
         self.batch_size = max(self.feeds[optimizer].batch_size for optimizer in stepper.optimizers)
         self.orders = {
-            name: RowOrder(
-                len(data), find(description.datasets, name, "dataset").shuffle, (seed, i)
-            )
+            name: RowOrder(len(data), description.datasets[name].shuffle, (seed, i))
             for i, (name, data) in enumerate(self.datasets.items())
         }
         with located(model.label):
@@ -139,12 +136,10 @@ class Setup:
         stated, batches = stepper.model.description.training, stepper.communicator.batches
         names = {name for each in stepper.optimizers for name in self.feeds[each].datasets}
         rows, size = max((len(self.datasets[name]) for name in names), default=0), self.batch_size
+        networks = stepper.model.description.networks
         sizes = {
-            batch_size_for(stepper.model, each.description)
-            or find(
-                stepper.model.description.networks, each.description.network, "network"
-            ).batch_size
-            for each in stepper.optimizers
+            batch_size_for(stepper.model, job) or networks[job.network].batch_size
+            for job in stepper.model.description.optimizers.values()
         }
         is_pass = stated.iter_per_epoch in (rows // size, ceil_div(rows, size))
         is_outdated = bool(names & set(moved)) and not is_pass

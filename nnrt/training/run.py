@@ -13,14 +13,13 @@ from nnrt.format.solver_state import read_state
 from nnrt.runtime.model_data import ModelData
 from nnrt.training.checkpoint import Checkpoint, HeldArray, RunState, Settings, Snapshot
 from nnrt.training.controls import Controls
-from nnrt.training.epochs import EpochLoop, Observer, Turn
+from nnrt.training.epochs import Ending, EpochLoop, Observer, Stopper, Turn
 from nnrt.training.feeding import Feed
 from nnrt.training.history import DECIDING_MONITOR, Epoch, is_lowest
 from nnrt.training.monitor import Monitor, Span
 from nnrt.training.preparation import Setup
 from nnrt.training.results import ResultFolder, epoch_of
 from nnrt.training.stepper import Stepper, steps_for
-from nnrt.training.stopping import Ending, Stopper
 
 _ALWAYS_MONITORED = 5  # the first epochs
 _DEFAULT_MONITOR_INTERVAL = 10

@@ -7,19 +7,22 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, as_numbers
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.format.solver_state import read_state
 from nnrt.graph.random import Keys
+from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.jobs import variables_by_name
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.training.checkpoint import without_run_state
-from nnrt.training.clock import with_clock
 from nnrt.training.communicator import ALONE, Communicator
 from nnrt.training.controls import Controls
 from nnrt.training.optimizer import Optimizer
+
+# The data names that ask how far training has come.
+CLOCK_NAMES = ("%iter", "%max_iter", "%epoch", "%epochf", "%max_epoch", "%progress")
 
 
 class DivergenceError(NnrtError):
@@ -29,6 +32,12 @@ class DivergenceError(NnrtError):
 def steps_for(epoch_length: int, batches: int) -> int:
     """The steps in an epoch, if each takes `batches` of the batches that the file counts."""
     return min(epoch_length, max(1, epoch_length // batches))
+
+
+def rows_of(data: Mapping[str, ArrayLike], bound: BoundNetwork) -> int:
+    """The batch size of `data`."""
+    names = (name for name in bound.inputs if name in data)
+    return bound.rows_in({n: as_numbers(data[n], f"input {n!r}").shape for n in names})
 
 
 class Stepper:
@@ -60,7 +69,8 @@ class Stepper:
                     self.optimizers.append(
                         Optimizer(model, description, context, size, controls, communicator)
                     )
-            controls.require_matches(self._parameter_names())
+            names = (name for each in self.optimizers for name in each.bound.parameters)
+            controls.require_matches(dict.fromkeys(names))
             require(
                 not controls.freeze or any(optimizer.trained for optimizer in self.optimizers),
                 f"freezing {listing(controls.freeze)} leaves no parameter to train; name only the "
@@ -74,9 +84,6 @@ class Stepper:
         model.attachments = without_run_state(model.attachments)
         for description in model.description.optimizers.values():
             description.solver.states = b""
-
-    def _parameter_names(self) -> list[str]:
-        return list(dict.fromkeys(n for o in self.optimizers for n in o.bound.parameters))
 
     def _restore_solvers(self) -> list[str]:
         """Returns the optimizers for which the model holds a state."""
@@ -117,7 +124,7 @@ class Stepper:
         optimizer, variables = self._holder(list(gradients))
         given = dict(zip(variables, gradients.values(), strict=True))
         with located(self.model.label):
-            optimizer.follow(*self._arguments(optimizer, data), given)
+            optimizer.step(*self._arguments(optimizer, data), list(given), given)
         self.model.parameters.made_up.clear()
         self.iteration += 1
 
@@ -187,7 +194,20 @@ class Stepper:
     def _arguments(
         self, optimizer: Optimizer, data: Mapping[str, ArrayLike]
     ) -> tuple[Mapping[str, ArrayLike], Draw]:
-        return (
-            with_clock(data, optimizer.bound, self.config, self.iteration),
-            Draw(self.keys, self.iteration, self.optimizers.index(optimizer)),
-        )
+        draw = Draw(self.keys, self.iteration, self.optimizers.index(optimizer))
+        return self.with_clock(data, optimizer.bound), draw
+
+    def with_clock(
+        self, data: Mapping[str, ArrayLike], bound: BoundNetwork
+    ) -> Mapping[str, ArrayLike]:
+        """Add the inputs that `CLOCK_NAMES` fill."""
+        wanted = [port for port in bound.ports if port.name in CLOCK_NAMES]
+        if not wanted:
+            return data
+        step, epochs = self.iteration, self.config.max_epoch
+        length = max(1, self.config.iter_per_epoch)
+        last = epochs * length
+        numbers = step, last, step // length, step / length, epochs, step / max(1, last)
+        clock, rows = dict(zip(CLOCK_NAMES, numbers, strict=True)), rows_of(data, bound)
+        filled = {x.name: np.full(x.shape_at(rows), float(clock[x.name])) for x in wanted}
+        return {**filled, **data}

@@ -12,8 +12,8 @@ from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
 from nnrt.training import fitting
 from nnrt.training.controls import Controls
+from nnrt.training.epochs import Stopper
 from nnrt.training.stepper import Stepper
-from nnrt.training.stopping import Stopper
 
 
 class Trainer:
