@@ -1,5 +1,6 @@
 """The conformance corpora, which live outside the project. `NNRT_SHARED` says where."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -8,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
+import nnrt
+from nnrt.factory.graph import NetworkGraph, Specialization
 from nnrt.format import model_pb2 as pb
+from nnrt.graph.sizes import Assumptions, hints
 
 SHARED = Path(os.environ.get("NNRT_SHARED") or Path(__file__).parents[2] / "shared")
 pytestmark = [
@@ -33,6 +37,24 @@ def cases(name):
 @pytest.mark.parametrize(("check", "case"), cases("functions"))
 def test_function(check, case, ctx):
     check(case, ctx)
+
+
+@pytest.mark.filterwarnings("ignore:TopKData .* has no `largest`")
+@pytest.mark.parametrize(("check", "case"), cases("functions"))
+def test_function_with_a_symbol_for_each_axis(check, case):
+    """It may refuse to leave an axis free, but only with a message."""
+    (network,) = nnrt.load(case.network())._data.description.networks.values()
+    assumptions = Assumptions()
+    shapes = {
+        name: tuple(assumptions.symbol(f"{name}_{i}", n) for i, n in enumerate(x.shape))
+        for name, x in case.arrays("in").items()
+    }
+    with contextlib.suppress(nnrt.NnrtError):
+        graph = NetworkGraph(
+            network, case.spec["shapes"], Specialization(network.saved_batch_size, shapes)
+        )
+        found = {name: list(hints(graph.value(name).shape)) for name in case.spec["shapes"]}
+        assert graph.measurements or found == case.spec["shapes"]
 
 
 @pytest.mark.parametrize(("check", "case"), cases("models") + cases("training"))

@@ -6,10 +6,11 @@ carry them to each function. That shows which numbers in its arguments stand for
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 from nnrt.base.arrays import Shape
@@ -19,7 +20,16 @@ from nnrt.factory.shape_arguments import reshape_readings, resolve_shape, with_b
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import Value
-from nnrt.graph.sizes import Assumptions, agree, hint_of, hints, is_symbolic, larger
+from nnrt.graph.sizes import (
+    Assumptions,
+    agree,
+    hint_of,
+    hints,
+    is_symbolic,
+    larger,
+    substituted,
+    symbols_in,
+)
 from nnrt.network.network import Function, Network, with_sizes
 
 
@@ -42,31 +52,68 @@ def build_network(network: Network, roots: Sequence[str], purpose: Specializatio
 
 
 def _resized(network: Network, roots: Sequence[str], purpose: Specialization) -> Network:
-    failures = []
+    failures, unbuilt = [], []
     for reading in list(_Reading)[bool(purpose.shapes) :]:
         assumptions = Assumptions()
         free, values = _with_symbols(network, purpose, assumptions)
         try:
             graph = NetworkGraph(network, roots, free, _Adapter(network, free, reading))
-        except NnrtError:
-            if purpose.shapes and _builds_as_saved(network, roots, purpose):
-                raise  # without symbols, nothing shows which of its numbers must change
-            return network  # the fault is not one of size, or the saved size is the wrong one
-        places = [str(call.function.origin) for call in graph.calls]
+        except NnrtError as error:
+            unbuilt.append(error)
+            continue
+        resized = replace(network, functions=[with_sizes(x.function, values) for x in graph.calls])
         try:
             with located(f"network {network.name!r}"):
-                for condition in assumptions.conditions.values():
-                    condition.check(values)
+                _check(
+                    assumptions, values, partial(_follows, graph, values, resized, roots, purpose)
+                )
                 if network.has_types and (origin := graph.first_mixing("batch")):
                     cause = f"the file fixes a batch size of {network.saved_batch_size}"
                     raise NnrtError(f"it mixes the rows of a batch, and {cause}").within(origin)
+            return resized
         except NnrtError as error:
+            places = (str(call.function.origin) for call in graph.calls)
             progress = next((i for i, place in enumerate(places) if place in str(error)), 0)
             failures.append((progress, reading == _Reading.CERTAIN, error))
-        else:
-            return replace(network, functions=[with_sizes(x.function, values) for x in graph.calls])
-    # The reading that came furthest met the function that really pins the size.
-    raise max(failures, key=lambda failure: failure[:2])[2]
+    if failures:  # the reading that came furthest met the function that really pins the size
+        raise max(failures, key=lambda failure: failure[:2])[2]
+    if purpose.shapes and _builds_as_saved(network, roots, purpose):
+        raise unbuilt[0]  # without symbols, nothing shows which of its numbers must change
+    return network  # the fault is not one of size, or the saved size is the wrong one
+
+
+def _check(
+    assumptions: Assumptions, values: Mapping[str, int], follows: Callable[[], bool]
+) -> None:
+    """A function that only chose its form by a size may choose again, if its shapes follow."""
+    broken = []
+    for text, condition in assumptions.conditions.items():
+        try:
+            condition.check(values)
+        except NnrtError as error:
+            if condition.relation == "==" and text not in assumptions.incidental:
+                raise
+            broken.append(error)
+    if broken and not follows():
+        raise broken[0]
+
+
+def _follows(
+    graph: NetworkGraph,
+    values: Mapping[str, int],
+    resized: Network,
+    roots: Sequence[str],
+    purpose: Specialization,
+) -> bool:
+    """Whether `resized` has the shapes that the symbolic `graph` promises at `values`."""
+    with suppress(NnrtError):
+        built = NetworkGraph(resized, roots, replace(purpose, measured=None))
+        return all(
+            substituted(promised.shape, values) == found.shape
+            for symbolic, call in zip(graph.calls, built.calls, strict=True)
+            for promised, found in zip(symbolic.outputs, call.outputs, strict=True)
+        )
+    return False
 
 
 def _builds_as_saved(network: Network, roots: Sequence[str], purpose: Specialization) -> bool:
@@ -114,8 +161,8 @@ class _Adapter:
         is_source = not inputs and FUNCTIONS[kind].uses("random")
         if kind.endswith("Affine") and self._reading != _Reading.AS_NNABLA:
             # A 29x29 image would reach the layer of a network for 28x28 without its edge.
-            for size in (*new[arguments["base_axis"] :], *self._rounded):
-                int(size)
+            for symbol in symbols_in((*new[arguments["base_axis"] :], *self._rounded)).values():
+                agree(symbol, hint_of(symbol))
         if kind == "Reshape":
             return arguments | {"shape": self._reshaped(function, new)}
         if self._reading == _Reading.AS_NNABLA:

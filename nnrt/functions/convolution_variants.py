@@ -19,6 +19,7 @@ from nnrt.graph.core import Value
 from nnrt.graph.elementwise import where
 from nnrt.graph.loop import scan
 from nnrt.graph.reductions import total
+from nnrt.graph.sizes import agree
 from nnrt.graph.views import broadcast, crop, full, move_axis, pick, reshape
 from nnrt.graph.windows import Slide, Slides, counts, kernel_shape, sizes, windows
 
@@ -197,7 +198,7 @@ def adaptive_separable_convolution(
     kernels = (vertical_kernel, horizontal_kernel)
     found = f"found shapes {x.shape}, {vertical_kernel.shape} and {horizontal_kernel.shape}"
     require(
-        all(value.ndim == 4 and value.shape[0] == x.shape[0] for value in (x, *kernels)),
+        all(value.ndim == 4 and agree(value.shape[0], x.shape[0]) for value in (x, *kernels)),
         f"expected inputs of rank 4 with one batch size, {found}",
     )
     down, across = (
@@ -238,6 +239,7 @@ def patch_correlation(
     """For channels-last images, the sum of `x1` times `x2` over each patch, at each shift."""
     require(x1.ndim == 4, f"expected x1 of rank 4, found shape {x1.shape}")
     expect_shape(x2, x1.shape, "x2")
+    x2 = reshape(x2, x1.shape)  # in the same symbols
     for name, steps in (("patch", patch), ("patch_step", patch_step), ("shift_step", shift_step)):
         per_axis(steps, 2, name, 1)
     per_axis(shift, 2, "shift", 0)
@@ -249,7 +251,8 @@ def patch_correlation(
     )
     slacks = (height + sum(padding[:2]) - patch[0], width + sum(padding[2:]) - patch[1])
     require(
-        min(slacks) >= 0, f"the patch {patch} does not fit shape {x1.shape} with padding {padding}"
+        all(n >= 0 for n in slacks),
+        f"the patch {patch} does not fit shape {x1.shape} with padding {padding}",
     )
     patches = bounded(
         Slide(size, k, s, 1, before, slack // s + 1)

@@ -9,6 +9,7 @@ from nnrt.graph import elementwise as ops
 from nnrt.graph.core import BOOL, INT32, Value
 from nnrt.graph.elementwise import cast
 from nnrt.graph.gathering import gather
+from nnrt.graph.sizes import agree
 from nnrt.graph.views import full, reshape
 
 
@@ -155,7 +156,7 @@ def where(condition: Value, x_true: Value, x_false: Value) -> Value:
     """`x_true` where `condition` is true, else `x_false`. `condition` matches the leading axes."""
     expect_shape(x_false, x_true.shape, "x_false")
     require(
-        condition.shape == x_true.shape[: condition.ndim],
+        agree(condition.shape, x_true.shape[: condition.ndim]),
         f"condition must match the leading axes of {x_true.shape}, found {condition.shape}",
     )
     aligned = reshape(condition, condition.shape + (1,) * (x_true.ndim - condition.ndim))
@@ -166,14 +167,15 @@ def where(condition: Value, x_true: Value, x_false: Value) -> Value:
 def searchsorted(sorted_sequence: Value, values: Value, *, right: bool = False) -> Value:
     """Where each value fits in the sorted last axis: before its equals, or after with `right`."""
     require(
-        sorted_sequence.ndim == values.ndim > 0 and sorted_sequence.shape[:-1] == values.shape[:-1],
+        min(sorted_sequence.ndim, values.ndim)
+        and agree(sorted_sequence.shape[:-1], values.shape[:-1]),
         "the sequence and the values need a last axis, and may differ only there; "
         f"found shapes {sorted_sequence.shape} and {values.shape}",
     )
     length = sorted_sequence.shape[-1]
     require(length < 2**30, f"the sequence must be shorter than {2**30}, found {length}")
     count = full(values.shape, 0, INT32)
-    for bit in reversed(range(length.bit_length())):  # a binary search, one bit at a time
+    for bit in reversed(range(int(length).bit_length())):  # a binary search, one bit at a time
         trial = ops.minimum(count + 2**bit, length)
         probe = gather(sorted_sequence, trial - 1, values.ndim - 1)
         passed = ops.logical_or(probe <= values if right else probe < values, ops.is_nan(values))

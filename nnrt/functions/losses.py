@@ -105,12 +105,12 @@ def confusion_matrix(x: Value, target: Value, *, axis: int = -1) -> Value:
     axis = axis_of(x, axis)
     classes = x.shape[axis]
     require(
-        classes**2 <= np.iinfo(INT32).max,
+        classes * classes <= np.iinfo(INT32).max,
         f"expected at most {math.isqrt(np.iinfo(INT32).max)} classes, found {classes}",
     )
     label = _labels(x, target, axis, may_skip=False)
     cells = reshape(label * classes + extreme_position("max", x, (axis,)), (label.size,))
-    counts = scatter_add(full(cells.shape, 1, INT32), cells, 0, classes**2)
+    counts = scatter_add(full(cells.shape, 1, INT32), cells, 0, classes * classes)
     return reshape(cast(counts, x.dtype), (classes, classes))
 
 

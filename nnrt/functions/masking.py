@@ -14,6 +14,7 @@ from nnrt.graph.gathering import RowRanks, add_rows, argsort, per_row, take
 from nnrt.graph.indices import Arange, checked, positions
 from nnrt.graph.reductions import total
 from nnrt.graph.refusal import required
+from nnrt.graph.sizes import smaller
 from nnrt.graph.views import broadcast, full, move_axis, narrow, pad, reshape, stack
 
 
@@ -144,7 +145,7 @@ def declared_size(declared: Sequence[Shape], axis: int) -> int:
 
 
 def _plausible(guess: int, most: int) -> int:
-    return guess if 0 < guess <= most else most
+    return smaller(guess, most) if guess > 0 else most
 
 
 def _flat(x: Value) -> Value:

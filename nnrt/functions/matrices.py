@@ -7,7 +7,7 @@ from nnrt.graph.elementwise import cast, equal, where
 from nnrt.graph.gathering import indexable
 from nnrt.graph.indices import positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse, transposed
-from nnrt.graph.sizes import larger, smaller
+from nnrt.graph.sizes import agree, larger, smaller
 from nnrt.graph.spans import span
 from nnrt.graph.views import Place, broadcast, crop, move_axis, reshape, whole
 
@@ -25,7 +25,7 @@ def matrix_diag(x: Value) -> Value:
 def matrix_diag_part(x: Value) -> Value:
     """The diagonals of the square matrices on the last two axes."""
     require(
-        x.ndim >= 2 and x.shape[-1] == x.shape[-2],
+        x.ndim >= 2 and agree(*x.shape[-2:]),
         f"expected square matrices on the last two axes, found shape {x.shape}",
     )
     return diagonal(x, x.ndim - 2, x.ndim - 1)
@@ -91,7 +91,7 @@ def _offsets(x: Value, k: int) -> tuple[Value, int]:
 
 def _square_matrices(x: Value) -> Value:
     require(
-        x.ndim == 3 and x.shape[1] == x.shape[2],
+        x.ndim == 3 and agree(*x.shape[1:]),
         f"expected square matrices, of shape (batch, n, n); found {x.shape}",
     )
     return x

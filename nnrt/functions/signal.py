@@ -162,7 +162,7 @@ class _Frames:
     def _require_overlap(self, count: int, unused_tail: int) -> None:
         stride = min(self.stride, self.size + 1)
         rows = ceil_div(self.size, stride)
-        count = min(count, 2 * rows + 1)  # further frames only repeat the middle
+        count = int(min(count, 2 * rows + 1))  # further frames only repeat the middle
         shares = np.minimum(self.window**2 / _LEAST_ENVELOPE, 1)
         shares = np.pad(shares, (0, (rows + count - 1) * stride - self.size)).reshape(-1, stride)
         running = shares.cumsum(axis=0)

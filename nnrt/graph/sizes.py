@@ -51,6 +51,8 @@ class Assumptions:
 
     def __init__(self) -> None:
         self.place, self.conditions = "", dict[str, Condition]()
+        # The equalities that hold only because a size was used as a number. No rule demands them.
+        self.incidental: set[str] = set()
 
     def symbol(self, name: str, hint: int) -> int:
         """A size of at least 1, which is typically `hint`."""
@@ -141,8 +143,11 @@ class Size:
 
     def __index__(self) -> int:
         for symbol in _symbols(self).values():
-            if not agree(symbol.size(), symbol.hint):
+            if not (owner := symbol.assumptions):
                 raise NnrtError(f"it needs {symbol.text} as a number; give that axis a fixed size")
+            pin = Condition(symbol.size(), "==", symbol.hint, owner.place)
+            if owner.conditions.setdefault(str(pin), pin) is pin:
+                owner.incidental.add(str(pin))
         return self.hint
 
     def __bool__(self) -> bool:
@@ -312,6 +317,7 @@ def _decide(left: Any, relation: str, right: Any, place: str = "") -> bool:
         return holds if relation != "==" else not holds
     condition = Condition(left, relation, right, place or owners[0].place)
     owners[0].conditions.setdefault(str(condition), condition)
+    owners[0].incidental.discard(str(condition))
     return holds
 
 

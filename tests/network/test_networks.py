@@ -120,6 +120,48 @@ def test_other_batch_and_image_sizes(tmp_path, batch, shape):
     assert_close(executor.forward({"x": x})["y"], expected)
 
 
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        ("Prune", {"rate": 0.5}),
+        ("NonZero", {}),
+        (
+            "ImageAugmentation",
+            {
+                "shape": (3, 4, 5),
+                "pad": (0, 0),
+                "min_scale": 1,
+                "max_scale": 1,
+                "aspect_ratio": 1,
+                "contrast": 1,
+            },
+        ),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 7])
+def test_a_form_that_was_chosen_by_the_saved_size_is_chosen_again(tmp_path, kind, arguments, rows):
+    def run(saved):
+        net = network(
+            [function(kind, "x", "y", **arguments)], {"x": (-1, 3, 4, 5)}, batch_size=saved
+        )
+        executor = load(tmp_path, description(net)).executor(ctx="numpy", seed=0)
+        return executor.forward({"x": normal(rows, 3, 4, 5)})["y"]
+
+    assert np.array_equal(run(4), run(rows))
+
+
+def test_a_reshape_that_was_saved_for_one_row_follows_the_batch(tmp_path):
+    functions = [
+        function("Reshape", "x", "rows", shape=(1, 1, 4)),
+        function("BatchMatmul", "rows W", "y"),
+    ]
+    net = network(functions, {"x": (-1, 4)}, {"W": (1, 4, 2)})
+    executor = load(tmp_path, description(net, values={"W": normal(1, 4, 2)})).executor()
+    assert_close(
+        executor.forward({"x": normal(3, 4)})["y"], normal(3, 4)[:, None] @ normal(1, 4, 2)
+    )
+
+
 def test_batch_size_also_applies_to_a_fixed_file(tmp_path):
     executor = load(tmp_path, convolutional(2, (4, 5))).executor(batch_size=7)
     assert (executor.inputs, executor.outputs) == ({"x": (7, 3, 4, 5)}, {"y": (7, 2, 1, 4, 5)})

@@ -133,8 +133,11 @@ class Emission:
         marked = (node.op.name for node in graph.nodes if isinstance(node.op, Stored | Named))
         self._reserved = {name: draft.fresh(name) for name in dict.fromkeys(marked)}
 
+        owners = assumptions_of(tuple(shapes.values()))
         for node in graph.nodes:
             self._origin = node.origin or self._origin
+            for owner in owners:
+                owner.place = str(self._origin)
             try:
                 self._emit(node)
             except NnrtError as error:
@@ -142,7 +145,6 @@ class Emission:
                 self._tensors.update((y, "refused") for y in node.outputs)
         for origin, needed in self._needs.items():
             self.refusals.setdefault(origin, f"it needs opset {needed} or later")
-        owners = assumptions_of(tuple(shapes.values()))
         for condition in [x for owner in owners for x in owner.conditions.values()]:
             first = graph.outputs[0]
             self._tensors[first] = self._sizes.guarded(self._operand(first), condition)
