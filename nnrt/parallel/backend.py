@@ -50,18 +50,19 @@ class SplitBackend:
             graph = partition(graph, self._group, divided, kept, self._tiled)
         graph, crops = _fed_in_tiles(graph, len(work.feeds))
 
-        outputs, last = in_order(graph, self._group, first := placeholder(_TOKEN.shape))
+        chain = _Chain(graph, self._group, first := placeholder(_TOKEN.shape))
+        outputs = [chain.new[value] for value in graph.outputs]
         feeds, count = graph.inputs[: len(work.feeds)], len(work.results)
         held = dict(zip(work.stored, graph.inputs[len(feeds) :], strict=True))
-        results, stored = list(outputs[:count]), {held[x]: holders[x] for x in held}
+        results, stored = outputs[:count], {held[x]: holders[x] for x in held}
         updates = dict(zip((held[x] for x in work.updates), outputs[count:], strict=False))
         # The chain's end keeps it alive. As a result, it would make all of a step count as the
         # forward pass; as the only update, it would keep weights from being packed.
         if updates:
             end = placeholder(_TOKEN.shape)
-            stored[end], updates[end] = Stored(aligned_zeros(_TOKEN.shape)), last
+            stored[end], updates[end] = Stored(aligned_zeros(_TOKEN.shape)), chain.token
         else:
-            results.append(last)
+            results.append(chain.token)
         own = Computation([*feeds, first], results, StoredArrays(stored), updates)
         return _SplitProgram(self._inner.compile(own), crops, count)
 
@@ -107,18 +108,6 @@ class _SplitProgram:
         self.program.refresh()
 
 
-def in_order(graph: Graph, group: Group, token: Value) -> tuple[Sequence[Value], Value]:
-    """The outputs of `graph` with its collectives in a chain from `token`, and the chain's end.
-
-    Nothing that this goes by differs between processes: only the order of the collectives and of
-    what they read, and the sizes of the sums.
-    """
-    chain = _Chain(graph, group, token)
-    for node in graph.nodes:
-        chain.add(node)
-    return [chain.new[value] for value in graph.outputs], chain.token
-
-
 def _is_sum(node: Node) -> bool:
     return isinstance(node.op, AllReduce) and (node.op.kind, node.output.dtype) == ("sum", FLOAT32)
 
@@ -128,7 +117,12 @@ def _size(sums: Sequence[Node]) -> int:
 
 
 class _Chain:
-    """A sum joins the open bucket as soon as its input exists, and is waited for when needed."""
+    """The `new` values of `graph`, with its collectives in a chain that ends at `token`.
+
+    A sum joins the open bucket as soon as its input exists, and is waited for when needed.
+    Nothing that this goes by differs between processes: only the order of the collectives and of
+    what they read, and the sizes of the sums.
+    """
 
     def __init__(self, graph: Graph, group: Group, token: Value) -> None:
         self._group, self.token = group, token
@@ -141,8 +135,10 @@ class _Chain:
         self._open: list[Node] = []
         self._under_way: dict[Node, tuple[Value, Sequence[Node]]] = {}  # the ticket and the bucket
         self._offer(graph.inputs)
+        for node in graph.nodes:
+            self._add(node)
 
-    def add(self, node: Node) -> None:
+    def _add(self, node: Node) -> None:
         if _is_sum(node):
             if node.output not in self.new:
                 self._complete(node)

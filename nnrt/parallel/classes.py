@@ -4,7 +4,7 @@ That part, the head, is built again for the rows of all processes together. Each
 own rows of the head's results, so all that follows is as with split data.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from nnrt.base.errors import NnrtError, located, require
@@ -75,8 +75,9 @@ def with_joint_head(
     """The variables in `names`, for this process's rows."""
     graph, rows = bound.graph, (bound.rows,) * group.size
     roots = [graph.value(name) for name in names]
-    of_data = _following(graph.calls, [*(port.variable for port in bound.ports), *bound.generated])
-    if not (head := _head(bound, slabs, of_data)):
+    data = [*(port.variable for port in bound.ports), *bound.generated]
+    of_data, of_weights = (set(graph.network.downstream(x)) for x in (data, bound.parameters))
+    if not (head := _head(bound, slabs, of_data, of_weights)):
         return roots
     _require_plain(bound, head, slabs)
     made = {name: call for call in head for name in call.function.outputs}
@@ -93,7 +94,7 @@ def with_joint_head(
         functions=[call.function for call in head],
         has_exact_sizes=False,
     )
-    of_weights, by_row = _following(graph.calls, bound.parameters), set()
+    by_row = set()
     for name, call in {x: c for c in head for x in c.function.inputs if x not in made}.items():
         shape = graph.value(name).shape
         if name in of_data and shape[:1] != rows[:1]:
@@ -123,22 +124,15 @@ def with_joint_head(
     return inline(Graph(map(graph.value, results), roots), own_results)
 
 
-def _following(calls: Sequence[Call], sources: Iterable[str]) -> set[str]:
-    """`sources` and the variables that are computed from them."""
-    reached = set(sources)
-    for call in calls:
-        if not reached.isdisjoint(call.function.inputs):
-            reached.update(call.function.outputs)
-    return reached
-
-
-def _head(bound: BoundNetwork, slabs: Mapping[str, Slab], of_data: Collection[str]) -> list[Call]:
+def _head(
+    bound: BoundNetwork, slabs: Mapping[str, Slab], of_data: set[str], of_weights: set[str]
+) -> list[Call]:
     """The calls from the first that joins rows with classes to the last that has a class axis.
 
     Among them are those that give labels a class axis, such as OneHot.
     """
     calls, widths = bound.graph.calls, {slab.shape[slab.axis] for slab in slabs.values()}
-    of_slabs, of_weights = _following(calls, slabs), _following(calls, bound.parameters)
+    of_slabs = set(bound.graph.network.downstream(slabs))
 
     def has_classes(name: str) -> bool:
         return not widths.isdisjoint(bound.graph.value(name).shape[name in of_data :])
@@ -154,11 +148,8 @@ def _head(bound: BoundNetwork, slabs: Mapping[str, Slab], of_data: Collection[st
             belongs = is_needed and outputs[0] not in of_weights and has_classes(outputs[0])
         if belongs and outputs[0] in of_data:
             head.append(call)
-            needed.update(
-                inputs[1:]
-                if call.function.type == "Affine" and inputs[0] not in of_slabs
-                else inputs
-            )
+            is_first = call.function.type == "Affine" and inputs[0] not in of_slabs
+            needed.update(inputs[1:] if is_first else inputs)
     return head[::-1]
 
 

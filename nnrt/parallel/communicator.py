@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape, aligned_zeros
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.errors import NnrtError, counted, located, require
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.hdf5 import can_name
 from nnrt.graph.core import Value
@@ -42,7 +42,7 @@ class MpiCommunicator(Communicator):
         self._link: str | None = None
 
     def describe(self) -> list[str]:
-        machines = f"{self._machine.count} machine{'s' * (self._machine.count > 1)}"
+        machines = counted(self._machine.count, "machine")
         work = f"the {self._split}, with a batch each" if self.batches > 1 else "each image"
         link = [f"The GPUs talk {self._link}"] if self._link else []
         return [f"{self.size} processes on {machines} split {work}", *link]
@@ -57,8 +57,8 @@ class MpiCommunicator(Communicator):
         return int(self._group.all_reduce("max", np.array([number], np.int32))[0])
 
     def over_batches(self, number: float) -> float:
-        counted = number if self.is_leader or self.batches > 1 else 0.0
-        return float(self._group.all_reduce("sum", np.array([counted]))[0])
+        own = number if self.is_leader or self.batches > 1 else 0.0
+        return float(self._group.all_reduce("sum", np.array([own]))[0])
 
     def require_same(self, what: str, item: object) -> None:
         first, *others = self.collect(item)
@@ -176,8 +176,7 @@ class MpiCommunicator(Communicator):
         networks = []
         for name, job in model.description.optimizers.items():
             with located(f"optimizer {name!r}"):
-                losses = job.roots
-                networks.append(BoundNetwork(model, job, losses, None))
+                networks.append(BoundNetwork(model, job, job.roots, None))
         if self._split == "classes":
             return classes.class_weights(networks, self._group)
         space.require_divisible(networks, self._group)
