@@ -13,7 +13,7 @@ import fake_cupy
 import headers
 import pytest
 
-from nnrt.backends.cuda import cublas, cudnn_api, device, libraries
+from nnrt.backends.cuda import cublas, cudnn, device, libraries
 from nnrt.backends.cuda.calls import Call, Epilogue
 from nnrt.backends.cuda.cudnn import CudnnConvolution
 from nnrt.backends.cuda.program import open_gpu
@@ -96,7 +96,7 @@ def c_type(declared):
     return (plain | {"long long int": ctypes.c_longlong})[declared]
 
 
-@pytest.mark.parametrize(("name", "module"), [("cublasLt", cublas), ("cudnn", cudnn_api)])
+@pytest.mark.parametrize(("name", "module"), [("cublasLt", cublas), ("cudnn", cudnn)])
 def test_prototypes(name, module):
     assert libraries.bind(name, module.SIGNATURES).keys() == module.SIGNATURES.keys()
     for function, types in module.SIGNATURES.items():
@@ -112,10 +112,10 @@ def test_constants():
         for name, (number, _) in attributes.items()
     }
     assert ours.items() <= headers.constants("cublas").items()
-    ours = {f"CUDNN_{name}": number for name, number in cudnn_api.CONSTANTS.items()}
-    ours |= {f"CUDNN_BACKEND_{name}_DESCRIPTOR": n for name, n in cudnn_api.DESCRIPTORS.items()}
-    ours |= {f"CUDNN_TYPE_{name}": number for name, (number, _) in cudnn_api.TYPES.items()}
-    ours |= {f"CUDNN_ATTR_{name}": number for name, (number, _) in cudnn_api.ATTRIBUTES.items()}
+    ours = {f"CUDNN_{name}": number for name, number in cudnn.CONSTANTS.items()}
+    ours |= {f"CUDNN_BACKEND_{name}_DESCRIPTOR": n for name, n in cudnn.DESCRIPTORS.items()}
+    ours |= {f"CUDNN_TYPE_{name}": number for name, (number, _) in cudnn.TYPES.items()}
+    ours |= {f"CUDNN_ATTR_{name}": number for name, (number, _) in cudnn.ATTRIBUTES.items()}
     assert ours.items() <= headers.constants("cudnn").items()
 
 

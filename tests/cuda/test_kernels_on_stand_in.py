@@ -17,7 +17,7 @@ from test_cpu_kernels import (  # noqa: F401
     test_random_graphs,
 )
 
-from nnrt.backends.cuda.along_axis import indexed_code
+from nnrt.backends.cuda.along_axis import gather
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.program import CudaBackend
 from nnrt.backends.numpy.program import NumpyBackend
@@ -29,7 +29,7 @@ from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder
 from nnrt.graph.cumulative import cumulative
 from nnrt.graph.elementwise import cast, elementwise
-from nnrt.graph.gathering import argsort, take
+from nnrt.graph.gathering import Gather, argsort, take
 from nnrt.graph.indices import checked
 from nnrt.graph.loop import scan
 from nnrt.graph.reductions import reduce
@@ -87,7 +87,8 @@ def test_offsets_past_32_bits():
     assert "long long i = " in "".join(make_plan(work, Options()).sources.values())
     compile_cubin_for_real(work)
     views = map(View.fresh, (x, placeholder((1, 1), "i4"), placeholder((1, 2**16))))
-    assert "long long at" in indexed_code(*views, axis=0, add=False).source
+    ((code, _),) = gather(Gather(0), *views)
+    assert "long long at" in code.source
 
 
 def test_a_loop_over_items_that_cublas_cannot_read():

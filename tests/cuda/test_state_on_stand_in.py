@@ -173,7 +173,7 @@ def test_freed_memory_is_left_to_what_uses_no_pool(fresh_gpu, monkeypatch):
     with device:
         block = device.allocate(2**22)
     with pytest.raises(nnrt.NnrtError, match="out of memory; use a smaller"), device:
-        device.functions({"k": ""})
+        device.load({}, {"k": ""})
     del block
     executor = nnrt.load("model.nntxt").executor(ctx="cuda")
     assert executor.forward({"x": X[:4]})["y"].shape == (4, 3)

@@ -2,13 +2,14 @@
 
 import math
 
-from nnrt.backends.cuda.printing import Code, Writer
-from nnrt.backends.cuda.templates import KernelCall, Lines, per_thread, scratch
+from nnrt.backends.cuda.printing import Writer, accesses_to
+from nnrt.backends.cuda.templates import KernelCall, Lines, clearing, per_thread, scratch
 from nnrt.base.arrays import ceil_div
 from nnrt.compiler import printer
 from nnrt.compiler.kernels import Access
 from nnrt.compiler.memory import View
 from nnrt.graph.cumulative import Cumulative
+from nnrt.graph.gathering import Gather, ScatterAdd
 
 _LONGEST_WALK = 256  # a longer running sum is cut into parts
 
@@ -28,14 +29,19 @@ for (Index n = part * span; n < (part + 1) * span && n < length; n++) {
 """
 
 
-def indexed_code(table: View, indices: View, items: View, axis: int, add: bool) -> Code:
+def gather(op: Gather, table: View, indices: View, items: View) -> list[KernelCall]:
+    return [_indexed(table, indices, items, op.axis, add=False)]
+
+
+def scatter(op: ScatterAdd, items: View, indices: View, table: View) -> list[KernelCall]:
+    return [clearing(table), _indexed(table, indices, items, op.axis, add=True)]
+
+
+def _indexed(table: View, indices: View, items: View, axis: int, add: bool) -> KernelCall:
     """Take `items` from `table` at `indices` along `axis`, or `add` them to it there."""
-    shape, length = items.shape, table.shape[axis]
-    accesses = [
-        Access(slot, view.stretched(shape).strides, view.buffer.dtype)
-        for slot, view in enumerate((table, indices, items))
-    ]
-    writer = Writer([table, indices, items], [0 if add else 2], math.prod(shape))
+    views, shape, length = [table, indices, items], items.shape, table.shape[axis]
+    accesses = accesses_to(view.stretched(shape) for view in views)
+    writer = Writer(views, [0 if add else 2], math.prod(shape))
     to_line = tuple(0 if i == axis else step for i, step in enumerate(accesses[0].strides))
     accesses[0] = Access(0, to_line, table.buffer.dtype)
     launch = writer.one_thread_each(math.prod(shape))
@@ -47,7 +53,7 @@ def indexed_code(table: View, indices: View, items: View, axis: int, add: bool) 
         f"at = at < 0 ? 0 : at < {length} ? at : {length - 1};",
         f"atomicAdd(&{cell}, p2[{item}]);" if add else f"p2[{item}] = {cell};",
     ]
-    return writer.finish(*launch)
+    return writer.finish(*launch), views
 
 
 def running_totals(op: Cumulative, x: View, y: View) -> list[KernelCall]:

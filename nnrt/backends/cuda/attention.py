@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.operands import Matrices
-from nnrt.backends.cuda.printing import BLOCK, PACK, UNROLL, Writer, stored_slots
+from nnrt.backends.cuda.printing import BLOCK, PACK, UNROLL, Writer, each, stored_slots
 from nnrt.backends.cuda.products import Product
 from nnrt.backends.cuda.row_printing import MOST_HELD, RowWalk
 from nnrt.backends.cuda.rows import Phase, Rows
@@ -109,16 +109,15 @@ def _print(
     scoring.reader(writer, "read_query", scoring.left, True, (_ROWS, PACK))
     scoring.reader(writer, "read_key", scoring.right, True, (_CHUNK, PACK))
     mixing.reader(writer, "read_value", mixing.right, False, (PACK, _CHUNK))
-    each_chunk = [UNROLL, f"for (int c = 0; c < {chunks}; c++) {{"]
-    each_cell = [UNROLL, f"for (int v = 0; v < {PACK}; v++)"]
+    each_chunk, each_cell = [each("c", chunks), "{"], each("v", PACK)
     lines += [
         *_filling("own", _ROWS, deep, f"read_query(top + line, at * {PACK})"),
         *each_chunk,
         *_filling("chunk", _CHUNK, deep, f"read_key(c * {_CHUNK} + line, at * {PACK})"),
         *("__syncthreads();", f"{UNROLL} 4", f"for (int at = 0; at < {deep}; at++) {{"),
-        *("const auto query = own[y][at];", UNROLL, f"for (int n = 0; n < {PACK}; n++) {{"),
+        *("const auto query = own[y][at];", each("n", PACK), "{"),
         f"const auto key = chunk[lane + n * {_LANES}][at]; float& sum = scores[c * {PACK} + n];",
-        *(*each_cell, "sum = fmaf(query.at[v], key.at[v], sum);", "}}", "__syncthreads();", "}"),
+        *(each_cell, "sum = fmaf(query.at[v], key.at[v], sum);", "}}", "__syncthreads();", "}"),
     ]
     walk.begin(writer)
     for number, phases in enumerate(rows.passes):
@@ -129,17 +128,16 @@ def _print(
         walk.conclude(phases)
     walk.end()
     packs, turn = ceil_div(wide, _LANES), f"c * {PACK} + n"
-    each_pack = [UNROLL, f"for (int j = 0; j < {packs}; j++) if (lane + j * {_LANES} < {wide}) {{"]
+    each_pack = [each("j", packs), f"if (lane + j * {_LANES} < {wide}) {{"]
     lines += [
-        *(f"Pack<float> sums[{packs}] = {{}};", *each_chunk),
-        *(UNROLL, f"for (int n = 0; n < {PACK}; n++)"),
+        *(f"Pack<float> sums[{packs}] = {{}};", *each_chunk, each("n", PACK)),
         f"own[y][lane / {PACK} + n * {_LANES // PACK}].at[lane % {PACK}] ="
         f" {turn} < {walk.turns} ? held{held}[{turn}] : 0;",
         *_filling("chunk", _CHUNK, wide, f"read_value(at * {PACK}, c * {_CHUNK} + line)"),
         *("__syncthreads();", f"{UNROLL} 4", f"for (int at = 0; at < {_LANES}; at++) {{"),
-        *("const auto weight = own[y][at];", UNROLL, f"for (int n = 0; n < {PACK}; n++)"),
+        *("const auto weight = own[y][at];", each("n", PACK)),
         *(*each_pack, f"const auto value = chunk[at * {PACK} + n][lane + j * {_LANES}];"),
-        *(*each_cell, "sums[j].at[v] = fmaf(weight.at[n], value.at[v], sums[j].at[v]);", "}}"),
+        *(each_cell, "sums[j].at[v] = fmaf(weight.at[n], value.at[v], sums[j].at[v]);", "}}"),
         *("__syncthreads();", "}", *each_pack),
     ]
     mixing.conclude(writer, "top + y", f"(lane + j * {_LANES}) * {PACK}", "sums[j]")
@@ -150,7 +148,7 @@ def _print(
 def _filling(target: str, lines: int, packs: int, value: str) -> list[str]:
     """The block's threads set `target[line][at]`."""
     return [
-        *(UNROLL, f"for (int n = 0; n < {ceil_div(lines * packs, BLOCK)}; n++) {{"),
+        *(each("n", ceil_div(lines * packs, BLOCK)), "{"),
         f"const unsigned e = threadIdx.x + n * {BLOCK}, line = e / {packs}, at = e % {packs};",
         *(f"if (line < {lines}) {target}[line][at] = {value};", "}"),
     ]

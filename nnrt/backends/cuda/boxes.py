@@ -1,6 +1,6 @@
 """Averages over the bins of boxes, and their gradient. Each axis first gets a table of weights."""
 
-from nnrt.backends.cuda.templates import KernelCall, per_thread, scratch
+from nnrt.backends.cuda.templates import KernelCall, clearing, per_thread, scratch
 from nnrt.compiler.memory import View
 from nnrt.graph.boxes import BoxOperation, BoxSpread
 from nnrt.graph.core import INT32
@@ -40,6 +40,10 @@ _SPREAD = f"""
 auto share = averages(box, row, column, channel);
 {_EACH_CELL % "atomicAdd(&cell, (decltype(share))(weight * share))"}
 """
+
+
+def spread(op: BoxSpread, dy: View, indices: View, boxes: View, dx: View) -> list[KernelCall]:
+    return [clearing(dx), *over_bins(op, dx, indices, boxes, dy)]
 
 
 def over_bins(

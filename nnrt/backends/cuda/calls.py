@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nnrt.backends.cuda.printing import Code
@@ -20,9 +20,10 @@ class Epilogue(NamedTuple):
     residual: bool = False
     bias: bool = False
     relu: bool = False
+    keeps_nan: bool = False  # whether the ReLU must
 
     def __str__(self) -> str:
-        return "".join(f" + {name}" for name, on in zip(self._fields, self, strict=True) if on)
+        return "".join(f" + {name}" for name in ("residual", "bias", "relu") if getattr(self, name))
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class LibraryWork:
 
     epilogue: Epilogue
     tensor_cores: bool
-    keeps_nan: bool = field(default=False, kw_only=True)  # whether the ReLU must
 
     def supports(self, epilogue: Epilogue) -> bool:
         return True

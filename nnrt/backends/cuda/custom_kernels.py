@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from nnrt.backends.cuda.calls import MAPS, Call, Choice, Epilogue, LibraryWork, Task
 from nnrt.backends.cuda.cublas import Gemm, matrix_layout
 from nnrt.backends.cuda.cudnn import CudnnConvolution
 from nnrt.backends.cuda.operands import Matrices
-from nnrt.backends.cuda.printing import elementwise_code, stored_slots
+from nnrt.backends.cuda.printing import accesses_to, elementwise_code, stored_slots
 from nnrt.backends.cuda.products import MOST_CELLS, Convolution, suits_cudnn
 from nnrt.backends.cuda.templates import scratch
 from nnrt.backends.cuda.tiles import tiled_call
@@ -32,12 +31,8 @@ _FEW_PRODUCTS = 2**28  # with more, nothing keeps up with the tensor cores
 
 # Gives a view of the result's shape as the library takes it, or None if it cannot.
 Fitting = Callable[[View], View | None]
-
-
-class _Ending(NamedTuple):
-    epilogue: Epilogue
-    views: Sequence[View | None]  # the result, and then the residual and the bias if it has them
-    keeps_nan: bool = False
+# The result, and then the residual and the bias if the epilogue has them.
+_Ends = Sequence[View | None]
 
 
 def elementwise_call(launch: Launch) -> Call:
@@ -72,19 +67,18 @@ def custom_task(launch: Launch, cudnn: bool, tensor_cores: bool) -> Task:
         operands = [_as_matrices(view, launch, copies) for view in operands]
         work, fit = Gemm(Epilogue(), tensor_cores), partial(_by_rows, (items, rows, columns))
 
-    def by_library(ending: _Ending) -> list[Call]:
-        epilogue, views, keeps_nan = ending
+    def by_library(epilogue: Epilogue, views: _Ends) -> list[Call]:
         given = [*operands, *filter(None, views)]
-        fused = replace(work, epilogue=epilogue, keeps_nan=keeps_nan)
+        fused = replace(work, epilogue=epilogue)
         return [*copies, Call(f"{library} {name}{epilogue}", fused, given, [2], launch.origins)]
 
     options: list[list[Call]] = []
-    found = _library_epilogue(launch, fit, channel_axis)
-    if found and work.supports(found.epilogue):
-        options.append(by_library(found))
-    if not options or any(found.epilogue if found else ()):
+    epilogue, ends = _library_epilogue(launch, fit, channel_axis) or (Epilogue(), [])
+    if ends and work.supports(epilogue):
+        options.append(by_library(epilogue, ends))
+    if not options or any(epilogue):
         result = scratch(kernel.shape, operands[0].buffer.dtype)
-        plain = by_library(_Ending(Epilogue(), [fit(result)]))
+        plain = by_library(Epilogue(), [fit(result)])
         options.append([*plain, _epilogue_call(launch, result)])
     if not tensor_cores or math.prod(counts) <= _FEW_PRODUCTS:
         tiled = [tiled_call(launch, f"tiled {name}")]
@@ -112,12 +106,9 @@ def _as_matrices(view: View, launch: Launch, copies: list[Call]) -> View:
         axes[-2:] = axes[:-3:-1]
     source = view.transposed(axes)
     copy = scratch(source.shape, dtype)
-    body = Expression(
-        (Access(0, source.strides, dtype),), (Store(0, Access(1, copy.strides, dtype)),)
-    )
-    copies.append(
-        elementwise_call(Launch(MapKernel(copy.shape, body), [source, copy], launch.origins))
-    )
+    load, store = accesses_to([source, copy])
+    kernel = MapKernel(copy.shape, Expression((load,), (Store(0, store),)))
+    copies.append(elementwise_call(Launch(kernel, [source, copy], launch.origins)))
     matrices = (copy.transposed(axes) if turned else copy).reshaped(shape)
     assert matrices
     return matrices
@@ -140,7 +131,9 @@ def _epilogue_call(launch: Launch, result: View) -> Call:
     return elementwise_call(Launch(kernel, views, launch.origins))
 
 
-def _library_epilogue(launch: Launch, fit: Fitting, channel_axis: int) -> _Ending | None:
+def _library_epilogue(
+    launch: Launch, fit: Fitting, channel_axis: int
+) -> tuple[Epilogue, _Ends] | None:
     """The epilogue as the libraries know it, if it is such."""
     assert isinstance(launch.kernel, EpilogueKernel)
     terms, stores = launch.kernel.epilogue.terms, launch.kernel.epilogue.stores
@@ -171,8 +164,7 @@ def _library_epilogue(launch: Launch, fit: Fitting, channel_axis: int) -> _Endin
     residuals = [fit(view) for view in added if not _as_bias(view, result, channel_axis)]
     if len(biases) > 1 or len(residuals) > 1 or not all(residuals):
         return None
-    epilogue = Epilogue(bool(residuals), bool(biases), relu)
-    return _Ending(epilogue, [result, *residuals, *biases], keeps_nan)
+    return Epilogue(bool(residuals), bool(biases), relu, keeps_nan), [result, *residuals, *biases]
 
 
 def _as_bias(view: View, result: View, axis: int) -> View | None:

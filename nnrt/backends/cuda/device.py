@@ -20,6 +20,7 @@ from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, require
 
 Action = Callable[[], None]
+Kernels = dict[str, Any]  # those that one program has loaded, by name
 
 _OUT_OF_MEMORY, _OLD_DRIVER, _NO_DEVICE = 2, 35, 100
 _MAKE_ROOM = "use a smaller batch size, or end other programs on this GPU"
@@ -187,20 +188,22 @@ class Device:
     def synchronize(self) -> None:
         self._stream.synchronize()
 
-    def functions(self, sources: Mapping[str, str]) -> dict[str, Any]:
-        """Kernels by name. Each has its own module, so that the cache serves every model."""
+    def load(self, kernels: Kernels, sources: Mapping[str, str]) -> None:
+        """Add the missing ones. Each has its own module, so that the cache serves every model."""
+        missing = {name: text for name, text in sources.items() if name not in kernels}
         compile_one = partial(compile_cubin, architecture=self._architecture)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            cubins, found = list(pool.map(compile_one, sources.values())), {}
-        for name, cubin in zip(sources, cubins, strict=True):
+            cubins = list(pool.map(compile_one, missing.values()))
+        for name, cubin in zip(missing, cubins, strict=True):
             module = self._cuda.Module()
             module.load(cubin)
-            found[name] = module.get_function(name)
-        return found
+            kernels[name] = module.get_function(name)
 
-    def launcher(self, function: Any, code: Code, addresses: Sequence[int], stream: Any) -> Action:
+    def launcher(
+        self, kernels: Kernels, code: Code, addresses: Sequence[int], stream: Any = None
+    ) -> Action:
         """CuPy passes a Python `int` as 64 bits."""
-        given = tuple(map(int, addresses))
+        function, given = kernels[code.name], tuple(map(int, addresses))
         return partial(function, (code.grid,), (code.block,), given, stream=stream or self._stream)
 
     def recorded(self, actions: Sequence[Action]) -> Action:
@@ -248,17 +251,3 @@ class Device:
 def run_all(actions: Sequence[Action]) -> None:
     for action in actions:
         action()
-
-
-class Kernels:
-    """Those that one program has loaded."""
-
-    def __init__(self, device: Device) -> None:
-        self._owner, self._functions = device, dict[str, Any]()
-
-    def load(self, sources: Mapping[str, str]) -> None:
-        missing = {name: text for name, text in sources.items() if name not in self._functions}
-        self._functions |= self._owner.functions(missing)
-
-    def launcher(self, code: Code, addresses: Sequence[int], stream: Any = None) -> Action:
-        return self._owner.launcher(self._functions[code.name], code, addresses, stream)

@@ -9,6 +9,7 @@ from nnrt.compiler.memory import View
 from nnrt.graph.core import INT32
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.distributions import FEW_TRIES, Choose, Draw
+from nnrt.graph.gathering import ArgSort
 
 _UNIFORM = """
 typedef unsigned long long Bits;
@@ -92,7 +93,7 @@ def choose(op: Choose, weights: View, first: View, second: View, chosen: View) -
     copy = "chosen(row, at) = order(row, at);"
     return [
         per_thread({"row": rows, "at": length}, tensors, _UNIFORM + _CLOCKS, infinity=math.inf),
-        *argsort(times, order, 1),
+        *argsort(ArgSort(1), times, order),
         per_thread(each_choice, {"order": order, "chosen": chosen}, copy),
     ]
 

@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -47,58 +47,48 @@ class Staging:
     """Arrays side by side in pinned memory and on the device, so that one copy moves them all."""
 
     def __init__(self, device: Device, views: Sequence[View]) -> None:
-        sizes = (round_up(view.buffer.nbytes, CACHE_LINE) for view in views)
-        *starts, size = itertools.accumulate(sizes, initial=0)
+        size, starts = lay_out([], [view.buffer for view in views], [], ())
         self.host, self.block = device.pinned(size), device.allocate(size)
-        pairs = list(zip(views, starts, strict=True))
-        self.arrays = [np.ndarray(v.shape, v.buffer.dtype, self.host, at) for v, at in pairs]
-        self.addresses = {view.buffer: self.block.ptr + at for view, at in pairs}
-
-
-class _Segment(NamedTuple):
-    actions: Sequence[Action]
-    on_host: bool
+        self.arrays = [
+            np.ndarray(x.shape, x.buffer.dtype, self.host, starts[x.buffer]) for x in views
+        ]
+        self.addresses = {buffer: self.block.ptr + at for buffer, at in starts.items()}
 
 
 class Frame:
     """It owns all that its actions point to but `external`, so a graph may hold the addresses."""
 
     def __init__(
-        self, plan: Plan, gpu: Gpu, external: Mapping[Buffer, int], timed: bool, nccl: Nccl | None
+        self, plan: Plan, gpu: Gpu, external: dict[Buffer, int], timed: bool, nccl: Nccl | None
     ) -> None:
         self._device = device = gpu.device
         self._tuner, self._streams = gpu.tuners[timed], [None, *gpu.side_streams]
         self._nccl, self._sums = nccl, Sums()
-        self._kernels, self._blocks = Kernels(device), list[Block]()
+        self._kernels, self._blocks = Kernels(), list[Block]()
         stages = arrange(self._tuner.choose(plan.tasks, self._kernels))
         self.stages = [stage.calls() for stage in stages]
-        self._kernels.load(sources_of([call for calls in self.stages for call in calls]))
+        device.load(self._kernels, sources_of([call for calls in self.stages for call in calls]))
 
         buffers = dict.fromkeys(view.buffer for stage in stages for view in stage.views)
         counters = [buffer for buffer in buffers if isinstance(buffer, Counters)]
-        *starts, size = itertools.accumulate((x.nbytes for x in counters), initial=0)
-        device.fill(zeros := self._allocate(size), 0, size)
-        arena = lay_out(stages, [], [], {*external, *counters})
+        arena = lay_out(stages, counters, counters, external)  # they come first, and stay
         start = self._allocate(arena.nbytes)
-        self._addresses: dict[Buffer, int] = {
-            **{buffer: start + offset for buffer, offset in arena.offsets.items()},
-            **{buffer: zeros + offset for buffer, offset in zip(counters, starts, strict=True)},
-            **external,
-        }
+        device.fill(start, 0, sum(round_up(x.nbytes, CACHE_LINE) for x in counters))
+        self._addresses = {x: start + offset for x, offset in arena.offsets.items()} | external
         needs = [0] * MOST_BRANCHES
         for branch, call in (pair for calls in self.stages for pair in enumerate(calls)):
             if engine := self.engine(call):
                 needs[branch] = max(needs[branch], engine.workspace)
         self._workspaces = [self._allocate(need) for need in needs]
         self._segments = [
-            _Segment([action for calls in run for action in self._side_by_side(calls)], on_host)
+            ([action for calls in run for action in self._side_by_side(calls)], on_host)
             for on_host, run in itertools.groupby(self.stages, lambda x: self._is_on_host(x[0]))
         ]
         self._replays: list[Action] | None = None
 
     def run(self) -> None:
-        for segment in self._segments:
-            run_all(segment.actions)
+        for actions, _ in self._segments:
+            run_all(actions)
 
     def replay(self) -> None:
         """As `run`, with one CUDA graph for each stretch between steps on the host."""
@@ -122,7 +112,7 @@ class Frame:
                 addresses = [self._allocate(table.nbytes)]
                 device.upload(addresses[0], table)
                 device.synchronize()
-            return self._kernels.launcher(work, addresses, stream)
+            return device.launcher(self._kernels, work, addresses, stream)
         if isinstance(work, LibraryWork):
             handle = stream.ptr if stream else device.stream_handle
             return self._tuner.engine(call).bind(addresses, self._workspaces[branch], handle)

@@ -13,7 +13,7 @@ from nnrt.backends.cuda.row_printing import rows_call
 from nnrt.backends.cuda.rows import Rows
 from nnrt.backends.cuda.selection import node_calls
 from nnrt.compiler import printer
-from nnrt.compiler.addressing import Turns, may_overlap
+from nnrt.compiler.addressing import may_overlap, unrolled
 from nnrt.compiler.kernels import EpilogueKernel, HostStep, Launch, MapKernel, Repeat, Step
 from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.core import Node
@@ -35,38 +35,22 @@ class Joiner:
         self, steps: Sequence[Step], outside: Collection[Buffer], cudnn: bool, tensor_cores: bool
     ) -> None:
         self._outside, self._cudnn, self._tensor_cores = outside, cudnn, tensor_cores
-        self._pieces: dict[Repeat | None, list[_Piece]] = {}
-        self._users: Counter[Buffer] = Counter()
-        self._join_rows(None, steps)
-        self._tasks = {loop: self._tasks_of(pieces) for loop, pieces in self._pieces.items()}
-
-    def tasks(self, loop: Repeat | None = None, turns: Turns | None = None) -> Iterator[Task]:
-        """With loops unrolled. Their turns share code, and differ only in addresses."""
-        for task in self._tasks[loop]:
-            if isinstance(task, Repeat):
-                for turn in range(task.count):
-                    yield from self.tasks(task, {**(turns or {}), task: turn})
-            else:
-                yield in_turn(task, turns or {})
-
-    def _join_rows(self, loop: Repeat | None, steps: Sequence[Step]) -> None:
-        pieces = self._pieces[loop] = []
-        for step in steps:
-            if isinstance(step, Repeat):
-                self._join_rows(step, step.steps)
-            if isinstance(step, Launch) and isinstance(step.kernel, MapKernel):
-                _add_to_rows(pieces, Rows.of(step) if step.kernel.reductions else step)
-            else:
-                pieces.append(step)
-        for piece in pieces:
-            self._users.update(() if isinstance(piece, Repeat) else _touched(piece))
+        bodies = list(_bodies(steps))
+        leaves = (x for body in bodies for x in body.values() if not isinstance(x, Repeat))
+        self._users = Counter(buffer for piece in leaves for buffer in _touched(piece))
+        once: dict[Step, Sequence[Task]] = {}
+        for body in bodies:
+            once.update(zip(body, self._tasks_of(list(body.values())), strict=True))
+        self.tasks: list[Task] = []
+        for step, turns in unrolled(steps, {}):
+            self.tasks += (in_turn(task, turns) for task in once.get(step, ()))
 
     def _private(self, *pieces: _Piece) -> set[Buffer]:
         """The buffers that nothing else touches."""
         own = Counter(buffer for piece in pieces for buffer in _touched(piece))
         return {x for x, count in own.items() if count == self._users[x] and x not in self._outside}
 
-    def _tasks_of(self, pieces: Sequence[_Piece]) -> list[Task | Repeat]:
+    def _tasks_of(self, pieces: Sequence[_Piece]) -> list[Sequence[Task]]:
         tasks = {piece: self._alone(piece) for piece in pieces}
         unclaimed = set(pieces)
         for at, rows in enumerate(pieces):
@@ -82,14 +66,13 @@ class Joiner:
                 continue
             if fused := attention_call(first, rows, second, self._private(first, rows, second)):
                 apart = [x for piece in (first, rows, second) for x in tasks[piece]]
-                ways: list[list[Task]] = [[fused], [x for x in apart if not isinstance(x, Repeat)]]
-                tasks |= {first: [], rows: [], second: [Choice(ways)]}
+                tasks |= {first: [], rows: [], second: [Choice([[fused], apart])]}
                 unclaimed -= {first, second}
-        return [task for piece in pieces for task in tasks[piece]]
+        return list(tasks.values())
 
-    def _alone(self, piece: _Piece) -> Sequence[Task | Repeat]:
-        if isinstance(piece, Repeat):
-            return [piece]
+    def _alone(self, piece: _Piece) -> Sequence[Task]:
+        if isinstance(piece, Repeat):  # its body has the tasks
+            return []
         if isinstance(piece, Rows):
             return [rows_call(piece, self._private(piece))]
         if isinstance(piece, HostStep):
@@ -99,10 +82,22 @@ class Joiner:
         return [elementwise_call(piece)]
 
 
-def _add_to_rows(pieces: list[_Piece], new: Launch | Rows) -> None:
+def _bodies(steps: Sequence[Step]) -> Iterator[dict[Step, _Piece]]:
+    """The pieces of each loop and of `steps`, by the step whose place each takes."""
+    pieces: dict[Step, _Piece] = {}
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from _bodies(step.steps)
+        if isinstance(step, Launch) and isinstance(step.kernel, MapKernel):
+            _add_to_rows(pieces, step, Rows.of(step) if step.kernel.reductions else step)
+        else:
+            pieces[step] = step
+    yield pieces
+
+
+def _add_to_rows(pieces: dict[Step, _Piece], step: Step, new: Launch | Rows) -> None:
     """Join `new` to recent rows that share memory with it, if it can run that early."""
-    for at in range(len(pieces))[: -_REACH - 1 : -1]:
-        piece = pieces[at]
+    for at, piece in itertools.islice(reversed(pieces.items()), _REACH):
         waits = _must_precede(piece, new)
         is_sibling = isinstance(new, Rows) and _shares_a_row(piece, new)
         if isinstance(piece, Rows) and (waits or is_sibling) and (joined := piece.followed_by(new)):
@@ -110,7 +105,7 @@ def _add_to_rows(pieces: list[_Piece], new: Launch | Rows) -> None:
             return
         if waits:
             break
-    pieces.append(new)
+    pieces[step] = new
 
 
 def _shares_a_row(piece: _Piece, rows: Rows) -> bool:

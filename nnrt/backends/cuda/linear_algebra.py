@@ -4,7 +4,7 @@ import math
 
 from nnrt.backends.cuda.templates import KernelCall, per_block, scratch
 from nnrt.compiler.memory import View
-from nnrt.graph.linear_algebra import Determinant
+from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 
 # Columns past the first `n` start as the identity.
 _LOAD = """
@@ -76,22 +76,17 @@ for (Index at = thread; at < n * n; at += threads) {
   y(item, row, column) = indefinite ? undefined : column <= row ? cell : 0;
 }
 """
+_BODIES = {
+    Determinant: _LOAD + _ELIMINATE + _DETERMINANT,
+    Inverse: _LOAD + _ELIMINATE + _SUBSTITUTE,
+    Cholesky: _LOAD + _CHOLESKY,
+}
 
 
-def determinant(op: Determinant, x: View, y: View) -> list[KernelCall]:
-    return _each(x, y, 1, _ELIMINATE + _DETERMINANT, logarithm=op.logarithm, infinity=math.inf)
-
-
-def inverse(x: View, y: View) -> list[KernelCall]:
-    return _each(x, y, 2, _ELIMINATE + _SUBSTITUTE, undefined=math.nan)
-
-
-def cholesky(x: View, y: View) -> list[KernelCall]:
-    return _each(x, y, 1, _CHOLESKY, undefined=math.nan)
-
-
-def _each(x: View, y: View, side_by_side: int, body: str, **numbers: float) -> list[KernelCall]:
+def each_matrix(op: Determinant | Inverse | Cholesky, x: View, y: View) -> list[KernelCall]:
     count, n, _ = x.shape
-    width = n * side_by_side
+    width = 2 * n if isinstance(op, Inverse) else n
     tensors = {"x": x, "y": y, "work": scratch((count, n, width))}
-    return [per_block(count, n * width, tensors, _LOAD + body, n=n, width=width, **numbers)]
+    numbers = {"n": n, "width": width, "infinity": math.inf, "undefined": math.nan}
+    logarithm = isinstance(op, Determinant) and op.logarithm
+    return [per_block(count, n * width, tensors, _BODIES[type(op)], logarithm=logarithm, **numbers)]

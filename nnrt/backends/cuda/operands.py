@@ -6,15 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from nnrt.backends.cuda.printing import (
-    PACK,
-    UNROLL,
-    Writer,
-    cell_of,
-    is_packed,
-    pack_steps,
-    weighted,
-)
+from nnrt.backends.cuda.printing import PACK, Writer, cell_of, each, is_packed, pack_steps, weighted
 from nnrt.backends.cuda.products import Convolution, Product, channels_last
 from nnrt.base.arrays import Shape
 from nnrt.compiler import printer
@@ -70,7 +62,7 @@ class Matrices(NamedTuple):
         lines.append(f"auto {name if whole else f'{name}_cell'} = {custom} {{")
         offset, conditions = x.locate(writer)
         edges = zip(("outer", "depth"), (x.size, self.depth), multiples, strict=True)
-        conditions += [f"{counter} < {size}" for counter, size, each in edges if size % each]
+        conditions += [f"{counter} < {size}" for counter, size, step in edges if size % step]
         exists = " && ".join(conditions) or "true"
         if whole:
             pack = f"widened(load_pack(p{x.access.slot} + ({offset})))"
@@ -89,7 +81,7 @@ class Matrices(NamedTuple):
         down, across = range(self.row_axes), range(self.row_axes, len(shape))
         steps = None if columns % PACK else pack_steps(shape, across, accesses)
         if not steps:
-            lines += [UNROLL, f"for (int v = 0; v < {PACK}; v++)"]
+            lines.append(each("v", PACK))
             column += " + v"
         earlier = (0, columns) if self.side_by_side else (rows, 0)
         lines += [

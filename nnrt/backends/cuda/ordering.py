@@ -7,6 +7,7 @@ from nnrt.backends.cuda.templates import KernelCall, Lines, per_block, per_threa
 from nnrt.compiler.memory import View
 from nnrt.graph.core import BOOL, INT32
 from nnrt.graph.cumulative import Cumulative
+from nnrt.graph.gathering import ArgSort, RowRanks
 from nnrt.graph.suppression import Survivors
 
 _FIRST_RUN = 256  # cells that are ordered by comparing each with every other
@@ -78,10 +79,10 @@ for (Index best = 0, chosen = 0; best < boxes && chosen < limit; best++) {
 """
 
 
-def argsort(x: View, order: View, axis: int, descending: bool = False) -> list[KernelCall]:
+def argsort(op: ArgSort, x: View, order: View, descending: bool = False) -> list[KernelCall]:
     """Ties keep their order, and NaNs go last."""
     keys = replace(x, shape=(*x.shape, 1), strides=(*x.strides, 0))
-    return _merge_sort(Lines(keys, (axis, len(x.shape))), Lines(order, (axis,)), descending)
+    return _merge_sort(Lines(keys, (op.axis, len(x.shape))), Lines(order, (op.axis,)), descending)
 
 
 def _merge_sort(keys: Lines, order: Lines, descending: bool = False) -> list[KernelCall]:
@@ -101,7 +102,7 @@ def _merge_sort(keys: Lines, order: Lines, descending: bool = False) -> list[Ker
     return calls
 
 
-def row_ranks(rows: View, ranks: View) -> list[KernelCall]:
+def row_ranks(op: RowRanks, rows: View, ranks: View) -> list[KernelCall]:
     length, columns = rows.shape
     order, is_new, counts = (scratch((length,), INT32) for _ in range(3))
     marked = {"rows": rows, "order": order, "is_new": is_new}
@@ -131,4 +132,4 @@ def survivors(
         greedy=op.greedy,
         threshold=float(op.threshold),
     )
-    return [*argsort(scores, order, 2, descending=True), suppress]
+    return [*argsort(ArgSort(2), scores, order, descending=True), suppress]

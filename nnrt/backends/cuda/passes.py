@@ -8,26 +8,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnrt.backends.cuda.nccl import densify_messages
 from nnrt.backends.cuda.products import (
-    AnyConvolution,
     Convolution,
     channels_last,
     channels_second,
     fused_sum,
     is_depthwise,
     is_pointwise,
+    lower_contractions,
+    lower_convolutions,
     suits_cudnn,
 )
 from nnrt.backends.cuda.rows import Sharing
+from nnrt.backends.cuda.selection import widen
 from nnrt.base.ordering import depth_first
+from nnrt.compiler.driver import Pass
 from nnrt.compiler.kernels import CustomKernel
+from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
+from nnrt.compiler.passes.padding import read_inside_padding
 from nnrt.compiler.passes.recompute import Reread
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.sections import Sections
-from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose
+from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose, simplify
+from nnrt.compiler.program import Precision
 from nnrt.graph.contraction import Contract
-from nnrt.graph.convolution import WeightGradient
+from nnrt.graph.convolution import Convolutional, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise, cast, maximum
 from nnrt.graph.loop import Loop
@@ -46,6 +53,30 @@ from nnrt.graph.views import (
 from nnrt.graph.windows import OverlapAdd, Windows
 
 _MOST_GATE_PRODUCTS = 2**24  # beyond this, a tiled product gains more than a launch costs
+
+
+def passes_for(
+    fixed: Sequence[Value], updates: int, cudnn: bool, precision: Precision
+) -> list[Pass]:
+    dtype = np.dtype(np.float16) if precision == "half" else FLOAT32
+    tensor_cores = precision != "float32"
+
+    def choose_layout(graph: Graph) -> Graph:
+        gains = cudnn and not tensor_cores and gains_from_channels_first(graph)
+        return put_channels_first(graph, updates) if gains else graph
+
+    return [
+        ("simplify", simplify),
+        ("layout", lambda graph: sink_transposes(graph, updates)),
+        ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
+        ("layout", choose_layout),
+        ("convolutions", lambda graph: lower_convolutions(graph, cudnn, tensor_cores, dtype)),
+        ("simplify", simplify),
+        ("gates", lambda graph: sum_gates(graph) if dtype == FLOAT32 else graph),
+        ("padding", read_inside_padding),
+        ("products", lambda graph: square_in_one_pass(widen(lower_contractions(graph, dtype)))),
+        ("updates", lambda graph: densify_messages(isolate_updates(simplify(graph), updates))),
+    ]
 
 
 def sum_gates(graph: Graph) -> Graph:
@@ -137,7 +168,7 @@ def gains_from_channels_first(graph: Graph) -> bool:
     """
     balance = 0
     for node in graph.nodes:
-        if isinstance(op := node.op, AnyConvolution):
+        if isinstance(op := node.op, Convolutional):
             images = (
                 node.inputs if isinstance(op, WeightGradient) else (node.inputs[0], node.output)
             )
@@ -150,7 +181,7 @@ def put_channels_first(graph: Graph, updates: int) -> Graph:
     """In the convolutions that cuDNN takes, and in all that lies between them."""
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if not (isinstance(op := node.op, AnyConvolution) and _is_for_cudnn(node)):
+        if not (isinstance(op := node.op, Convolutional) and _is_for_cudnn(node)):
             return None
         (a, b), rank = inputs, node.output.ndim
         image, weights = channels_second(range(rank)), (rank - 1, rank - 2, *range(rank - 2))
@@ -162,7 +193,7 @@ def put_channels_first(graph: Graph, updates: int) -> Graph:
 
 
 def _is_for_cudnn(node: Node) -> bool:
-    assert isinstance(node.op, AnyConvolution)
+    assert isinstance(node.op, Convolutional)
     return suits_cudnn(node.op) and not is_depthwise(node) and node.output.dtype == FLOAT32
 
 

@@ -71,10 +71,8 @@ class Writer:
 
     def digits(self, counter: str, sizes: Sequence[int]) -> list[str]:
         """Declare the index on each axis when `counter` counts through `sizes`."""
-        for axis, size in enumerate(sizes):
-            position = f"(unsigned {self.index}){counter} / {math.prod(sizes[axis + 1 :])}"
-            wrap = f" % {size}" if axis else ""
-            self.lines.append(f"{self.index} {counter}{axis} = {position}{wrap};")
+        for axis, position in enumerate(unravelled(f"(unsigned {self.index}){counter}", sizes)):
+            self.lines.append(f"{self.index} {counter}{axis} = {position};")
         return [f"{counter}{axis}" for axis in range(len(sizes))]
 
     def offsets(
@@ -121,7 +119,7 @@ class Writer:
             self.lines.append(f"auto in{n} = {self.pack(access, offsets[access], steps[access])};")
         for n, store in enumerate(stores):
             self.lines.append(f"Pack<{printer.memory_type(store.access.dtype)}> out{n};")
-        self.lines += [UNROLL, f"for (int v = 0; v < {PACK}; v++) {{"]
+        self.lines += [each("v", PACK), "{"]
         self.compute(
             expression, lambda a: printer.loaded(f"in{loads.index(a)}.at[v]", a.dtype), incoming
         )
@@ -154,6 +152,23 @@ class Writer:
 
     def finish(self, grid: int, block: int, resident_blocks: int = 0) -> Code:
         return Code(self._parameters, "\n".join(self.lines), grid, block, resident_blocks)
+
+
+def each(counter: str, count: int) -> str:
+    """The head of a loop that is unrolled in full."""
+    return f"{UNROLL}\nfor (int {counter} = 0; {counter} < {count}; {counter}++)"
+
+
+def unravelled(counter: str, sizes: Sequence[int]) -> list[str]:
+    """The index on each axis when `counter` counts through `sizes`."""
+    return [
+        f"{counter} / {math.prod(sizes[axis + 1 :])}" + (f" % {size}" if axis else "")
+        for axis, size in enumerate(sizes)
+    ]
+
+
+def accesses_to(views: Iterable[View]) -> list[Access]:
+    return [Access(slot, view.strides, view.buffer.dtype) for slot, view in enumerate(views)]
 
 
 def weighted(digits: Sequence[str], steps: Sequence[int]) -> str:

@@ -11,19 +11,16 @@ from nnrt.base.arrays import Array, DType, Shape
 from nnrt.compiler.groups import unreshaped
 from nnrt.compiler.kernels import CustomKernel
 from nnrt.compiler.memory import VIEWS, strides_of
-from nnrt.compiler.passes.products import convolution_as_product, weight_gradient_as_product
+from nnrt.compiler.passes import products
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.simplify import merged_transpose
-from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.contraction import Contract, Labels, contract
-from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
+from nnrt.graph.convolution import Convolutional, Convolve, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Type, Value, placeholder
 from nnrt.graph.elementwise import cast
 from nnrt.graph.reductions import total
 from nnrt.graph.views import Place, contiguous, crop, inverse, permuted, reshape, transpose, whole
 from nnrt.graph.windows import Slide, kernel_shape
-
-AnyConvolution = Convolve | InputGradient | WeightGradient
 
 MOST_CELLS = 2**31 - 1  # the libraries count with 32 bits
 _MOST_SPREAD = 4  # cells of a depthwise layer's input for each of its output
@@ -52,7 +49,7 @@ class Convolution(CustomKernel):
     With `channels_first`, the last axis of the images and of the weights is their second.
     """
 
-    op: AnyConvolution
+    op: Convolutional
     channels_first: bool = False
 
     def infer(self, *inputs: Value) -> Type:
@@ -98,7 +95,7 @@ def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_ty
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if isinstance(op := node.op, Convolution):  # its layout is chosen
             return op(*map(dense, inputs))
-        if not isinstance(op, AnyConvolution):
+        if not isinstance(op, Convolutional):
             return None
         a, b = inputs
         if is_pointwise(op):
@@ -112,28 +109,27 @@ def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_ty
             y = cast(Convolution(op)(*(dense(cast(x, operand_type)) for x in (a, b))), FLOAT32)
             return transpose(y, (*range(1, y.ndim), 0)) if isinstance(op, WeightGradient) else y
         if isinstance(op, WeightGradient):
-            return weight_gradient_as_product(op, a, b)
+            return products.weight_gradient_as_product(op, a, b)
         if isinstance(op, Convolve):
-            return convolution_as_product(a, b, op.slides, op.groups)
+            return products.convolution_as_product(a, b, op.slides, op.groups)
         if depthwise and math.prod(slide.stride for slide in op.slides) <= _MOST_SPREAD:
             return _depthwise_input_gradient(op, a, b)
-        x = placeholder(node.output.shape, a.dtype)  # linear, so the gradient never reads it
-        return dense_gradients([(convolution_as_product(x, b, op.slides, op.groups), a)], [x])[0]
+        return products.input_gradient_as_product(a, b, op.slides, op.groups)
 
     return rewrite(graph, rule)
 
 
-def is_pointwise(op: AnyConvolution) -> bool:
+def is_pointwise(op: Convolutional) -> bool:
     return op.groups == 1 and all(s == Slide(s.size, 1, 1, 1, 0, s.size) for s in op.slides)
 
 
 def is_depthwise(node: Node) -> bool:
-    assert isinstance(node.op, AnyConvolution)
+    assert isinstance(node.op, Convolutional)
     weights = node.output if isinstance(node.op, WeightGradient) else node.inputs[1]
     return node.op.groups > 1 and weights.shape[-2] == 1
 
 
-def suits_cudnn(op: AnyConvolution) -> bool:
+def suits_cudnn(op: Convolutional) -> bool:
     return 1 <= len(op.slides) <= 3 and all(map(_is_evenly_padded, op.slides))
 
 
@@ -142,7 +138,7 @@ def _is_evenly_padded(slide: Slide) -> bool:
     return 0 <= slide.before < slide.reach and room >= 0 and slide.count == room // slide.stride + 1
 
 
-def _pointwise(op: AnyConvolution, a: Value, b: Value, shape: Shape) -> Value:
+def _pointwise(op: Convolutional, a: Value, b: Value, shape: Shape) -> Value:
     """With windows of one cell, the images are matrices as they lie."""
     *place, inputs, outputs = range(a.ndim + 1)
     x, w, y = (*place, inputs), (inputs, outputs), (*place, outputs)
@@ -152,7 +148,7 @@ def _pointwise(op: AnyConvolution, a: Value, b: Value, shape: Shape) -> Value:
     return contract(a, source, reshape(b, b.shape[-2:]), w, result)
 
 
-def _depthwise_input_gradient(op: InputGradient, dy: Value, w: Value) -> Value:
+def _depthwise_input_gradient(op: Convolutional, dy: Value, w: Value) -> Value:
     """Each cell gathers its share from `dy`, spread out with zeros, and so needs no atomics."""
     sizes, region, inside, slides = [], [], [], []
     for slide in op.slides:
@@ -169,7 +165,7 @@ def _depthwise_input_gradient(op: InputGradient, dy: Value, w: Value) -> Value:
     w = reshape(w, (*taps, op.groups, len(channels) // op.groups))
     w = crop(w, (*(range(size)[::-1] for size in taps), *whole(w.shape[rank:])))
     w = transpose(w, (*range(rank), rank + 1, rank))
-    return convolution_as_product(
+    return products.convolution_as_product(
         crop(spread, (batch, *inside, channels)), w, tuple(slides), op.groups
     )
 

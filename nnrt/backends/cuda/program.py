@@ -114,18 +114,20 @@ class CudaProgram:
     def __init__(self, computation: Computation, backend: "CudaBackend") -> None:
         self._work, self._mirrors, self._device = computation, backend.copies, backend.gpu.device
         self._plan = plan = make_plan(computation, backend.options)
-        fixed = [computation.stored[value] for value in plan.folded.inputs]
+        lowered, used = plan.lowered, plan.lowered.used()
+        fixed = [computation.stored[value] for value in lowered.folded.inputs]
         if fixed:
             self._mirrors.write_back()
-        self._weights = DerivedWeights(plan.folded, fixed, backend.shared_weights)
+        self._weights = DerivedWeights(lowered.folded, fixed, backend.shared_weights)
         arrays = {**computation.stored, **self._weights.arrays}
-        held = {buffer: arrays[value] for value, buffer in plan.resident.items()} | plan.constants
+        held = {buffer: arrays[x] for x, buffer in lowered.resident.items()} | lowered.constants
+        held = {buffer: array for buffer, array in held.items() if buffer in used}
         assert all(array.nbytes == buffer.nbytes for buffer, array in held.items())
         with self._device:
             self._held = {buffer: self._mirrors.of(array) for buffer, array in held.items()}
-            self._written = {self._held[plan.resident[x]] for x in computation.updates if x.size}
-            self._feeds = Staging(self._device, plan.feeds)
-            self._results = Staging(self._device, plan.results)
+            self._written = {self._held[lowered.resident[x]] for x in computation.updates if x.size}
+            self._feeds = Staging(self._device, lowered.feeds)
+            self._results = Staging(self._device, lowered.results)
             external = {buffer: mirror.block.ptr for buffer, mirror in self._held.items()}
             external |= self._feeds.addresses | self._results.addresses
             self.frame = Frame(plan, backend.gpu, external, backend.options.cudnn, backend.nccl)
@@ -155,7 +157,7 @@ class CudaProgram:
         return [next(filled) if y.size else np.empty(y.shape, y.dtype) for y in self._work.results]
 
     def refresh(self) -> None:
-        if self._plan.folded.inputs:
+        if self._plan.lowered.folded.inputs:
             with self._device:
                 self._mirrors.write_back()
                 self._weights.refresh()

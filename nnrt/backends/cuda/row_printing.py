@@ -3,18 +3,22 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-import numpy as np
-
 from nnrt.backends.cuda.calls import Call, counters
-from nnrt.backends.cuda.printing import BLOCK, UNROLL, Writer, cell_of, stored_slots
+from nnrt.backends.cuda.printing import (
+    BLOCK,
+    UNROLL,
+    Writer,
+    accesses_to,
+    cell_of,
+    each,
+    stored_slots,
+)
 from nnrt.backends.cuda.rows import Phase, Rows
 from nnrt.backends.cuda.templates import scratch
-from nnrt.base.arrays import DType, ceil_div
+from nnrt.base.arrays import DType, ceil_div, working_type
 from nnrt.compiler import printer
 from nnrt.compiler.kernels import Access, Store
 from nnrt.compiler.memory import Buffer, View
-from nnrt.compiler.printer import type_of
-from nnrt.graph.core import FLOAT32
 from nnrt.graph.reductions import Reducer
 
 MOST_HELD = 32  # cells of one value that a thread keeps in registers
@@ -59,15 +63,15 @@ class RowWalk:
             yield from self._totals(phase)
 
     def _totals(self, phase: Phase) -> list[tuple[str, Reducer, DType]]:
-        number = [each is phase for each in self._rows.phases].index(True)
+        number = [other is phase for other in self._rows.phases].index(True)
         return [
-            (f"total{number}_{n}", kind, type_of(phase.body, term))
+            (f"total{number}_{n}", kind, printer.type_of(phase.body, term))
             for n, (kind, term) in enumerate(phase.reductions)
         ]
 
     def begin(self, writer: Writer) -> None:
         rows, self._writer = self._rows, writer
-        accesses = [Access(n, x.strides, x.buffer.dtype) for n, x in enumerate(rows.views)]
+        accesses = accesses_to(rows.views)
         self._outer = writer.offsets("i", rows.shape, range(len(rows.kept)), accesses)
         for slot in sorted(self._held | self._per_row.keys()):
             kind = printer.register_type(accesses[slot].dtype)
@@ -86,7 +90,7 @@ class RowWalk:
         )
         if in_registers or (parts == 1 and self.turns * size <= _MOST_UNROLLED_TERMS):
             inside = f"if (r < {self._terms}) " if self._terms % self._lanes else ""
-            lines += ["if (live) {", UNROLL, f"for (int j = 0; j < {self.turns}; j++) {{"]
+            lines += ["if (live) {", each("j", self.turns), "{"]
             lines += [f"const int r = lane + j * {self._lanes};", f"{inside}{{"]
         else:
             first = f"({writer.index})part * {self._lanes} + lane" if parts > 1 else "lane"
@@ -165,7 +169,7 @@ def rows_call(rows: Rows, private: Collection[Buffer]) -> Call:
     groups, walk = ceil_div(count, width), RowWalk(rows, lanes, parts, private)
     views, first_extra = walk.views(), len(rows.views)
     if parts > 1:
-        types = (FLOAT32 if dtype == np.float16 else dtype for _, _, dtype in walk.totals())
+        types = (working_type(dtype) for _, _, dtype in walk.totals())
         views += [counters(groups), *(scratch((parts, count), dtype) for dtype in types)]
     written = {*rows.written, *range(first_extra, len(views))}
     writer = Writer(views, written, math.prod(rows.shape))

@@ -10,11 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnrt.backends.cuda.printing import BLOCK, WARP, Code, Writer
+from nnrt.backends.cuda.printing import (
+    BLOCK,
+    WARP,
+    Code,
+    Writer,
+    accesses_to,
+    elementwise_code,
+    unravelled,
+)
 from nnrt.base.arrays import Shape, round_up
 from nnrt.compiler import printer
+from nnrt.compiler.kernels import Expression, MapKernel, Store
 from nnrt.compiler.memory import View, coalesce
-from nnrt.graph.core import placeholder
+from nnrt.graph.core import Constant, placeholder
 
 KernelCall = tuple[Code, Sequence[View]]
 
@@ -42,6 +51,13 @@ def scratch(shape: Shape, dtype: DTypeLike = np.float64) -> View:
     return View.fresh(placeholder(shape, dtype))
 
 
+def clearing(view: View) -> KernelCall:
+    (cell,) = accesses_to([view])
+    zero = Constant(bytes(cell.dtype.itemsize), (), cell.dtype)
+    body = Expression((zero,), (Store(0, cell),))
+    return elementwise_code(MapKernel(view.shape, body), [view]), [view]
+
+
 def per_thread(
     threads: Mapping[str, int], tensors: Tensors, body: str, **numbers: float
 ) -> KernelCall:
@@ -49,7 +65,7 @@ def per_thread(
     writer, views = _start(tensors, numbers)
     sizes = tuple(threads.values())
     launch = writer.one_thread_each(math.prod(sizes))
-    for name, position in zip(threads, _unravelled("i", sizes), strict=True):
+    for name, position in zip(threads, unravelled("i", sizes), strict=True):
         writer.lines.append(f"const Index {name} = {position};")
     writer.lines.append(body.strip())
     return writer.finish(*launch), views
@@ -86,15 +102,8 @@ def _accessor(slot: int, tensor: View | Lines) -> str:
     if isinstance(tensor, Lines):
         sizes, (strides,) = coalesce(tensor.others.shape, [tensor.others.strides])
         names.insert(0, "line")
-        terms += zip(_unravelled("line", sizes), strides, strict=True)
+        terms += zip(unravelled("line", sizes), strides, strict=True)
     offset = " + ".join(f"{position} * {step}" for position, step in terms if step) or "0"
     parameters = ", ".join(f"Index {name}" for name in names)
     c_type = printer.memory_type(view.buffer.dtype)
     return f"[=]({parameters}) -> {c_type}& {{ return p{slot}[{offset}]; }}"
-
-
-def _unravelled(counter: str, sizes: Shape) -> list[str]:
-    return [
-        f"{counter} / {math.prod(sizes[axis + 1 :])}" + (f" % {size}" if axis else "")
-        for axis, size in enumerate(sizes)
-    ]

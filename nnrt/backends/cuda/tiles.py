@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nnrt.backends.cuda.calls import Call, counters
 from nnrt.backends.cuda.operands import Matrices, Operand
-from nnrt.backends.cuda.printing import PACK, UNROLL, WARP, Writer, stored_slots
+from nnrt.backends.cuda.printing import PACK, UNROLL, WARP, Writer, each, stored_slots
 from nnrt.backends.cuda.templates import scratch
 from nnrt.base.arrays import ceil_div
 from nnrt.compiler.kernels import EpilogueKernel, Launch
@@ -108,34 +108,28 @@ def tiled_call(launch: Launch, kind: str) -> Call:
     ]
     a = _Side(writer, matrices, "a", matrices.left, tile, tile.rows, tile.thread_rows, "y")
     b = _Side(writer, matrices, "b", matrices.right, tile, tile.columns, tile.thread_columns, "x")
-    each_pack = [
-        *(UNROLL, f"for (int i = 0; i < {tile.thread_rows}; i++)"),
-        *(UNROLL, f"for (int j = 0; j < {packs}; j++)"),
-    ]
-    each_cell = [UNROLL, f"for (int v = 0; v < {PACK}; v++)"]
+    each_pack, each_cell = [each("i", tile.thread_rows), each("j", packs)], each("v", PACK)
     factors = f"a[i / {PACK}].at[i % {PACK}], b[j].at[v]"
     # The next turn's cells are on their way from memory while this turn's are multiplied.
     lines += [
         *(*a.fetch(), *b.fetch(), "for (int side = 0; k < end; side ^= 1) {"),
         *(*a.put(), *b.put(), "__syncthreads();", f"k += {tile.depth};"),
         *("if (k < end) {", *a.fetch(), *b.fetch(), "}"),
-        *(UNROLL, f"for (int step = 0; step < {tile.depth}; step++) {{", *a.take(), *b.take()),
-        *(*each_pack, *each_cell, f"sums[i][j].at[v] = fmaf({factors}, sums[i][j].at[v]);", "}}"),
+        *(each("step", tile.depth), "{", *a.take(), *b.take()),
+        *(*each_pack, each_cell, f"sums[i][j].at[v] = fmaf({factors}, sums[i][j].at[v]);", "}}"),
     ]
     if tile.parts > 1:
         area, slot = tile.rows * tile.columns, len(launch.views)
         place = f"parts + {{}} * {area} + (i * {packs} + j) * {tile.threads * PACK}"
         lines += [
             f"float* parts = p{slot + 1} + tile * {tile.parts * area} + thread * {PACK};",
-            *(
-                *each_pack,
-                f"{{ store_pack({place.format('part')}, sums[i][j]); sums[i][j] = {{}}; }}",
-            ),
+            *each_pack,
+            f"{{ store_pack({place.format('part')}, sums[i][j]); sums[i][j] = {{}}; }}",
             f"if (!is_last_block(p{slot} + tile, {tile.parts})) return;",
             f"{UNROLL} {max(1, 16 // (tile.thread_rows * packs))}",
             *(f"for (int other = 0; other < {tile.parts}; other++)", *each_pack),
             f"{{ const auto more = load_fresh_pack({place.format('other')});",
-            *(*each_cell, "sums[i][j].at[v] += more.at[v]; }"),
+            *(each_cell, "sums[i][j].at[v] += more.at[v]; }"),
         ]
     lines += [*each_pack, "{"]
     row, column = f"{a.start(f'i / {PACK}')} + i % {PACK}", b.start("j")
@@ -176,10 +170,8 @@ class _Side:
         else:
             run = self._size // PACK
             place = f"step = e / {run}, at = e % {run} * {PACK}"
-        return [
-            *(UNROLL, f"for (int i = 0; i < {self._loads}; i++) {{"),
-            *(f"const unsigned e = thread + i * {self._tile.threads}, {place};", statement, "}"),
-        ]
+        position = f"const unsigned e = thread + i * {self._tile.threads}, {place};"
+        return [each("i", self._loads), "{", position, statement, "}"]
 
     def _shared(self, step: str, pack: str) -> str:
         """Cells that are transposed on the way in are shuffled, to miss each other's banks."""

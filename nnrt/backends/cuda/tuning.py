@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,13 +24,7 @@ from nnrt.compiler.memory import Buffer
 _MOST_ENGINES = 8  # that are timed for one call
 _SMALL_NUMBERS, _NANS = 0x3C, 0xFF  # bytes to fill floats of any width with
 
-
 Library = Callable[[Call], Iterator[Engine]]
-
-
-class _Outcome(NamedTuple):
-    engine: Engine | None
-    reason: str = ""  # why there is none
 
 
 class Tuner:
@@ -39,22 +32,21 @@ class Tuner:
 
     def __init__(self, device: Device, library: Library, timed: bool) -> None:
         self._device, self._library, self._timed = device, library, timed
-        self._outcomes: dict[Hashable, _Outcome] = {}
+        self._outcomes: dict[Hashable, Engine | str] = {}  # or why there is none
         self._times: dict[Hashable, float] = {}
 
     def choose(self, tasks: Sequence[Task], kernels: Kernels) -> list[Call]:
         """Calls that all work here. The `kernels` that were tried are left loaded."""
         if self._timed:
-            kernels.load(sources_of([task for task in tasks if isinstance(task, Choice)]))
+            self._device.load(kernels, sources_of([x for x in tasks if isinstance(x, Choice)]))
         return [call for task in tasks for call in self._calls(task, kernels)]
 
     def engine(self, call: Call) -> Engine:
         if (key := _key(call)) not in self._outcomes:
             self._outcomes[key] = self._search(call)
-        engine, reason = self._outcomes[key]
-        if engine is None:
-            raise NnrtError(f"no engine runs this {call.kind}: {reason}")
-        return engine
+        if isinstance(outcome := self._outcomes[key], str):
+            raise NnrtError(f"no engine runs this {call.kind}: {outcome}")
+        return outcome
 
     def _calls(self, task: Task, kernels: Kernels) -> list[Call]:
         if isinstance(task, Call):
@@ -78,7 +70,7 @@ class Tuner:
         if (key := tuple(map(_key, calls))) not in self._times:
             trial = _Trial(self._device, calls)
             actions = [
-                kernels.launcher(call.work, trial.addresses(call))
+                self._device.launcher(kernels, call.work, trial.addresses(call))
                 if isinstance(call.work, Code)
                 else trial.action(call, self.engine(call))
                 for call in calls
@@ -86,7 +78,7 @@ class Tuner:
             self._times[key] = self._device.seconds(actions)
         return self._times[key]
 
-    def _search(self, call: Call) -> _Outcome:
+    def _search(self, call: Call) -> Engine | str:
         best, least, reason = None, math.inf, "none is offered"
         trial = _Trial(self._device, [call])
         try:
@@ -97,12 +89,12 @@ class Tuner:
                     reason = str(error)
                     continue
                 if not self._timed:
-                    return _Outcome(engine)
+                    return engine
                 if seconds < least:
                     best, least = engine, seconds
         except NnrtError as error:  # the library does not take the problem at all
             reason = str(error)
-        return _Outcome(best, reason)
+        return best or reason
 
 
 class _Trial:
@@ -129,7 +121,7 @@ class _Trial:
     def seconds(self, call: Call, engine: Engine) -> float:
         assert isinstance(call.work, LibraryWork)
         action, operand = self.action(call, engine), call.views[0].buffer
-        if call.work.epilogue.relu:  # NVIDIA does not say what becomes of a NaN
+        if (epilogue := call.work.epilogue).relu:  # NVIDIA does not say what becomes of a NaN
             result = np.empty(1, call.views[2].buffer.dtype)
             try:
                 self._fill(operand, _NANS)
@@ -138,7 +130,7 @@ class _Trial:
             finally:
                 self._fill(operand, _SMALL_NUMBERS)
                 self._device.synchronize()
-            require(np.isnan(result[0]) == call.work.keeps_nan, "its ReLU treats NaN otherwise")
+            require(np.isnan(result[0]) == epilogue.keeps_nan, "its ReLU treats NaN otherwise")
         return self._device.seconds([action])
 
 
