@@ -38,11 +38,7 @@ def in_mode(roots: Sequence[Variable], training: bool) -> list[Variable]:
 
     def needs(item: _InMode) -> list[_InMode]:
         origin, mode = item[0]._origin, item[1]
-        return (
-            [(x, mode and origin.kind != _FROZEN) for x in origin.inputs]
-            if isinstance(origin, Call)
-            else []
-        )
+        return [(x, mode and origin.kind != _FROZEN) for x in origin.inputs]
 
     for item in depth_first([(root, training) for root in roots], needs):
         (x, mode), origin = item, item[0]._origin

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,14 +15,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from nnrt.base.arrays import Array, DType, Shape, working_type
 from nnrt.base.errors import located, require
 from nnrt.base.ordering import depth_first
+from nnrt.factory.graph import apply_function
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.defaults import Derived
 from nnrt.functions.shapes import OPEN
-from nnrt.functions.typed import apply_typed
 from nnrt.graph.core import FLOAT32, Value, placeholder
-from nnrt.graph.random import RandomStream, key_placeholder
-from nnrt.graph.sizes import Condition, Size, assumptions_of, is_symbolic, large_symbol, larger
+from nnrt.graph.sizes import Condition, Size, assumptions_of, is_symbolic, large_symbol
 from nnrt.graph.views import Reshape
 from nnrt.network.network import Initializer
 
@@ -44,6 +43,7 @@ class Source:
     values: Array | None = None
     trainable: bool = False
     exact: bytes | None = None  # of a constant that float32 does not hold
+    inputs: ClassVar[Sequence[Variable]] = ()
 
 
 @dataclass(eq=False)
@@ -67,10 +67,10 @@ class Variable:
 
     __array_ufunc__ = None  # so that `np.float32(2) * x` comes to `__rmul__`
 
-    def __init__(self, origin: Source | Call, value: Value) -> None:
+    def __init__(self, origin: Source | Call, value: Value, dtype: DType | None = None) -> None:
         self._origin, self._value = origin, value
         self._name: str | None = None
-        self._dtype = value.dtype  # as callers see it, which may be float16
+        self._dtype = value.dtype if dtype is None else dtype  # to callers, it may be float16
 
     @property
     def shape(self) -> Shape:
@@ -146,15 +146,15 @@ class Variable:
             raise TypeError(f"cannot go through the first axis of shape {self.shape}")
         return (self[index] for index in range(self.shape[0]))
 
-    def _binary(self, other: Operand, pair: str, scalar: str) -> Variable:
+    def _binary(self, other: Operand, pair: str, scalar: str, reflected: bool = False) -> Variable:
         if (number := _as_number(other)) is not None:
             return apply(scalar, self, val=number)
-        return apply(pair, *_of_one_rank(self, _as_variable(other)))
+        operands = (_as_variable(other), self) if reflected else (self, _as_variable(other))
+        return apply(pair, *_of_one_rank(*operands))
 
-    def _reflected(self, other: Operand, pair: str, scalar: str) -> Variable:
-        if (number := _as_number(other)) is not None:
-            return apply(scalar, self, val=number)
-        return apply(pair, *_of_one_rank(_as_variable(other), self))
+    def _pairwise(self, other: Operand, kind: str) -> Variable:
+        """For a function that has no form with a number."""
+        return apply(kind, *_of_one_rank(self, _as_variable(other, self.ndim)))
 
     def __add__(self, other: Operand) -> Variable:
         return self._binary(other, "Add2", "AddScalar")
@@ -169,16 +169,16 @@ class Variable:
         return self._binary(other if number is None else -number, "Sub2", "AddScalar")
 
     def __rsub__(self, other: Operand) -> Variable:
-        return self._reflected(other, "Sub2", "RSubScalar")
+        return self._binary(other, "Sub2", "RSubScalar", reflected=True)
 
     def __truediv__(self, other: Operand) -> Variable:
         # A product with the reciprocal is the quotient only for a power of two.
         if (number := _as_number(other)) and abs(math.frexp(number)[0]) == 0.5:
             return self * (1 / number)
-        return apply("Div2", *_of_one_rank(self, _as_variable(other, self.ndim)))
+        return self._pairwise(other, "Div2")
 
     def __rtruediv__(self, other: Operand) -> Variable:
-        return self._reflected(other, "Div2", "RDivScalar")
+        return self._binary(other, "Div2", "RDivScalar", reflected=True)
 
     def __mod__(self, other: Operand) -> Variable:
         """The result has the divisor's sign, which `Mod2` does not give floats."""
@@ -203,7 +203,7 @@ class Variable:
         return self._binary(other, "Pow2", "PowScalar")
 
     def __rpow__(self, other: Operand) -> Variable:
-        return self._reflected(other, "Pow2", "RPowScalar")
+        return self._binary(other, "Pow2", "RPowScalar", reflected=True)
 
     def __neg__(self) -> Variable:
         return self * -1
@@ -250,17 +250,14 @@ class Variable:
     def __ge__(self, other: Operand) -> Variable:
         return self._binary(other, "GreaterEqual", "GreaterEqualScalar")
 
-    def _logical(self, other: Operand, kind: str) -> Variable:
-        return apply(kind, *_of_one_rank(self, _as_variable(other, self.ndim)))
-
     def __and__(self, other: Operand) -> Variable:
-        return self._logical(other, "LogicalAnd")
+        return self._pairwise(other, "LogicalAnd")
 
     def __or__(self, other: Operand) -> Variable:
-        return self._logical(other, "LogicalOr")
+        return self._pairwise(other, "LogicalOr")
 
     def __xor__(self, other: Operand) -> Variable:
-        return self._logical(other, "LogicalXor")
+        return self._pairwise(other, "LogicalXor")
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
@@ -321,11 +318,8 @@ def source(origin: Source, shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> 
         all(size == -1 or size > 0 for size in shape),
         f"sizes must be positive or -1, found {shape}",
     )
-    x = Variable(
-        origin, placeholder(with_batch(tuple(shape), BATCH), working_type(np.dtype(dtype)))
-    )
-    x._dtype = np.dtype(dtype)
-    return x
+    value = placeholder(with_batch(tuple(shape), BATCH), working_type(np.dtype(dtype)))
+    return Variable(origin, value, np.dtype(dtype))
 
 
 def table(values: ArrayLike) -> Variable:
@@ -379,8 +373,7 @@ def apply(kind: str, *inputs: Variable, **arguments: Any) -> Variable:
 
 def _completed(kind: str, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, with the defaults of the function's definition."""
-    arguments = {p.name: p.default for p in FUNCTIONS[kind].arguments if p.default is not p.empty}
-    arguments |= {name: tuple(x) if isinstance(x, list | range) else x for name, x in given.items()}
+    arguments = FUNCTIONS[kind].with_defaults(given)
     if kind == "Slice":
         shape = tuple(OPEN if size == -1 or is_symbolic(size) else size for size in shape)
     return {
@@ -390,34 +383,17 @@ def _completed(kind: str, shape: Shape, given: Mapping[str, Any]) -> dict[str, A
 
 
 def _outputs(made: Call, declared: Sequence[Shape]) -> Sequence[Value]:
-    kind, values, given = made.kind, [x._value for x in made.inputs], dict(made.arguments)
+    values, given = [x._value for x in made.inputs], {**made.arguments, "declared": declared}
     if "shape" in given:
-        given["shape"] = resolve_shape(
-            kind, given["shape"], BATCH, values[0].shape if values else (), declared
-        )
-    services = {
-        "declared": declared,
-        "float_type": FLOAT32,
-        "random": RandomStream(key_placeholder(), kind),
-        "measure": lambda count, guess: larger(1, guess),
-        "state": lambda name, shape: placeholder(shape),
-    }
-    if made.types:
-        outputs = apply_typed(
-            kind, values, given | services, [*map(working_type, made.types)]
-        ).outputs
-    else:
-        outputs = FUNCTIONS[kind].apply(values, given | services).outputs
-    for output in outputs:
-        require(
-            0 not in output.shape, f"every axis needs at least one element, found {output.shape}"
-        )
+        first = values[0].shape if values else ()
+        given["shape"] = resolve_shape(made.kind, given["shape"], BATCH, first, declared)
+    outputs = apply_function(made.kind, values, given, list(map(working_type, made.types))).outputs
+    for y in outputs:
+        require(0 not in y.shape, f"every axis needs at least one element, found {y.shape}")
     # An output that is just its input must be a value of its own, for `grad` to tell them apart.
     return [Reshape(y.shape)(y) if y in values else y for y in outputs]
 
 
 def ancestry(roots: Iterable[Variable]) -> list[Variable]:
     """`roots` and all that they depend on, each after its inputs."""
-    return list(
-        depth_first(roots, lambda x: x._origin.inputs if isinstance(x._origin, Call) else ())
-    )
+    return list(depth_first(roots, lambda x: x._origin.inputs))

@@ -13,6 +13,7 @@ from nnrt.base.errors import NnrtError, listing, located, require, suggestion
 from nnrt.base.ordering import depth_first
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
 from nnrt.functions import FUNCTIONS
+from nnrt.functions.registry import Stateful
 from nnrt.graph.core import FLOAT32, Graph, Origin, Value, attribute, constant, placeholder
 from nnrt.graph.elementwise import cast
 from nnrt.graph.random import RandomStream, key_placeholder
@@ -130,9 +131,9 @@ class NetworkGraph:
         return self.measurements[name]
 
     def _call(self, function: Function) -> None:
-        definition, float_type = FUNCTIONS[function.type], self._purpose.float_type
+        kind, float_type = function.type, self._purpose.float_type
         inputs = [self.value(name) for name in function.inputs]
-        if not (definition.traits.keeps_integers or self.network.has_types):
+        if not (FUNCTIONS[kind].traits.keeps_integers or self.network.has_types):
             inputs = [cast(value, float_type) for value in inputs]
         declared = [with_batch(self._declared(y).shape, self.batch_size) for y in function.outputs]
         names = dict(zip(inputs, function.inputs, strict=True))
@@ -148,9 +149,7 @@ class NetworkGraph:
         given = dict(function.arguments)
         if "shape" in given:
             source = inputs[0].shape if inputs else ()
-            given["shape"] = resolve_shape(
-                function.type, given["shape"], self.batch_size, source, declared
-            )
+            given["shape"] = resolve_shape(kind, given["shape"], self.batch_size, source, declared)
         given |= {
             "declared": declared,
             "float_type": float_type,
@@ -158,13 +157,8 @@ class NetworkGraph:
             "measure": partial(self._measure, function),
             "state": state,
         }
-        if self.network.has_types:
-            from nnrt.functions.typed import apply_typed
-
-            types = list(map(self._type_of, function.outputs))
-            outputs, writes, captures = apply_typed(function.type, inputs, given, types)
-        else:
-            outputs, writes, captures = definition.apply(inputs, given)
+        types = list(map(self._type_of, function.outputs)) if self.network.has_types else []
+        outputs, writes, captures = apply_function(kind, inputs, given, types)
         require(
             len(declared) <= len(outputs),
             f"expected at most {len(outputs)} output(s), found {len(declared)}",
@@ -192,6 +186,27 @@ class NetworkGraph:
             if not is_exempt and any(mixes_rows(node, symbol) for node in nodes):
                 return function.origin
         return None
+
+
+def apply_function(
+    kind: str, inputs: Sequence[Value], given: Mapping[str, Any], types: Sequence[DType]
+) -> Stateful:
+    """`given` has the arguments and the services, of which a call outside a network needs none.
+
+    `types` has those of the outputs, and is empty for a network without types.
+    """
+    stand_ins = {
+        "declared": (),
+        "float_type": FLOAT32,
+        "random": RandomStream(key_placeholder(), kind),
+        "measure": lambda count, guess: larger(1, guess),
+        "state": lambda name, shape: placeholder(shape),
+    }
+    if not types:
+        return FUNCTIONS[kind].apply(inputs, {**stand_ins, **given})
+    from nnrt.functions.typed import apply_typed
+
+    return apply_typed(kind, inputs, {**stand_ins, **given}, types)
 
 
 def in_running_order(

@@ -83,15 +83,22 @@ class Definition:
     def uses(self, keyword: str) -> bool:
         return keyword in self._keywords
 
+    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments of a call that was written in Python, with tuples as a file has them."""
+        defaults = {p.name: p.default for p in self.arguments if p.default is not p.empty}
+        return defaults | {
+            n: tuple(x) if isinstance(x, list | range) else x for n, x in given.items()
+        }
+
     def apply(self, inputs: Sequence[Value], arguments: Mapping[str, Any]) -> Stateful:
-        self.check_count(len(inputs))
+        self._check_count(len(inputs))
         chosen = {name: arguments[name] for name in self._keywords}
         result = self.definition(*inputs, **chosen)
         if isinstance(result, Stateful):
             return result
         return Stateful([result] if isinstance(result, Value) else result, {})
 
-    def check_count(self, count: int) -> None:
+    def _check_count(self, count: int) -> None:
         single = [p for p in self.inputs if p.kind != p.VAR_POSITIONAL]
         least = sum(p.default is p.empty for p in single)
         if len(single) < len(self.inputs):

@@ -20,12 +20,11 @@ from nnrt.base.limits import check_memory
 from nnrt.base.ordering import depth_first
 from nnrt.exchange.onnx_import import size_arithmetic
 from nnrt.exchange.onnx_import.weights import Weight
+from nnrt.factory.graph import apply_function
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.registry import Measure
-from nnrt.functions.typed import apply_typed
 from nnrt.graph.core import BOOL, FLOAT32, Graph, Value, placeholder
 from nnrt.graph.evaluation import evaluate
-from nnrt.graph.random import RandomStream, key_placeholder
 from nnrt.graph.sizes import agree, hints, is_symbolic, substituted, symbols_in
 
 INT64: DType = np.dtype(np.int64)
@@ -157,17 +156,13 @@ def call(
 ) -> Sequence[Tensor]:
     """One output for each of `types`. `count` is the size that depends on data, if one does."""
     function = FUNCTIONS[kind]
-    given = {p.name: p.default for p in function.arguments if p.default is not p.empty}
-    given |= {name: tuple(x) if isinstance(x, list | range) else x for name, x in arguments.items()}
+    given = function.with_defaults(arguments)
     made = Call(kind, inputs, given, types, count=count)
     arrays = [x.array for x in inputs if x.array is not None and not x.has_sizes]
     if len(arrays) == len(inputs) > 0 and function.uses("measure"):
         return [constant(array) for array in computed(made, arrays)]
-    values = _build(
-        made,
-        [placeholder(x.shape, x.dtype) for x in inputs],
-        lambda *_: 1 if count is None else count,
-    )
+    slots = [placeholder(x.shape, x.dtype) for x in inputs]
+    values = _build(made, slots, lambda *_: 1 if count is None else count)
     if inputs and not is_symbolic((*given.values(), values[0].shape)) and values[0].size:
         if len(arrays) == len(inputs):
             return [constant(array) for array in computed(made, arrays)]
@@ -180,11 +175,8 @@ def call(
 def _folded_sizes(made: Call) -> Array | None:
     """The result of a call on constants with symbolic sizes, if it can be written as such."""
     inputs, kind = made.inputs, made.kind
-    if (
-        kind in ("Floor", "Ceil")
-        and (inner := inputs[0].call)
-        and all(x.array is not None for x in inner.inputs)
-    ):
+    inner = inputs[0].call if kind in ("Floor", "Ceil") else None
+    if inner and all(x.array is not None for x in inner.inputs):
         return size_arithmetic.rounded(kind, inner.kind, _operands(inner))
     if any(x.array is None for x in inputs):
         return None
@@ -228,10 +220,8 @@ def computed(made: Call, arrays: Sequence[Array]) -> list[Array]:
 
 
 def _build(made: Call, inputs: Sequence[Value], measure: Measure) -> Sequence[Value]:
-    services: dict[str, Any] = {"declared": (), "measure": measure}
-    if FUNCTIONS[made.kind].uses("random"):
-        services["random"] = RandomStream(key_placeholder(), made.kind)
-    return apply_typed(made.kind, inputs, {**made.arguments, **services}, made.types).outputs
+    given = {**made.arguments, "measure": measure}
+    return apply_function(made.kind, inputs, given, made.types).outputs
 
 
 def ancestry(roots: Iterable[Tensor]) -> list[Tensor]:
