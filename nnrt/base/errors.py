@@ -1,7 +1,8 @@
 """The refusals that users see."""
 
 import importlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 
@@ -68,6 +69,16 @@ class located:  # noqa: N801 - used like a function, and cheaper than a generato
             raise NnrtError(error.strerror or str(error)).within(self._place) from error
         elif isinstance(error, MemoryError):
             raise NnrtError(f"out of memory. {error}".strip()).within(self._place) from error
+
+
+@contextmanager
+def expecting(what: str, *signs: type[Exception], quoted: bool = True) -> Iterator[None]:
+    """Refuse data on which the parser in the block raises one of `signs`, which may be `quoted`."""
+    try:
+        yield
+    except signs as error:
+        found = "a truncated file or another kind of data" + (f" ({error})" if quoted else "")
+        raise NnrtError(f"expected {what}, found {found}") from error
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -209,16 +209,15 @@ class Staging:
         self._path, self._target = path, Path(os.path.realpath(path))
         self._companions: list[Path] = []
         self._replaceable: list[Path] = []
-        self._exits = ExitStack()
 
     def __enter__(self) -> Self:
         with located(f"cannot write {self._path}"):
-            folder = tempfile.TemporaryDirectory(prefix=".nnrt-", dir=self._target.parent)
-        self.main = Path(self._exits.enter_context(folder), self._target.name)
+            self._drafts = tempfile.TemporaryDirectory(prefix=".nnrt-", dir=self._target.parent)
+        self.main = Path(self._drafts.name, self._target.name)
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self._exits.close()
+        self._drafts.cleanup()
         if isinstance(error, OSError):
             raise NnrtError(f"cannot write {self._path}: {error.strerror or error}") from error
 
@@ -240,8 +239,8 @@ class Staging:
             "choose another name for the output",
         )
         with ExitStack() as undo:
-            for draft in companions:
-                if (target := self._target.with_name(draft.name)).is_file():
+            for draft, target in zip(companions, targets, strict=True):
+                if target.is_file():
                     shutil.copymode(target, draft)
                     undo.callback(target.replace(f"{draft}.old").replace, target)
                 put_in_place(draft, target)

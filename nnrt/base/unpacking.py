@@ -8,22 +8,18 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.errors import expecting, located, require
 from nnrt.base.limits import check_growth, check_memory
 
 _FOLDER_SETTINGS = (".DS_Store", "Thumbs.db", "desktop.ini")
+_SIGNS_OF_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
 
 
 @contextmanager
 def opened_archive(file: BinaryIO) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            check_growth(growth(archive))
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-        raise NnrtError(
-            f"expected a ZIP archive, found a truncated file or another kind of data ({error})"
-        ) from error
+    with expecting("a ZIP archive", *_SIGNS_OF_DAMAGE), zipfile.ZipFile(file) as archive:
+        check_growth(growth(archive))
+        yield archive
 
 
 def growth(archive: zipfile.ZipFile) -> int:

@@ -132,9 +132,8 @@ def _apply(record: Mapping[str, Any], network: Network) -> None:
         return found
 
     for left, relation, right, place in record["conditions"]:
-        network.conditions.append(
-            Condition(size(left), _one_of(RELATIONS, relation), size(right), str(place))
-        )
+        condition = Condition(size(left), _one_of(RELATIONS, relation), size(right), str(place))
+        network.conditions.append(condition)
     for name, details in record["variables"].items():
         x = network.variables[name]
         x.dtype = np.dtype(_one_of(_TYPES, details.get("type", "float32")))

@@ -155,9 +155,8 @@ def _read_archive(file: io.BufferedReader | io.BytesIO, bundle: Bundle) -> None:
                 continue
             with located(member.filename):
                 if path.name != _VERSION_MEMBER:
-                    bundle.attachments[_below(folders[0], path) or member.filename] = (
-                        unpacking.content_of(archive, member)
-                    )
+                    name = _below(folders[0], path) or member.filename
+                    bundle.attachments[name] = unpacking.content_of(archive, member)
 
 
 def _require_one_model(is_one: bool, members: Iterable[object]) -> None:
@@ -191,11 +190,8 @@ def _read_member(
 ) -> None:
     extension = unpacking.path_of(member).suffix.lower()
     is_plain = member.compress_type == zipfile.ZIP_STORED
-    if (
-        is_plain
-        and isinstance(file, io.BufferedReader)
-        and _stays_in_file(extension, member.file_size)
-    ):
+    can_stay = is_plain and _stays_in_file(extension, member.file_size)
+    if can_stay and isinstance(file, io.BufferedReader):
         start = archives.data_offset(archive, member)
         check = functools.partial(archives.verify, archive, member)
         locate_h5(Span(HeldFile(file, archive.start_dir), start, member.file_size), bundle, check)

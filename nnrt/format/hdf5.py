@@ -10,10 +10,12 @@ import numpy as np
 
 from nnrt.base import cache, unpacking
 from nnrt.base.arrays import Array, aligned_zeros, as_float32
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.errors import expecting, located, require
 from nnrt.base.limits import NESTING
 from nnrt.base.stored import Extent, Span
 from nnrt.format.bundle import Bundle, StoredParameter
+
+_SIGNS_OF_DAMAGE = OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError
 
 
 class _Dataset(NamedTuple):
@@ -64,20 +66,15 @@ def _scan(source: io.IOBase, bundle: Bundle) -> list[_Dataset]:
         if isinstance(item, h5py.Dataset):
             items[name] = item
 
-    try:
-        with h5py.File(source, "r") as file:
-            file.visititems(visit)  # follows no soft or external link
-            bundle.grow(sum(map(unpacking.unpacked_size, items.values())) - size)
-            for name, item in items.items():
-                with located(f"parameter {name!r}"):
-                    attributes, values = checked_attributes(item), _values(item, size)
-                    need_grad = bool(attributes.get("need_grad", True))
-                    index = int(attributes.get("index", len(found)))
-                    found.append((index, _Dataset(name, list(item.shape), need_grad, values)))
-    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
-        raise NnrtError(
-            f"expected parameters in HDF5, found a truncated file or another kind of data ({error})"
-        ) from error
+    with expecting("parameters in HDF5", *_SIGNS_OF_DAMAGE), h5py.File(source, "r") as file:
+        file.visititems(visit)  # follows no soft or external link
+        bundle.grow(sum(map(unpacking.unpacked_size, items.values())) - size)
+        for name, item in items.items():
+            with located(f"parameter {name!r}"):
+                attributes, values = checked_attributes(item), _values(item, size)
+                need_grad = bool(attributes.get("need_grad", True))
+                index = int(attributes.get("index", len(found)))
+                found.append((index, _Dataset(name, list(item.shape), need_grad, values)))
     return [dataset for _, dataset in sorted(found, key=lambda entry: entry[0])]
 
 

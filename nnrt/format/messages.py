@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from nnrt.base.arrays import require_shape
 from nnrt.base.entries import DETAILS, PORTABLE
-from nnrt.base.errors import NnrtError, NnrtWarning, listing, require
+from nnrt.base.errors import NnrtError, NnrtWarning, expecting, listing, require
 from nnrt.base.limits import NESTING
 from nnrt.format import model_pb2 as pb
 from nnrt.format import wire_pb2 as wire
@@ -84,12 +84,8 @@ def _unstated_order(message: pb.NNablaProtoBuf, text: str) -> str | None:
 
 
 def read_binary(content: bytes, bundle: Bundle) -> None:
-    try:
+    with expecting("a binary protobuf model", DecodeError, quoted=False):
         message, entries = parse_any_release(content), wire.Entries.FromString(content).entries
-    except DecodeError as error:
-        raise NnrtError(
-            "expected a binary protobuf model, found a truncated file or another kind of data"
-        ) from error
     bundle.attachments.update({name: entries[name] for name in _ENTRIES if name in entries})
     _merge(message, bundle)
 
@@ -117,9 +113,8 @@ def _with_parameters(
         array, need_grad = parameter.array, parameter.need_grad
         shape = pb.Shape(dim=array.shape)
         entry = message.parameter.add(variable_name=name, shape=shape, need_grad=need_grad)
-        entry.MergeFromString(
-            wire.PackedData(data=array.astype("<f4").tobytes()).SerializeToString()
-        )
+        packed = wire.PackedData(data=array.astype("<f4").tobytes())
+        entry.MergeFromString(packed.SerializeToString())
     return message
 
 

@@ -4,7 +4,7 @@ The field number of a function's or solver's arguments moved in most releases. P
 numbers would drop old arguments, or give them to another function, without an error.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -42,9 +42,7 @@ def parse_any_release(content: bytes) -> pb.NNablaProtoBuf:
 
 
 def _function(data: bytes, shapes: Mapping[str, Shape]) -> pb.Function:
-    raw = wire.Function.FromString(data)
-    found = list(_unknown_messages(raw))
-    function = _known_fields(raw, pb.Function)
+    function, found = _split(wire.Function.FromString(data), pb.Function)
     if field := FUNCTION_FIELDS.get(function.type.lower()):
         for number, payload in found:
             if number >= 1000:
@@ -54,9 +52,7 @@ def _function(data: bytes, shapes: Mapping[str, Shape]) -> pb.Function:
 
 
 def _solver(data: bytes) -> pb.Solver:
-    raw = wire.Solver.FromString(data)
-    found = list(_unknown_messages(raw))
-    solver = _known_fields(raw, pb.Solver)
+    solver, found = _split(wire.Solver.FromString(data), pb.Solver)
     if field := SOLVER_FIELDS.get(solver.type.lower()):
         for number, payload in found:
             if 100 <= number < 200:
@@ -64,16 +60,12 @@ def _solver(data: bytes) -> pb.Solver:
     return solver
 
 
-def _unknown_messages(raw: Message) -> Iterator[tuple[int, bytes]]:
+def _split(raw: Message, kind: type[Holder]) -> tuple[Holder, list[tuple[int, bytes]]]:
+    """The fields that never moved, and each other message with its field's number."""
     fields: Any = UnknownFieldSet(raw)
-    for field in fields:
-        if isinstance(field.data, bytes):
-            yield field.field_number, field.data
-
-
-def _known_fields(raw: Message, kind: type[Holder]) -> Holder:
+    others = [(field.field_number, field.data) for field in fields if isinstance(field.data, bytes)]
     raw.DiscardUnknownFields()
-    return kind.FromString(raw.SerializeToString())
+    return kind.FromString(raw.SerializeToString()), others
 
 
 def _upgrade_layout(
@@ -83,9 +75,8 @@ def _upgrade_layout(
     if function.type == "AveragePooling" and number <= 1010:
         pooling = function.average_pooling_param
         # Field 5 was `including_pad`. Releases on both sides of the change use number 1010.
-        if not (
-            pooling.including_pad or (number == 1010 and _shaped_channel_last(function, shapes))
-        ):
+        is_new = number == 1010 and _shaped_channel_last(function, shapes)
+        if not (pooling.including_pad or is_new):
             pooling.including_pad, pooling.channel_last = pooling.channel_last, False
     elif function.type == "Interpolate" and number == 1136:
         resize = function.interpolate_param

@@ -36,6 +36,22 @@ _JOB = {
     "takes_raw_pixels": "no_image_normalization",
 }
 _ITEM = {"loops": "repeat_id", "inputs": "input", "outputs": "output", "device": "context"}
+_EXECUTOR = _JOB | {
+    "results": "output_variable",
+    "losses": "loss_variable",
+    "evaluations": "num_evaluations",
+    "combination": "repeat_evaluation_type",
+    "runs_backward": "need_back_propagation",
+}
+_SOLVER = {
+    "device": "context",
+    "schedule": "lr_scheduler_type",
+    "warmup": "lr_warmup_scheduler_type",
+    "decay": "lr_decay",
+    "decay_interval": "lr_decay_interval",
+    "states": "",
+}
+_TABLES = {f"{kind}s": kind for kind in ("network", "executor", "optimizer", "monitor", "dataset")}
 # Each message's class, and the fields that the two call differently.
 _CLASSES: dict[Any, tuple[Any, dict[str, str]]] = {
     pb.Context: (DeviceHint, {}),
@@ -53,42 +69,15 @@ _CLASSES: dict[Any, tuple[Any, dict[str, str]]] = {
     pb.ParameterVariable: (Role, _ROLE | {"multiplier": "learning_rate_multiplier"}),
     pb.Optimizer: (OptimizerSpec, _JOB | {"results": "loss_variable"}),
     pb.Monitor: (MonitorSpec, _JOB | {"results": "monitor_variable"}),
-    pb.Executor: (
-        ExecutorSpec,
-        _JOB
-        | {
-            "results": "output_variable",
-            "losses": "loss_variable",
-            "evaluations": "num_evaluations",
-            "combination": "repeat_evaluation_type",
-            "runs_backward": "need_back_propagation",
-        },
-    ),
-    pb.Solver: (
-        SolverSpec,
-        {
-            "device": "context",
-            "schedule": "lr_scheduler_type",
-            "warmup": "lr_warmup_scheduler_type",
-            "decay": "lr_decay",
-            "decay_interval": "lr_decay_interval",
-            "states": "",
-        },
-    ),
-    pb.NNablaProtoBuf: (
-        Description,
-        {"training": "training_config"}
-        | {f"{kind}s": kind for kind in ("network", "executor", "optimizer", "monitor", "dataset")},
-    ),
+    pb.Executor: (ExecutorSpec, _EXECUTOR),
+    pb.Solver: (SolverSpec, _SOLVER),
+    pb.NNablaProtoBuf: (Description, _TABLES | {"training": "training_config"}),
 }
-_ARGUMENT_FIELDS = {
-    pb.Solver: SOLVER_FIELDS,
-    pb.Function: FUNCTION_FIELDS
-    | {
-        kind.lower(): "repeat_param" if "Repeat" in kind else "recurrent_param"
-        for kind in LOOP_FUNCTIONS
-    },
+_LOOP_FIELDS = {
+    kind.lower(): "repeat_param" if "Repeat" in kind else "recurrent_param"
+    for kind in LOOP_FUNCTIONS
 }
+_ARGUMENT_FIELDS = {pb.Solver: SOLVER_FIELDS, pb.Function: FUNCTION_FIELDS | _LOOP_FIELDS}
 
 
 def decode(parts: Sequence[Encoded]) -> Description:
@@ -242,8 +231,7 @@ def _fields(message: Message, path: str, limit: int | None) -> Iterator[tuple[st
         elif field.message_type is None:
             yield here, list(content)[:limit]
         else:
-            keys = (
-                list(content) if field.message_type.GetOptions().map_entry else range(len(content))
-            )
+            is_map = field.message_type.GetOptions().map_entry
+            keys = list(content) if is_map else range(len(content))
             for key in keys[:limit]:
                 yield from _fields(content[key], f"{here}[{key}]", limit)

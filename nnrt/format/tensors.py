@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nnrt.base.arrays import Array, as_float32, require_shape
-from nnrt.base.errors import NnrtError, import_extra, listing, located, require
+from nnrt.base.errors import expecting, import_extra, listing, located, require
 from nnrt.base.npy import read_array
 from nnrt.base.unpacking import members, opened_archive
 from nnrt.format.archives import undated
@@ -42,14 +42,12 @@ def write_npz(file: BinaryIO, parameters: Mapping[str, StoredParameter]) -> None
 
 def read_safetensors(content: bytes, bundle: Bundle) -> None:
     safetensors = import_extra("safetensors", "safetensors")
-    try:
+    with expecting(
+        "safetensors", safetensors.SafetensorError, ValueError, TypeError, RecursionError
+    ):
         tensors = dict(safetensors.deserialize(content))
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         need_grad = dict(json.loads((header.get(_METADATA) or {}).get(_NEED_GRAD, "{}")))
-    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
-        raise NnrtError(
-            f"expected safetensors, found a truncated file or another kind of data ({error})"
-        ) from error
     for name in dict.fromkeys([*need_grad, *header]):
         if name in tensors:
             with located(f"parameter {name!r}"):

@@ -15,7 +15,7 @@ from onnx import AttributeProto, TensorProto
 
 from nnrt.base.arrays import Array, DType, working_type
 from nnrt.base.entries import PORTABLE, RECIPE
-from nnrt.base.errors import NnrtError, UnsupportedError, located, require
+from nnrt.base.errors import NnrtError, UnsupportedError, expecting, located, require
 from nnrt.base.limits import check_memory
 from nnrt.base.lookalikes import refuse_lookalike
 from nnrt.data.recipe import Recipe
@@ -103,12 +103,8 @@ class Source(NamedTuple):
 
 def read_message(content: bytes) -> onnx.ModelProto:
     refuse_lookalike(content)
-    try:
+    with expecting("an ONNX model", DecodeError, quoted=False):
         model = onnx.ModelProto.FromString(content)
-    except DecodeError as error:
-        raise NnrtError(
-            "expected an ONNX model, found a truncated file or another kind of data"
-        ) from error
     require(model.graph.output, "expected an ONNX model, found no graph with outputs")
     require(
         model.opset_import or model.ir_version < 3,
@@ -183,10 +179,8 @@ def _graph(graph: onnx.GraphProto, path: Path | None) -> Graph:
 def _node(node: onnx.NodeProto, path: Path | None) -> Node:
     with located(f"node {node.name or ', '.join(node.output)!r} ({node.op_type})"):
         attributes = {entry.name: read_attribute(entry, path) for entry in node.attribute}
-    kind = operator_of("", node.op_type, node.overload)
-    return Node(
-        plain_domain(node.domain), kind, node.name, list(node.input), list(node.output), attributes
-    )
+    domain, kind = plain_domain(node.domain), operator_of("", node.op_type, node.overload)
+    return Node(domain, kind, node.name, list(node.input), list(node.output), attributes)
 
 
 def _port(info: onnx.ValueInfoProto, role: str) -> Port:
