@@ -112,6 +112,17 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f". Did you mean {spellings[near[0]]!r}?" if near else ""
 
 
+def require_known(names: Iterable[str], known: Collection[str], refusal: str) -> None:
+    """For names that are too many to list. `refusal` is followed by the first that is unknown."""
+    for name in names:
+        if name not in known:
+            from difflib import get_close_matches
+
+            near = get_close_matches(name, list(known), cutoff=0.5)
+            hint = f"; the nearest are {listing(near)}" if near else ""
+            raise NnrtError(f"{refusal} {name!r}{hint}")
+
+
 def printable(text: object) -> str:
     """Names come from files, so their control characters must not reach a terminal or a picture."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

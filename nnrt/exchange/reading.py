@@ -24,13 +24,11 @@ def read_to_run(
     for path in paths[1:]:
         with located(path):
             require(not is_onnx(path), "an ONNX file must come first, before any parameter files")
-    with located(paths[0]):
-        if is_onnx(paths[0]):
-            import_extra("onnx", "onnx")
-        else:
-            require(not sizes, "only an ONNX file has dynamic axes to give sizes to")
     if not is_onnx(paths[0]):
+        require(not sizes, f"{paths[0]}: only an ONNX file has dynamic axes to give sizes to")
         return ModelData.read(paths, contents)
+    with located(paths[0]):
+        import_extra("onnx", "onnx")
     from nnrt.exchange.onnx_import.model import read_onnx
 
     return read_onnx(paths, sizes or {}, contents or {})
@@ -46,7 +44,6 @@ def described(model: ModelData) -> ModelData:
     if not model.importer:
         return model
     if problem := model.importer.problem:
-        raise NnrtError(f"it can be run, but not written as one network: {problem}").within(
-            model.label
-        )
+        refusal = NnrtError(f"it can be run, but not written as one network: {problem}")
+        raise refusal.within(model.label)
     return replace(model, importer=None)

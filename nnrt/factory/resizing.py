@@ -6,11 +6,10 @@ carry them to each function. That shows which numbers in its arguments stand for
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import IntEnum
-from functools import partial
 from typing import Any
 
 from nnrt.base.arrays import Shape
@@ -64,9 +63,10 @@ def _resized(network: Network, roots: Sequence[str], purpose: Specialization) ->
         resized = replace(network, functions=[with_sizes(x.function, values) for x in graph.calls])
         try:
             with located(f"network {network.name!r}"):
-                _check(
-                    assumptions, values, partial(_follows, graph, values, resized, roots, purpose)
-                )
+                # A function that only chose its form by a size may choose again, if shapes follow.
+                choices = _broken_choices(assumptions, values)
+                if choices and not _follows(graph, values, resized, roots, purpose):
+                    raise choices[0]
                 if network.has_types and (origin := graph.first_mixing("batch")):
                     cause = f"the file fixes a batch size of {network.saved_batch_size}"
                     raise NnrtError(f"it mixes the rows of a batch, and {cause}").within(origin)
@@ -82,10 +82,8 @@ def _resized(network: Network, roots: Sequence[str], purpose: Specialization) ->
     return network  # the fault is not one of size, or the saved size is the wrong one
 
 
-def _check(
-    assumptions: Assumptions, values: Mapping[str, int], follows: Callable[[], bool]
-) -> None:
-    """A function that only chose its form by a size may choose again, if its shapes follow."""
+def _broken_choices(assumptions: Assumptions, values: Mapping[str, int]) -> list[NnrtError]:
+    """The refusals of conditions that only chose a form. Any other is raised."""
     broken = []
     for text, condition in assumptions.conditions.items():
         try:
@@ -94,8 +92,7 @@ def _check(
             if condition.relation == "==" and text not in assumptions.incidental:
                 raise
             broken.append(error)
-    if broken and not follows():
-        raise broken[0]
+    return broken
 
 
 def _follows(

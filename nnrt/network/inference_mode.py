@@ -44,9 +44,8 @@ def _lacks_statistics(
         return False
     names = function.inputs[FUNCTIONS[function.type].traits.state]
     is_stored = all(name in declared and declared[name].is_parameter for name in names)
-    if function.arguments["axes"] in ((0,), (-len(shape),)) or (
-        shape[:1] == (1,) and not is_stored
-    ):
+    is_over_first_axis = function.arguments["axes"] in ((0,), (-len(shape),))
+    if is_over_first_axis or (shape[:1] == (1,) and not is_stored):
         return True
     require(
         is_stored and all(stored[name].copy().any() for name in names[1:] if name in stored),

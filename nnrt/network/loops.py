@@ -53,14 +53,10 @@ class Expansion:
                         self._add_function(function, turns)
 
     def _length(self, loop: str) -> int:
-        require(
-            loop in self._times, f"there is no loop {loop!r}; the loops are {listing(self._times)}"
-        )
-        require(
-            self._times[loop] >= 1,
-            f"loop {loop!r} must run at least once, found {self._times[loop]}",
-        )
-        return self._times[loop]
+        times = self._times
+        require(loop in times, f"there is no loop {loop!r}; the loops are {listing(times)}")
+        require(times[loop] >= 1, f"loop {loop!r} must run at least once, found {times[loop]}")
+        return times[loop]
 
     def _all_turns(self, loops: Sequence[str]) -> Iterator[Turns]:
         for indices in itertools.product(*(range(self._length(loop)) for loop in loops)):
@@ -84,9 +80,8 @@ class Expansion:
     def _add_function(self, function: Function, turns: Turns) -> None:
         name = copy_name(function.name, function.loops, turns)
         if function.type not in LOOP_FUNCTIONS:
-            inputs, outputs = (
-                [self._name(x, turns) for x in side] for side in (function.inputs, function.outputs)
-            )
+            inputs = [self._name(x, turns) for x in function.inputs]
+            outputs = [self._name(y, turns) for y in function.outputs]
             copy = replace(function, name=name, inputs=inputs, outputs=outputs, loops=[])
             self.network.functions.append(copy)
         elif wire := self._wire(name, function, turns):
@@ -107,18 +102,16 @@ class Expansion:
             return self._name(variable, {**turns, loop: turn})
 
         if kind == "RepeatEnd":
-            return Function(
-                name, "Identity", [at(inputs[0], length - 1)], [self._name(output, turns)]
-            )
+            last = at(inputs[0], length - 1)
+            return Function(name, "Identity", [last], [self._name(output, turns)])
         if kind == "RecurrentOutput":
             require(
                 1 <= given["length"] <= length,
                 f"length must be from 1 to the loop's {length} turns, found {given['length']}",
             )
             parts = [at(inputs[0], turn) for turn in range(given["length"])]
-            return Function(
-                name, "Stack", parts, [self._name(output, turns)], {"axis": given["axis"]}
-            )
+            stacked = self._name(output, turns)
+            return Function(name, "Stack", parts, [stacked], {"axis": given["axis"]})
         require(loop in turns, f"its repeat_id must list the loop {loop!r}")
         turn = turns[loop]
         if kind == "RecurrentInput":

@@ -87,6 +87,13 @@ class Network:
     def producers(self) -> dict[str, Function]:
         return {name: function for function in self.functions for name in function.outputs}
 
+    def readers(self) -> dict[str, list[Function]]:
+        readers: dict[str, list[Function]] = {}
+        for function in self.functions:
+            for name in function.inputs:
+                readers.setdefault(name, []).append(function)
+        return readers
+
     def sized_inputs(self) -> list[str]:
         """The inputs that give symbols their values. Any function may depend on those."""
         produced = self.producers() if self.sizes else self.variables
@@ -94,11 +101,11 @@ class Network:
 
     def free_inputs(self) -> list[str]:
         """The buffers that are used and not produced, in file order."""
-        return self._buffers({*self._used(), *self.sized_inputs()} - self.producers().keys())
+        return self._buffers({*self.readers(), *self.sized_inputs()} - self.producers().keys())
 
     def free_outputs(self) -> list[str]:
         """The buffers that are produced and not used, in file order."""
-        return self._buffers(self.producers().keys() - self._used())
+        return self._buffers(self.producers().keys() - self.readers().keys())
 
     def upstream(self, variables: Iterable[str]) -> list[str]:
         """These variables and all that they depend on, nearest first."""
@@ -106,10 +113,7 @@ class Network:
         return list(dict.fromkeys([*_reach(variables, sources), *self.sized_inputs()]))
 
     def downstream(self, variables: Iterable[str]) -> list[str]:
-        results: dict[str, list[str]] = {}
-        for function in self.functions:
-            for name in function.inputs:
-                results.setdefault(name, []).extend(function.outputs)
+        results = {x: [y for f in fs for y in f.outputs] for x, fs in self.readers().items()}
         return _reach(variables, results)
 
     def at(self, batch_size: int, sizes: Mapping[str, int]) -> Network:
@@ -126,9 +130,6 @@ class Network:
         functions = [with_sizes(function, values) for function in self.functions]
         fixed = replace(self, sizes={}, batch_symbols=[], conditions=[])
         return replace(fixed, variables=variables, functions=functions)
-
-    def _used(self) -> set[str]:
-        return {name for function in self.functions for name in function.inputs}
 
     def _buffers(self, names: Collection[str]) -> list[str]:
         return [name for name, x in self.variables.items() if name in names and not x.is_parameter]

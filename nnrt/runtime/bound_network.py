@@ -148,11 +148,9 @@ class BoundNetwork:
             return inputs
         if name in self._model.parameters and name not in self.parameters:  # which nothing reads
             return [full(self._model.parameters.stored[name].shape, 0, FLOAT32)]
-        return [
-            self.parameters[name]
-            if name in self.parameters
-            else self.graph.value(self.job.outputs.get(name, name))
-        ]
+        if name in self.parameters:
+            return [self.parameters[name]]
+        return [self.graph.value(self.job.outputs.get(name, name))]
 
     def copies(self, name: str) -> list[str]:
         """The variables that a name from the file stands for, once loops are expanded."""

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from nnrt.data.recipe import Recipe
     from nnrt.data.sample_reader import Reading
     from nnrt.network.description import ExecutorSpec
-    from nnrt.runtime.bound_network import BoundNetwork
     from nnrt.runtime.contexts import Context
     from nnrt.runtime.passes import Passes
 
@@ -191,12 +190,9 @@ class Executor:
             self._latest_reading = latest = given, reading_for(self._model, job, self.inputs, given)
         return latest[1]
 
-    @property
-    def _bound(self) -> BoundNetwork:
-        return self._passes().bound
-
     def _compile(self, key: tuple[object, ...], arrays: Mapping[str, Array]) -> Variant:
-        return self._passes().forward.compile(key, self._bound.fitted(arrays))
+        routine = self._passes().forward
+        return routine.compile(key, routine.bound.fitted(arrays))
 
     def _passes(self) -> Passes:
         if self._built is None:
@@ -226,9 +222,8 @@ class Executor:
 def _disk_for(model: ModelData, request: Request) -> Disk | None:
     """None if the request is for more than plain runs on cpu, or may have to be refused."""
     is_auto = request.ctx == "auto" and not (libraries.has_driver() and libraries.has_cupy())
-    is_valid = (request.seed or 0) >= 0 and (
-        request.threads is None or 1 <= request.threads <= MAX_THREADS
-    )
+    has_valid_threads = request.threads is None or 1 <= request.threads <= MAX_THREADS
+    is_valid = has_valid_threads and (request.seed or 0) >= 0
     is_debugged = any(map(os.environ.get, _DEBUGGING_SWITCHES))
     # The network of an imported model does not tell all that its file would give.
     is_open = model.importer and (request.outputs or model.importer.problem)

@@ -1,10 +1,9 @@
 """Choosing what to run of a model."""
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.errors import listing, located, require, require_known
 from nnrt.base.limits import EVALUATIONS
 from nnrt.network.description import ExecutorSpec, Job, Role, find, first_of
 from nnrt.network.inference_mode import in_inference_mode
@@ -53,19 +52,14 @@ def describe_executor(
 def bare_executor(model: ModelData, name: str) -> ExecutorSpec:
     network = model.network(name)
     # A network that feeds all of its buffers back has none free; building it names the cycle.
-    outputs = network.free_outputs() or list(network.producers())
-    return ExecutorSpec(
-        name, name, list(map(Role, network.free_inputs())), [], list(map(Role, outputs))
-    )
+    inputs, outputs = network.free_inputs(), network.free_outputs() or network.producers()
+    return ExecutorSpec(name, name, list(map(Role, inputs)), [], list(map(Role, outputs)))
 
 
 def variables_by_name(network: Network, job: Job, wanted: Sequence[str]) -> dict[str, str]:
     """Each variable by its own name, and the job's results by theirs too."""
     known = {name: name for name in network.variables} | job.outputs
-    for name in (name for name in wanted if name not in known):
-        near = difflib.get_close_matches(name, known, cutoff=0.5)
-        hint = f"; the nearest are {listing(near)}" if near else ""
-        raise NnrtError(f"network {network.name!r} has no variable {name!r}{hint}")
+    require_known(wanted, known, f"network {network.name!r} has no variable")
     return known
 
 
@@ -77,6 +71,5 @@ def with_inference_mode(model: ModelData, job: ExecutorSpec) -> ModelData:
         changed = in_inference_mode(network, job, model.parameters.stored)
     if changed is network:
         return model
-    return replace(
-        model, description=replace(model.description, networks=networks | {job.network: changed})
-    )
+    description = replace(model.description, networks=networks | {job.network: changed})
+    return replace(model, description=description)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from nnrt.base.arrays import Array, aligned_zeros, as_numbers
+from nnrt.base.arrays import Array, as_numbers
 from nnrt.base.errors import require
 from nnrt.base.locks import Lock
+from nnrt.base.stored import Stored
 from nnrt.format.bundle import StoredParameter
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Parameters(MutableMapping[str, Array]):
         self.made_up: set[str] = set()  # initialized here, and neither trained nor assigned since
         for name, entry in stored.items():
             if entry.is_resident and not entry.array.flags.writeable:
-                entry = StoredParameter(_owned(entry.array), entry.need_grad)
+                entry = StoredParameter(entry.copy(), entry.need_grad)
             self._stored[name] = entry
 
     @property
@@ -134,7 +135,7 @@ class Parameters(MutableMapping[str, Array]):
                 if name in targets:
                     targets[name][...] = array
                 else:
-                    stored[name] = StoredParameter(_owned(array), need_grad=True)
+                    stored[name] = StoredParameter(Stored(array).copy(), need_grad=True)
                 self.made_up.discard(name)
                 self.version += 1
 
@@ -156,12 +157,6 @@ class Parameters(MutableMapping[str, Array]):
 
     def __repr__(self) -> str:
         return f"Parameters({ {name: entry.shape for name, entry in self.stored.items()} })"
-
-
-def _owned(array: Array) -> Array:
-    copy = aligned_zeros(array.shape)
-    copy[...] = array
-    return copy
 
 
 class _Snapshot(np.ndarray):

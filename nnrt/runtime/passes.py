@@ -57,13 +57,9 @@ class Passes:
         if layers:
             self.bound = bound = bound.watching([watched[name] for name in layers])
         _require_weights(bound, model, seed)
-        self.forward, self._backward = (
-            Routine(bound, define, model.parameters, context.backend)
-            for define in (_forward, partial(_backward, wrt))
-        )
-        programs.copies = self.forward.programs.copies
+        self.forward = Routine(bound, _forward, model.parameters, context.backend, programs)
+        self._backward = Routine(bound, partial(_backward, wrt), model.parameters, context.backend)
         self._backward.programs.writer = programs.writer
-        self.forward.programs = programs
         # Whether one run of a plain program is all that a call takes.
         self.is_direct = self._count == 1 and job.combination != "std" and not wrt
 
@@ -78,10 +74,8 @@ class Passes:
 
     def is_lasting(self) -> bool:
         """Whether a later process may rely on the same description giving the same programs."""
-        functions = (FUNCTIONS[call.function.type] for call in self.bound.graph.calls)
-        return (
-            self.is_direct and not self._parameters.made_up and all(f.built_in for f in functions)
-        )
+        built_in = all(FUNCTIONS[call.function.type].built_in for call in self.bound.graph.calls)
+        return self.is_direct and built_in and not self._parameters.made_up
 
     def run(
         self, variant: Variant, arrays: Mapping[str, Array]

@@ -76,9 +76,8 @@ class ProgramCache:
             return variant
 
     def run(self, variant: Variant, feeds: Sequence[Array]) -> list[Array]:
-        return self.parameters.run(
-            variant, feeds, self.copies, self.writer if variant.writes else None
-        )
+        writer = self.writer if variant.writes else None
+        return self.parameters.run(variant, feeds, self.copies, writer)
 
     def _keep(self, variant: Variant) -> Variant:
         program, bound = variant.program, variant.bound
@@ -95,9 +94,8 @@ class ProgramCache:
             return None
         stored, (_, threads, shared) = self.parameters.stored, self.disk
         executable, held = Executable.from_bytes(content), [stored[name] for name in names]
-        return Variant(
-            LoadedProgram(executable, held, host_target(), threads, shared, address), key
-        )
+        program = LoadedProgram(executable, held, host_target(), threads, shared, address)
+        return Variant(program, key)
 
 
 def _asks(variant: Variant) -> bool:

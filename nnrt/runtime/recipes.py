@@ -136,9 +136,8 @@ def reading_for(
         free[role.name] = [axis for axis, name in symbols if name and name not in settled]
         if len(free[role.name]) >= 2 and not is_stated and recipes[role.name].resize == "stretch":
             recipes[role.name] = recipes[role.name]._replace(resize="none")
-    return Reading(
-        recipes, takes_nan=takes_missing_values(model), free_axes=free, wide=wide_inputs(model)
-    )
+    takes_nan = takes_missing_values(model)
+    return Reading(recipes, takes_nan=takes_nan, free_axes=free, wide=wide_inputs(model))
 
 
 def may_be_pictures(shapes: Mapping[str, Shape]) -> Sequence[str]:
@@ -183,11 +182,7 @@ def with_recipe_saved(model: ModelData, executors: Iterable[ExecutorSpec]) -> Mo
 
 def takes_raw_pixels(model: ModelData, network: str, variable: str) -> bool:
     """Whether, before its first layer, it divides by such a number or subtracts such a mean."""
-    functions, producers = model.network(network).functions, model.network(network).producers()
-    readers: dict[str, list[Function]] = {}
-    for function in functions:
-        for name in function.inputs:
-            readers.setdefault(name, []).append(function)
+    producers, readers = model.network(network).producers(), model.network(network).readers()
 
     def constant(name: str) -> float | None:
         """The mean of a parameter or a Constant that has at most a value for each channel."""

@@ -57,10 +57,11 @@ class Routine:
         define: Callable[[BoundNetwork], Computation],
         parameters: Parameters,
         backend: Backend,
+        programs: ProgramCache | None = None,
     ) -> None:
         self.bound = bound  # at the default sizes
         self._define, self._backend = define, backend
-        self.programs = ProgramCache(parameters)
+        self.programs = ProgramCache(parameters) if programs is None else programs
         self.programs.copies = backend.copies if isinstance(backend, DeviceBackend) else None
         self._intake = bound.intake()
 
@@ -99,12 +100,10 @@ class Routine:
         if is_random := bound.graph.key.node in Graph([], work.graph().outputs).nodes:
             work = replace(work, feeds=[*work.feeds, bound.graph.key])
         self.programs.parameters.ready_for(self.programs.copies)
-        program = (
-            self._backend.compile(work) if work.results or work.updates else NumpyProgram(work)
-        )
-        has_more = (
-            own.feeds or empty or is_random or work.updates or bound.generated or bound.preset
-        )
+        has_work = work.results or work.updates
+        program = self._backend.compile(work) if has_work else NumpyProgram(work)
+        has_more_feeds = own.feeds or is_random or bound.generated
+        has_more = has_more_feeds or empty or work.updates or bound.preset
         is_plain = bound.is_plain and bound.pending is None and not has_more
         return Variant(program, key, bound, is_plain, is_random, bool(work.updates), empty)
 

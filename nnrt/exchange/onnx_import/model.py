@@ -5,7 +5,6 @@ Data that break its conditions get a network of their own, on the same parameter
 
 import contextlib
 import copy
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape, working_type
 from nnrt.base.entries import PORTABLE
-from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, require
+from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, require, require_known
 from nnrt.exchange.onnx_import.answers import UnansweredError
 from nnrt.exchange.onnx_import.axes import InputAxes
 from nnrt.exchange.onnx_import.operators import require_operators
@@ -197,10 +196,7 @@ class OnnxImporter:
 
     def _describe(self) -> Written:
         """The network for the first sizes that fit. Without one, `problem` says why."""
-        for name in set(self.outputs).difference(self._reserved):
-            near = difflib.get_close_matches(name, self._reserved, cutoff=0.5)
-            hint = f"; the nearest are {listing(near)}" if near else ""
-            raise NnrtError(f"the graph has no value {name!r}{hint}")
+        require_known(self.outputs, set(self._reserved), "the graph has no value")
         candidates, self.problem = list(self._axes.candidates(self.chosen)), None
         if self._axes.unranked:
             self.problem = f"the file gives no shape for the input {listing(self._axes.unranked)}"
