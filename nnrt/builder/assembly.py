@@ -50,9 +50,8 @@ class Builder:
         self, name: str, uri: str, *, shuffle: bool = False, scale_images: bool = True
     ) -> None:
         """A CSV file. A relative `uri` is looked up beside the model when it is trained."""
-        self._settings.datasets[name] = DatasetSpec(
-            name, uri, self._batch_size, shuffle, not scale_images
-        )
+        spec = DatasetSpec(name, uri, self._batch_size, shuffle, takes_raw_pixels=not scale_images)
+        self._settings.datasets[name] = spec
 
     def training(self, epochs: int, steps_per_epoch: int, *, monitor_interval: int = 1) -> None:
         """The length of `nnrt train`. The monitor called "valid_error" picks the best epoch."""
@@ -76,12 +75,8 @@ class Builder:
         are called optimizer, optimizer_2 and so on.
         """
         name = name or self._unused("optimizer")
-        spec = OptimizerSpec(
-            name,
-            datasets=[dataset] if dataset else [],
-            solver=solver._spec,
-            update_interval=update_interval,
-        )
+        spec = OptimizerSpec(name, solver=solver._spec, update_interval=update_interval)
+        spec.datasets = [dataset] if dataset else []
         patterns = ([x] if isinstance(x, str) else x for x in (train, freeze))
         self._add(_Job(spec, [loss] if isinstance(loss, Variable) else loss, *patterns))
 
@@ -141,9 +136,8 @@ def _describe(description: Description, job: _Job, network: WrittenNetwork) -> N
         for name, x in network.of_kind("generator").items()
     ]
     if isinstance(spec, ExecutorSpec):
-        spec.results = [
-            Role(name, y.data_name) for name, y in zip(roots, spec.results, strict=True)
-        ]
+        for role, name in zip(spec.results, roots, strict=True):
+            role.variable = name
         spec.parameters = list(map(Role, parameters))
         description.executors[spec.name] = spec
         return
@@ -170,11 +164,8 @@ def _describe(description: Description, job: _Job, network: WrittenNetwork) -> N
 
 def _initialize(parameters: dict[str, StoredParameter], network: WrittenNetwork, seed: int) -> None:
     for name, origin in network.of_kind("parameter").items():
-        shape, values, how = (
-            network.network.variables[name].shape,
-            origin.values,
-            origin.initializer,
-        )
+        shape = network.network.variables[name].shape
+        values, how = origin.values, origin.initializer
         if name not in parameters:
             if values is None:
                 values = initial_values(how.type, how.multiplier, shape, name, seed)

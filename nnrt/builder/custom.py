@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from nnrt.base.arrays import DType
-from nnrt.base.errors import listing, require
+from nnrt.base.errors import NnrtError, listing, require
 from nnrt.builder.sources import data
 from nnrt.builder.variables import Variable
 from nnrt.builder.writing import Numbering, WrittenNetwork, chosen_names
@@ -52,7 +52,7 @@ def _expand(
     try:
         inspect.signature(definition).bind(*variables)
     except TypeError as error:
-        require(False, f"{len(inputs)} input(s) do not fit its definition: {error}")
+        raise NnrtError(f"{len(inputs)} input(s) do not fit its definition: {error}") from error
     result = definition(*variables)
     roots = [result] if isinstance(result, Variable) else result
     numbering = Numbering(chosen_names(roots))
@@ -71,7 +71,5 @@ def _expand(
     written = [name for name in graph.writes if given[name] in inputs]
     body = Graph([graph.key, *graph.sources.values()], map(graph.value, [*names, *written]))
     results = inline(body, [random.key, *(given[name] for name in graph.sources)])
-    writes = {
-        given[name]: value for name, value in zip(written, results[len(names) :], strict=True)
-    }
+    writes = dict(zip((given[name] for name in written), results[len(names) :], strict=True))
     return Stateful(results[: len(names)], writes)

@@ -64,11 +64,9 @@ def _lift(node: Node, inputs: Sequence[Variable]) -> Variable:
     match node.op:
         case Constant() as op:
             array = op.evaluate()
-            return (
-                apply("Constant", val=float(array.item()), shape=shape)
-                if array.size == 1
-                else table(array)
-            )
+            if array.size == 1:
+                return apply("Constant", val=float(array.item()), shape=shape)
+            return table(array)
         case SizeValue(size):
             return _size(size)
         case PerSize(_, sizes):
@@ -86,9 +84,8 @@ def _lift(node: Node, inputs: Sequence[Variable]) -> Variable:
         case views.Slice(region):
             return _slice(inputs[0], region, node.inputs[0].shape)
         case views.Place(full, (region,), fill):
-            widths = [
-                n for r, size in zip(region, full, strict=True) for n in (r.start, size - r.stop)
-            ]
+            pairs = zip(region, full, strict=True)
+            widths = [n for r, size in pairs for n in (r.start, size - r.stop)]
             return apply("Pad", *inputs, pad_width=widths, mode="constant", constant_value=fill)
         case Reduce(kind, axes):
             return apply(kind.title(), *inputs, axes=axes, keep_dims=True)
@@ -103,17 +100,15 @@ def _lift(node: Node, inputs: Sequence[Variable]) -> Variable:
             return _gather(node, inputs[0], inputs[1], axis)
         case gathering.ScatterAdd(axis):
             zeros = _broadcast(apply("Constant", val=0, shape=()), node.output)
-            return apply(
-                "ScatterAdd", zeros, _broadcast(inputs[1], node.inputs[0]), inputs[0], axis=axis
-            )
+            indices = _broadcast(inputs[1], node.inputs[0])
+            return apply("ScatterAdd", zeros, indices, inputs[0], axis=axis)
         case gathering.ArgSort(axis):
             return apply("Sort", *inputs, axis=axis, only_index=True)
         case Required():
             return inputs[0]
         case Cumulative(how, axis, reverse):
-            return apply(
-                "CumSum" if how == "sum" else "CumProd", *inputs, axis=axis, reverse=reverse
-            )
+            running = "CumSum" if how == "sum" else "CumProd"
+            return apply(running, *inputs, axis=axis, reverse=reverse)
         case Fourier(rank, inverse):
             scale = math.prod(shape[-rank - 1 : -1]) if inverse else 1
             return apply("IFFT" if inverse else "FFT", *inputs, signal_ndim=rank) * scale
@@ -169,9 +164,8 @@ def _elementwise(node: Node, name: str, inputs: Sequence[Variable], shape: Shape
         return -x
     if name == "rint":  # Round sends halves away from zero, and this to the even number
         is_half = _compare("equal", x - apply("Floor", x), 0.5)
-        return apply(
-            "Unlink", apply("Where", is_half, apply("Round", x / 2) * 2, apply("Round", x))
-        )
+        rounded = apply("Where", is_half, apply("Round", x / 2) * 2, apply("Round", x))
+        return apply("Unlink", rounded)
     if name == "sqrt":
         return x**0.5
     plain = name.replace("arc", "a").replace("_", "")
@@ -194,9 +188,8 @@ def _broadcast(x: Variable, like: Value) -> Variable:
     """nnabla's Broadcast knows the batch size only as a whole first axis, so this avoids it."""
     x = x if x.ndim == like.ndim else x.reshape(*(1,) * like.ndim)
     growing = {axis: size for axis, size in enumerate(like.shape) if x.shape[axis] == 1 != size}
-    repeats = [
-        1 if is_symbolic(size) else size for size in (growing.get(i, 1) for i in range(x.ndim))
-    ]
+    sizes = [growing.get(axis, 1) for axis in range(x.ndim)]
+    repeats = [1 if is_symbolic(size) else size for size in sizes]
     x = apply("Tile", x, reps=repeats) if max(repeats, default=1) > 1 else x
     for axis, size in growing.items():
         if is_symbolic(size):
@@ -209,9 +202,8 @@ def _slice(x: Variable, region: views.Region, shape: Shape) -> Variable:
         OPEN if r.stop == size or not 0 <= r.stop < size else r.stop
         for r, size in zip(region, shape, strict=True)
     ]
-    return apply(
-        "Slice", x, start=[r.start for r in region], stop=stops, step=[r.step for r in region]
-    )
+    starts, steps = [r.start for r in region], [r.step for r in region]
+    return apply("Slice", x, start=starts, stop=stops, step=steps)
 
 
 def _gather(node: Node, x: Variable, indices: Variable, axis: int) -> Variable:

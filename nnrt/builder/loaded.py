@@ -57,10 +57,8 @@ class LoadedNetwork(Mapping[str, Variable]):
     def _fit_to_inputs(self, job: ExecutorSpec) -> ExecutorSpec:
         """An imported model is translated again for inputs that its network does not fit."""
         importer = self._model.importer
-        require(
-            not (importer and importer.problem),
-            f"it has no one network: {importer and importer.problem}",
-        )
+        if importer and importer.problem:
+            raise NnrtError(f"it has no one network: {importer.problem}")
         try:
             self._network = self._at_given_sizes()
         except NnrtError:
@@ -85,11 +83,9 @@ class LoadedNetwork(Mapping[str, Variable]):
         sizes = {name: free.symbol(name, size) for name, size in network.sizes.items()}
         sizes |= dict.fromkeys(network.batch_symbols, BATCH)
         for _, declared, found in pairs:
-            sizes |= {
-                n: size
-                for a, size in zip(declared, found, strict=False)
-                if (n := name_of(a)) in sizes
-            }
+            for axis, size in zip(map(name_of, declared), found, strict=False):
+                if axis and axis in sizes:
+                    sizes[axis] = size
         sizes.setdefault("batch", BATCH)
         for name, declared, found in pairs:
             # Without the file to translate again, a fixed batch size gives way as in any other.
@@ -104,9 +100,8 @@ class LoadedNetwork(Mapping[str, Variable]):
         except NnrtError:
             if self._variables:
                 raise
-            return network.at(
-                BATCH, sizes | dict.fromkeys(network.batch_symbols, network.batch_size)
-            )
+            saved = dict.fromkeys(network.batch_symbols, network.batch_size)
+            return network.at(BATCH, sizes | saved)
 
     @property
     def outputs(self) -> dict[str, Variable]:

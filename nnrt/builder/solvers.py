@@ -84,13 +84,9 @@ class Solver:
         require(not unknown, f"{name} has no setting {listing(unknown)}; it has {listing(known)}")
         chosen = _DEFAULTS[name] | settings
         arguments = chosen if rate is None else chosen | {next(iter(chosen)): rate}
-        spec = SolverSpec(
-            name,
-            arguments,
-            weight_decay,
-            warmup="Linear" * bool(warmup_steps),
-            warmup_steps=warmup_steps,
-        )
+        spec = SolverSpec(name, arguments, weight_decay)
+        if warmup_steps:
+            spec.warmup, spec.warmup_steps = "Linear", warmup_steps
         if schedule:
             spec.schedule, spec.schedule_arguments = schedule._kind, schedule._settings
         self._spec = as_stored_solver(spec)

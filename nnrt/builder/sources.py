@@ -103,10 +103,8 @@ def weight(
     if isinstance(init, Initializer):
         # A matrix is (inputs, outputs) and a filter (outputs, inputs, kernel...).
         area, (first, second, *_) = math.prod(shape[2:]), (*shape, 1, 1)
-        how = init._stored(
-            fans or ((second * area, first * area) if shape[2:] else (first, second))
-        )
-        return source(Source("parameter", name, stem, how, None, trainable), shape)
+        fans = fans or ((second * area, first * area) if shape[2:] else (first, second))
+        return source(Source("parameter", name, stem, init._stored(fans), None, trainable), shape)
     values = as_numbers(init, "a parameter's values").astype(np.float32)
     require(values.shape in (shape, ()), f"expected values of shape {shape}, found {values.shape}")
     stored = np.broadcast_to(values, shape)

@@ -103,9 +103,8 @@ class WrittenNetwork:
             n: network.batch_size if n == "batch" else hint_of(x) for n, x in symbols.items()
         }
         network.batch_symbols = ["batch"] * ("batch" in symbols)
-        network.has_types = any(x._dtype != FLOAT32 for x in variables) or any(
-            x.types for x in calls
-        )
+        has_other_types = any(x._dtype != FLOAT32 for x in variables)
+        network.has_types = has_other_types or any(made.types for made in calls)
         network.has_exact_sizes = bool(symbols) or any(made.is_exact for made in calls)
 
     def of_kind(self, kind: str) -> dict[str, Source]:

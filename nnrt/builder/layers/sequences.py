@@ -32,11 +32,8 @@ def attention(
         return dense(source, width, base_axis=2, name=name and f"{name}/{part}")
 
     def by_head(source: Variable, part: str) -> Variable:
-        return (
-            project(source, part)
-            .reshape(*source.shape[:2], heads, width // heads)
-            .transpose(0, 2, 1, 3)
-        )
+        y = project(source, part).reshape(*source.shape[:2], heads, width // heads)
+        return y.transpose(0, 2, 1, 3)
 
     scores = F.batch_matmul(by_head(x, "query"), by_head(context, "key"), transpose_b=True)
     scores = scores * (width // heads) ** -0.5
@@ -64,9 +61,8 @@ def lstm(
     init = Initializer.uniform(units**-0.5)
     weights = [make("weight_l0", (directions, 4, units, x.shape[2] + units), init)]
     if layers > 1:
-        weights.append(
-            make("weight", (layers - 1, directions, 4, units, (directions + 1) * units), init)
-        )
+        shape = (layers - 1, directions, 4, units, (directions + 1) * units)
+        weights.append(make("weight", shape, init))
     bias = np.zeros((layers, directions, 4, units))
     bias[:, :, 1] = 1  # the forget gates start open
     # A Constant can follow the batch size only in its first axis.

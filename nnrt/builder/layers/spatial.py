@@ -35,9 +35,8 @@ def blur_pool(x: Variable, kernel: int = 3, *, stride: int = 2) -> Variable:
     """Downsampling without aliasing: a binomial filter over the reflected image."""
     rank = len(per_axis(x, kernel))
     row = np.array([math.comb(kernel - 1, i) for i in range(kernel)]) / 2 ** (kernel - 1)
-    filters = table(
-        np.broadcast_to(math.prod(np.ix_(*[row] * rank)), (x.shape[1], *[kernel] * rank))
-    )
+    window = math.prod(np.ix_(*[row] * rank))
+    filters = table(np.broadcast_to(window, (x.shape[1], *[kernel] * rank)))
     x = F.pad(x, pad_width=[(kernel - 1) // 2, kernel // 2] * rank, mode="reflect")
     return F.depthwise_convolution(x, filters, stride=[stride] * rank)
 

@@ -103,14 +103,8 @@ def transposed_convolution(
         pad = [before for before, _ in margins_for(x, padding, kernel, stride)]
         return F.deconvolution(x, w, b, pad=pad, stride=stride)
     excess = [k - s for k, s in zip(kernel, stride, strict=True)]
-    y = F.deconvolution(
-        x,
-        w,
-        b,
-        pad=[max(0, n) // 2 for n in excess],
-        stride=stride,
-        output_padding=[max(0, -n) for n in excess],
-    )
+    pad, extra = [max(0, n) // 2 for n in excess], [max(0, -n) for n in excess]
+    y = F.deconvolution(x, w, b, pad=pad, stride=stride, output_padding=extra)
     odd = [n > 0 and n % 2 == 1 for n in excess]
     return y[:, :, *(slice(-1 if cut else None) for cut in odd)] if any(odd) else y
 

@@ -33,8 +33,7 @@ from nnrt.factory.graph import Specialization
 from nnrt.format import files
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import Assumptions, hint_of
-from nnrt.network.description import Description, Job, Role
-from nnrt.network.network import DeviceHint
+from nnrt.network.description import Job, Role
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters
@@ -96,7 +95,7 @@ class OnnxImporter:
                     parameters[name] = rounded = exact.astype(FLOAT32)
                     x.values = None if rounded.astype(x.dtype).tobytes() == x.values else x.values
                 parameters.stored[name].need_grad = False
-        return ModelData(paths, _description(written), parameters, importer=self)
+        return ModelData(paths, written.description(), parameters, importer=self)
 
     def variant(
         self,
@@ -113,10 +112,8 @@ class OnnxImporter:
                 for n, shape in inputs.items()
             }
             other._axes = InputAxes({**self._source.inputs, **given})
-            other.chosen = {
-                name: size for name, size in self.chosen.items() if name in other._axes.names
-            }
-        return replace(model, description=_description(other._describe()), importer=other)
+            other.chosen = {n: size for n, size in self.chosen.items() if n in other._axes.names}
+        return replace(model, description=other._describe().description(), importer=other)
 
     def bind(self, model: ModelData, job: Job, batch_size: int | None) -> BoundNetwork:
         try:
@@ -145,14 +142,12 @@ class OnnxImporter:
             outputs, asks = {_ANSWER: stop.tensor}, True
         written = self._write(inputs, outputs)
         resized = {name: shape for name, shape in shapes.items() if shape != built[name]}
-        roots = [name for name in watched if name in written.network.variables]
+        layers = [] if asks else [name for name in watched if name in written.network.variables]
         purpose = Specialization(
             rows, resized, measured=written.counts, watched=watched, may_be_empty=True
         )
-        own = replace(model, description=_description(written))
-        bound = _SomeData(
-            own, written.executor, [*written.executor.roots, *(() if asks else roots)], purpose
-        )
+        own = replace(model, description=written.description())
+        bound = _SomeData(own, written.executor, [*written.executor.roots, *layers], purpose)
         bound.shapes, bound.answers = shapes, answers
         if asks and bound.pending is None:
             bound.pending = bound.results[_ANSWER]
@@ -174,9 +169,8 @@ class OnnxImporter:
         self, inputs: Sequence[Tensor], answers: Sequence[Array], assumptions: Assumptions
     ) -> dict[str, Tensor]:
         given = {name: of_weight(weight) for name, weight in self._weights.items()}
-        values = Translation(self._source, answers, assumptions).run(
-            given | {x.name: x for x in inputs}
-        )
+        given |= {x.name: x for x in inputs}
+        values = Translation(self._source, answers, assumptions).run(given)
         for name in self.outputs:
             support(isinstance(values[name], Tensor), f"output {name!r}, which is no tensor,")
         return {name: values[name] for name in self.outputs}
@@ -246,9 +240,8 @@ class OnnxImporter:
         for name, shape in self.declared_shapes().items():
             if name not in written.network.variables:
                 dtype = ports[name].dtype if name in ports else None
-                written.network.declare(
-                    name, tuple(max(1, n) for n in shape), dtype=dtype or FLOAT32
-                )
+                least = tuple(max(1, n) for n in shape)
+                written.network.declare(name, least, dtype=dtype or FLOAT32)
             written.executor.results.append(Role(name))
         return self._with_symbols(written, symbols, assumptions)
 
@@ -264,13 +257,6 @@ class OnnxImporter:
             network.batch_size = network.sizes[batch[0]]
             network.batch_symbols = [x for x in batch if network.sizes[x] == network.batch_size]
         return written
-
-
-def _description(written: Written) -> Description:
-    name = written.network.name
-    return Description(
-        {name: written.network}, {name: written.executor}, device=DeviceHint(["cpu:float"])
-    )
 
 
 class _AnyData(BoundNetwork):
@@ -317,6 +303,5 @@ class _SomeData(_AnyData):
         return self._translated(arrays)
 
     def answered(self, answer: Array) -> BoundNetwork:
-        return self._importer.for_data(
-            self._model, self.shapes, [*self.answers, answer], self.purpose.watched
-        )
+        answers = [*self.answers, answer]
+        return self._importer.for_data(self._model, self.shapes, answers, self.purpose.watched)

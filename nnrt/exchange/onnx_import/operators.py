@@ -49,16 +49,11 @@ def require_operators(model: onnx.ModelProto) -> None:
             elif name not in functions:
                 schema = find_schema(plain_domain(domain), node.op_type, versions)
                 if name in RULES:
-                    defaults = defaults_of(schema) if schema else {}
                     stated = {x.name: x for x in node.attribute if not x.ref_attr_name}
-                    unknown = {
-                        n: read_attribute(stated[n])
-                        for n in RULES[name].unknown(stated)
-                        if stated[n].type in _PLAIN
-                    }
-                    missing.update(
-                        f"{name} with {n}" for n, x in unknown.items() if x != defaults.get(n)
-                    )
+                    for key in RULES[name].unknown(stated):
+                        x = stated[key]
+                        if x.type in _PLAIN and read_attribute(x) != defaults_of(schema).get(key):
+                            missing.add(f"{name} with {key}")
                 elif not schema or name in _REFUSED or not _body_versions(schema):
                     missing.add(name)
     if missing:
@@ -89,8 +84,8 @@ def _schema(domain: str, kind: str, version: int) -> OpSchema | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def defaults_of(schema: OpSchema) -> dict[str, Any]:
-    stated = {name: entry.default_value for name, entry in schema.attributes.items()}
+def defaults_of(schema: OpSchema | None) -> dict[str, Any]:
+    stated = {name: x.default_value for name, x in schema.attributes.items()} if schema else {}
     return {name: read_attribute(default) for name, default in stated.items() if default.type}
 
 

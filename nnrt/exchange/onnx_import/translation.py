@@ -27,6 +27,14 @@ from nnrt.graph.sizes import Assumptions
 
 MOST_NODES = 200_000  # once loops and functions are written out
 _MOST_DEPTH = 40
+_SIGNS_OF_DAMAGE = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 
 @contextlib.contextmanager
@@ -34,14 +42,7 @@ def refusing_damage() -> Iterator[None]:
     """An invalid file can break any assumption about ranks, lengths and attributes' types."""
     try:
         yield
-    except (
-        ArithmeticError,
-        AssertionError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise NnrtError(f"it is not valid ONNX ({type(error).__name__}: {error})") from error
 
 
@@ -95,7 +96,7 @@ class Translation:
         if function := self._source.functions.get(node.operator):
             return self._call(function, node, inputs, attributes, frame)
         schema = find_schema(node.domain, node.kind, frame.opsets)
-        opset, defaults = frame.opsets.get(node.domain, 1), defaults_of(schema) if schema else {}
+        opset, defaults = frame.opsets.get(node.domain, 1), defaults_of(schema)
         if not (rule := RULES.get(node.operator)):
             support(schema, "this operator")
             body = standard_body(schema, node, attributes, inputs, opset)

@@ -83,12 +83,10 @@ def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
             fixed.add(name)
         elif node.operator == "Identity" and node.inputs:
             # PyTorch writes weights that happen to be equal just once. Training must part them.
-            array = arrays.get(
-                node.inputs[0], rest.get(node.inputs[0]) if name in learned else None
-            )
-        if isinstance(array, np.ndarray) and _is_weight(
-            array, name in learned or node.kind == "Identity"
-        ):
+            original = node.inputs[0]
+            array = arrays.get(original, rest.get(original) if name in learned else None)
+        is_learned = name in learned or node.kind == "Identity"
+        if isinstance(array, np.ndarray) and _is_weight(array, is_learned):
             arrays[name] = array
         else:
             nodes.append(node)

@@ -16,8 +16,8 @@ from nnrt.format.schema import new_function
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import inverse, permuted
-from nnrt.network.description import ExecutorSpec, Role
-from nnrt.network.network import Network
+from nnrt.network.description import Description, ExecutorSpec, Role
+from nnrt.network.network import DeviceHint, Network
 
 
 class Written:
@@ -55,16 +55,18 @@ class Written:
             takes_raw_pixels=any(x.dtype == np.uint8 for x in inputs),
         )
 
+    def description(self) -> Description:
+        name, device = self.network.name, DeviceHint(["cpu:float"])
+        return Description({name: self.network}, {name: self.executor}, device=device)
+
     def _root(self, name: str, y: Tensor) -> Tensor:
         """Each output is a variable of its own, though the file may only pass a value on."""
         if y.is_empty:
             made = Call("Constant", [], {"val": 0, "shape": y.shape}, [y.dtype])
             made.outputs = [y := Tensor((), y.dtype, call=made)]
-        return (
-            y
-            if y.call and (y.name == name or not y.call.inputs)
-            else apply("Identity", self._variable(y))
-        )
+        if y.call and (y.name == name or not y.call.inputs):
+            return y
+        return apply("Identity", self._variable(y))
 
     def _inputs_of(self, x: Tensor) -> list[Tensor]:
         return [self._variable(each) for each in x.call.inputs] if x.call else []
@@ -86,9 +88,8 @@ class Written:
 
     def _weight(self, view: Tensor, weight: Weight) -> Tensor:
         layout = weight.place(Layout(view.axes, view.shape))
-        x = self._parameters.setdefault(
-            weight.name, Tensor(layout.shape, FLOAT32, name=weight.name)
-        )
+        stored = Tensor(layout.shape, FLOAT32, name=weight.name)
+        x = self._parameters.setdefault(weight.name, stored)
         x = x if weight.is_trainable else apply("Unlink", x)
         if layout.axes != view.axes:
             x = reshape(x, permuted(weight.shape, layout.axes))
@@ -120,12 +121,10 @@ class Written:
             self._declare(y, y.name or self._variables.fresh(_helper_name(made)))
         is_main = made.label and any(y.name for y in made.outputs)
         name = self._functions.fresh(made.label if is_main else _helper_name(made))
-        inputs, outputs = (
-            [self._names[y] for y in side] for side in (self._inputs_of(x), made.outputs)
-        )
-        self.network.functions.append(
-            new_function(made.kind, inputs, outputs, name, **made.arguments)
-        )
+        inputs = [self._names[each] for each in self._inputs_of(x)]
+        outputs = [self._names[y] for y in made.outputs]
+        function = new_function(made.kind, inputs, outputs, name, **made.arguments)
+        self.network.functions.append(function)
         if made.count is not None:
             self.counts[outputs[0]] = made.count
 

@@ -134,9 +134,8 @@ def log1p(x: Tensor) -> Tensor:
     """Near 0, the quotient restores what the sum rounded away."""
     rounded = x + 1
     plain = apply("Log", rounded)
-    return where(
-        apply("Abs", x) < 0.5, where(equal(x, 0), x, plain + (x - (rounded - 1)) / rounded), plain
-    )
+    is_small = apply("Abs", x) < 0.5
+    return where(is_small, where(equal(x, 0), x, plain + (x - (rounded - 1)) / rounded), plain)
 
 
 @rule("Expm1")
@@ -186,11 +185,8 @@ def extreme(first: Tensor, *rest: Tensor, scope: Scope) -> Tensor:
     kind = "Maximum2" if scope.operator == "Max" else "Minimum2"
     for x in rest:
         a, b = (x, first) if x.array is not None else (first, x)
-        has_no_nan = (
-            a.dtype.kind != "f"
-            or a.has_sizes
-            or (a.array is not None and not np.isnan(a.array).any())
-        )
+        is_known = a.has_sizes or (a.array is not None and not np.isnan(a.array).any())
+        has_no_nan = a.dtype.kind != "f" or is_known
         first = binary(kind, a, b) if has_no_nan else where(is_nan(a), a, binary(kind, a, b))
     return first
 

@@ -13,6 +13,7 @@ from nnrt.exchange.onnx_import.source import Graph, support
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, constant
 
 _MOST_TURNS = 10_000
+_TOO_OFTEN = f"it turns more often than the limit of {_MOST_TURNS}"
 
 
 @rule("If")
@@ -34,7 +35,7 @@ def loop(
     for turn in range(scope.number(most)) if most else itertools.count():
         if goes_on and not scope.number(goes_on):
             break
-        require(turn < _MOST_TURNS, f"it turns more often than the limit of {_MOST_TURNS}")
+        require(turn < _MOST_TURNS, _TOO_OFTEN)
         condition, *results = scope.run(body, [constant(turn, INT64), constant(True), *carried])
         goes_on = condition if goes_on or not most else None
         carried = results[: len(states)]
@@ -57,25 +58,20 @@ def scan(
     support(scope.opset >= 9, "its form before opset 9")
     count = len(inputs) - num_scan_inputs
     states, columns, rows = list(inputs[:count]), [], []
-    for x, axis, backward in itertools.zip_longest(
-        inputs[count:], scan_input_axes, scan_input_directions
-    ):
+    scanned = itertools.zip_longest(inputs[count:], scan_input_axes, scan_input_directions)
+    for x, axis, backward in scanned:
         axis = axis_in(x.ndim, axis or 0)
-        require(
-            x.shape[axis] <= _MOST_TURNS, f"it turns more often than the limit of {_MOST_TURNS}"
-        )
+        require(x.shape[axis] <= _MOST_TURNS, _TOO_OFTEN)
         columns.append([pick(x, i, axis) for i in range(x.shape[axis])][:: -1 if backward else 1])
     for items in zip(*columns, strict=True):
         results = scope.run(body, [*states, *items])
         states = results[:count]
         rows.append(results[count:])
     support(rows or scope.outputs <= count, "collecting from a loop that never turns")
-    collected = itertools.zip_longest(
-        zip(*rows, strict=True), scan_output_axes, scan_output_directions
-    )
-    return *states, *(
-        algebra.stack(ys[:: -1 if back else 1], axis or 0) for ys, axis, back in collected
-    )
+    series = zip(*rows, strict=True)
+    collected = itertools.zip_longest(series, scan_output_axes, scan_output_directions)
+    stacks = [algebra.stack(ys[:: -1 if back else 1], axis or 0) for ys, axis, back in collected]
+    return *states, *stacks
 
 
 @rule("SequenceConstruct", "SequenceEmpty")

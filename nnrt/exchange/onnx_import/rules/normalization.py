@@ -8,7 +8,7 @@ from nnrt.exchange.onnx_import.algebra import along, axis_in, reduce, retyped
 from nnrt.exchange.onnx_import.rules.arithmetic import sqrt
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import support
-from nnrt.exchange.onnx_import.tensors import Tensor, apply, reshape, with_rank
+from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, reshape, with_rank
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import agree
 
@@ -36,16 +36,8 @@ def batch_normalization(
     rows = algebra.unsqueeze(x, 1) if x.ndim == 1 else x
     beta, gamma, *running = (along(each, 1, rows.ndim) for each in (shift, scale, mean, variance))
     if not training_mode:
-        y = apply(
-            "BatchNormalization",
-            rows,
-            beta,
-            gamma,
-            *running,
-            eps=epsilon,
-            decay_rate=momentum,
-            batch_stat=False,
-        )
+        settings = {"eps": epsilon, "decay_rate": momentum, "batch_stat": False}
+        (y,) = call("BatchNormalization", [rows, beta, gamma, *running], settings, [x.dtype])
         return (reshape(y, x.shape),)
     batch = _moments(rows, [axis for axis in range(rows.ndim) if axis != 1])
     y = (rows - batch[0]) / sqrt(batch[1] + epsilon) * gamma + beta

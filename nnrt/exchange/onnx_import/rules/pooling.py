@@ -66,10 +66,8 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **placing: Any) -> Te
     y, ones = _pool("Sum", x, windows), algebra.full((1, 1, *x.shape[2:]), 1, x.dtype)
     if count_include_pad:
         ones = algebra.pad(ones, [(w.before, w.after) for w in windows], 1)
-        windows = [
-            replace(w, size=n, before=0, after=0)
-            for w, n in zip(windows, ones.shape[2:], strict=True)
-        ]
+        pairs = zip(windows, ones.shape[2:], strict=True)
+        windows = [replace(w, size=n, before=0, after=0) for w, n in pairs]
     counts = _pool("Sum", ones, windows)
     return y / algebra.crop(counts, dict(enumerate(map(slice, y.shape[2:]), 2)))
 
@@ -110,9 +108,8 @@ def max_unpool(
     shape = (*x.shape[:2], *sizes)
     # The standard and ONNX Runtime disagree on which of the two shapes the indices count in.
     support(not output_shape or tuple(scope.numbers(output_shape)) == shape, "another output_shape")
-    flat = apply(
-        "ScatterNd", reshape(x, (-1,)), reshape(indices, (1, -1)), shape=[math.prod(shape)]
-    )
+    values, cells = reshape(x, (-1,)), reshape(indices, (1, -1))
+    flat = apply("ScatterNd", values, cells, shape=[math.prod(shape)])
     return reshape(flat, shape)
 
 
@@ -149,12 +146,9 @@ def _taps(x: Tensor, windows: Sequence[Window], fill: float) -> Tensor:
     count = math.prod(w.kernel for w in windows)
     support(count <= _MOST_TAPS, f"such a window of more than {_MOST_TAPS} cells")
     x = algebra.pad(x, [(w.before, larger(0, w.overhang)) for w in windows], fill)
-    slices = [
-        [
-            slice(i, i + (w.count - 1) * w.stride + 1, w.stride)
-            for i in range(0, w.reach, w.dilation)
-        ]
-        for w in windows
-    ]
+    slices = []
+    for w in windows:
+        span = (w.count - 1) * w.stride + 1
+        slices.append([slice(i, i + span, w.stride) for i in range(0, w.reach, w.dilation)])
     taps = [algebra.crop(x, dict(enumerate(each, 2))) for each in itertools.product(*slices)]
     return algebra.stack(taps, x.ndim)

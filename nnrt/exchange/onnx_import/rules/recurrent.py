@@ -21,12 +21,10 @@ from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, reshape
 from nnrt.functions.checks import require_mode
 
+_PLAIN = ("Sigmoid", "Tanh", "ReLU", "SoftSign", "SoftPlus")
 # Each activation, with the defaults of its alpha and its beta as far as it has them.
 _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
-    **{
-        k.lower(): (functools.partial(apply, k), {})
-        for k in ("Sigmoid", "Tanh", "ReLU", "SoftSign", "SoftPlus")
-    },
+    **{kind.lower(): (functools.partial(apply, kind), {}) for kind in _PLAIN},
     "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "affine": (affine, {"alpha": 1, "beta": 0}),
     "scaledtanh": (scaled_tanh, {"alpha": 1, "beta": 1}),
@@ -104,12 +102,10 @@ def recurrent(
     if layer.is_native and not lengths and direction != "reverse":
         y, *states = _native(layer, x, states)
     else:
-        runs = [
-            _written_out(
-                layer, i, x, [pick(s, i) for s in states], lengths, i or direction == "reverse"
-            )
-            for i in range(directions)
-        ]
+        runs = []
+        for i in range(directions):
+            backward = i == 1 or direction == "reverse"
+            runs.append(_written_out(layer, i, x, [pick(s, i) for s in states], lengths, backward))
         y = stack([run[0] for run in runs], 1)
         states = [stack(each) for each in zip(*(run[1:] for run in runs), strict=True)]
     return transpose(y, (2, 0, 1, 3)) if layout else y, *(transpose(s, order) for s in states)
@@ -147,7 +143,7 @@ def _written_out(
     x: Tensor,
     states: list[Tensor],
     lengths: Tensor | None,
-    backward: object,
+    backward: bool,
 ) -> list[Tensor]:
     """One direction: its outputs, and then its last states."""
     support(x.shape[0] <= _MOST_STEPS, f"this form of the layer for more than {_MOST_STEPS} steps")

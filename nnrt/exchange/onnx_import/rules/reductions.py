@@ -33,9 +33,8 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
 
 def _in_floats(how: Reduction) -> Reduction:
     def for_any_type(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
-        return algebra.cast(
-            how(x if x.dtype.kind == "f" else retyped(x, FLOAT64), axes, keep), x.dtype
-        )
+        floats = x if x.dtype.kind == "f" else retyped(x, FLOAT64)
+        return algebra.cast(how(floats, axes, keep), x.dtype)
 
     return for_any_type
 

@@ -62,6 +62,7 @@ def resize(
     if scope.opset < 11:
         return _early_resize(x, scope.numbers(roi), mode, scope)
     transform, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
+    placing = transform.removesuffix("_symmetric")
     require_mode(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy")
     chosen = [axis_in(x.ndim, axis) for axis in axes or range(x.ndim)]
 
@@ -93,24 +94,19 @@ def resize(
             count = (counts or kept or list(map(scaled_size, x.shape, factors)))[axis]
             if count != size or (factors and factors[axis] != 1):
                 scale = np.float32(factors[axis] if factors else count / size)
-                places = source_positions(
-                    transform.removesuffix("_symmetric"), int(size), int(count), scale, ()
-                )
-                weights = _smoothing(
-                    places, int(size), min(1.0, float(scale)), cubic, exclude_outside
-                )
-                x = move_axis(
-                    matmul(move_axis(x, axis, -1), constant(weights.T, x.dtype)), -1, axis
-                )
+                places = source_positions(placing, int(size), int(count), scale, ())
+                shrinking = min(1.0, float(scale))
+                weights = _smoothing(places, int(size), shrinking, cubic, exclude_outside)
+                smoothed = matmul(move_axis(x, axis, -1), constant(weights.T, x.dtype))
+                x = move_axis(smoothed, -1, axis)
         return x
     if transform == "tf_crop_and_resize":
         ends = scope.numbers(roi)
         box = spread(ends[: len(chosen)], [0] * x.ndim) + spread(ends[len(chosen) :], [1] * x.ndim)
         for axis, size in enumerate(x.shape):
             is_same = is_equal(counts[axis], size) if counts else factors[axis] == 1
-            support(
-                not is_same or box[axis :: x.ndim] == [0, 1], "cropping an axis to its own size"
-            )
+            is_cropped = box[axis :: x.ndim] != [0, 1]
+            support(not (is_same and is_cropped), "cropping an axis to its own size")
     for axis, count in enumerate(kept):
         size, factor = x.shape[axis], np.float32(factors[axis])
         if math.floor(size * factor) < count:  # scales round down, so the edge is drawn out
@@ -123,7 +119,7 @@ def resize(
         counts,
         roi=box,
         mode=mode,
-        coordinate_transformation_mode=transform.removesuffix("_symmetric"),
+        coordinate_transformation_mode=placing,
         cubic_coeff_a=cubic_coeff_a,
         exclude_outside=exclude_outside,
         extrapolation_value=extrapolation_value,

@@ -104,9 +104,8 @@ def split_up(
         return tuple(in_parts(x, axis, sizes))
     count = num_outputs or scope.outputs
     step = ceil_div(x.shape[axis], count)
-    return tuple(
-        narrow(x, axis, i * step, (i + 1) * step) for i in range(min(count, scope.outputs))
-    )
+    wanted = range(min(count, scope.outputs))
+    return tuple(narrow(x, axis, i * step, (i + 1) * step) for i in wanted)
 
 
 def in_parts(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
@@ -137,9 +136,8 @@ def cut(
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = axis_in(x.ndim, axis)
         # Going backward from before the beginning, Python takes nothing and ONNX the first cell.
-        parts[axis] = slice(
-            larger(start, -x.shape[axis]) if step < 0 and start < 0 else start, end, step
-        )
+        start = larger(start, -x.shape[axis]) if step < 0 and start < 0 else start
+        parts[axis] = slice(start, end, step)
     return algebra.crop(x, parts)
 
 

@@ -32,9 +32,8 @@ class Window:
         slack = self.before + self.size + self.after - self.reach
         if not self.rounds_up:
             return slack // self.stride + 1
-        return smaller(
-            ceil_div(slack, self.stride) + 1, ceil_div(self.before + self.size, self.stride)
-        )
+        starting_inside = ceil_div(self.before + self.size, self.stride)
+        return smaller(ceil_div(slack, self.stride) + 1, starting_inside)
 
     @property
     def overhang(self) -> int:
