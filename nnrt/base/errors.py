@@ -113,7 +113,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def require_known(names: Iterable[str], known: Collection[str], refusal: str) -> None:
-    """For names that are too many to list. `refusal` is followed by the first that is unknown."""
+    """Where `known` is too long to list. The unknown name and the nearest follow `refusal`."""
     for name in names:
         if name not in known:
             from difflib import get_close_matches

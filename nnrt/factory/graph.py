@@ -191,7 +191,7 @@ class NetworkGraph:
 def apply_function(
     kind: str, inputs: Sequence[Value], given: Mapping[str, Any], types: Sequence[DType]
 ) -> Stateful:
-    """`given` has the arguments and the services, of which a call outside a network needs none.
+    """`given` has the arguments, and the services if the call is part of a network's graph.
 
     `types` has those of the outputs, and is empty for a network without types.
     """

@@ -42,9 +42,8 @@ def write_npz(file: BinaryIO, parameters: Mapping[str, StoredParameter]) -> None
 
 def read_safetensors(content: bytes, bundle: Bundle) -> None:
     safetensors = import_extra("safetensors", "safetensors")
-    with expecting(
-        "safetensors", safetensors.SafetensorError, ValueError, TypeError, RecursionError
-    ):
+    signs_of_damage = safetensors.SafetensorError, ValueError, TypeError, RecursionError
+    with expecting("safetensors", *signs_of_damage):
         tensors = dict(safetensors.deserialize(content))
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         need_grad = dict(json.loads((header.get(_METADATA) or {}).get(_NEED_GRAD, "{}")))

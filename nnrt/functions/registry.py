@@ -86,9 +86,8 @@ class Definition:
     def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of a call that was written in Python, with tuples as a file has them."""
         defaults = {p.name: p.default for p in self.arguments if p.default is not p.empty}
-        return defaults | {
-            n: tuple(x) if isinstance(x, list | range) else x for n, x in given.items()
-        }
+        stated = {n: tuple(x) if isinstance(x, list | range) else x for n, x in given.items()}
+        return defaults | stated
 
     def apply(self, inputs: Sequence[Value], arguments: Mapping[str, Any]) -> Stateful:
         self._check_count(len(inputs))

@@ -49,6 +49,7 @@ class Routine:
     """`define` says what to compute from the network, at whichever size it is built.
 
     It must not hold on to whatever holds the routine, or dropping that would free no memory.
+    `programs` is a cache that was in use before the routine was needed.
     """
 
     def __init__(

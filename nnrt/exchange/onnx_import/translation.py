@@ -27,14 +27,6 @@ from nnrt.graph.sizes import Assumptions
 
 MOST_NODES = 200_000  # once loops and functions are written out
 _MOST_DEPTH = 40
-_SIGNS_OF_DAMAGE = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)
 
 
 @contextlib.contextmanager
@@ -42,7 +34,14 @@ def refusing_damage() -> Iterator[None]:
     """An invalid file can break any assumption about ranks, lengths and attributes' types."""
     try:
         yield
-    except _SIGNS_OF_DAMAGE as error:
+    except (
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise NnrtError(f"it is not valid ONNX ({type(error).__name__}: {error})") from error
 
 
