@@ -14,13 +14,14 @@ def resolve_shape(
     """`source` is the shape of the function's first input; `declared` has those of its outputs."""
     if kind == "Reshape":
         fits = reshape_readings(shape, batch_size, size := math.prod(source))
-        fits = [s for s in fits if math.prod(s) == size] or fits[:1]
+        # At batch size 1 a shape fits with and without the batch axis.
+        fits = [s for s in fits if declared and len(s) == len(declared[0])] or fits
+        fits = [s for s in fits if math.prod(s) == size] or fits
         require(
             fits and agree(math.prod(fits[0]), size),
             f"cannot reshape {source} to {shape} at batch size {batch_size}",
         )
-        # At batch size 1 a shape fits with and without the batch axis.
-        return next((s for s in fits if declared and len(s) == len(declared[0])), fits[0])
+        return fits[0]
     if kind == "Broadcast":
         return with_batch(shape, batch_size)
     return _leading_batch(shape, batch_size)

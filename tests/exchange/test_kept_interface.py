@@ -152,3 +152,9 @@ def test_info_lists_every_unsupported_operator():
         """net (float[1] x) => (float[1] y) { a = vendor.One(x) b = Relu(a) y = vendor.Two(b) }"""
     )
     assert nnrt.info(write_onnx("odd.onnx", text)).unsupported == ["vendor.One", "vendor.Two"]
+
+
+def test_a_batch_axis_that_is_squeezed_away_does_not_come_back():
+    text = "net (float[batch, n] x) => (float[n] y) { y = Squeeze(x, first) }"
+    nnrt.load(write_onnx("row.onnx", text, first=[0])).save("out.onnx")
+    assert_agrees(nnrt.load("row.onnx").executor(), "out.onnx", x=normal(1, 5))
