@@ -1,11 +1,12 @@
 """Putting each contraction in the form that suits vector code."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nnrt.compiler.memory import strides_of
 from nnrt.compiler.passes.folding import known_values
+from nnrt.compiler.passes.products import product_as_sum
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.core import Graph, Node, Value
@@ -66,7 +67,7 @@ def _oriented(op: Contract, a: Value, b: Value, packed_once: bool) -> Value:
     depthwise = op.batch and op.batch[-1] in (op.result[-2:] if op.columns else op.result[-1:])
     narrow = math.prod(sizes[label] for label in op.columns) < 4
     if not op.summed or not op.columns or (depthwise and (narrow or op.result[-1] in op.batch)):
-        return _multiply_and_sum(op, a, b, sizes)
+        return product_as_sum(op, a, b, _loop_order(op, a, b))
 
     order = op.batch + op.rows + op.columns
     outermost = op.summed[0]
@@ -93,20 +94,11 @@ def _with_label_before(new: int, old: int, labels: Labels) -> Labels:
     return (*labels[:at], new, *labels[at:])
 
 
-def _multiply_and_sum(op: Contract, a: Value, b: Value, sizes: Mapping[int, int]) -> Value:
-    """The contraction as a fused reduction, looping in the larger input's order."""
+def _loop_order(op: Contract, a: Value, b: Value) -> Labels:
+    """A fused reduction loops in the larger input's order."""
     larger, smaller = (op.left, op.right) if a.size >= b.size else (op.right, op.left)
     last = larger[-1:] if larger[-1:] == op.result[-1:] else ()  # the axis for vectors stays last
-    order = (*(label for label in dict.fromkeys(larger + smaller) if label not in last), *last)
-
-    def aligned(x: Value, labels: Labels) -> Value:
-        x = transpose(x, (labels.index(label) for label in order if label in labels))
-        return reshape(x, (sizes[label] if label in labels else 1 for label in order))
-
-    product = aligned(a, op.left) * aligned(b, op.right)
-    kept = [label for label in order if label in op.result]
-    y = reshape(total(product, map(order.index, op.summed)), (sizes[label] for label in kept))
-    return transpose(y, map(kept.index, op.result))
+    return (*(label for label in dict.fromkeys(larger + smaller) if label not in last), *last)
 
 
 def copy_strided_operands(graph: Graph) -> Graph:

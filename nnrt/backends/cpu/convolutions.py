@@ -7,14 +7,9 @@ from typing import NamedTuple
 
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import ceil_div, round_up
-from nnrt.compiler.passes.products import (
-    ConvolutionAxes,
-    convolution_as_product,
-    input_gradient_as_product,
-    weight_gradient_as_product,
-)
+from nnrt.compiler.passes.products import ConvolutionAxes, convolution_as_product
 from nnrt.compiler.passes.rewriting import rewrite
-from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
+from nnrt.graph.convolution import Convolutional, InputGradient, WeightGradient
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.views import Place, contiguous, crop, move_axis, pad, reshape, whole
 from nnrt.graph.windows import Slide, Slides, sizes, windows
@@ -22,19 +17,15 @@ from nnrt.graph.windows import Slide, Slides, sizes, windows
 
 def lower_convolutions(graph: Graph, target: Target) -> Graph:
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if not isinstance(op := node.op, Convolve | InputGradient | WeightGradient):
+        if not isinstance(op := node.op, Convolutional):
             return None
         w = node.output if isinstance(op, WeightGradient) else inputs[1]
         interleaved = _interleaving_pays(w, op.groups, target)
         a, b = (_dealt(x, op.groups) if interleaved else x for x in inputs)
-        if isinstance(op, Convolve):
-            y = convolution_as_product(a, b, op.slides, op.groups, interleaved)
-        elif isinstance(op, WeightGradient):
-            y = weight_gradient_as_product(op, a, b, interleaved=interleaved)
-        elif not interleaved and _scattering_pays(w, op.slides, op.groups, target):
-            y = input_gradient_as_product(a, b, op.slides, op.groups)
-        else:
-            y = _gathered(a, b, op.slides, op.groups, interleaved)
+        gathers = isinstance(op, InputGradient) and (
+            interleaved or not _scattering_pays(w, op.slides, op.groups, target)
+        )
+        y = (_gathered if gathers else convolution_as_product)(op, a, b, interleaved)
         return _dealt(y, y.shape[-1] // op.groups) if interleaved else y
 
     return rewrite(graph, rule)
@@ -89,19 +80,19 @@ def _phases(slide: Slide) -> Iterator[_Phase]:
             yield _Phase(range(first, size, stride), taps, over_dy)
 
 
-def _gathered(dy: Value, w: Value, slides: Slides, groups: int, interleaved: bool) -> Value:
+def _gathered(op: Convolutional, dy: Value, w: Value, interleaved: bool) -> Value:
     """The input's gradient: one convolution of `dy` for each phase of the stride."""
-    batch, channels = dy.shape[0], groups * w.shape[-2]
+    slides, batch, channels = op.slides, dy.shape[0], op.groups * w.shape[-2]
     shape = (batch, *sizes(slides), channels)
     by_axis = [list(_phases(slide)) for slide in slides]
     if not all(by_axis):
-        return input_gradient_as_product(dy, w, slides, groups, interleaved)
+        return convolution_as_product(op, dy, w, interleaved)
     margins = [
         (max(0, *(p.slide.before for p in phases)), max(p.slide.after for p in phases))
         for phases in by_axis
     ]
     padded = pad(dy, [(0, 0), *margins, (0, 0)])
-    axes = ConvolutionAxes(len(slides), groups, interleaved)
+    axes = ConvolutionAxes(len(slides), op.groups, interleaved)
     parts, regions = [], []
     for phases in itertools.product(*by_axis):
         needed = [

@@ -11,14 +11,13 @@ from nnrt.base.arrays import Array, DType, Shape
 from nnrt.compiler.groups import unreshaped
 from nnrt.compiler.kernels import CustomKernel
 from nnrt.compiler.memory import VIEWS, strides_of
-from nnrt.compiler.passes import products
-from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.products import as_matrices, convolution_as_product, product_as_sum
+from nnrt.compiler.passes.rewriting import replace_all, rewrite
 from nnrt.compiler.passes.simplify import merged_transpose
-from nnrt.graph.contraction import Contract, Labels, contract
-from nnrt.graph.convolution import Convolutional, Convolve, WeightGradient
+from nnrt.graph.contraction import Contract, contract
+from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Type, Value, placeholder
 from nnrt.graph.elementwise import cast
-from nnrt.graph.reductions import total
 from nnrt.graph.views import Place, contiguous, crop, inverse, permuted, reshape, transpose, whole
 from nnrt.graph.windows import Slide, kernel_shape
 
@@ -108,13 +107,10 @@ def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_ty
                 b = merged_transpose(b, (b.ndim - 1, *range(b.ndim - 1)))
             y = cast(Convolution(op)(*(dense(cast(x, operand_type)) for x in (a, b))), FLOAT32)
             return transpose(y, (*range(1, y.ndim), 0)) if isinstance(op, WeightGradient) else y
-        if isinstance(op, WeightGradient):
-            return products.weight_gradient_as_product(op, a, b)
-        if isinstance(op, Convolve):
-            return products.convolution_as_product(a, b, op.slides, op.groups)
-        if depthwise and math.prod(slide.stride for slide in op.slides) <= _MOST_SPREAD:
+        spread = math.prod(slide.stride for slide in op.slides)
+        if isinstance(op, InputGradient) and depthwise and spread <= _MOST_SPREAD:
             return _depthwise_input_gradient(op, a, b)
-        return products.input_gradient_as_product(a, b, op.slides, op.groups)
+        return convolution_as_product(op, a, b)
 
     return rewrite(graph, rule)
 
@@ -165,16 +161,12 @@ def _depthwise_input_gradient(op: Convolutional, dy: Value, w: Value) -> Value:
     w = reshape(w, (*taps, op.groups, len(channels) // op.groups))
     w = crop(w, (*(range(size)[::-1] for size in taps), *whole(w.shape[rank:])))
     w = transpose(w, (*range(rank), rank + 1, rank))
-    return products.convolution_as_product(
-        crop(spread, (batch, *inside, channels)), w, tuple(slides), op.groups
-    )
+    source = crop(spread, (batch, *inside, channels))
+    return convolution_as_product(Convolve(tuple(slides), op.groups), source, w)
 
 
 def lower_contractions(graph: Graph, operand_type: DType) -> Graph:
-    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if not isinstance(op := node.op, Contract):
-            return None
-        a, b = inputs
+    def lowered(op: Contract, a: Value, b: Value) -> Value:
         sizes = op.sizes(a.shape, b.shape)
         if op.result and op.result[-1] in op.rows:
             op, a, b = Contract(op.right, op.left, op.result), b, a
@@ -191,28 +183,19 @@ def lower_contractions(graph: Graph, operand_type: DType) -> Graph:
         right = tuple(label for label in op.right if label in op.columns)
         summed = tuple(i for i in (op.left if a.size >= b.size else op.right) if i in op.summed)
         y = Product(*(tuple(sizes[label] for label in group) for group in (left, right)))(
-            _matrices(cast(a, operand_type), op.left, op.batch, left, summed),
-            _matrices(cast(b, operand_type), op.right, op.batch, summed, right),
+            _for_cublas(as_matrices(cast(a, operand_type), op.left, op.batch, left, summed)),
+            _for_cublas(as_matrices(cast(b, operand_type), op.right, op.batch, summed, right)),
         )
         return transpose(cast(y, FLOAT32), map((op.batch + left + right).index, op.result))
 
-    return rewrite(graph, rule)
+    return replace_all(graph, Contract, lowered)
 
 
-def _matrices(x: Value, labels: Labels, batch: Labels, *groups: Labels) -> Value:
-    axes = [[labels.index(label) for label in group] for group in (*zip(batch), *groups)]
-    shape = [math.prod(x.shape[axis] for axis in group) for group in axes]
-    x = reshape(transpose(x, (axis for group in axes for axis in group)), shape)
+def _for_cublas(x: Value) -> Value:
+    """The matrices `x`, copied if cuBLAS cannot follow their strides."""
     return x if matrix_layout((1, *x.shape[-2:]), (0, *strides_of(x)[-2:])) else contiguous(x)
 
 
 def fused_sum(op: Contract, a: Value, b: Value) -> Value:
     """Looping in the result's order, so that neighbouring threads write neighbouring cells."""
-    order, sizes = op.result + op.summed, op.sizes(a.shape, b.shape)
-
-    def aligned(x: Value, labels: Labels) -> Value:
-        x = transpose(x, (labels.index(label) for label in order if label in labels))
-        return reshape(x, (sizes[label] if label in labels else 1 for label in order))
-
-    y = total(aligned(a, op.left) * aligned(b, op.right), range(len(op.result), len(order)))
-    return reshape(y, (sizes[label] for label in op.result))
+    return product_as_sum(op, a, b, op.result + op.summed)

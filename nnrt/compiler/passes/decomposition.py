@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnrt.compiler.passes.products import weight_gradient_as_product
-from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.products import convolution_as_product
+from nnrt.compiler.passes.rewriting import replace_all, rewrite
 from nnrt.compiler.passes.simplify import simplify
 from nnrt.graph.convolution import WeightGradient
 from nnrt.graph.core import INT32, Graph, Node, Value, constant
@@ -18,7 +18,7 @@ from nnrt.graph.windows import OverlapAdd, Slide, Windows
 
 def decomposed(graph: Graph) -> Graph:
     graph = Graph(graph.inputs, unrolled(graph, graph.inputs))
-    return simplify(rewrite(rewrite(graph, _weight_gradient), by_indices))
+    return simplify(rewrite(replace_all(graph, WeightGradient, convolution_as_product), by_indices))
 
 
 def unrolled(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -38,14 +38,6 @@ def unrolled(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         else:
             new.update(zip(node.outputs, node.copy(operands), strict=True))
     return [new[value] for value in graph.outputs]
-
-
-def _weight_gradient(node: Node, inputs: Sequence[Value]) -> Value | None:
-    return (
-        weight_gradient_as_product(node.op, *inputs)
-        if isinstance(node.op, WeightGradient)
-        else None
-    )
 
 
 def by_indices(node: Node, inputs: Sequence[Value]) -> Value | None:

@@ -1,10 +1,13 @@
-"""Convolutions written as contractions over windows."""
+"""Convolutions written as contractions over windows, and contractions as sums or matrices."""
 
-from nnrt.graph.contraction import Labels, contract
-from nnrt.graph.convolution import WeightGradient
+import math
+
+from nnrt.graph.contraction import Contract, Labels, contract
+from nnrt.graph.convolution import Convolutional, Convolve, WeightGradient
 from nnrt.graph.core import Value
-from nnrt.graph.views import crop, reshape
-from nnrt.graph.windows import OverlapAdd, Slides, windows
+from nnrt.graph.reductions import total
+from nnrt.graph.views import crop, reshape, transpose
+from nnrt.graph.windows import OverlapAdd, windows
 
 
 class ConvolutionAxes:
@@ -33,25 +36,38 @@ class ConvolutionAxes:
 
 
 def convolution_as_product(
-    x: Value, w: Value, slides: Slides, groups: int, interleaved: bool = False
+    op: Convolutional, a: Value, b: Value, interleaved: bool = False
 ) -> Value:
-    axes = ConvolutionAxes(len(slides), groups, interleaved)
-    return axes.contract(windows(x, slides), axes.windows, w, axes.weights, axes.result)
-
-
-def weight_gradient_as_product(
-    op: WeightGradient, x: Value, dy: Value, *, interleaved: bool = False
-) -> Value:
+    """`op(a, b)`, for a convolution or either of its gradients."""
     axes = ConvolutionAxes(len(op.slides), op.groups, interleaved)
-    return axes.contract(windows(x, op.slides), axes.windows, dy, axes.result, axes.weights)
-
-
-def input_gradient_as_product(
-    dy: Value, w: Value, slides: Slides, groups: int, interleaved: bool = False
-) -> Value:
-    """The input's gradient: compute each window's, then add up the windows."""
-    axes = ConvolutionAxes(len(slides), groups, interleaved)
-    cells = axes.contract(dy, axes.result, w, axes.weights, axes.windows)
-    dx = OverlapAdd(tuple(slide.padded() for slide in slides))(cells)
-    inside = (range(slide.before, slide.before + slide.size) for slide in slides)
+    if isinstance(op, Convolve):
+        return axes.contract(windows(a, op.slides), axes.windows, b, axes.weights, axes.result)
+    if isinstance(op, WeightGradient):
+        return axes.contract(windows(a, op.slides), axes.windows, b, axes.result, axes.weights)
+    # The input's gradient: compute each window's, then add up the windows.
+    cells = axes.contract(a, axes.result, b, axes.weights, axes.windows)
+    dx = OverlapAdd(tuple(slide.padded() for slide in op.slides))(cells)
+    inside = (range(slide.before, slide.before + slide.size) for slide in op.slides)
     return crop(dx, (range(dx.shape[0]), *inside, range(dx.shape[-1])))
+
+
+def product_as_sum(op: Contract, a: Value, b: Value, order: Labels) -> Value:
+    """`op(a, b)` as a reduction that loops over the labels in `order`. Fusion stores no term."""
+    sizes = op.sizes(a.shape, b.shape)
+
+    def aligned(x: Value, labels: Labels) -> Value:
+        x = transpose(x, (labels.index(label) for label in order if label in labels))
+        return reshape(x, (sizes[label] if label in labels else 1 for label in order))
+
+    terms = aligned(a, op.left) * aligned(b, op.right)
+    kept = [label for label in order if label in op.result]
+    y = reshape(total(terms, map(order.index, op.summed)), (sizes[label] for label in kept))
+    return transpose(y, map(kept.index, op.result))
+
+
+def as_matrices(x: Value, labels: Labels, batch: Labels, rows: Labels, columns: Labels) -> Value:
+    """The axes of `batch`, then one for all the `rows` and one for all the `columns`."""
+    x = transpose(x, map(labels.index, batch + rows + columns))
+    first, middle = len(batch), len(batch + rows)
+    merged = math.prod(x.shape[first:middle]), math.prod(x.shape[middle:])
+    return reshape(x, x.shape[:first] + merged)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from nnrt.compiler.passes.rewriting import rewrite
-from nnrt.graph.core import Graph, Node, Value
+from nnrt.compiler.passes.rewriting import replace_all
+from nnrt.graph.core import Graph, Value
 from nnrt.graph.reductions import Reduce, Reducer, reduce
 from nnrt.graph.views import concatenate, narrow, reshape
 
@@ -15,11 +15,7 @@ _ENOUGH_PARTS = 8
 
 
 def split_reductions(graph: Graph) -> Graph:
-    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        op = node.op
-        return _split(op.kind, inputs[0], op.axes) if isinstance(op, Reduce) else None
-
-    return rewrite(graph, rule)
+    return replace_all(graph, Reduce, lambda op, x: _split(op.kind, x, op.axes))
 
 
 def _split(kind: Reducer, x: Value, axes: Sequence[int]) -> Value:

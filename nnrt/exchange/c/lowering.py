@@ -13,12 +13,8 @@ from nnrt.compiler.kernels import Step
 from nnrt.compiler.memory import VIEWS, Buffer, View
 from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
-from nnrt.compiler.passes.products import (
-    convolution_as_product,
-    input_gradient_as_product,
-    weight_gradient_as_product,
-)
-from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.products import convolution_as_product, product_as_sum
+from nnrt.compiler.passes.rewriting import replace_all, rewrite
 from nnrt.compiler.passes.simplify import simplify
 from nnrt.compiler.passes.split_sums import split_reductions
 from nnrt.compiler.printer import has_expression
@@ -28,15 +24,15 @@ from nnrt.exchange.deployment import Deployment, refuse_functions
 from nnrt.factory.initializers import initial_values
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.contraction import Contract
-from nnrt.graph.convolution import Convolve, InputGradient, WeightGradient
+from nnrt.graph.convolution import Convolutional
 from nnrt.graph.core import UINT32, Constant, Graph, Node, Origin, Value, constant, placeholder
 from nnrt.graph.elementwise import Elementwise, sqrt
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.loop import Loop, inline, scan
 from nnrt.graph.random import Keys, RandomStream
-from nnrt.graph.reductions import Reduce, mean, total
-from nnrt.graph.views import Place, move_axis, pick, reshape, transpose
+from nnrt.graph.reductions import Reduce, mean
+from nnrt.graph.views import Place, move_axis, pick, reshape
 from nnrt.graph.windows import OverlapAdd
 
 _KEY_STEP = 0x9E3779B9  # odd, so that a key comes back only after 2**32 calls
@@ -109,7 +105,7 @@ def make_plan(deployment: Deployment, call: Computation) -> Plan:
     ]
 
     def as_loops(graph: Graph) -> Graph:
-        graph = simplify(rewrite(graph, _multiply_and_sum))
+        graph = simplify(replace_all(graph, Contract, _multiply_and_sum))
         refuse_functions("C", [*measuring, *_obstacles(graph)])
         return graph
 
@@ -154,12 +150,8 @@ def _obstacles(graph: Graph) -> Iterator[tuple[Origin, str]]:
 def _expand(node: Node, inputs: Sequence[Value]) -> Value | None:
     """Convolutions as products over windows, and Fourier transforms one axis at a time."""
     match node.op:
-        case Convolve(slides, groups):
-            return convolution_as_product(inputs[0], inputs[1], slides, groups)
-        case WeightGradient() as op:
-            return weight_gradient_as_product(op, *inputs)
-        case InputGradient(slides, groups):
-            return input_gradient_as_product(inputs[0], inputs[1], slides, groups)
+        case Convolutional() as op:
+            return convolution_as_product(op, inputs[0], inputs[1])
         case Fourier(rank, inverse) if rank > 1:
             (x,) = inputs
             for _ in range(rank):
@@ -168,19 +160,7 @@ def _expand(node: Node, inputs: Sequence[Value]) -> Value | None:
     return None
 
 
-def _multiply_and_sum(node: Node, inputs: Sequence[Value]) -> Value | None:
-    """A product as a reduction, whose loops follow the right side. Fusion stores no term of it."""
-    if not isinstance(op := node.op, Contract):
-        return None
-    sizes = op.sizes(inputs[0].shape, inputs[1].shape)
+def _multiply_and_sum(op: Contract, a: Value, b: Value) -> Value:
+    """A product as a reduction, whose loops follow the right side."""
     leading = tuple(itertools.takewhile(op.batch.__contains__, op.right))
-    order = (*leading, *op.rows, *op.right[len(leading) :])
-
-    def aligned(x: Value, labels: Sequence[int]) -> Value:
-        x = transpose(x, [labels.index(label) for label in order if label in labels])
-        return reshape(x, [sizes[label] if label in labels else 1 for label in order])
-
-    terms = aligned(inputs[0], op.left) * aligned(inputs[1], op.right)
-    kept = [label for label in order if label in op.result]
-    y = reshape(total(terms, map(order.index, op.summed)), [sizes[label] for label in kept])
-    return transpose(y, [kept.index(label) for label in op.result])
+    return product_as_sum(op, a, b, (*leading, *op.rows, *op.right[len(leading) :]))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnrt.compiler.passes.decomposition import by_indices, unrolled
-from nnrt.compiler.passes.products import weight_gradient_as_product
+from nnrt.compiler.passes.products import as_matrices, convolution_as_product
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.simplify import simplify
 from nnrt.exchange.onnx_export import elimination
@@ -22,7 +22,7 @@ from nnrt.exchange.onnx_export.operators import (
     operators,
 )
 from nnrt.graph.boxes import BoxAverage
-from nnrt.graph.contraction import Contract, Labels
+from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import BOOL, FLOAT32, INT32, Graph, Node, Value, constant
 from nnrt.graph.cumulative import Cumulative
@@ -99,7 +99,7 @@ def _places(shape: Sequence[int]) -> list[tuple[int, int]]:
 def _as_primitives(node: Node, inputs: Sequence[Value]) -> Value | None:
     match node.op:
         case WeightGradient() as op:
-            return weight_gradient_as_product(op, *inputs)
+            return convolution_as_product(op, inputs[0], inputs[1])
         case Required():
             return inputs[0]
         case Checked(limit, negative, _):
@@ -228,15 +228,8 @@ def convolution_operator(op: Convolutional, x: Value, weights: Value, bias: Valu
 
 def _matrix_product(op: Contract, a: Value, b: Value) -> Value:
     size = op.sizes(a.shape, b.shape)
-
-    def merged(*groups: Labels) -> tuple[int, ...]:
-        return tuple(math.prod(size[label] for label in group) for group in groups)
-
-    def matrices(x: Value, labels: Labels, *groups: Labels) -> Value:
-        x = transpose(x, [labels.index(label) for label in op.batch + groups[0] + groups[1]])
-        return reshape(x, x.shape[: len(op.batch)] + merged(*groups))
-
-    a, b = matrices(a, op.left, op.rows, op.summed), matrices(b, op.right, op.summed, op.columns)
+    a = as_matrices(a, op.left, op.batch, op.rows, op.summed)
+    b = as_matrices(b, op.right, op.batch, op.summed, op.columns)
     order = op.batch + op.rows + op.columns
     y = operator("MatMul", a, b, shape=(*a.shape[:-1], b.shape[-1]))
     return transpose(reshape(y, (size[label] for label in order)), map(order.index, op.result))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnrt.base.arrays import Shape
-from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.rewriting import replace_all
 from nnrt.exchange.onnx_export.operators import operator, operators
 from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
 from nnrt.exchange.onnx_export.rewrites import channels_first, convolution_operator
@@ -16,7 +17,7 @@ from nnrt.functions.checks import axes_of
 from nnrt.functions.normalization import scale_and_shift
 from nnrt.functions.sliding import as_images
 from nnrt.graph.convolution import Convolutional
-from nnrt.graph.core import Graph, Node, Value, constant, placeholder
+from nnrt.graph.core import Graph, Value, constant, placeholder
 from nnrt.graph.loop import inline
 from nnrt.graph.views import concatenate, move_axis, narrow, pad, pick, reshape, stack, transpose
 from nnrt.graph.windows import Slide, counts
@@ -45,15 +46,10 @@ def convolution(
     x: Value, weight: Value, bias: Value | None = None, *, function: str, arguments: dict[str, Any]
 ) -> Value:
     """The function with no bias is one primitive between views. Its operator takes the bias."""
-
-    def with_bias(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if isinstance(node.op, Convolutional):
-            return convolution_operator(node.op, inputs[0], inputs[1], bias)
-        return None
-
     slots = [placeholder(value.shape, value.dtype) for value in (x, weight)]
     plain = Graph(slots, FUNCTIONS[function].apply(slots, arguments).outputs)
-    return inline(rewrite(plain, with_bias), [x, weight])[0]
+    with_bias = replace_all(plain, Convolutional, partial(convolution_operator, bias=bias))
+    return inline(with_bias, [x, weight])[0]
 
 
 @op_for("GlobalAveragePooling")
