@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -24,6 +24,7 @@ UINT32: DType = np.dtype(np.uint32)
 FLOAT32: DType = np.dtype(np.float32)
 
 Type = tuple[Shape, DType]
+T = TypeVar("T")
 
 
 class Origin(NamedTuple):
@@ -275,6 +276,16 @@ class Graph:
             for value in dict.fromkeys(node.inputs):
                 users[value].append(node)
         return users
+
+    def interpret(
+        self, inputs: Sequence[T], visit: Callable[[Node, list[T]], Sequence[T]]
+    ) -> list[T]:
+        """What stands for the outputs. `visit` goes from a node's inputs to its outputs."""
+        found = dict(zip(self.inputs, inputs, strict=True))
+        for node in self.nodes:
+            results = visit(node, [found[x] for x in node.inputs])
+            found.update(zip(node.outputs, results, strict=True))
+        return [found[y] for y in self.outputs]
 
 
 def attribute(values: Iterable[Value | None], origin: Origin | None) -> None:

@@ -35,6 +35,23 @@ class Loop(Operation):
         end = self.states + self.sequences
         return list(inputs[: self.states]), list(inputs[self.states : end]), list(inputs[end:])
 
+    def unroll(
+        self,
+        inputs: Sequence[T],
+        visit: Callable[[Node, list[T]], Sequence[T]],
+        item: Callable[[T, int], T],
+        stack: Callable[[Sequence[T]], T],
+    ) -> list[T]:
+        """The outputs, with the body interpreted by `visit` for each step."""
+        states, sequences, invariants = self.split(inputs)
+        collected = {}
+        for step in range(self.length)[:: -1 if self.reverse else 1]:
+            items = [item(sequence, step) for sequence in sequences]
+            results = self.body.interpret([*states, *items, *invariants], visit)
+            states, collected[step] = results[: self.states], results[self.states :]
+        columns = zip(*(collected[step] for step in range(self.length)), strict=True)
+        return [*states, *map(stack, columns)]
+
     def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]:
         return [
             (y.shape if i < self.states else (self.length, *y.shape), y.dtype)
@@ -97,14 +114,18 @@ def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
 
 
 def trace_loop(
-    step: Step, states: Sequence[Value], sequences: Sequence[Value], reverse: bool
+    step: Callable[[list[Value]], Sequence[Value]],
+    states: Sequence[Value],
+    sequences: Sequence[Value],
+    reverse: bool,
 ) -> tuple[Value, ...]:
-    """Build a loop node. What `step` computes from outer values alone stays outside it."""
-    state_slots = [placeholder(state.shape, state.dtype) for state in states]
-    item_slots = [placeholder(sequence.shape[1:], sequence.dtype) for sequence in sequences]
-    slots = state_slots + item_slots
-    next_states, collected = step(state_slots, item_slots)
-    outputs = [*next_states, *collected]
+    """Build a loop node. What `step` computes from outer values alone stays outside it.
+
+    `step` takes the states and then the items, and gives the states and then what is collected.
+    """
+    slots = [placeholder(state.shape, state.dtype) for state in states]
+    slots += [placeholder(sequence.shape[1:], sequence.dtype) for sequence in sequences]
+    outputs = step(slots)
 
     varying, used = set(slots), list(outputs)
     for node in Graph(slots, outputs).nodes:
@@ -124,12 +145,11 @@ def scan(
     step: Step, states: Sequence[Value], sequences: Sequence[Value], *, reverse: bool = False
 ) -> tuple[list[Value], list[Value]]:
     """Run `step` along `sequences`; return the final states and the stacked collected values."""
+    count = len(states)
 
-    def keeping_history(
-        states: list[Value], items: list[Value]
-    ) -> tuple[Sequence[Value], list[Value]]:
-        next_states, collected = step(states, items)
-        return next_states, [*collected, *states]  # for the gradient; dropped if there is none
+    def keeping_history(slots: list[Value]) -> list[Value]:
+        next_states, collected = step(slots[:count], slots[count:])
+        return [*next_states, *collected, *slots[:count]]  # for the gradient; dropped if unused
 
     outputs = trace_loop(keeping_history, states, sequences, reverse)
-    return list(outputs[: len(states)]), list(outputs[len(states) : len(outputs) - len(states)])
+    return list(outputs[:count]), list(outputs[count : len(outputs) - count])

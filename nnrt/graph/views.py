@@ -108,6 +108,20 @@ class Place(Primitive):
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         return crop(dy, self.regions[index])
 
+    def joined_axis(self) -> int | None:
+        """The axis along which this is a concatenation, if it is one."""
+        for axis in range(len(self.shape)):
+            cells, end = list(whole(self.shape)), 0
+            for region in self.regions:
+                cells[axis] = span(end, length(region[axis]))
+                end += length(region[axis])
+                if region != tuple(cells):
+                    break
+            else:
+                if end == self.shape[axis]:
+                    return axis
+        return None
+
 
 def _check_inside(region: Region, shape: Shape) -> None:
     # Generated kernels check no bounds, so this is their guard.

@@ -70,9 +70,9 @@ def _loop(loop: Loop, inputs: Sequence[Value]) -> Sequence[Value]:
     if not loop.length:
         return states
 
-    def step(carried: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        outputs = _filled(_rebuild(loop.body, [*carried, *items[1:], *invariants]))
-        return outputs[: len(states)], outputs[len(states) :]
+    def step(slots: list[Value]) -> list[Value]:
+        carried, (_, *items) = slots[: len(states)], slots[len(states) :]
+        return _filled(_rebuild(loop.body, [*carried, *items, *invariants]))
 
     turns = full((loop.length,), 0, np.dtype(np.bool_))  # every other sequence may be empty
     return trace_loop(step, states, [turns, *sequences], loop.reverse)

@@ -56,17 +56,17 @@ def _checks(node: Node) -> bool:
 
 def _flagged(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     """The outputs for `inputs`, then the flag. Bad data give results that are safe to use."""
-    new, flags = dict(zip(graph.inputs, inputs, strict=True)), []
-    for node in graph.nodes:
-        operands = [new[value] for value in node.inputs]
-        if _checks(node):
-            *results, valid = _with_validity(node, operands)
-            flags.append(_all(valid))
-            attribute([*results, flags[-1]], node.origin)
-        else:
-            results = list(node.copy(operands))
-        new.update(zip(node.outputs, results, strict=True))
-    return [*(new[value] for value in graph.outputs), functools.reduce(minimum, flags)]
+    flags = []
+
+    def visit(node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+        if not _checks(node):
+            return node.copy(operands)
+        *results, valid = _with_validity(node, operands)
+        flags.append(_all(valid))
+        attribute([*results, flags[-1]], node.origin)
+        return results
+
+    return [*graph.interpret(inputs, visit), functools.reduce(minimum, flags)]
 
 
 def _all(valid: Value) -> Value:
@@ -78,8 +78,11 @@ def _all(valid: Value) -> Value:
 def _with_validity(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """The node's outputs, then a value that has a 0 if it would refuse."""
     match op := node.op:
-        case Loop():
-            return _loop(op, inputs)
+        case Loop(body, reverse=reverse):  # it also collects each turn's flag
+            states, sequences, invariants = op.split(inputs)
+            return trace_loop(
+                lambda slots: _flagged(body, slots + invariants), states, sequences, reverse
+            )
         case Checked():
             return _indices(op, inputs[0])
         case BoxOperation():
@@ -92,17 +95,6 @@ def _with_validity(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
             return op(*inputs), minimum(_all(usable), _all(enough))
     assert isinstance(op, Required)
     return inputs
-
-
-def _loop(loop: Loop, inputs: Sequence[Value]) -> Sequence[Value]:
-    """It also collects each turn's flag."""
-    states, sequences, invariants = loop.split(inputs)
-
-    def step(carried: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        outputs = _flagged(loop.body, [*carried, *items, *invariants])
-        return outputs[: loop.states], outputs[loop.states :]
-
-    return trace_loop(step, states, sequences, loop.reverse)
 
 
 def _good_boxes(op: BoxOperation, boxes: Value) -> Value:

@@ -17,27 +17,19 @@ from nnrt.graph.windows import OverlapAdd, Slide, Windows
 
 
 def decomposed(graph: Graph) -> Graph:
-    graph = Graph(graph.inputs, unrolled(graph, graph.inputs))
-    return simplify(rewrite(replace_all(graph, WeightGradient, convolution_as_product), by_indices))
+    graph = replace_all(unrolled(graph), WeightGradient, convolution_as_product)
+    return simplify(rewrite(graph, by_indices))
 
 
-def unrolled(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
-    """The outputs of `graph` on `inputs`, with a copy of the body for each turn of a loop."""
-    new = dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes:
-        operands = [new[value] for value in node.inputs]
-        if isinstance(loop := node.op, Loop):
-            states, sequences, invariants = loop.split(operands)
-            turns = {}
-            for turn in range(loop.length)[:: -1 if loop.reverse else 1]:
-                items = [pick(sequence, turn) for sequence in sequences]
-                results = unrolled(loop.body, [*states, *items, *invariants])
-                states, turns[turn] = results[: loop.states], results[loop.states :]
-            collected = zip(*(turns[turn] for turn in range(loop.length)), strict=True)
-            new.update(zip(node.outputs, [*states, *map(stack, collected)], strict=True))
-        else:
-            new.update(zip(node.outputs, node.copy(operands), strict=True))
-    return [new[value] for value in graph.outputs]
+def unrolled(graph: Graph) -> Graph:
+    """With a copy of the body for each turn of a loop."""
+
+    def visit(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+        if isinstance(node.op, Loop):
+            return node.op.unroll(inputs, visit, pick, stack)
+        return node.copy(inputs)
+
+    return Graph(graph.inputs, graph.interpret(graph.inputs, visit))
 
 
 def by_indices(node: Node, inputs: Sequence[Value]) -> Value | None:

@@ -53,12 +53,9 @@ def _rebuild_loop(
     """Tracing the body again moves out whatever the rule adds that no step changes."""
     states, sequences, invariants = loop.split(operands)
     body = Graph(loop.body.inputs, [loop.body.outputs[i] for i in kept])
-
-    def step(carried: list[Value], items: list[Value]) -> tuple[list[Value], list[Value]]:
-        outputs = _rebuild(body, [*carried, *items, *invariants], rule)
-        return outputs[: loop.states], outputs[loop.states :]
-
-    return trace_loop(step, states, sequences, loop.reverse)
+    return trace_loop(
+        lambda slots: _rebuild(body, slots + invariants, rule), states, sequences, loop.reverse
+    )
 
 
 def merge_repeats(graph: Graph) -> Graph:

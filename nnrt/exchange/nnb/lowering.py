@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from nnrt.compiler.passes.simplify import simplify
 from nnrt.exchange.deployment import Deployment, refuse_functions
 from nnrt.exchange.nnb.functions import write_function
 from nnrt.exchange.nnb.network import Builder, InexpressibleError, Network
-from nnrt.exchange.nnb.primitives import Operand, as_variable, translate
+from nnrt.exchange.nnb.primitives import Operand, as_variable, write_node
 from nnrt.exchange.nnb.signatures import DEFAULT_LEVEL
 from nnrt.factory.graph import Call
 from nnrt.functions import FUNCTIONS
@@ -114,7 +115,7 @@ def _through_primitives(builder: Builder, deployment: Deployment, call: Call) ->
     # On sources of its own, because simplifying looks through the views that made an input.
     sources = [placeholder(x.shape, x.dtype) for x in operands]
     graph = simplify(Graph(sources, inline(Graph(operands, call.outputs), sources)))
-    return translate(builder, graph, list(operands.values()))
+    return graph.interpret(list(operands.values()), partial(write_node, builder))
 
 
 def _drop_unused(network: Network, declared: Sequence[str]) -> None:

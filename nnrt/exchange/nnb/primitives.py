@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.exchange.nnb.network import Builder, InexpressibleError
 from nnrt.graph.contraction import Contract
-from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.core import Node
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.evaluation import run_node
 from nnrt.graph.gathering import Gather
@@ -34,22 +35,15 @@ _BINARY = {
 }
 
 
-def translate(builder: Builder, graph: Graph, inputs: Sequence[Operand]) -> list[Operand]:
-    found: dict[Value, Operand] = dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes:
-        operands = [found[x] for x in node.inputs]
-        known = [x for x in operands if not isinstance(x, str)]
-        results: Sequence[Operand]
-        if len(known) == len(operands):
-            results = run_node(node, known)
-        elif any(y.dtype != "float32" for y in node.outputs):
-            raise InexpressibleError(LACKING)
-        elif isinstance(node.op, Loop):
-            results = _unrolled(builder, node.op, operands)
-        else:
-            results = [_primitive(builder, node, operands)]
-        found.update(zip(node.outputs, results, strict=True))
-    return [found[y] for y in graph.outputs]
+def write_node(builder: Builder, node: Node, operands: Sequence[Operand]) -> Sequence[Operand]:
+    known = [x for x in operands if not isinstance(x, str)]
+    if len(known) == len(operands):
+        return run_node(node, known)
+    if any(y.dtype != "float32" for y in node.outputs):
+        raise InexpressibleError(LACKING)
+    if isinstance(node.op, Loop):
+        return _unrolled(builder, node.op, operands)
+    return [_primitive(builder, node, operands)]
 
 
 def as_variable(builder: Builder, x: Operand) -> str:
@@ -164,12 +158,9 @@ def _place(builder: Builder, op: Place, parts: Sequence[str]) -> str:
         widths = tuple(width for cells, size in pairs for width in (cells[0], size - 1 - cells[-1]))
         filling = {"pad_width": widths, "mode": "constant", "constant_value": float(op.fill)}
         return builder.call("Pad", parts, op.shape, **filling) if any(widths) else parts[0]
-    for axis, size in enumerate(op.shape):
-        if [index for region in op.regions for index in region[axis]] == list(range(size)) and all(
-            _resized(builder.shape(part), axis, size) == op.shape for part in parts
-        ):
-            return builder.call("Concatenate", parts, op.shape, axis=axis)
-    raise InexpressibleError(LACKING)
+    if (axis := op.joined_axis()) is None:
+        raise InexpressibleError(LACKING)
+    return builder.call("Concatenate", parts, op.shape, axis=axis)
 
 
 def _take(builder: Builder, x: str, indices: Sequence[int], axis: int) -> str:
@@ -192,17 +183,11 @@ def _unrolled(builder: Builder, loop: Loop, operands: Sequence[Operand]) -> list
         row = _cut(builder, sequence, 0, range(turn, turn + 1))
         return builder.reshape(row, builder.shape(sequence)[1:])
 
-    states, sequences, invariants = loop.split(operands)
-    collected: dict[int, list[Operand]] = {}
-    for turn in range(loop.length)[:: -1 if loop.reverse else 1]:
-        items = [item(sequence, turn) for sequence in sequences]
-        results = translate(builder, loop.body, [*states, *items, *invariants])
-        states, collected[turn] = results[: loop.states], results[loop.states :]
-    stacks: list[Operand] = []
-    for column in zip(*(collected[turn] for turn in range(loop.length)), strict=True):
+    def stack(column: Sequence[Operand]) -> Operand:
         parts = [as_variable(builder, part) for part in column]
-        stacks.append(builder.call("Stack", parts, (loop.length, *builder.shape(parts[0])), axis=0))
-    return [*states, *stacks]
+        return builder.call("Stack", parts, (loop.length, *builder.shape(parts[0])), axis=0)
+
+    return loop.unroll(operands, partial(write_node, builder), item, stack)
 
 
 def _cut(builder: Builder, x: str, axis: int, cells: range) -> str:

@@ -13,7 +13,7 @@ from nnrt.base.errors import NnrtError
 from nnrt.exchange.onnx_export.draft import Draft, Operand, Port, Step, first_opset, has_attributes
 from nnrt.exchange.onnx_export.elimination import MAX_ORDER
 from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored, is_fixed
-from nnrt.exchange.onnx_export.rewrites import joined_axis, lowered
+from nnrt.exchange.onnx_export.rewrites import lowered
 from nnrt.exchange.onnx_export.translation import Translation
 from nnrt.graph.core import BOOL, INT32, Constant, Node, Origin, PerSize, SizeValue, Value
 from nnrt.graph.cumulative import Cumulative
@@ -279,7 +279,7 @@ class Emission:
                 widths = self._sizes.vector([*(r.start for r in region), *after])
                 return self._add("Pad", *inputs, widths, np.array(fill, y.dtype))
             case Place() as place:
-                return self._add("Concat", *inputs, axis=joined_axis(place))
+                return self._add("Concat", *inputs, axis=place.joined_axis())
             case Reduce(kind, axes):
                 return self._add(f"Reduce{kind.title()}", *inputs, axes=axes)
             case Cumulative("sum", axis, reverse):

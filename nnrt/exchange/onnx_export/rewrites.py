@@ -42,7 +42,6 @@ from nnrt.graph.indices import Checked, positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 from nnrt.graph.reductions import reduce
 from nnrt.graph.refusal import Required
-from nnrt.graph.spans import length, span
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import (
     Place,
@@ -63,8 +62,7 @@ from nnrt.graph.windows import Slides, counts, kernel_shape, sizes
 
 
 def lowered(graph: Graph, opset: int) -> Graph:
-    graph = Graph(graph.inputs, unrolled(graph, graph.inputs))
-    graph = rewrite(rewrite(graph, _as_primitives), _without_windows)
+    graph = rewrite(rewrite(unrolled(graph), _as_primitives), _without_windows)
     graph = rewrite(simplify(graph), lambda node, inputs: _as_operators(node, inputs, opset))
     return rewrite(simplify(graph), _levels_rearranged)
 
@@ -119,7 +117,7 @@ def _as_primitives(node: Node, inputs: Sequence[Value]) -> Value | None:
 def _without_windows(node: Node, inputs: Sequence[Value]) -> Value | None:
     if isinstance(op := node.op, Place):
         dense = all(indices.step == 1 for region in op.regions for indices in region)
-        if dense and (len(inputs) == 1 or joined_axis(op) is not None):
+        if dense and (len(inputs) == 1 or op.joined_axis() is not None):
             return None
         everything = whole(op.shape)
         axes = {i for region in op.regions for i, r in enumerate(region) if r != everything[i]}
@@ -135,21 +133,6 @@ def _interleaved(place: Place, parts: Sequence[Value], axis: int) -> Value:
     sources[cells] = range(len(cells))
     widths = [(0, int(i == axis and len(cells) < len(sources))) for i in range(len(place.shape))]
     return take(pad(concatenate(parts, axis), widths, place.fill), constant(sources, INT32), axis)
-
-
-def joined_axis(place: Place) -> int | None:
-    """The axis along which `place` is a concatenation, if it is one."""
-    for axis in range(len(place.shape)):
-        cells, end = list(whole(place.shape)), 0
-        for region in place.regions:
-            cells[axis] = span(end, length(region[axis]))
-            end += length(region[axis])
-            if region != tuple(cells):
-                break
-        else:
-            if end == place.shape[axis]:
-                return axis
-    return None
 
 
 def _as_operators(node: Node, inputs: Sequence[Value], opset: int) -> Value | None:
