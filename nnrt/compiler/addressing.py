@@ -10,7 +10,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.compiler.kernels import HostStep, Launch, Repeat, Step
-from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.memory import View
 
 Turns = Mapping[object, int]  # the turn that each enclosing loop is in
 _MOST_TRIES = 1000
@@ -26,19 +26,13 @@ def unrolled(steps: Sequence[Step], turns: Turns) -> Iterator[tuple[Launch | Hos
             yield step, turns
 
 
-def locate(view: View, turns: Turns) -> tuple[Buffer, int]:
-    """The buffer that owns the view's memory, and the view's offset there in bytes."""
-    buffer, offset = view.buffer, view.offset
-    while alias := buffer.alias:
-        buffer = alias.buffer
-        offset += alias.offset + alias.advance * turns.get(alias.loop, 0)
-    return buffer, offset * buffer.dtype.itemsize
-
-
 def in_root(view: View, turns: Turns) -> View:
     """The same cells, as a view of the buffer that owns them."""
-    root, offset = locate(view, turns)
-    return replace(view, buffer=root, offset=offset // root.dtype.itemsize)
+    buffer = view.buffer
+    offset = sum(
+        alias.offset + alias.advance * turns.get(alias.loop, 0) for alias in buffer.aliases
+    )
+    return View(buffer.root, view.shape, view.strides, view.offset + offset)
 
 
 def unaliased(view: View) -> View:
@@ -50,10 +44,7 @@ def unaliased(view: View) -> View:
 
 def alignment(view: View) -> int:
     """A number of cells that divides the view's offset in every turn. It is 0 if any does."""
-    buffer, common = view.buffer, view.offset
-    while alias := buffer.alias:
-        buffer, common = alias.buffer, math.gcd(common, alias.offset, alias.advance)
-    return common
+    return math.gcd(view.offset, *(math.gcd(x.offset, x.advance) for x in view.buffer.aliases))
 
 
 def may_overlap(a: View, b: View) -> bool:
@@ -74,8 +65,7 @@ def may_overlap(a: View, b: View) -> bool:
 
 
 def _advances(view: View) -> Counter[object]:
-    buffer, found = view.buffer, Counter[object]()
-    while alias := buffer.alias:
-        buffer = alias.buffer
+    found = Counter[object]()
+    for alias in view.buffer.aliases:
         found[alias.loop] += alias.advance
     return found

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +41,8 @@ class Pipeline(NamedTuple):
     after_folding: Sequence[Pass] = ()
 
 
-class Lowered(NamedTuple):
+@dataclass(frozen=True)
+class Lowered:
     steps: Sequence[Step]
     feeds: Sequence[View]
     results: Sequence[View]

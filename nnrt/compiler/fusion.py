@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import Shape
 from nnrt.base.ordering import depth_first
-from nnrt.compiler.groups import Copy, Group, KernelWriter, Stage, is_literal, unreshaped
+from nnrt.compiler.groups import Copy, Group, KernelWriter, Stage, unreshaped
 from nnrt.compiler.kernels import CustomKernel, Step
 from nnrt.compiler.memory import Buffer, View
-from nnrt.graph.core import Graph, Node, Value, constant
+from nnrt.graph.core import Graph, Node, Value, constant, scalar_of
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.views import Transpose, inverse
@@ -134,7 +134,7 @@ class Fuser:
 
     def _leaves(self, operands: Sequence[Value]) -> list[Value]:
         found = depth_first(operands, lambda x: x.node.inputs if x in self._inlined else ())
-        return [value for value in found if value not in self._inlined and not is_literal(value)]
+        return [value for value in found if value not in self._inlined and scalar_of(value) is None]
 
     def _candidates(self, leaves: Sequence[Value]) -> list[Group]:
         """The latest writer of a leaf, then recent kernels that read the largest leaves."""

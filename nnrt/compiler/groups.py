@@ -54,10 +54,6 @@ class Group:
     has_dependents: bool = False
 
 
-def is_literal(value: Value) -> bool:
-    return isinstance(value.op, Constant) and value.size == 1
-
-
 def unreshaped(value: Value) -> Value:
     while isinstance(value.op, Reshape):
         value = value.node.inputs[0]
@@ -124,7 +120,7 @@ class KernelWriter:
         """`value`, as an operand of a node whose result has `shape`."""
         if (source := unreshaped(value)) in self._known:
             return self._known[source]
-        if isinstance(value.op, Constant) and is_literal(value):
+        if isinstance(value.op, Constant) and value.size == 1:
             return self._add(value.op)
         if value in self._inlined:
             self._known[value] = self._apply(value, stage)

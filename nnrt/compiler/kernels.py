@@ -126,6 +126,10 @@ class HostStep:
     def views(self) -> Sequence[View]:
         return [*self.inputs, *self.outputs]
 
+    @property
+    def origins(self) -> Sequence[Origin | None]:
+        return [self.node.origin]
+
 
 @dataclass(eq=False)
 class Repeat:
@@ -138,6 +142,12 @@ class Repeat:
 
 
 Step = Launch | HostStep | Repeat
+
+
+def copy_launch(source: View, target: View, origins: Sequence[Origin | None] = ()) -> Launch:
+    load, store = (Access(n, x.strides, x.buffer.dtype) for n, x in enumerate((source, target)))
+    kernel = MapKernel(source.shape, Expression((load,), (Store(0, store),)))
+    return Launch(kernel, [source, target], origins)
 
 
 def leaf_steps(steps: Sequence[Step]) -> Iterator[Launch | HostStep]:

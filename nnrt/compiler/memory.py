@@ -38,6 +38,11 @@ class Buffer:
         """The buffer that owns the memory."""
         return self if self.alias is None else self.alias.buffer.root
 
+    @property
+    def aliases(self) -> list[Alias]:
+        """The way from here to the root."""
+        return [] if self.alias is None else [self.alias, *self.alias.buffer.aliases]
+
 
 @dataclass(frozen=True)
 class View:
@@ -56,6 +61,12 @@ class View:
         """Whether its cells follow each other in row-major order."""
         axes = zip(self.shape, self.strides, row_major(self.shape), strict=True)
         return all(size == 1 or step == dense for size, step, dense in axes)
+
+    @property
+    def nbytes(self) -> int:
+        """Each cell that it reaches counts once."""
+        cells = math.prod(size for size, step in zip(self.shape, self.strides, strict=True) if step)
+        return min(cells, self.buffer.size) * self.buffer.dtype.itemsize
 
     def transposed(self, axes: Sequence[int]) -> "View":
         return replace(self, shape=permuted(self.shape, axes), strides=permuted(self.strides, axes))

@@ -7,7 +7,6 @@ from dataclasses import replace
 from nnrt.base.arrays import Array
 from nnrt.compiler.fusion import Fuser, inlined_values
 from nnrt.compiler.kernels import (
-    Access,
     CustomKernel,
     Expression,
     HostStep,
@@ -15,7 +14,7 @@ from nnrt.compiler.kernels import (
     MapKernel,
     Repeat,
     Step,
-    Store,
+    copy_launch,
     leaf_steps,
 )
 from nnrt.compiler.memory import VIEWS, Alias, Buffer, View, row_major
@@ -195,7 +194,8 @@ def deliver(steps: list[Step], sources: Sequence[Buffer], targets: Sequence[Buff
         if free and (target not in last_use or written > last_refusal):
             source.alias = Alias(target)
         else:
-            copies.append(_copy(source, target))
+            cells = View(source, (source.size,), (1,))
+            copies.append(copy_launch(cells, replace(cells, buffer=target)))
     return steps + copies
 
 
@@ -223,9 +223,3 @@ def _in_step(step: Step, source: Buffer, target: Buffer) -> bool:
         if loads != stores:
             return False
     return views[read] == replace(views[write], buffer=target)
-
-
-def _copy(source: Buffer, target: Buffer) -> Launch:
-    load, store = (Access(slot, (1,), source.dtype) for slot in range(2))
-    kernel = MapKernel((source.size,), Expression((load,), (Store(0, store),)))
-    return Launch(kernel, [View(buffer, (source.size,), (1,)) for buffer in (source, target)])

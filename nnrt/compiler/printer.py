@@ -104,16 +104,13 @@ def declarations(
             operands = [f"t{j}" for j in term.operands]
             if len(operands) == 2 and len(set(operands)) == 1:
                 # Compilers warn of a variable that is compared with itself.
-                yield f"{register_type(type_of(work, term.operands[0]))} same{i} = {operands[0]};"
+                kind = register_type(work.terms[term.operands[0]].dtype)
+                yield f"{kind} same{i} = {operands[0]};"
                 operands[1] = f"same{i}"
             value = expression(term.op, operands)
         else:
             value = number(term.evaluate())
         yield f"{register_type(term.dtype)} t{i} = {value};"
-
-
-def type_of(work: Expression, index: int) -> DType:
-    return work.terms[index].dtype
 
 
 def neutral(kind: Reducer, dtype: DType) -> Array:

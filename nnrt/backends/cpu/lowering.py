@@ -17,7 +17,7 @@ from nnrt.backends.cpu.executable import (
 )
 from nnrt.backends.cpu.pipeline import Plan, plan_derivation
 from nnrt.backends.cpu.target import Target
-from nnrt.compiler.addressing import Turns, locate, unrolled
+from nnrt.compiler.addressing import Turns, in_root, unrolled
 from nnrt.compiler.kernels import HostStep, Kernel, Launch
 from nnrt.compiler.memory import Buffer, View
 from nnrt.compiler.recipes import recipe_of
@@ -91,7 +91,8 @@ class Lowering:
         return self._spaces[buffer]
 
     def _place(self, view: View, turns: Turns) -> tuple[int, int]:
-        root, offset = locate(view, turns)
+        view = in_root(view, turns)
+        root, offset = view.buffer, view.offset * view.buffer.dtype.itemsize
         if root in self._in_arena:
             return 0, self._in_arena[root] + offset
         return self._space(root), offset

@@ -1,7 +1,7 @@
 """The passes of the cpu context, in order, and the plan that they lead to."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from nnrt.backends.cpu.contractions import copy_strided_operands, orient_contractions
 from nnrt.backends.cpu.convolutions import lower_convolutions
@@ -10,10 +10,8 @@ from nnrt.backends.cpu.generation import has_kernel
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import tile_products
 from nnrt.backends.cpu.winograd import use_winograd
-from nnrt.base.arrays import Array
 from nnrt.compiler.arena import Arena, lay_out
-from nnrt.compiler.driver import Pass, Pipeline, lower, run_passes, skipped_passes
-from nnrt.compiler.kernels import Step
+from nnrt.compiler.driver import Lowered, Pass, Pipeline, lower, run_passes, skipped_passes
 from nnrt.compiler.memory import Buffer, View
 from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
@@ -25,16 +23,11 @@ from nnrt.compiler.program import Computation
 from nnrt.graph.core import Graph, Value
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True)
+class Plan(Lowered):
     """Everything about a program that can be known without compiling or allocating."""
 
-    steps: Sequence[Step]
     arena: Arena
-    feeds: Sequence[View]
-    results: Sequence[View]
-    folded: Graph  # derives weights from the stored arrays
-    resident: dict[Value, Buffer]  # the stored arrays and derived weights
-    constants: dict[Buffer, Array]
 
 
 def make_plan(computation: Computation, target: Target, recompute: bool = False) -> Plan:
@@ -44,10 +37,8 @@ def make_plan(computation: Computation, target: Target, recompute: bool = False)
     feeds, updated = len(computation.feeds), list(computation.updates)
     lowered = lower(computation.graph(), feeds, fixed, updated, pipeline, recompute)
     inputs, outputs = ([x.buffer for x in group] for group in (lowered.feeds, lowered.results))
-    arena = lay_out(
-        lowered.steps, inputs, outputs, {*lowered.resident.values(), *lowered.constants}
-    )
-    return Plan(lowered.steps, arena, *lowered[1:])
+    elsewhere = {*lowered.resident.values(), *lowered.constants}
+    return Plan(**vars(lowered), arena=lay_out(lowered.steps, inputs, outputs, elsewhere))
 
 
 def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> Plan:
@@ -57,7 +48,7 @@ def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> 
     planner = Planner(has_kernel)
     steps = planner.plan(graph, feeds, targets)
     arena = lay_out(steps, [], [], {*(x.buffer for x in feeds), *targets, *planner.constants})
-    return Plan(steps, arena, feeds, [], Graph([], []), {}, planner.constants)
+    return Plan(steps, feeds, [], Graph([], []), {}, planner.constants, arena)
 
 
 def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[Pass]:

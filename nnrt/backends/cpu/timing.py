@@ -16,7 +16,6 @@ from nnrt.backends.cpu.winograd_primitives import Winograd
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.compiler.addressing import unrolled
 from nnrt.compiler.kernels import Apply, Expression, HostStep, Launch, MapKernel
-from nnrt.compiler.memory import View
 from nnrt.compiler.program import Computation
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.core import Origin, placeholder
@@ -58,10 +57,10 @@ def time_steps(
     return [
         StepTime(
             _kind(step),
-            _functions(step),
+            [origin for origin in dict.fromkeys(step.origins) if origin],
             sum(times),
             len(times) * _flops(step),
-            len(times) * sum(map(_touched, step.views)),
+            len(times) * sum(view.nbytes for view in step.views),
         )
         for step, times in turns.items()
     ]
@@ -86,11 +85,6 @@ def _timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
-
-
-def _functions(step: Launch | HostStep) -> list[Origin]:
-    origins = step.origins if isinstance(step, Launch) else [step.node.origin]
-    return [origin for origin in dict.fromkeys(origins) if origin]
 
 
 def _kind(step: Launch | HostStep) -> str:
@@ -125,8 +119,3 @@ def _flops(step: Launch | HostStep) -> int:
 
 def _operations(expression: Expression) -> int:
     return sum(isinstance(term, Apply) for term in expression.terms)
-
-
-def _touched(view: View) -> int:
-    cells = math.prod(size for size, step in zip(view.shape, view.strides, strict=True) if step)
-    return min(cells * view.buffer.dtype.itemsize, view.buffer.nbytes)

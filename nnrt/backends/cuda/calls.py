@@ -59,7 +59,7 @@ class Call:
     @property
     def nbytes(self) -> int:
         """Each cell that it reads or writes counts once."""
-        return sum(map(_touched, self.views))
+        return sum(view.nbytes for view in self.views)
 
     def addresses(self, starts: Mapping[Buffer, int]) -> list[int]:
         return [starts[x.buffer] + x.offset * x.buffer.dtype.itemsize for x in self.views]
@@ -87,11 +87,6 @@ class Counters(Buffer):
 
 def counters(count: int) -> View:
     return View(Counters(count, UINT32), (count,), (1,))
-
-
-def _touched(view: View) -> int:
-    cells = math.prod(size for size, step in zip(view.shape, view.strides, strict=True) if step)
-    return min(cells * view.buffer.dtype.itemsize, view.buffer.nbytes)
 
 
 def in_turn(task: Task, turns: Turns) -> Task:

@@ -9,7 +9,7 @@ from nnrt.backends.cuda.calls import MAPS, Call, Choice, Epilogue, LibraryWork, 
 from nnrt.backends.cuda.cublas import Gemm, matrix_layout
 from nnrt.backends.cuda.cudnn import CudnnConvolution
 from nnrt.backends.cuda.operands import Matrices
-from nnrt.backends.cuda.printing import accesses_to, elementwise_code, stored_slots
+from nnrt.backends.cuda.printing import elementwise_code, stored_slots
 from nnrt.backends.cuda.products import MOST_CELLS, Convolution, suits_cudnn
 from nnrt.backends.cuda.templates import scratch
 from nnrt.backends.cuda.tiles import tiled_call
@@ -21,7 +21,7 @@ from nnrt.compiler.kernels import (
     Incoming,
     Launch,
     MapKernel,
-    Store,
+    copy_launch,
 )
 from nnrt.compiler.memory import View
 from nnrt.graph.convolution import Convolve, InputGradient
@@ -106,9 +106,7 @@ def _as_matrices(view: View, launch: Launch, copies: list[Call]) -> View:
         axes[-2:] = axes[:-3:-1]
     source = view.transposed(axes)
     copy = scratch(source.shape, dtype)
-    load, store = accesses_to([source, copy])
-    kernel = MapKernel(copy.shape, Expression((load,), (Store(0, store),)))
-    copies.append(elementwise_call(Launch(kernel, [source, copy], launch.origins)))
+    copies.append(elementwise_call(copy_launch(source, copy, launch.origins)))
     matrices = (copy.transposed(axes) if turned else copy).reshaped(shape)
     assert matrices
     return matrices

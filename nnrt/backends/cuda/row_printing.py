@@ -65,7 +65,7 @@ class RowWalk:
     def _totals(self, phase: Phase) -> list[tuple[str, Reducer, DType]]:
         number = [other is phase for other in self._rows.phases].index(True)
         return [
-            (f"total{number}_{n}", kind, printer.type_of(phase.body, term))
+            (f"total{number}_{n}", kind, phase.body.terms[term].dtype)
             for n, (kind, term) in enumerate(phase.reductions)
         ]
 

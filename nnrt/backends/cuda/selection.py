@@ -78,7 +78,7 @@ def fuses(node: Node) -> bool:
 def node_calls(step: HostStep) -> list[Call]:
     """For a node that nothing is fused with. One with no kernel is left to NCCL or the host."""
     node, generate = step.node, _GENERATORS.get(type(step.node.op))
-    kind, origins = type(node.op).__name__, [node.origin]
+    kind, origins = type(node.op).__name__, step.origins
     found = generate(node.op, *step.views) if generate else [(node, step.views)]
     read = {view.buffer for view in step.inputs}
     return [

@@ -1,7 +1,6 @@
 """The machinery that every pass shares."""
 
 from collections.abc import Callable, Sequence
-from typing import Concatenate, TypeVar
 
 from nnrt.graph.core import Graph, Node, Operation, Placeholder, Value, attribute
 from nnrt.graph.loop import Loop, trace_loop
@@ -10,7 +9,6 @@ from nnrt.graph.views import reshape
 
 # (the old node, its inputs in the new graph) -> what replaces its output, or None to keep the node
 Rule = Callable[[Node, Sequence[Value]], Value | None]
-Op = TypeVar("Op", bound=Operation)
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
@@ -18,7 +16,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     return Graph(graph.inputs, _rebuild(graph, graph.inputs, rule))
 
 
-def replace_all(graph: Graph, kind: type[Op], form: Callable[Concatenate[Op, ...], Value]) -> Graph:
+def replace_all(graph: Graph, kind: type, form: Callable[..., Value]) -> Graph:
     """Write each operation of one `kind` as `form(op, *inputs)`."""
     return rewrite(
         graph, lambda node, xs: form(node.op, *xs) if isinstance(node.op, kind) else None

@@ -29,13 +29,13 @@ def _write_reduction(body: Body, kernel: MapKernel) -> None:
     tile = _tile(kernel, kept[-1]) if kept else 1
     along = kept[-1] if tile > 1 else None
     shape = tuple(size // tile if axis == along else size for axis, size in enumerate(kernel.shape))
-    accesses = [*kernel.body.accesses(), *kernel.epilogue.accesses()]
+    accesses = kernel.accesses()
     steps = [
         tuple(step * tile if axis == along else step for axis, step in enumerate(access.strides))
         for access in accesses
     ]
     totals = [
-        (f"total{n}[{'j' if tile > 1 else 0}]", kind, term, printer.type_of(kernel.body, term))
+        (f"total{n}[{'j' if tile > 1 else 0}]", kind, term, kernel.body.terms[term].dtype)
         for n, (kind, term) in enumerate(kernel.reductions)
     ]
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType
 from nnrt.compiler.arena import Arena, lay_out
-from nnrt.compiler.driver import Pass, Pipeline, lower
-from nnrt.compiler.kernels import Step
-from nnrt.compiler.memory import VIEWS, Buffer, View
+from nnrt.compiler.driver import Lowered, Pass, Pipeline, lower
+from nnrt.compiler.memory import VIEWS, Buffer
 from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
 from nnrt.compiler.passes.products import convolution_as_product, product_as_sum
@@ -39,9 +38,7 @@ _KEY_STEP = 0x9E3779B9  # odd, so that a key comes back only after 2**32 calls
 
 
 class Plan(NamedTuple):
-    steps: Sequence[Step]
-    inputs: Sequence[View]
-    outputs: Sequence[View]
+    lowered: Lowered
     constants: Mapping[Buffer, Array]
     state: Mapping[Buffer, Array]  # with its first values
     arenas: Mapping[DType, Arena]  # one for each type, as C's aliasing rules ask
@@ -117,17 +114,19 @@ def make_plan(deployment: Deployment, call: Computation) -> Plan:
     ]
     pipeline = Pipeline(passes, _fuses, after_folding=[("products", as_loops)])
     lowered = lower(call.graph(), len(call.feeds), fixed, list(call.updates), pipeline)
-    steps, inputs, outputs, folded, resident, constants = lowered
+    folded, resident = lowered.folded, lowered.resident
     derived = zip(folded.outputs, evaluate(folded, [call.stored[x] for x in fixed]), strict=True)
-    known = {resident[x]: array for x, array in (*call.stored.items(), *derived)} | constants
+    known = {
+        resident[x]: array for x, array in (*call.stored.items(), *derived)
+    } | lowered.constants
     used, outside = lowered.used(), lowered.outside()
     arenas = {
-        dtype: lay_out(steps, [], [], outside.union(b for b in used if b.dtype != dtype))
+        dtype: lay_out(lowered.steps, [], [], outside.union(b for b in used if b.dtype != dtype))
         for dtype in dict.fromkeys(buffer.dtype for buffer in used if buffer not in outside)
     }
     state = {resident[x]: known[resident[x]] for x in call.updates}
     constants = {b: known[b] for b in used if b in known and b not in state}
-    return Plan(steps, inputs, outputs, constants, state, arenas)
+    return Plan(lowered, constants, state, arenas)
 
 
 def _fuses(node: Node) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from nnrt.compiler.addressing import locate
+from nnrt.compiler.addressing import in_root
 from nnrt.compiler.kernels import HostStep, Launch, MapKernel, Repeat, Step
 from nnrt.compiler.memory import Buffer, View
 from nnrt.compiler.printer import register_type
@@ -82,9 +82,10 @@ class Program:
         (stem,) = text.identifiers([name])
         self.prefix = stem if stem[0].isalpha() else f"model_{stem}"
         self.function = f"{self.prefix}_run"
+        sides = ("in", inputs, plan.lowered.feeds), ("out", outputs, plan.lowered.results)
         self.arguments = [
             Argument(original, f"{side}_{tail}", view, side == "in")
-            for side, names, views in (("in", inputs, plan.inputs), ("out", outputs, plan.outputs))
+            for side, names, views in sides
             for original, tail, view in zip(names, text.identifiers(names), views, strict=True)
         ]
         self._plan = plan
@@ -110,11 +111,11 @@ class Program:
         self.ram_bytes += sum(buffer.nbytes for buffer in plan.state)
         self._kernels: dict[tuple[str, str], str] = {}  # (result type, the rest) -> its name
         self._main = text.Body()
-        used = {view.buffer.root for step in plan.steps for view in step.views}
+        used = plan.lowered.used()
         self._main.add(
             *(f"(void){x.identifier};" for x in self.arguments if x.view.buffer not in used)
         )
-        self._add_steps(plan.steps, [])
+        self._add_steps(plan.lowered.steps, [])
         self._main.add("return 0;")
 
     @property
@@ -163,8 +164,7 @@ class Program:
                 with self._main.loop(f"turn{len(loops)}", step.count):
                     self._add_steps(step.steps, [*loops, step])
                 continue
-            origins = step.origins if isinstance(step, Launch) else [step.node.origin]
-            if names := dict.fromkeys(origin.name or origin.type for origin in origins if origin):
+            if names := dict.fromkeys(x.name or x.type for x in step.origins if x):
                 self._main.add(f"/* {text.quotable(', '.join(names))} */")
             addresses = ", ".join(self._address(view, loops) for view in step.views)
             refuses = isinstance(step, HostStep) and step.node.op.may_refuse
@@ -195,13 +195,13 @@ class Program:
         return self._kernels[key]
 
     def _address(self, view: View, loops: Sequence[Repeat]) -> str:
-        root, start = locate(view, {})
-        (name, base), size = self._places[root], root.dtype.itemsize
+        root, start = view.buffer.root, in_root(view, {}).offset
+        name, base = self._places[root]
         advances = (
-            text.scaled(f"turn{depth}", (locate(view, {loop: 1})[1] - start) // size)
+            text.scaled(f"turn{depth}", in_root(view, {loop: 1}).offset - start)
             for depth, loop in enumerate(loops)
         )
-        return text.summed(name, str((base + start) // size), *advances)
+        return text.summed(name, str(base // root.dtype.itemsize + start), *advances)
 
 
 def _braced(body: text.Body) -> str:

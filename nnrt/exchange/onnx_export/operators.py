@@ -56,9 +56,6 @@ class Named(Primitive):
 
     name: str
 
-    def infer(self, *inputs: Value) -> Type:
-        return inputs[0].shape, inputs[0].dtype
-
     def evaluate(self, *arrays: Array) -> Array:
         return arrays[0]
 
