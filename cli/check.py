@@ -18,11 +18,7 @@ from .output import counted, show, show_json
 @options.batch_size
 @options.executor
 @click.option("--network", metavar="NAME", help="Check a network that has no executor.")
-@options.context
-@options.precision
-@options.threads
-@options.seed
-@options.sizes
+@options.running
 @options.as_json
 def check(model: str, as_json: bool, **flags: Any) -> None:
     """Compare a context with numpy on seeded random data, forward and backward.

@@ -58,11 +58,7 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 @options.labels
 @options.recipe
 @options.csv_style
-@options.context
-@options.precision
-@options.threads
-@options.seed
-@options.sizes
+@options.running
 @options.as_json
 def forward(model: str | None, config: str | None, as_json: bool, **flags: Any) -> None:
     """Run every executor of MODEL on a dataset, and write output_result.csv.
@@ -82,15 +78,11 @@ def forward(model: str | None, config: str | None, as_json: bool, **flags: Any) 
 
 def _as_json(output: nnrt.results.OutputScore) -> dict[str, Any]:
     has_labels = output.accuracy is not None
-    classes = [
-        {"class": s.number, "name": s.name, "predicted": s.predicted}
-        | (
-            {"labelled": s.labelled, "precision": s.precision, "recall": s.recall}
-            if has_labels
-            else {}
-        )
-        for s in output.classes
-    ]
+    classes = []
+    for s in output.classes:
+        counts = {"class": s.number, "name": s.name, "predicted": s.predicted}
+        scores = {"labelled": s.labelled, "precision": s.precision, "recall": s.recall}
+        classes.append(counts | scores if has_labels else counts)
     fields = output._asdict() if has_labels else {"output": output.output, "total": output.total}
     return fields | {"classes": classes}
 

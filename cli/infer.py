@@ -34,11 +34,7 @@ _MOST_VALUES = 10
 @options.recipe
 @options.csv_style
 @click.option("--mpi", is_flag=True, help="Split each image among the processes of an mpiexec.")
-@options.context
-@options.precision
-@options.threads
-@options.seed
-@options.sizes
+@options.running
 @options.as_json
 def infer(model: str, inputs: tuple[str, ...], mpi: bool, as_json: bool, **flags: Any) -> None:
     """Run MODEL on images, .npy, .npz, .csv, .wav, raw .bin files or folders.

@@ -80,9 +80,8 @@ class _Commands(click.Group):
                     return super().invoke(ctx)
             except nnrt.NnrtError as error:
                 is_usage = isinstance(error, nnrt.ArgumentError)
-                raise (click.UsageError if is_usage else click.ClickException)(
-                    lines_of(error)
-                ) from error
+                kind = click.UsageError if is_usage else click.ClickException
+                raise kind(lines_of(error)) from error
             except MemoryError as error:
                 raise click.ClickException(f"out of memory. {error}") from error
             except OSError as error:

@@ -89,6 +89,9 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+running = together(context, precision, threads, seed, sizes)
+
+
 def _numbers(text: str) -> list[float]:
     from fractions import Fraction
 

@@ -66,12 +66,9 @@ def _show_calls(result: nnrt.results.GpuProfile, top: int | None) -> None:
     moved = f"{counted(len(calls), 'call')} on {ctx}, moving {megabytes:,.1f} MB"
     if result.seconds is None or result.device_seconds is None:
         show(moved)
-        rows = [
-            ("functions", "call", "MB"),
-            *((_named(x.functions), x.kind, f"{x.nbytes / 1e6:.3f}") for x in calls[:top]),
-        ]
+        rows = [(_named(x.functions), x.kind, f"{x.nbytes / 1e6:.3f}") for x in calls[:top]]
         show()
-        show_table(rows, numeric_from=2)
+        show_table([("functions", "call", "MB"), *rows], numeric_from=2)
         return
     timed = sorted(((x.seconds or 0, x) for x in calls), key=lambda pair: -pair[0])
     total = sum(seconds for seconds, _ in timed)
@@ -81,12 +78,8 @@ def _show_calls(result: nnrt.results.GpuProfile, top: int | None) -> None:
     table = [("functions", "call", "ms", "share", "GB/s")]
     for seconds, call in timed[:top]:
         kind = f"{call.kind} ({call.engine})" if call.engine else call.kind
-        figures = (
-            f"{1e3 * seconds:.4f}",
-            f"{seconds / total:.0%}",
-            f"{call.nbytes / seconds / 1e9:.0f}",
-        )
-        table.append((_named(call.functions), kind, *figures))
+        cost = f"{1e3 * seconds:.4f}", f"{seconds / total:.0%}"
+        table.append((_named(call.functions), kind, *cost, f"{call.nbytes / seconds / 1e9:.0f}"))
     show()
     show_table(table, numeric_from=2)
 
@@ -101,17 +94,10 @@ def _show(result: nnrt.results.Profile, top: int) -> None:
     )
     rows = [("functions", "kernel", "ms", "share", "GFLOP/s", "GB/s", "of peak")]
     for step in sorted(result.steps, key=lambda step: -step.seconds)[:top]:
-        rows.append(
-            (
-                _named(step.functions),
-                step.kind,
-                f"{1e3 * step.seconds:.3f}",
-                f"{step.seconds / total:.0%}",
-                f"{step.flops / step.seconds / 1e9:.0f}",
-                f"{step.nbytes / step.seconds / 1e9:.0f}",
-                f"{result.share_of_peak(step):.0%}",
-            )
-        )
+        cost = f"{1e3 * step.seconds:.3f}", f"{step.seconds / total:.0%}"
+        rates = f"{step.flops / step.seconds / 1e9:.0f}", f"{step.nbytes / step.seconds / 1e9:.0f}"
+        of_peak = f"{result.share_of_peak(step):.0%}"
+        rows.append((_named(step.functions), step.kind, *cost, *rates, of_peak))
     show()
     show_table(rows, numeric_from=2)
     if slow := [step for step in result.steps if step.kind == "NumPy"]:

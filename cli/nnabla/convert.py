@@ -90,10 +90,8 @@ def convert(
     flags.refuse_tensorflow([str(out)])
     is_folder = export_format == "CSRC" and out.suffix.lower() != ".c"
     extension = ".c" if is_folder else out.suffix.lower()
-    if export_format and _EXTENSIONS[export_format] != extension:
-        raise click.UsageError(
-            f"with -O {export_format}, OUT must end in {_EXTENSIONS[export_format]}"
-        )
+    if export_format and (expected := _EXTENSIONS[export_format]) != extension:
+        raise click.UsageError(f"with -O {export_format}, OUT must end in {expected}")
     if h5 + nntxt + none > (extension == ".nnp"):
         raise click.UsageError(
             "--nnp-parameter-h5, --nnp-parameter-nntxt and --nnp-exclude-parameter are only for "
