@@ -55,12 +55,10 @@ def conformed(
     size = layout.width, layout.height
     if resize != "none" and image.size != size:
         PIXELS.check(math.prod(size), "the input has")
-        changes.append(
-            f"resized from {image.width}x{image.height} to {size[0]}x{size[1]} ({resize})"
-        )
-        changes += [CROPPED] * (
-            resize == "crop" and image.width * size[1] != image.height * size[0]
-        )
+        width, height = image.size
+        changes.append(f"resized from {width}x{height} to {size[0]}x{size[1]} ({resize})")
+        if resize == "crop" and width * size[1] != height * size[0]:
+            changes.append(CROPPED)
         method = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
         # Pillow would weigh the colours by the last band, which may be a depth or a mask.
         bands = image.split() if image.mode.endswith("A") else [image]
@@ -97,9 +95,8 @@ def _resized(
     ratio = min(size[0] / image.width, size[1] / image.height)
     width, height = (max(1, round(side * ratio)) for side in image.size)
     canvas = Image.new(image.mode, size)
-    canvas.paste(
-        image.resize((width, height), method), ((size[0] - width) // 2, (size[1] - height) // 2)
-    )
+    corner = (size[0] - width) // 2, (size[1] - height) // 2
+    canvas.paste(image.resize((width, height), method), corner)
     return canvas
 
 

@@ -47,10 +47,8 @@ class Table:
         self._files = CellFiles(sheet.path.parent, sheet.encodings[0])
         self._takes_nan, self._cells = reading.takes_nan, dict[str, _Cells]()
         for name, indices in sheet.columns.items():
-            classes = sheet.class_names(name) or (
-                () if name in reading.recipes else reading.classes
-            )
-            self._cells[name] = _Cells(indices, classes, budget)
+            otherwise = () if name in reading.recipes else reading.classes
+            self._cells[name] = _Cells(indices, sheet.class_names(name) or otherwise, budget)
             self._cells[name].wide = reading.wide.get(name)
         self._numbers = Numbers(sheet.delimiter, sheet.style.decimal)
         self._width = max(i for i, cell in enumerate(sheet.headings) if cell) + 1

@@ -53,9 +53,8 @@ def _weights_behind(loss: Call, bound: BoundNetwork, group: Group) -> dict[str, 
     path = [makers[name] for name in depth_first(first, scores_before)]
     layers = [call for call in path if call.function.type == "Affine"]
     if not layers:
-        raise _refusal(
-            (*path, loss)[0], f"expected an Affine to give {loss.function.name!r} its scores"
-        )
+        last = (*path, loss)[0]
+        raise _refusal(last, f"expected an Affine to give {loss.function.name!r} its scores")
     if classes < group.size:
         raise _refusal(layers[0], f"it has {classes} classes, for {group.size} processes")
     sources = Graph([], [x for layer in layers for x in layer.inputs[1:]]).nodes
@@ -82,18 +81,13 @@ def with_joint_head(
     _require_plain(bound, head, slabs)
     made = {name: call for call in head for name in call.function.outputs}
     inside = {id(call) for call in head}
-    read_outside = [
-        x for call in graph.calls if id(call) not in inside for x in call.function.inputs
-    ]
+    outside = (call for call in graph.calls if id(call) not in inside)
+    read_outside = [x for call in outside for x in call.function.inputs]
     results = [name for name in dict.fromkeys([*read_outside, *names]) if name in made]
 
     variables = {name: graph.variables[name] for name in made}
-    part = replace(
-        graph.network,
-        variables=variables,
-        functions=[call.function for call in head],
-        has_exact_sizes=False,
-    )
+    functions = [call.function for call in head]
+    part = replace(graph.network, variables=variables, functions=functions, has_exact_sizes=False)
     by_row = set()
     for name, call in {x: c for c in head for x in c.function.inputs if x not in made}.items():
         shape = graph.value(name).shape

@@ -99,6 +99,5 @@ class SharedNetwork(BoundNetwork):
             return super()._initial(name, shape, seed)
         how = self.graph.variables[name].initializer
         with located(f"variable {name!r}"):
-            return self._slabs[name].kept_from(
-                initializer(how.type, how.multiplier, shape, name, seed)
-            )
+            next_rows = initializer(how.type, how.multiplier, shape, name, seed)
+            return self._slabs[name].kept_from(next_rows)

@@ -26,6 +26,7 @@ from nnrt.base.unpacking import content_of, members, opened_archive
 from nnrt.format import archives, files
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.hdf5 import checked_attributes
+from nnrt.format.solver_state import ParameterState
 from nnrt.parallel.slabs import Slab
 from nnrt.training.checkpoint import ARRAYS_MEMBER, RUN_MEMBER, Snapshot, summed_gradients
 
@@ -89,9 +90,8 @@ def write_whole(path: Path, snapshot: Snapshot, slabs: Slabs, is_leader: bool) -
                 _add(target, name, source.open(name))
         for name, member in pieces.items():
             with tempfile.TemporaryFile(dir=path.parent) as filled:
-                (_fill_npz if name == ARRAYS_MEMBER else _fill_h5)(
-                    source.open(name), filled, member
-                )
+                fill = _fill_npz if name == ARRAYS_MEMBER else _fill_h5
+                fill(source.open(name), filled, member)
                 _add(target, name, filled)
 
 
@@ -134,11 +134,8 @@ def _thin_archive(file: io.BufferedReader, thin: IO[bytes], slabs: Slabs) -> Non
 def _seekable(file: io.BufferedReader, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     if member.compress_type == zipfile.ZIP_STORED and CAN_READ_IN_PLACE:
         archives.verify(archive, member)
-        return Span(
-            HeldFile(file, archive.start_dir),
-            archives.data_offset(archive, member),
-            member.file_size,
-        )
+        start = archives.data_offset(archive, member)
+        return Span(HeldFile(file, archive.start_dir), start, member.file_size)
     shutil.copyfileobj(archive.open(member), unpacked := tempfile.TemporaryFile())  # noqa: SIM115
     return unpacked
 
@@ -192,17 +189,11 @@ def _hollowed(snapshot: Snapshot, slabs: Slabs) -> tuple[Bundle, Mapping[str, _P
         name: StoredParameter(taken(_PARAMETERS_MEMBER, name, name, entry.array), entry.need_grad)
         for name, entry in snapshot.parameters.items()
     }
-    solvers = {
-        solver: {
-            name: entry._replace(
-                slots={
-                    k: taken(solver.member, f"{name}/{k}", name, x) for k, x in entry.slots.items()
-                }
-            )
-            for name, entry in state.items()
-        }
-        for solver, state in snapshot.solvers.items()
-    }
+    solvers = {solver: dict(state) for solver, state in snapshot.solvers.items()}
+    for solver, state in solvers.items():
+        for name, (t, slots) in state.items():
+            hollow = {k: taken(solver.member, f"{name}/{k}", name, x) for k, x in slots.items()}
+            state[name] = ParameterState(t, hollow)
     arrays = [
         held._replace(array=taken(ARRAYS_MEMBER, f"arr_{index}.npy", held.name, held.array))
         if held.optimizer is not None

@@ -122,9 +122,8 @@ class _Comparer:
         if not expected:
             return []
         floor = _NEGLIGIBLE * max(map(_magnitude, expected)) if direction == "backward" else 0
-        errors = [
-            _error(*pair, floor) for pair in zip(run(self._context.backend), expected, strict=True)
-        ]
+        found = run(self._context.backend)
+        errors = [_error(*pair, floor) for pair in zip(found, expected, strict=True)]
         return [
             Difference(call.function.name, call.function.type, variable, error)
             for (call, variable, _), error in zip(probes, errors, strict=True)

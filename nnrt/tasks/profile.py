@@ -68,11 +68,9 @@ class Profile(NamedTuple):
 
     def share_of_peak(self, step: StepTime) -> float:
         """Of whichever limit the step is nearer. Winograd and cached data can pass 1."""
-        limits = (
-            step.flops / self.peaks.flops_per_second,
-            step.nbytes / self.peaks.bytes_per_second,
-        )
-        return max(limits) / step.seconds
+        computing = step.flops / self.peaks.flops_per_second
+        moving = step.nbytes / self.peaks.bytes_per_second
+        return max(computing, moving) / step.seconds
 
 
 def profile(
@@ -119,9 +117,8 @@ def profile(
     else:
         raise NnrtError("numpy has no kernels to time; use `ctx='cpu'`")
     if trace:
-        _write_trace(
-            trace, result.steps if isinstance(result, Profile) else result.calls, task.guard
-        )
+        timed = result.steps if isinstance(result, Profile) else result.calls
+        _write_trace(trace, timed, task.guard)
     return result
 
 

@@ -66,9 +66,8 @@ class ModelSummary:
         """What keeps the default executor, or else any network, from running."""
         if self.unsupported:
             return f"unsupported ONNX operators: {', '.join(self.unsupported)}"
-        return next(
-            (part.problem for part in self.executors[:1] or self.networks if part.problem), None
-        )
+        parts = self.executors[:1] or self.networks
+        return next((part.problem for part in parts if part.problem), None)
 
 
 def info(model: ModelLike, **options: Unpack[Loading]) -> ModelSummary:
@@ -123,10 +122,8 @@ def _network(model: ModelData, executor: ExecutorSpec, batch_size: int | None) -
         bound.require_stored(model.parameters)
     except NnrtError as error:
         return NetworkSummary(executor.name, executor.network, str(error))
-    graph, ends = (
-        bound.graph,
-        {port.name: port.variable for port in bound.ports} | bound.job.outputs,
-    )
+    graph = bound.graph
+    ends = {port.name: port.variable for port in bound.ports} | bound.job.outputs
     summary = NetworkSummary(
         executor.name,
         executor.network,
@@ -152,10 +149,8 @@ def _network(model: ModelData, executor: ExecutorSpec, batch_size: int | None) -
         )
         for function, inputs, results in graph.calls
     ]
-    feeds = [
-        graph.key,
-        *(value for value in (graph.sources | graph.private).values() if value not in weights),
-    ]
+    sources = (graph.sources | graph.private).values()
+    feeds = [graph.key, *(value for value in sources if value not in weights)]
     unread = dict.fromkeys(bound.parameters.values(), np.empty(0))  # planning reads no array
     plan = make_plan(Computation(feeds, list(outputs.values()), unread), host_target())
     return replace(

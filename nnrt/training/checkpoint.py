@@ -73,10 +73,31 @@ class Snapshot:
     arrays: Sequence[HeldArray] = ()
 
     def bundle(self) -> Bundle:
-        state = _as_attachments(self.run, self.solvers, self.arrays) if self.run else {}
-        return Bundle(
-            self.description, self.parameters, without_any_state(self.attachments) | state
-        )
+        state = self._members(self.run) if self.run else {}
+        attachments = without_any_state(self.attachments) | state
+        return Bundle(self.description, self.parameters, attachments)
+
+    def _members(self, run: RunState) -> dict[str, bytes]:
+        record = {
+            "format_version": FORMAT_VERSION,
+            "seed": run.settings.seed,
+            "batch_size": run.settings.batch_size,
+            "controls": asdict(run.settings.controls),
+            "layout": run.layout,
+            "iteration": run.iteration,
+            "batches_per_step": run.batches,
+            "steps_per_epoch": run.steps_per_epoch,
+            "digests": run.digests,
+            "positions": run.positions,
+            "tally": asdict(run.tally),
+            "history": [epoch._asdict() for epoch in run.history],
+            "arrays": [{"optimizer": held.optimizer, "name": held.name} for held in self.arrays],
+        }
+        members = as_members(self.solvers) | {RUN_MEMBER: json.dumps(record).encode()}
+        if self.arrays:
+            np.savez(buffer := io.BytesIO(), *(held.array for held in self.arrays))
+            members[ARRAYS_MEMBER] = buffer.getvalue()
+        return members
 
 
 def without_run_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -86,31 +107,6 @@ def without_run_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
 def without_any_state(members: Mapping[str, bytes]) -> dict[str, bytes]:
     kept = without_run_state(members)
     return {name: x for name, x in kept.items() if not is_state(name)}
-
-
-def _as_attachments(
-    run: RunState, solvers: Mapping[OptimizerId, SolverState], arrays: Sequence[HeldArray]
-) -> dict[str, bytes]:
-    record = {
-        "format_version": FORMAT_VERSION,
-        "seed": run.settings.seed,
-        "batch_size": run.settings.batch_size,
-        "controls": asdict(run.settings.controls),
-        "layout": run.layout,
-        "iteration": run.iteration,
-        "batches_per_step": run.batches,
-        "steps_per_epoch": run.steps_per_epoch,
-        "digests": run.digests,
-        "positions": run.positions,
-        "tally": asdict(run.tally),
-        "history": [epoch._asdict() for epoch in run.history],
-        "arrays": [{"optimizer": held.optimizer, "name": held.name} for held in arrays],
-    }
-    members = as_members(solvers) | {RUN_MEMBER: json.dumps(record).encode()}
-    if arrays:
-        np.savez(buffer := io.BytesIO(), *(held.array for held in arrays))
-        members[ARRAYS_MEMBER] = buffer.getvalue()
-    return members
 
 
 def read(path: Path, model: Bundle) -> Checkpoint:

@@ -85,12 +85,10 @@ def _resize_epoch(description: Description, steps: int) -> None:
     for job in description.optimizers.values():
         solver, given = job.solver, job.solver.schedule_arguments
         job.start_iter, job.end_iter = scaled(job.start_iter), scaled(job.end_iter)
-        solver.decay_interval, solver.warmup_steps = map(
-            scaled, (solver.decay_interval, solver.warmup_steps)
-        )
-        given.update(
-            {name: scaled(given[name]) for name in given.keys() & {"iter_interval", "max_iter"}}
-        )
+        solver.decay_interval = scaled(solver.decay_interval)
+        solver.warmup_steps = scaled(solver.warmup_steps)
+        for name in given.keys() & {"iter_interval", "max_iter"}:
+            given[name] = scaled(given[name])
         if marks := given.get("iter_steps"):
             given["iter_steps"] = tuple(max(1, round(mark * steps / old)) for mark in marks)
 
@@ -98,9 +96,8 @@ def _resize_epoch(description: Description, steps: int) -> None:
 def is_fed_raw(model: ModelData, executor: ExecutorSpec) -> bool:
     """nnabla's own examples divide by 255 inside the network, and their files do not say so."""
     recipes = input_recipes(model, executor).values()
-    return executor.takes_raw_pixels or (
-        bool(recipes) and all(recipe.pixels == "raw" for recipe in recipes)
-    )
+    are_raw = bool(recipes) and all(recipe.pixels == "raw" for recipe in recipes)
+    return executor.takes_raw_pixels or are_raw
 
 
 def require_room_for_classes(model: ModelData, data: Overview) -> None:
@@ -147,10 +144,8 @@ def drop_validation(model: ModelData, given: Mapping[str, Path]) -> list[str]:
     """Remove the monitors of other data. Those would judge the new task by the old one."""
     description = model.description
     usable = {*given, *(name for job in description.optimizers.values() for name in job.datasets)}
-    monitors = description.monitors.values()
-    description.monitors = by_name(
-        m for m in monitors if m.datasets and usable.issuperset(m.datasets)
-    )
+    kept = (m for m in description.monitors.values() if m.datasets and usable >= set(m.datasets))
+    description.monitors = by_name(kept)
     if DECIDING_MONITOR in description.monitors:
         return []
     return ["No validation data (see `valid`), so results.nnp will hold the last epoch"]

@@ -47,9 +47,8 @@ def _copy_network(model: ModelData, name: str, new_name: str, in_training: bool)
     networks = model.description.networks
     network = replace(deepcopy(Editor(model, name).network), name=unused(new_name, networks))
     for settings in (f.arguments for f in network.functions if "batch_stat" in f.arguments):
-        settings.update(
-            batch_stat=in_training, decay_rate=settings["decay_rate"] or _STATISTICS_DECAY
-        )
+        settings["batch_stat"] = in_training
+        settings["decay_rate"] = settings["decay_rate"] or _STATISTICS_DECAY
     return networks.setdefault(network.name, network)
 
 
@@ -127,9 +126,8 @@ class Ends:
             for job in jobs:
                 if not gone.intersection(job.roots):
                     continue
-                self._finish(
-                    editor, job, output if isinstance(job, ExecutorSpec) else prediction, gone
-                )
+                result = output if isinstance(job, ExecutorSpec) else prediction
+                self._finish(editor, job, result, gone)
                 if not isinstance(job, MonitorSpec):
                     multiplier = float(isinstance(job, OptimizerSpec))
                     job.parameters += (Role(x, multiplier=multiplier) for x in added)
@@ -170,9 +168,7 @@ class Ends:
             return self._output if job.roots == [self._output] else None
         labelled = set(editor.network.downstream(self._targets(job)))
         inputs = [x.variable for x in job.inputs if x.name in self._inputs]
-        computed = set(editor.network.downstream(inputs)).intersection(
-            editor.network.upstream(job.roots)
-        )
+        computed = set(editor.network.downstream(inputs)) & set(editor.network.upstream(job.roots))
         found = [
             name
             for function in editor.network.functions
@@ -190,9 +186,8 @@ class Ends:
             outputs = [main_output(job), *job.results]
             first = next(y for y in outputs if y.variable in gone)
             first.data_name, first.variable = first.name, prediction
-            job.results, job.losses = (
-                [y for y in roles if y.variable not in gone] for roles in (job.results, job.losses)
-            )
+            job.results = [y for y in job.results if y.variable not in gone]
+            job.losses = [y for y in job.losses if y.variable not in gone]
             return
         gone = gone.union(editor.network.downstream(self._targets(job)))
         target = editor.add_target(prediction, self._loss)
@@ -214,12 +209,10 @@ def _alike(first: Shape, second: Shape) -> bool:
 def _tidy(editor: Editor, jobs: Sequence[Job], also: Sequence[str]) -> None:
     """Remove what no job needs any more, from the network and from the jobs' lists."""
     roots = [name for job in jobs for name in job.roots]
-    backward = [y.variable for j in jobs if isinstance(j, ExecutorSpec) for y in j.losses]
+    executors = [job for job in jobs if isinstance(job, ExecutorSpec)]
+    backward = [y.variable for job in executors for y in job.losses]
     # An imported model keeps all of its inputs.
-    is_imported = editor.network.has_types
-    kept = [
-        x.variable for j in jobs if is_imported and isinstance(j, ExecutorSpec) for x in j.inputs
-    ]
+    kept = [x.variable for job in executors for x in job.inputs if editor.network.has_types]
     editor.prune([*roots, *backward, *also, *kept])
     declared = editor.network.variables
     for job in jobs:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from nnrt.base.arrays import Shape
@@ -133,9 +134,8 @@ class Editor:
                 f"layer {old.name!r} is reshaped into a map afterwards; it cannot be replaced",
             )
             axis = old.arguments["base_axis"] if is_map else 1
-            weights = self._add_weights(
-                f"{name}/affine", (math.prod(shape[axis:]), outputs), outputs, "NormalAffineGlorot"
-            )
+            matrix = math.prod(shape[axis:]), outputs
+            weights = self._add_weights(f"{name}/affine", matrix, outputs, "NormalAffineGlorot")
             return self.add("Affine", [source, *weights], name, base_axis=axis)
         require(
             old.type in ("Convolution", "Deconvolution"),
@@ -156,14 +156,10 @@ class Editor:
         return self.add("Mean", [scores], f"{name}Mean", axes=places)
 
     def _add_weights(self, scope: str, shape: Shape, outputs: int, initializer: str) -> list[str]:
-        starts = {
-            "W": (shape, Initializer(initializer, 1)),
-            "b": ((outputs,), Initializer("Constant")),
-        }
-        return [
-            self.network.declare(f"{scope}/{name}", size, is_parameter=True, initializer=start)
-            for name, (size, start) in starts.items()
-        ]
+        declare = partial(self.network.declare, is_parameter=True)
+        weight = declare(f"{scope}/W", shape, initializer=Initializer(initializer, 1))
+        bias = declare(f"{scope}/b", (outputs,), initializer=Initializer("Constant"))
+        return [weight, bias]
 
     def ending_like(self, prediction: str, model: Function | None) -> str:
         """`prediction` with the activation of another network. A loss may have held its own."""

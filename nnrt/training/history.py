@@ -17,14 +17,13 @@ class Epoch(NamedTuple):
 
     def as_record(self) -> dict[str, object]:
         """For scripts. JSON has no NaN or infinity; they become null."""
+        values = {name: x if math.isfinite(x) else None for name, x in self.values.items()}
         return {
             "epoch": self.number,
             "seconds": self.seconds,
             "samples_per_second": self.samples_per_second,
             "saved_as_best": self.saved_as_best,
-            "values": {
-                n: value if math.isfinite(value) else None for n, value in self.values.items()
-            },
+            "values": values,
         }
 
 

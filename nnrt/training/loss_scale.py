@@ -15,9 +15,8 @@ STEPS_TO_GROW = 2000
 
 
 def can_scale(bound: BoundNetwork) -> bool:
-    return not any(
-        FUNCTIONS[call.function.type].traits.sees_gradient_size for call in bound.graph.calls
-    )
+    kinds = {call.function.type for call in bound.graph.calls}
+    return not any(FUNCTIONS[kind].traits.sees_gradient_size for kind in kinds)
 
 
 class LossScale:

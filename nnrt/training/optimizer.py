@@ -204,9 +204,8 @@ class Optimizer:
                 updates[weight] = self._thinned(before, after, name, bound)
                 updates.update(zip(slots, new_slots, strict=True))
         feeds = [seed for _, seed in seeds if course.is_seeded]
-        feeds += (
-            x for solver in self._solvers.values() for x in solver.coefficients.feeds if update
-        )
+        if update:
+            feeds += (x for solver in self._solvers.values() for x in solver.coefficients.feeds)
         guarded = {old: where(applies, new, old) for old, new in updates.items()}
         results = [loss, applies] if self._scale else [loss]
         return Computation(feeds, [*results, *shown], stored, guarded | rescaled)
@@ -221,16 +220,14 @@ class Optimizer:
         weights = {n: bound.parameters[n] for n in self.trained if n in bound.parameters}
         captures = bound.captures
         wanted = [*weights.values(), *captures.values()]
-        found = gradients(
-            [(y, seed * scale.factor if scale else seed) for y, seed in seeds], wanted
-        )
+        scaled = [(y, seed * scale.factor if scale else seed) for y, seed in seeds]
+        found = gradients(scaled, wanted)
         arrived = {x: g for x, g in zip(wanted, found, strict=True) if g is not None}
         if scale:
             arrived = {x: g / scale.factor for x, g in arrived.items()}
-        return (
-            {name: arrived[x] for name, x in weights.items() if x in arrived},
-            {target: arrived[x] for target, x in captures.items() if x in arrived},
-        )
+        of_weights = {name: arrived[x] for name, x in weights.items() if x in arrived}
+        captured = {target: arrived[x] for target, x in captures.items() if x in arrived}
+        return of_weights, captured
 
     def _solver_for(self, name: str) -> Solver:
         earlier = self.memory.enroll(name)

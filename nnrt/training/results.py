@@ -87,9 +87,8 @@ class ResultFolder:
     def _spare_other_progress(self) -> None:
         with located(path := self.path / PROGRESS):
             is_other = path.is_file() and not _PROGRESS_LINE.match(path.read_bytes())
-        self._guard.spare_strangers(
-            [path] * is_other, "choose another folder, or pass `overwrite=True`"
-        )
+        if is_other:
+            self._guard.spare_strangers([path], "choose another folder, or pass `overwrite=True`")
 
     def sweep(self) -> None:
         """Remove what a killed run left: half-written files, and a checkpoint it had replaced."""

@@ -72,9 +72,8 @@ class TrainingRun(EpochLoop):
         state.iteration = epochs * self._config.iter_per_epoch
         taken = state.iteration * state.batches
         state.positions = {name: taken * f.batch_size for f in feeds for name in f.datasets}
-        state.history = history_from_report(
-            self._communicator.led(self._folder.read_report), epochs
-        )
+        report = self._communicator.led(self._folder.read_report)
+        state.history = history_from_report(report, epochs)
         return state
 
     def train(self) -> Ending:
@@ -269,10 +268,8 @@ def restore(setup: Setup, checkpoint: Checkpoint) -> None:
                 "pass it with `parameters` and choose another folder with `out`"
             ) from error
         for memory in (optimizer.memory for optimizer in stepper.optimizers):
-            memory.restore(
-                read_state(memory.id, saved.description, saved.attachments),
-                {x.name: x.array for x in checkpoint.arrays if x.optimizer == memory.id.name},
-            )
+            summed = {x.name: x.array for x in checkpoint.arrays if x.optimizer == memory.id.name}
+            memory.restore(read_state(memory.id, saved.description, saved.attachments), summed)
     for _, name, array in (held for held in checkpoint.arrays if held.optimizer is None):
         model.buffers.setdefault((name, array.shape), aligned_zeros(array.shape))[...] = array
 

@@ -22,11 +22,9 @@ class Pace(NamedTuple):
 
     def interval(self, count: int) -> float:
         """The steps between two decays, which is as many epochs however long the run is."""
-        return (
-            max(1, count // self.batches)
-            if self.epoch == 1
-            else max(1, count) * self.epoch / self.batches
-        )
+        if self.epoch == 1:
+            return max(1, count // self.batches)
+        return max(1, count) * self.epoch / self.batches
 
     def mark(self, count: float) -> float:
         """The batch that is as far through the run."""

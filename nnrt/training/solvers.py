@@ -1,7 +1,7 @@
 """A solver as a file sets it up, and what it remembers. `solver_rules` has the formulas."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nnrt.graph.core import Value
 from nnrt.network.description import SolverSpec
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.training.communicator import Communicator
-from nnrt.training.solver_rules import RULES, Coefficients, Update
+from nnrt.training.solver_rules import RULES, Coefficients
 
 ACCUMULATED = "accumulated gradient"  # a slot of our own, for an update_interval above 1
 
@@ -41,7 +41,7 @@ class Solver:
         self.rate: float = stated if rate is None else float(np.float32(rate))
         self.coefficients = Coefficients(self.rate)
         self._weight_decay = description.weight_decay
-        if _applies_decay(definition):
+        if "weight_decay" in inspect.signature(definition).parameters:  # the rule applies it itself
             settings["weight_decay"], self._weight_decay = self._weight_decay, 0
         if not settings.get("amsgrad", True):
             self.slots = self.slots[:-1]
@@ -52,10 +52,6 @@ class Solver:
         if self._weight_decay:
             gradient = gradient + self._weight_decay * weight
         return self._update(weight, gradient, *slots)
-
-
-def _applies_decay(definition: Callable[..., Update]) -> bool:
-    return "weight_decay" in inspect.signature(definition).parameters
 
 
 class SolverMemory:

@@ -56,9 +56,8 @@ class ResultCells:
         """The cells of one sample."""
         if values.ndim == 2:
             name = self._name_of(row, "", ".csv")
-            (self._root / name).write_bytes(
-                "".join(",".join(as_text(v)) + "\n" for v in values).encode()
-            )
+            text = "".join(",".join(as_text(v)) + "\n" for v in values)
+            (self._root / name).write_bytes(text.encode())
             return [name]
         if values.ndim != 3:
             return as_text(values)
@@ -150,9 +149,8 @@ def class_map_picture(classes: Array, source: Array | None) -> Image.Image:
     if source is None:
         base = Image.new("RGBA", colours.size, "black")
     else:
-        planes = np.nan_to_num(
-            source[[0, 1, 2] if len(source) >= 3 else [0, 0, 0]], posinf=0, neginf=0
-        )
+        planes = source[[0, 1, 2] if len(source) >= 3 else [0, 0, 0]]
+        planes = np.nan_to_num(planes, posinf=0, neginf=0)
         low, high = min(0, float(planes.min())), max(1, float(planes.max()))
         pixels = (planes.astype(np.float64) - low) * (255 / (high - low))
         base = Image.fromarray(pixels.round().astype(np.uint8).transpose(1, 2, 0)).convert("RGBA")

@@ -49,25 +49,21 @@ class Plan:
     ) -> None:
         calls = {call.function.outputs[0]: call for w in networks for call in w.graph.calls}
         functions = [call.function for call in calls.values()]
-        self._ranks = {
-            name: x.ndim
-            for function, inputs, outputs in calls.values()
-            for name, x in zip(
-                (*function.inputs, *function.outputs), (*inputs, *outputs), strict=True
-            )
-        }
+        self._ranks: dict[str, int] = {}
         self._readers: dict[str, list[Function]] = defaultdict(list)
-        for function in functions:
-            for name in function.inputs:
+        for function, inputs, outputs in calls.values():
+            for name, value in zip(function.inputs, inputs, strict=True):
+                self._ranks[name] = value.ndim
                 self._readers[name].append(function)
+            self._ranks.update(zip(function.outputs, (y.ndim for y in outputs), strict=True))
+
         parameters = {name: x.shape for w in networks for name, x in w.parameters.items()}
         written = {name for bound in networks for name in bound.graph.writes}
         others = {
             n for w in networks for n in w.parameters if w.network.variables[n].dtype != FLOAT32
         }
-        steady = (
-            set(parameters if only is None else only).intersection(parameters) - written - others
-        )
+        chosen = parameters.keys() if only is None else parameters.keys() & only
+        steady = chosen - written - others
 
         self.layers = [f for f in functions if f.type in LAYERS and f.inputs[1] in steady]
         self.weights: dict[str, Weight] = {}
@@ -146,10 +142,8 @@ class Insertion:
         chosen = [
             i for i in self._readers[old] if readers is None or functions[i].outputs[0] in readers
         ]
-        for position in chosen:
-            functions[position].inputs = [
-                new if x == old else x for x in functions[position].inputs
-            ]
+        for reader in (functions[i] for i in chosen):
+            reader.inputs = [new if x == old else x for x in reader.inputs]
         self._before.setdefault(chosen[0], []).extend(self._pending)
         self._pending = []
 

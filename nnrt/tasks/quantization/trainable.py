@@ -47,9 +47,8 @@ def folded_for_training(
     Normalizations whose parameters are `gone` from the executor are folded in every network.
     """
     description = replace(model.description, executors={executor.name: executor})
-    description = without_loops(
-        description, used := dict.fromkeys(x.network for x in description.jobs())
-    )
+    used = dict.fromkeys(job.network for job in description.jobs())
+    description = without_loops(description, used)
     description.networks = {name: description.networks[name] for name in used}
     for function in (f for network in description.networks.values() for f in network.functions):
         if "batch_stat" in function.arguments and all(x in gone for x in function.inputs[1:5]):
@@ -120,10 +119,8 @@ class _Rounding(Insertion):
         stem, whole, each = _SCOPE + name, weight.shape, weight.scale_shape
         x = self.call("Unlink", [name], f"{stem}.values", whole)
         x = self.call("Abs", [x], f"{stem}.magnitudes", whole)
-        if weight.shared_axes:
-            x = self.call(
-                "Max", [x], f"{stem}.largest", each, axes=weight.shared_axes, keep_dims=True
-            )
+        if axes := weight.shared_axes:
+            x = self.call("Max", [x], f"{stem}.largest", each, axes=axes, keep_dims=True)
         x = self.call("MulScalar", [x], f"{stem}.step", each, val=1 / SYMMETRIC.highest)
         scale = self.call("MaximumScalar", [x], f"{stem}.scale", each, val=LEAST_SCALE)
         # Not DequantizeLinear, through which nnabla could not train with a computed scale.
@@ -162,9 +159,8 @@ class _Rounding(Insertion):
                 return step(f"{kind}2", [old, y], f"new_{end}")
             y = step(f"{kind}Scalar", [y], f"{end}_with_zero", val=0)
             y = step("MulScalar", [y], f"added_{end}", val=1 - DECAY)
-            return step(
-                "Add2", [step("MulScalar", [old], f"kept_{end}", val=DECAY), y], f"new_{end}"
-            )
+            kept = step("MulScalar", [old], f"kept_{end}", val=DECAY)
+            return step("Add2", [kept, y], f"new_{end}")
 
         if self._recorder == "abs-max":
             x = self.call("Abs", [x], f"{stem}.magnitudes", self.shape(name))
