@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -14,7 +14,7 @@ from nnrt.base.errors import NnrtError, counted, located, require
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.hdf5 import can_name
 from nnrt.graph.core import Value
-from nnrt.network.description import Description, Job
+from nnrt.network.description import Job
 from nnrt.parallel import classes, saving, space
 from nnrt.parallel.backend import split_backend
 from nnrt.parallel.group import Machine, MpiGroup
@@ -50,24 +50,12 @@ class MpiCommunicator(Communicator):
     def collect(self, item: T) -> list[T]:
         return self._group.collect(item)
 
-    def led(self, work: Callable[[], T]) -> T:
-        return self.collect([work()] if self.is_leader else [])[0][0]
-
     def highest(self, number: int) -> int:
         return int(self._group.all_reduce("max", np.array([number], np.int32))[0])
 
     def over_batches(self, number: float) -> float:
         own = number if self.is_leader or self.batches > 1 else 0.0
         return float(self._group.all_reduce("sum", np.array([own]))[0])
-
-    def require_same(self, what: str, item: object) -> None:
-        first, *others = self.collect(item)
-        for rank, other in enumerate(others, 1):
-            require(
-                other == first,
-                f"all processes need the same {what}: process 0 has {first}, "
-                f"and process {rank} has {other}",
-            )
 
     def require_same_files(self, what: str, paths: Iterable[Path]) -> None:
         prints = self.collect([(str(path), _fingerprint(path)) for path in paths])
@@ -87,22 +75,15 @@ class MpiCommunicator(Communicator):
     def require_divisible(self, bound: BoundNetwork) -> None:
         space.require_divisible([bound], self._group)
 
-    def context(
-        self,
-        name: str,
-        threads: int | None,
-        recompute: bool,
-        precision: str | None,
-        description: Description,
-    ) -> Context:
-        name, threads = self._machine.own_device(name), threads or self._machine.own_cores()
-        own = super().context(name, threads, recompute, precision, description)
+    def own_share(self, context: str, threads: int | None) -> tuple[str, int | None]:
+        return self._machine.own_device(context), threads or self._machine.own_cores()
+
+    def joined(self, own: Context) -> Context:
         self.require_same("precision", own.precision)
         self._link = self._machine.link_gpus(own.backend)
         tiled = self._split == "space"
-        return own._replace(
-            backend=split_backend(own.backend, self._group, tiled, self._sync_batch_norm)
-        )
+        backend = split_backend(own.backend, self._group, tiled, self._sync_batch_norm)
+        return own._replace(backend=backend)
 
     def read(self, path: Path) -> Bundle:
         if self._split != "data":
@@ -194,9 +175,8 @@ def _fingerprint(path: Path) -> object:
     """A cache folder may be huge, so only its files' names and sizes count."""
     with located(path):
         if path.is_dir():
-            sizes = sorted(
-                (file.name, file.stat().st_size) for file in path.iterdir() if file.is_file()
-            )
+            files = filter(Path.is_file, path.iterdir())
+            sizes = sorted((file.name, file.stat().st_size) for file in files)
             return hashlib.sha256(repr(sizes).encode()).digest()
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").digest()

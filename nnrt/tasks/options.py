@@ -1,12 +1,10 @@
 """The arguments that tasks share, and what every task makes of them."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from nnrt.base.errors import require_argument, require_at_least
 from nnrt.base.files import PathLike
@@ -16,11 +14,9 @@ from nnrt.data.recipe import Background, Preset, Recipe, Resize
 from nnrt.data.text import CsvStyle
 from nnrt.exchange.reading import read_to_run
 from nnrt.model import Model
+from nnrt.runtime.contexts import Context, open_context
+from nnrt.runtime.model_data import ModelData
 from nnrt.training.communicator import ALONE, Communicator
-
-if TYPE_CHECKING:
-    from nnrt.runtime.contexts import Context
-    from nnrt.runtime.model_data import ModelData
 
 ModelLike = Model | PathLike
 ClassNames = Sequence[str] | PathLike  # the names, a file of them, or one text with commas
@@ -78,9 +74,8 @@ class Invocation:
         require_at_least(1, batch_size=self.batch_size)
         require_at_least(0, seed=self.seed)
         more = options.get("parameters", ())
-        self.paths = [
-            os.fspath(x) for x in ([more] if isinstance(more, str | os.PathLike) else more)
-        ]
+        files = [more] if isinstance(more, str | os.PathLike) else more
+        self.paths = [os.fspath(file) for file in files]
         self.loaded = model._data if isinstance(model, Model) else None
         if isinstance(model, Model):
             require_argument(
@@ -100,9 +95,11 @@ class Invocation:
 
     def context(self, model: ModelData, recompute: bool = False) -> Context:
         name, threads, precision = map(self._options.get, ("ctx", "threads", "precision"))
-        return self.processes.context(
-            name or "auto", threads, recompute, precision, model.description
+        name, threads = self.processes.own_share(name or "auto", threads)
+        own = open_context(
+            name, threads, recompute, precision=precision, description=model.description
         )
+        return self.processes.joined(own)
 
     def labels(self, given: ClassNames | None) -> list[str]:
         if not isinstance(given, str | os.PathLike):

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import require
 from nnrt.format import files
-from nnrt.network.description import Description
 from nnrt.runtime.bound_network import BoundNetwork
-from nnrt.runtime.contexts import Context, open_context
+from nnrt.runtime.contexts import Context
 
 if TYPE_CHECKING:
     from nnrt.format.bundle import Bundle
@@ -40,7 +40,7 @@ class Communicator:
 
     def led(self, work: Callable[[], T]) -> T:
         """The result of `work`, which only the leader does."""
-        return work()
+        return self.collect([work()] if self.is_leader else [])[0][0]
 
     def highest(self, number: int) -> int:
         return number
@@ -51,6 +51,13 @@ class Communicator:
 
     def require_same(self, what: str, item: object) -> None:
         """Refuse to go on unless every process has an equal `item`."""
+        first, *others = self.collect(item)
+        for rank, other in enumerate(others, 1):
+            require(
+                other == first,
+                f"all processes need the same {what}: process 0 has {first}, "
+                f"and process {rank} has {other}",
+            )
 
     def require_same_files(self, what: str, paths: Iterable[Path]) -> None:
         """As `require_same`, for the contents of files."""
@@ -58,15 +65,13 @@ class Communicator:
     def require_divisible(self, bound: BoundNetwork) -> None:
         """Refuse to share out an inference that has nothing to share."""
 
-    def context(
-        self,
-        name: str,
-        threads: int | None,
-        recompute: bool,
-        precision: str | None,
-        description: Description,
-    ) -> Context:
-        return open_context(name, threads, recompute, precision=precision, description=description)
+    def own_share(self, context: str, threads: int | None) -> tuple[str, int | None]:
+        """The context and the threads that this process takes of its machine."""
+        return context, threads
+
+    def joined(self, own: Context) -> Context:
+        """A context that computes this process's part of the work on `own`."""
+        return own
 
     def read(self, path: Path) -> Bundle:
         """A model file, with this process's slices of whatever is divided."""
