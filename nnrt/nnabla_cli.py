@@ -15,8 +15,8 @@ from nnrt.base.folders import staged
 from nnrt.base.guard import Guard
 from nnrt.data.cache_writing import write_cache as conv_dataset
 from nnrt.data.class_folders import Form, make_console_dataset
-from nnrt.data.csv_writing import csv_writer
 from nnrt.data.sample_reader import Reading, SampleReader
+from nnrt.data.text import write_csv
 from nnrt.exchange.export import export
 from nnrt.exchange.jobs import Options, Report
 from nnrt.exchange.parameter_texts import read_texts, write_texts
@@ -150,8 +150,8 @@ def infer(
     )
     outputs, paths = list[Array](), iter(files)
     for job in jobs:
-        size = _batch_size_for(model, job, batch_size)
-        inference = Inference(model, job, context, size, task.seed)
+        task.batch_size = _batch_size_for(model, job, batch_size)
+        inference = Inference(task, model, job, context)
         executor, reading = inference.executor, inference.reading
         given = {x.name: next(paths) for x in job.inputs}
         inputs = {
@@ -173,13 +173,10 @@ def profile(
 ) -> dict[str, dict[str, float]]:
     """Write `out`/profile.csv, and return the milliseconds in each of its columns."""
     columns = {title: _milliseconds(each) for title, each in _profiles(read([config]), threads)}
-    with (
-        staged(out, "profile", Guard([config], overwrite)) as draft,
-        csv_writer(draft / "profile.csv") as write,
-    ):
-        write(["time in ms", *columns], ())
-        for row in dict.fromkeys(row for times in columns.values() for row in times):
-            write([row], (f"{t[row]:f}" if row in t else "" for t in columns.values()))
+    rows = dict.fromkeys(row for times in columns.values() for row in times)
+    lines = (([row], [f"{t[row]:f}" if row in t else "" for t in columns.values()]) for row in rows)
+    with staged(out, "profile", Guard([config], overwrite)) as draft:
+        write_csv(draft / "profile.csv", ["time in ms", *columns], lines)
     return columns
 
 
@@ -293,22 +290,15 @@ def _job(
 
     results = {OptimizerSpec: "loss", MonitorSpec: "monitor"}.get(type(job), "output")
     roles = {"data": job.inputs, "generator": job.generators, "loss": getattr(job, "losses", ())}
-    roles[results] = job.results
+    roles |= {"monitor": (), "output": (), results: job.results}
+    functions = [
+        {"name": f.name, "type": f.type, "inputs": shaped(f.inputs), "outputs": shaped(f.outputs)}
+        for f in network.functions[:most]
+    ]
     return {
         "name": job.name,
         "network": network.name,
-        **{
-            role: shaped(entry.variable for entry in roles.get(role, ()))
-            for role in ("data", "generator", "loss", "monitor", "output")
-        },
+        **{role: shaped(x.variable for x in entries) for role, entries in roles.items()},
         "variables": shaped([wanted] if wanted in shapes else []),
-        "functions": [
-            {
-                "name": f.name,
-                "type": f.type,
-                "inputs": shaped(f.inputs),
-                "outputs": shaped(f.outputs),
-            }
-            for f in network.functions[:most]
-        ],
+        "functions": functions,
     }

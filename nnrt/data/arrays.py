@@ -3,13 +3,13 @@
 import io
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array, DType
-from nnrt.base.errors import NnrtError, require
+from nnrt.base.errors import NnrtError, SampleError, require
 from nnrt.base.files import PathLike
 from nnrt.base.guard import Guard
 from nnrt.base.lookalikes import refuse_lookalike
@@ -88,6 +88,15 @@ def write_npz(path: PathLike, arrays: Mapping[str, Array], guard: Guard) -> None
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def require_valid(valid: Array, values: Array, problem: Callable[[float], str]) -> None:
+    """Refuse the first of a batch's `values` that is not `valid`, with its row."""
+    if not valid.all():
+        position = np.unravel_index(np.argmin(valid), valid.shape)
+        error = SampleError(problem(values[position]))
+        error.row = int(position[0]) if position else 0
+        raise error
 
 
 def require_exact(numbers: ArrayLike, dtype: DType) -> None:

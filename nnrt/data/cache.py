@@ -80,9 +80,8 @@ class Cache:
         files = [PureWindowsPath(row.cells[0]).name for row in self._listed(INDEX)]
         impossible = [name for name in files if "\0" in name]
         require(not impossible, f"{folder / INDEX}: no file can be called {listing(impossible)}")
-        self._files = files or sorted(
-            path.name for path in folder.glob("cache_*.npy" if names else "cache_*.h5")
-        )
+        pattern = "cache_*.npy" if names else "cache_*.h5"
+        self._files = files or sorted(path.name for path in folder.glob(pattern))
         require(self._files, f"{folder}: expected the chunks of a cache, found none")
         self._blocks = [self._survey(folder / name) for name in self._files]
         self.variables = list(self._blocks[0])
@@ -115,10 +114,6 @@ class Cache:
 
     def files(self) -> Iterator[str]:
         return (str(self.path / name) for name in self._files)
-
-    def checksum(self) -> int:
-        """It has nothing but its files."""
-        return 0
 
     def column(self, name: str, reader: SampleReader, budget: Budget, source: str) -> Column:
         """`source` is a cell that the variable was read from, if that is known."""

@@ -14,11 +14,10 @@ from nnrt.base.folders import HIDDEN, is_half_replaced, staged
 from nnrt.base.guard import Guard
 from nnrt.data.cache import INDEX, NAMES, ORDER, ORIGINAL, Cache, is_cache
 from nnrt.data.columns import Column
-from nnrt.data.csv_writing import csv_writer
 from nnrt.data.dataset import APPLIED, applied_to, open_dataset, overview
 from nnrt.data.sample_reader import Reading
 from nnrt.data.storage import Budget
-from nnrt.data.text import ANY_STYLE
+from nnrt.data.text import ANY_STYLE, write_csv
 
 _CHUNK_ROWS = 100
 _NNABLA_SEED = 313
@@ -71,7 +70,7 @@ def write_cache(
 
 def _stored(name: str, column: Column, rows: Array, normalize: bool) -> Array:
     """Whoever reads a cache scales its unsigned integers, so only pixels are stored as such."""
-    values = column.read(rows, column.sample_shape())
+    values = column.read(rows, column.sample_shape)
     if normalize or column.divisor == 1:
         return values
     pixels = (values * column.divisor).round().clip(0, column.divisor)
@@ -83,6 +82,4 @@ def _stored(name: str, column: Column, rows: Array, normalize: bool) -> Array:
 
 
 def _write_list(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    with csv_writer(path) as write:
-        for row in rows:
-            write((), map(str, row))
+    write_csv(path, (), (((), row) for row in rows))

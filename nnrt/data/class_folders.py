@@ -19,13 +19,20 @@ from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.folders import HIDDEN, staged
 from nnrt.base.guard import Guard
 from nnrt.base.limits import PIXELS
-from nnrt.data import images
-from nnrt.data.csv_writing import csv_writer
 from nnrt.data.dataset import APPLIED
 from nnrt.data.fitting import CROPPED, Layout, conformed
-from nnrt.data.images import channels_of, decode, is_deep, is_upright, opened, upright
+from nnrt.data.images import (
+    channels_of,
+    decode,
+    is_deep,
+    is_upright,
+    levels_per_step,
+    opened,
+    upright,
+)
 from nnrt.data.listing import files_below, is_picture, tell_of_unread
 from nnrt.data.recipe import Recipe
+from nnrt.data.text import write_csv
 
 T = TypeVar("T")
 
@@ -111,14 +118,11 @@ def make_dataset(
         parts = {TRAINING_FILE: order[~held_out[order]], VALIDATION_FILE: np.flatnonzero(held_out)}
         parts = {name: rows for name, rows in parts.items() if len(rows)}
         for file, rows in parts.items():
-            with csv_writer(draft / file) as write:
-                write(["x:image", ";".join(["y:label", *names])], ())
-                for row in rows:
-                    write([f"./{stems[row]}{stored[row].extension}"], [str(labels[row])])
+            lines = (([f"./{stems[i]}{stored[i].extension}"], [labels[i]]) for i in rows)
+            write_csv(draft / file, _headings(names), lines)
         is_cropped = any(CROPPED in (each.changes or ()) for each in stored)
-        applied = Recipe(
-            resize="crop" if is_cropped else recipe.resize, background=recipe.background
-        )
+        resize = "crop" if is_cropped else recipe.resize
+        applied = Recipe(resize=resize, background=recipe.background)
         if applied.given:
             (draft / "images" / APPLIED).write_bytes(applied.serialized())
     sides = [np.bincount(labels[side], minlength=len(names)) for side in (~held_out, held_out)]
@@ -156,6 +160,10 @@ def classes_in(folder: Path, out: Path, deepest: int | None = None) -> dict[str,
         )
     tell_of_unread(folder, every, [path for paths in found.values() for path in paths])
     return dict(sorted(found.items()))
+
+
+def _headings(classes: Sequence[str]) -> list[str]:
+    return ["x:image", ";".join(["y:label", *classes])]
 
 
 def plain_name(name: str) -> str:
@@ -280,25 +288,22 @@ def make_console_dataset(
             (draft / name).mkdir()
         for_each(list(rows), lambda path: _converted(path, form, pad).save(draft / rows[path][0]))
         for name, part in parts.items():
-            with located(name), csv_writer(draft / name) as write:
-                write(["x:image", ";".join(["y:label", *classes])], ())
-                for path_cell, label in part:
-                    write([path_cell], [str(label)])
+            with located(name):
+                write_csv(draft / name, _headings(classes), (([x], [y]) for x, y in part))
     return classes, {out / name: len(part) for name, part in parts.items()}
 
 
 def _converted(path: Path, form: Form, pad: bool) -> Image.Image:
     with path.open("rb") as file:
-        source = images.decode(file)
-        layout = Layout(1 if images.channels_of(source) < 3 else 3, form.height, form.width)
+        source = decode(file)
+        layout = Layout(1 if channels_of(source) < 3 else 3, form.height, form.width)
         recipe = Recipe(resize="none", background="white")
-        pixels, _ = conformed(images.upright(source), layout, recipe)
-    levels = pixels / images.levels_per_step(pixels)
+        pixels, _ = conformed(upright(source), layout, recipe)
+    levels = pixels / levels_per_step(pixels)
     planes = levels.round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0)
     image = Image.fromarray(planes[..., 0] if layout.channels == 1 else planes)
-    image = _in_proportion(image, form, pad).resize(
-        (form.width, form.height), Image.Resampling.BILINEAR
-    )
+    image = _in_proportion(image, form, pad)
+    image = image.resize((form.width, form.height), Image.Resampling.BILINEAR)
     if form.channels == 1 and image.mode == "RGB":
         return Image.fromarray(np.dot(np.asarray(image), _LUMA).astype(np.uint8))
     return image.convert("RGB" if form.channels == 3 else "L")

@@ -23,15 +23,13 @@ _WORTH_THREADS = 2**14
 
 class Column(Protocol):
     divisor: int  # what the stored values of the first row are divided by
+    sample_shape: Shape  # of the first row
 
     def read(self, rows: Array, shape: Shape) -> Array:
         """A new array of these rows, each of `shape`."""
 
     def prefetch(self, rows: Array, shape: Shape) -> None:
         """Get ready for that `read`."""
-
-    def sample_shape(self) -> Shape:
-        """Of the first row."""
 
 
 class NumberColumn:
@@ -40,6 +38,7 @@ class NumberColumn:
     def __init__(self, label: str, values: Spool, width: int, is_wide: bool = False) -> None:
         self._dtype = np.dtype("f8" if is_wide else "f4")
         self._label, self._values, self._width = label, values, width
+        self.sample_shape: Shape = (width,)
 
     def read(self, rows: Array, shape: Shape) -> Array:
         require(
@@ -51,16 +50,13 @@ class NumberColumn:
     def prefetch(self, rows: Array, shape: Shape) -> None:
         """Numbers need no decoding."""
 
-    def sample_shape(self) -> Shape:
-        return (self._width,)
-
 
 class RenumberedColumn:
     """Class `n` of `source` becomes class `numbers[n]`. A negative label stays as it is."""
 
     def __init__(self, source: Column, numbers: Sequence[int], place: Callable[[int], str]) -> None:
         self.source, self._numbers, self._place = source, np.array(numbers, np.float32), place
-        self.divisor = source.divisor
+        self.divisor, self.sample_shape = source.divisor, source.sample_shape
 
     def read(self, rows: Array, shape: Shape) -> Array:
         values = self.source.read(rows, shape)
@@ -77,9 +73,6 @@ class RenumberedColumn:
 
     def prefetch(self, rows: Array, shape: Shape) -> None:
         self.source.prefetch(rows, shape)
-
-    def sample_shape(self) -> Shape:
-        return self.source.sample_shape()
 
 
 class Sample(NamedTuple):
@@ -122,7 +115,7 @@ class DecodedColumn:
         self._dtype = np.dtype(np.float32) if wide is None else wide
         self._decode, self._label = decode, label
         self._first = first = decode(0)
-        self.divisor = first.divisor
+        self.divisor, self.sample_shape = first.divisor, first.values.shape
         slots = min(count, max(0, budget.left) // max(1, first.values.nbytes))
         budget.left -= slots * first.values.nbytes
         self._kept = np.empty((slots, *first.values.shape), first.values.dtype)
@@ -133,9 +126,6 @@ class DecodedColumn:
             self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
         self._pool = ThreadPoolExecutor(self._threads, "nnrt-decode")
         self._lock = threading.Lock()
-
-    def sample_shape(self) -> Shape:
-        return tuple(self._first.values.shape)
 
     def read(self, rows: Array, shape: Shape) -> Array:
         with self._lock:
@@ -164,7 +154,7 @@ class DecodedColumn:
 
     def _fill(self, batch: Array, rows: Array) -> None:
         shape, usual = batch.shape[1:], self._first.form
-        usual_fits = fits(self._first.values.shape, shape)
+        usual_fits = fits(self.sample_shape, shape)
         kept = self._is_kept[rows] & usual_fits
         for position in np.flatnonzero(~kept).tolist():
             row = int(rows[position])

@@ -44,9 +44,6 @@ class Source(Protocol):
     def files(self) -> Iterator[str]:
         """Those that hold its samples."""
 
-    def checksum(self) -> int:
-        """Of what is not in `files`."""
-
 
 @dataclass
 class Dataset:
@@ -76,7 +73,7 @@ class Dataset:
         column = self.columns[name]
         stored = column.source if isinstance(column, RenumberedColumn) else column
         if isinstance(stored, NumberColumn):
-            shape = column.sample_shape()
+            shape = column.sample_shape
             step = max(1, _NUMBERS_AT_ONCE // shape[0])
             for start in range(0, len(self), step):
                 rows = np.arange(start, min(start + step, len(self)))
@@ -98,7 +95,8 @@ class Dataset:
     def digest(self) -> int:
         """It changes with the samples, but not with their place on the disk."""
         names = sorted((name, list(each)) for name, each in self.class_names.items() if each)
-        total, left = zlib.crc32(ascii(names).encode(), self.table.checksum()), _MOST_COMPARED
+        cells = self.table.checksum() if isinstance(self.table, Table) else 0
+        total, left = zlib.crc32(ascii(names).encode(), cells), _MOST_COMPARED
         for path in self.table.files():
             with located(path):
                 left -= (size := Path(path).stat().st_size)

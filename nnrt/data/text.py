@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from nnrt.base import text as decoding
@@ -54,6 +55,7 @@ class CsvStyle(NamedTuple):
 
 
 ANY_STYLE = CsvStyle()
+Line = tuple[Iterable[str], Iterable[object]]  # cells of text, then cells that we made ourselves
 
 
 class Row(NamedTuple):
@@ -113,9 +115,20 @@ def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         raise NnrtError(f"line {start}: {error}; is a quotation mark never closed?") from error
 
 
-def inert(cell: str) -> str:
+def write_csv(path: Path, headings: Sequence[str], lines: Iterable[Line]) -> None:
+    """A file that a spreadsheet can open safely. With no `headings` it has no header."""
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        if headings:
+            writer.writerow(map(_inert, headings))
+        writer.writerows([*map(_inert, texts), *own] for texts, own in lines)
+
+
+def _inert(cell: str) -> str:
     """A cell for a CSV that we write, which a spreadsheet will not take for a formula."""
-    has_sign = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    # A lone carriage return would not be quoted, and would start a row in a spreadsheet.
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n")
+    has_sign = cell.startswith("\t") or cell.lstrip().startswith(("=", "+", "-", "@"))
     is_formula = has_sign and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
 

@@ -26,8 +26,7 @@ from nnrt.data.arrays import write_npz
 from nnrt.data.cell_files import NUMBER_EXTENSIONS
 from nnrt.data.class_names import class_names_in, require_use_for
 from nnrt.data.inputs import files_in, read_batch
-from nnrt.data.recipe import Recipe
-from nnrt.data.text import ANY_STYLE, CsvStyle
+from nnrt.factory.graph import Call
 from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.bound_network import bind, random_inputs, require_weights
 from nnrt.runtime.contexts import Context
@@ -85,9 +84,8 @@ def infer(
     task.processes.require_same("command", "infer")
     data, job = choose_executor(task.read(), executor, network, outputs)
     context, names, processes = task.context(data), task.labels(labels), task.processes
-    settings = task.batch_size, task.seed, task.recipe
-    processes.require_same("options", (job.name, outputs, *settings))
-    run = Inference(data, job, context, *settings, task.style)
+    processes.require_same("options", (job.name, outputs, task.batch_size, task.seed, task.recipe))
+    run = Inference(task, data, job, context)
     processes.require_divisible(run.bound)
     files = run.assign([os.fspath(x) for x in inputs]) if inputs else {}
     every = [path for paths in files.values() for path in paths]
@@ -133,29 +131,20 @@ class _Row(NamedTuple):
 
 
 class Inference:
-    """An executor with trained weights, in inference mode. `given` is the user's recipe."""
+    """An executor with trained weights, in inference mode, and how its files are read."""
 
     def __init__(
-        self,
-        model: ModelData,
-        description: ExecutorSpec,
-        context: Context,
-        batch_size: int | None,
-        seed: int,
-        given: Recipe = Recipe(),  # noqa: B008 - it is immutable
-        style: CsvStyle = ANY_STYLE,
+        self, task: Invocation, model: ModelData, job: ExecutorSpec, context: Context
     ) -> None:
-        model = with_inference_mode(model, description)
-        self._model, self._seed, self._network_name = model, seed, description.network
-        self._variables = description.outputs
+        self._model = model = with_inference_mode(model, job)
+        self.job, self._seed = job, task.seed
         with located(model.label):
-            self.bound = bind(model, description, batch_size)
+            self.bound = bind(model, job, task.batch_size)
         require_weights(model, self.bound)
-        self.executor = Executor(
-            model, Request(batch_size=batch_size, seed=seed, job=description), context
-        )
+        request = Request(batch_size=task.batch_size, seed=task.seed, job=job)
+        self.executor = Executor(model, request, context)
         self._shapes, self.pictures = self.executor.inputs, 0
-        self.reading = replace(reading_for(model, description, self._shapes, given), style=style)
+        self.reading = replace(reading_for(model, job, self._shapes, task.recipe), style=task.style)
 
     def assign(self, arguments: Sequence[str]) -> dict[str, list[Path]]:
         """The files of each input, from `FILE`, `FOLDER` and `NAME=FILE` arguments."""
@@ -221,13 +210,11 @@ class Inference:
 
         for _, alike in itertools.groupby(itertools.zip_longest(*streams), shapes):
             while samples := list(itertools.islice(alike, self.bound.rows)):
-                batches.append(
-                    self._run_rows(dict(zip(files, zip(*samples, strict=True), strict=True)))
-                )
+                rows = dict(zip(files, zip(*samples, strict=True), strict=True))
+                batches.append(self._run_rows(rows, len(samples)))
                 sources += (sample[0].source for sample in samples)
-        return Outputs(
-            {name: _joined([x[name] for x in batches]) for name in self._variables}, sources
-        )
+        joined = {name: _joined([x[name] for x in batches]) for name in self.job.outputs}
+        return Outputs(joined, sources)
 
     def classifiers(self, outputs: Outputs, labels: list[str]) -> dict[str, list[str]]:
         """The outputs that are scores, with their classes' names if any. `labels` vouch for one."""
@@ -245,21 +232,23 @@ class Inference:
         _, *sample = self.executor.outputs[name] or (1,)
         if not self._has_rows() or sum(size > 1 for size in sample) != 1:
             return False
-        kinds = self._model.function_types()
-        last = {
-            c.function.type
-            for c in self.bound.graph.calls
-            if self._variables[name] in c.function.outputs
-        }
-        trained_on_classes = bool(kinds & CLASS_LOSSES) and len(self._variables) == 1
+        call = self._last_call(name)
+        last = call.function.type if call else ""
         untold = not self._model.description.optimizers and self.pictures > 0
-        network = self._model.network(self._network_name)
-        is_features = "NormNormalization" in last or any(
-            self._variables[name] in f.inputs
-            for f in network.functions
+        is_features = last == "NormNormalization" or any(
+            self.job.outputs[name] in f.inputs
+            for f in self._model.network(self.job.network).functions
             if f.type not in CLASS_LOSSES | CLASS_FUNCTIONS
         )
-        return bool(last & CLASS_FUNCTIONS) or ((trained_on_classes or untold) and not is_features)
+        return last in CLASS_FUNCTIONS or ((self._has_class_loss() or untold) and not is_features)
+
+    def _last_call(self, output: str) -> Call | None:
+        makers = {y: call for call in self.bound.graph.calls for y in call.function.outputs}
+        return makers.get(self.job.outputs[output])
+
+    def _has_class_loss(self) -> bool:
+        """Whether the model was trained on classes, which only its one output can be."""
+        return bool(self._model.function_types() & CLASS_LOSSES) and len(self.job.outputs) == 1
 
     def _has_rows(self) -> bool:
         """Whether the first axis of every input and output counts the same samples."""
@@ -298,10 +287,10 @@ class Inference:
         outputs = self.executor.forward({name: array[rows] for name, array in inputs.items()})
         return {name: array[:count] for name, array in outputs.items()}
 
-    def _run_rows(self, rows: Mapping[str, Sequence[_Row]]) -> dict[str, Array]:
+    def _run_rows(self, rows: Mapping[str, Sequence[_Row]], count: int) -> dict[str, Array]:
         inputs = {name: np.stack([row.array for row in group]) for name, group in rows.items()}
         try:
-            return self.run_batch(inputs, len(next(iter(rows.values()))))
+            return self.run_batch(inputs, count)
         except NnrtError as error:
             row = error.row if isinstance(error, SampleError) else 0
             error.within(", ".join(dict.fromkeys(group[row].source for group in rows.values())))

@@ -17,7 +17,7 @@ from nnrt.training.checkpoint import Checkpoint, Settings
 from nnrt.training.communicator import Communicator
 from nnrt.training.controls import Controls
 from nnrt.training.epochs import Ending, Observer, Stopper
-from nnrt.training.finetune import Retargeting, retarget
+from nnrt.training.finetune import Retargeting, forget_solver_state, retarget
 from nnrt.training.history import Epoch, best_of
 from nnrt.training.preparation import Setup, read_model
 from nnrt.training.results import BEST, ResultFolder
@@ -176,13 +176,14 @@ class _Training(NamedTuple):
         context = task.context(model, self.recompute)
         lines = retarget(model, target, settings, task.style)
         inherit_recipe(model, task.recipe, checkpoint)  # again, as a new loss drops a saved crop
+        if checkpoint:  # which brings its own
+            forget_solver_state(model)
         setup = Setup(
             model,
             context,
             settings,
             epochs=self.epochs,
             memory_budget=self.memory_budget,
-            fresh_solvers=bool(checkpoint or target.data or target.classes or target.loss),
             recipe=task.recipe,
             moved=target.datasets,
             style=task.style,

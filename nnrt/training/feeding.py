@@ -22,13 +22,14 @@ from nnrt.data.text import CsvStyle
 from nnrt.graph.core import Graph
 from nnrt.graph.indices import Checked
 from nnrt.network.description import DatasetSpec, MonitorSpec, OptimizerSpec, find, first_of
-from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import recipes_for, takes_missing_values, wide_inputs, with_recipe_saved
 from nnrt.training.labels import check_labels, labels_of
+from nnrt.training.monitor import Monitor
+from nnrt.training.optimizer import Optimizer
 from nnrt.training.stepper import CLOCK_NAMES
 
-Reader = tuple[OptimizerSpec | MonitorSpec, BoundNetwork]
+Reader = Optimizer | Monitor
 
 
 def batch_size_for(model: ModelData, job: OptimizerSpec | MonitorSpec) -> int | None:
@@ -50,10 +51,10 @@ def open_datasets(
     """
     wanted: dict[str, dict[str, Shape]] = {}
     labels: dict[str, Labels] = {}
-    for job, bound in readers:
-        samples = {n: shape[1:] for n, shape in bound.inputs.items() if n not in CLOCK_NAMES}
-        labels = labels_of(bound) | labels
-        for name in job.datasets:
+    for reader in readers:
+        samples = {n: shape[1:] for n, shape in reader.bound.inputs.items() if n not in CLOCK_NAMES}
+        labels = labels_of(reader.bound) | labels
+        for name in reader.description.datasets:
             wanted[name] = samples | wanted.get(name, {})
     datasets, problems, budget = dict[str, Dataset](), [], Budget(memory_budget)
     common = Reading(
@@ -108,16 +109,13 @@ def _recipes(model: ModelData, has_labels: bool) -> dict[str, Recipe]:
         with suppress(NnrtError):  # a network that is not being run may be faulty
             names = (role.name for role in executor.inputs)
             recipes = recipes_for(model, executor, names, Recipe()) | recipes
-    if (
-        len(recipes) == 1
-        and description.networks[first_of(description.executors).network].has_types
-    ):
+    networks = description.networks
+    if len(recipes) == 1 and networks[first_of(description.executors).network].has_types:
         recipes.setdefault(USUAL_INPUT, *recipes.values())
     own = recipes_for(model, first_of(description.optimizers), [USUAL_INPUT], Recipe())[USUAL_INPUT]
     otherwise = next(iter(recipes.values()), Recipe(resize=None if has_labels else "stretch"))
-    return recipes | {
-        USUAL_INPUT: recipes.get(USUAL_INPUT, own.over(Recipe(resize=otherwise.resize)))
-    }
+    recipes.setdefault(USUAL_INPUT, own.over(Recipe(resize=otherwise.resize)))
+    return recipes
 
 
 def locate_dataset(description: DatasetSpec, model_paths: Sequence[str], style: CsvStyle) -> Path:
@@ -125,9 +123,8 @@ def locate_dataset(description: DatasetSpec, model_paths: Sequence[str], style: 
     uri = description.uri
     places = places_of(uri, model_paths)
     source = next(filter(os.path.exists, places), None)
-    cache = next(
-        filter(is_cache, filter(os.path.isdir, places_of(description.cache_dir, model_paths))), None
-    )
+    folders = filter(os.path.isdir, places_of(description.cache_dir, model_paths))
+    cache = next(filter(is_cache, folders), None)
     if cache and not source:
         return cache
     if source and cache and source.is_file() and not description.overwrite_cache:
@@ -155,7 +152,7 @@ class Feed:
     """The inputs of one job. If two of its datasets have a variable, the later wins."""
 
     def __init__(self, reader: Reader, datasets: Mapping[str, Dataset]) -> None:
-        job, self._bound = reader
+        job, self._bound = reader.description, reader.bound
         self.datasets = {name: datasets[name] for name in job.datasets}
         self._shapes: dict[str, dict[str, Shape]] = {name: {} for name in self.datasets}
         for port in self._bound.ports:

@@ -86,7 +86,9 @@ def retarget(
         if data:
             match_batch_sizes(model)
     if data or loss or classes is not None:
-        lines.append(_forget_solver_state(model))
+        forget_solver_state(model)
+        kinds = dict.fromkeys(job.solver.type for job in description.optimizers.values())
+        lines.append(f"Solver: {', '.join(kinds)}, with its state started afresh")
     return lines
 
 
@@ -129,7 +131,7 @@ def _rebuild(
         lines.append(f"Made a training network from {executor.network!r}")
     is_map, divisor = editor.is_map(output), 1
     if data and is_map and (labels := _target_column(model, data, target)):
-        is_map = math.prod(labels.sample_shape()) > 1
+        is_map = math.prod(labels.sample_shape) > 1
         divisor = labels.divisor if loss == CROSS_ENTROPY else 1
     saved = Recipe.saved_in(model.attachments)
     if saved.resize == "crop" and (is_map or not LOSSES[loss].activation):
@@ -153,11 +155,9 @@ def _rebuild(
 def _target_column(model: ModelData, data: Overview, target: str) -> Column | None:
     description = model.description
     names = first_of(description.optimizers).datasets
-    owner = (
-        find(description.datasets, names[0], "dataset")
-        if names
-        else first_of(description.executors)
-    )
+    owner: ExecutorSpec | DatasetSpec = first_of(description.executors)
+    if names:
+        owner = find(description.datasets, names[0], "dataset")
     classes, scales = class_names_in(model.attachments), not owner.takes_raw_pixels
     reading = Reading(classes=classes, scales_targets=scales, style=data.style)
     dataset = open_dataset(data.path, [target], reading, Budget(0))
@@ -207,10 +207,7 @@ def _usual_loss(editor: Editor, output: str, data: Overview | None, target: str)
     return BINARY if named and math.prod(sample) == 1 else SQUARED_ERROR
 
 
-def _forget_solver_state(model: ModelData) -> str:
+def forget_solver_state(model: ModelData) -> None:
     model.attachments = without_any_state(model.attachments)
-    solvers = [optimizer.solver for optimizer in model.description.optimizers.values()]
-    for solver in solvers:
-        solver.states = b""
-    kinds = dict.fromkeys(solver.type for solver in solvers)
-    return f"Solver: {', '.join(kinds)}, with its state started afresh"
+    for optimizer in model.description.optimizers.values():
+        optimizer.solver.states = b""

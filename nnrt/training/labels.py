@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import SampleError
+from nnrt.data.arrays import require_valid
 from nnrt.data.sample_reader import Labels
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.recipes import BINARY_LOSSES, CLASS_LOSSES
@@ -17,21 +17,15 @@ def labels_of(bound: BoundNetwork) -> dict[str, Labels]:
         if function.type in ("Identity", "Reshape", "Unlink") and function.inputs[0] in names:
             names[function.outputs[0]] = names[function.inputs[0]]
         elif function.type in CLASS_LOSSES | BINARY_LOSSES and function.inputs[1] in names:
-            found[names[function.inputs[1]]] = (
-                "classes" if function.type in CLASS_LOSSES else "binary"
-            )
+            name = names[function.inputs[1]]
+            found[name] = "classes" if function.type in CLASS_LOSSES else "binary"
     return found
 
 
 def check_labels(name: str, kind: Labels, rows: Array) -> None:
     """The losses themselves would cut a fraction off, or go on to negative values."""
     valid = rows == np.trunc(rows) if kind == "classes" else (rows >= 0) & (rows <= 1)
-    if not valid.all():
-        position = np.unravel_index(np.argmin(valid), valid.shape)
-        expected = "whole numbers" if kind == "classes" else "from 0 to 1"
-        error = SampleError(
-            f"the loss needs the labels in {name!r} to be {expected}, found {rows[position]:g}; "
-            "`loss` and `classes` choose another loss"
-        )
-        error.row = int(position[0]) if position else 0
-        raise error
+    expected = "whole numbers" if kind == "classes" else "from 0 to 1"
+    rule = f"the loss needs the labels in {name!r} to be {expected}"
+    cure = "`loss` and `classes` choose another loss"
+    require_valid(valid, rows, lambda label: f"{rule}, found {label:g}; {cure}")

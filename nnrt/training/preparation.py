@@ -9,7 +9,7 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.files import seen_from
 from nnrt.data.dataset import RowOrder
 from nnrt.data.recipe import Recipe
-from nnrt.data.text import ANY_STYLE, CsvStyle
+from nnrt.data.text import CsvStyle
 from nnrt.factory.initializers import initial_values
 from nnrt.format.solver_state import take_states
 from nnrt.runtime.contexts import Context
@@ -17,18 +17,15 @@ from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters
 from nnrt.training.checkpoint import Settings
 from nnrt.training.classes import match_classes
-from nnrt.training.communicator import ALONE, Communicator
+from nnrt.training.communicator import Communicator
 from nnrt.training.epochs import Turn
-from nnrt.training.feeding import Feed, batch_size_for, open_datasets
+from nnrt.training.feeding import Feed, Reader, batch_size_for, open_datasets
 from nnrt.training.monitor import Monitor
-from nnrt.training.optimizer import Optimizer
 from nnrt.training.schedules import Pace
 from nnrt.training.stepper import Stepper
 
 
-def read_model(
-    model: str, parameter_files: Sequence[str], communicator: Communicator = ALONE
-) -> ModelData:
+def read_model(model: str, parameter_files: Sequence[str], communicator: Communicator) -> ModelData:
     """Parameter files give weights and solver states, but never the set-up they were saved with."""
     bundle = communicator.read(Path(model))
     for path in parameter_files:
@@ -58,11 +55,10 @@ class Setup:
         *,
         epochs: int | None,
         memory_budget: int,
-        fresh_solvers: bool,
         recipe: Recipe,
         moved: Collection[str],
-        style: CsvStyle = ANY_STYLE,
-        communicator: Communicator = ALONE,
+        style: CsvStyle,
+        communicator: Communicator,
     ) -> None:
         seed, batch_size, controls = settings.seed or 0, settings.batch_size, settings.controls
         self.settings = settings._replace(seed=seed)
@@ -73,15 +69,7 @@ class Setup:
                 o.name: batch_size or batch_size_for(model, o)
                 for o in description.optimizers.values()
             }
-        self.stepper = stepper = Stepper(
-            model,
-            context,
-            seed,
-            controls,
-            sizes,
-            fresh_solvers=fresh_solvers,
-            communicator=communicator,
-        )
+        self.stepper = stepper = Stepper(model, context, seed, controls, sizes, communicator)
         self.config = config = stepper.config
         if epochs is not None:
             config.max_epoch = epochs
@@ -98,17 +86,14 @@ class Setup:
             initialize_remaining(model, seed)
         self.initialized = [name for name in model.parameters if name not in stored]
 
-        jobs: list[Optimizer | Monitor] = [*stepper.optimizers, *self.monitors]
-        readers = {job: (job.description, job.bound) for job in jobs}
-        self.datasets, self.journal = open_datasets(
-            model, list(readers.values()), recipe, memory_budget, style
-        )
+        jobs: list[Reader] = [*stepper.optimizers, *self.monitors]
+        self.datasets, self.journal = open_datasets(model, jobs, recipe, memory_budget, style)
         self.digests = {name: dataset.digest() for name, dataset in self.datasets.items()}
         with located(model.label):
             self.notes = match_classes(model, list(self.datasets.values()))
         for name, data in self.datasets.items():
             communicator.require_same_files(f"dataset {name!r}", [data.table.path])
-        self.feeds = {job: Feed(reader, self.datasets) for job, reader in readers.items()}
+        self.feeds = {job: Feed(job, self.datasets) for job in jobs}
         self.batch_size = max(self.feeds[optimizer].batch_size for optimizer in stepper.optimizers)
         self.orders = {
             name: RowOrder(len(data), description.datasets[name].shuffle, (seed, i))
@@ -174,12 +159,11 @@ class Setup:
         communicator = self.stepper.communicator
 
         def own(read: Callable[[RowOrder, int], Array]) -> dict[str, Array]:
-            return {
-                name: read(self.orders[name], size * communicator.batches).reshape(-1, size)[
-                    communicator.batch_index
-                ]
-                for name, size in sizes.items()
-            }
+            rows = {}
+            for name, size in sizes.items():
+                batches = read(self.orders[name], size * communicator.batches).reshape(-1, size)
+                rows[name] = batches[communicator.batch_index]
+            return rows
 
         rows = own(RowOrder.take)
         turns = [

@@ -50,8 +50,6 @@ class Stepper:
         seed: int | None,
         controls: Controls,
         batch_sizes: Mapping[str, int | None] | None = None,
-        *,
-        fresh_solvers: bool = False,
         communicator: Communicator = ALONE,
     ) -> None:
         self.model, self.context, self.keys = model, context, Keys(seed)
@@ -66,9 +64,8 @@ class Stepper:
             for name, description in descriptions.items():
                 with located(f"optimizer {name!r}"):
                     size = (batch_sizes or {}).get(name)
-                    self.optimizers.append(
-                        Optimizer(model, description, context, size, controls, communicator)
-                    )
+                    optimizer = Optimizer(model, description, context, size, controls, communicator)
+                    self.optimizers.append(optimizer)
             names = (name for each in self.optimizers for name in each.bound.parameters)
             controls.require_matches(dict.fromkeys(names))
             require(
@@ -77,8 +74,7 @@ class Stepper:
                 "layers that are to stay as they are",
             )
             # A stored state belongs to the parameters that it was saved with.
-            stale = fresh_solvers or model.parameters.version > 0
-            self.restored = [] if stale else self._restore_solvers()
+            self.restored = [] if model.parameters.version > 0 else self._restore_solvers()
             for optimizer in self.optimizers:
                 optimizer.bound.initialize(model.parameters, seed or 0)
         model.attachments = without_run_state(model.attachments)
@@ -180,9 +176,8 @@ class Stepper:
             arrays |= {name: bound.buffer(name) for name in written if name in bound.preset}
             spoilt += [name for name, array in arrays.items() if not np.isfinite(array).all()]
         spoilt = spoilt or [name for each in self.optimizers for name in each.memory.spoilt()]
-        return list(
-            dict.fromkeys(name for names in self.communicator.collect(spoilt) for name in names)
-        )
+        everywhere = self.communicator.collect(spoilt)
+        return list(dict.fromkeys(name for names in everywhere for name in names))
 
     def require_finite_parameters(self) -> None:
         if names := self.spoilt_parameters():

@@ -9,7 +9,7 @@ from nnrt.base.errors import counted, require
 from nnrt.base.files import PathLike
 from nnrt.base.folders import staged
 from nnrt.data.class_names import require_use_for
-from nnrt.data.csv_writing import csv_writer
+from nnrt.data.text import Line, write_csv
 from nnrt.runtime.jobs import describe_executor
 from nnrt.tasks.evaluation.result_cells import ResultCells, confusion_picture
 from nnrt.tasks.evaluation.runner import Runner
@@ -46,9 +46,9 @@ def evaluate(
     """
     task = Invocation(model, options, RunningOnFiles, overwrite)
     context = task.context(read := task.read())
-    given, settings = task.labels(labels), (context, task.batch_size, task.seed, task.recipe)
+    given = task.labels(labels)
     executors: list[str | None] = [*read.description.executors] or [None]
-    runners = [Runner(read, describe_executor(read, x), *settings) for x in executors]
+    runners = [Runner(task, read, describe_executor(read, x), context) for x in executors]
     source = Source(task, read, runners, Path(data), out := Path(out), given, absolute_paths)
     require_use_for(given, [tally.decision.classes for tally in source.tallies.values()])
 
@@ -73,13 +73,12 @@ def _write_table(
     """Run every row, and write its own cells and then those of each output."""
     columns: dict[tuple[Runner, str], ResultCells] = {}
     for runner in runners:
-        is_deviation = runner.description.combination == "std"
+        is_deviation = runner.job.combination == "std"
         for name, shape in runner.outputs.items():
             stem = "/".join([*subfolder, str(len(columns))])
             columns[runner, name] = ResultCells(path.parent, stem, name, shape, is_deviation)
-    with csv_writer(path) as write:
-        headings = [heading for cells in columns.values() for heading in cells.headings]
-        write([*source.samples.headings, *headings], ())
+
+    def lines() -> Iterator[Line]:
         start = 0
         for rows, later in source.batches("Running", source.order):
             added: list[list[str]] = [[] for _ in rows]
@@ -93,9 +92,11 @@ def _write_table(
                         if tally := source.tallies.get((runner, name)):
                             classes = tally.add(values, source.dataset.batch(rows, tally.label))
                             cells.draw_maps(start, classes, inputs)
-            for own in added:
-                write(next(source.samples.cells), own)
+            yield from ((next(source.samples.cells), own) for own in added)
             start += len(rows)
+
+    headings = [heading for cells in columns.values() for heading in cells.headings]
+    write_csv(path, [*source.samples.headings, *headings], lines())
 
 
 def _write_matrices(folder: Path, scores: Sequence[OutputScore]) -> Iterator[str]:
@@ -104,10 +105,9 @@ def _write_matrices(folder: Path, scores: Sequence[OutputScore]) -> Iterator[str
         classes, matrix = score.classes, score.confusion_matrix
         if matrix is None:
             continue
-        with csv_writer(folder / f"{stem}.csv") as write:
-            write(["label \\ predicted", *(each.name for each in classes)], ())
-            for each, counts in zip(classes, matrix.tolist(), strict=True):
-                write([each.name], map(str, counts))
+        names = [each.name for each in classes]
+        lines = (([name], counts) for name, counts in zip(names, matrix.tolist(), strict=True))
+        write_csv(folder / f"{stem}.csv", ["label \\ predicted", *names], lines)
         title = f"Accuracy {score.accuracy:.2%} ({score.correct:,} of {score.total:,})"
         confusion_picture(matrix, classes, title).save(folder / f"{stem}.png")
         yield from (f"{stem}.csv", f"{stem}.png")

@@ -6,36 +6,29 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import SampleError, located, require
-from nnrt.data.recipe import Recipe
 from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.recipes import BINARY_LOSSES, CLASS_FUNCTIONS, CLASS_LOSSES
+from nnrt.runtime.recipes import BINARY_LOSSES, CLASS_FUNCTIONS
 from nnrt.tasks.evaluation.samples import USUAL_LABEL
 from nnrt.tasks.evaluation.scores import Decision
 from nnrt.tasks.inference import Inference
+from nnrt.tasks.options import Invocation
 
 
-class Runner:
+class Runner(Inference):
+    """Its `inputs` and `outputs` have the shapes of one sample."""
+
     def __init__(
-        self,
-        model: ModelData,
-        description: ExecutorSpec,
-        context: Context,
-        batch_size: int | None,
-        seed: int,
-        given: Recipe,
+        self, task: Invocation, model: ModelData, job: ExecutorSpec, context: Context
     ) -> None:
-        self._model, self.description = model, description
-        self._inference = inference = Inference(
-            model, description, context, batch_size, seed, given
-        )
-        self.recipes, self.batch_size = inference.reading.recipes, inference.bound.rows
-        self.inputs = self._samples(inference.executor.inputs)
-        self.outputs = self._samples(inference.executor.outputs)
+        super().__init__(task, model, job, context)
+        self.recipes, self.batch_size = self.reading.recipes, self.bound.rows
+        self.inputs = self._samples(self.executor.inputs)
+        self.outputs = self._samples(self.executor.outputs)
 
     def _samples(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-        with located(f"{self._model.label}: executor {self.description.name!r}"):
+        with located(f"{self._model.label}: executor {self.job.name!r}"):
             for name, shape in shapes.items():
                 require(
                     shape[:1] == (self.batch_size,),
@@ -51,7 +44,7 @@ class Runner:
             stop = min(start + self.batch_size, count)
             batch = {name: inputs[name][start:stop] for name in self.inputs}
             try:
-                parts.append(self._inference.run_batch(batch, stop - start))
+                parts.append(self.run_batch(batch, stop - start))
             except SampleError as error:
                 error.row += start
                 raise
@@ -66,10 +59,8 @@ class Runner:
 
     def decision(self, output: str) -> tuple[Decision | None, bool]:
         """How the output would give classes, and whether the model itself says that it does."""
-        calls = {y: x for x in self._inference.bound.graph.calls for y in x.function.outputs}
-        shape, call = self.outputs[output], calls.get(self.description.outputs[output])
+        shape, call = self.outputs[output], self._last_call(output)
         last = call.function.type if call else ""
-        kinds = self._model.function_types()
         untold = not self._model.description.optimizers
         long = [axis for axis, size in enumerate(shape) if size > 1]
         is_map = len(shape) == 3 and len(long) > 1
@@ -77,12 +68,11 @@ class Runner:
             axis = call.function.arguments["axis"] % (len(shape) + 1) - 1
             return (Decision(shape, axis), True) if axis in long else (None, False)
         if last == "Sigmoid" and (not long or (is_map and shape[0] == 1)):
-            is_binary = bool(kinds & BINARY_LOSSES) or (untold and not long)
+            is_binary = bool(self._model.function_types() & BINARY_LOSSES) or (untold and not long)
             return Decision(shape, None), is_binary and bool(self.label_variables(output))
         if len(long) == 1:
-            return Decision(shape, long[0]), self._inference.is_classifier(output)
+            return Decision(shape, long[0]), self.is_classifier(output)
         if is_map and shape[0] > 1:
-            trained_on_classes = bool(kinds & CLASS_LOSSES) and len(self.outputs) == 1
             is_picture = shape[0] == 3 or shape[2] in (1, 3)
-            return Decision(shape, 0), trained_on_classes or (untold and not is_picture)
+            return Decision(shape, 0), self._has_class_loss() or (untold and not is_picture)
         return None, False

@@ -79,10 +79,6 @@ class _Pictures:
     def files(self) -> Iterator[str]:
         return map(str, self.paths)
 
-    def checksum(self) -> int:
-        """It has nothing but its files."""
-        return 0
-
 
 def read_pictures(folder: Path, reading: Reading, classes: Sequence[str], out: Path) -> Samples:
     """Subfolders that are named after `classes` give the labels."""
@@ -104,9 +100,8 @@ def read_pictures(folder: Path, reading: Reading, classes: Sequence[str], out: P
     def sample(row: int) -> Sample:
         return reader.files([pictures.place(row)])
 
-    columns: dict[str, Column] = {
-        name: DecodedColumn(len(pictures), sample, pictures.place, budget)
-    }
+    decoded = DecodedColumn(len(pictures), sample, pictures.place, budget)
+    columns: dict[str, Column] = {name: decoded}
     headings, cells = [f"{name}:image"], [[file.absolute().as_posix()] for file in pictures.paths]
     if numbers and name != USUAL_LABEL:
         labels = [numbers[top] for top in tops]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import SampleError
+from nnrt.data.arrays import require_valid
 
 _MOST_IN_A_MATRIX = 2000
 _ALWAYS_LISTED = 100  # with more classes, only those that occur are listed
@@ -38,9 +38,8 @@ class Decision(NamedTuple):
 
     def label_shape(self, stored: Shape) -> Shape | None:
         """How to read labels: a number for each place, or one-hot. None if they are neither."""
-        return next(
-            (s for s in (self.places, self.shape) if math.prod(s) == math.prod(stored)), None
-        )
+        fitting = (s for s in (self.places, self.shape) if math.prod(s) == math.prod(stored))
+        return next(fitting, None)
 
     def expected(self, labels: Array) -> Array:
         """The classes of a batch of labels. A negative one means that there is no label."""
@@ -50,13 +49,8 @@ class Decision(NamedTuple):
             valid, classes = labels <= 1, np.where(labels < 0, -1, labels >= 0.5)
         else:
             valid, classes = (labels == np.round(labels)) & (labels < self.classes), labels
-        if not valid.all():
-            position = np.unravel_index(np.argmin(valid), valid.shape)
-            error = SampleError(
-                f"expected a label from 0 to {self.classes - 1}, found {labels[position]:g}"
-            )
-            error.row = int(position[0])
-            raise error
+        expected = f"expected a label from 0 to {self.classes - 1}"
+        require_valid(valid, labels, lambda label: f"{expected}, found {label:g}")
         return np.maximum(classes, -1).astype(np.int64)
 
 

@@ -43,7 +43,7 @@ class Source:
             (runner, output): tally
             for runner in runners
             for output in runner.outputs
-            if runner.description.combination != "std" and (tally := self._tally(runner, output))
+            if runner.job.combination != "std" and (tally := self._tally(runner, output))
         }
         self._may_have_positions = self._has_other_labels()
 
@@ -129,7 +129,7 @@ class Source:
             is_default
             and any(name and not name.startswith("#") for name in names)
             and not any(tally.label for tally in self.tallies.values())
-            and gives_classes(self._model, first.description) is None
+            and gives_classes(self._model, first.job) is None
         )
 
     def _columns_for(self, runner: Runner) -> dict[str, str]:
@@ -141,7 +141,7 @@ class Source:
         missing = [name for name in columns.values() if name not in dataset]
         require(
             not missing,
-            f"{dataset.table.path}: executor {runner.description.name!r} needs a column "
+            f"{dataset.table.path}: executor {runner.job.name!r} needs a column "
             f"{listing(missing)}; found {listing(self.samples.headings)}",
         )
         return columns
@@ -153,7 +153,7 @@ class Source:
             return None
         dataset, given = self.dataset, self._labels
         name = next((name for name in runner.label_variables(output) if name in dataset), "")
-        stored = dataset.columns[name].sample_shape() if name else ()
+        stored = dataset.columns[name].sample_shape if name else ()
         shape = decision.label_shape(stored) if name else None
         label = {} if shape is None else {name: shape}
         is_single = shape is not None and math.prod(shape) == 1
@@ -183,7 +183,6 @@ class Source:
             except SampleError as error:
                 if not is_certain:
                     return None
-                raise error.within(
-                    f"{dataset.table.place(rows[error.row])}: variable {name!r}"
-                ) from None
+                error.within(f"{dataset.table.place(rows[error.row])}: variable {name!r}")
+                raise
         return Tally(output, decision, shown, label)

@@ -31,27 +31,27 @@ class Board:
         self.outputs = dict(zip(outputs, self.network.outputs, strict=True))
         self._bound = deployment.bound
 
-    def extremes(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def extremes(self, inputs: Mapping[str, Array], count: int) -> dict[str, Array]:
         """The least and greatest values of each buffer, in floats."""
         buffers = [name for name in self.network.shapes if name not in self.network.constants]
         ends = [
             [(values[name].min(), values[name].max()) for name in buffers]
-            for values in self._runs(Simulator(self.network), inputs)
+            for values in self._runs(Simulator(self.network), inputs, count)
         ]
         return dict(zip(buffers, np.swapaxes(ends, 0, 1), strict=True))
 
-    def run(self, simulator: Simulator, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        parts = [
-            [values[y] for y in self.outputs.values()] for values in self._runs(simulator, inputs)
-        ]
-        count = len(next(iter(inputs.values())))
+    def run(
+        self, simulator: Simulator, inputs: Mapping[str, Array], count: int
+    ) -> dict[str, Array]:
+        runs = self._runs(simulator, inputs, count)
+        parts = [[values[y] for y in self.outputs.values()] for values in runs]
         joined = (np.concatenate(arrays)[:count] for arrays in zip(*parts, strict=True))
         return dict(zip(self.outputs, joined, strict=True))
 
     def _runs(
-        self, simulator: Simulator, inputs: Mapping[str, Array]
+        self, simulator: Simulator, inputs: Mapping[str, Array], count: int
     ) -> Iterator[dict[str, Array]]:
-        count, size = len(next(iter(inputs.values()))), self._bound.rows
+        size = self._bound.rows
         for start in range(0, count, size):
             rows = np.arange(start, start + size).clip(max=count - 1)
             yield simulator.run({p.variable: inputs[p.name][rows] for p in self._bound.ports})

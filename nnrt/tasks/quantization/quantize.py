@@ -20,7 +20,6 @@ from nnrt.base.errors import (
     require_one_of,
 )
 from nnrt.base.files import PathLike
-from nnrt.data.recipe import Recipe
 from nnrt.exchange.export import export
 from nnrt.exchange.folding import folded
 from nnrt.exchange.jobs import Options, Report
@@ -30,7 +29,7 @@ from nnrt.exchange.nnb.settings import Settings
 from nnrt.exchange.nnb.simulation import Simulator
 from nnrt.exchange.pruning import for_inference
 from nnrt.exchange.reading import described
-from nnrt.network.description import ExecutorSpec, Role, first_of
+from nnrt.network.description import Role, first_of
 from nnrt.runtime.bound_network import bind
 from nnrt.runtime.executor import Executor, Request
 from nnrt.runtime.jobs import describe_executor, with_inference_mode
@@ -125,7 +124,7 @@ class _Quantization:
         model, self._recorded = trainable.without_recorders(model, self._executor.network)
         model = replace(model, attachments=task.recipe.added_to(model.attachments))
         self._whole = model = with_recipe_saved(model, [self._executor])
-        self._reference = runner = self._runner(model, self._executor)
+        self._reference = runner = Runner(task, model, self._executor, self._context)
         require(runner.inputs, f"{model.label}: the network takes no input to calibrate with")
         sources = [Source(task, model, [runner], x, self.out) for x in (self.data, self.test) if x]
         self._calibration, self._trial = sources[0], sources[-1]
@@ -216,9 +215,8 @@ class _Quantization:
         sizes = {name: x.size for name, x in bound.parameters.items()}
         rest = sorted(sizes.keys() - plan.weights.keys(), key=lambda name: (-sizes[name], name))
         if (share := sum(sizes[name] for name in rest) / sum(sizes.values())) > _NOTABLE_SHARE:
-            self._notes.append(
-                f"{share:.0%} of the parameters stay floats: {listing(rest, most=3)}"
-            )
+            largest = listing(rest, most=3)
+            self._notes.append(f"{share:.0%} of the parameters stay floats: {largest}")
         ranges = dict(self._recorded)
         if ranges:
             self._notes.append("The ranges are those that training recorded")
@@ -234,8 +232,7 @@ class _Quantization:
         executor = Executor(with_inference_mode(model, probe), request, self._context)
         length_for = cache(bind(model, job).length_for)
 
-        def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-            count = len(next(iter(inputs.values())))
+        def run(inputs: Mapping[str, Array], count: int) -> dict[str, Array]:
             rows = np.arange(length_for(count)).clip(max=count - 1)
             return executor.forward({name: inputs[name][rows] for name in executor.inputs})
 
@@ -248,16 +245,10 @@ class _Quantization:
         self._calibration_rows = len(order)
         return record(observe(self._reference, source, run, order), self.recorder)
 
-    def _runner(self, model: ModelData, job: ExecutorSpec) -> Runner:
-        return Runner(model, job, self._context, self.task.batch_size, self.task.seed, Recipe())
-
     def _compared(self, quantized: ModelData) -> list[Score]:
-        runner = self._runner(quantized, first_of(quantized.description.executors))
-
-        def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
-            return runner.run(inputs, len(next(iter(inputs.values()))))
-
-        return compare(self._reference, self._trial, run)
+        job = first_of(quantized.description.executors)
+        runner = Runner(self.task, quantized, job, self._context)
+        return compare(self._reference, self._trial, runner.run)
 
 
 def _counts(plan: Plan) -> dict[str, int | str]:

@@ -12,7 +12,7 @@ from nnrt.tasks.evaluation.runner import Runner
 from nnrt.tasks.evaluation.scores import Tally
 from nnrt.tasks.evaluation.source import Source
 
-Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]  # from a batch of inputs
+Run = Callable[[Mapping[str, Array], int], Mapping[str, Array]]  # from a batch and its length
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def observe(
     for rows, later in source.batches("Calibrating", order):
         inputs = source.inputs(runner, rows, later)
         with source.blaming(rows):
-            yield run(inputs)
+            yield run(inputs, len(rows))
 
 
 def compare(runner: Runner, source: Source, run: Run) -> list[Score]:
@@ -66,7 +66,7 @@ def compare(runner: Runner, source: Source, run: Run) -> list[Score]:
     for rows, later in source.batches("Comparing", source.order):
         inputs = source.inputs(runner, rows, later)
         with source.blaming(rows):
-            before, after = runner.run(inputs, len(rows)), run(inputs)
+            before, after = runner.run(inputs, len(rows)), run(inputs, len(rows))
             for name, each in comparisons.items():
                 each.add(before[name], after[name], source.dataset.batch(rows, each.label))
     return [each.score() for each in comparisons.values()]
