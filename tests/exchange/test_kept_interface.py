@@ -158,3 +158,24 @@ def test_a_batch_axis_that_is_squeezed_away_does_not_come_back():
     text = "net (float[batch, n] x) => (float[n] y) { y = Squeeze(x, first) }"
     nnrt.load(write_onnx("row.onnx", text, first=[0])).save("out.onnx")
     assert_agrees(nnrt.load("row.onnx").executor(), "out.onnx", x=normal(1, 5))
+
+
+@pytest.mark.parametrize(
+    ("node", "kind", "result"),
+    [
+        *(("BitwiseXor(a, b)", kind, kind) for kind in ("uint8", "int16", "int64")),
+        ("Mod(a, b)", "int16", "int16"),
+        ("Max(a, b)", "uint8", "uint8"),
+        ("ConvInteger(a, weights)", "uint8", "int32"),
+        ("LayerNormalization(a, gains)", "double", "double"),
+    ],
+)
+def test_an_export_uses_operators_only_in_types_that_run(node, kind, result):
+    text = f"""net ({kind}[n, 2, 3, 3] a, {kind}[n, 2, 3, 3] b) => ({result}[?, ?, ?, ?] y)
+        {{ y = {node} }}"""
+    weights = np.arange(200, 216, dtype=np.uint8).reshape(2, 2, 2, 2)
+    nnrt.load(write_onnx("in.onnx", text, 18, weights=weights, gains=np.ones(3))).save("out.onnx")
+    numbers = np.arange(36).reshape(2, 2, 3, 3)
+    inputs = {"a": (7 * numbers - 99).astype(kind), "b": (numbers + 1).astype(kind)}
+    found, expected = (expected_outputs(path, inputs)["y"] for path in ("out.onnx", "in.onnx"))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9, strict=True)

@@ -15,7 +15,7 @@ from nnrt.exchange.onnx_export.elimination import MAX_ORDER
 from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored, is_fixed
 from nnrt.exchange.onnx_export.rewrites import lowered
 from nnrt.exchange.onnx_export.translation import Translation
-from nnrt.graph.core import BOOL, INT32, Constant, Node, Origin, PerSize, SizeValue, Value
+from nnrt.graph.core import BOOL, Constant, Node, Origin, PerSize, SizeValue, Value
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.distributions import Choose, Draw
 from nnrt.graph.elementwise import Elementwise
@@ -306,8 +306,4 @@ class Emission:
             return self._add("BitShift", *inputs, direction=name.removeprefix("shift_").upper())
         if name == "xor" and dtype == BOOL:
             return self._add("Xor", *inputs)
-        if name == "where" and dtype.kind in "bu":  # ONNX Runtime selects neither
-            wide = INT32 if dtype == BOOL else INT64
-            choices = [self._cast(x, wide) for x in inputs[1:]]
-            return self._cast(self._add("Where", inputs[0], *choices), dtype)
         return self._add(_ELEMENTWISE.get(name, name.title()), *inputs)

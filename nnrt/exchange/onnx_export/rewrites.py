@@ -21,6 +21,7 @@ from nnrt.exchange.onnx_export.operators import (
     operator,
     operators,
 )
+from nnrt.exchange.onnx_export.types import in_supported_types
 from nnrt.graph.boxes import BoxAverage
 from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
@@ -64,7 +65,7 @@ from nnrt.graph.windows import Slides, counts, kernel_shape, sizes
 def lowered(graph: Graph, opset: int) -> Graph:
     graph = rewrite(rewrite(unrolled(graph), _as_primitives), _without_windows)
     graph = rewrite(simplify(graph), lambda node, inputs: _as_operators(node, inputs, opset))
-    return rewrite(simplify(graph), _levels_rearranged)
+    return rewrite(rewrite(simplify(graph), _levels_rearranged), in_supported_types)
 
 
 def _levels_rearranged(node: Node, inputs: Sequence[Value]) -> Value | None:

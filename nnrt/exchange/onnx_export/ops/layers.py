@@ -17,7 +17,7 @@ from nnrt.functions.checks import axes_of
 from nnrt.functions.normalization import scale_and_shift
 from nnrt.functions.sliding import as_images
 from nnrt.graph.convolution import Convolutional
-from nnrt.graph.core import Graph, Value, constant, placeholder
+from nnrt.graph.core import FLOAT32, Graph, Value, constant, placeholder
 from nnrt.graph.loop import inline
 from nnrt.graph.views import concatenate, move_axis, narrow, pad, pick, reshape, stack, transpose
 from nnrt.graph.windows import Slide, counts
@@ -133,7 +133,7 @@ def layer_normalization(
 ) -> Value:
     kept = sorted(axes_of(x, arguments["batch_axis"]))
     axis = len(kept)
-    only_if(opset >= 17 and kept == list(range(axis)) and axis < x.ndim)
+    only_if(opset >= 17 and kept == list(range(axis)) and axis < x.ndim and x.dtype == FLOAT32)
     pair = _filled(_gamma_and_beta(parameters, arguments), x.shape[axis:])
     return operator("LayerNormalization", x, *pair, axis=axis, epsilon=arguments["eps"])
 

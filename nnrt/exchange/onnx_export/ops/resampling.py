@@ -79,6 +79,7 @@ def _repeats(size: int, count: int, centred: bool) -> bool:
 @op_for("ONNXResize")
 def onnx_resize(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape]) -> Value:
     (shape,), scales = shapes, arguments["scales"]
+    only_if(x.dtype == FLOAT32)
     if arguments["mode"] != "nearest":  # runtimes blend only along the sides of images
         only_if(x.ndim == 4 or (x.ndim in (3, 5) and arguments["mode"] != "cubic"))
         only_if(shape[:2] == x.shape[:2] and set(scales[:2]) <= {1})

@@ -7,7 +7,15 @@ import numpy as np
 
 from nnrt.base.arrays import working_type
 from nnrt.exchange.onnx_import import algebra
-from nnrt.exchange.onnx_import.algebra import counting, equal, reduce, retyped, unsqueeze, where
+from nnrt.exchange.onnx_import.algebra import (
+    counting,
+    equal,
+    narrow,
+    pick,
+    retyped,
+    unsqueeze,
+    where,
+)
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import element_type
 from nnrt.exchange.onnx_import.tensors import FLOAT64, Tensor, apply, binary, reshape
@@ -91,7 +99,9 @@ def bitwise(a: Tensor, b: Tensor, *, scope: Scope) -> Tensor:
     shifted = (binary("BitShift", unsqueeze(x, -1), places, direction="RIGHT") for x in (a, b))
     first, second = (binary("Mod2", x, 2) for x in shifted)
     bits = binary("BitShift", binary(kind, first, second), places, direction="LEFT")
-    return reduce("Sum", bits, [rank], keep_dims=False)
+    while half := bits.shape[rank] // 2:  # ONNX Runtime's sums would round an export's integers
+        bits = narrow(bits, rank, 0, half) + narrow(bits, rank, half, 2 * half)
+    return pick(bits, 0, rank)
 
 
 @rule("BitwiseNot")
