@@ -26,13 +26,8 @@ class HeldFile:
         self._status = status = os.fstat(self._descriptor)
         self.size, self._checksums = status.st_size, checksums
         self._seal = self._outward_signs()
-        self.identity = (
-            status.st_dev,
-            status.st_ino,
-            self.size,
-            status.st_mtime_ns,
-            status.st_ctime_ns,
-        )
+        times = status.st_mtime_ns, status.st_ctime_ns
+        self.identity = status.st_dev, status.st_ino, self.size, *times
 
     def read_into(self, target: memoryview, offset: int) -> None:
         if sys.platform == "win32":

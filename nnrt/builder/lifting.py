@@ -21,9 +21,8 @@ from nnrt.graph.core import Constant, Graph, Node, PerSize, Placeholder, SizeVal
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.fourier import Fourier
-from nnrt.graph.indices import Arange, Checked
+from nnrt.graph.indices import Arange, Checked, Required
 from nnrt.graph.reductions import Reduce
-from nnrt.graph.refusal import Required
 from nnrt.graph.sizes import is_symbolic, larger
 
 _TWO_INPUTS = {

@@ -14,7 +14,7 @@ from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import PathLike, atomic_write
 from nnrt.base.lookalikes import CONSOLE_PROJECT, HEAD, refuse_lookalike
 from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
-from nnrt.format import archives, tensors
+from nnrt.format import tensors
 from nnrt.format.bundle import Bundle, encoded
 from nnrt.format.hdf5 import as_h5, can_name, locate_h5, read_h5
 
@@ -192,8 +192,8 @@ def _read_member(
     is_plain = member.compress_type == zipfile.ZIP_STORED
     can_stay = is_plain and _stays_in_file(extension, member.file_size)
     if can_stay and isinstance(file, io.BufferedReader):
-        start = archives.data_offset(archive, member)
-        check = functools.partial(archives.verify, archive, member)
+        start = unpacking.data_offset(archive, member)
+        check = functools.partial(unpacking.verify, archive, member)
         locate_h5(Span(HeldFile(file, archive.start_dir), start, member.file_size), bundle, check)
     else:
         refuse_lookalike(content := unpacking.content_of(archive, member))
@@ -224,4 +224,4 @@ def write_archive(file: BinaryIO, bundle: Bundle, parameters_in: Storage = "h5")
         members[DETAILS] = details
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in (members | bundle.attachments).items():
-            archive.writestr(archives.undated(name), content)
+            archive.writestr(unpacking.undated(name), content)

@@ -11,8 +11,7 @@ import numpy as np
 from nnrt.base.arrays import Array, as_float32, require_shape
 from nnrt.base.errors import expecting, import_extra, listing, located, require
 from nnrt.base.npy import read_array
-from nnrt.base.unpacking import members, opened_archive
-from nnrt.format.archives import undated
+from nnrt.base.unpacking import members, opened_archive, undated
 from nnrt.format.bundle import Bundle, StoredParameter
 
 _FROZEN = b"need_grad=false"  # the comment of such a member of an .npz

@@ -209,9 +209,8 @@ def adaptive_separable_convolution(
         all(1 <= down.count <= k.shape[2] and 1 <= across.count <= k.shape[3] for k in kernels),
         f"expected kernels that fit into x, with maps that cover the output; {found}",
     )
-    vertical, horizontal = (
-        crop(k, views.whole((*k.shape[:2], down.count, across.count))) for k in kernels
-    )
+    sides = down.count, across.count
+    vertical, horizontal = (crop(k, views.whole(k.shape[:2] + sides)) for k in kernels)
     shape = (*x.shape[:2], down.count, across.count)
     per_pixel = (shape[0], 1, *shape[2:])
     horizontal = reshape(move_axis(horizontal, 1, -1), (*per_pixel, across.kernel))

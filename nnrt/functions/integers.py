@@ -6,8 +6,7 @@ from nnrt.functions.checks import require_mode, same_rank
 from nnrt.functions.registry import function
 from nnrt.graph.core import BOOL, INT32, UINT32, Value
 from nnrt.graph.elementwise import cast, elementwise, logical_and, where
-from nnrt.graph.indices import checked
-from nnrt.graph.refusal import required
+from nnrt.graph.indices import checked, required
 
 _SHIFTS = {"LEFT": "shift_left", "RIGHT": "shift_right"}
 

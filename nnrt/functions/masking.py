@@ -11,9 +11,8 @@ from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.core import INT32, Value
 from nnrt.graph.elementwise import cast, equal, logical_not, where
 from nnrt.graph.gathering import RowRanks, add_rows, argsort, per_row, take
-from nnrt.graph.indices import Arange, checked, positions
+from nnrt.graph.indices import Arange, checked, positions, required
 from nnrt.graph.reductions import total
-from nnrt.graph.refusal import required
 from nnrt.graph.sizes import smaller
 from nnrt.graph.views import broadcast, full, move_axis, narrow, pad, reshape, stack
 

@@ -249,9 +249,8 @@ def constant(data: ArrayLike, dtype: DTypeLike) -> Value:
 
 def scalar_of(value: Value) -> Any:
     """The number that `value` holds if it is a one-element constant, else None."""
-    return (
-        value.op.evaluate().item() if isinstance(value.op, Constant) and value.size == 1 else None
-    )
+    op = value.op
+    return op.evaluate().item() if isinstance(op, Constant) and value.size == 1 else None
 
 
 class Graph:

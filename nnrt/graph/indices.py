@@ -1,4 +1,4 @@
-"""Positions as values, and the check on indices that come from data."""
+"""Positions as values, and the checks on indices and other values that come from data."""
 
 import math
 from collections.abc import Iterable
@@ -8,10 +8,10 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
-from nnrt.base.errors import SampleError
-from nnrt.graph.core import INT32, Primitive, Type, Value, constant
+from nnrt.base.errors import NnrtError, SampleError
+from nnrt.graph.core import INT32, Node, Primitive, Type, Value, constant
 from nnrt.graph.gathering import indexable
-from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.sizes import agree, is_symbolic
 from nnrt.graph.views import reshape
 
 
@@ -84,3 +84,28 @@ def positions(shape: Shape, axes: Iterable[int], dtype: DType = INT32) -> Value:
         )
         total = total + term if order else term
     return total
+
+
+@dataclass(frozen=True)
+class Required(Primitive):
+    """Passes its first input on, unless a cell of the second, of the same shape, is false."""
+
+    expectation: str
+    may_refuse: ClassVar[bool] = True
+
+    def infer(self, x: Value, valid: Value) -> Type:
+        assert agree(x.shape, valid.shape)
+        return x.shape, x.dtype
+
+    def evaluate(self, x: Array, valid: Array) -> Array:
+        if not valid.all():
+            position = valid.argmin()
+            raise NnrtError(f"{self.expectation}, found {x.flat[position]} at position {position}")
+        return x
+
+    def gradient(self, node: Node, dy: Value, index: int) -> Value:
+        return dy
+
+
+def required(x: Value, valid: Value, expectation: str) -> Value:
+    return Required(expectation)(x, valid)

@@ -15,9 +15,8 @@ from nnrt.graph.core import INT32, Constant, Node, Primitive, Value, constant
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd
-from nnrt.graph.indices import Checked
+from nnrt.graph.indices import Checked, Required
 from nnrt.graph.reductions import Reduce, Reducer
-from nnrt.graph.refusal import Required
 from nnrt.graph.views import (
     Broadcast,
     Place,

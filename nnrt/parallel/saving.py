@@ -18,12 +18,13 @@ from typing import IO, Any, BinaryIO
 import h5py
 import numpy as np
 
+from nnrt.base import unpacking
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, located
 from nnrt.base.files import atomic_write
 from nnrt.base.stored import CAN_READ_IN_PLACE, HeldFile, Span
 from nnrt.base.unpacking import content_of, members, opened_archive
-from nnrt.format import archives, files
+from nnrt.format import files
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.hdf5 import checked_attributes
 from nnrt.format.solver_state import ParameterState
@@ -106,7 +107,7 @@ def _has_arrays(member: str) -> bool:
 
 
 def _add(archive: zipfile.ZipFile, name: str, content: IO[bytes]) -> None:
-    member = archives.undated(name)
+    member = unpacking.undated(name)
     member.file_size = content.seek(0, io.SEEK_END)  # which decides on 64-bit sizes
     content.seek(0)
     with archive.open(member, "w") as stream:
@@ -133,8 +134,8 @@ def _thin_archive(file: io.BufferedReader, thin: IO[bytes], slabs: Slabs) -> Non
 
 def _seekable(file: io.BufferedReader, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     if member.compress_type == zipfile.ZIP_STORED and CAN_READ_IN_PLACE:
-        archives.verify(archive, member)
-        start = archives.data_offset(archive, member)
+        unpacking.verify(archive, member)
+        start = unpacking.data_offset(archive, member)
         return Span(HeldFile(file, archive.start_dir), start, member.file_size)
     shutil.copyfileobj(archive.open(member), unpacked := tempfile.TemporaryFile())  # noqa: SIM115
     return unpacked
@@ -221,7 +222,7 @@ def _fill_npz(hollow: IO[bytes], filled: IO[bytes], pieces: _Pieces) -> None:
             if name not in pieces:
                 _add(target, name, source.open(name))
         for name, (slab, held) in pieces.items():
-            with target.open(archives.undated(name), "w", force_zip64=True) as stream:
+            with target.open(unpacking.undated(name), "w", force_zip64=True) as stream:
                 header = np.lib.format.header_data_from_array_1_0(held) | {"shape": slab.shape}
                 np.lib.format.write_array_header_1_0(stream, header)
                 for block in slab.gathered(held):

@@ -11,7 +11,7 @@ from typing import NamedTuple, Unpack
 import numpy as np
 
 from nnrt.backends.cpu.loaded import LoadedProgram
-from nnrt.backends.cpu.planned import Planned
+from nnrt.backends.cpu.lowering import Planned
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
 from nnrt.backends.cuda.calls import Call

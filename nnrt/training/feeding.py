@@ -24,7 +24,7 @@ from nnrt.graph.indices import Checked
 from nnrt.network.description import DatasetSpec, MonitorSpec, OptimizerSpec, find, first_of
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import recipes_for, takes_missing_values, wide_inputs, with_recipe_saved
-from nnrt.training.labels import check_labels, labels_of
+from nnrt.training.classes import check_labels, labels_of
 from nnrt.training.monitor import Monitor
 from nnrt.training.optimizer import Optimizer
 from nnrt.training.stepper import CLOCK_NAMES

@@ -9,9 +9,9 @@ from nnrt.base.arrays import Array, as_numbers, ceil_div
 from nnrt.base.errors import listing, located, require
 from nnrt.data.dataset import RowOrder
 from nnrt.network.description import MonitorSpec
+from nnrt.training.classes import check_labels, labels_of
 from nnrt.training.epochs import Ending, EpochLoop, Observer, Stopper, Turn
 from nnrt.training.history import DECIDING_MONITOR
-from nnrt.training.labels import check_labels, labels_of
 from nnrt.training.monitor import Monitor
 from nnrt.training.stepper import Stepper, rows_of
 

@@ -13,7 +13,7 @@ from descriptions import classifier, load, write
 from graphs import assert_close, normal
 
 import nnrt
-from nnrt.backends.cpu import compiler, generation, library, planned
+from nnrt.backends.cpu import compiler, generation, library, lowering
 from nnrt.backends.cpu.executable import Executable
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import host_target
@@ -21,8 +21,8 @@ from nnrt.base import cache
 from nnrt.base.progress import listening
 from nnrt.builder import Builder, Solver, data, layers
 from nnrt.builder import functions as F
+from nnrt.compiler.digests import digest_of
 from nnrt.compiler.program import Computation
-from nnrt.compiler.recipes import recipe_of
 from nnrt.format import files
 from nnrt.graph.core import Graph, Node, placeholder
 from nnrt.graph.elementwise import sin
@@ -229,7 +229,7 @@ def test_a_cached_training_step_is_not_planned_again_and_still_names_its_refusal
 
     first = trainer()
     losses = [first.step(batch) for _ in range(3)]
-    monkeypatch.setattr(planned, "make_plan", None)
+    monkeypatch.setattr(lowering, "make_plan", None)
     second = trainer()
     assert [second.step(batch) for _ in range(3)] == losses
     with pytest.raises(nnrt.NnrtError, match=r"SoftmaxCrossEntropy.*from 0 to 2, found 3"):
@@ -240,14 +240,14 @@ def test_an_executable_is_kept_only_if_its_numpy_steps_have_plain_arguments():
     x = placeholder((5, 3))
 
     def executable(y):
-        return planned.Planned(Computation([x], [y]), host_target()).executable(1)
+        return lowering.Planned(Computation([x], [y]), host_target()).executable(1)
 
     plain = executable(argsort(x * x, 0))
     assert Executable.from_bytes(plain.to_bytes()) == plain
     assert executable(sin(x)).to_bytes() is None  # its operation holds a NumPy type
 
 
-def test_graphs_that_differ_anywhere_have_other_recipes():
+def test_graphs_that_differ_anywhere_have_other_digests():
     x, y = placeholder((2, 2)), placeholder((2, 2))
 
     def loop(body):
@@ -256,5 +256,5 @@ def test_graphs_that_differ_anywhere_have_other_recipes():
     results = [x - y, y - x, x + y, x + 0.0, x + -0.0, transpose(x, (1, 0)), x]
     graphs = [Graph([x, y], [result]) for result in results]
     graphs += [Graph([x, y], Node(loop(body), [y]).outputs) for body in (x * x, x + x)]
-    assert len({recipe_of(graph) for graph in graphs}) == len(graphs)
-    assert recipe_of(graphs[0]) == recipe_of(Graph([y, x], [y - x]))
+    assert len({digest_of(graph) for graph in graphs}) == len(graphs)
+    assert digest_of(graphs[0]) == digest_of(Graph([y, x], [y - x]))

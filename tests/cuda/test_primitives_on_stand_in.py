@@ -29,11 +29,10 @@ from nnrt.graph.distributions import Choose, Draw
 from nnrt.graph.elementwise import RULES, cast, elementwise
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.gathering import RowRanks, add_rows, argsort, take
-from nnrt.graph.indices import checked, positions
+from nnrt.graph.indices import checked, positions, required
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse, transposed
 from nnrt.graph.loop import scan
 from nnrt.graph.reductions import total
-from nnrt.graph.refusal import required
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import concatenate, crop, narrow, pad, reshape, transpose
 from nnrt.graph.windows import OverlapAdd, Slide, windows

@@ -80,9 +80,8 @@ def _oriented(op: Contract, a: Value, b: Value, packed_once: bool) -> Value:
     else:
         part = max(sizes) + 1
         sizes = sizes | {part: parts, outermost: sizes[outermost] // parts}
-        left, right = (
-            _with_label_before(part, outermost, labels) for labels in (op.left, op.right)
-        )
+        left = _with_label_before(part, outermost, op.left)
+        right = _with_label_before(part, outermost, op.right)
         a, b = (reshape(x, (sizes[i] for i in labels)) for x, labels in ((a, left), (b, right)))
         y = total(Contract(left, right, (part, *order))(a, b), [0])
         y = reshape(y, y.shape[1:])

@@ -65,7 +65,7 @@ class Script(NamedTuple):
 class Derivation(NamedTuple):
     """Folds, transforms and packs the stored arrays in `sources`, which are its script's feeds."""
 
-    recipe: str  # equal for derivations that give the same results from the same sources
+    digest: str  # equal for derivations that give the same results from the same sources
     sources: Sequence[int]
     targets: Sequence[tuple[int, int]]  # a space and its size
     script: Script

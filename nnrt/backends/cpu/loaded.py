@@ -23,7 +23,7 @@ from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
 from nnrt.base.errors import located
 from nnrt.base.stored import Stored
 
-# By recipe and sources, so that programs for different batch sizes share them.
+# By digest and sources, so that programs for different batch sizes share them.
 SharedWeights = WeakValueDictionary[tuple[object, ...], Array]
 
 
@@ -56,9 +56,8 @@ class Workspace:
         return self._native_action(run) if isinstance(run, NativeRun) else self._host_action(run)
 
     def _native_action(self, run: NativeRun) -> Callable[[], None]:
-        pointers = (
-            np.array([self._addresses[space] for space in run.spaces], np.int64) + run.offsets
-        )
+        starts = np.array([self._addresses[space] for space in run.spaces], np.int64)
+        pointers = starts + run.offsets
         firsts = pointers.ctypes.data + pointers.itemsize * np.cumsum([0, *run.counts[:-1]])
         addresses, units, chunks = self._entries[list(run.kernels)].T
         table = np.stack([addresses, firsts, units, chunks], axis=1)
@@ -143,7 +142,7 @@ class LoadedProgram:
 
     def _derived_weights(self, shared: SharedWeights) -> dict[tuple[object, ...], Array]:
         jobs = self.executable.derivations
-        keys = [(job.recipe, *(self._stored[i].identity for i in job.sources)) for job in jobs]
+        keys = [(job.digest, *(self._stored[i].identity for i in job.sources)) for job in jobs]
         weights = {key: found for key in keys if (found := shared.get(key)) is not None}
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in weights}
         # One block, so that the system can back it with large pages.

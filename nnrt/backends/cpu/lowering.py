@@ -1,4 +1,4 @@
-"""From a plan, and the graph that derives its weights, to an `Executable`."""
+"""From a computation to its plan, and from that to an `Executable`."""
 
 import itertools
 from collections import defaultdict
@@ -15,12 +15,16 @@ from nnrt.backends.cpu.executable import (
     Script,
     Window,
 )
-from nnrt.backends.cpu.pipeline import Plan, plan_derivation
+from nnrt.backends.cpu.generation import machine_code
+from nnrt.backends.cpu.pipeline import Plan, make_plan, plan_derivation
 from nnrt.backends.cpu.target import Target
+from nnrt.base.errors import NnrtError
+from nnrt.base.limits import check_memory
 from nnrt.compiler.addressing import Turns, in_root, unrolled
+from nnrt.compiler.digests import digest_of
 from nnrt.compiler.kernels import HostStep, Kernel, Launch
 from nnrt.compiler.memory import Buffer, View
-from nnrt.compiler.recipes import recipe_of
+from nnrt.compiler.program import Computation
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.evaluation import evaluate
 
@@ -48,15 +52,15 @@ class Lowering:
         self._derivations: list[Derivation] = []
         alike: dict[str, Derivation] = {}  # layers of one shape are planned once
         for part in (part for part in parts if part.inputs):
-            buffers, recipe = [plan.resident[value] for value in part.outputs], recipe_of(part)
+            buffers, digest = [plan.resident[value] for value in part.outputs], digest_of(part)
             sources = [positions[value] for value in part.inputs]
             targets = [(self._space(buffer), buffer.nbytes) for buffer in buffers]
-            if recipe in alike:
-                script = _retargeted(alike[recipe], targets)
+            if digest in alike:
+                script = _retargeted(alike[digest], targets)
             else:
                 script = self._lowered(plan_derivation(part, buffers, target))
-            alike[recipe] = Derivation(recipe, sources, targets, script)
-            self._derivations.append(alike[recipe])
+            alike[digest] = Derivation(digest, sources, targets, script)
+            self._derivations.append(alike[digest])
 
     def executable(self, code: Code) -> Executable:
         constants = [(space, content) for content, space in self._constants.items()]
@@ -157,3 +161,24 @@ def _independent_parts(graph: Graph) -> list[Graph]:
         read = (x for node in Graph([], values).nodes for x in node.inputs if x in given)
         parts.append(Graph(dict.fromkeys(read), values))
     return parts
+
+
+class Planned:
+    def __init__(self, computation: Computation, target: Target, recompute: bool = False) -> None:
+        self._target = target
+        self.plan = make_plan(computation, target, recompute)
+        try:
+            check_memory(self.plan.arena.nbytes)
+        except NnrtError as error:
+            error.within(_largest_result(computation))
+            raise
+        self.lowering = Lowering(self.plan, list(computation.stored), target)
+
+    def executable(self, threads: int) -> Executable:
+        return self.lowering.executable(machine_code(self.lowering.kernels, self._target, threads))
+
+
+def _largest_result(computation: Computation) -> str | None:
+    nodes = (node for node in computation.graph().nodes if node.origin)
+    node = max(nodes, key=lambda node: node.outputs[0].size, default=None)
+    return f"with a result of shape {node.outputs[0].shape} from {node.origin}" if node else None

@@ -59,9 +59,8 @@ class _ProductGenerator:
         packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :])
         is_large = 4 * math.prod(b_shape) > target.cache_bytes // 4
         self.streams_panels = packed and is_large and self.rows > _ROWS_BOUND_BY_LOADS
-        self.skips_rows = (
-            self.b_steps[-1] > self.width and 4 * math.prod(b_shape) > target.cache_bytes
-        )
+        is_past_cache = 4 * math.prod(b_shape) > target.cache_bytes
+        self.skips_rows = self.b_steps[-1] > self.width and is_past_cache
 
     def _choose_blocks(self, a_shape: Shape) -> None:
         """Cut the sum into passes and the rows into blocks, so that both inputs stay in L2."""

@@ -8,8 +8,8 @@ from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import Target, host_target
 from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.base import cache
+from nnrt.compiler.digests import digest_of
 from nnrt.compiler.program import Computation
-from nnrt.compiler.recipes import recipe_of
 
 
 class CpuBackend:
@@ -30,10 +30,10 @@ class CpuBackend:
         numbers = {value: number for number, value in enumerate(graph.inputs)}
         updated = [numbers[value] for value in computation.updates]
         roles = len(computation.feeds), updated, self.recompute, os.environ.get("NNRT_SKIP_PASSES")
-        key = cache.key_for("executable", recipe_of(graph, True), roles, self.target.identity)
+        key = cache.key_for("executable", digest_of(graph, True), roles, self.target.identity)
         if not os.environ.get("NNRT_DUMP") and (entry := cache.fetch(key)):
             return self.load(Executable.from_bytes(entry), computation, key)
-        from nnrt.backends.cpu.planned import Planned
+        from nnrt.backends.cpu.lowering import Planned
 
         executable = Planned(computation, self.target, self.recompute).executable(self.threads)
         if entry := executable.to_bytes():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nnrt.backends.cpu.loaded import LoadedProgram
-from nnrt.backends.cpu.planned import Planned
+from nnrt.backends.cpu.lowering import Planned
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.tiling import TiledProduct
 from nnrt.backends.cpu.winograd_primitives import Winograd

@@ -170,11 +170,9 @@ def emit_winograd(code: KernelCode, kernel: EpilogueKernel, target: Target) -> W
             weights = code.offset(code.pointers[w.slot], dot([cell, panel], w.strides[:2]))
             ahead = None
             if 4 * math.prod(w_shape) > target.cache_bytes // 4:
-                following = (
-                    code.index(cell)
-                    .equals(cells - 1)
-                    .select(code.index(w.strides[1] - (cells - 1) * w.strides[0]), w.strides[0])
-                )
+                is_last = code.index(cell).equals(cells - 1)
+                wrapped = code.index(w.strides[1] - (cells - 1) * w.strides[0])
+                following = is_last.select(wrapped, w.strides[0])
                 ahead = Prefetcher(code.offset(weights, following + part * share * depth), share)
             tile, top = RegisterTile(code, height, width, target), inputs.at(cell, part * height)
             with code.loop(0, depth) as k:
@@ -263,10 +261,8 @@ def emit_winograd_gradient(code: KernelCode, kernel: EpilogueKernel, target: Tar
             _transform_tiles(code, x, x_patches, grid, span, channel, left, lanes)
             _transform_tiles(code, dy, dy_patches, grid, span, panel * width, right, lanes)
             with code.loop(0, cells) as cell, code.loop(0, (rows + height - 1) // height) as strip:
-                tile, corner = (
-                    RegisterTile(code, height, width, target),
-                    sums.at(cell, strip * height),
-                )
+                tile = RegisterTile(code, height, width, target)
+                corner = sums.at(cell, strip * height)
                 with code.when(code.index(turn) > 0):
                     tile.load(corner, width)
                 with code.loop(0, span[1] - first) as k:

@@ -14,8 +14,8 @@ from nnrt.backends.cuda.nccl import Nccl
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.refusals import refuse
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from nnrt.compiler.digests import described
 from nnrt.compiler.program import Computation, DeviceBackend, DeviceCopies, Program
-from nnrt.compiler.recipes import described
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.evaluation import stream
 
@@ -102,9 +102,9 @@ class DerivedWeights:
 def _fingerprints(graph: Graph, stored: Sequence[Array]) -> dict[Value, bytes]:
     keys = {value: b"%d" % id(array) for value, array in zip(graph.inputs, stored, strict=True)}
     for node in graph.nodes:
-        recipe = described(node.op), [keys[x] for x in node.inputs]
+        step = described(node.op), [keys[x] for x in node.inputs]
         for index, value in enumerate(node.outputs):
-            keys[value] = hashlib.sha256(repr((recipe, index)).encode()).digest()
+            keys[value] = hashlib.sha256(repr((step, index)).encode()).digest()
     return keys
 
 

@@ -12,10 +12,9 @@ from nnrt.graph.core import INT32, Graph, Node, Operation, Value, attribute, con
 from nnrt.graph.distributions import Choose
 from nnrt.graph.elementwise import absolute, cast, ceil, logical_and, maximum, minimum, where
 from nnrt.graph.evaluation import evaluate
-from nnrt.graph.indices import Checked
+from nnrt.graph.indices import Checked, Required
 from nnrt.graph.loop import Loop, trace_loop
 from nnrt.graph.reductions import reduce, total
-from nnrt.graph.refusal import Required
 from nnrt.graph.views import narrow, reshape
 
 FLAGGED = (Checked, Required, BoxOperation, Choose)

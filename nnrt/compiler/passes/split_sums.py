@@ -33,11 +33,7 @@ def _split(kind: Reducer, x: Value, axes: Sequence[int]) -> Value:
         cut = 1
         while length(axes[:cut]) < _ENOUGH_PARTS and length(axes[cut + 1 :]) >= _SHORTEST_PART:
             cut += 1
-        inner = (
-            reduce(kind, x, axes[cut:])
-            if length(axes[cut:]) <= _LONGEST
-            else _split(kind, x, axes[cut:])
-        )
+        inner = (reduce if length(axes[cut:]) <= _LONGEST else _split)(kind, x, axes[cut:])
         return _split(kind, inner, axes[:cut])
     if not too_long:
         return reduce(kind, x, axes)

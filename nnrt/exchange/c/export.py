@@ -75,9 +75,8 @@ def _verify(translation: Translation, notes: list[str]) -> Verification | None:
     ((found,),) = run([compiler, "-std=c99", "-O2"], [Trial(program, [inputs])])
     if found is None:
         raise MismatchError("verification failed: the C refuses an input that nnrt takes")
-    found_by_name, expected_by_name = (
-        dict(zip(deployment.bound.results, arrays, strict=False)) for arrays in (found, expected)
-    )
+    found_by_name = dict(zip(deployment.bound.results, found, strict=False))
+    expected_by_name = dict(zip(deployment.bound.results, expected, strict=False))
     return largest_difference(compiler, found_by_name, expected_by_name)
 
 

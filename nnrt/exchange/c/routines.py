@@ -12,9 +12,8 @@ from nnrt.graph.core import Operation
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd
-from nnrt.graph.indices import Checked
+from nnrt.graph.indices import Checked, Required
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
-from nnrt.graph.refusal import Required
 from nnrt.graph.suppression import Survivors
 
 Cell = Callable[..., str]  # the indices along the inner axes -> that element, as an lvalue

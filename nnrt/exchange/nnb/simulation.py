@@ -135,9 +135,8 @@ def _by_input_channel(f: Function, x: Array, weight: Array) -> Array:
         weight = weight[:, None]
     elif kind == "Convolution":
         kernel = weight.shape[2:]
-        weight = (
-            weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2).reshape(-1, 1, *kernel)
-        )
+        by_group = weight.reshape(groups, -1, *weight.shape[1:])
+        weight = by_group.swapaxes(1, 2).reshape(-1, 1, *kernel)
     (y,) = _apply(kind, [x, weight], given | {"group": channels, "channel_last": False})
     before, after = y.shape[:axis], y.shape[axis + 1 :]
     y = np.moveaxis(y.reshape(*before, groups, channels // groups, -1, *after), axis + 1, 0)

@@ -39,10 +39,9 @@ from nnrt.graph.elementwise import (
 )
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd, take
-from nnrt.graph.indices import Checked, positions
+from nnrt.graph.indices import Checked, Required, positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 from nnrt.graph.reductions import reduce
-from nnrt.graph.refusal import Required
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import (
     Place,

@@ -197,9 +197,7 @@ def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **setting
         if math.frexp(scales[axis])[0] == 0.5 if scales else sizes[axis] == size:
             continue  # a power of two rounds nothing
         size = int(size)
-        scale = (
-            np.float32(scales[axis]) if scales else np.float32(int(sizes[axis])) / np.float32(size)
-        )
+        scale = np.float32(scales[axis] if scales else int(sizes[axis]) / size)
         if not 0 < size * scale <= MAX_TABLE:
             continue  # for the function to refuse
         count = sizes[axis] if sizes else math.floor(size * scale)

@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 from nnrt.graph.core import Graph, Operation
 
 
-def recipe_of(graph: Graph, with_origins: bool = False) -> str:
+def digest_of(graph: Graph, with_origins: bool = False) -> str:
     """`with_origins` also tells apart graphs whose refusals would name other functions."""
     numbers = {value: number for number, value in enumerate(graph.inputs)}
     digest = hashlib.sha256(repr([(x.shape, x.dtype.str) for x in graph.inputs]).encode())
@@ -25,7 +25,7 @@ def described(op: Operation, with_origins: bool = False) -> list[object]:
     parts: list[object] = [type(op).__module__, type(op).__name__]
     for field in fields(op):
         if isinstance(part := getattr(op, field.name), Graph):
-            parts.append(recipe_of(part, with_origins))
+            parts.append(digest_of(part, with_origins))
         elif isinstance(part, bytes):
             parts.append(hashlib.sha256(part).hexdigest())
         elif not callable(part):
