@@ -173,9 +173,8 @@ def random_erase(
     planes = (*batch, 1 if share else channels)
 
     def draw(name: str, bounds: Sequence[float], shape: Shape = (*planes, n, 1)) -> Value:
-        return bounds[0] + random.branch(name).uniform(shape, x.dtype, seed) * (
-            bounds[1] - bounds[0]
-        )
+        low, high = bounds
+        return low + random.branch(name).uniform(shape, x.dtype, seed) * (high - low)
 
     def covered(name: str, extent: Value, size: int) -> Value:
         """1 at the cells of one axis that each box covers."""
@@ -247,9 +246,8 @@ def image_augmentation(
     y = sample_linear(images, counting(count, 0, 3), coordinates, "edge")
 
     if brightness:
-        y = y + uniform(
-            "brightness", -brightness, brightness, (channels if brightness_each else 1,)
-        )
+        draws = channels if brightness_each else 1
+        y = y + uniform("brightness", -brightness, brightness, (draws,))
     if contrast != 1:
         power = uniform("contrast", -1, 1, (channels if contrast_each else 1,))
         y = (y - contrast_center) * exp(power * math.log(contrast)) + contrast_center

@@ -31,6 +31,13 @@ def other_axes(x: Value, kept: Sequence[int]) -> tuple[int, ...]:
     return tuple(axis for axis in range(x.ndim) if axis not in kept)
 
 
+def last_axes(x: Value, entries: Shape, channel_last: bool, name: str) -> range:
+    """An axis for each of `entries`, at the end of `x` or just before its channels."""
+    end = x.ndim - channel_last
+    require(1 <= len(entries) <= end, f"{name} {entries} does not fit the axes of shape {x.shape}")
+    return range(end - len(entries), end)
+
+
 def expect_shape(x: Value, shape: Shape, name: str) -> Value:
     require(agree(x.shape, shape), f"expected {name} of shape {shape}, found {x.shape}")
     return x
@@ -62,6 +69,11 @@ def require_tables(sizes: Shape, name: str) -> None:
         all(1 <= size <= MAX_TABLE for size in sizes),
         f"{name} must be from 1 to {MAX_TABLE} on each axis, found {sizes}",
     )
+
+
+def require_divisor(divisor: int, count: int, name: str, noun: str = "channels") -> None:
+    divides = divisor >= 1 and count % divisor == 0
+    require(divides, f"{name} must divide the {count} {noun}, found {divisor}")
 
 
 def require_mode(mode: str, known: Collection[str], name: str = "mode") -> None:

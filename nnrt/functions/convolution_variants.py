@@ -6,7 +6,14 @@ from collections.abc import Callable
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
 from nnrt.functions import activations, padding
-from nnrt.functions.checks import axis_of, expect_shape, per_axis, require_finite, require_mode
+from nnrt.functions.checks import (
+    axis_of,
+    expect_shape,
+    per_axis,
+    require_divisor,
+    require_finite,
+    require_mode,
+)
 from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
 from nnrt.functions.image_sampling import counting, sample_linear
 from nnrt.functions.layers import Geometry, add_bias, convolution_parts, convolve
@@ -133,10 +140,7 @@ def deformable_convolution(
     images, filters, slides, restore = convolution_parts(x, weight, geometry)
     require(len(slides) == 2, f"expected 2 spatial axes, found {len(slides)} in shape {x.shape}")
     batch, channels = images.shape[0], images.shape[-1]
-    require(
-        deformable_group >= 1 and channels % deformable_group == 0,
-        f"deformable_group must divide the {channels} channels, found {deformable_group}",
-    )
+    require_divisor(deformable_group, channels, "deformable_group")
     require(
         all((s.count - 1) * s.stride < s.size for s in slides),
         f"pad {pad} puts outputs past the offset map of size {sizes(slides)}",
@@ -155,21 +159,12 @@ def deformable_convolution(
     cells = _displaced(images, slides, at_outputs(offset, 2, "an offset"))
     if mask is not None:
         cells = cells * at_outputs(mask, 1, "a mask")
-    leading = (batch, *counts(slides))
-    cells = reshape(
-        move_axis(cells, 3, 5), (*leading, math.prod(taps[1:]), group, channels // group)
-    )
-    filters = reshape(
-        filters, (cells.shape[3], channels // group, group, filters.shape[-1] // group)
-    )
+    leading, area = (batch, *counts(slides)), math.prod(taps[1:])
+    cells = reshape(move_axis(cells, 3, 5), (*leading, area, group, channels // group))
+    filters = reshape(filters, (area, channels // group, group, filters.shape[-1] // group))
     *outer, tap, part, source, target = range(7)
-    y = contract(
-        cells,
-        [*outer, tap, part, source],
-        filters,
-        [tap, source, part, target],
-        [*outer, part, target],
-    )
+    left, right = [*outer, tap, part, source], [tap, source, part, target]
+    y = contract(cells, left, filters, right, [*outer, part, target])
     units = weight.shape[:1]
     return restore(add_bias(reshape(y, leading + units), bias, units))
 

@@ -82,9 +82,8 @@ def scatter_add(x0: Value, indices: Value, x1: Value, *, axis: int = 0) -> Value
         f"{x0.shape}; found shape {indices.shape}",
     )
     length = x0.shape[axis]
-    added = gathering.scatter_add(
-        crop(x1, whole(indices.shape)), checked(indices, length), axis, length
-    )
+    updates = crop(x1, whole(indices.shape))
+    added = gathering.scatter_add(updates, checked(indices, length), axis, length)
     return x0 + pad(added, [(0, n - m) for n, m in zip(x0.shape, added.shape, strict=True)])
 
 

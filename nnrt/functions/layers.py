@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.functions.checks import axis_of, expect_shape, per_axis
+from nnrt.functions.checks import axis_of, expect_shape, per_axis, require_divisor
 from nnrt.functions.defaults import SPATIAL_ONES, SPATIAL_ZEROS
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import as_images, bounded, window_count
@@ -79,9 +79,8 @@ def convolution(
     channel_last: bool = False,
 ) -> Value:
     """Slide each filter of `weight` over the spatial axes of `x`, and add `bias`."""
-    return convolve(
-        x, weight, bias, Geometry(base_axis, pad, stride, dilation, group, channel_last)
-    )
+    geometry = Geometry(base_axis, pad, stride, dilation, group, channel_last)
+    return convolve(x, weight, bias, geometry)
 
 
 @function("DepthwiseConvolution")
@@ -139,10 +138,7 @@ def depthwise_deconvolution(
 ) -> Value:
     """Deconvolve each channel alone, and add up each run of `divisor` channels."""
     channels = x.shape[axis_of(x, base_axis, "base_axis")]
-    require(
-        divisor >= 1 and channels % divisor == 0,
-        f"divisor must divide the {channels} channels, found {divisor}",
-    )
+    require_divisor(divisor, channels, "divisor")
     require(
         weight.shape[:1] == (channels,),
         f"expected {channels} filters, found a weight of shape {weight.shape}",
@@ -168,11 +164,10 @@ def convolution_parts(
         f"a weight of shape {weight.shape} in {group} group(s) expects "
         f"{filters.shape[-2] * group} input channels, found {images.shape[-1]} in shape {x.shape}",
     )
+    axes = zip(images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, strict=True)
     slides = tuple(
         Slide(size, k, s, d, p, window_count(size, (k - 1) * d + 1, s, p))
-        for size, k, s, d, p in zip(
-            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, strict=True
-        )
+        for size, k, s, d, p in axes
     )
     return images, filters, bounded(slides), restore
 
@@ -192,11 +187,10 @@ def _deconvolve(
         f"a weight of shape {weight.shape} expects {filters.shape[-1]} input channels, "
         f"found {images.shape[-1]} in shape {x.shape}",
     )
+    axes = zip(images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, extra, strict=True)
     slides = tuple(
         Slide((count - 1) * s + (k - 1) * d + 1 - 2 * p + e, k, s, d, p, count)
-        for count, k, s, d, p, e in zip(
-            images.shape[1:-1], filters.shape[:-2], stride, dilation, pad, extra, strict=True
-        )
+        for count, k, s, d, p, e in axes
     )
     require(
         all(n >= 1 for n in sizes(slides)),
@@ -220,10 +214,7 @@ def _operands(
     per_axis(pad, rank, "pad", 0)
     per_axis(stride, rank, "stride", 1)
     per_axis(dilation, rank, "dilation", 1)
-    require(
-        group >= 1 and weight.shape[0] % group == 0,
-        f"group must divide the {weight.shape[0]} filters, found {group}",
-    )
+    require_divisor(group, weight.shape[0], "group", "filters")
     images, restore = as_images(x, rank, channel_last)
     if channel_last:
         return images, move_axis(weight, 0, -1), restore

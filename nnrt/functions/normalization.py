@@ -11,6 +11,7 @@ from nnrt.functions.checks import (
     expect_shape,
     finite,
     other_axes,
+    require_divisor,
     require_mode,
     same_rank,
 )
@@ -20,7 +21,7 @@ from nnrt.graph.autodiff import stop_gradient, with_gradient
 from nnrt.graph.core import Value, constant
 from nnrt.graph.elementwise import sqrt
 from nnrt.graph.marks import BatchMean, ByBatches
-from nnrt.graph.reductions import mean
+from nnrt.graph.reductions import collapsed, mean
 from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import broadcast, reshape
 
@@ -57,13 +58,9 @@ def _batch_normalized(
     finite(eps, "eps", least=0)
     finite(decay_rate, "decay_rate")
     reduced = other_axes(x, axes_of(x, axes))
+    shape = collapsed(x, reduced)
     beta, gamma, running_mean, running_variance = _named(
-        parameters,
-        _collapsed(x, reduced),
-        beta=not no_bias,
-        gamma=not no_scale,
-        mean=True,
-        variance=True,
+        parameters, shape, beta=not no_bias, gamma=not no_scale, mean=True, variance=True
     )
     assert running_mean is not None and running_variance is not None
     if not batch_stat:
@@ -107,9 +104,7 @@ def fused_batch_normalization(
     """Batch normalization, plus `z` if it is given, and then ReLU."""
     require_mode(nonlinearity, ["relu"], "nonlinearity")
     parameters = beta, gamma, mean, variance
-    result = batch_normalization(
-        x, *parameters, axes=axes, decay_rate=decay_rate, eps=eps, batch_stat=batch_stat
-    )
+    result = _batch_normalized(x, parameters, axes, decay_rate, eps, batch_stat)
     y, *statistics = result.outputs
     y = y if z is None else y + broadcast(same_rank(x, z), x.shape)
     return result._replace(outputs=[relu(y), *statistics])
@@ -145,7 +140,7 @@ def layer_normalization(
 ) -> Sequence[Value]:
     """Standardizes each sample, then applies `gamma` and `beta`."""
     kept = axes_of(x, batch_axis, "batch_axis")
-    beta, gamma = _named(parameters, _collapsed(x, kept), beta=not no_bias, gamma=not no_scale)
+    beta, gamma = _named(parameters, collapsed(x, kept), beta=not no_bias, gamma=not no_scale)
     normal, average, variance = standardize(x, other_axes(x, kept), eps)
     return scale_and_shift(normal, gamma, beta), average, variance
 
@@ -163,7 +158,7 @@ def instance_normalization(
     """Standardizes each channel of each sample, then applies `gamma` and `beta`."""
     channel, *batch = axes_of(x, (channel_axis, *batch_axis), "channel_axis with batch_axis")
     reduced = other_axes(x, [channel, *batch])
-    shape = _collapsed(x, reduced)
+    shape = collapsed(x, reduced)
     beta, gamma = _named(parameters, shape, batch, beta=not no_bias, gamma=not no_scale)
     normal, average, variance = standardize(x, reduced, eps)
     return scale_and_shift(normal, gamma, beta), average, variance
@@ -183,15 +178,11 @@ def group_normalization(
     """Standardizes each run of channels of each sample, then applies `gamma` and `beta`."""
     channel, *batch = axes_of(x, (channel_axis, *batch_axis), "channel_axis with batch_axis")
     channels = x.shape[channel]
-    require(
-        num_groups >= 1 and channels % num_groups == 0,
-        f"num_groups must divide the {channels} channels, found {num_groups}",
-    )
-    shape = _collapsed(x, other_axes(x, [channel]))
+    require_divisor(num_groups, channels, "num_groups")
+    shape = collapsed(x, other_axes(x, [channel]))
     beta, gamma = _named(parameters, shape, beta=not no_bias, gamma=not no_scale)
-    groups = reshape(
-        x, (*x.shape[:channel], num_groups, channels // num_groups, *x.shape[channel + 1 :])
-    )
+    before, after = x.shape[:channel], x.shape[channel + 1 :]
+    groups = reshape(x, (*before, num_groups, channels // num_groups, *after))
     kept = [channel, *(axis + (axis > channel) for axis in batch)]
     normal, average, variance = standardize(groups, other_axes(groups, kept), eps)
     return scale_and_shift(reshape(normal, x.shape), gamma, beta), average, variance
@@ -208,7 +199,7 @@ def tensor_normalization(
 ) -> Sequence[Value]:
     """Standardizes over all axes but `axes`, then applies `gamma` and `beta`."""
     reduced = other_axes(x, axes_of(x, axes))
-    beta, gamma = _named(parameters, _collapsed(x, reduced), beta=not no_bias, gamma=not no_scale)
+    beta, gamma = _named(parameters, collapsed(x, reduced), beta=not no_bias, gamma=not no_scale)
     normal, average, variance = standardize(x, reduced, eps)
     return scale_and_shift(normal, gamma, beta), average, variance
 
@@ -247,10 +238,6 @@ def standardize(
 def scale_and_shift(x: Value, gamma: Value | None, beta: Value | None) -> Value:
     x = x if gamma is None else x * gamma
     return x if beta is None else x + beta
-
-
-def _collapsed(x: Value, axes: Sequence[int]) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
 def _named(

@@ -54,9 +54,8 @@ def flip(x: Value, *, axes: Shape = LAST_AXIS) -> Value:
     """Reverse the order of the cells along `axes`."""
     flipped = axes_of(x, axes)
     steps = (-1 if axis in flipped else 1 for axis in range(x.ndim))
-    return views.crop(
-        x, (sliced(n, None, None, step) for n, step in zip(x.shape, steps, strict=True))
-    )
+    region = (sliced(n, None, None, step) for n, step in zip(x.shape, steps, strict=True))
+    return views.crop(x, region)
 
 
 @function("Tile", any_type=True)

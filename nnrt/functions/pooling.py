@@ -8,7 +8,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape, ceil_div
 from nnrt.base.errors import require
-from nnrt.functions.checks import expect_shape, per_axis, require_tables
+from nnrt.functions.checks import expect_shape, last_axes, per_axis, require_tables
 from nnrt.functions.defaults import KERNEL, SPATIAL_ZEROS
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import as_images, bounded, window_count
@@ -102,11 +102,7 @@ def _pooled(
     declared: Sequence[Shape],
     including_pad: bool = True,
 ) -> Value:
-    rank = len(kernel)
-    require(
-        1 <= rank <= x.ndim - channel_last,
-        f"the kernel {kernel} does not fit the axes of shape {x.shape}",
-    )
+    rank = len(last_axes(x, kernel, channel_last, "the kernel"))
     per_axis(kernel, rank, "kernel", 1)
     stride = per_axis(stride or kernel, rank, "stride", 1)
     per_axis(pad, rank, "pad", 0)
@@ -121,9 +117,8 @@ def _pooled(
         old = tuple(ceil_div(size + 2 * p, s) for size, _, s, p in axes)
         if not channel_last and declared and declared[0][-rank:] == old:
             found = old
-    slides = tuple(
-        Slide(size, k, s, 1, p, count) for (size, k, s, p), count in zip(axes, found, strict=True)
-    )
+    counted = zip(axes, found, strict=True)
+    slides = tuple(Slide(size, k, s, 1, p, count) for (size, k, s, p), count in counted)
     if kind == "max" or not including_pad:
         _require_real_cells(slides)
     y = _reduce_windows("max" if kind == "max" else "sum", images, slides)

@@ -117,9 +117,8 @@ def min_max_quantize(
 
     y = with_gradient(y, [x, qr_min, qr_max, x < low, x > high], gradient)
     changes = ((qr_min, least), (qr_max, most))
-    return Stateful(
-        [y], {old: straight_through(new, old) for old, new in changes if new is not old}
-    )
+    writes = {old: straight_through(new, old) for old, new in changes if new is not old}
+    return Stateful([y], writes)
 
 
 @function("Prune")

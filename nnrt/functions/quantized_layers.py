@@ -89,9 +89,8 @@ def binary_weight_affine(
     quantize_zero_to: float = 1.0,
 ) -> Stateful:
     """A dense layer on the signs of `weight` times each output's mean magnitude, `alpha`."""
-    derived, writes = _scaled_signs(
-        weight, binary_weight, alpha, quantize_zero_to, range(weight.ndim)[:1]
-    )
+    input_axes = range(weight.ndim)[:1]
+    derived, writes = _scaled_signs(weight, binary_weight, alpha, quantize_zero_to, input_axes)
     return Stateful([affine(x, derived, bias, base_axis=base_axis)], writes)
 
 
@@ -111,9 +110,8 @@ def binary_weight_convolution(
     quantize_zero_to: float = 1.0,
 ) -> Stateful:
     """A convolution on the signs of `weight` times each output's mean magnitude, `alpha`."""
-    derived, writes = _scaled_signs(
-        weight, binary_weight, alpha, quantize_zero_to, range(1, weight.ndim)
-    )
+    input_axes = range(1, weight.ndim)
+    derived, writes = _scaled_signs(weight, binary_weight, alpha, quantize_zero_to, input_axes)
     y = convolve(x, derived, bias, Geometry(base_axis, pad, stride, dilation, group))
     return Stateful([y], writes)
 

@@ -130,7 +130,7 @@ def _product(x: Value, axes: Shape) -> Value:
         before = cumulative("product", rows, 1, exclusive=True)
         return [dy * before * cumulative("product", rows, 1, exclusive=True, reverse=True)]
 
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    shape = ops.collapsed(x, axes)
     count = math.prod(permuted(x.shape, axes))
     rows = reshape(transpose(x, (*other_axes(x, axes), *axes)), (math.prod(shape), count))
     y = narrow(cumulative("product", rows, 1), 1, count - 1, count)

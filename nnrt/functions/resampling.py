@@ -12,6 +12,7 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import require
 from nnrt.functions.checks import (
     following_batch,
+    last_axes,
     not_nan,
     per_axis,
     require_finite,
@@ -23,7 +24,7 @@ from nnrt.graph.core import INT32, PerSize, Value, constant
 from nnrt.graph.elementwise import where
 from nnrt.graph.gathering import gather
 from nnrt.graph.sizes import is_symbolic
-from nnrt.graph.views import Place, Region, broadcast, crop, reshape, whole
+from nnrt.graph.views import Place, broadcast, crop, reshape, slab
 
 # A table that splits into this many regular runs is read through slices, which fuse.
 _MAX_RUNS = 16
@@ -85,18 +86,14 @@ def resample(x: Value, axis: int, taps: Taps) -> Value:
     if len(parts) == 1:
         return parts[0]
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-    return Place(shape, tuple(_region(x, axis, run) for run in runs))(*parts)
-
-
-def _region(x: Value, axis: int, indices: range) -> Region:
-    return (*whole(x.shape[:axis]), indices, *whole(x.shape[axis + 1 :]))
+    return Place(shape, tuple(slab(x.shape, axis, run) for run in runs))(*parts)
 
 
 def _strided(x: Value, axis: int, cells: Array) -> Value:
     """The evenly spaced `cells` of `axis`."""
     first, last = int(cells[0]), int(cells[-1])
     step = (last - first) // max(1, len(cells) - 1) or 1
-    part = crop(x, _region(x, axis, range(first, last + step, step)))
+    part = crop(x, slab(x.shape, axis, range(first, last + step, step)))
     return broadcast(part, (*x.shape[:axis], len(cells), *x.shape[axis + 1 :]))
 
 
@@ -107,9 +104,9 @@ def _blend(terms: list[Value], weights: Array, axis: int) -> Value:
             products.append(term)
         elif row.any():
             product = term * (float(row[0]) if np.ptp(row) == 0 else along(row, term, axis))
-            products.append(
-                product if row.all() else where(along(row != 0, term, axis), product, 0)
-            )
+            if not row.all():
+                product = where(along(row != 0, term, axis), product, 0)
+            products.append(product)
     return functools.reduce(operator.add, products)
 
 
@@ -141,7 +138,7 @@ def _runs_with_period(cells: Array, period: int, limit: int) -> list[range] | No
 @function("Unpooling", any_type=True)
 def unpooling(x: Value, *, kernel: Shape, channel_last: bool = False) -> Value:
     """Repeat each cell `kernel` times along the last axes."""
-    axes = _last_axes(x, per_axis(kernel, len(kernel), "kernel", 1), channel_last, "kernel")
+    axes = last_axes(x, per_axis(kernel, len(kernel), "kernel", 1), channel_last, "kernel")
     for axis, count in zip(axes, kernel, strict=True):
         x = repeated(x, axis, count)
     return x
@@ -162,7 +159,7 @@ def interpolate(
     require_mode(mode, ("linear", "nearest"))
     require(not (align_corners and half_pixel), "align_corners and half_pixel exclude each other")
     require_tables(output_size, "output_size")
-    axes = _last_axes(x, output_size, channel_last, "output_size")
+    axes = last_axes(x, output_size, channel_last, "output_size")
     for axis, count in reversed(list(zip(axes, output_size, strict=True))):
         if is_symbolic((size := x.shape[axis], count)):
             x = PerSize(axis, (size, count))(x)
@@ -233,12 +230,6 @@ def onnx_resize(
     for mask in beyond:
         x = where(mask, extrapolation_value, x)
     return x
-
-
-def _last_axes(x: Value, entries: Shape, channel_last: bool, name: str) -> range:
-    end = x.ndim - channel_last
-    require(1 <= len(entries) <= end, f"{name} {entries} does not fit the axes of shape {x.shape}")
-    return range(end - len(entries), end)
 
 
 def _ratio(dividend: float, divisor: float) -> np.float32:

@@ -121,9 +121,8 @@ class _Frames:
         self.bins, self.margin = size // 2 + 1, size // 2 if center else 0
         wave = np.cos(2 * np.pi * np.arange(window_size) / window_size)
         before = (size - window_size) // 2
-        self.window: Array = np.pad(
-            _LEVELS[kind] - (1 - _LEVELS[kind]) * wave, (before, size - window_size - before)
-        )
+        window = _LEVELS[kind] - (1 - _LEVELS[kind]) * wave
+        self.window: Array = np.pad(window, (before, size - window_size - before))
 
     def count(self, length: int) -> int:
         slack = length + 2 * self.margin - self.size

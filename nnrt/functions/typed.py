@@ -15,7 +15,7 @@ from nnrt.functions import FUNCTIONS
 from nnrt.functions.checks import other_axes
 from nnrt.functions.registry import Definition, Result, Stateful
 from nnrt.graph.autodiff import with_gradient
-from nnrt.graph.core import FLOAT32, Value, constant
+from nnrt.graph.core import FLOAT32, FLOAT64, Value, constant
 from nnrt.graph.elementwise import (
     absolute,
     cast,
@@ -31,8 +31,6 @@ from nnrt.graph.elementwise import (
 from nnrt.graph.gathering import argsort, gather
 from nnrt.graph.reductions import Reducer, first_position, reduce
 from nnrt.graph.views import permuted, reshape
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 def apply_typed(
@@ -52,7 +50,7 @@ def typed_operands(kind: str, inputs: Sequence[Value]) -> list[Value]:
     types = [x.dtype for i, x in enumerate(inputs) if i != traits.selector] or [FLOAT32]
     dtype = np.result_type(*types)
     if not (traits.any_type or (kind in _FOR_INTEGERS and dtype.kind != "f")):
-        dtype = _FLOAT64 if _FLOAT64 in types else FLOAT32
+        dtype = FLOAT64 if FLOAT64 in types else FLOAT32
     return [x if i == traits.selector else cast(x, dtype) for i, x in enumerate(inputs)]
 
 
@@ -60,7 +58,7 @@ def _quotient(a: Value, b: Value) -> Value:
     """Of a multiple of `b`. A second step mends what the first loses of a 64-bit number."""
 
     def estimate(rest: Value, share: float) -> Value:
-        return cast(rint(cast(rest, _FLOAT64) / cast(b, _FLOAT64) * share), a.dtype)
+        return cast(rint(cast(rest, FLOAT64) / cast(b, FLOAT64) * share), a.dtype)
 
     if a.dtype.itemsize < 8:
         return estimate(a, 1)

@@ -22,6 +22,7 @@ BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
 UINT32: DType = np.dtype(np.uint32)
 FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
 
 Type = tuple[Shape, DType]
 T = TypeVar("T")

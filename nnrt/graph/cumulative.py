@@ -23,9 +23,8 @@ class Cumulative(Primitive):
     def evaluate(self, x: Array) -> Array:
         flipped = (self.axis,) if self.reverse else ()
         wide = np.float64 if x.dtype.kind == "f" else x.dtype
-        running = (np.cumsum if self.kind == "sum" else np.cumprod)(
-            np.flip(x, flipped), self.axis, wide
-        )
+        accumulate = np.cumsum if self.kind == "sum" else np.cumprod
+        running = accumulate(np.flip(x, flipped), self.axis, wide)
         return np.flip(running, flipped).astype(x.dtype)
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:

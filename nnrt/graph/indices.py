@@ -48,9 +48,8 @@ class Checked(Primitive):
             return numbers.astype(INT32)
         lowest = -self.limit if self.negative == "wrap" else 0
         whole = np.trunc(numbers.astype(np.float64))
-        valid = (whole < self.limit) & (
-            whole > (-np.inf if self.negative == "skip" else lowest - 1)
-        )
+        too_low = -np.inf if self.negative == "skip" else lowest - 1
+        valid = (whole > too_low) & (whole < self.limit)
         if not valid.all():
             position = np.unravel_index(np.argmin(valid), valid.shape)
             error = SampleError(
@@ -79,9 +78,8 @@ def positions(shape: Shape, axes: Iterable[int], dtype: DType = INT32) -> Value:
     for order, axis in enumerate(axes):
         along = [size if i == axis else 1 for i, size in enumerate(shape)]
         step = math.prod(shape[later] for later in axes[order + 1 :])
-        term = reshape(
-            Arange(shape[axis], dtype)() * (step if is_symbolic(step) else step % 2**32), along
-        )
+        step = step if is_symbolic(step) else step % 2**32
+        term = reshape(Arange(shape[axis], dtype)() * step, along)
         total = total + term if order else term
     return total
 

@@ -87,18 +87,16 @@ class Loop(Operation):
                 *zip((self.body.outputs[i] for i in collected), items[known:], strict=True),
             ]
             wrt = [self.body.inputs[i] for i in (*range(count), *summed, *stepped)]
-            found = inline(
-                Graph(self.body.inputs, dense_gradients(seeds, wrt)), [*items[:known], *invariants]
-            )
+            backward = Graph(self.body.inputs, dense_gradients(seeds, wrt))
+            found = inline(backward, [*items[:known], *invariants])
             sums = [a + b for a, b in zip(carried[count:], found[count:], strict=False)]
             return [*found[:count], *sums], found[len(carried) :]
 
         pairs = zip(node.outputs[:count], arriving, strict=False)
         start = [zeros_like(final) if dy is None else dy for final, dy in pairs]
         start += [zeros_like(node.inputs[i]) for i in summed]
-        finals, stacks = scan(
-            step, start, [*history, *sequences, *collected.values()], reverse=not self.reverse
-        )
+        walked = [*history, *sequences, *collected.values()]
+        finals, stacks = scan(step, start, walked, reverse=not self.reverse)
         results = dict(zip((*range(count), *summed, *stepped), finals + stacks, strict=True))
         return [results.get(i) for i in range(len(wanted))]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import require
-from nnrt.graph.core import FLOAT32, UINT32, Value, placeholder
+from nnrt.graph.core import FLOAT32, FLOAT64, UINT32, Value, placeholder
 from nnrt.graph.elementwise import cast, cos, floor, log, sqrt
 from nnrt.graph.indices import positions
 from nnrt.graph.marks import FirstCounter
@@ -78,9 +78,8 @@ class RandomStream:
         """Whole numbers in [0, `limit`), in a float type that is wide enough to be fair."""
         if not is_symbolic(limit) and limit <= _FAIR_IN_24_BITS:
             return floor(self.uniform(shape, FLOAT32, seed) * limit)
-        wide = np.dtype(np.float64)
-        low_bits = self.branch("low bits").uniform(shape, wide, seed) * 2.0**-24
-        return floor((self.uniform(shape, wide, seed) + low_bits) * limit)
+        low_bits = self.branch("low bits").uniform(shape, FLOAT64, seed) * 2.0**-24
+        return floor((self.uniform(shape, FLOAT64, seed) + low_bits) * limit)
 
 
 def _mix(bits: Value) -> Value:

@@ -25,7 +25,7 @@ class Reduce(Primitive):
     axes: tuple[int, ...]
 
     def infer(self, x: Value) -> Type:
-        return tuple(1 if i in self.axes else size for i, size in enumerate(x.shape)), x.dtype
+        return collapsed(x, self.axes), x.dtype
 
     def evaluate(self, x: Array) -> Array:
         if self.kind == "sum":
@@ -40,6 +40,11 @@ class Reduce(Primitive):
             return broadcast(dy, x.shape)
         first = first_position(equal(x, node.output), self.axes, np.iinfo(INT32).max)
         return where(equal(positions(x.shape, self.axes), first), dy, 0)
+
+
+def collapsed(x: Value, axes: Sequence[int]) -> Shape:
+    """The shape of `x`, with size 1 on `axes`."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
 def reduce(kind: Reducer, x: Value, axes: Iterable[int]) -> Value:

@@ -40,14 +40,11 @@ def mixes_rows(node: Node, symbol: str) -> bool:
         case Convolutional(slides) | Windows(slides) | OverlapAdd(slides):
             return counts_rows(slides)
         case Slice(region):
-            return any(
-                counts_rows(n) and r != w
-                for n, r, w in zip(shape, region, whole(shape), strict=True)
-            )
+            per_axis = zip(shape, region, whole(shape), strict=True)
+            return any(counts_rows(n) and taken != cells for n, taken, cells in per_axis)
         case Place(full, regions):
-            return any(
-                counts_rows(n) and r[i] != span(0, n) for r in regions for i, n in enumerate(full)
-            )
+            row_axes = [axis for axis, size in enumerate(full) if counts_rows(size)]
+            return any(r[axis] != span(0, full[axis]) for r in regions for axis in row_axes)
         case Reshape(target):
             was, now = before_rows(shape), before_rows(target)
             # Merged with an earlier axis, the rows are apart again once that is split off.

@@ -111,11 +111,11 @@ class Place(Primitive):
     def joined_axis(self) -> int | None:
         """The axis along which this is a concatenation, if it is one."""
         for axis in range(len(self.shape)):
-            cells, end = list(whole(self.shape)), 0
+            end = 0
             for region in self.regions:
-                cells[axis] = span(end, length(region[axis]))
+                cells = span(end, length(region[axis]))
                 end += length(region[axis])
-                if region != tuple(cells):
+                if region != slab(self.shape, axis, cells):
                     break
             else:
                 if end == self.shape[axis]:
@@ -136,6 +136,13 @@ def as_index(region: Region) -> tuple[slice, ...]:
 
 def whole(shape: Shape) -> Region:
     return tuple(span(0, size) for size in shape)
+
+
+def slab(shape: Shape, axis: int, cells: range) -> Region:
+    """`cells` of one axis, and the whole of the others."""
+    region = list(whole(shape))
+    region[axis] = cells
+    return tuple(region)
 
 
 def permuted(items: Sequence[T], axes: Iterable[int]) -> tuple[T, ...]:
@@ -201,9 +208,7 @@ def crop(x: Value, region: Iterable[range]) -> Value:
 
 def narrow(x: Value, axis: int, start: int, stop: int) -> Value:
     """Indices `start` to `stop` of one axis."""
-    region = list(whole(x.shape))
-    region[axis] = span(start, stop - start)
-    return crop(x, region)
+    return crop(x, slab(x.shape, axis, span(start, stop - start)))
 
 
 def pick(x: Value, index: int, axis: int = 0) -> Value:
@@ -233,7 +238,7 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
             and agree(part.shape[:axis] + part.shape[axis + 1 :], before + after),
             f"shapes may differ only on axis {axis}, found {parts[0].shape} and {part.shape}",
         )
-        regions.append((*whole(before), span(end, part.shape[axis]), *whole(after)))
+        regions.append(slab(parts[0].shape, axis, span(end, part.shape[axis])))
         end += part.shape[axis]
     return Place((*before, end, *after), tuple(regions))(*parts) if len(parts) > 1 else parts[0]
 

@@ -64,31 +64,30 @@ class SizeWriter:
         fails = holds if condition.relation == "!=" else self._add("Not", holds)
         index = self._add("Cast", fails, to=onnx.TensorProto.INT64)
         step = self._draft.add(f"needs {condition}", "Gather", [np.zeros(1, INT64), index], {})
-        return self._add(
-            "Reshape", tensor, self._add("Add", self._add("Shape", tensor), *step.outputs)
-        )
+        shape = self._add("Add", self._add("Shape", tensor), *step.outputs)
+        return self._add("Reshape", tensor, shape)
 
     def _size(self, size: Any) -> Operand:
         if not isinstance(size, Size):
             return np.array([size], INT64)
         if size not in self._written:
-            terms = (
-                self._joined(
-                    "Mul", [*map(self._factor, term), *[self._size(n)] * (n != 1 or not term)]
-                )
-                for term, n in size.terms.items()
-            )
+            terms = (self._term(factors, n) for factors, n in size.terms.items())
             self._written[size] = self._joined("Add", terms)
         return self._written[size]
+
+    def _term(self, factors: Sequence[Factor], coefficient: int) -> Operand:
+        operands = list(map(self._factor, factors))
+        if coefficient != 1 or not factors:
+            operands.append(self._size(coefficient))
+        return self._joined("Mul", operands)
 
     def _factor(self, factor: Factor) -> Operand:
         if factor in self._written:
             return self._written[factor]
         if factor.kind == "symbol":
             name, shape = next(item for item in self._inputs.items() if factor.size() in item[1])
-            result = self._add(
-                "Gather", self._add("Shape", name), self._size(shape.index(factor.size()))
-            )
+            axis = self._size(shape.index(factor.size()))
+            result = self._add("Gather", self._add("Shape", name), axis)
         else:
             a, b = map(self._size, factor.operands)
             if factor.kind == "//" and larger(factor.operands[0], 0) != factor.operands[0]:
@@ -271,9 +270,8 @@ class Emission:
                 cut = {i: r for i, r in enumerate(region) if r != span(0, node.inputs[0].shape[i])}
                 starts, steps = [r.start for r in cut.values()], [r.step for r in cut.values()]
                 stops = [r.stop if r.stop >= 0 else _BEFORE_THE_START for r in cut.values()]
-                return self._add(
-                    "Slice", *inputs, *map(self._sizes.vector, (starts, stops, cut, steps))
-                )
+                bounds = map(self._sizes.vector, (starts, stops, cut, steps))
+                return self._add("Slice", *inputs, *bounds)
             case Place(shape, (region,), fill):
                 after = [size - r.stop for size, r in zip(shape, region, strict=True)]
                 widths = self._sizes.vector([*(r.start for r in region), *after])
@@ -286,9 +284,8 @@ class Emission:
                 return self._add("CumSum", *inputs, np.array(axis, INT64), reverse=reverse)
             case Arange(count, dtype):
                 end = self._add("Squeeze", self._sizes.vector([count]))
-                return self._cast(
-                    self._add("Range", np.zeros((), INT64), end, np.ones((), INT64)), dtype
-                )
+                cells = self._add("Range", np.zeros((), INT64), end, np.ones((), INT64))
+                return self._cast(cells, dtype)
             case Determinant(logarithm=False):
                 return self._add("Det", *inputs)
             case Determinant() | Inverse() | Cholesky():

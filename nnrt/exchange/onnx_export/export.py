@@ -45,12 +45,10 @@ def write(model: ModelData, path: Path, options: Options) -> Report:
         del written
         if options.verify:
             verification = job.verify(staging.main)
-        files = staging.commit()
+        files = list(map(os.fspath, staging.commit()))
     inputs, outputs = _axes(job.draft.inputs), _axes(job.draft.outputs)
     details: dict[str, int | str] = {"opset": opset, "nodes": len(job.draft.steps)}
-    return Report(
-        "onnx", list(map(os.fspath, files)), inputs, outputs, details, verification, job.notes
-    )
+    return Report("onnx", files, inputs, outputs, details, verification, job.notes)
 
 
 def _is_data_of(written: Path, data: Path) -> bool:

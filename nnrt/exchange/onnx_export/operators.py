@@ -84,9 +84,9 @@ def integers(numbers: int | Iterable[int]) -> Value:
     if not isinstance(numbers, Iterable):
         return constant(numbers, INT64)
     sizes = tuple(numbers)
-    return (
-        stack([constant(n, INT64) for n in sizes]) if is_symbolic(sizes) else constant(sizes, INT64)
-    )
+    if is_symbolic(sizes):
+        return stack([constant(n, INT64) for n in sizes])
+    return constant(sizes, INT64)
 
 
 def is_fixed(x: Value) -> bool:

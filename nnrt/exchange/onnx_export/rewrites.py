@@ -198,9 +198,8 @@ def convolution_operator(op: Convolutional, x: Value, weights: Value, bias: Valu
     if isinstance(op, InputGradient):
         kind, shape = "ConvTranspose", (x.shape[0], weights.shape[1] * op.groups, *sizes(slides))
         spare = [(s.count - 1) * s.stride + s.reach - s.before - s.size for s in slides]
-        ends = [
-            max(n, min(s.before, n + s.stride - 1), 0) for n, s in zip(spare, slides, strict=True)
-        ]
+        pairs = zip(spare, slides, strict=True)
+        ends = [max(n, min(s.before, n + s.stride - 1), 0) for n, s in pairs]
         extra = [end - n for end, n in zip(ends, spare, strict=True)]
         attributes["pads"][rank:], attributes["output_padding"] = ends, extra
         # Only a lone window, whose stride is free, can need more than the stride allows.

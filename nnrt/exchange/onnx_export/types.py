@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator
-from nnrt.graph.core import BOOL, FLOAT32, INT32, Node, Value
+from nnrt.graph.core import BOOL, FLOAT32, FLOAT64, INT32, Node, Value
 from nnrt.graph.elementwise import Elementwise, cast, elementwise
 from nnrt.graph.reductions import Reduce
 
@@ -17,9 +17,8 @@ def in_supported_types(node: Node, inputs: Sequence[Value]) -> Value | None:
     wide = INT32 if dtype.itemsize < 4 else INT64
     match node.op:
         case Elementwise("where") if is_rare:
-            return cast(
-                elementwise("where", inputs[0], *(cast(x, wide) for x in inputs[1:])), dtype
-            )
+            choices = (cast(x, wide) for x in inputs[1:])
+            return cast(elementwise("where", inputs[0], *choices), dtype)
         case Elementwise("less" | "less_equal" as name) if inputs[0].dtype == BOOL:
             return elementwise(name, *(cast(x, INT32) for x in inputs))
         case Elementwise("shift_left" | "shift_right" as name) if dtype.kind == "i":
@@ -39,4 +38,4 @@ def in_supported_types(node: Node, inputs: Sequence[Value]) -> Value | None:
 def _was_widened(x: Value) -> bool:
     while isinstance(x.op, (Named, *VIEWS)):
         (x,) = x.node.inputs
-    return x.op == Elementwise("cast", np.dtype(np.float64))
+    return x.op == Elementwise("cast", FLOAT64)

@@ -139,9 +139,8 @@ def pad(x: Tensor, widths: Widths, fill: Operand = 0) -> Tensor:
     """A negative width crops."""
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
-    require(
-        all(size >= 0 for size in shape), f"the pads take more than there is of shape {x.shape}"
-    )
+    fits = all(size >= 0 for size in shape)
+    require(fits, f"the pads take more than there is of shape {x.shape}")
     x, fill = alike(cropped(x, widths), fill)
     if x.is_empty:
         return broadcast(reshape(fill, ()), shape)

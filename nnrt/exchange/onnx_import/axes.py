@@ -7,6 +7,7 @@ from nnrt.base.arrays import Shape
 from nnrt.base.errors import listing, require
 from nnrt.exchange.onnx_import.source import Port
 
+_BATCH_NAMES = ("batch", "batch_size", "batchsize")
 _NAMELESS = ("", "?", "None", "-1")
 # Tried in turn until the network fits: the size of an image's dynamic axis, and of any other.
 _GUESSES = ((224, 16), (256, 1), (32, 128), (28, 1024), (64, 16000), (3, 3), (1, 2))
@@ -25,9 +26,7 @@ class InputAxes:
         named = [size for axes in self._axes.values() for size in axes if isinstance(size, str)]
         self.names = list(dict.fromkeys(named))
         first = [axes[0] for axes in self._axes.values() if axes]
-        self._called_batch = [
-            x for x in self.names if x.lower() in ("batch", "batch_size", "batchsize")
-        ]
+        self._called_batch = [x for x in self.names if x.lower() in _BATCH_NAMES]
         self.batch = self._called_batch or [name for name in self.names if name in first]
         # Where every input starts with the same fixed size, that is taken for the batch size.
         is_shared = len(first) == len(inputs) and len(set(first)) == 1 and not self.batch

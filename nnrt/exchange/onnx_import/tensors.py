@@ -28,7 +28,6 @@ from nnrt.graph.evaluation import evaluate
 from nnrt.graph.sizes import agree, hints, is_symbolic, substituted, symbols_in
 
 INT64: DType = np.dtype(np.int64)
-FLOAT64: DType = np.dtype(np.float64)
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 # The function for a number as the second operand, and the one for a number as the first.
 _WITH_NUMBER = {
@@ -204,9 +203,8 @@ def _operands(made: Call) -> list[Array]:
 
 def computed(made: Call, arrays: Sequence[Array]) -> list[Array]:
     """The outputs of a call for these inputs. Whatever symbols it has are pinned."""
-    arrays = [
-        array.astype(x.dtype, copy=False) for array, x in zip(arrays, made.inputs, strict=True)
-    ]
+    pairs = zip(arrays, made.inputs, strict=True)
+    arrays = [array.astype(x.dtype, copy=False) for array, x in pairs]
     inputs = [placeholder(array.shape, array.dtype) for array in arrays]
     values = {name: int(x) for name, x in symbols_in(tuple(made.arguments.values())).items()}
     made = replace(made, arguments={n: substituted(x, values) for n, x in made.arguments.items()})

@@ -13,7 +13,7 @@ from nnrt.exchange.onnx_export.operators import operator, operators
 from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
 from nnrt.exchange.onnx_export.rewrites import channels_first, convolution_operator
 from nnrt.functions import FUNCTIONS, layers
-from nnrt.functions.checks import axes_of
+from nnrt.functions.checks import axes_of, last_axes
 from nnrt.functions.normalization import scale_and_shift
 from nnrt.functions.sliding import as_images
 from nnrt.graph.convolution import Convolutional
@@ -81,9 +81,9 @@ def pooling(
 
 
 def _slides(x: Value, arguments: dict[str, Any], result: Shape) -> tuple[Slide, ...]:
-    kernel, end = arguments["kernel"], x.ndim - arguments["channel_last"]
+    kernel = arguments["kernel"]
     only_if(len(kernel) <= min(3, x.ndim - 1))
-    axes = range(end - len(kernel), end)
+    axes = last_axes(x, kernel, arguments["channel_last"], "the kernel")
     rows = zip(axes, kernel, arguments["stride"] or kernel, arguments["pad"], strict=True)
     slides = tuple(Slide(x.shape[axis], k, s, 1, p, result[axis]) for axis, k, s, p in rows)
     only_if(all(s.before < s.kernel <= s.padded().size and s.after < s.kernel for s in slides))

@@ -18,6 +18,7 @@ _REPEAT = {
     "nearest_mode": "floor",
     "coordinate_transformation_mode": "asymmetric",
 }
+_MODE_ATTRIBUTES = {"nearest": ["nearest_mode"], "cubic": ["cubic_coeff_a", "exclude_outside"]}
 _OUTSIDE = {"zero": "zeros", "repeat": "border", "reflect": "reflection"}
 
 
@@ -50,9 +51,8 @@ def interpolate(
     (shape,), rank = shapes, len(output_size)
     if mode == "nearest":  # elsewhere, runtimes round a position on a boundary differently
         only_if(half_pixel_for_nn or not (align_corners or half_pixel))
-        only_if(
-            all(_repeats(*pair, half_pixel_for_nn) for pair in zip(x.shape, shape, strict=True))
-        )
+        pairs = zip(x.shape, shape, strict=True)
+        only_if(all(_repeats(size, count, half_pixel_for_nn) for size, count in pairs))
         return _resize(x, shape, **_REPEAT)
     only_if(rank in (2, 3) and x.ndim > rank)
     images, restore = as_images(x, rank, channel_last)
@@ -84,10 +84,7 @@ def onnx_resize(x: Value, *, arguments: dict[str, Any], shapes: Sequence[Shape])
         only_if(x.ndim == 4 or (x.ndim in (3, 5) and arguments["mode"] != "cubic"))
         only_if(shape[:2] == x.shape[:2] and set(scales[:2]) <= {1})
     only_if(not arguments["coordinate_transformation_mode"].startswith("tf_"))
-    names = ["mode", "coordinate_transformation_mode"]
-    names += {"nearest": ["nearest_mode"], "cubic": ["cubic_coeff_a", "exclude_outside"]}.get(
-        arguments["mode"], []
-    )
+    names = ["mode", "coordinate_transformation_mode", *_MODE_ATTRIBUTES.get(arguments["mode"], [])]
     attributes = {name: arguments[name] for name in names}
     if scales:
         return operator("Resize", x, None, constant(scales, FLOAT32), shape=shape, **attributes)

@@ -18,9 +18,9 @@ from nnrt.exchange.onnx_import.algebra import (
 )
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import element_type
-from nnrt.exchange.onnx_import.tensors import FLOAT64, Tensor, apply, binary, reshape
+from nnrt.exchange.onnx_import.tensors import Tensor, apply, binary, reshape
 from nnrt.functions.checks import require_mode
-from nnrt.graph.core import BOOL
+from nnrt.graph.core import BOOL, FLOAT64
 
 _ANGULAR = ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")
 _SAME_NAME = ("Abs", "Exp", "Log", "Erf", "Sigmoid", "Mish", *_ANGULAR)

@@ -81,9 +81,8 @@ def layer_normalization(
     axis = axis_in(x.ndim, axis)
     given = [with_rank(each, x.ndim) for each in (shift, scale) if each]
     if axis and all(each.shape == (1,) * axis + x.shape[axis:] for each in given):
-        y = apply(
-            "LayerNormalization", x, *given, batch_axis=range(axis), eps=epsilon, no_bias=not shift
-        )
+        settings = {"batch_axis": range(axis), "eps": epsilon, "no_bias": not shift}
+        (y,) = call("LayerNormalization", [x, *given], settings, [x.dtype])
         if scope.outputs == 1:
             return (y,)
     mean, variance = _moments(x, range(axis, x.ndim))

@@ -12,16 +12,8 @@ from nnrt.exchange.onnx_import.algebra import along, axis_in, matmul, narrow, re
 from nnrt.exchange.onnx_import.rules.layers import convolution
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.source import element_type, support
-from nnrt.exchange.onnx_import.tensors import (
-    FLOAT64,
-    Tensor,
-    apply,
-    call,
-    constant,
-    reshape,
-    with_rank,
-)
-from nnrt.graph.core import FLOAT32, INT32
+from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, constant, reshape, with_rank
+from nnrt.graph.core import FLOAT32, FLOAT64, INT32
 from nnrt.graph.sizes import agree
 
 _NNABLA_TYPES = {"int8": 1, "uint8": 2}

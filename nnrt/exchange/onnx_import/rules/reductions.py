@@ -10,8 +10,8 @@ from nnrt.exchange.onnx_import.rules.arithmetic import divide, sqrt
 from nnrt.exchange.onnx_import.rules.indexing import EXACT_FLOATS
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import support
-from nnrt.exchange.onnx_import.tensors import FLOAT64, INT64, Tensor, apply, constant, reshape
-from nnrt.graph.core import BOOL
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
+from nnrt.graph.core import BOOL, FLOAT64
 
 Reduction = Callable[[Tensor, Sequence[int], bool], Tensor]
 _total = functools.partial(reduce, "Sum")

@@ -13,9 +13,10 @@ from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, matmul, move_axis, retyped
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import support
-from nnrt.exchange.onnx_import.tensors import FLOAT64, INT64, Tensor, apply, constant
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant
 from nnrt.functions.checks import MAX_TABLE, require_mode
 from nnrt.functions.resampling import ROUNDINGS, cubic_weights, scaled_size, source_positions
+from nnrt.graph.core import FLOAT64
 from nnrt.graph.sizes import hint_of, is_equal, is_symbolic
 
 _BY_SIZES = ("align_corners", "tf_crop_and_resize")  # these take no notice of the scales
@@ -184,12 +185,8 @@ def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **setting
     is_nearest = settings["mode"] == "nearest"
     rounding = settings["coordinate_transformation_mode"], settings["nearest_mode"]
     repeats = is_nearest and scales and all(f >= 1 and f == int(f) for f in scales)
-    if (
-        repeats
-        and rounding == ("asymmetric", "floor")
-        and x.ndim in (4, 5)
-        and max(scales[:2]) == 1
-    ):
+    is_unpooling = repeats and rounding == ("asymmetric", "floor")
+    if is_unpooling and x.ndim in (4, 5) and max(scales[:2]) == 1:
         return apply("Unpooling", x, kernel=[int(f) for f in scales[2:]])
     support(x.dtype.kind == "f" or is_nearest, "blending integers")
     scales, sizes = list(scales), list(sizes)
