@@ -97,24 +97,19 @@ def _pairs(model: ModelData, network: str) -> list[_Pair]:
 
 def _foldable(calls: dict[str, Call], readers: Counter[str], fixed: set[str]) -> Iterator[_Pair]:
     for norm, inputs, _ in calls.values():
-        if (
-            "batch_stat" not in norm.arguments
-            or norm.inputs[0] not in calls
-            or len(norm.outputs) > 1
-        ):
+        is_plain_norm = "batch_stat" in norm.arguments and len(norm.outputs) == 1
+        if not is_plain_norm or norm.inputs[0] not in calls:
             continue
-        layer = calls[norm.inputs[0]].function
+        layer, layer_inputs, _ = calls[norm.inputs[0]]
         if layer.type not in _LAYERS or readers[norm.inputs[0]] > 1:
             continue
         given, own, rank = norm.arguments, layer.arguments, inputs[0].ndim
-        base = own["base_axis"] % calls[norm.inputs[0]].inputs[0].ndim
+        base = own["base_axis"] % layer_inputs[0].ndim
         last = own.get("channel_last", False)
         parameters = iter(norm.inputs[1:5])
-        if (
-            given["batch_stat"]
-            or given["axes"][0] % rank != (rank - 1 if last else base)
-            or not fixed.issuperset([*layer.inputs[1:], *norm.inputs[1:5]])
-        ):
+        is_by_channel = given["axes"][0] % rank == (rank - 1 if last else base)
+        is_fixed = fixed.issuperset([*layer.inputs[1:], *norm.inputs[1:5]])
+        if given["batch_stat"] or not is_by_channel or not is_fixed:
             continue
         channels = inputs[0].shape[given["axes"][0]]
         recipe = _Recipe(

@@ -46,7 +46,7 @@ def with_used_parameters(
 def at_batch_size(model: ModelData, size: int) -> ModelData:
     """The same model, with `size` as the batch size of the networks that executors run."""
     description = deepcopy(model.description)
-    executors = list(description.executors.values()) or [describe_executor(model, None, None)]
+    executors = list(description.executors.values()) or [describe_executor(model)]
     with located(model.label):
         for executor in executors:
             roots = executor.roots

@@ -122,6 +122,10 @@ class Description:
         jobs = [*self.optimizers.values(), *self.monitors.values(), *self.executors.values()]
         return [job for job in jobs if network in (None, job.network)]
 
+    def training_datasets(self) -> list[str]:
+        """The names of those that optimizers read."""
+        return list(dict.fromkeys(x for job in self.optimizers.values() for x in job.datasets))
+
     def list_parameters(self, network: Network, sources: Mapping[str, str]) -> None:
         """List what `network` now has. A parameter in `sources` is trained if its source was."""
         for job in self.jobs(network.name):

@@ -125,9 +125,8 @@ class Expansion:
 
 
 def has_loops(network: Network) -> bool:
-    return any(x.loops for x in network.variables.values()) or any(
-        function.loops or function.type in LOOP_FUNCTIONS for function in network.functions
-    )
+    has_wiring = any(f.loops or f.type in LOOP_FUNCTIONS for f in network.functions)
+    return has_wiring or any(x.loops for x in network.variables.values())
 
 
 def without_loops(description: Description, networks: Iterable[str]) -> Description:

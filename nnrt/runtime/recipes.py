@@ -52,8 +52,7 @@ def recipes_for(
 def _with_range(
     model: ModelData, job: ExecutorSpec | OptimizerSpec, variable: str, stated: Recipe
 ) -> Recipe:
-    datasets, optimizers = model.description.datasets, model.description.optimizers
-    trained_on = (name for optimizer in optimizers.values() for name in optimizer.datasets)
+    datasets, trained_on = model.description.datasets, model.description.training_datasets()
     flags = [datasets[name].takes_raw_pixels for name in trained_on if name in datasets]
     is_raw = isinstance(job, ExecutorSpec) and job.takes_raw_pixels
     pixels: Pixels = "raw" if is_raw or (flags and all(flags)) else stated.pixels or "unit"
@@ -158,7 +157,7 @@ def input_recipes(model: ModelData, executor: ExecutorSpec) -> dict[str, Recipe]
 
 def picture_input(model: ModelData, given: Recipe) -> tuple[Layout, Recipe]:
     """The first executor's first input that has the shape of a picture."""
-    executor = describe_executor(model, None, None)
+    executor = describe_executor(model)
     inputs = BoundNetwork(model, executor, executor.roots, None).inputs
     for name, shape in inputs.items():
         if len(shape) > 2 and (layout := layout_of(shape[1:], (1, 1))):

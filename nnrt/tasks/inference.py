@@ -196,10 +196,9 @@ class Inference:
             names = dict.fromkeys(str(paths[0]) for paths in files.values())
             with located(", ".join(names)):
                 arrays = self.executor.forward(inputs)
-            is_row = self._has_rows() and all(
-                len(x) == 1 for x in (*inputs.values(), *arrays.values())
-            )
-            return Outputs(arrays, list(names)[:is_row])
+            every = [*inputs.values(), *arrays.values()]
+            is_row = self._has_rows() and all(len(x) == 1 for x in every)
+            return Outputs(arrays, list(names)[:1] if is_row else [])
         streams = (self._rows(paths, name, are_apart) for name, paths in files.items())
         batches: list[dict[str, Array]] = []
         sources: list[str] = []

@@ -84,6 +84,7 @@ def info(model: ModelLike, **options: Unpack[Loading]) -> ModelSummary:
 def _summarize(model: ModelData, batch_size: int | None) -> ModelSummary:
     description, config = model.description, model.description.training
     bare = [ExecutorSpec(name, name) for name in description.networks]
+    axes = {n: x for network in description.networks.values() for n, x in network.sizes.items()}
     if model.importer and model.importer.problem:
         bare = []
     return ModelSummary(
@@ -109,9 +110,7 @@ def _summarize(model: ModelData, batch_size: int | None) -> ModelSummary:
             {"name": name, "uri": d.uri, "batch_size": d.batch_size, "shuffle": d.shuffle}
             for name, d in description.datasets.items()
         ],
-        dynamic_axes={
-            n: x for network in description.networks.values() for n, x in network.sizes.items()
-        },
+        dynamic_axes=axes,
     )
 
 

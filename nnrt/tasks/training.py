@@ -1,6 +1,6 @@
 """Training a model on its datasets, or fine-tuning it on others, into a folder of results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -79,9 +79,8 @@ def train(
     controls = Controls(learning_rate, patterns, clip_norm, lr_dropout)
     settings = Settings(options.get("seed"), task.batch_size, controls)
     moved = {name: Path(file) for name, file in (datasets or {}).items()}
-    target = Retargeting(
-        Path(data) if data else None, Path(valid) if valid else None, loss, classes, moved
-    )
+    data, valid = Path(data) if data else None, Path(valid) if valid else None
+    target = Retargeting(data, valid, loss, classes, moved)
     alike = {"resume": resume, "overwrite": overwrite, "epochs": epochs, "patience": patience}
     _require_agreement(task, settings, target, alike)
     budget = DEFAULT_MEMORY_BUDGET if data_memory is None else data_memory
@@ -206,11 +205,11 @@ def _observed(run: TrainingRun, lines: Sequence[str]) -> Ending:
     observer, config = run.observer, run.setup.config
     for line in lines:
         observer.note(line)
-    run.setup.journal.on_first_change(
-        lambda path, changes: observer.note(
-            f"{path} was {' and '.join(changes)}. So is any other image that needs it"
-        )
-    )
+
+    def tell(path: object, changes: Iterable[str]) -> None:
+        observer.note(f"{path} was {' and '.join(changes)}. So is any other image that needs it")
+
+    run.setup.journal.on_first_change(tell)
     observer.started(config.max_epoch, config.iter_per_epoch, run.history)
     try:
         return run.train()

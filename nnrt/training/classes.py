@@ -23,7 +23,7 @@ def class_count(model: ModelData) -> int | None:
     """The outputs that the model has for classes, if it has such."""
     with suppress(NnrtError):  # a network that is not being run may be faulty
         if model.description.executors:
-            executor = describe_executor(model, None, None)
+            executor = describe_executor(model)
             editor = Editor(model, executor.network)
             output = main_output(executor).variable
             return max(2, editor.shape(output)[editor.class_axis(output)])

@@ -15,7 +15,7 @@ from nnrt.data.recipe import Recipe
 from nnrt.data.sample_reader import USUAL_INPUT, Reading
 from nnrt.data.storage import Budget
 from nnrt.data.text import CsvStyle
-from nnrt.network.description import DatasetSpec, Description, ExecutorSpec, find, first_of
+from nnrt.network.description import DatasetSpec, Description, ExecutorSpec, by_name, find, first_of
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
 from nnrt.training.checkpoint import Settings, without_any_state
@@ -69,8 +69,7 @@ def retarget(
             return []
     summary = overview(data, _expected_names(description), style) if data else None
     with located(model.label):
-        is_new = not description.optimizers
-        if is_new or loss or classes is not None:
+        if not description.optimizers or loss or classes is not None:
             lines += _rebuild(model, summary, loss, classes, batch_size)
         if data and summary:
             lines += set_training_data(model, data, summary, batch_size)
@@ -80,9 +79,7 @@ def retarget(
         elif data:
             lines += drop_validation(model, datasets)
         in_use = {name for job in readers_of(description) for name in job.datasets}
-        description.datasets = {
-            name: x for name, x in description.datasets.items() if name in in_use
-        }
+        description.datasets = by_name(x for x in description.datasets.values() if x.name in in_use)
         if data:
             match_batch_sizes(model)
     if data or loss or classes is not None:
@@ -107,17 +104,17 @@ def _rebuild(
 ) -> list[str]:
     """Make the networks and jobs for a new loss or last layer, or for a file that has none."""
     description, lines = model.description, []
-    executor = describe_executor(model, None, None)
+    executor = describe_executor(model)
     description.executors.setdefault(executor.name, executor)
-    own_inputs = deepcopy(executor.inputs)
+    own_inputs, is_new = deepcopy(executor.inputs), not description.optimizers
     editor, output = Editor(model, executor.network), main_output(executor).variable
-    if data and not description.optimizers:
+    if data and is_new:
         lines += _match_input(executor, data, keeps_name=editor.network.has_types)
         executor.takes_raw_pixels = is_fed_raw(model, executor)
     target = _target_name(model, executor, data)
     if loss is None:
         loss = CROSS_ENTROPY if classes is not None else _usual_loss(editor, output, data, target)
-    if data and not description.optimizers:
+    if data and is_new:
         size = batch_size or editor.bound(output).length_for(min(data.rows, _DEFAULT_BATCH_SIZE))
         add_training(model, executor, size)
         name = unused("Training", description.datasets)

@@ -47,7 +47,7 @@ def set_training_data(
     model: ModelData, path: Path, data: Overview, batch_size: int | None
 ) -> list[str]:
     description = model.description
-    names = list(dict.fromkeys(n for job in description.optimizers.values() for n in job.datasets))
+    names = description.training_datasets()
     require(
         len(names) <= 1,
         f"it trains on the datasets {listing(names)}; give each with `datasets={{'NAME': 'FILE'}}`",
@@ -66,8 +66,7 @@ def set_training_data(
     network = find(description.networks, first.network, "network")
     size = batch_size or batch_size_for(model, first) or max(1, network.batch_size)
     dataset.batch_size, dataset.shuffle = size, True
-    steps = ceil_div(data.rows, size)
-    _resize_epoch(description, steps)
+    _resize_epoch(description, steps=ceil_div(data.rows, size))
     return [f"An epoch is one pass over {path}"]
 
 
@@ -112,7 +111,7 @@ def require_room_for_classes(model: ModelData, data: Overview) -> None:
 
 def set_validation_data(model: ModelData, path: Path) -> list[str]:
     description = model.description
-    trained_on = [name for job in description.optimizers.values() for name in job.datasets]
+    trained_on = description.training_datasets()
     require(trained_on, "there is no dataset to train on; give one with `data='FILE'`")
     training = find(description.datasets, trained_on[0], "dataset")
     monitors = [
@@ -129,10 +128,8 @@ def set_validation_data(model: ModelData, path: Path) -> list[str]:
         dataset = find(description.datasets, own[0], "dataset")
     else:
         name = unused("Validation", description.datasets)
-        dataset = DatasetSpec(
-            name, batch_size=training.batch_size, takes_raw_pixels=training.takes_raw_pixels
-        )
-        description.datasets[name] = dataset
+        dataset = description.datasets[name] = DatasetSpec(name, batch_size=training.batch_size)
+        dataset.takes_raw_pixels = training.takes_raw_pixels
     point_at(dataset, path)
     description.training.save_best = True
     for monitor in monitors:
@@ -143,7 +140,7 @@ def set_validation_data(model: ModelData, path: Path) -> list[str]:
 def drop_validation(model: ModelData, given: Mapping[str, Path]) -> list[str]:
     """Remove the monitors of other data. Those would judge the new task by the old one."""
     description = model.description
-    usable = {*given, *(name for job in description.optimizers.values() for name in job.datasets)}
+    usable = {*given, *description.training_datasets()}
     kept = (m for m in description.monitors.values() if m.datasets and usable >= set(m.datasets))
     description.monitors = by_name(kept)
     if DECIDING_MONITOR in description.monitors:

@@ -99,7 +99,6 @@ class Ends:
         self._label_divisor = label_divisor
         self._inputs, self._output = inputs_of(model, executor), main_output(executor).variable
         self._main = Editor(model, executor.network)
-        self._jobs = model.description.jobs()
 
     def replace_head(self, outputs: int, is_map: bool) -> str:
         """Returns a line that says what was replaced."""
@@ -157,7 +156,7 @@ class Ends:
 
     def _networks(self) -> Iterator[tuple[Editor, list[Job]]]:
         for name in self._model.description.networks:
-            yield Editor(self._model, name), [j for j in self._jobs if j.network == name]
+            yield Editor(self._model, name), self._model.description.jobs(name)
 
     def _targets(self, job: Job) -> list[str]:
         return [x.variable for x in job.inputs if x.name == self._target]

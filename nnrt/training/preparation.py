@@ -65,10 +65,8 @@ class Setup:
         description, stored = model.description, set(model.parameters)
         with located(model.label):
             communicator.divide(model)
-            sizes = {
-                o.name: batch_size or batch_size_for(model, o)
-                for o in description.optimizers.values()
-            }
+            optimizers = description.optimizers.values()
+            sizes = {job.name: batch_size or batch_size_for(model, job) for job in optimizers}
         self.stepper = stepper = Stepper(model, context, seed, controls, sizes, communicator)
         self.config = config = stepper.config
         if epochs is not None:

@@ -59,9 +59,8 @@ class Plan:
 
         parameters = {name: x.shape for w in networks for name, x in w.parameters.items()}
         written = {name for bound in networks for name in bound.graph.writes}
-        others = {
-            n for w in networks for n in w.parameters if w.network.variables[n].dtype != FLOAT32
-        }
+        declared = (bound.network.variables[n] for bound in networks for n in bound.parameters)
+        others = {variable.name for variable in declared if variable.dtype != FLOAT32}
         chosen = parameters.keys() if only is None else parameters.keys() & only
         steady = chosen - written - others
 
@@ -114,14 +113,10 @@ class Insertion:
     """Edits a network that has no loops. The new functions are in place after `finish`."""
 
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self._network, self._readers = network, network.readers()
         self.added: dict[str, StoredParameter] = {}
         self._pending: list[Function] = []
-        self._before: dict[int, list[Function]] = {}  # by the position of an old function
-        self._readers: dict[str, list[int]] = {}
-        for position, function in enumerate(network.functions):
-            for name in function.inputs:
-                self._readers.setdefault(name, []).append(position)
+        self._before: dict[int, list[Function]] = {}  # by the `id` of an old function
 
     def shape(self, name: str) -> Shape:
         """As it is declared, so -1 stands for the batch size."""
@@ -138,17 +133,13 @@ class Insertion:
 
     def substitute(self, old: str, new: str, readers: Collection[str] | None = None) -> None:
         """Let `readers`, or all, take `new`. The calls since the last time go before them."""
-        functions = self._network.functions
-        chosen = [
-            i for i in self._readers[old] if readers is None or functions[i].outputs[0] in readers
-        ]
-        for reader in (functions[i] for i in chosen):
+        chosen = [f for f in self._readers[old] if readers is None or f.outputs[0] in readers]
+        for reader in chosen:
             reader.inputs = [new if x == old else x for x in reader.inputs]
-        self._before.setdefault(chosen[0], []).extend(self._pending)
+        self._before.setdefault(id(chosen[0]), []).extend(self._pending)
         self._pending = []
 
     def finish(self) -> None:
-        numbered = enumerate(self._network.functions)
-        self._network.functions = [
-            f for i, old in numbered for f in (*self._before.get(i, ()), old)
-        ]
+        old, self._network.functions = self._network.functions, []
+        for function in old:
+            self._network.functions += [*self._before.get(id(function), ()), function]

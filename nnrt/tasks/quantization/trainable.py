@@ -205,9 +205,7 @@ def with_data_for(
     The notes say which did. A training run's results are seldom beside the data that they name.
     """
     description, notes = deepcopy(model.description), []
-    trained_on = {
-        name for optimizer in description.optimizers.values() for name in optimizer.datasets
-    }
+    trained_on = description.training_datasets()
     for dataset in description.datasets.values():
         places = {
             field: next(filter(os.path.exists, places_of(stated, model.paths)), None)
