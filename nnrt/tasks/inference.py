@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -141,6 +142,8 @@ class Inference:
         with located(model.label):
             self.bound = bind(model, job, task.batch_size)
         require_weights(model, self.bound)
+        if self.bound.writes and task.loaded and model.parameters is task.loaded.parameters:
+            model = deepcopy(model)  # so that the caller's keeps its state
         request = Request(batch_size=task.batch_size, seed=task.seed, job=job)
         self.executor = Executor(model, request, context)
         self._shapes, self.pictures = self.executor.inputs, 0

@@ -45,7 +45,7 @@ def evaluate(
     `table` renames the CSV of results, and `subfolder` is for the files that its cells name.
     """
     task = Invocation(model, options, RunningOnFiles, overwrite)
-    context = task.context(read := task.read())
+    context = task.context(read := task.read(to_change=True))
     given = task.labels(labels)
     executors: list[str | None] = [*read.description.executors] or [None]
     runners = [Runner(task, read, describe_executor(read, x), context) for x in executors]

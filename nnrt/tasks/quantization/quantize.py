@@ -112,7 +112,7 @@ class _Quantization:
 
     def __post_init__(self) -> None:
         task, chosen = self.task, (self.options.executor, self.options.network)
-        self._context = task.context(model := described(task.read()))
+        self._context = task.context(model := described(task.read(to_change=True)))
         self._executor = describe_executor(model, *chosen)
         self.options = replace(self.options, executor=None, network=None)
         self._notes: list[str] = []
