@@ -87,7 +87,7 @@ def convert(
     else:
         report = export(model, out, asked)
     if size is None and batch_size not in (None, -1):
-        unused = "As in nnabla, -b does not change this format. `nnrt export -b` does"
+        unused = "As in nnabla, `batch_size` does not change this format. In nnrt export it does"
         return replace(report, notes=[unused, *report.notes])
     return report
 
@@ -210,7 +210,8 @@ def _imported(paths: Sequence[str], executor_index: int | None, keep_loops: bool
         names = list(model.description.executors)
         require(
             executor_index < len(names),
-            f"{model.label}: -E counts from 0, and the model has {len(names)} executor(s)",
+            f"{model.label}: `executor_index` counts from 0, "
+            f"and the model has {len(names)} executor(s)",
         )
         model = for_inference(model, names[executor_index], None)
     with located(model.label):
@@ -234,7 +235,7 @@ def _write_rows(rows: Array, prefix: str, guard: Guard) -> list[str]:
     require(
         not Path(following).exists(),
         f"{following} would be taken for a row of this run, which has {len(rows)}; "
-        "remove the earlier files, or choose another prefix with -o",
+        "remove the earlier files, or choose another `prefix`",
     )
     for name, values in zip(names, rows, strict=True):
         with guard.writing(name, durable=False) as file:
@@ -252,7 +253,7 @@ def _read_raw(
         require(
             len(content) == size,
             f"input {name!r} has shape {shape}, which is {size:,} bytes of {dtype}; "
-            f"found {len(content):,}. -t sets the type, and -b the batch size",
+            f"found {len(content):,}. `data_type` sets the type, and `batch_size` the batch size",
         )
         values = np.frombuffer(content, dtype).reshape(shape).astype(np.float32)
         return SampleReader(name, reading).numbers(values).values

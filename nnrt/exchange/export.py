@@ -109,8 +109,9 @@ def export(model: ModelData, path: PathLike, options: Options) -> Report:
 def trained_with(model: ModelData, recipe: Recipe, labels: Sequence[str]) -> ModelData:
     """The model with what the user knows of its training. It must have had some."""
     declared = model.declared_parameters()
+    trained = model.parameters.keys() - model.parameters.made_up
     require(
-        not declared or any(name in model.parameters for name in declared),
+        not declared or any(name in trained for name in declared),
         f"{model.label}: no trained weights are stored for {listing(declared, most=3)}; give "
         "them with `parameters='FILE'`, or run `nnrt train` first. "
         "`nnrt convert` writes a bare description",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from descriptions import classifier, softmax, write
+from descriptions import classifier, description, function, load, network, softmax, write
 from graphs import assert_close
 from training_runs import LABELS, X, run, write_rows
 
@@ -103,3 +103,43 @@ def test_errors_name_arguments_and_the_command_line_names_flags():
         nnrt.infer("model.nntxt", batch_size=0)
     with pytest.raises(TypeError, match="batchsize"):
         nnrt.infer("model.nntxt", batchsize=1)
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments"),
+    [
+        (nnrt.infer, ["x.npy"]),
+        (nnrt.evaluate, ["data.csv", "out"]),
+        (nnrt.quantize, ["small.nnp", "data.csv"]),
+    ],
+)
+def test_a_network_that_keeps_state_leaves_a_model_alone(task, arguments):
+    functions = [
+        function("AddScalar", "b", "more", val=1),
+        function("Assign", "b more", "stored"),
+        function("Affine", "x W stored", "y", base_axis=1),
+    ]
+    counter = network(functions, {"x": (-1, 4)}, {"W": (4, 3), "b": (3,)})
+    model = load(Path(), description(counter, values={"W": np.ones((4, 3)), "b": np.zeros(3)}))
+    task(model, *arguments, ctx="numpy")
+    assert not model.parameters["b"].any()
+
+
+def test_errors_of_nnabla_cli_name_arguments_too():
+    with pytest.raises(nnrt.NnrtError, match="`executor_index` counts from 0"):
+        nnrt.nnabla_cli.dump(["model.nntxt"], executor_index=1)
+    with pytest.raises(nnrt.NnrtError, match="`data_type` sets the type, and `batch_size`"):
+        nnrt.nnabla_cli.infer("model.nntxt", [Path("data.csv")], ctx="numpy")
+    Path("x.bin").write_bytes(bytes(16))
+    Path("row_1.bin").touch()
+    with pytest.raises(nnrt.NnrtError, match="choose another `prefix`"):
+        nnrt.nnabla_cli.infer("model.nntxt", [Path("x.bin")], prefix="row", ctx="numpy")
+    assert "--data_type sets" in run("infer -c model.nntxt data.csv", status=1).stderr
+
+
+def test_export_refuses_weights_that_an_executor_made_up():
+    model = load(Path(), classifier())
+    with pytest.warns(nnrt.NnrtWarning):
+        model.executor(ctx="numpy")
+    with pytest.raises(nnrt.NnrtError, match="no trained weights"):
+        nnrt.export(model, "out.nnp")
