@@ -49,12 +49,11 @@ def at_batch_size(model: ModelData, size: int) -> ModelData:
     executors = list(description.executors.values()) or [describe_executor(model)]
     with located(model.label):
         for executor in executors:
-            roots = executor.roots
-            resized = BoundNetwork(model, executor, roots, size)
+            resized = BoundNetwork(model, executor, executor.roots, size)
             with located(f"batch size {size} cannot be saved"):
                 # A file is read with no memory of the size that its arguments were written for.
                 network = model.network(executor.network)
-                plain = NetworkGraph(network.at(size, {}), roots, Specialization(size))
+                plain = NetworkGraph(network.at(size, {}), executor.roots, Specialization(size))
                 require(
                     resized.rows == size and _shapes(plain) == _shapes(resized.graph),
                     f"the shapes in network {network.name!r} are written for another",

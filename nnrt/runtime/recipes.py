@@ -1,7 +1,7 @@
 """An input's recipe: what the user and the saved model say, and then what the network shows."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -139,18 +139,14 @@ def reading_for(
     return Reading(recipes, takes_nan=takes_nan, free_axes=free, wide=wide_inputs(model))
 
 
-def may_be_pictures(shapes: Mapping[str, Shape]) -> Sequence[str]:
-    """Of inputs, by the shapes of their batches. A lone flat one can take a picture too."""
-    return [name for name, shape in shapes.items() if len(shape) > 2 or len(shapes) == 1]
-
-
 def input_recipes(model: ModelData, executor: ExecutorSpec) -> dict[str, Recipe]:
-    """For the executor's inputs that may be pictures or sounds."""
+    """For the executor's inputs that may be pictures or sounds, as a lone flat one may."""
     declared = model.network(executor.network).variables
     shapes = {
         x.name: hints(declared[x.variable].shape) for x in executor.inputs if x.variable in declared
     }
-    recipes = recipes_for(model, executor, may_be_pictures(shapes), Recipe())
+    names = [name for name, shape in shapes.items() if len(shape) > 2 or len(shapes) == 1]
+    recipes = recipes_for(model, executor, names, Recipe())
     saved = Recipe.saved_in(model.attachments).resize
     return {n: r if len(shapes[n]) > 2 else r._replace(resize=saved) for n, r in recipes.items()}
 

@@ -1,6 +1,6 @@
 """Training a model on its datasets, or fine-tuning it on others, into a folder of results."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -206,7 +206,7 @@ def _observed(run: TrainingRun, lines: Sequence[str]) -> Ending:
     for line in lines:
         observer.note(line)
 
-    def tell(path: object, changes: Iterable[str]) -> None:
+    def tell(path: str, changes: Sequence[str]) -> None:
         observer.note(f"{path} was {' and '.join(changes)}. So is any other image that needs it")
 
     run.setup.journal.on_first_change(tell)

@@ -91,6 +91,8 @@ def test_info_check_and_profile(model):
 def test_export(model):
     assert nnrt.export(model, "model.onnx").inputs == {"x": ["batch", 4]}
     assert_close(nnrt.infer("model.onnx", "x.npy").outputs["y"], scores())
+    judged = nnrt.evaluate(nnrt.load("model.onnx"), "data.csv", "out", ctx="numpy")
+    assert judged.outputs[0].accuracy == (scores().argmax(1) == LABELS).mean()
 
 
 def test_errors_name_arguments_and_the_command_line_names_flags():
