@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -12,12 +11,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+import nnrt
+
 from .machine_load import Load, LoadMeter
 from .output import printable
 from .progress import PlainLines, figure, heading
-
-if TYPE_CHECKING:
-    from nnrt.results import Epoch, Tally
 
 _OTHER_LINES = 8  # the table's heading, the bar, the load, and room for a warning
 
@@ -25,11 +23,13 @@ _OTHER_LINES = 8  # the table's heading, the bar, the load, and room for a warni
 class LiveTable(PlainLines):
     """A step only notes where it stands. Drawing happens on rich's own thread."""
 
-    def started(self, epochs: int, steps_per_epoch: int, history: Sequence[Epoch]) -> None:
+    def started(
+        self, epochs: int, steps_per_epoch: int, history: Sequence[nnrt.results.Epoch]
+    ) -> None:
         super().started(epochs, steps_per_epoch, history)
         self._history, self._loads = list(history), dict[int, Load]()
         self._meter = LoadMeter(self._gpus)
-        self._step: tuple[int, int, Tally] | None = None
+        self._step: tuple[int, int, nnrt.results.Tally] | None = None
         self._activity, self._running = "compiling", True
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, refresh_per_second=2, get_renderable=self._drawn)
@@ -40,13 +40,13 @@ class LiveTable(PlainLines):
         super().ended()
         self._live.stop()
 
-    def _show_step(self, epoch: int, iteration: int, tally: Tally) -> None:
+    def _show_step(self, epoch: int, iteration: int, tally: nnrt.results.Tally) -> None:
         self._step, self._activity = (epoch, iteration, tally), ""
 
     def monitoring(self, name: str, share: float) -> None:
         self._activity = f"{name} {share:.0%}"
 
-    def finished(self, epoch: Epoch) -> None:
+    def finished(self, epoch: nnrt.results.Epoch) -> None:
         self._loads[epoch.number] = self._epoch_meter.read()
         self._history = [*self._history, epoch]
 
@@ -56,7 +56,7 @@ class LiveTable(PlainLines):
             parts += [self._bar(), Text(str(self._meter.read()), style="dim")]
         return Group(*parts)
 
-    def _table(self, history: Sequence[Epoch]) -> Table:
+    def _table(self, history: Sequence[nnrt.results.Epoch]) -> Table:
         shown = history[-max(1, self._console.height - _OTHER_LINES) :]
         best = next((epoch for epoch in reversed(history) if epoch.saved_as_best), None)
         names = list(dict.fromkeys(name for epoch in history for name in epoch.values))

@@ -69,7 +69,7 @@ sizes = mapping(
     "sizes",
     type=_axis_size,
     metavar="AXIS=N",
-    help="The size of a dynamic axis of an ONNX model. `nnrt info` lists them.",
+    help="The size of a dynamic axis of the model. `nnrt info` lists them.",
 )
 executor = click.option("--executor", metavar="NAME", help="Default: the file's first.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

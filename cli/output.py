@@ -13,13 +13,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from nnrt.results import Report
-
+import nnrt
 
 _ARGUMENT = re.compile(r"`(\w+)(?:=([^`]+))?`")
 
@@ -118,7 +116,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def show_export(report: Report, as_json: bool) -> None:
+def show_export(report: nnrt.results.Report, as_json: bool) -> None:
     note(*report.notes)
     if as_json:
         show_json(vars(report) | {"files": file_sizes(report)})
@@ -126,11 +124,11 @@ def show_export(report: Report, as_json: bool) -> None:
         show_report(report)
 
 
-def file_sizes(report: Report) -> dict[str, int]:
+def file_sizes(report: nnrt.results.Report) -> dict[str, int]:
     return {name: Path(name).stat().st_size for name in report.files}
 
 
-def show_report(report: Report) -> None:
+def show_report(report: nnrt.results.Report) -> None:
     for name, size in file_sizes(report).items():
         show(f"Wrote {name}, {counted(size, 'byte')}")
     for role, shapes in (("input", report.inputs), ("output", report.outputs)):

@@ -5,15 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 import nnrt
 
 from .machine_load import GpuWatcher, LoadMeter
 from .output import note
-
-if TYPE_CHECKING:
-    from nnrt.results import Epoch, Tally
 
 _SECONDS_BETWEEN_PLAIN_LINES = 30
 
@@ -30,7 +26,9 @@ class PlainLines(nnrt.Observer):
     def note(self, line: str) -> None:
         note(line)
 
-    def started(self, epochs: int, steps_per_epoch: int, history: Sequence[Epoch]) -> None:
+    def started(
+        self, epochs: int, steps_per_epoch: int, history: Sequence[nnrt.results.Epoch]
+    ) -> None:
         self._epochs, self._steps = epochs, epochs * steps_per_epoch
         self._gpus = GpuWatcher()
         self._epoch_meter = LoadMeter(self._gpus)
@@ -40,16 +38,16 @@ class PlainLines(nnrt.Observer):
     def ended(self) -> None:
         self._gpus.close()
 
-    def stepped(self, epoch: int, iteration: int, tally: Tally) -> None:
+    def stepped(self, epoch: int, iteration: int, tally: nnrt.results.Tally) -> None:
         self._first = self._first or (iteration, time.monotonic())
         self._show_step(epoch, iteration, tally)
 
-    def _show_step(self, epoch: int, iteration: int, tally: Tally) -> None:
+    def _show_step(self, epoch: int, iteration: int, tally: nnrt.results.Tally) -> None:
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
             share = f"{iteration / self._steps:.0%}"
             self._line(epoch, share, self._status(iteration, tally))
 
-    def finished(self, epoch: Epoch) -> None:
+    def finished(self, epoch: nnrt.results.Epoch) -> None:
         self._line(
             epoch.number,
             *(f"{heading(name)} {figure(value)}" for name, value in epoch.values.items()),
@@ -58,7 +56,7 @@ class PlainLines(nnrt.Observer):
             self._time_left(self._steps * epoch.number // self._epochs),
         )
 
-    def _status(self, iteration: int, tally: Tally) -> str:
+    def _status(self, iteration: int, tally: nnrt.results.Tally) -> str:
         loss = f"loss {figure(tally.cost)}"
         parts = (loss, _pace(tally.samples_per_second), self._time_left(iteration))
         return "  ".join(filter(None, parts))

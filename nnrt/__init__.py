@@ -1,7 +1,6 @@
 """Run and train the model files of nnabla and Neural Network Console.
 
-The names in `__all__`, here and in the modules that it lists, are the whole public interface.
-Everything else may change.
+The names that this module and those it lists export are the public interface. All else may change.
 """
 
 import importlib

@@ -26,7 +26,7 @@ def load(*paths: PathLike | bytes, sizes: Mapping[str, int] | None = None) -> Mo
     """Read model and parameter files, whose extensions give their formats. Later files win.
 
     The bytes of an .nnp, .onnx, .h5 or .nntxt file may stand for its path. `sizes` names dynamic
-    axes of an ONNX file, with the sizes that the model is saved for.
+    axes, with the sizes that they have where there are no data.
     """
     require(paths, "load needs at least one file")
     names, contents = list[str](), dict[str, bytes]()

@@ -21,7 +21,7 @@ from nnrt.exchange.export import export
 from nnrt.exchange.jobs import Options, Report
 from nnrt.exchange.parameter_texts import read_texts, write_texts
 from nnrt.exchange.pruning import for_inference
-from nnrt.exchange.reading import described, read
+from nnrt.exchange.reading import described, read_to_run
 from nnrt.format.bundle import Bundle
 from nnrt.format.files import Storage, write_archive
 from nnrt.format.schema import stated_fields
@@ -172,7 +172,10 @@ def profile(
     config: str, out: Path, *, overwrite: bool = False, threads: int | None = None
 ) -> dict[str, dict[str, float]]:
     """Write `out`/profile.csv, and return the milliseconds in each of its columns."""
-    columns = {title: _milliseconds(each) for title, each in _profiles(read([config]), threads)}
+    columns = {
+        title: _milliseconds(each)
+        for title, each in _profiles(described(read_to_run([config])), threads)
+    }
     rows = dict.fromkeys(row for times in columns.values() for row in times)
     lines = (([row], [f"{t[row]:f}" if row in t else "" for t in columns.values()]) for row in rows)
     with staged(out, "profile", Guard([config], overwrite)) as draft:
@@ -182,7 +185,7 @@ def profile(
 
 def decode_param(param: str, out: Path, overwrite: bool = False) -> list[str]:
     """Write a text file for each parameter, and return their names."""
-    write_texts(model := read([param]), out, Guard([param], overwrite))
+    write_texts(model := described(read_to_run([param])), out, Guard([param], overwrite))
     return list(model.parameters)
 
 
@@ -205,7 +208,7 @@ def create_image_classification_dataset(
 
 
 def _imported(paths: Sequence[str], executor_index: int | None, keep_loops: bool) -> ModelData:
-    model = read(paths)
+    model = described(read_to_run(paths))
     if executor_index is not None:
         names = list(model.description.executors)
         require(

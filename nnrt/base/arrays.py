@@ -65,6 +65,12 @@ def as_numbers(data: object, what: str) -> Array:
     return array
 
 
+def limits(dtype: DType) -> tuple[float, float]:
+    if dtype.kind == "f":
+        return -math.inf, math.inf
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def working_type(dtype: DType) -> DType:
     """Half precision is computed in float32."""
     return np.dtype(np.float32) if dtype == np.float16 else dtype
@@ -73,10 +79,10 @@ def working_type(dtype: DType) -> DType:
 def as_type(array: Array, dtype: DType, what: str) -> Array:
     """Fractions are cut off, as from any index, but no integer may wrap around."""
     if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
-        bounds = np.iinfo(dtype)
+        low, high = limits(dtype)
         for number in (array.min().item(), array.max().item()):
             require(
-                bounds.min <= number <= bounds.max,
+                low <= number <= high,
                 f"{what}: expected numbers that fit its type {dtype}, found {number}",
             )
     with np.errstate(over="ignore"):

@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+# What data that break their format cause in code that reads them as if they were sound.
+SIGNS_OF_DAMAGE = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
+
 
 class NnrtError(Exception):
     """Base class of every refusal. The message says what was expected and what was found."""

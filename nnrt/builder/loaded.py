@@ -47,9 +47,8 @@ class LoadedNetwork(Mapping[str, Variable]):
         self._outputs = job.outputs
         self._aliases |= job.outputs
         optimizers = self._model.description.optimizers.values()
-        self._untrained = {
-            x.variable for job in optimizers for x in job.parameters if not x.multiplier
-        }
+        roles = (role for job in optimizers for role in job.parameters)
+        self._untrained = {role.variable for role in roles if not role.multiplier}
         for function in self._network.functions:
             if function.type in FUNCTIONS:
                 self._untrained.update(function.inputs[FUNCTIONS[function.type].traits.state])
@@ -80,7 +79,7 @@ class LoadedNetwork(Mapping[str, Variable]):
             (name, with_batch(network.variables[name].shape, BATCH), x._value.shape)
             for name, x in self._variables.items()
         ]
-        sizes = {name: free.symbol(name, size) for name, size in network.sizes.items()}
+        sizes = free.symbols(network.sizes)
         sizes |= dict.fromkeys(network.batch_symbols, BATCH)
         for _, declared, found in pairs:
             for axis, size in zip(map(name_of, declared), found, strict=False):

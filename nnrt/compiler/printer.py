@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from nnrt.base.arrays import Array, DType
+from nnrt.base.arrays import Array, DType, limits
 from nnrt.compiler.kernels import Access, Apply, Expression, Incoming
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reducer
@@ -117,9 +117,7 @@ def neutral(kind: Reducer, dtype: DType) -> Array:
     """Where a reduction starts."""
     if kind == "sum" or dtype.kind == "b":
         return np.array(kind == "min", dtype)
-    low, high = (
-        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
+    low, high = limits(dtype)
     return np.array(low if kind == "max" else high, dtype)
 
 

@@ -21,9 +21,7 @@ def for_inference(model: ModelData, executor: str | None, network: str | None) -
     executors = list(source.executors.values())
     if executor is not None or network is not None or not executors:
         executors = [describe_executor(model, executor, network)]
-    description = Description(
-        executors=by_name(executors), device=source.device, version=source.version
-    )
+    description = Description({}, by_name(executors), device=source.device, version=source.version)
     with located(model.label):
         model = with_recipe_saved(model, executors)
         for name in dict.fromkeys(each.network for each in executors):

@@ -16,7 +16,7 @@ def read_to_run(
     sizes: Mapping[str, int] | None = None,
     contents: Mapping[str, bytes] | None = None,
 ) -> ModelData:
-    """The model for executors, which bind an ONNX file's dynamic axes to their data.
+    """The model for executors, which bind its dynamic axes to their data.
 
     `sizes` gives such axes, by name, the sizes that they have where there are no data.
     `contents` has the files that are not on disk.
@@ -25,18 +25,16 @@ def read_to_run(
         with located(path):
             require(not is_onnx(path), "an ONNX file must come first, before any parameter files")
     if not is_onnx(paths[0]):
-        require(not sizes, f"{paths[0]}: only an ONNX file has dynamic axes to give sizes to")
-        return ModelData.read(paths, contents)
+        model = ModelData.read(paths, contents)
+        if sizes:
+            with located(paths[0]):
+                model.choose_sizes(sizes)
+        return model
     with located(paths[0]):
         import_extra("onnx", "onnx")
     from nnrt.exchange.onnx_import.model import read_onnx
 
     return read_onnx(paths, sizes or {}, contents or {})
-
-
-def read(paths: Sequence[str], sizes: Mapping[str, int] | None = None) -> ModelData:
-    """The model as one description, to train, rewrite or save."""
-    return described(read_to_run(paths, sizes))
 
 
 def described(model: ModelData) -> ModelData:

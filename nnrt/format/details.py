@@ -7,7 +7,7 @@ import base64
 import json
 import math
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from nnrt.base.arrays import Shape
 from nnrt.base.entries import DETAILS
-from nnrt.base.errors import NnrtError, require
+from nnrt.base.errors import SIGNS_OF_DAMAGE, NnrtError, require
 from nnrt.base.names import Names
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import (
@@ -35,8 +35,7 @@ from nnrt.network.network import Function, Network, with_sizes
 
 FORMAT_VERSION = 1
 _SETTINGS = {"has_types": bool, "has_exact_sizes": bool, "batch_symbols": list, "sizes": dict}
-_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
-_SIGNS_OF_DAMAGE = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
+_TYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIqQefd")}
 _BATCH = large_symbol("batch", 1)
 
 
@@ -64,7 +63,7 @@ def with_details(networks: dict[str, Network], entry: bytes) -> dict[str, Networ
         )
         for name in content["networks"].keys() & networks.keys():
             _apply(content["networks"][name], networks[name])
-    except _SIGNS_OF_DAMAGE as error:
+    except (*SIGNS_OF_DAMAGE, RecursionError) as error:
         raise NnrtError(
             f"{DETAILS} is damaged, or the network was edited after it was written ({error!r}). "
             "Without that entry, the network runs in float32 at the sizes that it was saved for"
@@ -111,8 +110,7 @@ def _apply(record: Mapping[str, Any], network: Network) -> None:
         setattr(network, name, kind(record[name]))
     if min(map(operator.index, network.sizes.values()), default=1) < 1:
         raise ValueError("a size is under 1")
-    assumptions = Assumptions()
-    symbols = {name: assumptions.symbol(name, size) for name, size in network.sizes.items()}
+    symbols = Assumptions().symbols(network.sizes)
     network.batch_symbols = [name for name in symbols if name in network.batch_symbols]
 
     def size(item: Any) -> Any:
@@ -132,11 +130,12 @@ def _apply(record: Mapping[str, Any], network: Network) -> None:
         return found
 
     for left, relation, right, place in record["conditions"]:
-        condition = Condition(size(left), _one_of(RELATIONS, relation), size(right), str(place))
-        network.conditions.append(condition)
+        if relation not in RELATIONS:
+            raise KeyError(relation)
+        network.conditions.append(Condition(size(left), relation, size(right), str(place)))
     for name, details in record["variables"].items():
         x = network.variables[name]
-        x.dtype = np.dtype(_one_of(_TYPES, details.get("type", "float32")))
+        x.dtype = _TYPES[details.get("type", "float32")]
         x.shape = matching(details["shape"], x.shape) if "shape" in details else x.shape
         x.axis_names = tuple(map(str, details.get("axis_names", ())))
         if "values" in details:
@@ -146,12 +145,6 @@ def _apply(record: Mapping[str, Any], network: Network) -> None:
     for output, changes in record["arguments"].items():
         arguments = producers[output].arguments
         arguments.update({name: matching(x, arguments[name]) for name, x in changes.items()})
-
-
-def _one_of(known: Collection[str], name: str) -> str:
-    if name not in known:
-        raise KeyError(name)
-    return name
 
 
 def for_nnabla(network: Network) -> tuple[Network, Network]:

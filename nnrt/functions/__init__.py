@@ -5,19 +5,17 @@ imported one by one, until the function that is looked for has appeared.
 """
 
 import importlib
-import itertools
 import pkgutil
 from collections.abc import Iterator, MutableMapping
 
 from nnrt.functions import registry
 from nnrt.functions.registry import Definition
 
-__all__ = ["FUNCTIONS"]
-
 _COMMON = ("layers", "activations", "pooling", "losses", "arithmetic", "normalization", "shapes")
 
 
-def _all_modules() -> Iterator[str]:
+def _modules() -> Iterator[str]:
+    yield from _COMMON
     yield from (module.name for module in pkgutil.iter_modules(__path__))
 
 
@@ -27,7 +25,7 @@ class _Functions(MutableMapping[str, Definition]):
 
     def _with(self, name: str | None) -> dict[str, Definition]:
         """The registry, once it has `name` or else everything."""
-        for module in () if self._is_complete else itertools.chain(_COMMON, _all_modules()):
+        for module in () if self._is_complete else _modules():
             if name in registry.FUNCTIONS:
                 break
             importlib.import_module(f"{__name__}.{module}")

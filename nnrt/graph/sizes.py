@@ -58,8 +58,8 @@ class Assumptions:
         """A size of at least 1, which is typically `hint`."""
         return Factor("symbol", (name, 1), hint, self).size()
 
-    def pinned(self) -> dict[str, Condition]:
-        return pinned_by(self.conditions.values())
+    def symbols(self, hints: Mapping[str, int]) -> dict[str, int]:
+        return {name: self.symbol(name, hint) for name, hint in hints.items()}
 
 
 def pinned_by(conditions: Iterable[Condition]) -> dict[str, Condition]:

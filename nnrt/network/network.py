@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nnrt.base.arrays import DType, Shape
+from nnrt.base.errors import listing, require
 from nnrt.graph.core import FLOAT32, Origin
 from nnrt.graph.sizes import Condition, is_symbolic, substituted
 
@@ -133,6 +134,13 @@ class Network:
 
     def _buffers(self, names: Collection[str]) -> list[str]:
         return [name for name, x in self.variables.items() if name in names and not x.is_parameter]
+
+
+def require_sizes_for(axes: Collection[str], chosen: Mapping[str, int]) -> None:
+    for name, size in chosen.items():
+        require(name in axes, f"there is no dynamic axis {name!r}; the model has {listing(axes)}")
+        is_size = isinstance(size, int) and size >= 1
+        require(is_size, f"axis {name!r}: expected a size of at least 1, found {size!r}")
 
 
 def with_sizes(function: Function, values: Mapping[str, int]) -> Function:

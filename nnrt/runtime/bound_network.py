@@ -38,9 +38,9 @@ class Port(NamedTuple):
     batch_axes: tuple[int, ...]
     axes: Axes
 
-    def shape_at(self, batch_size: int) -> Shape:
-        sizes = enumerate(self.value.shape)
-        return tuple(batch_size if axis in self.batch_axes else size for axis, size in sizes)
+    def shape_at(self, batch_size: int, sizes: Mapping[str, int] = {}) -> Shape:
+        named = (sizes.get(str(a), n) for a, n in zip(self.axes, self.value.shape, strict=True))
+        return tuple(batch_size if axis in self.batch_axes else n for axis, n in enumerate(named))
 
 
 def bind(model: ModelData, job: Job, batch_size: int | None = None) -> "BoundNetwork":

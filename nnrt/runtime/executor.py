@@ -24,7 +24,7 @@ from nnrt.base.locks import Lock, forks_waiting
 from nnrt.format.bundle import encoded
 from nnrt.runtime.interface import Axes, Interface
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.programs import Disk, ProgramCache, Variant
+from nnrt.runtime.programs import Disk, ProgramCache
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -116,7 +116,7 @@ class Executor:
             if len(inputs) > len(arrays) and (unknown := inputs.keys() - interface.accepted):
                 raise no_such("input", sorted(unknown), arrays)
             key = interface.intake.key(arrays)
-            variant = programs.obtain(key, lambda: self._compile(key, arrays))
+            variant = programs.obtain(key, lambda: self._passes().forward.compile_for(key, arrays))
             if variant.is_plain and self._is_direct:
                 results: Sequence[Array] = programs.run(variant, list(arrays.values()))
             else:
@@ -189,10 +189,6 @@ class Executor:
             job = request.job or describe_executor(self._model, request.name, request.network)
             self._latest_reading = latest = given, reading_for(self._model, job, self.inputs, given)
         return latest[1]
-
-    def _compile(self, key: tuple[object, ...], arrays: Mapping[str, Array]) -> Variant:
-        routine = self._passes().forward
-        return routine.compile(key, routine.bound.fitted(arrays))
 
     def _passes(self) -> Passes:
         if self._built is None:

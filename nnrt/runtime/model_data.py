@@ -25,7 +25,6 @@ class Importer(Protocol):
     """The file that a model was translated from. It covers the cases that one network cannot."""
 
     problem: str | None  # why the model's own network has no functions
-    chosen: Mapping[str, int]  # the sizes that the user gave
 
     def bind(self, model: ModelData, job: Job, batch_size: int | None) -> Any:
         """A `BoundNetwork` that translates the file again for data that do not fit the network."""
@@ -48,6 +47,7 @@ class ModelData:
     # State of the networks that is not saved with the parameters, by name and shape.
     buffers: dict[tuple[str, Shape], Array] = field(default_factory=dict)
     importer: Importer | None = None
+    chosen: Mapping[str, int] = field(default_factory=dict)  # the sizes that the user gave
     _expansions: dict[str, Expansion] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -65,6 +65,19 @@ class ModelData:
                 model.require_use_for(path, part.parameters)
             earlier.update(part.parameters)
         return model
+
+    def choose_sizes(self, sizes: Mapping[str, int]) -> None:
+        """What the free axes of a saved model are from now on, where there are no data."""
+        from nnrt.network.network import require_sizes_for
+
+        networks, self.chosen = self.description.networks.values(), sizes
+        require_sizes_for(dict.fromkeys(name for x in networks for name in x.sizes), sizes)
+        for network in networks:
+            network.sizes = {name: sizes.get(name, size) for name, size in network.sizes.items()}
+            for name in sizes.keys() & network.batch_symbols:
+                network.batch_size = sizes[name]
+            network.at(network.saved_batch_size, {})  # which checks its conditions
+        self.description = encoded(self)  # so that the symbols are read with their new hints
 
     def declared_parameters(self) -> list[str]:
         """Those of all networks, with their loops written out."""

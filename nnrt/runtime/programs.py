@@ -58,9 +58,6 @@ class ProgramCache:
         self.disk: Disk | None = None
         self._variants, self._making = OrderedDict[Key, Variant](), Lock()
 
-    def __len__(self) -> int:
-        return len(self._variants)
-
     def obtain(self, key: Key, make: Callable[[], Variant]) -> Variant:
         try:
             self._variants.move_to_end(key)

@@ -126,7 +126,7 @@ def reading_for(
 ) -> Reading:
     """For files that are run one by one, and so need not have the sizes that the model shows."""
     recipes, network = recipes_for(model, job, names, given), model.network(job.network)
-    settled = {*network.batch_symbols, *(model.importer.chosen if model.importer else ())}
+    settled = {*network.batch_symbols, *model.chosen}
     settled.update(pinned_by(network.conditions))
     is_stated = given.resize or Recipe.saved_in(model.attachments).resize
     free = {}

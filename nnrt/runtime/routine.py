@@ -62,7 +62,7 @@ class Routine:
     ) -> None:
         self.bound = bound  # at the default sizes
         self._define, self._backend = define, backend
-        self.programs = ProgramCache(parameters) if programs is None else programs
+        self.programs = programs or ProgramCache(parameters)
         self.programs.copies = backend.copies if isinstance(backend, DeviceBackend) else None
         self._intake = bound.intake()
 
@@ -73,7 +73,10 @@ class Routine:
     def variant(self, arrays: Mapping[str, Array]) -> Variant:
         """The program for data of these shapes, compiled if need be."""
         key = self._intake.key(arrays)
-        return self.programs.obtain(key, lambda: self.compile(key, self.bound.fitted(arrays)))
+        return self.programs.obtain(key, lambda: self.compile_for(key, arrays))
+
+    def compile_for(self, key: Key, arrays: Mapping[str, Array]) -> Variant:
+        return self.compile(key, self.bound.fitted(arrays))
 
     def measured(
         self, variant: Variant, arrays: Mapping[str, Array], draw: Draw

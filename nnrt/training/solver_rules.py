@@ -198,11 +198,10 @@ def _adaptive(
 ) -> Update:
     """Adam and its kin. A third slot, if there is one, keeps the highest second moment."""
     beta1, beta2 = betas
-    step = (
-        c.of(lambda now: now.rate * np.sqrt(1 - beta2**now.t) / (1 - beta1**now.t))
-        if bias_correction
-        else c.rate()
-    )
+    if bias_correction:
+        step = c.of(lambda now: now.rate * np.sqrt(1 - beta2**now.t) / (1 - beta1**now.t))
+    else:
+        step = c.rate()
 
     def update(w: Value, g: Value, m: Value, v: Value, *highest: Value) -> list[Value]:
         m, v = _averaged(m, g, beta1), _averaged(v, g * g, beta2)

@@ -16,7 +16,7 @@ from training_runs import run
 
 import nnrt
 from nnrt.data.recipe import Recipe
-from nnrt.exchange.reading import read
+from nnrt.exchange.reading import read_to_run
 from nnrt.tasks.evaluation.runner import Runner
 from nnrt.training.feeding import Feed
 
@@ -260,7 +260,9 @@ def test_the_recipe_and_the_classes_survive(trained, steps):
     for number, step in enumerate(steps):
         run(step.format(model) + " --ctx numpy" * (not step.startswith("export")))
         (model,) = [*Path().glob(f"{number}.*"), *Path().glob(f"{number}/results.nnp")]
-        assert Recipe.saved_in(read([str(model)]).attachments)._replace(pixels=None) == recipe
+        assert (
+            Recipe.saved_in(read_to_run([str(model)]).attachments)._replace(pixels=None) == recipe
+        )
         (result,) = json.loads(nnrt_on_numpy(f"infer {model} a.png --json").stdout)["results"]
         assert {each["class"]: each["name"] for each in result["top"]} == dict(enumerate(names))
 

@@ -110,7 +110,7 @@ def test_bindings_are_bounded_and_serve_several_threads():
     executor = nnrt.load(path := encoder()).executor(ctx="numpy")
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda n: assert_agrees(executor, path, ids=tokens(2, n)), range(1, 20)))
-    assert len(executor._programs) == MOST_PROGRAMS
+    assert len(executor._programs._variants) == MOST_PROGRAMS
 
 
 def test_cached_programs_tell_apart_models_that_differ_only_in_types_or_constants():
@@ -310,7 +310,7 @@ def test_a_saved_model_has_the_chosen_sizes_and_any_batch_size():
             assert_close(executor.forward({"ids": ids})[name], y.astype(np.float32))
     assert nnrt.load(path, sizes={"length": 7}).executor(ctx="numpy").inputs == {"ids": (1, 7)}
     assert "'batch', 'length'" in run("export net.onnx net.nnp --size width=5", 1).stderr
-    assert "only an ONNX file" in run("info net.nnp --size length=5", 1).stderr
+    assert "no dynamic axis 'width'" in run("info net.nnp --size width=5", 1).stderr
 
 
 def test_later_files_give_parameters():

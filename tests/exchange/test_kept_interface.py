@@ -179,3 +179,15 @@ def test_an_export_uses_operators_only_in_types_that_run(node, kind, result):
     inputs = {"a": (7 * numbers - 99).astype(kind), "b": (numbers + 1).astype(kind)}
     found, expected = (expected_outputs(path, inputs)["y"] for path in ("out.onnx", "in.onnx"))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9, strict=True)
+
+
+def test_a_saved_model_takes_other_sizes_where_there_are_no_data():
+    assert nnrt.load(saved(), sizes={"batch": 2, "length": 6}).executor().inputs == {
+        "tokens": (2, 6)
+    }
+    best = nnrt.train("text.nnp", data="data.csv", loss="cross-entropy", sizes={"length": 6}).best
+    executor = nnrt.load(best).executor()
+    assert executor.inputs["tokens"][1] == 6 and executor.input_axes["tokens"][1] == "length"
+    nnrt.load(write_onnx("pair.onnx", PAIR_MODEL)).save("pair.nnp")
+    with pytest.raises(NnrtError, match="it needs m == n"):
+        nnrt.load("pair.nnp", sizes={"n": 3})

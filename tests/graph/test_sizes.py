@@ -6,7 +6,16 @@ from random import Random
 import pytest
 
 from nnrt import NnrtError
-from nnrt.graph.sizes import Assumptions, agree, hint_of, joint_size, larger, smaller, substituted
+from nnrt.graph.sizes import (
+    Assumptions,
+    agree,
+    hint_of,
+    joint_size,
+    larger,
+    pinned_by,
+    smaller,
+    substituted,
+)
 
 HINTS = {"a": 6, "b": 16, "c": 3}
 ARITHMETIC = [
@@ -91,7 +100,7 @@ def test_equal_sizes_compare_equal():
 def test_a_use_as_a_number_pins_the_symbol():
     a = symbols(assumptions := Assumptions())["a"]
     assert len(range(a)) == 6
-    assert list(assumptions.pinned()) == ["a"]
+    assert list(pinned_by(assumptions.conditions.values())) == ["a"]
 
 
 def test_a_broken_condition_names_its_place_and_the_numbers():

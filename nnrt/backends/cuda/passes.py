@@ -169,11 +169,9 @@ def gains_from_channels_first(graph: Graph) -> bool:
     balance = 0
     for node in graph.nodes:
         if isinstance(op := node.op, Convolutional):
-            images = (
-                node.inputs if isinstance(op, WeightGradient) else (node.inputs[0], node.output)
-            )
+            other = node.inputs[1] if isinstance(op, WeightGradient) else node.output
             sign = 1 if _is_for_cudnn(node) and not is_pointwise(op) else -1
-            balance += sign * sum(x.size for x in images)
+            balance += sign * (node.inputs[0].size + other.size)
     return balance > 0
 
 

@@ -20,7 +20,7 @@ from nnrt.exchange.onnx_export.draft import Draft, Port, as_model
 from nnrt.exchange.onnx_export.emission import Emission
 from nnrt.exchange.onnx_export.translation import Translation
 from nnrt.graph.core import Graph
-from nnrt.graph.sizes import Assumptions
+from nnrt.graph.sizes import Assumptions, pinned_by
 from nnrt.runtime.bound_network import BoundNetwork, bind
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
@@ -85,13 +85,7 @@ class _Job:
     def _at(self, sizes: Mapping[str, int]) -> BoundNetwork:
         sizes, bound = {**self._saved, **sizes}, self._bound
         rows = sizes[self._batch[0]] if self._batch else bound.graph.batch_size
-        shapes = {
-            port.name: tuple(
-                sizes.get(str(a), n) if isinstance(a, str) else n
-                for a, n in zip(port.axes, port.shape_at(rows), strict=True)
-            )
-            for port in bound.ports
-        }
+        shapes = {port.name: port.shape_at(rows, sizes) for port in bound.ports}
         return bound.respecialized(bound.purpose_for(shapes, rows))
 
     def _draft(self, bound: BoundNetwork) -> Draft:
@@ -111,24 +105,21 @@ class _Job:
         """Draft again with symbols. An axis is fixed only where the draft must know its size."""
         while self._free:
             assumptions = Assumptions()
+            conditions = assumptions.conditions.values()
             # Saved numbers fit the saved size by chance, so only another one tells what is free.
-            step = not self._bound.network.has_exact_sizes
-            symbols = {
-                n: assumptions.symbol(n, size + step * (size + 1)) for n, size in self._free.items()
-            }
+            is_exact = self._bound.network.has_exact_sizes
+            hints = {n: size if is_exact else 2 * size + 1 for n, size in self._free.items()}
             try:
-                draft, reason = self._draft(self._at(symbols)), ""
-                for condition in list(assumptions.conditions.values()):
+                draft, reason = self._draft(self._at(assumptions.symbols(hints))), ""
+                for condition in list(conditions):
                     condition.check(self._saved)
             except NnrtError as error:
                 reason = str(error)
-            reasons = {name: f"{x.place} needs that" for name, x in assumptions.pinned().items()}
+            reasons = {name: f"{x.place} needs that" for name, x in pinned_by(conditions).items()}
             if not (reason or reasons):
                 self.draft = draft
-                self.notes += (
-                    f"It refuses sizes unless {x}, which {x.place} needs."
-                    for x in assumptions.conditions.values()
-                )
+                for x in conditions:
+                    self.notes.append(f"It refuses sizes unless {x}, which {x.place} needs.")
                 return
             last = min(self._free, key=lambda name: name in self._batch)
             for name, why in (reasons or {last: reason}).items():

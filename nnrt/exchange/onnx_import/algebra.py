@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnrt.base.arrays import DType, Shape
+from nnrt.base.arrays import DType, Shape, limits
 from nnrt.base.errors import require
 from nnrt.base.limits import check_memory
 from nnrt.exchange.onnx_import.tensors import (
@@ -256,12 +256,6 @@ def reduce(kind: str, x: Tensor, axes: Sequence[int], keep_dims: bool = True) ->
     low, high = limits(x.dtype)
     neutral = {"Sum": 0, "Prod": 1, "Mean": math.nan, "Max": low, "Min": high}[kind]
     return full(tuple(shape), neutral, x.dtype)
-
-
-def limits(dtype: DType) -> tuple[float, float]:
-    if dtype.kind == "f":
-        return -math.inf, math.inf
-    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:

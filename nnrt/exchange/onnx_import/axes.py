@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 
 from nnrt.base.arrays import Shape
-from nnrt.base.errors import listing, require
+from nnrt.base.errors import require
 from nnrt.exchange.onnx_import.source import Port
+from nnrt.network.network import require_sizes_for
 
 _BATCH_NAMES = ("batch", "batch_size", "batchsize")
 _NAMELESS = ("", "?", "None", "-1")
@@ -34,15 +35,7 @@ class InputAxes:
 
     def candidates(self, chosen: Mapping[str, int]) -> Iterator[dict[str, int]]:
         """Sizes for all the dynamic axes, the likeliest first."""
-        for name, size in chosen.items():
-            require(
-                name in self.names,
-                f"there is no dynamic axis {name!r}; the model has {listing(self.names)}",
-            )
-            require(
-                isinstance(size, int) and size >= 1,
-                f"axis {name!r}: expected a size of at least 1, found {size!r}",
-            )
+        require_sizes_for(self.names, chosen)
         images = [axes for axes in self._axes.values() if len(axes) == 4]
         sides = {size for axes in images for size in axes[1:]}
         # A first axis that is not called the batch may be one that needs more than one cell.

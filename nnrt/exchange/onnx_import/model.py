@@ -59,9 +59,8 @@ def read_onnx(
                 f"expected parameters such as {listing(model.parameters, most=3)}, "
                 f"found {listing(later, most=3)}",
             )
-            for name, parameter in later.items():
-                model.parameters[name] = parameter.array
-    return replace(model, attachments=attachments)
+            model.parameters.update({name: x.array for name, x in later.items()})
+    return replace(model, attachments=attachments, chosen=sizes)
 
 
 def _read_source(path: Path, content: bytes | None) -> tuple[Source, dict[str, bytes]]:
@@ -217,7 +216,7 @@ class OnnxImporter:
 
     def _for_any_size(self, sizes: Mapping[str, int]) -> Written | None:
         assumptions = Assumptions()
-        symbols = {name: assumptions.symbol(name, size) for name, size in sizes.items()}
+        symbols = assumptions.symbols(sizes)
         inputs = self._inputs(self._axes.shapes(symbols))
         try:
             outputs = self._translate(inputs, [], assumptions)
@@ -235,7 +234,7 @@ class OnnxImporter:
     def _outline(self, sizes: Mapping[str, int]) -> Written:
         """Only the inputs and outputs, for a model that has no one network."""
         assumptions, ports = Assumptions(), self._source.outputs
-        symbols = {name: assumptions.symbol(name, size) for name, size in sizes.items()}
+        symbols = assumptions.symbols(sizes)
         written = self._write(self._inputs(self._axes.shapes(symbols)), {})
         for name, shape in self.declared_shapes().items():
             if name not in written.network.variables:
@@ -294,13 +293,11 @@ class _SomeData(_AnyData):
     shapes: Mapping[str, Shape]
     answers: Sequence[Array]
     is_plain = False
+    fitted = _AnyData._translated
 
     @property
     def outputs(self) -> dict[str, Shape]:
         return {name: value.shape for name, value in self.results.items()}
-
-    def fitted(self, arrays: Mapping[str, Array]) -> BoundNetwork:
-        return self._translated(arrays)
 
     def answered(self, answer: Array) -> BoundNetwork:
         answers = [*self.answers, answer]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnrt.base.arrays import Array
-from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.errors import SIGNS_OF_DAMAGE, NnrtError, listing, located, require
 from nnrt.base.ordering import depth_first
 from nnrt.exchange.onnx_import.answers import Answers, UnansweredError
 from nnrt.exchange.onnx_import.operators import defaults_of, find_schema, standard_body
@@ -34,14 +34,7 @@ def refusing_damage() -> Iterator[None]:
     """An invalid file can break any assumption about ranks, lengths and attributes' types."""
     try:
         yield
-    except (
-        ArithmeticError,
-        AssertionError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except (*SIGNS_OF_DAMAGE, AssertionError) as error:
         raise NnrtError(f"it is not valid ONNX ({type(error).__name__}: {error})") from error
 
 

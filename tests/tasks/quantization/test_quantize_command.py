@@ -14,7 +14,7 @@ import nnrt
 from nnrt.builder import Builder, Solver, data, layers
 from nnrt.builder import functions as F
 from nnrt.data.recipe import Recipe
-from nnrt.exchange.reading import read
+from nnrt.exchange.reading import read_to_run
 
 RECORDERS = ("abs-max", "min-max", "moving-average")
 X = normal(32, 2, 6, 6)
@@ -51,7 +51,9 @@ def relative_error(found, expected):
 
 
 def kinds(path):
-    return {f.type for each in read([path]).description.networks.values() for f in each.functions}
+    return {
+        f.type for each in read_to_run([path]).description.networks.values() for f in each.functions
+    }
 
 
 @pytest.mark.parametrize("recorder", RECORDERS)
@@ -134,7 +136,7 @@ def test_image_flags_are_used_and_saved(out):
     Path("pictures").mkdir()
     Image.new("L", (2, 2), 200).save("pictures/grey.png")
     quantize("dense.nntxt", out, "--scale", "1", "--mean", "98", data="pictures")
-    contents = read([out])
+    contents = read_to_run([out])
     assert Recipe.saved_in(contents.attachments)[:3] == (1, [98], None)
     if out.endswith(".nnp"):
         assert contents.parameters["in_scale"] == pytest.approx(102 / 255)
@@ -145,7 +147,7 @@ def test_training_with_the_rounding_in_place(recorder):
     Path("elsewhere").mkdir()
     quantize("model.nnp", "elsewhere/qat.nnp", "--qat", "--recorder", recorder, "--samples", 1)
     assert "BatchNormalization" not in kinds("elsewhere/qat.nnp")
-    assert read(["elsewhere/qat.nnp"]).description.datasets["rows"].uri == "../data.csv"
+    assert read_to_run(["elsewhere/qat.nnp"]).description.datasets["rows"].uri == "../data.csv"
     nnrt_command("train", "elsewhere/qat.nnp", "-o", "run", "--ctx", "numpy", "--epochs", 4)
     trained = "run/results_current_4.nnp"
 
@@ -170,7 +172,7 @@ def test_training_with_the_rounding_in_place(recorder):
 def test_a_dataset_that_is_not_found_becomes_the_given_one():
     Path("data.csv").rename("moved.csv")
     assert "'rows'" in "".join(quantize("model.nnp", "qat.nnp", "--qat", data="moved.csv")["notes"])
-    assert read(["qat.nnp"]).description.datasets["rows"].uri == "moved.csv"
+    assert read_to_run(["qat.nnp"]).description.datasets["rows"].uri == "moved.csv"
 
 
 def test_an_executor_that_shares_the_training_network_records_nothing():

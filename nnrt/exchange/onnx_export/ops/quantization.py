@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnrt.base.arrays import Array, DType
+from nnrt.base.arrays import Array, DType, limits
 from nnrt.exchange.onnx_export.operators import Stored, known, operator
 from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
 from nnrt.functions import quantization
@@ -16,8 +16,7 @@ _TYPES: dict[int, DType] = {1: np.dtype(np.int8), 2: np.dtype(np.uint8)}
 
 
 def _holds(dtype: DType, numbers: Array) -> bool:
-    bounds = np.iinfo(dtype)
-    return np.array_equal(numbers, np.clip(np.rint(numbers), bounds.min, bounds.max))
+    return np.array_equal(numbers, np.clip(np.rint(numbers), *limits(dtype)))
 
 
 def _grid(scale: Value, zero_point: Value, dtype: DType) -> tuple[list[Value], dict[str, Any]]:

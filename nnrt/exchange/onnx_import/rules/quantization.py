@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nnrt.base.arrays import limits
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import along, axis_in, matmul, narrow, retyped
@@ -59,7 +60,7 @@ def quantize(
         settings = {"round_mode": "HALF_TO_EVEN", "dtype": _NNABLA_TYPES[dtype.name]}
         (y,) = call("QuantizeLinear", [x, step, offset], settings, [FLOAT32])
     else:
-        y = algebra.clip(algebra.round_to_even(x / step) + offset, *algebra.limits(dtype))
+        y = algebra.clip(algebra.round_to_even(x / step) + offset, *limits(dtype))
     return retyped(y, dtype)
 
 
