@@ -100,7 +100,8 @@ class NetworkGraph:
             array = np.frombuffer(variable.values, variable.dtype).reshape(shape)
             return self._produced.setdefault(name, constant(array, dtype))
         if not variable.is_parameter:
-            shape = purpose.shapes.get(name, with_batch(shape, self.batch_size, below=1))
+            least = 0 if purpose.may_be_empty else 1  # to nnabla, 0 is the batch size too
+            shape = purpose.shapes.get(name, with_batch(shape, self.batch_size, below=least))
         with located(f"variable {name!r}"):
             self._require_elements(shape)
             x = placeholder(shape, purpose.float_type if variable.is_parameter else dtype)

@@ -191,3 +191,11 @@ def test_a_saved_model_takes_other_sizes_where_there_are_no_data():
     nnrt.load(write_onnx("pair.onnx", PAIR_MODEL)).save("pair.nnp")
     with pytest.raises(NnrtError, match="it needs m == n"):
         nnrt.load("pair.nnp", sizes={"n": 3})
+
+
+def test_a_cache_may_start_empty(ctx):
+    text = """net (float[batch, past, 3] cache, float[batch, 1, 3] x) => (float[batch, ?, 3] y)
+        { y = Concat<axis = 1>(cache, x) }"""
+    executor = nnrt.load(write_onnx("step.onnx", text)).executor(ctx=ctx)
+    for past in (0, 2, 0):
+        assert_agrees(executor, "step.onnx", cache=normal(2, past, 3), x=normal(2, 1, 3))
