@@ -16,6 +16,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.npy import reading_npy
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.solver_state import OptimizerId, SolverState, as_members, is_state
 from nnrt.network.description import Description
@@ -173,7 +174,7 @@ def _run_state(record: dict[str, Any]) -> RunState:
 def _arrays(record: dict[str, Any], members: Mapping[str, bytes]) -> list[HeldArray]:
     if not record["arrays"]:
         return []
-    with np.load(io.BytesIO(members[ARRAYS_MEMBER])) as arrays:
+    with reading_npy(), np.load(io.BytesIO(members[ARRAYS_MEMBER])) as arrays:
         return [
             HeldArray(entry["optimizer"], str(entry["name"]), arrays[f"arr_{i}"].astype(np.float32))
             for i, entry in enumerate(record["arrays"])

@@ -76,7 +76,8 @@ def _also_guarded(unguarded):
         work = program._computation
         results = [*work.results, *work.updates.values()]
         with mock.patch.object(NumpyProgram, "run", unguarded):  # cpu has uses for it too
-            run_guarded(Computation(work.feeds, results, work.stored), feeds)
+            # Weights that are still in their file would be read into the guarded arena.
+            run_guarded(Computation(work.feeds, results, dict(work.stored)), feeds)
         return unguarded(program, feeds)
 
     return run_on_both

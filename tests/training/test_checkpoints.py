@@ -214,6 +214,15 @@ def test_a_checkpoint_of_format_version_1_still_resumes():
         np.testing.assert_allclose(old[name], array, atol=1e-5)
 
 
+def test_a_damaged_header_among_the_arrays_is_refused():
+    Path("old").mkdir()
+    shutil.copy(VERSION_1, path := "old/results_current_1.nnp")
+    Path("arrays.zip").write_bytes(members(path)["nnrt_run.npz"])
+    rewrite("arrays.zip", {"arr_0.npy": members("arrays.zip")["arr_0.npy"].replace(b"}", b"(", 1)})
+    rewrite(path, {"nnrt_run.npz": Path("arrays.zip").read_bytes()})
+    assert "NumPy file" in run("train model.nntxt -o old --resume", status=1).stderr
+
+
 def write_adam_model():
     """Each epoch is one whole pass, so only the solver's state links one to the next."""
     message = classifier(solver="Adam", batch_size=5, alpha=0.1, beta1=0.9, beta2=0.99, eps=1e-8)
