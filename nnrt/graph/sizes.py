@@ -32,7 +32,8 @@ class Condition(NamedTuple):
     def check(self, values: Mapping[str, int]) -> None:
         """Refuse `values` that break it. Where they are symbolic, it becomes their condition."""
         left, right = substituted((self.left, self.right), values)
-        if not _decide(left, self.relation, right, self.place):
+        differs = self.relation == "==" and hint_of(left) != hint_of(right)  # which assumes nothing
+        if differs or not _decide(left, self.relation, right, self.place):
             raise NnrtError(f"it needs {self._against(values)}").within(self.place)
 
     def _against(self, values: Mapping[str, int]) -> str:

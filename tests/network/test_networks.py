@@ -156,7 +156,10 @@ def test_a_reshape_that_was_saved_for_one_row_follows_the_batch(tmp_path):
         function("BatchMatmul", "rows W", "y"),
     ]
     net = network(functions, {"x": (-1, 4)}, {"W": (1, 4, 2)})
-    executor = load(tmp_path, description(net, values={"W": normal(1, 4, 2)})).executor()
+    net.variable.add(name="rows", type="Buffer", shape={"dim": [1, 1, 4]})
+    model = load(tmp_path, description(net, values={"W": normal(1, 4, 2)}))
+    assert nnrt.export(model, tmp_path / "model.onnx").inputs == {"x": ["batch", 4]}
+    executor = model.executor()
     assert_close(
         executor.forward({"x": normal(3, 4)})["y"], normal(3, 4)[:, None] @ normal(1, 4, 2)
     )
