@@ -172,10 +172,7 @@ def profile(
     config: str, out: Path, *, overwrite: bool = False, threads: int | None = None
 ) -> dict[str, dict[str, float]]:
     """Write `out`/profile.csv, and return the milliseconds in each of its columns."""
-    columns = {
-        title: _milliseconds(each)
-        for title, each in _profiles(described(read_to_run([config])), threads)
-    }
+    columns = {title: _milliseconds(each) for title, each in _profiles(_read([config]), threads)}
     rows = dict.fromkeys(row for times in columns.values() for row in times)
     lines = (([row], [f"{t[row]:f}" if row in t else "" for t in columns.values()]) for row in rows)
     with staged(out, "profile", Guard([config], overwrite)) as draft:
@@ -185,7 +182,7 @@ def profile(
 
 def decode_param(param: str, out: Path, overwrite: bool = False) -> list[str]:
     """Write a text file for each parameter, and return their names."""
-    write_texts(model := described(read_to_run([param])), out, Guard([param], overwrite))
+    write_texts(model := _read([param]), out, Guard([param], overwrite))
     return list(model.parameters)
 
 
@@ -207,8 +204,12 @@ def create_image_classification_dataset(
     return make_console_dataset(folder, out, Form(*shape), guard=Guard([], overwrite), **options)
 
 
+def _read(paths: Sequence[str]) -> ModelData:
+    return described(read_to_run(paths))
+
+
 def _imported(paths: Sequence[str], executor_index: int | None, keep_loops: bool) -> ModelData:
-    model = described(read_to_run(paths))
+    model = _read(paths)
     if executor_index is not None:
         names = list(model.description.executors)
         require(

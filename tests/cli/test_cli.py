@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from descriptions import classifier, description, function, network, softmax, write
 from graphs import assert_close, normal
-from nnrt_cli.main import main
 from PIL import Image
+from training_runs import run, write_rows
 
 import nnrt
 
@@ -24,17 +23,6 @@ def _in_a_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(Path("model.nntxt"), classifier((1, 2, 2), trained=True))
     write_rows(X, LABELS)
-
-
-def write_rows(x, labels):
-    rows = (",".join(map(str, [*row, label])) for row, label in zip(x, labels, strict=True))
-    Path("data.csv").write_text("\n".join(["x__0,x__1,x__2,x__3,y", *rows]))
-
-
-def run(line, status=0):
-    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def scores(x, path="model.nntxt"):
