@@ -5,14 +5,16 @@ from unittest import mock
 
 import numpy as np
 from descriptions import function, network, plain
+from nnrt.factory.measuring import UnmeasuredError
 
-from nnrt.backends.cpu import loaded, pipeline
+from nnrt.backends.cpu import frame, pipeline
 from nnrt.backends.cpu.program import CpuBackend
+from nnrt.backends.cpu.target import SCRATCH_BYTES
 from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import aligned_zeros, round_up
 from nnrt.compiler.arena import Arena
 from nnrt.compiler.program import Computation
-from nnrt.factory.graph import NetworkGraph, Specialization, UnmeasuredError
+from nnrt.factory.graph import NetworkGraph, Specialization
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import constant
@@ -55,18 +57,15 @@ def run_guarded(computation, arrays, threads=2, target=None):
         return Arena(end, {buffer: offsets[buffer] for buffer in buffers})
 
     def poisoned(shape, dtype):
-        blocks.append(aligned_zeros(shape, dtype))
-        blocks[-1][...] = POISON
-        return blocks[-1]
-
-    class PoisonedWorkspace(loaded.Workspace):
-        def __init__(self, *arguments):
-            with mock.patch.object(loaded, "aligned_zeros", poisoned):
-                super().__init__(*arguments)
+        block = aligned_zeros(shape, dtype)
+        block[...] = POISON
+        if block.size != SCRATCH_BYTES:
+            blocks.append(block)
+        return block
 
     with (
         mock.patch.object(pipeline, "lay_out", spread),
-        mock.patch.object(loaded, "Workspace", PoisonedWorkspace),
+        mock.patch.object(frame, "aligned_zeros", poisoned),
         mock.patch("nnrt.backends.cpu.program.cache", NO_CACHE),
     ):
         program = CpuBackend(threads, target).compile(computation)
@@ -74,7 +73,7 @@ def run_guarded(computation, arrays, threads=2, target=None):
     untouched = np.ones(max([end, *(block.size for block in blocks)]), bool)
     for buffer, start in offsets.items():
         untouched[start : start + buffer.nbytes] = False
-    for arena in blocks[::2]:  # the others are scratch space
+    for arena in blocks:
         assert (arena[untouched[: arena.size]] == POISON).all(), (
             "a kernel wrote outside its buffers"
         )
@@ -130,15 +129,16 @@ class Call:
     def build(self, dtype=np.float32):
         """The feeds with their arrays, the input values and the output values."""
         measured = {}
-        while True:
-            purpose = Specialization(1, {}, self._integers, measured, np.dtype(dtype))
-            try:
-                graph = NetworkGraph(self._network, self._outputs, purpose)
-                break
-            except UnmeasuredError as stop:
-                measured[stop.variable] = int(
-                    run_reference(self._feeds(stop.graph), [stop.count])[0].item()
-                )
+
+        def measure(name, guess):
+            if name not in measured:
+                raise UnmeasuredError
+            return measured[name]
+
+        purpose = Specialization(1, {}, self._integers, measure, np.dtype(dtype))
+        while (graph := NetworkGraph(self._network, self._outputs, purpose)).is_pending:
+            name, count = graph.counts.popitem()
+            measured[name] = int(run_reference(self._feeds(graph), [count])[0].item())
         inputs = [graph.sources[name] for name in self._names]
         return self._feeds(graph), inputs, [graph.value(name) for name in self._outputs]
 

@@ -78,9 +78,18 @@ def check_growth(added: int) -> None:
 
 def check_memory(size: int) -> None:
     """Refuse a block that the machine cannot hold, before the system kills the process for it."""
-    if size > _MEMORY.most:
-        import psutil
+    if limit := _exceeded_by(size):
+        raise limit.refusal(f"needs {limit.spelled(size)} of memory,")
 
-        limit = _MEMORY._replace(default=psutil.virtual_memory().total)
-        if size > limit.most:
-            raise limit.refusal(f"needs {limit.spelled(size)} of memory,")
+
+def fits_memory(size: int) -> bool:
+    return _exceeded_by(size) is None
+
+
+def _exceeded_by(size: int) -> Limit | None:
+    if size <= _MEMORY.most:
+        return None
+    import psutil
+
+    limit = _MEMORY._replace(default=psutil.virtual_memory().total)
+    return limit if size > limit.most else None

@@ -51,7 +51,7 @@ def may_overlap(a: View, b: View) -> bool:
     """False if they surely share no cell within one turn of their loops."""
     if a.buffer.root is not b.buffer.root:
         return False
-    if _advances(a) != _advances(b):
+    if advances(a) != advances(b):
         return True
     base = np.zeros(1, np.uint8)
 
@@ -64,7 +64,8 @@ def may_overlap(a: View, b: View) -> bool:
     return bool(np.may_share_memory(pattern(a), pattern(b), max_work=tries))
 
 
-def _advances(view: View) -> Counter[object]:
+def advances(view: View) -> Counter[object]:
+    """How many cells it moves in each turn of each loop."""
     found = Counter[object]()
     for alias in view.buffer.aliases:
         found[alias.loop] += alias.advance

@@ -14,6 +14,7 @@ from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.core import Graph, Node, Value, constant, scalar_of
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
+from nnrt.graph.sizes import hint_of
 from nnrt.graph.views import Transpose, inverse
 
 # Sharing a read with an older kernel than this would keep the result alive for too long.
@@ -139,7 +140,7 @@ class Fuser:
     def _candidates(self, leaves: Sequence[Value]) -> list[Group]:
         """The latest writer of a leaf, then recent kernels that read the largest leaves."""
         buffers = [self._views[leaf].buffer for leaf in leaves]
-        largest = max((buffer.size for buffer in buffers), default=0)
+        largest = max((buffer.size for buffer in buffers), default=0, key=hint_of)
         large = [buffer for buffer in buffers if buffer.size == largest]
         writers = [group for buffer in buffers for group in self._writers[buffer][-1:]]
         recent = self._groups[-_SIBLING_DISTANCE:]

@@ -135,10 +135,12 @@ class HostStep:
 class Repeat:
     count: int
     steps: Sequence["Step"] = ()
+    goes_on: View | None = None  # a bool that ends it early, if it is false before a turn
 
     @property
     def views(self) -> Sequence[View]:
-        return [view for step in self.steps for view in step.views]
+        views = [view for step in self.steps for view in step.views]
+        return [*views, self.goes_on] if self.goes_on else views
 
 
 Step = Launch | HostStep | Repeat

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from nnrt.base.arrays import DType, Shape
 from nnrt.compiler.passes.recompute import FREE, Reread
 from nnrt.graph.core import Operation, Value
+from nnrt.graph.sizes import smaller
+from nnrt.graph.spans import length
 from nnrt.graph.views import Broadcast, Region, Reshape, Slice, Transpose, permuted
 from nnrt.graph.windows import Windows
 
@@ -65,8 +67,9 @@ class View:
     @property
     def nbytes(self) -> int:
         """Each cell that it reaches counts once."""
-        cells = math.prod(size for size, step in zip(self.shape, self.strides, strict=True) if step)
-        return min(cells, self.buffer.size) * self.buffer.dtype.itemsize
+        axes = zip(self.shape, self.strides, strict=True)
+        cells = math.prod(size for size, step in axes if step != 0)
+        return smaller(cells, self.buffer.size) * self.buffer.dtype.itemsize
 
     def transposed(self, axes: Sequence[int]) -> "View":
         return replace(self, shape=permuted(self.shape, axes), strides=permuted(self.strides, axes))
@@ -81,7 +84,7 @@ class View:
         pairs = list(zip(region, self.strides, strict=True))
         return View(
             self.buffer,
-            tuple(map(len, region)),
+            tuple(map(length, region)),
             tuple(indices.step * step for indices, step in pairs),
             self.offset + sum(indices.start * step for indices, step in pairs),
         )
@@ -95,11 +98,11 @@ class View:
         runs, strides = list(zip(sizes, steps, strict=True)), []
         left, step = 1, 0
         for size in reversed(shape):
-            if left == 1 and size > 1:
+            if left == 1 and size != 1:
                 left, step = runs.pop()
-            if left % size:
+            if left % size != 0:
                 return None
-            strides.append(step if size > 1 else 0)
+            strides.append(step if size != 1 else 0)
             left, step = left // size, step * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 

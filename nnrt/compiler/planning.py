@@ -1,7 +1,7 @@
 """From a primitive graph to steps over buffers. Views cost nothing: they become strides."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nnrt.base.arrays import Array
@@ -22,6 +22,9 @@ from nnrt.graph.core import Constant, Graph, Node, Value, attribute
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.loop import Loop
 from nnrt.graph.reductions import Reduce
+from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.spans import length, span
+from nnrt.graph.substitution import sizes_in
 from nnrt.graph.views import Place, Region, whole
 from nnrt.graph.windows import OverlapAdd, Windows
 
@@ -138,21 +141,23 @@ class Planner:
 
 def _history(stack: Value, reverse: bool) -> tuple[View, View, View, View]:
     """In one buffer: the initial state, the states before and after each turn, and the last."""
-    length, item = stack.shape[0], stack.shape[1:]
+    turns, item = stack.shape[0], stack.shape[1:]
     size = math.prod(item)
     buffer = Buffer(stack.size + size, stack.dtype)
-    first, last = (View(buffer, item, row_major(item), n * size) for n in (0, length))
+    first, last = (View(buffer, item, row_major(item), n * size) for n in (0, turns))
     early, late = (View(buffer, stack.shape, row_major(stack.shape), n * size) for n in (0, 1))
     return (last, late, early, first) if reverse else (first, early, late, last)
 
 
 def _gaps(op: Place) -> list[Region]:
     """Regions that cover what the inputs leave empty."""
-    if sum(math.prod(map(len, region)) for region in op.regions) == math.prod(op.shape):
+    if sum(math.prod(map(length, region)) for region in op.regions) == math.prod(op.shape):
         return []
     everything = [whole(op.shape)]
     if any(indices.step != 1 for region in op.regions for indices in region):
         return everything
+    if is_symbolic(op.shape) or sizes_in(op.regions):
+        return list(_round(everything[0], op.regions[0])) if len(op.regions) == 1 else everything
     gaps = everything
     for region in op.regions:
         gaps = [part for gap in gaps for part in _without(gap, region)]
@@ -161,17 +166,19 @@ def _gaps(op: Place) -> list[Region]:
     return gaps
 
 
-def _without(box: Region, hole: Region) -> Iterator[Region]:
-    shared = [
+def _without(box: Region, hole: Region) -> Iterable[Region]:
+    shared = tuple(
         range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, hole, strict=True)
-    ]
-    if not all(shared):
-        yield box
-        return
-    for axis, (outer, inner) in enumerate(zip(box, shared, strict=True)):
-        for side in (range(outer.start, inner.start), range(inner.stop, outer.stop)):
-            if side:
-                yield (*shared[:axis], side, *box[axis + 1 :])
+    )
+    return _round(box, shared) if all(shared) else [box]
+
+
+def _round(box: Region, inside: Region) -> Iterator[Region]:
+    """The parts of `box` round a region within it."""
+    for axis, (outer, inner) in enumerate(zip(box, inside, strict=True)):
+        for start, stop in ((outer.start, inner.start), (inner.stop, outer.stop)):
+            if start != stop:
+                yield (*inside[:axis], span(start, stop - start), *box[axis + 1 :])
 
 
 def deliver(steps: list[Step], sources: Sequence[Buffer], targets: Sequence[Buffer]) -> list[Step]:

@@ -6,12 +6,9 @@ Slot `n` is the pointer `p<n>`, and term `i` the variable `t<i>`. In a register,
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
-from nnrt.base.arrays import Array, DType, limits
+from nnrt.base.arrays import Array, DType
 from nnrt.compiler.kernels import Access, Apply, Expression, Incoming
 from nnrt.graph.elementwise import Elementwise
-from nnrt.graph.reductions import Reducer
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _ARITHMETIC = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "negative": "-{}"}
@@ -111,14 +108,6 @@ def declarations(
         else:
             value = number(term.evaluate())
         yield f"{register_type(term.dtype)} t{i} = {value};"
-
-
-def neutral(kind: Reducer, dtype: DType) -> Array:
-    """Where a reduction starts."""
-    if kind == "sum" or dtype.kind == "b":
-        return np.array(kind == "min", dtype)
-    low, high = limits(dtype)
-    return np.array(low if kind == "max" else high, dtype)
 
 
 def expression(op: Elementwise, operands: Sequence[str]) -> str:

@@ -37,6 +37,7 @@ class Computation:
     results: Sequence[Value]
     stored: Mapping[Value, Array] = field(default_factory=dict)  # parameters and solver state
     updates: Mapping[Value, Value] = field(default_factory=dict)  # stored value -> its next one
+    symbols: Sequence[str] = ()  # the free sizes, whose values come with each call
 
     def holders(self) -> list[Stored]:
         """The stored arrays, without reading any that are still in their file."""
@@ -51,8 +52,11 @@ class Computation:
 class Program(Protocol):
     """Safe to call from several threads at once, unless it has updates."""
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
-        """Return new arrays and apply the updates. A refusal leaves stored arrays as they were."""
+    def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
+        """Return new arrays and apply the updates. A refusal leaves stored arrays as they were.
+
+        The caller has checked that `sizes` meet the conditions under which the graph was built.
+        """
 
     def refresh(self) -> None:
         """Take notice that someone else has changed the stored arrays."""
@@ -60,6 +64,10 @@ class Program(Protocol):
 
 class Backend(Protocol):
     def compile(self, computation: Computation) -> Program: ...
+
+
+class SymbolicBackend:
+    """A back end that compiles for free sizes. It raises `NumberNeededError` for any it cannot."""
 
 
 class DeviceCopies(ABC):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 
 from nnrt.base.errors import NnrtError, import_extra, located, require
 from nnrt.runtime.model_data import ModelData
@@ -30,8 +31,9 @@ def read_to_run(
             with located(paths[0]):
                 model.choose_sizes(sizes)
         return model
-    with located(paths[0]):
-        import_extra("onnx", "onnx")
+    if not find_spec("onnx"):  # importing it is slow, and seldom needed
+        with located(paths[0]):
+            import_extra("onnx", "onnx")
     from nnrt.exchange.onnx_import.model import read_onnx
 
     return read_onnx(paths, sizes or {}, contents or {})

@@ -1,6 +1,7 @@
 """Building a network's graph at one set of sizes, which may be symbolic."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
@@ -11,6 +12,7 @@ import numpy as np
 from nnrt.base.arrays import DType, Shape, working_type
 from nnrt.base.errors import NnrtError, listing, located, require, suggestion
 from nnrt.base.ordering import depth_first
+from nnrt.factory.measuring import UnmeasuredError
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.registry import Stateful
@@ -30,13 +32,6 @@ class Call(NamedTuple):
     outputs: Sequence[Value]
 
 
-class UnmeasuredError(Exception):
-    """Building stopped at a shape that depends on data. `count` gives it, for `variable`."""
-
-    def __init__(self, graph: "NetworkGraph", variable: str, count: Value) -> None:
-        self.graph, self.variable, self.count = graph, variable, count
-
-
 @dataclass(frozen=True)
 class Specialization:
     """What one build of a network is for."""
@@ -44,8 +39,8 @@ class Specialization:
     batch_size: int
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # inputs of other sizes than declared
     integers: Mapping[str, DType] = field(default_factory=dict)  # inputs that keep their type
-    # The sizes that data have given so far, by their function's first output. None: no data.
-    measured: Mapping[str, int] | None = None
+    # From a function's first output and a guess to its size, where data decide. None: no data.
+    measure: Callable[[str, int], int] | None = None
     float_type: DType = FLOAT32
     sizes: Mapping[str, int] = field(default_factory=dict)  # for the network's symbols
     watched: Collection[str] = ()  # variables that need a value of their own, to take a gradient
@@ -57,7 +52,10 @@ Adapter = Callable[[Function, Sequence[Value]], Mapping[str, Any]]
 
 
 class NetworkGraph:
-    """The part of `network`, which has no symbols of its own, that `roots` depend on."""
+    """The part of `network`, which has no symbols of its own, that `roots` depend on.
+
+    If it `is_pending`, it ends at the last of its `counts`, which data have yet to give.
+    """
 
     def __init__(
         self,
@@ -76,11 +74,13 @@ class NetworkGraph:
         self.private: dict[str, Value] = {}  # the functions' own state
         self.writes: dict[str, Value] = {}  # the new values of what functions overwrite
         self.captures: dict[str, Value] = {}  # see `Stateful.captures`
-        self.measurements: dict[str, int] = {}
+        self.counts: dict[str, Value] = {}  # what decides a size, by its function's first output
+        self.measurements: dict[str, int] = {}  # and the size that it was built with
+        self.is_pending = False
         self._produced: dict[str, Value] = {}
         roots, given = list(roots), (*purpose.shapes.values(), *purpose.sizes.values())
         owners = assumptions_of((purpose.batch_size, *given))
-        with located(f"network {network.name!r}"):
+        with located(f"network {network.name!r}"), suppress(UnmeasuredError):
             for function in in_running_order(network, roots):
                 for owner in owners:
                     owner.place = str(function.origin)
@@ -124,11 +124,11 @@ class NetworkGraph:
         )
 
     def _measure(self, function: Function, count: Value, guess: int) -> int:
-        known, name = self._purpose.measured, function.outputs[0]
-        if known is not None and name not in known:
-            attribute([count], function.origin)
-            raise UnmeasuredError(self, name, count)
-        self.measurements[name] = larger(1, guess) if known is None else known[name]
+        measure, name = self._purpose.measure, function.outputs[0]
+        attribute([count], function.origin)
+        self.counts[name], self.is_pending = count, True
+        self.measurements[name] = measure(name, guess) if measure else larger(1, guess)
+        self.is_pending = False
         return self.measurements[name]
 
     def _call(self, function: Function) -> None:

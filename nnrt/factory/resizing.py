@@ -104,9 +104,9 @@ def _follows(
 ) -> bool:
     """Whether `resized` has the shapes that the symbolic `graph` promises at `values`."""
     with suppress(NnrtError):
-        built = NetworkGraph(resized, roots, replace(purpose, measured=None))
+        built = NetworkGraph(resized, roots, replace(purpose, measure=None))
         return all(
-            substituted(promised.shape, values) == found.shape
+            agree(substituted(promised.shape, values), found.shape)
             for symbolic, call in zip(graph.calls, built.calls, strict=True)
             for promised, found in zip(symbolic.outputs, call.outputs, strict=True)
         )
@@ -114,7 +114,7 @@ def _follows(
 
 
 def _builds_as_saved(network: Network, roots: Sequence[str], purpose: Specialization) -> bool:
-    saved = replace(purpose, batch_size=network.saved_batch_size, shapes={}, measured=None)
+    saved = replace(purpose, batch_size=network.saved_batch_size, shapes={}, measure=None)
     with suppress(NnrtError):
         return bool(NetworkGraph(network, roots, saved))
     return False
@@ -137,7 +137,7 @@ def _with_symbols(
         saved = with_batch(network.variables[name].shape, rows, below=1)
         pairs = enumerate(zip(saved, shape, strict=True))
         shapes[name] = tuple(symbol(f"{name}:{axis}", *pair) for axis, pair in pairs)
-    return replace(purpose, batch_size=batch, shapes=shapes, measured=None), values
+    return replace(purpose, batch_size=batch, shapes=shapes, measure=None), values
 
 
 class _Adapter:

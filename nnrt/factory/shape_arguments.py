@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import require
-from nnrt.graph.sizes import agree, hint_of, hints
+from nnrt.graph.sizes import agree, hint_of, hints, is_symbolic
 
 
 def resolve_shape(
@@ -34,7 +34,7 @@ def reshape_readings(shape: Shape, batch_size: int, size: int) -> list[Shape]:
 
 
 def with_batch(shape: Shape, batch_size: int, below: int = 0) -> Shape:
-    return tuple(batch_size if hint_of(size) < below else size for size in shape)
+    return tuple(batch_size if not is_symbolic(size) and size < below else size for size in shape)
 
 
 def _leading_batch(shape: Shape, batch_size: int) -> Shape:

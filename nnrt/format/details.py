@@ -34,7 +34,13 @@ from nnrt.graph.views import permuted
 from nnrt.network.network import Function, Network, with_sizes
 
 FORMAT_VERSION = 1
-_SETTINGS = {"has_types": bool, "has_exact_sizes": bool, "batch_symbols": list, "sizes": dict}
+_SETTINGS = {
+    "has_types": bool,
+    "has_exact_sizes": bool,
+    "batch_symbols": list,
+    "may_be_empty": list,
+    "sizes": dict,
+}
 _TYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bBhHiIqQefd")}
 _BATCH = large_symbol("batch", 1)
 
@@ -107,11 +113,12 @@ def _written(item: Any) -> Any:
 
 def _apply(record: Mapping[str, Any], network: Network) -> None:
     for name, kind in _SETTINGS.items():
-        setattr(network, name, kind(record[name]))
+        setattr(network, name, kind(record.get(name, ())))
     if min(map(operator.index, network.sizes.values()), default=1) < 1:
         raise ValueError("a size is under 1")
-    symbols = Assumptions().symbols(network.sizes)
+    symbols = Assumptions().symbols(network.sizes, network.may_be_empty)
     network.batch_symbols = [name for name in symbols if name in network.batch_symbols]
+    network.may_be_empty = [name for name in symbols if name in network.may_be_empty]
 
     def size(item: Any) -> Any:
         if isinstance(item, dict):
@@ -155,7 +162,7 @@ def for_nnabla(network: Network) -> tuple[Network, Network]:
     saved = network.sizes | dict.fromkeys(network.batch_symbols, network.saved_batch_size)
     values = saved | dict.fromkeys(network.batch_symbols, _BATCH)
     writer = _Writer(network, values)
-    is_pinned = any(is_symbolic(substituted(x.left - x.right, values)) for x in network.conditions)
+    is_pinned = any(is_symbolic(substituted(x.left - x.right, values)) for x in network.limits)
     is_free = not is_pinned and all(map(writer.add, network.functions))
     network = writer.network if is_free else network
 

@@ -128,7 +128,7 @@ def pad_packed_sequence(
 
 
 def true_cells(mask: Value, measure: Measure, guess: int) -> Value:
-    """The row-major positions of the true cells. The graph is cut to count them."""
+    """The row-major positions of the true cells."""
     count = measure(_count(mask), _plausible(guess, mask.size))
     return narrow(_true_first(mask), 0, 0, count)
 

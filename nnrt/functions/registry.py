@@ -27,8 +27,7 @@ class Measure(Protocol):
     def __call__(self, count: Value, guess: int) -> int:
         """The value of a one-element `count`, for an output shape that depends on data.
 
-        The graph is cut here, and its rest built for each count that occurs. Until there are
-        data, `guess` stands in.
+        It is usually a symbol, which may be 0. Where there are no data, `guess` stands in.
         """
 
 

@@ -17,7 +17,6 @@ from nnrt.graph.core import FLOAT32, FLOAT64, UINT32, Value, placeholder
 from nnrt.graph.elementwise import cast, cos, floor, log, sqrt
 from nnrt.graph.indices import positions
 from nnrt.graph.marks import FirstCounter
-from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import broadcast, pick
 
 _UNSEEDED = -1  # the `seed` argument of a function that fixes none
@@ -76,7 +75,7 @@ class RandomStream:
 
     def below(self, limit: int, shape: Shape, seed: int = _UNSEEDED) -> Value:
         """Whole numbers in [0, `limit`), in a float type that is wide enough to be fair."""
-        if not is_symbolic(limit) and limit <= _FAIR_IN_24_BITS:
+        if limit <= _FAIR_IN_24_BITS:
             return floor(self.uniform(shape, FLOAT32, seed) * limit)
         low_bits = self.branch("low bits").uniform(shape, FLOAT64, seed) * 2.0**-24
         return floor((self.uniform(shape, FLOAT64, seed) + low_bits) * limit)

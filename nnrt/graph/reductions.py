@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array, DType, Shape, limits
 from nnrt.base.errors import require
 from nnrt.graph.core import INT32, Node, Primitive, Type, Value
 from nnrt.graph.elementwise import equal, where
@@ -32,7 +32,8 @@ class Reduce(Primitive):
             # NumPy adds pairwise only along the last axis, so long sums need the wider type.
             wide = np.float64 if x.dtype.kind == "f" else x.dtype
             return np.asarray(x.sum(self.axes, dtype=wide, keepdims=True), x.dtype)
-        return np.asarray((np.max if self.kind == "max" else np.min)(x, self.axes, keepdims=True))
+        extreme, start = np.max if self.kind == "max" else np.min, neutral(self.kind, x.dtype)
+        return np.asarray(extreme(x, self.axes, keepdims=True, initial=start.item()))
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         (x,) = node.inputs
@@ -40,6 +41,14 @@ class Reduce(Primitive):
             return broadcast(dy, x.shape)
         first = first_position(equal(x, node.output), self.axes, np.iinfo(INT32).max)
         return where(equal(positions(x.shape, self.axes), first), dy, 0)
+
+
+def neutral(kind: Reducer, dtype: DType) -> Array:
+    """Where a reduction starts, and so its result for no cells."""
+    if kind == "sum" or dtype.kind == "b":
+        return np.array(kind == "min", dtype)
+    low, high = limits(dtype)
+    return np.array(low if kind == "max" else high, dtype)
 
 
 def collapsed(x: Value, axes: Sequence[int]) -> Shape:
@@ -64,8 +73,8 @@ def total(x: Value, axes: Iterable[int]) -> Value:
 
 
 def mean(x: Value, axes: Iterable[int]) -> Value:
-    summed = total(x, axes)
-    return summed / (x.size // (summed.size if summed.size != 0 else 1))
+    axes = set(axes)
+    return total(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 def mean_of_all(x: Value) -> Value:

@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
 from nnrt.base.errors import NnrtError
@@ -32,9 +32,17 @@ class Condition(NamedTuple):
     def check(self, values: Mapping[str, int]) -> None:
         """Refuse `values` that break it. Where they are symbolic, it becomes their condition."""
         left, right = substituted((self.left, self.right), values)
-        differs = self.relation == "==" and hint_of(left) != hint_of(right)  # which assumes nothing
+        differs = self.relation == "==" and _differ(left, right)
         if differs or not _decide(left, self.relation, right, self.place):
             raise NnrtError(f"it needs {self._against(values)}").within(self.place)
+
+    @property
+    def only_bars_emptiness(self) -> bool:
+        """Whether it holds as soon as no symbol is 0."""
+        gaps = [self.right - self.left, self.left - self.right]
+        if self.relation == "<=":
+            return _least(gaps[0], floor=1) >= 0
+        return self.relation == "!=" and any(_least(gap, floor=1) > 0 for gap in gaps)
 
     def _against(self, values: Mapping[str, int]) -> str:
         name = name_of(self.left)
@@ -48,19 +56,49 @@ class Condition(NamedTuple):
 
 
 class Assumptions:
-    """The conditions that building has assumed of some symbols. Keep `place` up to date."""
+    """The conditions that building has assumed of some symbols. Keep `place` up to date.
 
-    def __init__(self) -> None:
-        self.place, self.conditions = "", dict[str, Condition]()
+    A graph that is to run at other sizes needs them `exhaustive`: they then also say which sizes
+    differed and which limits were kept, so sizes that meet them would build the same graph.
+    """
+
+    def __init__(self, exhaustive: bool = False) -> None:
+        self.place, self.conditions, self.exhaustive = "", dict[str, Condition](), exhaustive
         # The equalities that hold only because a size was used as a number. No rule demands them.
         self.incidental: set[str] = set()
 
-    def symbol(self, name: str, hint: int) -> int:
-        """A size of at least 1, which is typically `hint`."""
-        return Factor("symbol", (name, 1), hint, self).size()
+    def symbol(self, name: str, hint: int, least: float = 1) -> int:
+        return Factor("symbol", (name, least), hint, self).size()
 
-    def symbols(self, hints: Mapping[str, int]) -> dict[str, int]:
-        return {name: self.symbol(name, hint) for name, hint in hints.items()}
+    def symbols(self, hints: Mapping[str, int], may_be_0: Collection[str] = ()) -> dict[str, int]:
+        return {name: self.symbol(name, n, int(name not in may_be_0)) for name, n in hints.items()}
+
+    def assume(self, condition: Condition, is_incidental: bool = False) -> None:
+        if (
+            self.conditions.setdefault(text := str(condition), condition) is condition
+            and is_incidental
+        ):
+            self.incidental.add(text)
+        elif not is_incidental:
+            self.incidental.discard(text)
+
+
+class NumberNeededError(Exception):
+    """Compiling has met a question that only the values of these symbols can answer."""
+
+    def __init__(self, symbols: Iterable[str]) -> None:
+        super().__init__(symbols := set(symbols))
+        self.symbols = symbols
+
+
+class NoAssumptions(Assumptions):
+    """For the symbols that a back end sees, whose hints may guide only a cost model."""
+
+    def __init__(self) -> None:
+        super().__init__(exhaustive=True)
+
+    def assume(self, condition: Condition, is_incidental: bool = False) -> None:
+        raise NumberNeededError(symbols_in(condition[:3]))
 
 
 def pinned_by(conditions: Iterable[Condition]) -> dict[str, Condition]:
@@ -85,6 +123,7 @@ class Factor:
         self, kind: str, operands: tuple[Any, Any], hint: int, assumptions: Assumptions | None
     ) -> None:
         self.kind, self.operands, self.hint, self.assumptions = kind, operands, hint, assumptions
+        self._size: Size | None = None
         first, second = operands
         if kind == "symbol":
             self.text = first if first.isidentifier() else repr(first)
@@ -94,7 +133,12 @@ class Factor:
             self.text = f"{kind}({first}, {second})"
 
     def size(self) -> int:
-        return cast(int, Size({(self,): 1}))
+        if self._size is None:
+            self._size = Size({(self,): 1})
+        return cast(int, self._size)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_size": None}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Factor) and self.text == other.text
@@ -126,6 +170,10 @@ class Size:
         self.text = " + ".join(products).replace(" + -", " - ")
         if len(self.text) > _LONGEST:
             raise NnrtError(f"a size's formula is past the limit of {_LONGEST:,} characters")
+        self.memo: dict[object, Any] = {}  # a graph repeats the same few sums many times
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"memo": {}}
 
     def __repr__(self) -> str:
         return self.text
@@ -146,17 +194,19 @@ class Size:
         for symbol in _symbols(self).values():
             if not (owner := symbol.assumptions):
                 raise NnrtError(f"it needs {symbol.text} as a number; give that axis a fixed size")
-            pin = Condition(symbol.size(), "==", symbol.hint, owner.place)
-            if owner.conditions.setdefault(str(pin), pin) is pin:
-                owner.incidental.add(str(pin))
+            owner.assume(Condition(symbol.size(), "==", symbol.hint, owner.place), True)
         return self.hint
 
     def __bool__(self) -> bool:
         return _decide(self, "!=", 0)
 
     def _combine(self, other: Any, exact: Any, plain: Any) -> Any:
-        if isinstance(other, Size) or hasattr(type(other), "denominator"):
-            return exact(self, other if isinstance(other, Size) else int(other))
+        if (is_size := type(other) is Size) or hasattr(type(other), "denominator"):
+            # Another build may have a symbol of the same name, so a size is known by its identity.
+            key = (exact, is_size, id(other) if is_size else other)
+            if (found := self.memo.get(key)) is None:
+                found = self.memo[key] = exact(self, other if is_size else int(other)), other
+            return found[0]
         is_number = isinstance(other, float) or hasattr(other, "__array__")
         return plain(int(self), other) if is_number else NotImplemented
 
@@ -175,7 +225,7 @@ class Size:
         return larger(cast(int, self), -self)
 
     def __sub__(self, other: Any) -> Any:
-        return self._combine(other, lambda a, b: _sum(a, -b), operator.sub)
+        return self._combine(other, _difference, operator.sub)
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
@@ -184,7 +234,7 @@ class Size:
         return self._combine(other, _quotient, operator.floordiv)
 
     def __rfloordiv__(self, other: Any) -> Any:
-        return self._combine(other, lambda a, b: _quotient(b, a), lambda a, b: b // a)
+        return self._combine(other, _quotient_by, lambda a, b: b // a)
 
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
@@ -229,8 +279,13 @@ def agree(a: Any, b: Any) -> bool:
     if a == b:
         return True
     if isinstance(a, tuple):
-        return hints(a) == hints(b) and all(map(agree, a, b))
-    return hint_of(a) == hint_of(b) and _decide(a, "==", b)
+        return len(a) == len(b) and not any(map(_differ, a, b)) and all(map(agree, a, b))
+    return not _differ(a, b) and _decide(a, "==", b)
+
+
+def is_surely_at_most(low: int, high: int) -> bool:
+    """Whether `low <= high` at any values of the symbols. It assumes nothing."""
+    return _least(high - low) >= 0
 
 
 def is_equal(a: int, b: int) -> bool:
@@ -247,7 +302,7 @@ def joint_size(*sizes: int) -> int | None:
 
 
 def smaller(a: int, b: int) -> int:
-    """`min`, with no condition."""
+    """`min`, with no condition but that an axis is not empty."""
     return _extreme("min", a, b)
 
 
@@ -266,6 +321,19 @@ def symbols_in(item: object) -> dict[str, int]:
     return {name: symbol.size() for name, symbol in _symbols(item).items()}
 
 
+def factors_of(size: object) -> list[Factor]:
+    """Without those inside them."""
+    return list(dict.fromkeys(f for term in _terms(size) for f in term))
+
+
+def with_factors(size: Any, values: Mapping[Factor, int]) -> Any:
+    """As `substituted`, for any of `factors_of`. It does not look inside the others."""
+    if not any(factor in values for factor in factors_of(size)):
+        return size
+    terms = size.terms.items()
+    return sum(n * math.prod(values.get(f, f.size()) for f in term) for term, n in terms)
+
+
 def assumptions_of(item: object) -> list[Assumptions]:
     return list(dict.fromkeys(x.assumptions for x in _symbols(item).values() if x.assumptions))
 
@@ -280,7 +348,8 @@ def substituted(item: Any, values: Mapping[str, int]) -> Any:
     def value(factor: Factor) -> Any:
         if factor.kind == "symbol":
             return values[factor.operands[0]]
-        return OPERATIONS[factor.kind](*substituted(factor.operands, values))
+        first, second = substituted(factor.operands, values)
+        return OPERATIONS[factor.kind](first, 1 if (factor.kind, second) == ("//", 0) else second)
 
     return sum(n * math.prod(map(value, term)) for term, n in item.terms.items())
 
@@ -288,11 +357,25 @@ def substituted(item: Any, values: Mapping[str, int]) -> Any:
 def _symbols(item: object) -> dict[str, Factor]:
     if isinstance(item, tuple):
         return {name: symbol for each in item for name, symbol in _symbols(each).items()}
-    found: dict[str, Factor] = {}
-    for factor in itertools.chain.from_iterable(item.terms if isinstance(item, Size) else ()):
-        is_symbol = factor.kind == "symbol"
-        found |= {factor.operands[0]: factor} if is_symbol else _symbols(factor.operands)
+    if not isinstance(item, Size):
+        return {}
+    found: dict[str, Factor] = item.memo.setdefault(_symbols, {})
+    if not found:
+        pairs = (
+            {f.operands[0]: f} if f.kind == "symbol" else _symbols(f.operands)
+            for f in factors_of(item)
+        )
+        found |= {name: symbol for each in pairs for name, symbol in each.items()}
     return found
+
+
+def _is_exhaustive(item: object) -> bool:
+    return any(owner.exhaustive for owner in assumptions_of(item))
+
+
+def _differ(a: Any, b: Any) -> bool:
+    """By the hints. That is an assumption only where they are exhaustive."""
+    return hint_of(a) != hint_of(b) and (not _is_exhaustive((a, b)) or _decide(a, "!=", b))
 
 
 def _decide(left: Any, relation: str, right: Any, place: str = "") -> bool:
@@ -300,7 +383,8 @@ def _decide(left: Any, relation: str, right: Any, place: str = "") -> bool:
     if not is_symbolic(gap := right - left):
         return holds
     if relation == "<=":
-        if any(not is_symbolic(x) and abs(x) >= _LIMITS_FROM - 1 for x in (left, right)):
+        is_limit = any(not is_symbolic(x) and abs(x) >= _LIMITS_FROM - 1 for x in (left, right))
+        if is_limit and not _is_exhaustive(gap):
             return holds
         left, right = (left, right) if holds else (right + 1, left)
         if _least(right - left) >= 0:
@@ -310,15 +394,14 @@ def _decide(left: Any, relation: str, right: Any, place: str = "") -> bool:
         if relation == "!=" and max(_least(gap), _least(-gap)) > 0:
             return holds
         left, right = sorted((left, right), key=is_symbolic, reverse=True)
-    for symbol in symbols_in(gap).values():  # a common factor changes nothing
-        if all(_exact_quotient(side, symbol) is not None for side in (left, right)):
+    for symbol in symbols_in(gap).values():  # a common factor changes nothing, unless it is 0
+        may_go = _least(symbol) >= int(relation == "!=") and hint_of(symbol) > 0
+        if may_go and all(_exact_quotient(side, symbol) is not None for side in (left, right)):
             _decide(left // symbol, relation, right // symbol, place)
             return holds if relation != "==" or assumptions_of(gap) else not holds
     if not (owners := assumptions_of((left, right))):
         return holds if relation != "==" else not holds
-    condition = Condition(left, relation, right, place or owners[0].place)
-    owners[0].conditions.setdefault(str(condition), condition)
-    owners[0].incidental.discard(str(condition))
+    owners[0].assume(Condition(left, relation, right, place or owners[0].place))
     return holds
 
 
@@ -353,6 +436,14 @@ def _sum(a: Size, b: Any) -> Any:
     return a if b == 0 else _of(terms)
 
 
+def _difference(a: Size, b: Any) -> Any:
+    return _sum(a, -b)
+
+
+def _quotient_by(b: Size, a: Any) -> Any:
+    return _quotient(a, b)
+
+
 def _product(a: Size, b: Any) -> Any:
     if b == 1:
         return a
@@ -365,7 +456,7 @@ def _product(a: Size, b: Any) -> Any:
 def _quotient(a: Any, b: Any) -> Any:
     if is_symbolic(b):
         exact = _exact_quotient(a, b)
-        return _operation("//", a, b, hint_of(a) // b.hint) if exact is None else exact
+        return _operation("//", a, b, hint_of(a) // (b.hint or 1)) if exact is None else exact
     if b < 0 or not is_symbolic(a):
         return -a // -b
     if next(iter(a.terms.values())) < 0:  # so that both ways to round up give one form
@@ -396,9 +487,13 @@ def _exact_quotient(rest: Any, divisor: Any) -> Any:
 
 
 def _extreme(kind: str, a: int, b: int) -> int:
-    for low, high in ((a, b), (b, a)):
-        if _least(high - low) >= 0:
-            return low if kind == "min" else high
+    if not is_symbolic(a) and not is_symbolic(b):
+        return min(a, b) if kind == "min" else max(a, b)
+    for floor in (0,) if _is_exhaustive((a, b)) else (0, 1):
+        # Leaving out the empty case costs a condition, and keeps a network's formulas simple.
+        for low, high in ((a, b), (b, a)):
+            if _least(high - low, floor=floor) >= 0 and (not floor or low <= high):
+                return low if kind == "min" else high
     hint = (min if kind == "min" else max)(hint_of(a), hint_of(b))
     first, second = sorted((a, b), key=str)
     return _operation(kind, first, second, hint)
@@ -408,24 +503,30 @@ def _operation(kind: str, a: Any, b: Any, hint: int) -> int:
     return Factor(kind, (a, b), hint, None).size()
 
 
-def _least(size: Any, effort: int = _EFFORT) -> float:
-    """A number that the size is never under."""
+def _least(size: Any, effort: int = _EFFORT, floor: int = 0) -> float:
+    """A number that the size is never under, if the symbols that may be 0 are at least `floor`."""
     if not isinstance(size, Size):
         return size  # type: ignore[no-any-return]
+    if (key := (_least, effort, floor)) not in size.memo:
+        size.memo[key] = _lower_bound(size, effort, floor)
+    return size.memo[key]  # type: ignore[no-any-return]
+
+
+def _lower_bound(size: Size, effort: int, floor: int) -> float:
     lone = [term[0] for term in size.terms if len(term) == 1 and term[0].kind != "symbol"]
     for factor in sorted(lone, key=lambda factor: -len(factor.text)) if effort else ():
         (a, b), n = factor.operands, size.terms[factor,]
         rest = size - n * factor.size()
         if factor.kind != "//":
             choose = max if (factor.kind == "max") == (n > 0) else min
-            return choose(_least(rest + n * each, effort - 1) for each in (a, b))
+            return choose(_least(rest + n * each, effort - 1, floor) for each in (a, b))
         if not is_symbolic(b):
-            scaled = _least(b * rest + n * (a - (b - 1) * (n > 0)), effort - 1)
+            scaled = _least(b * rest + n * (a - (b - 1) * (n > 0)), effort - 1, floor)
             return scaled if math.isinf(scaled) else -(-scaled // b)
     # With each factor as its least value plus a number from 0, no coefficient may be negative.
     shifted = Counter[tuple[Factor, ...]]()
     for term, n in size.terms.items():
-        bounds = [_least_of(factor, effort) for factor in term]
+        bounds = [_least_of(factor, effort, floor) for factor in term]
         if len(term) > _EFFORT or min(bounds, default=0) < 0:
             return -math.inf
         for kept in itertools.product((True, False), repeat=len(term)):
@@ -434,13 +535,13 @@ def _least(size: Any, effort: int = _EFFORT) -> float:
     return shifted[()] if all(n >= 0 for term, n in shifted.items() if term) else -math.inf
 
 
-def _least_of(factor: Factor, effort: int) -> float:
+def _least_of(factor: Factor, effort: int, floor: int) -> float:
     a, b = factor.operands
     if factor.kind == "symbol":
-        return b  # type: ignore[no-any-return]
+        return b or floor  # type: ignore[no-any-return]
     if effort and factor.kind == "//" and is_symbolic(b):
-        return 0 if min(_least(a, effort - 1), _least(b, effort - 1)) >= 0 else -math.inf
-    return _least(factor.size(), effort) if effort else -math.inf
+        return 0 if min(_least(x, effort - 1, floor) for x in (a, b)) >= 0 else -math.inf
+    return _least(factor.size(), effort, floor) if effort else -math.inf
 
 
 OPERATIONS = {"//": operator.floordiv, "min": smaller, "max": larger}

@@ -11,7 +11,9 @@ _PAST_ANY_END = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class _Span:
+class Span:
+    """Use `span` and `length`. Taking it as a sequence needs its symbols as numbers."""
+
     start: int
     count: int
     step: int
@@ -20,13 +22,16 @@ class _Span:
     def stop(self) -> int:
         return self.start + self.count * self.step
 
+    def __len__(self) -> int:
+        return int(self.count)
+
     def __iter__(self) -> Iterator[int]:
         return iter(range(self.start, self.stop, self.step))
 
 
 def span(start: int, count: int, step: int = 1) -> range:
     if is_symbolic((start, count, step)):
-        return cast(range, _Span(start, count, step))
+        return cast(range, Span(start, count, step))
     return range(start, start + count * step, step)
 
 

@@ -70,6 +70,7 @@ class Network:
     sizes: dict[str, int] = field(default_factory=dict)  # what each symbol is until data say
     batch_symbols: list[str] = field(default_factory=list)  # those that are `batch_size` until then
     conditions: list[Condition] = field(default_factory=list)
+    may_be_empty: list[str] = field(default_factory=list)  # the symbols that may be 0
     # A file of nnabla's has neither: all is float32, and other sizes are a matter of reading it.
     has_types: bool = False
     has_exact_sizes: bool = False
@@ -77,6 +78,11 @@ class Network:
     @property
     def saved_batch_size(self) -> int:
         return max(1, self.batch_size)
+
+    @property
+    def limits(self) -> list[Condition]:
+        """The conditions that ask for more than that no axis is empty."""
+        return [x for x in self.conditions if not x.only_bars_emptiness]
 
     def declare(self, name: str, shape: Shape, **settings: Any) -> str:
         self.variables[name] = Variable(name, shape, **settings)
@@ -129,7 +135,7 @@ class Network:
             for name, x in self.variables.items()
         }
         functions = [with_sizes(function, values) for function in self.functions]
-        fixed = replace(self, sizes={}, batch_symbols=[], conditions=[])
+        fixed = replace(self, sizes={}, batch_symbols=[], conditions=[], may_be_empty=[])
         return replace(fixed, variables=variables, functions=functions)
 
     def _buffers(self, names: Collection[str]) -> list[str]:

@@ -98,7 +98,7 @@ class _SplitProgram:
     def __init__(self, program: Program, crops: dict[int, Slice], results: int) -> None:
         self.program, self._crops, self._results = program, crops, results
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
         given = [*feeds, _TOKEN]
         for position, crop in self._crops.items():
             given[position] = crop.evaluate(given[position])

@@ -132,7 +132,7 @@ class MpiCommunicator(Communicator):
         self, model: ModelData, job: Job, roots: Sequence[str], batch_size: int | None
     ) -> BoundNetwork:
         bound = SharedNetwork(model, job, roots, batch_size, self, self._slabs)
-        self.values(bound, roots if bound.pending is None else [])  # refuse before the first step
+        self.values(bound, [] if bound.is_pending else roots)  # refuse before the first step
         return bound
 
     def values(self, bound: BoundNetwork, names: Sequence[str]) -> list[Value]:

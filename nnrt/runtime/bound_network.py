@@ -4,10 +4,12 @@ Executors, optimizers and monitors all do this in the same way.
 """
 
 import copy
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +17,22 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.limits import check_memory
-from nnrt.factory.graph import Specialization, UnmeasuredError
+from nnrt.factory.graph import Specialization
 from nnrt.factory.initializers import GENERATORS, initial_values
+from nnrt.factory.measuring import Measure, Measurer
 from nnrt.factory.resizing import build_network
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import FLOAT32, Value
-from nnrt.graph.sizes import Assumptions, hint_of, name_of
+from nnrt.graph.sizes import Assumptions, hint_of, name_of, substituted
 from nnrt.graph.views import full
 from nnrt.network.description import Job, Role
 from nnrt.network.network import Variable
-from nnrt.runtime.interface import Axes, Intake
+from nnrt.runtime.interface import Axes, Axis, Intake
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters
+
+# What kernels are shaped for, where a size is free.
+TYPICAL_LENGTH, _TYPICAL_BATCH = 64, 8
 
 
 class Port(NamedTuple):
@@ -68,13 +74,12 @@ class BoundNetwork:
         if not isinstance(batch_size, Specialization):
             batch_size = self._at_batch_size(self._saved_size if batch_size is None else batch_size)
         self.purpose = batch_size
-        self.pending: Value | None = None  # the size that data must give before the rest is built
         # A model that came with its own interface keeps it, whatever its outputs need.
         inputs = [*(self._data if network.has_types else ()), *network.sized_inputs()]
-        try:
-            self.graph = build_network(network, [*self._roots, *inputs], self.purpose)
-        except UnmeasuredError as stop:
-            self.graph, self.pending, self._unmeasured = stop.graph, stop.count, stop.variable
+        self.graph = build_network(network, [*self._roots, *inputs], self.purpose)
+        self.measures = [Measure(x, [_count_of(name)]) for name, x in self.graph.counts.items()]
+        # Whether data must give the last measure before the rest can be built.
+        self.is_pending = self.graph.is_pending
         self.ports: list[Port] = []
         self.generated: dict[str, Role] = {}
         self.parameters: dict[str, Value] = {}
@@ -131,11 +136,6 @@ class BoundNetwork:
     def respecialized(self, purpose: Specialization) -> "BoundNetwork":
         return BoundNetwork(self._model, self.job, self._roots, purpose)
 
-    def answered(self, answer: Array) -> "BoundNetwork":
-        """This network once data have given its pending size."""
-        measured = {**(self.purpose.measured or {}), self._unmeasured: int(answer.item())}
-        return self.respecialized(replace(self.purpose, measured=measured))
-
     def watching(self, variables: Sequence[str]) -> "BoundNetwork":
         """One in which gradients can be taken for these variables."""
         wider = copy.copy(self)
@@ -176,16 +176,32 @@ class BoundNetwork:
     @property
     def is_plain(self) -> bool:
         """Whether each input goes to one port, and the description alone gives the graph."""
-        return len(self.ports) == len(self.inputs) and not self.graph.measurements
+        return len(self.ports) == len(self.inputs) and not self.measures
 
     def intake(self) -> Intake:
-        if self.network.has_types:
-            types = {x.name: self.network.variables[x.variable].dtype.name for x in self.ports}
-            return Intake(types, [])
+        network, ports = self.network, {port.name: port for port in self.ports}.values()
+        # A file's own sizes are real ones, but its free axes have only stand-ins.
+        lengths = network.sizes.keys() - network.batch_symbols - self._model.chosen.keys()
+        axes = [
+            [self._axis(port, n, bool(lengths)) for n in range(port.value.ndim)] for port in ports
+        ]
+        if network.has_types:
+            types = {x.name: network.variables[x.variable].dtype.name for x in self.ports}
+            return Intake(types, [], axes, not lengths)
         calls = (x for x in self.graph.calls if FUNCTIONS[x.function.type].traits.keeps_integers)
         read = {name for call in calls for name in call.function.inputs}
         as_given = [port.name for port in self.ports if port.variable in read]
-        return Intake(dict.fromkeys(self.inputs), as_given)
+        return Intake(dict.fromkeys(self.inputs), as_given, axes, not lengths)
+
+    def _axis(self, port: Port, axis: int, has_lengths: bool) -> Axis:
+        name, size, network = str(port.axes[axis]), port.value.shape[axis], self.network
+        is_declared, least = name in network.sizes, int(name not in network.may_be_empty)
+        if axis in port.batch_axes:
+            typical = size if has_lengths else max(size, _TYPICAL_BATCH)
+            return Axis(name if is_declared else "batch", size, typical, is_declared, least)
+        if is_declared:
+            return Axis(name, size, max(size, TYPICAL_LENGTH), True, least)
+        return Axis(f"axis {axis} of {size}", size, size, False)
 
     def keeps_rows_apart(self) -> bool:
         """A free first axis of an imported model may as well be time. A file of nnabla's says."""
@@ -193,7 +209,7 @@ class BoundNetwork:
             return True
         rows = Assumptions().symbol(names[0], max(2, self.rows))
         try:
-            purpose = replace(self.purpose, batch_size=rows, measured=None)
+            purpose = replace(self.purpose, batch_size=rows, measure=None)
             return not self.respecialized(purpose).graph.first_mixing(names[0])
         except NnrtError:
             return False
@@ -240,7 +256,11 @@ class BoundNetwork:
         sizes, others = dict[str, int](), dict[str, Shape]()
         for port in self.ports:
             expected, found = port.shape_at(rows), shapes[port.name]
-            require(0 not in found, f"input {port.name!r} is empty: found shape {found}")
+            empty = [a for a, n in itertools.zip_longest(port.axes, found) if n == 0]
+            require(
+                set(empty) <= set(network.may_be_empty),
+                f"input {port.name!r} is empty: found shape {found}",
+            )
             may_differ = False
             if len(found) == len(expected):
                 triples = zip(port.axes, found, expected, strict=True)
@@ -259,17 +279,23 @@ class BoundNetwork:
         for name in (*self.generated, *self.preset) if self._fixed_batch and others else ():
             if name in self.graph.variables and self._starts_with_batch(name):
                 others[name] = (rows, *self.graph.sources[name].shape[1:])
-        return Specialization(rows, others, sizes=sizes, watched=self.purpose.watched)
+        is_empty = 0 in sizes.values()
+        return Specialization(
+            rows, others, sizes=sizes, watched=self.purpose.watched, may_be_empty=is_empty
+        )
 
-    def fitted(self, arrays: Mapping[str, Array]) -> "BoundNetwork":
-        """This network for these data, as far as their first data-dependent shape."""
-        shapes = {name: array.shape for name, array in arrays.items()}
+    def fitted(
+        self, arrays: Mapping[str, Array], shapes: Mapping[str, Shape], measurer: Measurer
+    ) -> "BoundNetwork":
+        """This network for these data, whose `shapes` may be symbolic."""
         typed = self.intake().as_given
         types = {x.variable: arrays[x.name].dtype for x in self.ports if x.name in typed}
         integers = {name: dtype for name, dtype in types.items() if dtype.kind in "iu"}
-        if shapes == self.inputs and not integers and not self.graph.measurements:
+        if shapes == self.inputs and not integers and not self.measures:
             return self
-        purpose = replace(self.purpose_for(shapes), integers=integers, measured={})
+        purpose = replace(
+            self.purpose_for(shapes), integers=integers, measure=partial(_count, measurer)
+        )
         try:
             return self.respecialized(purpose)
         except NnrtError as error:
@@ -279,9 +305,12 @@ class BoundNetwork:
                 error.within(f"input {name!r}: {found}, which does not fit")
             raise
 
-    def generate(self, seed: int, step: int) -> list[Array]:
+    def generate(self, seed: int, step: int, sizes: Mapping[str, int]) -> list[Array]:
+        shapes = {
+            name: substituted(self.graph.sources[name].shape, sizes) for name in self.generated
+        }
         return [
-            initial_values(g.type, g.multiplier, self.graph.sources[name].shape, name, seed, step)
+            initial_values(g.type, g.multiplier, shapes[name], name, seed, step)
             for name, g in self.generated.items()
         ]
 
@@ -323,6 +352,14 @@ class BoundNetwork:
         arrays = {name: self._initial(name, shape, seed) for name, shape in shapes.items()}
         parameters.update(arrays)
         parameters.made_up.update(arrays)
+
+
+def _count_of(variable: str) -> str:
+    return f"the count in {variable}"
+
+
+def _count(measurer: Measurer, variable: str, guess: int) -> int:
+    return measurer.count(_count_of(variable), guess)
 
 
 def random_inputs(shapes: Mapping[str, Shape], seed: int) -> dict[str, Array]:

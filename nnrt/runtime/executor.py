@@ -107,20 +107,22 @@ class Executor:
 
     def forward(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Run on data of any sizes that the network allows. The results are the caller's."""
-        interface, programs = self._interface, self._programs
+        interface, intake, programs = self._interface, self._interface.intake, self._programs
         if self._wrt:
             self._last.record = None
             self._last.changes = self._model.parameters.changes_besides(programs.writer)
         with located(self._label):
-            arrays = interface.intake.arrays(inputs)
+            arrays = intake.arrays(inputs)
             if len(inputs) > len(arrays) and (unknown := inputs.keys() - interface.accepted):
                 raise no_such("input", sorted(unknown), arrays)
-            key = interface.intake.key(arrays)
-            variant = programs.obtain(key, lambda: self._passes().forward.compile_for(key, arrays))
-            if variant.is_plain and self._is_direct:
-                results: Sequence[Array] = programs.run(variant, list(arrays.values()))
+            results: Sequence[Array]
+            variant, sizes = programs.obtain(
+                intake.key(arrays), intake, lambda *case: self._passes().forward.make(arrays, *case)
+            )
+            if self._is_direct and variant.plain:
+                results = programs.run(variant.plain, list(arrays.values()), sizes)
             else:
-                results, self._last.record = self._passes().run(variant, arrays)
+                results, self._last.record = self._passes().run(arrays)
         outputs = dict(zip(interface.outputs, results, strict=True))
         for name in self._halves:
             outputs[name] = as_type(outputs[name], np.dtype(np.float16), name)

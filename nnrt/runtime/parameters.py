@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partialmethod
 from typing import TYPE_CHECKING, Any, SupportsIndex
@@ -49,6 +51,7 @@ class Parameters(MutableMapping[str, Array]):
         self._stored: dict[str, StoredParameter] = {}
         self._ahead: DeviceCopies | None = None  # where values are newer than here
         self._lock = Lock()
+        self._holder: int | None = None  # the thread that is in `held`
         self.version = 0  # moves whenever a value does
         self.made_up: set[str] = set()  # initialized here, and neither trained nor assigned since
         for name, entry in stored.items():
@@ -84,25 +87,38 @@ class Parameters(MutableMapping[str, Array]):
         self,
         reader: Reader,
         feeds: Sequence[Array],
+        sizes: Sequence[int] = (),
         copies: DeviceCopies | None = None,
         writer: Writer | None = None,
     ) -> list[Array]:
         """Run on the latest values. Programs that only read them run side by side."""
-        if not writer:
+        is_held = self._holder == threading.get_ident()
+        if not writer and not is_held:
             with self._lock.shared():
                 if reader.version == self.version:
                     self.ready_for(copies)
-                    return reader.program.run(feeds)
-        with self._lock.exclusive():  # a refresh too, because programs share what it writes
+                    return reader.program.run(feeds, *sizes)
+        # A refresh too, because programs share what it writes.
+        with nullcontext() if is_held else self._lock.exclusive():
             self.ready_for(copies)
             if reader.version != self.version:
                 reader.program.refresh()
                 reader.version = self.version
-            results = reader.program.run(feeds)
+            results = reader.program.run(feeds, *sizes)
             if writer:
                 self.written_by(copies)
                 writer.count += 1
             return results
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """No other thread runs or changes anything between the runs in this block."""
+        with self._lock.exclusive():
+            self._holder = threading.get_ident()
+            try:
+                yield
+            finally:
+                self._holder = None
 
     def changes_besides(self, writer: Writer) -> int:
         with self._lock.shared():
@@ -141,7 +157,7 @@ class Parameters(MutableMapping[str, Array]):
 
     def __getstate__(self) -> dict[str, Any]:
         self.settle()
-        return vars(self)
+        return vars(self) | {"_holder": None}
 
     def __delitem__(self, name: str) -> None:
         raise TypeError("parameters can be changed and added, but not removed")

@@ -15,7 +15,7 @@ from nnrt.base.limits import check_memory
 from nnrt.compiler.program import Computation
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients
-from nnrt.graph.core import Value, placeholder
+from nnrt.graph.core import Type, Value, placeholder
 from nnrt.graph.random import Keys
 from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.bound_network import BoundNetwork, bind
@@ -23,8 +23,9 @@ from nnrt.runtime.contexts import Context
 from nnrt.runtime.interface import Interface
 from nnrt.runtime.jobs import variables_by_name
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.programs import ProgramCache, Variant
-from nnrt.runtime.routine import Draw, Routine, stored_arrays
+from nnrt.runtime.programs import ProgramCache
+from nnrt.runtime.routine import Draw, Routine
+from nnrt.runtime.variants import stored_arrays
 
 
 class Record(NamedTuple):
@@ -33,6 +34,7 @@ class Record(NamedTuple):
     arrays: Mapping[str, Array]
     step: int
     state: Sequence[Array]  # as the pass found it, not as it left it
+    outputs: Mapping[str, Type]
 
 
 class Passes:
@@ -69,7 +71,7 @@ class Passes:
         types = {name: variables[y].dtype.name for name, y in self._job.outputs.items()}
         axes = {port.name: port.axes for port in bound.ports}
         return Interface(
-            self._ctx, bound.inputs, bound.outputs, axes, types, accepted, bound.intake()
+            self._ctx, bound.inputs, bound.outputs, axes, types, accepted, self.forward.intake
         )
 
     def is_lasting(self) -> bool:
@@ -77,32 +79,34 @@ class Passes:
         built_in = all(FUNCTIONS[call.function.type].built_in for call in self.bound.graph.calls)
         return self.is_direct and built_in and not self._parameters.made_up
 
-    def run(
-        self, variant: Variant, arrays: Mapping[str, Array]
-    ) -> tuple[Sequence[Array], Record | None]:
-        record, step = None, next(self._steps)
-        if self._wrt:
-            bound = self.forward.measured(variant, arrays, Draw(self._keys, step))[1]
+    def run(self, arrays: Mapping[str, Array]) -> tuple[Sequence[Array], Record | None]:
+        step, state = next(self._steps), []
+        if self._wrt and (self.bound.writes or not self.bound.is_plain):
+            bound, _ = self.forward.fitted(arrays, Draw(self._keys, step))
             stored = stored_arrays(bound, self._parameters) if bound.writes else {}
             state = [stored[value].copy() for value in bound.writes]
-            record = Record({name: x.copy() for name, x in arrays.items()}, step, state)
-        passes = [self.forward.run(variant, arrays, Draw(self._keys, step))]
+        passes = [self.forward.run(arrays, Draw(self._keys, step))]
         for repeat in range(1, self._count):
             check_memory(self._count * sum(y.nbytes for y in passes[-1]))
-            passes.append(self.forward.run(variant, arrays, Draw(self._keys, step, repeat)))
-        return self._combine(passes), record
+            passes.append(self.forward.run(arrays, Draw(self._keys, step, repeat)))
+        if not self._wrt:
+            return self._combine(passes), None
+        kept = {name: x.copy() for name, x in arrays.items()}
+        types = {
+            name: (y.shape, y.dtype) for name, y in zip(self._job.outputs, passes[0], strict=True)
+        }
+        return self._combine(passes), Record(kept, step, state, types)
 
     def gradients(self, record: Record, given: Mapping[str, ArrayLike]) -> Sequence[Array]:
         require(
             self._count == 1 or self._job.combination != "std",
             "backward is not defined for the standard deviation of several evaluations",
         )
-        (arrays, step, state), routine = record, self._backward
-        variant, bound = routine.measured(routine.variant(arrays), arrays, Draw(self._keys, step))
-        seeds = [*seeds_for(bound.results, given), *state]
+        (arrays, step, state, outputs), routine = record, self._backward
+        seeds = [*seeds_for(outputs, given), *state]
         first = self._count - 1 if self._job.combination == "last" else 0
         draws = (Draw(self._keys, step, repeat) for repeat in range(first, self._count))
-        passes = [routine.run(variant, arrays, draw, seeds) for draw in draws]
+        passes = [routine.run(arrays, draw, seeds) for draw in draws]
         return passes[0] if len(passes) == 1 else self._combine(passes)
 
     def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:
@@ -116,26 +120,20 @@ class Passes:
 
 def seed_placeholders(outputs: Iterable[Value]) -> list[tuple[Value, Value]]:
     """Each output that can take a gradient, with the feed for that."""
-    return [(y, placeholder(y.shape, y.dtype)) for y in outputs if _takes_gradient(y)]
+    return [(y, placeholder(y.shape, y.dtype)) for y in outputs if y.dtype.kind == "f"]
 
 
-def seeds_for(outputs: Mapping[str, Value], gradients: Mapping[str, ArrayLike]) -> list[Array]:
+def seeds_for(outputs: Mapping[str, Type], gradients: Mapping[str, ArrayLike]) -> list[Array]:
     """What fills `seed_placeholders`. An output that is left out gets zeros."""
     if unknown := [name for name in gradients if name not in outputs]:
         raise no_such("output", unknown, outputs)
     seeds = []
-    for name, output in outputs.items():
+    for name, (shape, dtype) in outputs.items():
         what = f"the gradient of {name!r}"
-        seed = as_numbers(gradients[name], what) if name in gradients else np.zeros(output.shape)
-        require(
-            seed.shape == output.shape, f"{what}: expected shape {output.shape}, found {seed.shape}"
-        )
-        seeds += [seed] * _takes_gradient(output)
+        seed = as_numbers(gradients[name], what) if name in gradients else np.zeros(shape)
+        require(seed.shape == shape, f"{what}: expected shape {shape}, found {seed.shape}")
+        seeds += [seed] * (dtype.kind == "f")
     return seeds
-
-
-def _takes_gradient(y: Value) -> bool:
-    return y.dtype.kind == "f" and y.size > 0
 
 
 def _forward(bound: BoundNetwork) -> Computation:

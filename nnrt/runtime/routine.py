@@ -1,21 +1,21 @@
-"""One computation on a network, compiled for each size of data as it comes."""
+"""One computation on a network, for data of any sizes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.base.arrays import Array
-from nnrt.base.stored import Stored
-from nnrt.compiler.program import Backend, Computation, DeviceBackend, StoredArrays
-from nnrt.graph.core import Graph, Value
+from nnrt.compiler.program import Backend, Computation, DeviceBackend
+from nnrt.factory.measuring import as_sizes
 from nnrt.graph.random import Keys
 from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.interface import Key
 from nnrt.runtime.parameters import Parameters
-from nnrt.runtime.programs import Key, ProgramCache, Variant
+from nnrt.runtime.programs import ProgramCache, Sizes, Variant
+from nnrt.runtime.stages import Stage
+from nnrt.runtime.variants import VariantBuilder
 
 
 class Draw(NamedTuple):
@@ -24,25 +24,6 @@ class Draw(NamedTuple):
     keys: Keys
     step: int
     repeat: int = 0
-
-
-def _with_network(own: Computation, bound: BoundNetwork, parameters: Parameters) -> Computation:
-    """Add the network's inputs, parameters and state to what a routine computes from them."""
-    feeds = [port.value for port in bound.ports if port.value.size]
-    feeds += (bound.graph.sources[name] for name in bound.generated)
-    stored = {x: held for x, held in _holders(bound, parameters).items() if x not in own.feeds}
-    stored.update(zip(own.stored, own.holders(), strict=True))
-    return Computation([*feeds, *own.feeds], own.results, StoredArrays(stored), own.updates)
-
-
-def _holders(bound: BoundNetwork, parameters: Parameters) -> dict[Value, Stored]:
-    stored = parameters.stored  # which settles the buffers too
-    buffers = {value: Stored(bound.buffer(name)) for name, value in bound.preset.items()}
-    return {**{value: stored[name] for name, value in bound.parameters.items()}, **buffers}
-
-
-def stored_arrays(bound: BoundNetwork, parameters: Parameters) -> dict[Value, Array]:
-    return {value: held.array for value, held in _holders(bound, parameters).items()}
 
 
 class Routine:
@@ -61,68 +42,93 @@ class Routine:
         programs: ProgramCache | None = None,
     ) -> None:
         self.bound = bound  # at the default sizes
-        self._define, self._backend = define, backend
         self.programs = programs or ProgramCache(parameters)
         self.programs.copies = backend.copies if isinstance(backend, DeviceBackend) else None
-        self._intake = bound.intake()
+        self._builder = VariantBuilder(bound, define, parameters, backend)
+        self.intake = self._builder.intake
 
     def arrays(self, data: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The inputs that this routine takes from `data`."""
-        return self._intake.arrays(data)
-
-    def variant(self, arrays: Mapping[str, Array]) -> Variant:
-        """The program for data of these shapes, compiled if need be."""
-        key = self._intake.key(arrays)
-        return self.programs.obtain(key, lambda: self.compile_for(key, arrays))
-
-    def compile_for(self, key: Key, arrays: Mapping[str, Array]) -> Variant:
-        return self.compile(key, self.bound.fitted(arrays))
-
-    def measured(
-        self, variant: Variant, arrays: Mapping[str, Array], draw: Draw
-    ) -> tuple[Variant, BoundNetwork]:
-        """The variant for the sizes that these data give inside the network, and that network."""
-        assert variant.bound
-        while (bound := variant.bound).pending is not None:
-            (answer,) = self._execute(variant, arrays, draw, ())
-            key = (*variant.key, answer.tobytes())
-            variant = self.programs.obtain(key, lambda: self.compile(key, bound.answered(answer)))  # noqa: B023
-            assert variant.bound
-        return variant, bound
+        return self.intake.arrays(data)
 
     def run(
-        self, variant: Variant, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] = ()
+        self, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] = ()
     ) -> list[Array]:
         """`extra` fills the feeds that `define` added."""
-        return self._execute(self.measured(variant, arrays, draw)[0], arrays, draw, extra)
+        parameters = self.programs.parameters
+        version = parameters.version
+        variant, _, results = self._run(arrays, draw, extra)
+        if (
+            len(variant.stages) > 1
+            and parameters.version != version
+            and not variant.stages[-1].writes
+        ):
+            with parameters.held():  # or else its stages would have seen different values
+                return self._run(arrays, draw, extra)[2]
+        return results
 
-    def compile(self, key: Key, bound: BoundNetwork) -> Variant:
-        own = self._define(bound) if bound.pending is None else Computation([], [bound.pending])
-        empty = {i: np.empty(y.shape, y.dtype) for i, y in enumerate(own.results) if not y.size}
-        own = replace(own, results=[y for y in own.results if y.size])
-        work = _with_network(own, bound, self.programs.parameters)
-        if is_random := bound.graph.key.node in Graph([], work.graph().outputs).nodes:
-            work = replace(work, feeds=[*work.feeds, bound.graph.key])
-        self.programs.parameters.ready_for(self.programs.copies)
-        has_work = work.results or work.updates
-        program = self._backend.compile(work) if has_work else NumpyProgram(work)
-        has_more_feeds = own.feeds or is_random or bound.generated
-        has_more = has_more_feeds or empty or work.updates or bound.preset
-        is_plain = bound.is_plain and bound.pending is None and not has_more
-        return Variant(program, key, bound, is_plain, is_random, bool(work.updates), empty)
+    def fitted(self, arrays: Mapping[str, Array], draw: Draw) -> tuple[BoundNetwork, Sizes]:
+        """The network that these data run on, and the values of its symbols."""
+        variant, sizes, _ = self._run(arrays, draw, None)
+        assert variant.bound  # only an executor's plain runs come from disk
+        return variant.bound, sizes
 
-    def _execute(
-        self, variant: Variant, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array]
-    ) -> list[Array]:
-        bound = variant.bound
+    def make(self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes) -> Variant:
+        return self._builder.variant(arrays, pattern, sizes)
+
+    def _run(
+        self, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] | None
+    ) -> tuple[Variant, Sizes, list[Array]]:
+        """With no `extra`, it stops before the last stage."""
+        key, measured = self.intake.key(arrays), dict[str, int]()
+        while True:
+            variant, given = self.programs.obtain(
+                key, self.intake, partial(self.make, arrays), measured
+            )
+            sizes = {**given, **measured}
+            if (results := self._run_stages(variant, arrays, draw, extra, sizes)) is not None:
+                return variant, sizes, results
+            measured = sizes
+
+    def _run_stages(
+        self,
+        variant: Variant,
+        arrays: Mapping[str, Array],
+        draw: Draw,
+        extra: Sequence[Array] | None,
+        sizes: dict[str, int],
+    ) -> list[Array] | None:
+        """None if the data need another variant. What they have given is added to `sizes`."""
+        if variant.plain:
+            return (
+                [] if extra is None else self.programs.run(variant.plain, [*arrays.values()], sizes)
+            )
+        bound, (*earlier, last) = variant.bound, variant.stages
         assert bound
-        feeds = [arrays[port.name] for port in bound.ports if port.value.size]
+        if extra is None and not earlier:
+            return []
+        feeds = [arrays[port.name] for port in bound.ports]
         if bound.generated:
-            feeds += bound.generate(draw.keys.seed, draw.step)
-        feeds += extra
+            feeds += bound.generate(draw.keys.seed, draw.step, sizes)
         if variant.is_random:
             feeds.append(draw.keys.at(draw.step, draw.repeat))
-        results = self.programs.run(variant, feeds)
-        for position, array in variant.empty_results.items():
-            results.insert(position, array.copy())
-        return results
+        values = dict(enumerate([*feeds, *(extra or ())]))
+        for stage, check in zip(earlier, variant.checks[1:], strict=True):
+            names = stage.part.measured
+            if stage.part.passes or not all(name in sizes for name in names):
+                answer, *passed = self._run_stage(stage, values, sizes)
+                values.update(zip(stage.part.passes, passed, strict=True))
+                # A size stays as it was first measured, so that no two variants can disagree.
+                sizes.update(dict(zip(names, as_sizes(answer), strict=True)) | sizes)
+            if not check.passes(sizes):
+                return None
+        if bound.is_pending:
+            return None
+        return [] if extra is None else self._run_stage(last, values, sizes)
+
+    def _run_stage(self, stage: Stage, values: Mapping[int, Array], sizes: Sizes) -> list[Array]:
+        if not (program := stage.find(sizes)):
+            with self.programs.making.exclusive():
+                program = stage.compiled(sizes)
+        feeds = [values[number] for number in stage.part.reads]
+        return self.programs.run(program, feeds, sizes, stage.writes)

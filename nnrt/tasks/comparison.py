@@ -113,9 +113,8 @@ class _Comparer:
 
         def run(backend: Backend) -> list[Array]:
             routine = Routine(self._bound, define, self._model.parameters, backend)
-            variant = routine.variant(self._data)
             for _ in range(1 if isinstance(backend, NumpyBackend) else 2):  # a GPU then replays
-                results = routine.run(variant, self._data, self._draw)
+                results = routine.run(self._data, self._draw)
             return results
 
         expected = run(NumpyBackend())

@@ -156,7 +156,7 @@ class _Recorded:
         self.computation, self.program = computation, program
         self.feeds: Sequence[Array] | None = None
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
         self.feeds = feeds
         return self.program.run(feeds)
 
@@ -195,7 +195,7 @@ class _Planned:
     def __init__(self, computation: Computation, options: Options) -> None:
         self._work, self.calls = computation, make_plan(computation, options).calls()
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
         results = self._work.results
         if [(y.size, y.dtype.kind) for y in results] == [(1, "i")]:
             return NumpyBackend().compile(self._work).run(feeds)
@@ -219,7 +219,7 @@ def _time_cpu(backend: CpuBackend, step: Callable[[], object], recorder: _Record
     whole, steps = _median_seconds(step), []
     for each in recorder.programs:
         if isinstance(each.program, LoadedProgram) and each.feeds is not None:
-            planned = Planned(each.computation, backend.target)
+            planned = Planned(each.computation, backend.target, apart=True)
             program = backend.load(planned.executable(backend.threads), each.computation)
             steps += time_steps(planned, program, each.feeds, _SECONDS_OF_TIMING)
     return Profile(whole, steps, measure_peaks(backend), backend.threads)

@@ -129,7 +129,7 @@ def _network(model: ModelData, executor: ExecutorSpec, batch_size: int | None) -
         inputs=bound.inputs,
         outputs=bound.outputs,
         types={name: bound.network.variables[x].dtype.name for name, x in ends.items()},
-        conditions=list(map(str, bound.network.conditions)),
+        conditions=list(map(str, bound.network.limits)),
     )
     if model.importer and model.importer.problem:
         return replace(summary, built_when_run=model.importer.problem)

@@ -48,7 +48,7 @@ class _TracingProgram:
     def __init__(self, computation: Computation, faults: dict[Value, str]) -> None:
         self._work, self._faults = computation, faults
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
         work, results = self._work, {}
         with np.errstate(over="ignore"):
             typed = [np.asarray(x, value.dtype) for x, value in zip(feeds, work.feeds, strict=True)]

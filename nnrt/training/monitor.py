@@ -85,7 +85,7 @@ class Monitor:
         stepper, length = self._stepper, rows_of(data, self.bound)
         keys = Keys(stepper.keys.seed + stepper.iteration)  # apart from the optimizers' draws
         arrays = self._routine.arrays(stepper.with_clock(data, self.bound))
-        results = self._routine.run(self._routine.variant(arrays), arrays, Draw(keys, number))
+        results = self._routine.run(arrays, Draw(keys, number))
         if not real:
             return 0.0
         counted = (y[:real] if y.shape[:1] == (length,) else y for y in results)

@@ -18,6 +18,7 @@ from nnrt.graph.core import FLOAT32, Value, constant, placeholder
 from nnrt.graph.elementwise import absolute, minimum, sqrt, where
 from nnrt.graph.random import RandomStream
 from nnrt.graph.reductions import mean_of_all, sum_to
+from nnrt.graph.sizes import substituted
 from nnrt.graph.views import zeros_like
 from nnrt.network.description import OptimizerSpec
 from nnrt.runtime.bound_network import BoundNetwork
@@ -108,7 +109,7 @@ class Optimizer:
     ) -> list[Array]:
         """These variables as iteration `draw.step` would compute them. It changes nothing."""
         routine = self._routine(Course(looks_only=True), outputs)
-        return routine.run(routine.variant(arrays := routine.arrays(data)), arrays, draw)
+        return routine.run(routine.arrays(data), draw)
 
     def step(
         self,
@@ -125,14 +126,19 @@ class Optimizer:
         update = (draw.step + 1) % self._interval == 0
         routine = self._routine(Course(update, is_seeded=given is not None), outputs)
         arrays = routine.arrays(data)
-        variant, bound = routine.measured(routine.variant(arrays), arrays, draw)
-        feeds = seeds_for({y: bound.graph.value(y) for y in outputs}, given) if given else []
+        feeds = []
+        if given:
+            bound, sizes = routine.fitted(arrays, draw)
+            values = {name: bound.graph.value(name) for name in outputs}
+            feeds = seeds_for(
+                {n: (substituted(y.shape, sizes), y.dtype) for n, y in values.items()}, given
+            )
         require(all(np.isfinite(x).all() for x in feeds), "a gradient holds NaN or infinity")
         if update:
             factor, t = self._schedule(draw.step), self.memory.updates + 1
             for earlier, solver in self._solvers.items():
                 feeds += solver.coefficients.at(self.rate, factor, earlier + t)
-        results = routine.run(variant, arrays, draw, feeds)
+        results = routine.run(arrays, draw, feeds)
         loss = self._communicator.over_batches(float(results[0])) / self._communicator.batches
         self.memory.updates += update and (bool(results[1]) if self._scale else math.isfinite(loss))
         return loss, results[1 + bool(self._scale) :]
@@ -160,8 +166,7 @@ class Optimizer:
             return Computation([], [loss, *found.values()])
 
         routine = Routine(self.bound, define, self._model.parameters, tracer)
-        arrays = routine.arrays(data)
-        routine.run(routine.variant(arrays), arrays, draw)
+        routine.run(routine.arrays(data), draw)
         return tracer.cause(*built[-1])
 
     def _define(self, course: Course, outputs: Sequence[str], bound: BoundNetwork) -> Computation:

@@ -1,7 +1,7 @@
 """Putting each contraction in the form that suits vector code."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from nnrt.compiler.memory import strides_of
@@ -12,6 +12,7 @@ from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import total
+from nnrt.graph.sizes import hint_of, is_surely_at_most, is_symbolic
 from nnrt.graph.views import Reshape, Transpose, contiguous, long_axes, reorders, reshape, transpose
 
 # A sum this long with this few results is split, so that threads can share it.
@@ -39,7 +40,10 @@ def orient_contractions(graph: Graph, fixed: Collection[Value]) -> Graph:
             return None
         sizes = op.sizes(*(value.shape for value in inputs))
         op = Contract(
-            *(tuple(i for i in labels if sizes[i] > 1) for labels in (op.left, op.right, op.result))
+            *(
+                tuple(i for i in labels if sizes[i] != 1)
+                for labels in (op.left, op.right, op.result)
+            )
         )
         a, b = (reshape(x, long_axes(x)) for x in inputs)
         # Weights are packed just once if they are known, or for all the turns of a loop.
@@ -54,7 +58,7 @@ def orient_contractions(graph: Graph, fixed: Collection[Value]) -> Graph:
 def _turning_pays(op: Contract, a: Value, b: Value, results: int) -> bool:
     """Whether packing `b` would transpose it, where the transposed product moves far less."""
     across = op.rows and op.columns and strides_of(b)[op.right.index(op.columns[-1])] != 1
-    return bool(across) and not op.batch and 3 * (a.size + results) < b.size
+    return bool(across) and not op.batch and hint_of(3 * (a.size + results)) < hint_of(b.size)
 
 
 def _oriented(op: Contract, a: Value, b: Value, packed_once: bool) -> Value:
@@ -65,15 +69,14 @@ def _oriented(op: Contract, a: Value, b: Value, packed_once: bool) -> Value:
         op, a, b = Contract(op.right, op.left, op.result), b, a
     # With the channel as a batch axis, as in a depthwise layer, vectors run along the batch.
     depthwise = op.batch and op.batch[-1] in (op.result[-2:] if op.columns else op.result[-1:])
-    narrow = math.prod(sizes[label] for label in op.columns) < 4
+    narrow = is_surely_at_most(math.prod(sizes[label] for label in op.columns), 3)
     if not op.summed or not op.columns or (depthwise and (narrow or op.result[-1] in op.batch)):
         return product_as_sum(op, a, b, _loop_order(op, a, b))
 
     order = op.batch + op.rows + op.columns
-    outermost = op.summed[0]
-    parts = max(n for n in range(1, _MOST_PARTS + 1) if sizes[outermost] % n == 0)
+    outermost, parts = _parts({label: sizes[label] for label in op.summed})
     depth, rows, results = (
-        math.prod(sizes[i] for i in axes) for axes in (op.summed, op.rows, order)
+        hint_of(math.prod(sizes[i] for i in axes)) for axes in (op.summed, op.rows, order)
     )
     if parts == 1 or depth < _LONG_SUM or results > _FEW_RESULTS or results > _FEW_COLUMNS * rows:
         y = Contract(op.left, op.right, order)(a, b)
@@ -88,6 +91,17 @@ def _oriented(op: Contract, a: Value, b: Value, packed_once: bool) -> Value:
     return transpose(y, map(order.index, op.result))
 
 
+def _parts(summed: Mapping[int, int]) -> tuple[int, int]:
+    """The label at which a long sum can be cut, and into how many parts."""
+    for label, size in summed.items():
+        if not is_symbolic(size):
+            parts = max(n for n in range(1, _MOST_PARTS + 1) if size % n == 0)
+            if parts > 1 or not is_symbolic(tuple(summed.values())):
+                return label, parts
+    label, size = next(iter(summed.items()))
+    return label, size if len(summed) > 1 else 1
+
+
 def _with_label_before(new: int, old: int, labels: Labels) -> Labels:
     at = labels.index(old)
     return (*labels[:at], new, *labels[at:])
@@ -95,7 +109,9 @@ def _with_label_before(new: int, old: int, labels: Labels) -> Labels:
 
 def _loop_order(op: Contract, a: Value, b: Value) -> Labels:
     """A fused reduction loops in the larger input's order."""
-    larger, smaller = (op.left, op.right) if a.size >= b.size else (op.right, op.left)
+    larger, smaller = (
+        (op.left, op.right) if hint_of(a.size) >= hint_of(b.size) else (op.right, op.left)
+    )
     last = larger[-1:] if larger[-1:] == op.result[-1:] else ()  # the axis for vectors stays last
     return (*(label for label in dict.fromkeys(larger + smaller) if label not in last), *last)
 
@@ -112,5 +128,5 @@ def copy_strided_operands(graph: Graph) -> Graph:
 
 
 def _worth_copying(x: Value, result: Value) -> bool:
-    steps = [step for size, step in zip(x.shape, strides_of(x), strict=True) if size > 1]
-    return bool(steps) and steps[-1] not in (0, 1) and 4 * x.size <= result.size
+    steps = [step for size, step in zip(x.shape, strides_of(x), strict=True) if size != 1]
+    return bool(steps) and steps[-1] not in (0, 1) and 4 * hint_of(x.size) <= hint_of(result.size)

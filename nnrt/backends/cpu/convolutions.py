@@ -1,5 +1,6 @@
 """Convolutions as contractions over strided windows of the padded input. No window is copied."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,8 @@ from nnrt.compiler.passes.products import ConvolutionAxes, convolution_as_produc
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.convolution import Convolutional, InputGradient, WeightGradient
 from nnrt.graph.core import Graph, Node, Value
+from nnrt.graph.sizes import hint_of, is_symbolic, larger
+from nnrt.graph.spans import length, span
 from nnrt.graph.views import Place, contiguous, crop, move_axis, pad, reshape, whole
 from nnrt.graph.windows import Slide, Slides, sizes, windows
 
@@ -49,9 +52,9 @@ def _scattering_pays(w: Value, slides: Slides, groups: int, target: Target) -> b
     if inputs == 1 and groups > 1:
         return False
     taps = math.prod(slide.kernel for slide in slides)
-    reached = math.prod(slide.size / slide.stride for slide in slides)
+    reached = math.prod(hint_of(slide.size) / slide.stride for slide in slides)
     gathering = reached * taps * round_up(inputs, target.lanes) * outputs
-    windows_ = math.prod(slide.count for slide in slides)
+    windows_ = math.prod(hint_of(slide.count) for slide in slides)
     # Each scattered vector is stored, read again and added: about as slow as 12 multiply-adds.
     scattering = windows_ * (
         round_up(taps * inputs, target.lanes) * outputs + 12 * taps * round_up(inputs, target.lanes)
@@ -72,12 +75,12 @@ def _phases(slide: Slide) -> Iterator[_Phase]:
     common = math.gcd(stride, dilation)
     for tap in range(kernel - 1, max(-1, kernel - 1 - stride // common), -1):
         first = (tap * dilation - before) % stride
-        if first < size:
+        if is_symbolic(size) or first < size:
             taps = range(tap, -1, -stride // common)
             lead = (tap * dilation - before - first) // stride
             reached = ceil_div(size - first, stride)
             over_dy = Slide(count, len(taps), 1, dilation // common, lead, reached)
-            yield _Phase(range(first, size, stride), taps, over_dy)
+            yield _Phase(span(first, reached, stride), taps, over_dy)
 
 
 def _gathered(op: Convolutional, dy: Value, w: Value, interleaved: bool) -> Value:
@@ -88,7 +91,10 @@ def _gathered(op: Convolutional, dy: Value, w: Value, interleaved: bool) -> Valu
     if not all(by_axis):
         return convolution_as_product(op, dy, w, interleaved)
     margins = [
-        (max(0, *(p.slide.before for p in phases)), max(p.slide.after for p in phases))
+        (
+            functools.reduce(larger, (p.slide.before for p in phases), 0),
+            functools.reduce(larger, (p.slide.after for p in phases)),
+        )
         for phases in by_axis
     ]
     padded = pad(dy, [(0, 0), *margins, (0, 0)])
@@ -96,17 +102,17 @@ def _gathered(op: Convolutional, dy: Value, w: Value, interleaved: bool) -> Valu
     parts, regions = [], []
     for phases in itertools.product(*by_axis):
         needed = [
-            range(start := margin - p.slide.before, start + p.slide.count - 1 + p.slide.reach)
+            span(margin - p.slide.before, p.slide.count - 1 + p.slide.reach)
             for p, (margin, _) in zip(phases, margins, strict=True)
         ]
-        source = crop(padded, (range(batch), *needed, range(dy.shape[-1])))
+        source = crop(padded, (span(0, batch), *needed, range(dy.shape[-1])))
         over = tuple(
-            p.slide._replace(size=len(n), before=0) for p, n in zip(phases, needed, strict=True)
+            p.slide._replace(size=length(n), before=0) for p, n in zip(phases, needed, strict=True)
         )
         filters = crop(w, (*(p.taps for p in phases), *whole(w.shape[-2:])))
         cells = windows(source, over)
         parts.append(
             axes.contract(cells, axes.windows, filters, axes.weights_backwards, axes.result)
         )
-        regions.append((range(batch), *(p.cells for p in phases), range(channels)))
+        regions.append((span(0, batch), *(p.cells for p in phases), range(channels)))
     return parts[0] if parts[0].shape == shape else Place(shape, tuple(regions))(*parts)

@@ -1,22 +1,29 @@
 """Printing a kernel's scalar expression for a block of vectors."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nnrt.backends.cpu import vector_math
-from nnrt.backends.cpu.ir import INDEX, POINTER, Function, Index, Type, Var, dot
+from nnrt.backends.cpu.ir import INDEX, POINTER, Function, Index, Type, Var, clamped, dot
 from nnrt.base.arrays import DType, Shape
 from nnrt.compiler.kernels import Access, Apply, Expression, Incoming
 from nnrt.graph.core import FLOAT32
 
 
 class KernelCode(Function):
-    """`kernel(pointers, begin, end, scratch)` does the units of work from `begin` to `end`."""
+    """`kernel(arguments, begin, end, scratch)` does the units of work from `begin` to `end`.
 
-    def __init__(self, name: str, slots: int) -> None:
+    The arguments are a pointer for each slot, and then the value of each symbol.
+    """
+
+    def __init__(self, name: str, slots: int, symbols: Sequence[str]) -> None:
         super().__init__(name, [POINTER, INDEX, INDEX, POINTER])
         table, self.begin, self.end, self.scratch = self.parameters
+        with self.on_entry():
+            for number, symbol in enumerate(symbols, slots):
+                self.symbols[symbol] = self.load(INDEX, self.offset(table, number, "i64"))
         self.pointers = [self.load(POINTER, self.offset(table, i, "ptr")) for i in range(slots)]
 
 
@@ -36,6 +43,7 @@ class Block:
     vector_axis: int
     # An axis and the block's length along it. What is contiguous there is loaded and transposed.
     across: tuple[int, int] | None = None
+    count: Var | None = None  # the lanes that exist, if the block is a vector that is cut short
     _seen: dict[object, Var] = field(default_factory=dict)
 
     def run(self, expression: Expression, piece: Piece, incoming: Sequence[Var] = ()) -> list[Var]:
@@ -73,7 +81,7 @@ class Block:
                 epilogue, piece, [self.code.load(Type("float", piece.width), x) for x in places]
             )
 
-    def address(self, access: Access, shift: Shape, extra: int = 0) -> Var:
+    def address(self, access: Access, shift: Shape, extra: Index = 0) -> Var:
         element = _stored_element(access.dtype)
         if access not in self._seen:
             start = dot(self.corner, access.strides)
@@ -93,16 +101,20 @@ class Block:
         code, step = self.code, access.strides[self.vector_axis]
         if access.dtype.kind == "b":
             value = value.convert("zext", "i8")
-        if step == 1:
+        if step == 1 and self.count:
+            code.store_first(value, self.address(access, piece.shift), self.count)
+        elif step == 1:
             code.store(value, self.address(access, piece.shift))
         else:
             for lane in range(piece.width):
-                code.store(code.lane(value, lane), self.address(access, piece.shift, lane * step))
+                with code.when(self.count > lane) if self.count and lane else nullcontext():
+                    place = self.address(access, piece.shift, lane * step)
+                    code.store(code.lane(value, lane), place)
 
     def _read(self, access: Access, piece: Piece) -> Var:
         kind = Type(_stored_element(access.dtype), piece.width)
         step = access.strides[self.vector_axis]
-        value = self.code.load_strided(kind, self.address(access, piece.shift), step)
+        value = self.code.load_strided(kind, self.address(access, piece.shift), step, self.count)
         return value.compare("ne", "", 0) if access.dtype.kind == "b" else value
 
     def _load_transposed(self, access: Access, piece: Piece, axis: int, count: int) -> None:
@@ -111,24 +123,25 @@ class Block:
             return
         code, step = self.code, access.strides[self.vector_axis]
         first = (*piece.shift[:axis], 0, *piece.shift[axis + 1 :])
-        side = 1 << (max(piece.width, count) - 1).bit_length()
-        rows = []
-        for lane in range(piece.width):
-            row = code.load(Type("float", count), self.address(access, first, lane * step))
-            rows.append(code.shuffle(row, row, [min(i, count) for i in range(side)]))
-        rows += rows[-1:] * (side - piece.width)
-        half = side // 2
-        for _ in range(half.bit_length()):  # interleaving the halves log2(side) times transposes
-            rows = [
-                code.shuffle(
-                    rows[i], rows[i + half], [start + j // 2 + j % 2 * side for j in range(side)]
-                )
-                for i in range(half)
-                for start in (0, half)
-            ]
-        for i, column in enumerate(rows[:count]):
-            key = (access, dot(first, access.strides) + i, piece.width)
-            self._seen[key] = code.shuffle(column, column, range(piece.width))
+        places = (self.address(access, first, n * step) for n in clamped(self.count, piece.width))
+        rows = [code.load(Type("float", count), place) for place in places]
+        for i, column in enumerate(code.transposed(rows, count)):
+            self._seen[access, dot(first, access.strides) + i, piece.width] = column
+
+
+def each_vector(
+    code: Function, length: Index, lanes: int, is_whole: bool
+) -> Iterator[tuple[Index, Var | None]]:
+    """The body of a loop over this is printed for the whole vectors and for a short last one.
+
+    It gets the vector's start, and the count of its lanes if it is the short one.
+    """
+    full = length // lanes
+    with code.loop(0, full) as number:
+        yield number * lanes, None
+    if not is_whole:
+        with code.when((rest := code.index(length - full * lanes)) > 0):
+            yield full * lanes, rest
 
 
 def panel_widths(code: Function, panel: Index, columns: int, width: int) -> Iterator[int]:

@@ -1,18 +1,19 @@
 """The generator for reading at indices: embeddings, warps and resampling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nnrt.backends.cpu.executable import Work
-from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, panel_widths
-from nnrt.backends.cpu.ir import FLOAT, INDEX, Type, Var, dot, unravel
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, each_vector, panel_widths
+from nnrt.backends.cpu.ir import FLOAT, INDEX, Index, Type, Var, clamped, dot, unravel
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import ceil_div
 from nnrt.compiler.kernels import CustomKernel, EpilogueKernel
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.core import FLOAT32, Graph, Node, Value
 from nnrt.graph.gathering import Gather
+from nnrt.graph.sizes import is_symbolic
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def emit_gather(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Wor
     assert isinstance(kernel.op, FusedGather)
     axis, shape, lanes = kernel.op.axis, kernel.shape, target.lanes
     (x_shape, x), (index_shape, indices) = kernel.operands
-    along = max((i for i, size in enumerate(shape) if size > 1), default=0)
+    along = max((i for i, size in enumerate(shape) if size != 1), default=0)
     x_steps = [0 if i == axis or x_shape[i] == 1 else step for i, step in enumerate(x.strides)]
     index_steps = [
         0 if size == 1 else step for size, step in zip(index_shape, indices.strides, strict=True)
@@ -46,28 +47,39 @@ def emit_gather(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Wor
         index = code.load(Type("i32"), index_address).convert("zext", INDEX.element)
         return code.offset(base, index.at_most(x_shape[axis] - 1) * x.strides[axis])
 
-    with (
-        code.loop(code.begin, code.end) as row,
-        code.loop(0, ceil_div(shape[along], lanes)) as part,
-    ):
+    with code.loop(code.begin, code.end) as row:
         corner = unravel(row, rows)
-        corner[along] = part * lanes
-        base = code.offset(code.pointers[x.slot], dot(corner, x_steps))
-        first = code.offset(code.pointers[indices.slot], dot(corner, index_steps), "i32")
-        for width in panel_widths(code, part, shape[along], lanes):
+        for start, width, count in _vectors(code, shape[along], lanes):
+            corner[along] = start
+            base = code.offset(code.pointers[x.slot], dot(corner, x_steps))
+            first = code.offset(code.pointers[indices.slot], dot(corner, index_steps), "i32")
             if index_steps[along] == 0 or width == 1:
-                vector = code.load_strided(Type("float", width), cell(base, first), x_steps[along])
+                kind = Type("float", width)
+                vector = code.load_strided(kind, cell(base, first), x_steps[along], count)
             else:
                 cells = (
                     cell(
                         code.offset(base, i * x_steps[along]),
                         code.offset(first, i * index_steps[along], "i32"),
                     )
-                    for i in range(width)
+                    for i in clamped(count, width)
                 )
                 vector = code.pack([code.load(FLOAT, address) for address in cells])
-            Block(code, corner, along).run(
-                kernel.epilogue, Piece((0,) * len(shape), width), [vector]
-            )
+            block = Block(code, corner, along, count=count)
+            block.run(kernel.epilogue, Piece((0,) * len(shape), width), [vector])
     size = math.prod(shape)
-    return Work(math.prod(rows), size * (2 if index_steps[along] else 4 / lanes))
+    return Work(math.prod(rows), 2 * size if index_steps[along] != 0 else 4 * size // lanes)
+
+
+def _vectors(code: KernelCode, length: int, lanes: int) -> Iterator[tuple[Index, int, Var | None]]:
+    """Each one's start and width and, where a mask cuts it short, its count of lanes."""
+    if is_symbolic(length):
+        yield from (
+            (start, lanes, count)
+            for start, count in each_vector(code, length, lanes, length % lanes == 0)
+        )
+        return
+    with code.loop(0, ceil_div(length, lanes)) as part:
+        yield from (
+            (part * lanes, width, None) for width in panel_widths(code, part, length, lanes)
+        )

@@ -10,13 +10,13 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 from nnrt.backends.cpu import compiler
-from nnrt.backends.cpu.executable import Code, Work, kernel_name
+from nnrt.backends.cpu.executable import Code, Work
 from nnrt.backends.cpu.expressions import KernelCode
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
 from nnrt.backends.cpu.ir import module_source
@@ -35,6 +35,8 @@ from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, Kernel, MapKerne
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
+from nnrt.graph.sizes import symbols_in
+from nnrt.graph.substitution import sizes_in
 from nnrt.graph.views import Place
 from nnrt.graph.windows import OverlapAdd
 
@@ -125,41 +127,67 @@ def has_kernel(node: Node) -> bool:
     return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | CustomKernel)
 
 
-def machine_code(kernels: Mapping[Kernel, int], target: Target, threads: int) -> Code:
-    """The code of `kernels`, each with its number, from the cache if it is there."""
+class _Compiled(NamedTuple):
+    """A kernel's entry in the cache."""
+
+    module: str  # the key of the object that holds it
+    name: str
+    work: Work
+
+
+def machine_code(
+    kernels: Collection[Kernel], target: Target, threads: int
+) -> tuple[Code, list[Work]]:
+    """The code and the work of each kernel. Only those that the cache lacks are compiled."""
     dump("kernels.ll", lambda: whole_source(kernels, target))
     dump("kernels.s", lambda: compiler.assembly(whole_source(kernels, target), target))
-    key = cache.key_for("kernels", target.identity, kernels)
-    if entry := cache.fetch(key):
-        return cast(Code, pickle.loads(entry))
+    identity = cache.key_for(target.identity)
+    keys = [cache.key_for("kernel", identity, kernel) for kernel in kernels]
+    found, objects = dict[str, _Compiled](), dict[str, bytes]()
+    for key in keys:
+        if entry := cache.fetch(key):
+            compiled = cast(_Compiled, pickle.loads(entry))
+            if code := objects.get(compiled.module) or cache.fetch(compiled.module):
+                found[key], objects[compiled.module] = compiled, code
+    missing = [(key, kernel) for key, kernel in zip(keys, kernels, strict=True) if key not in found]
 
     # Neighbours are alike in size, so modules take every nth kernel.
-    numbered, count = list(kernels.items()), ceil_div(len(kernels), _MODULE_KERNELS)
-    groups, work = [numbered[start::count] for start in range(count)], dict[int, Work]()
-    sources = (_source(group, target, work) for group in groups)
-    workers = threads if len(kernels) >= _KERNELS_WORTH_WORKERS else 0
-    objects, done = [], 0
-    report_progress("Compiling kernels", done, len(kernels))
-    for code, group in zip(compile_all(sources, target, workers), groups, strict=True):
-        objects.append(code)
-        report_progress("Compiling kernels", done := done + len(group), len(kernels))
-    result = Code(objects, [work[number] for number in range(len(kernels))])
-    cache.keep(key, pickle.dumps(result))
-    return result
+    count = ceil_div(len(missing), _MODULE_KERNELS)
+    groups = [dict(missing[start::count]) for start in range(count)]
+    modules = {cache.key_for("module", *group): group for group in groups}
+    sources = (_source(module, group, target, found) for module, group in modules.items())
+    workers, done = threads if len(missing) >= _KERNELS_WORTH_WORKERS else 0, 0
+    if missing:
+        report_progress("Compiling kernels", done, len(missing))
+    for code, (module, group) in zip(
+        compile_all(sources, target, workers), modules.items(), strict=True
+    ):
+        objects[module] = code
+        cache.keep(module, code)
+        for key in group:
+            cache.keep(key, pickle.dumps(found[key]))
+        report_progress("Compiling kernels", done := done + len(group), len(missing))
+    return Code(list(objects.values()), [found[key].name for key in keys]), [
+        found[key].work for key in keys
+    ]
 
 
-def whole_source(kernels: Mapping[Kernel, int], target: Target) -> str:
-    return _source(kernels.items(), target, {})
+def whole_source(kernels: Iterable[Kernel], target: Target) -> str:
+    return _source("", {str(n): kernel for n, kernel in enumerate(kernels)}, target, {})
 
 
-def _source(kernels: Iterable[tuple[Kernel, int]], target: Target, work: dict[int, Work]) -> str:
-    """One module. The work of each kernel is noted by its number."""
+def _source(
+    module: str, kernels: Mapping[str, Kernel], target: Target, found: dict[str, _Compiled]
+) -> str:
+    """One module. Each kernel is noted in `found`, by its key."""
     functions: list[KernelCode] = []
-    for kernel, number in kernels:
+    for number, (key, kernel) in enumerate(kernels.items()):
         slots = 1 + max((access.slot for access in kernel.accesses()), default=-1)
-        functions.append(code := KernelCode(kernel_name(number), slots))
+        name = f"kernel{number}_{module[:24]}"  # a program may hold one kernel in two modules
+        functions.append(code := KernelCode(name, slots, sorted(symbols_in(sizes_in(kernel)))))
         if isinstance(kernel, MapKernel):
-            work[number] = emit_map(code, kernel, target)
+            work = emit_map(code, kernel, target)
         else:
-            work[number] = _GENERATORS[type(kernel.op)](code, kernel, target)
+            work = _GENERATORS[type(kernel.op)](code, kernel, target)
+        found[key] = _Compiled(module, name, work)
     return module_source(functions)

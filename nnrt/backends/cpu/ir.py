@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from nnrt.graph.sizes import Factor, Size
 
 
 class Type(NamedTuple):
@@ -151,6 +154,8 @@ class Function:
         self._entry: list[str] = []
         self._sections: list[list[str]] = [self._entry, []]
         self._count = 0
+        self.symbols: dict[str, Var] = {}
+        self._sizes: dict[Size, Var] = {}
 
     def __str__(self) -> str:
         body = "\n".join(line for section in self._sections for line in section)
@@ -170,6 +175,9 @@ class Function:
         return result
 
     def literal(self, kind: Type, number: float) -> Var:
+        if isinstance(number, Size):
+            assert kind == INDEX
+            return self._size(number)
         if kind.is_float:
             (single,) = struct.unpack("f", struct.pack("f", number))
             text = "0x" + struct.pack(">d", single).hex()
@@ -179,6 +187,23 @@ class Function:
 
     def index(self, number: Index) -> Var:
         return number if isinstance(number, Var) else self.literal(INDEX, number)
+
+    def _size(self, size: Size) -> Var:
+        """Computed once, on entry."""
+        if size not in self._sizes:
+            products = (math.prod(map(self._factor, term)) * n for term, n in size.terms.items())
+            with self.on_entry():
+                self._sizes[size] = self.index(sum(products))
+        return self._sizes[size]
+
+    def _factor(self, factor: Factor) -> Var:
+        if factor.kind == "symbol":
+            return self.symbols[factor.operands[0]]
+        a, b = map(self.index, factor.operands)
+        if factor.kind != "//":
+            return a.at_most(b) if factor.kind == "min" else a.at_least(b)
+        b = b.at_least(1)  # see `formulas.quotient`
+        return (a < 0).select(a - (b - 1), a) / b
 
     def intrinsic(self, name: str, result: Type, *arguments: Var) -> Var:
         kinds = ", ".join(str(argument.type) for argument in arguments)
@@ -200,8 +225,18 @@ class Function:
     def load(self, kind: Type, address: Var) -> Var:
         return self.emit(kind, f"load {kind}, {address}, align 1")
 
-    def load_strided(self, kind: Type, address: Var, step: int) -> Var:
+    def load_strided(self, kind: Type, address: Var, step: int, count: Var | None = None) -> Var:
+        """With a `count`, which is at least 1, the lanes after that many touch no memory."""
         scalar = Type(kind.element)
+        if count and step == 1:
+            mask, zero = self.first_lanes(count, kind.lanes), self.literal(kind, 0)
+            name = f"masked.load.{kind.suffix}.p0"
+            return self.intrinsic(name, kind, address, self._unaligned, mask, zero)
+        if count and step != 0:
+            places = (
+                self.offset(address, n * step, kind.element) for n in clamped(count, kind.lanes)
+            )
+            return self.pack([self.load(scalar, place) for place in places])
         if step == 1 or kind.lanes == 1:
             return self.load(kind, address)
         if step == 0:
@@ -216,6 +251,17 @@ class Function:
     def store(self, value: Var, address: Var) -> None:
         self.line(f"store {value}, {address}, align 1")
 
+    def store_first(self, value: Var, address: Var, count: Var) -> None:
+        mask, name = (
+            self.first_lanes(count, value.type.lanes),
+            f"masked.store.{value.type.suffix}.p0",
+        )
+        self.intrinsic(name, VOID, value, address, self._unaligned, mask)
+
+    @property
+    def _unaligned(self) -> Var:
+        return self.literal(Type("i32"), 1)
+
     def prefetch(self, address: Var) -> None:
         """Into the second-level cache: strided rows would evict each other from the first.
 
@@ -228,6 +274,13 @@ class Function:
         address = Var(self, POINTER, self._fresh("%s"))
         self._entry.append(f"{address.name} = alloca [{count} x {kind}], align 64")
         return address
+
+    @contextmanager
+    def on_entry(self) -> Iterator[None]:
+        """Code that goes before all other."""
+        self._sections.append(self._entry)
+        yield
+        self._sections.pop()
 
     def bookmark(self) -> list[str]:
         """A place where `cell` can set a variable that is only discovered later."""
@@ -254,6 +307,29 @@ class Function:
         kind = Type(scalar.type.element, lanes)
         first = self.emit(kind, f"insertelement {kind} poison, {scalar}, i32 0")
         return self.shuffle(first, first, [0] * lanes)
+
+    def first_lanes(self, count: Var, lanes: int) -> Var:
+        """A mask."""
+        numbers = Var(self, Type("i32", lanes), f"<{', '.join(f'i32 {i}' for i in range(lanes))}>")
+        return numbers < self.splat(count.convert("trunc", "i32"), lanes)
+
+    def transposed(self, rows: Sequence[Var], width: int) -> list[Var]:
+        """The first `width` columns of these vectors."""
+        side = 1 << (max(len(rows), width) - 1).bit_length()
+        square = [self.shuffle(row, row, [min(i, width) for i in range(side)]) for row in rows]
+        square += square[-1:] * (side - len(rows))
+        half = side // 2
+        for _ in range(half.bit_length()):  # interleaving the halves log2(side) times transposes
+            square = [
+                self.shuffle(
+                    square[i],
+                    square[i + half],
+                    [start + j // 2 + j % 2 * side for j in range(side)],
+                )
+                for i in range(half)
+                for start in (0, half)
+            ]
+        return [self.shuffle(column, column, range(len(rows))) for column in square[:width]]
 
     def lane(self, vector: Var, index: int) -> Var:
         if vector.type.lanes == 1:
@@ -310,18 +386,23 @@ def module_source(functions: Sequence[Function]) -> str:
     return "\n".join([*declarations, *map(str, functions)])
 
 
+def clamped(count: Var | None, lanes: int) -> list[Index]:
+    """The number of each lane, or that of the last one within `count`."""
+    return [*range(lanes)] if count is None else [0, *map((count - 1).at_most, range(1, lanes))]
+
+
 def unravel(flat: Index, shape: Sequence[int]) -> list[Index]:
     """The row-major coordinates of `flat`."""
     coordinates: list[Index] = []
     for size in reversed(shape[1:]):
-        coordinates.append(flat % size if size > 1 else 0)
+        coordinates.append(flat % size if size != 1 else 0)
         flat = flat // size
-    return [flat if shape[0] > 1 else 0, *reversed(coordinates)] if shape else []
+    return [flat if shape[0] != 1 else 0, *reversed(coordinates)] if shape else []
 
 
 def dot(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
     total: Index = 0
     for coordinate, stride in zip(coordinates, strides, strict=True):
-        if stride:
+        if stride != 0:
             total = total + coordinate * stride
     return total

@@ -2,87 +2,91 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nnrt.backends.cpu.executable import (
+    FIRST_SPACE,
     Code,
     Derivation,
     Executable,
-    HostRun,
-    NativeRun,
     Script,
-    Window,
+    Work,
 )
 from nnrt.backends.cpu.generation import machine_code
 from nnrt.backends.cpu.pipeline import Plan, make_plan, plan_derivation
+from nnrt.backends.cpu.scripts import ScriptWriter
 from nnrt.backends.cpu.target import Target
+from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
 from nnrt.base.limits import check_memory
-from nnrt.compiler.addressing import Turns, in_root, unrolled
 from nnrt.compiler.digests import digest_of
-from nnrt.compiler.kernels import HostStep, Kernel, Launch
-from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.kernels import Kernel
+from nnrt.compiler.memory import Buffer
 from nnrt.compiler.program import Computation
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.evaluation import evaluate
 
 
-class Lowering:
-    """Numbers the kernels and the spaces as they come."""
+class _Job(NamedTuple):
+    """A `Derivation` whose kernels are still to be compiled."""
 
-    def __init__(self, plan: Plan, stored: Sequence[Value], target: Target) -> None:
+    digest: str
+    sources: Sequence[tuple[int, Shape]]
+    targets: Sequence[tuple[int, int]]
+
+
+class Lowering:
+    """Numbers the kernels and the spaces as they come. See `ScriptWriter` for `apart`."""
+
+    def __init__(
+        self, plan: Plan, stored: Sequence[Value], target: Target, apart: bool = False
+    ) -> None:
         self.kernels: dict[Kernel, int] = {}  # each with its number
-        self._in_arena: dict[Buffer, int] = {}  # the offsets of every plan's temporaries
         self._spaces: dict[Buffer, int] = {}
         self._constants: dict[bytes, int] = {}
-        self._counter = itertools.count(1)
+        self._counter = itertools.count(FIRST_SPACE)
         parts = _independent_parts(plan.folded)
         for part in (part for part in parts if not part.inputs):
             for value, array in zip(part.outputs, evaluate(part, []), strict=True):
                 self._add_constant(plan.resident[value], np.asarray(array, value.dtype).tobytes())
-        self._script = self._lowered(plan)
+        self._main = self._written(plan, apart)
         positions = {value: number for number, value in enumerate(stored)}
         self._stored = [
             (self._spaces[buffer], buffer.nbytes, positions[value])
             for value, buffer in plan.resident.items()
             if value in positions and buffer in self._spaces
         ]
-        self._derivations: list[Derivation] = []
-        alike: dict[str, Derivation] = {}  # layers of one shape are planned once
+        self._jobs: list[_Job] = []
+        self._first: dict[
+            str, tuple[_Job, ScriptWriter]
+        ] = {}  # layers of one shape are planned once
         for part in (part for part in parts if part.inputs):
-            buffers, digest = [plan.resident[value] for value in part.outputs], digest_of(part)
-            sources = [positions[value] for value in part.inputs]
+            buffers = [plan.resident[value] for value in part.outputs]
+            sources = [(positions[value], value.shape) for value in part.inputs]
             targets = [(self._space(buffer), buffer.nbytes) for buffer in buffers]
-            if digest in alike:
-                script = _retargeted(alike[digest], targets)
-            else:
-                script = self._lowered(plan_derivation(part, buffers, target))
-            alike[digest] = Derivation(digest, sources, targets, script)
-            self._derivations.append(alike[digest])
+            self._jobs.append(job := _Job(digest_of(part), sources, targets))
+            if job.digest not in self._first:
+                self._first[job.digest] = job, self._written(plan_derivation(part, buffers, target))
 
-    def executable(self, code: Code) -> Executable:
+    def executable(self, code: Code, work: Sequence[Work]) -> Executable:
         constants = [(space, content) for content, space in self._constants.items()]
-        return Executable(code, self._script, constants, self._stored, self._derivations)
+        scripts = {digest: (job, x.script(work)) for digest, (job, x) in self._first.items()}
+        derivations = [
+            Derivation(*job, _retargeted(*scripts[job.digest], job)) for job in self._jobs
+        ]
+        script, spaces = self._main.script(work), next(self._counter)
+        return Executable(code, script, constants, self._stored, derivations, spaces)
 
-    def runs(self, steps: Iterable[tuple[Launch | HostStep, Turns]]) -> list[NativeRun | HostRun]:
-        """One for each stretch of native steps, and one for each step in NumPy."""
-        runs: list[NativeRun | HostRun] = []
-        for _, stretch in itertools.groupby(steps, lambda item: type(item[0])):
-            items = list(stretch)
-            if launches := [(step, turns) for step, turns in items if isinstance(step, Launch)]:
-                runs.append(self._native_run(launches))
-            runs += (self._host_run(s, t) for s, t in items if isinstance(s, HostStep))
-        return runs
-
-    def _lowered(self, plan: Plan) -> Script:
-        self._in_arena |= plan.arena.offsets
+    def _written(self, plan: Plan, apart: bool = False) -> ScriptWriter:
         for buffer, array in plan.constants.items():
             self._add_constant(buffer, array.tobytes())
-        feeds = [self._window(view, {}) for view in plan.feeds]
-        results = [self._window(view, {}) for view in plan.results]
-        return Script(plan.arena.nbytes, feeds, results, self.runs(unrolled(plan.steps, {})))
+        return ScriptWriter(plan, self._number, self._space, apart)
+
+    def _number(self, kernel: Kernel) -> int:
+        return self.kernels.setdefault(kernel, len(self.kernels))
 
     def _add_constant(self, buffer: Buffer, content: bytes) -> None:
         if content not in self._constants:
@@ -94,48 +98,13 @@ class Lowering:
             self._spaces[buffer] = next(self._counter)
         return self._spaces[buffer]
 
-    def _place(self, view: View, turns: Turns) -> tuple[int, int]:
-        view = in_root(view, turns)
-        root, offset = view.buffer, view.offset * view.buffer.dtype.itemsize
-        if root in self._in_arena:
-            return 0, self._in_arena[root] + offset
-        return self._space(root), offset
 
-    def _window(self, view: View, turns: Turns) -> Window:
-        dtype = view.buffer.dtype
-        strides = tuple(step * dtype.itemsize for step in view.strides)
-        return Window(*self._place(view, turns), view.shape, strides, dtype.str)
-
-    def _native_run(self, launches: Sequence[tuple[Launch, Turns]]) -> NativeRun:
-        # Hashing a kernel is slow, and loops repeat them.
-        numbers = {x: self.kernels.setdefault(x.kernel, len(self.kernels)) for x in dict(launches)}
-        places = [self._place(x, turns) for launch, turns in launches for x in launch.views]
-        return NativeRun(
-            [numbers[launch] for launch, _ in launches],
-            [len(launch.views) for launch, _ in launches],
-            [space for space, _ in places],
-            [offset for _, offset in places],
-        )
-
-    def _host_run(self, step: HostStep, turns: Turns) -> HostRun:
-        inputs = [self._window(view, turns) for view in step.inputs]
-        outputs = [self._window(view, turns) for view in step.outputs]
-        return HostRun(step.node.op, str(step.node.origin or ""), inputs, outputs)
-
-
-def _retargeted(derivation: Derivation, targets: Sequence[tuple[int, int]]) -> Script:
-    new = {old: space for (old, _), (space, _) in zip(derivation.targets, targets, strict=True)}
-
-    def moved(windows: Sequence[Window]) -> list[Window]:
-        return [x._replace(space=new.get(x.space, x.space)) for x in windows]
-
-    runs = [
-        run._replace(spaces=[new.get(space, space) for space in run.spaces])
-        if isinstance(run, NativeRun)
-        else run._replace(inputs=moved(run.inputs), outputs=moved(run.outputs))
-        for run in derivation.script.runs
-    ]
-    return derivation.script._replace(runs=runs)
+def _retargeted(first: _Job, script: Script, job: _Job) -> Script:
+    """The script of the `first` job of its kind, for another."""
+    arguments = script.arguments.copy()
+    for (old, _), (new, _) in zip(first.targets, job.targets, strict=True):
+        arguments[script.arguments[:, 0] == old, 0] = new
+    return script._replace(arguments=arguments)
 
 
 def _independent_parts(graph: Graph) -> list[Graph]:
@@ -164,18 +133,20 @@ def _independent_parts(graph: Graph) -> list[Graph]:
 
 
 class Planned:
-    def __init__(self, computation: Computation, target: Target, recompute: bool = False) -> None:
+    def __init__(
+        self, computation: Computation, target: Target, recompute: bool = False, apart: bool = False
+    ) -> None:
         self._target = target
         self.plan = make_plan(computation, target, recompute)
         try:
-            check_memory(self.plan.arena.nbytes)
+            check_memory(0 if computation.symbols else self.plan.arena.nbytes)
         except NnrtError as error:
             error.within(_largest_result(computation))
             raise
-        self.lowering = Lowering(self.plan, list(computation.stored), target)
+        self.lowering = Lowering(self.plan, list(computation.stored), target, apart)
 
     def executable(self, threads: int) -> Executable:
-        return self.lowering.executable(machine_code(self.lowering.kernels, self._target, threads))
+        return self.lowering.executable(*machine_code(self.lowering.kernels, self._target, threads))
 
 
 def _largest_result(computation: Computation) -> str | None:

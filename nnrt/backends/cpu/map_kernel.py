@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -20,12 +20,19 @@ from nnrt.compiler.fusion import operation_cost
 from nnrt.compiler.kernels import Access, Apply, MapKernel
 from nnrt.compiler.memory import coalesce, row_major, span
 from nnrt.graph.reductions import Reducer
+from nnrt.graph.sizes import hint_of, hints, is_surely_at_most, is_symbolic
 from nnrt.graph.views import permuted
 
 _LARGEST_BLOCK = 512  # terms in one block of straight-line code
 _FEW_TAPS, _ENOUGH_SUMS = 16, 5
 _ENOUGH_UNITS = 256
 _ROWS_AHEAD = 32
+_ANY_LENGTH = (
+    2**10 * 3**2 * 5 * 7 * 11
+)  # stands for a free one: it is long, and any block divides it
+_LONGEST_RUN = (
+    256  # terms that an accumulator takes, in a sum of free length, before it starts anew
+)
 
 
 @dataclass(frozen=True)
@@ -46,14 +53,15 @@ def coalesced(kernel: MapKernel) -> MapKernel:
     return replace(
         kernel,
         shape=shape or (1,),
-        axes=tuple(axis for axis, step in enumerate(change[reduced]) if step),
+        axes=tuple(axis for axis, step in enumerate(change[reduced]) if step != 0),
         body=kernel.body.restrided(change.__getitem__),
         epilogue=kernel.epilogue.restrided(change.__getitem__),
     )
 
 
 def choose_blocking(kernel: MapKernel, target: Target) -> Blocking:
-    shape, axes = kernel.shape, range(len(kernel.shape))
+    shape = [_ANY_LENGTH if is_symbolic(size) else size for size in kernel.shape]
+    axes = range(len(shape))
     vector_axis = min(reversed(axes), key=lambda axis: cycles(kernel, axis, target))
     sizes = [min(shape[axis], target.lanes) if axis == vector_axis else 1 for axis in axes]
     terms = len(kernel.body.terms) + 1
@@ -100,13 +108,14 @@ def choose_blocking(kernel: MapKernel, target: Target) -> Blocking:
 
 def cycles(kernel: MapKernel, vector_axis: int, target: Target) -> float:
     """A rough time for the kernel with its vectors along `vector_axis`."""
-    length = kernel.shape[vector_axis]
+    shape = [max(1, hint_of(size)) for size in kernel.shape]
+    length = shape[vector_axis]
     width = length / ceil_div(length, target.lanes)
     cost = 1 + sum(operation_cost(t.op) for t in kernel.body.terms if isinstance(t, Apply)) / 2
     cost += sum(1 if x.strides[vector_axis] in (0, 1) else width for x in kernel.body.loads())
     cost += sum(2 if x.access.strides[vector_axis] == 1 else 3 * width for x in kernel.body.stores)
-    size = math.prod(kernel.shape)
-    results = size // math.prod(kernel.shape[axis] for axis in kernel.axes)
+    size = math.prod(shape)
+    results = size // math.prod(shape[axis] for axis in kernel.axes)
     finish = len(kernel.epilogue.terms)
     finish_each = finish + 8 if vector_axis in kernel.axes else finish / width
     return size * cost / width + results * finish_each
@@ -114,7 +123,7 @@ def cycles(kernel: MapKernel, vector_axis: int, target: Target) -> float:
 
 def is_shared(load: Access, kernel: MapKernel) -> bool:
     """Whether it changes along the sum but serves several results, as a filter does."""
-    return any(load.strides[axis] for axis in kernel.axes) and any(
+    return any(load.strides[axis] != 0 for axis in kernel.axes) and any(
         step == 0 for axis, step in enumerate(load.strides) if axis not in kernel.axes
     )
 
@@ -128,6 +137,7 @@ def _even_block(length: int, most: int) -> int:
 class _Span(NamedTuple):
     start: Index
     length: int
+    count: Var | None = None  # how many of these cells exist, if not all
 
 
 _Position = Mapping[int, _Span]  # by axis
@@ -150,7 +160,7 @@ class _MapGenerator:
         shared: list[int] = []  # the axes that units of work divide
         units = 1
         for axis in kept:
-            if units < _ENOUGH_UNITS and not self._collides(axis):
+            if hint_of(units) < _ENOUGH_UNITS and not self._collides(axis):
                 shared.append(axis)
                 units *= self.blocks[axis]
         order = shared + [axis for axis in kept if axis not in shared]
@@ -158,7 +168,13 @@ class _MapGenerator:
         with self._each_unit(shared) as numbers:
             for position in self._positions(order, {}, numbers):
                 compute(position)
-        return Work(units, cycles(kernel, self.blocking.vector_axis, self.target))
+        size, total = (
+            math.prod(kernel.shape),
+            cycles(kernel, self.blocking.vector_axis, self.target),
+        )
+        if is_symbolic(size):
+            return Work(units, size * math.ceil(16 * total / max(1, hint_of(size))) // 16)
+        return Work(units, int(total))
 
     @contextmanager
     def _each_unit(self, shared: Sequence[int]) -> Iterator[dict[int, Index]]:
@@ -174,7 +190,7 @@ class _MapGenerator:
             numbers = dict(zip(outer, unravel(row, permuted(self.blocks, outer)), strict=True))
             begin, end = (code.begin - first).at_least(0), (code.end - first).at_most(count)
             with code.loop(begin, end) as number:
-                yield numbers | {last: number if count > 1 else 0}
+                yield numbers | {last: number if count != 1 else 0}
 
     def _collides(self, axis: int) -> bool:
         """Whether two indices of `axis` may add to one cell, so that one thread must do both."""
@@ -195,23 +211,43 @@ class _MapGenerator:
     def _spans(self, axis: int, number: Index | None) -> Iterator[_Span]:
         """One block of `axis`, or with no `number` all. A short last block gets its own code."""
         code, size = self.code, self.blocking.sizes[axis]
-        whole, tail = divmod(self.kernel.shape[axis], size)
-        if number is None:
+        whole = self.kernel.shape[axis] // size
+        tail = self.kernel.shape[axis] - whole * size
+        if is_symbolic(whole) and tail != 0:
+            with (
+                code.loop(0, whole)
+                if number is None
+                else code.when(code.index(number) < whole) as each
+            ):
+                yield _Span((each if number is None else number) * size, size)
+            with nullcontext() if number is None else code.when(code.index(number).equals(whole)):
+                yield from self._remainder(axis, whole * size, tail)
+        elif number is None:
             with code.loop(0, whole) as each:
                 yield _Span(each * size, size)
-            if tail:
+            if tail != 0:
                 yield _Span(whole * size, tail)
-        elif tail:
+        elif tail != 0:
             for length in panel_widths(code, number, self.kernel.shape[axis], size):
                 yield _Span((number if length == size else whole) * size, length)
         else:
             yield _Span(number * size, size)
 
+    def _remainder(self, axis: int, start: int, length: int) -> Iterator[_Span]:
+        """What whole blocks leave of a free axis: one cell at a time, or one masked vector."""
+        code, lanes = self.code, self.target.lanes
+        step = lanes if axis == self.blocking.vector_axis else 1
+        with code.loop(0, ceil_div(length, step)) as number:
+            count = code.index(length - number * step) if step > 1 else None
+            yield _Span(start + number * step, step, count and count.at_most(lanes))
+
     def _block(self, position: _Position) -> Block:
         corner = [position[axis].start if axis in position else 0 for axis in self.axes]
         across = self.blocking.across
         transposed = None if across is None else (across, position[across].length)
-        return Block(self.code, corner, self.blocking.vector_axis, transposed)
+        along = self.blocking.vector_axis
+        count = position[along].count if along in position else None
+        return Block(self.code, corner, along, transposed, count)
 
     def _pieces(self, position: _Position) -> Iterator[Piece]:
         vector_axis, lanes = self.blocking.vector_axis, self.target.lanes
@@ -232,18 +268,28 @@ class _MapGenerator:
         def result_of(shift: Shape) -> Shape:
             return tuple(0 if axis in kernel.axes else shift[axis] for axis in self.axes)
 
+        earlier: dict[Cell, Cell] = {}  # the sums that each accumulator has handed on
+        is_free = is_symbolic(permuted(kernel.shape, kernel.axes))
+        run = code.cell(code.index(0)) if is_free else None
         for inner in self._positions(kernel.axes, position, {}):
             block = self._block(inner)
             self._prefetch_column(block, inner)
             for piece in self._pieces(inner):
                 values = block.run(kernel.body, piece)
                 terms = [(how, self._term(values, term)) for how, term in kernel.reductions]
+                if block.count and self.blocking.vector_axis in kernel.axes:
+                    mask = code.first_lanes(block.count, piece.width)
+                    terms = [(how, mask.select(x, _identity(how, x))) for how, x in terms]
                 if not self.blocking.split_accumulators:
                     piece = piece._replace(shift=result_of(piece.shift))
                 if piece not in accumulators:
                     accumulators[piece] = [code.cell(_identity(*term), start) for term in terms]
                 for cell, (how, value) in zip(accumulators[piece], terms, strict=True):
                     cell.set(_combine(how, cell.get(), value))
+            if run:
+                self._hand_on(accumulators.values(), earlier, run, start)
+        for cell, total in earlier.items():
+            cell.set(cell.get() + total.get())
 
         parts: dict[Shape, list[list[Cell]]] = defaultdict(list)
         for piece, cells in accumulators.items():
@@ -256,16 +302,38 @@ class _MapGenerator:
             ]
             block.run(kernel.epilogue, Piece(shift, results[0].type.lanes), results)
 
+    def _hand_on(
+        self,
+        accumulators: Iterable[Sequence[Cell]],
+        earlier: dict[Cell, Cell],
+        run: Cell,
+        start: list[str],
+    ) -> None:
+        """After each `run` of terms, add the sums to the `earlier` ones, to keep them accurate."""
+        code, kinds = self.code, [how for how, _ in self.kernel.reductions]
+        pairs = (pair for cells in accumulators for pair in zip(kinds, cells, strict=True))
+        if not (sums := [cell for how, cell in pairs if how == "sum" and cell.type.is_float]):
+            return
+        run.set(length := run.get() + 1)
+        with code.when(length.equals(_LONGEST_RUN)):
+            run.set(code.index(0))
+            for cell in sums:
+                zero = code.literal(cell.type, 0)
+                if cell not in earlier:
+                    earlier[cell] = code.cell(zero, start)
+                earlier[cell].set(earlier[cell].get() + cell.get())
+                cell.set(zero)
+
     def _prefetch_column(self, block: Block, position: _Position) -> None:
         """Summing down a few columns of a large array skips lines, which defeats the hardware."""
         kernel, across = self.kernel, self.blocking.vector_axis
-        loops = [axis for axis in kernel.axes if self.blocks[axis] > 1]
+        loops = [axis for axis in kernel.axes if self.blocks[axis] != 1]
         if not loops or across in kernel.axes or self.blocks[across] == 1:
             return
         for x in kernel.body.accesses():
             if (
                 x.strides[across] == 1
-                and 8 * span(kernel.shape, x.strides) > self.target.cache_bytes
+                and 8 * span(hints(kernel.shape), hints(x.strides)) > self.target.cache_bytes
             ):
                 places = {dot(piece.shift, x.strides): piece for piece in self._pieces(position)}
                 ahead = _ROWS_AHEAD * x.strides[loops[-1]]
@@ -293,10 +361,10 @@ class _MapGenerator:
 def _stands_apart(axis: int, shape: Shape, strides: Shape) -> bool:
     """Whether an offset tells the index along `axis`, as a digit of a mixed-radix number would."""
     step = strides[axis]
-    period = max(1, step * shape[axis])
+    period = step * shape[axis] if step != 0 else 1
     others = [(shape[a], strides[a]) for a in range(len(shape)) if a != axis]
-    finer = sum((size - 1) * stride for size, stride in others if stride % period)
-    return finer < step
+    finer = sum((size - 1) * stride for size, stride in others if stride % period != 0)
+    return is_surely_at_most(finer + 1, step)
 
 
 def _identity(how: Reducer, like: Var) -> Var:

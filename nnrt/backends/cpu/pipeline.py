@@ -1,7 +1,7 @@
 """The passes of the cpu context, in order, and the plan that they lead to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnrt.backends.cpu.contractions import copy_strided_operands, orient_contractions
 from nnrt.backends.cpu.convolutions import lower_convolutions
@@ -10,9 +10,10 @@ from nnrt.backends.cpu.generation import has_kernel
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import tile_products
 from nnrt.backends.cpu.winograd import use_winograd
-from nnrt.compiler.arena import Arena, lay_out
+from nnrt.compiler.arena import Arena, lay_out, lay_out_in_words
 from nnrt.compiler.driver import Lowered, Pass, Pipeline, lower, run_passes, skipped_passes
 from nnrt.compiler.memory import Buffer, View
+from nnrt.compiler.passes.empties import drop_empties
 from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
 from nnrt.compiler.passes.padding import read_inside_padding
@@ -21,24 +22,35 @@ from nnrt.compiler.passes.split_sums import split_reductions
 from nnrt.compiler.planning import Planner
 from nnrt.compiler.program import Computation
 from nnrt.graph.core import Graph, Value
+from nnrt.graph.formulas import FormulaWriter
 
 
 @dataclass(frozen=True)
 class Plan(Lowered):
     """Everything about a program that can be known without compiling or allocating."""
 
-    arena: Arena
+    arena: Arena  # with `symbols`, in words of `formulas`
+    symbols: Sequence[str]
+    formulas: FormulaWriter
 
 
 def make_plan(computation: Computation, target: Target, recompute: bool = False) -> Plan:
     # A program that writes state is training, or much like it: nothing stored stays fixed for long.
     fixed = [] if computation.updates else list(computation.stored)
     pipeline = Pipeline(_passes(fixed, len(computation.updates), target), has_kernel)
-    feeds, updated = len(computation.feeds), list(computation.updates)
-    lowered = lower(computation.graph(), feeds, fixed, updated, pipeline, recompute)
-    inputs, outputs = ([x.buffer for x in group] for group in (lowered.feeds, lowered.results))
-    elsewhere = {*lowered.resident.values(), *lowered.constants}
-    return Plan(**vars(lowered), arena=lay_out(lowered.steps, inputs, outputs, elsewhere))
+    feeds, updated = len(computation.feeds), [x for x in computation.updates if x.size != 0]
+    lowered = lower(drop_empties(computation.graph()), feeds, fixed, updated, pipeline, recompute)
+    filled = iter(lowered.results)
+    results = [View.fresh(y) if y.size == 0 else next(filled) for y in computation.results]
+    lowered, formulas = replace(lowered, results=results), FormulaWriter(computation.symbols)
+    if computation.symbols:
+        arena = lay_out_in_words(lowered.steps, lowered.outside(), formulas)
+    else:
+        inputs, outputs = ([x.buffer for x in group] for group in (lowered.feeds, results))
+        arena = lay_out(
+            lowered.steps, inputs, outputs, {*lowered.resident.values(), *lowered.constants}
+        )
+    return Plan(**vars(lowered), arena=arena, symbols=computation.symbols, formulas=formulas)
 
 
 def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> Plan:
@@ -48,7 +60,9 @@ def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> 
     planner = Planner(has_kernel)
     steps = planner.plan(graph, feeds, targets)
     arena = lay_out(steps, [], [], {*(x.buffer for x in feeds), *targets, *planner.constants})
-    return Plan(steps, feeds, [], Graph([], []), {}, planner.constants, arena)
+    return Plan(
+        steps, feeds, [], Graph([], []), {}, planner.constants, arena, (), FormulaWriter(())
+    )
 
 
 def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[Pass]:

@@ -9,11 +9,13 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.pool_layout import RANGES, SPACING, YIELD
 from nnrt.backends.cpu.target import SCRATCH_BYTES, host_target
 from nnrt.base import cache
-from nnrt.base.arrays import aligned_zeros
+from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.base.limits import MAX_THREADS
 from nnrt.base.locks import Lock
 
@@ -113,15 +115,12 @@ def shared_pool() -> Pool:
     return _pool
 
 
-def chunk_count(units: int, cycles: float, setup: float, threads: int) -> int:
-    """Into how many claims to cut a step. Several each let a fast thread help a slow one."""
-    sharers = min(threads, int(2 * cycles / _CYCLES_WORTH_SHARING))
-    if sharers < 2:
-        return 1
-    each = min(
-        _MOST_CHUNKS_PER_THREAD, math.ceil(cycles / sharers / max(_CYCLES_PER_CHUNK, 30 * setup))
-    )
-    return min(units, sharers * each)
+def chunk_counts(units: Array, cycles: Array, setup: Array, threads: int) -> Array:
+    """Into how many claims to cut each step. Several each let a fast thread help a slow one."""
+    sharers = np.minimum(threads, cycles // (_CYCLES_WORTH_SHARING // 2))
+    smallest = np.maximum(sharers, 1) * np.maximum(_CYCLES_PER_CHUNK, 30 * setup)
+    each = np.minimum(_MOST_CHUNKS_PER_THREAD, -(-cycles // smallest))
+    return np.where(sharers < 2, 1, np.minimum(units, sharers * each))
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

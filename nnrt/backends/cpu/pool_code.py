@@ -24,12 +24,17 @@ from nnrt.backends.cpu.pool_layout import (
     ACTIVE,
     CHUNKS,
     DONE,
+    FIRST_MOVE,
+    GOES_ON,
     KERNEL,
+    MOVES,
     POINTERS,
     RANGES,
     SPACING,
     STEP,
     STEP_WORDS,
+    TURN,
+    TURNS,
     UNITS,
     YIELD,
 )
@@ -49,12 +54,20 @@ def _lead(target: Target) -> Function:
     sharing = threads > 1  # a caller without the pool must not touch the board
     with code.when(sharing):
         _publish(threads, _word(board, ACTIVE))
-    with code.loop(0, count) as number:
+    position = code.cell(code.index(0))
+    with code.forever() as finish:
+        finish.when((number := position.get()).equals(count))
+        position.set(number + 1)
         step = _word(steps, number * STEP_WORDS)
-        chunks = code.load(INDEX, _word(step, CHUNKS))
-        shared = sharing & (chunks > 1)
-        with code.when(shared ^ 1):
-            _call(step, code.index(0), code.load(INDEX, _word(step, UNITS)))
+        kernel, units, chunks = (code.load(INDEX, _word(step, i)) for i in (KERNEL, UNITS, CHUNKS))
+        with code.when(is_loop := kernel.equals(0)):
+            goes_on = _turn(code.load(POINTER, _word(step, POINTERS)), chunks > 0)
+            with code.when(goes_on ^ (chunks > 0)):
+                position.set(number + 1 + chunks)
+        has_work = (is_loop ^ 1) & (units > 0)
+        shared = has_work & sharing & (chunks > 1)
+        with code.when(has_work ^ shared):
+            _call(step, code.index(0), units)
         with code.when(shared):
             code.store(step, _word(board, STEP))
             _publish(code.index(0), _word(board, DONE))
@@ -67,6 +80,27 @@ def _lead(target: Target) -> Function:
     with code.when(sharing):
         _publish(code.index(0), _word(board, ACTIVE))
     return code
+
+
+def _turn(control: Var, begins: Var) -> Var:
+    """Move a loop's arguments on to its next turn, or back if it has none. Returns which."""
+    code = control.code
+    last, turns, flag, moves = (
+        code.load(INDEX, _word(control, i)) for i in (TURN, TURNS, GOES_ON, MOVES)
+    )
+    last = begins.select(code.index(0), last)
+    turn = begins.select(last, last + 1)
+    code.store(turn, _word(control, TURN))
+    goes_on = code.cell(turn < turns)
+    with code.when(goes_on.get() & (flag.equals(0) ^ 1)):
+        address = code.load(POINTER, _word(control, GOES_ON))
+        goes_on.set(code.load(Type("i8"), address).equals(0) ^ 1)
+    distance = goes_on.get().select(turn, 0) - last
+    with code.loop(0, moves) as move:
+        entry = _word(control, move * 2 + FIRST_MOVE)
+        argument, advance = code.load(POINTER, entry), code.load(INDEX, _word(entry, 1))
+        code.store(code.load(INDEX, argument) + distance * advance, argument)
+    return goes_on.get()
 
 
 def _follow(target: Target) -> Function:

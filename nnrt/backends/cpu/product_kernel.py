@@ -5,18 +5,21 @@ registers, broadcasting scalars of the left input against vectors of the panel.
 """
 
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import NamedTuple
 
 from nnrt.backends.cpu.executable import Work
-from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, panel_widths
-from nnrt.backends.cpu.ir import Index, Var, dot, unravel
+from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, each_vector, panel_widths
+from nnrt.backends.cpu.ir import Index, Type, Var, clamped, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
+from nnrt.backends.cpu.row_tiles import FixedRows, FreeRows, Tile
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.compiler.kernels import EpilogueKernel
 from nnrt.compiler.memory import coalesce, row_major, span
+from nnrt.graph.sizes import hint_of, hints, is_surely_at_most, is_symbolic, larger, smaller
 
 _ENOUGH_UNITS = 32
 _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled steps share
@@ -28,6 +31,14 @@ def emit_product(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Wo
     return _ProductGenerator(code, kernel, target).emit()
 
 
+class _TileWork(NamedTuple):
+    batch: Sequence[Index]
+    panel: Index
+    sweep: Index  # the pass of the sum
+    tile: Tile
+    number: Index  # of the tile, within its block
+
+
 class _ProductGenerator:
     def __init__(self, code: KernelCode, kernel: EpilogueKernel, target: Target) -> None:
         op = kernel.op
@@ -35,13 +46,14 @@ class _ProductGenerator:
         self.code, self.target = code, target
         (a_shape, self.a), (b_shape, self.b) = kernel.operands
         batch, outer = op.batch_rank, op.batch_rank + op.row_rank
-        self.batch_shape, self.rows = a_shape[:batch], math.prod(a_shape[batch:outer])
-        self.row_runs, (self.row_steps,) = coalesce(
-            a_shape[batch:outer], [self.a.strides[batch:outer]]
-        )
+        self.batch_shape = a_shape[:batch]
+        runs, (steps,) = coalesce(a_shape[batch:outer], [self.a.strides[batch:outer]])
+        self.rows = (FreeRows if is_symbolic(runs) else FixedRows)(code, runs, steps, op.tile_rows)
         self.sections, self.panels, *_, self.width = b_shape[batch:]
-        self.columns = op.columns
-        self.height, self.tiles = op.tile_rows, ceil_div(self.rows, op.tile_rows)
+        self.columns, self.height, self.packs = op.columns, op.tile_rows, bool(op.cut)
+        if self.packs:
+            self.panels, self.width = ceil_div(op.columns, op.cut), op.cut
+        self.is_free = is_symbolic((a_shape, b_shape))
 
         # The epilogue sees (batch, runs of rows, columns).
         old = [access.strides for access in kernel.epilogue.accesses()]
@@ -53,41 +65,60 @@ class _ProductGenerator:
         self.sum_shape = sums[0] or (1,)
         self.a_steps, self.b_steps = (steps or (0,) for steps in sums[1])
         self.depth = math.prod(self.sum_shape)
+        self._choose_passes()
         self._choose_blocks(a_shape)
-        is_short = self.depth <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE
-        self.stays_in_registers = is_short and self.passes == self.sections == 1
-        packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :])
-        is_large = 4 * math.prod(b_shape) > target.cache_bytes // 4
-        self.streams_panels = packed and is_large and self.rows > _ROWS_BOUND_BY_LOADS
-        is_past_cache = 4 * math.prod(b_shape) > target.cache_bytes
-        self.skips_rows = self.b_steps[-1] > self.width and is_past_cache
+        is_short = hint_of(self.depth) <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE
+        is_regular = not is_symbolic((runs, self.columns)) and self.passes == self.sections == 1
+        self.stays_in_registers = is_short and is_regular
+        packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :]) and not self.packs
+        nbytes = 4 * hint_of(math.prod(b_shape))
+        has_rows = not is_surely_at_most(self.rows.total, _ROWS_BOUND_BY_LOADS)
+        self.streams_panels = packed and nbytes > target.cache_bytes // 4 and has_rows
+        is_strided = hint_of(self.b_steps[-1]) > self.width and not self.packs
+        self.skips_rows = is_strided and nbytes > target.cache_bytes
+
+    @property
+    def _budget(self) -> int:
+        """The floats of each input that are to stay in the second-level cache."""
+        return self.target.cache_bytes // 4 // 4
+
+    def _choose_passes(self) -> None:
+        """Cut the sum, so that a pass over one panel stays in the cache."""
+        longest = self._budget // 2 // self.width
+        self.outer_rank = 1  # the leading sum axes, which passes divide
+        while hint_of(inner := math.prod(self.sum_shape[self.outer_rank :])) > longest or (
+            self.packs and is_symbolic(inner)  # the scratch space must hold a pass
+        ):
+            self.outer_rank += 1
+        self.outer_count, self.inner_count = math.prod(self.sum_shape[: self.outer_rank]), inner
+        if is_symbolic(self.depth):
+            self.pass_length = larger(1, longest // larger(1, inner))
+        else:
+            self.pass_length = ceil_div(self.outer_count, ceil_div(self.depth, longest))
+        self.passes = larger(1, ceil_div(self.outer_count, self.pass_length))
 
     def _choose_blocks(self, a_shape: Shape) -> None:
-        """Cut the sum into passes and the rows into blocks, so that both inputs stay in L2."""
-        budget = self.target.cache_bytes // 4 // 4  # floats for each input
-        longest = budget // 2 // self.width
-        self.outer_rank = 1  # the leading sum axes, which passes divide
-        while math.prod(self.sum_shape[self.outer_rank :]) > longest:
-            self.outer_rank += 1
-        self.outer_count = math.prod(self.sum_shape[: self.outer_rank])
-        self.inner_count = self.depth // self.outer_count
-        self.pass_length = ceil_div(self.outer_count, ceil_div(self.depth, longest))
-        self.passes = ceil_div(self.outer_count, self.pass_length)
-
+        """Cut the rows into blocks that stay in the cache, and are enough for the threads."""
+        budget, tiles, depth = self._budget, self.rows.tiles, max(1, hint_of(self.depth))
         # Windows overlap, so a row brings in fewer new floats than it reads.
-        batches = math.prod(self.batch_shape)
-        per_row = span(a_shape, self.a.strides) / (batches * self.rows) + 1
-        per_tile = self.height * min(self.depth, per_row)
-        most = max(int(budget / per_tile), 8)
-        if self.passes > 1:
+        batches, rows, panels, columns = (
+            max(1, hint_of(size))
+            for size in (math.prod(self.batch_shape), self.rows.total, self.panels, self.columns)
+        )
+        per_row = span(hints(a_shape), hints(self.a.strides)) / (batches * rows) + 1
+        most = max(int(budget / (self.height * min(depth, max(1, per_row)))), 8)
+        if self.passes != 1:
             partial_sums = self.sections * self.height * self.width  # of each tile
             most = min(most, budget // 4 // partial_sums)
-        blocks = ceil_div(self.tiles, most)
-        if blocks * batches * self.panels < _ENOUGH_UNITS and self.depth * self.columns <= budget:
-            blocks = ceil_div(_ENOUGH_UNITS, batches * self.panels)
-        elif blocks * batches * self.panels % 2:
+        blocks = ceil_div(tiles, most)
+        enough = ceil_div(_ENOUGH_UNITS, batches * panels) if depth * columns <= budget else 0
+        if is_symbolic(tiles):
+            blocks = larger(blocks + blocks % 2 * (panels % 2) * (panels < _ENOUGH_UNITS), enough)
+        elif blocks * batches * panels < _ENOUGH_UNITS and enough:
+            blocks = enough
+        elif blocks * batches * panels % 2:
             blocks += 1
-        self.blocks = min(blocks, self.tiles)
+        self.blocks = smaller(blocks, tiles)
 
     def emit(self) -> Work:
         code, tile_size = self.code, self.height * self.width
@@ -95,69 +126,112 @@ class _ProductGenerator:
         with code.loop(code.begin, code.end) as unit:
             *batch, block, panel = unravel(unit, grid)
             a = code.offset(code.pointers[self.a.slot], dot(batch, self.a.strides[: len(batch)]))
-            first, last = (n * self.tiles // self.blocks for n in (block, block + 1))
-            with code.loop(0, self.passes) as sweep, code.loop(first, last) as tile:
-                place = (tile - first) * self.sections if self.passes > 1 else 0
-                saved = code.offset(code.scratch, place * tile_size)
-                # The last tile moves back to stay inside, and skips the rows that it repeats.
-                top = code.index(tile * self.height).at_most(self.rows - self.height)
-                rows = (tile * self.height, top + self.height)
-                if self.passes == 1:
-                    self._prefetch_epilogue(batch, rows, panel)
-                with code.loop(0, self.sections) as section:
-                    b_start = dot([*batch, section, panel], self.b.strides[: len(batch) + 2])
-                    b = code.offset(code.pointers[self.b.slot], b_start)
-                    own = code.offset(saved, section * tile_size)
-                    sums = self._multiply(self._row_pointers(a, top), b, sweep, own, tile - first)
-                    if self.stays_in_registers:
-                        self._finish_in_registers(batch, tile * self.height, top, panel, sums)
-                    else:
-                        sums.store(own, self.width)
-                if not self.stays_in_registers:
-                    with code.when(code.index(sweep).equals(self.passes - 1)):
-                        self._finish(batch, rows, panel, code.offset(saved, top * -self.width))
-        tiles = math.prod(grid[:-2]) * self.tiles * self.sections * self.panels
-        products = tiles * tile_size * (self.depth + 8)
-        return Work(math.prod(grid), products / self.target.lanes / 2)
+            first, last = (n * self.rows.tiles // self.blocks for n in (block, block + 1))
+            with code.loop(0, self.passes) as sweep:
+                packed = self._pack(batch, panel, sweep) if self.packs else None
+                with code.loop(first, last) as number:
+                    place = (number - first) * self.sections if self.passes != 1 else 0
+                    saved = code.offset(code.scratch, place * tile_size)
+                    work = _TileWork(batch, panel, sweep, self.rows.tile(number), number - first)
+                    self._run_tile(work, a, packed, saved)
+        tiles = math.prod(grid[:-2]) * self.rows.tiles * self.sections * self.panels
+        return Work(math.prod(grid), tiles * (self.depth + 8) * tile_size // self.target.lanes // 2)
 
-    def _row_pointers(self, a: Var, top: Var) -> list[Var]:
-        def pointer(row: Index) -> Var:
-            return self.code.offset(a, dot(unravel(row, self.row_runs), self.row_steps))
+    def _run_tile(self, work: _TileWork, a: Var, packed: Var | None, saved: Var) -> None:
+        code, (batch, panel, sweep, tile, _) = self.code, work
+        if self.passes == 1:
+            self._prefetch_epilogue(work)
+        with code.loop(0, self.sections) as section:
+            b_start = dot([*batch, section, panel], self.b.strides[: len(batch) + 2])
+            b = packed or code.offset(code.pointers[self.b.slot], b_start)
+            own = code.offset(saved, section * (self.height * self.width))
+            for rows in self.rows.pointers(a, tile):
+                sums = self._multiply(rows, b, work, own)
+                if self.stays_in_registers:
+                    self._finish_in_registers(batch, tile.start, tile.top, panel, sums)
+                else:
+                    sums.store(own, self.width)
+        if not self.stays_in_registers:
+            with code.when(code.index(sweep).equals(self.passes - 1)):
+                self._finish(work, code.offset(saved, tile.top * -self.width))
 
-        if self.row_runs and evenly_spaced(self.row_runs, self.height):
-            first = pointer(top)
-            return [self.code.offset(first, i * self.row_steps[-1]) for i in range(self.height)]
-        return [pointer(top + i) for i in range(self.height)]
-
-    def _multiply(
-        self, rows: Sequence[Var], b: Var, sweep: Index, saved: Var, number: Index
-    ) -> RegisterTile:
-        """The tile at `saved`, which has this `number` in its block, plus one pass of the sum."""
-        code, tile = self.code, RegisterTile(self.code, self.height, self.width, self.target)
+    def _pass(self, sweep: Index) -> tuple[Index, Index]:
         begin = sweep * self.pass_length
-        end: Index = self.outer_count
-        if self.passes > 1:
-            end = code.index(begin + self.pass_length).at_most(end)
-            with code.when(code.index(sweep) > 0):
+        if self.passes == 1:
+            return begin, self.outer_count
+        return begin, self.code.index(begin + self.pass_length).at_most(self.outer_count)
+
+    @contextmanager
+    def _terms(self, begin: Index, end: Index, unrolled: bool = False) -> Iterator[list[Index]]:
+        """Loop over a pass of the sum, but for its last axis if that is `unrolled`."""
+        outer, inner = self.sum_shape[: self.outer_rank], self.sum_shape[self.outer_rank :]
+        with ExitStack() as loops:
+            index = unravel(loops.enter_context(self.code.loop(begin, end)), outer)
+            index += (
+                loops.enter_context(self.code.loop(0, n)) for n in inner[: len(inner) - unrolled]
+            )
+            yield index
+
+    def _pack(self, batch: Sequence[Index], panel: Index, sweep: Index) -> Var:
+        """Copy a pass of one panel to the scratch space. Returns where its first pass would be."""
+        code, lanes, step = self.code, self.target.lanes, self.b.strides[-1]
+        (begin, end), vector = self._pass(sweep), Type("float", lanes)
+        corner = dot([*batch, panel * self.width], [*self.b.strides[: len(batch)], step])
+        origin = code.offset(code.scratch, self._budget - begin * (self.inner_count * self.width))
+        columns = self._columns_in(panel)
+        with code.loop(0, (columns + (lanes - 1)) // lanes) as number:
+            start, rest = number * lanes, begin
+            count = (columns - start).at_most(lanes)
+            source = code.offset(code.pointers[self.b.slot], corner + start * step)
+            target = code.offset(origin, start)
+            if self.b_steps == (1,):  # whole squares are transposed in registers
+                places = [code.offset(source, n * step) for n in clamped(count, lanes)]
+                with code.loop(0, squares := (end - begin) // lanes) as square:
+                    term = begin + square * lanes
+                    rows = [code.load(vector, code.offset(place, term)) for place in places]
+                    for i, column in enumerate(code.transposed(rows, lanes)):
+                        code.store(column, code.offset(target, (term + i) * self.width))
+                rest = begin + squares * lanes
+            if rest != end:
+                with self._terms(rest, end) as index:
+                    address = code.offset(source, dot(index, self.b_steps))
+                    cells = code.load_strided(vector, address, step, count)
+                    code.store(cells, code.offset(target, dot(index, self._packed_steps)))
+        return origin
+
+    @property
+    def _packed_steps(self) -> Shape:
+        return row_major((*self.sum_shape, self.width))[:-1]
+
+    def _columns_in(self, panel: Index) -> Var:
+        return self.code.index(self.columns - panel * self.width).at_most(self.width)
+
+    def _multiply(self, rows: Sequence[Var], b: Var, work: _TileWork, saved: Var) -> RegisterTile:
+        """The tile at `saved`, plus one pass of the sum."""
+        code, tile = self.code, RegisterTile(self.code, len(rows), self.width, self.target)
+        begin, end = self._pass(work.sweep)
+        if self.passes != 1:
+            with code.when(code.index(work.sweep) > 0):
                 tile.load(saved, self.width)
         ahead = None
         if self.streams_panels:
-            share = ceil_div(self.width, self.tiles // self.blocks)
-            start = (end * self.width + number * (self.pass_length * share)) * self.inner_count
-            ahead = Prefetcher(code.offset(b, start), share)
+            share = ceil_div(self.width, self.rows.tiles // larger(1, self.blocks))
+            start = (end * self.width + work.number * (self.pass_length * share)) * self.inner_count
+            # A short tile is one of few, so that its share is large.
+            most = self.width if 2 * len(rows) <= self.height else LINE
+            ahead = Prefetcher(code.offset(b, start), share, most if is_symbolic(share) else share)
 
-        outer, inner = self.sum_shape[: self.outer_rank], self.sum_shape[self.outer_rank :]
+        inner = self.sum_shape[self.outer_rank :]
         small = self.height * self.width <= _SMALL_TILE * self.target.lanes
-        unrolled = small and bool(inner) and inner[-1] <= _SHORT_LOOP
-        with ExitStack() as loops:
-            index = unravel(loops.enter_context(code.loop(begin, end)), outer)
-            index += (loops.enter_context(code.loop(0, n)) for n in inner[: len(inner) - unrolled])
+        unrolled = small and bool(inner) and not self.is_free and inner[-1] <= _SHORT_LOOP
+        b_steps, b_step = (
+            (self._packed_steps, 1) if self.packs else (self.b_steps, self.b.strides[-1])
+        )
+        with self._terms(begin, end, unrolled) as index:
             for position in [[*index, k] for k in range(inner[-1])] if unrolled else [index]:
                 along = dot(position, self.a_steps)
-                panel_row = code.offset(b, dot(position, self.b_steps))
-                tile.add_product(
-                    [code.offset(row, along) for row in rows], panel_row, self.b.strides[-1]
-                )
+                panel_row = code.offset(b, dot(position, b_steps))
+                tile.add_product([code.offset(row, along) for row in rows], panel_row, b_step)
                 if ahead:
                     ahead.step()
                 elif self.skips_rows:  # the next panel is the next few floats of each
@@ -169,31 +243,50 @@ class _ProductGenerator:
         corner = [*batch, *unravel(row, self.out_runs), panel * self.width]
         return Block(self.code, corner, len(corner) - 1)
 
-    def _prefetch_epilogue(
-        self, batch: Sequence[Index], rows: tuple[Index, Index], panel: Index
-    ) -> None:
+    def _each_row(self, work: _TileWork) -> Iterator[tuple[Index, list[Index]]]:
+        """Loop over the rows that a tile finishes, each with its corner in the epilogue."""
+        batch, panel, _, tile, _ = work
+        with self.code.loop(tile.start, tile.stop) as row:
+            if tile.place and self.out_runs == self.rows.runs:  # which spares the divisions
+                place = [*tile.place[:-1], tile.place[-1] + (row - tile.top)]
+            else:
+                place = unravel(row, self.out_runs)
+            yield row, [*batch, *place, panel * self.width]
+
+    def _prefetch_epilogue(self, work: _TileWork) -> None:
         """What the epilogue reads and writes arrives while the tile is summed."""
-        streams = [
-            x for x in self.epilogue.accesses() if x.strides[-1] == 1 and any(x.strides[:-1])
-        ]
-        if 4 * self.rows * self.columns * len(streams) > self.target.cache_bytes // 2:
-            with self.code.loop(*rows) as row:
-                block = self._block(batch, row, panel)
+        accesses = self.epilogue.accesses()
+        streams = [x for x in accesses if x.strides[-1] == 1 and set(x.strides[:-1]) - {0}]
+        if (
+            4 * hint_of(self.rows.total * self.columns) * len(streams)
+            > self.target.cache_bytes // 2
+        ):
+            for _, corner in self._each_row(work):
+                block = Block(self.code, corner, len(corner) - 1)
                 for access in streams:
                     for start in range(0, self.width, LINE):
                         address = block.address(access, (0,) * len(access.strides), start)
                         self.code.prefetch(address)
 
-    def _finish(
-        self, batch: Sequence[Index], rows: tuple[Index, Index], panel: Index, sums: Var
-    ) -> None:
-        for columns in panel_widths(self.code, panel, self.columns, self.width):
-            with self.code.loop(*rows) as row:
-                starts = (section * self.height + row for section in range(self.sections))
-                results = [self.code.offset(sums, start * self.width) for start in starts]
-                self._block(batch, row, panel).run_along(
-                    self.epilogue, results, columns, self.target.lanes
-                )
+    def _finish(self, work: _TileWork, sums: Var) -> None:
+        code, lanes = self.code, self.target.lanes
+
+        def results(row: Index, column: Index = 0) -> list[Var]:
+            starts = (section * self.height + row for section in range(self.sections))
+            return [code.offset(sums, start * self.width + column) for start in starts]
+
+        if not self.is_free:
+            for columns in panel_widths(code, work.panel, self.columns, self.width):
+                for row, corner in self._each_row(work):
+                    block = Block(code, corner, len(corner) - 1)
+                    block.run_along(self.epilogue, results(row), columns, lanes)
+            return
+        # A loop over the vectors is much less code, which such a kernel has more of elsewhere.
+        columns = self.width if self.columns % self.width == 0 else self._columns_in(work.panel)
+        for row, (*outer, left) in self._each_row(work):
+            for start, count in each_vector(code, columns, lanes, self.columns % lanes == 0):
+                block = Block(code, [*outer, left + start], len(outer), count=count)
+                block.run_along(self.epilogue, results(row, start), lanes, lanes)
 
     def _finish_in_registers(
         self, batch: Sequence[Index], start: Index, top: Var, panel: Index, sums: RegisterTile
@@ -202,7 +295,7 @@ class _ProductGenerator:
         code, even = self.code, evenly_spaced(self.out_runs, self.height)
         for columns in panel_widths(code, panel, self.columns, self.width):
             for row in range(self.height):
-                may_repeat = row < -self.rows % self.height
+                may_repeat = row < -self.rows.total % self.height
                 with code.when(top + (row + 1) > start) if may_repeat else nullcontext():
                     block = self._block(batch, top if even else top + row, panel)
                     for column, vector in sums.row(row, columns):

@@ -6,13 +6,12 @@ from nnrt.backends.cpu.executable import Executable
 from nnrt.backends.cpu.loaded import LoadedProgram, SharedWeights
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import Target, host_target
-from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.base import cache
 from nnrt.compiler.digests import digest_of
-from nnrt.compiler.program import Computation
+from nnrt.compiler.program import Computation, SymbolicBackend
 
 
-class CpuBackend:
+class CpuBackend(SymbolicBackend):
     """The thread count changes only who does the work, never the result."""
 
     def __init__(
@@ -23,13 +22,17 @@ class CpuBackend:
         self.target = target or host_target()
         self.shared_weights = SharedWeights()
 
-    def compile(self, computation: Computation) -> LoadedProgram | NumpyProgram:
+    def compile(self, computation: Computation) -> LoadedProgram:
         graph = computation.graph()
-        if any(y.size == 0 for node in graph.nodes for y in node.outputs):
-            return NumpyProgram(computation)  # data selected nothing, and no kernel is that small
         numbers = {value: number for number, value in enumerate(graph.inputs)}
         updated = [numbers[value] for value in computation.updates]
-        roles = len(computation.feeds), updated, self.recompute, os.environ.get("NNRT_SKIP_PASSES")
+        roles = (
+            len(computation.feeds),
+            computation.symbols,
+            updated,
+            self.recompute,
+            os.environ.get("NNRT_SKIP_PASSES"),
+        )
         key = cache.key_for("executable", digest_of(graph, True), roles, self.target.identity)
         if not os.environ.get("NNRT_DUMP") and (entry := cache.fetch(key)):
             return self.load(Executable.from_bytes(entry), computation, key)

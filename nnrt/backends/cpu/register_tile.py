@@ -70,11 +70,12 @@ class Prefetcher:
     divide the next stretch among them, so that memory is never idle and never waited for.
     """
 
-    def __init__(self, start: Var, share: int) -> None:
-        self._cursor, self._share = start.code.cell(start), share
+    def __init__(self, start: Var, share: int, most: int | None = None) -> None:
+        """Of a `share` that is symbolic, it fetches `most` floats."""
+        self._cursor, self._share, self._fetched = start.code.cell(start), share, most or share
 
     def step(self) -> None:
         address = self._cursor.get()
-        for start in range(0, self._share, LINE):
+        for start in range(0, self._fetched, LINE):
             address.code.prefetch(address.code.offset(address, start))
         self._cursor.set(address.code.offset(address, self._share))

@@ -16,6 +16,7 @@ from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.sections import Sections
 from nnrt.graph.contraction import Contract
 from nnrt.graph.core import FLOAT32, Graph, Node, Type, Value
+from nnrt.graph.sizes import hint_of, is_symbolic
 from nnrt.graph.views import (
     Place,
     concatenate,
@@ -35,6 +36,9 @@ _WIDEST_UNPACKED_ROW = 128  # longer strides use too few of the cache's sets
 _FEW_ROWS = 32  # of a panel, which fit any cache at any stride
 _MANY_COLUMNS = 192  # over which packing the left input is shared
 _PACKING_CYCLES = 8  # for each vector
+# The lengths that a tile is chosen for where a run of rows is free. They are the same for every
+# model and call, so that the weights are packed in one way.
+_LIKELY_ROWS = (1, 7, 29, 100)
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,15 @@ class TiledProduct(CustomKernel):
     """(batch, rows, sum) x (batch, sections, panels, sum, panel width) -> (batch, rows, columns)
 
     Batch, rows and sum may each have several axes. A register tile is `tile_rows` by one panel.
-    Each section gives a result of its own, and an epilogue can combine them.
+    Each section gives a result of its own, and an epilogue can combine them. Where the columns
+    are free, they come as one panel, and the kernel packs `cut` of them at a time.
     """
 
     batch_rank: int
     row_rank: int
     columns: int
     tile_rows: int
+    cut: int = 0
 
     def infer(self, a: Value, b: Value) -> Type:
         return (*a.shape[: self.batch_rank + self.row_rank], self.columns), FLOAT32
@@ -83,11 +89,11 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
         a, b = inputs
         # Sum in the order of the left input's memory.
         steps = dict(zip(op.left, strides_of(a), strict=True))
-        summed = tuple(sorted(op.summed, key=lambda label: -abs(steps[label])))
+        summed = tuple(sorted(op.summed, key=lambda label: -abs(hint_of(steps[label]))))
         a = transpose(a, map(op.left.index, op.batch + op.rows + summed))
         b = transpose(b, map(op.right.index, op.batch + summed + op.columns))
         outer = b.shape[: b.ndim - len(op.columns)]
-        columns = b.size // math.prod(outer)
+        columns = math.prod(b.shape[len(outer) :])
         slices = sections.of(node.output, columns)
         count = max(1, len(slices))
         b = move_axis(reshape(b, (*outer, count, columns // count)), -2, len(op.batch))
@@ -96,8 +102,9 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
         left = _Left(a, len(op.batch), len(op.rows), right.columns, target)
         tile_rows, width = _choose_tile(left, right, target)
         a, row_rank = left.strips(tile_rows)
-        panels = right.panels(width, ceil_div(left.rows, tile_rows))
-        product = TiledProduct(len(op.batch), row_rank, right.columns, tile_rows)
+        cut = width if is_symbolic(columns) else 0
+        panels = right.panels(width, ceil_div(hint_of(left.rows), tile_rows))
+        product = TiledProduct(len(op.batch), row_rank, right.columns, tile_rows, cut)
         results = Node(product, (a, panels)).outputs
         replaced.update({cut: results[number] for cut, number in slices.items()})
         return reshape(concatenate(results, results[0].ndim - 1), node.output.shape)
@@ -123,9 +130,10 @@ class _Left:
         # As in a weight's gradient: each term is in another cache line, and each panel rereads it.
         self.wants_packing = (
             row_steps == (1,)
-            and abs(steps[-1]) > _WIDEST_UNPACKED_ROW
-            and math.prod(a.shape[rows.stop :]) > _FEW_ROWS
-            and columns >= _MANY_COLUMNS
+            and not is_symbolic(self.rows)
+            and abs(hint_of(steps[-1])) > _WIDEST_UNPACKED_ROW
+            and hint_of(math.prod(a.shape[rows.stop :])) > _FEW_ROWS
+            and hint_of(columns) >= _MANY_COLUMNS
             and not target.follows_long_strides
         )
 
@@ -144,18 +152,20 @@ class _Right:
 
     def __init__(self, b: Value, batch_rank: int, known: bool) -> None:
         self._b, self._batch_rank, self.known = b, batch_rank, known
-        self.depth, self.columns = math.prod(b.shape[batch_rank:-1]), b.shape[-1]
+        self.depth, self.columns = hint_of(math.prod(b.shape[batch_rank:-1])), b.shape[-1]
         self._steps = strides_of(b)[batch_rank:]
 
     def needs_packing(self, width: int, reads: int) -> bool:
-        if self.known or self.columns % width or self._steps[-1] != 1:
+        if self.known or is_symbolic(self.columns) or self.columns % width or self._steps[-1] != 1:
             return True
-        near = all(abs(step) <= _WIDEST_UNPACKED_ROW for step in self._steps[-2:-1])
+        near = all(abs(hint_of(step)) <= _WIDEST_UNPACKED_ROW for step in self._steps[-2:-1])
         return not (near or reads <= 2 or self.depth <= _FEW_ROWS)
 
     def panels(self, width: int, reads: int) -> Value:
         """(batch, panels, sum, width), in place if that reads well."""
         b, batch_rank, outer = self._b, self._batch_rank, self._b.shape[:-1]
+        if is_symbolic(self.columns):
+            return reshape(b, (*outer[:batch_rank], 1, *b.shape[batch_rank:]))
         full, tail = divmod(self.columns, width)
 
         def split(start: int, count: int, size: int) -> Value:
@@ -177,23 +187,39 @@ class _Right:
 
 def _choose_tile(left: _Left, right: _Right, target: Target) -> tuple[int, int]:
     """The rows and columns of the tile with the fewest estimated cycles."""
-    rows, row_runs, vectors = left.rows, left.row_runs, ceil_div(right.columns, target.lanes)
+    columns = max(hint_of(right.columns), target.lanes * 4 * is_symbolic(right.columns))
+    rows, row_runs, vectors = left.rows, left.row_runs, ceil_div(columns, target.lanes)
     # Each row of a tile is a separate stream of results, and memory prefers few long ones.
-    stream = _CYCLES_PER_STREAM if 4 * rows * right.columns > target.cache_bytes else 0
+    stream = _CYCLES_PER_STREAM if 4 * hint_of(rows) * columns > target.cache_bytes else 0
 
-    def cycles(tile: tuple[int, int]) -> float:
+    def cycles(width: int, reads: int, height: int, step: float) -> float:
+        packs = not right.known and right.needs_packing(width * target.lanes, reads)
+        panel = reads * (right.depth * step + height * stream)
+        return ceil_div(vectors, width) * (panel + packs * right.depth * width * _PACKING_CYCLES)
+
+    def with_fixed_rows(tile: tuple[int, int]) -> float:
         height, width = tile
         step = step_cycles(height, width, target) + (0 if evenly_spaced(row_runs, height) else 0.2)
         if left.row_step % _CACHE_PERIOD == 0 and height > _CACHE_WAYS:
             step *= 1.25
         if left.wants_packing and rows % height:
             step *= 1.5
-        reads = ceil_div(rows, height)
-        packs = not right.known and right.needs_packing(width * target.lanes, reads)
-        panel = reads * (right.depth * step + height * stream)
-        return ceil_div(vectors, width) * (panel + packs * right.depth * width * _PACKING_CYCLES)
+        return cycles(width, ceil_div(rows, height), height, step)
 
-    shapes = tile_shapes(rows, vectors, target)
-    fitting = (s for s in shapes if s[0] <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, s[0]))
-    height, width = min(fitting, key=cycles)
+    def with_free_rows(tile: tuple[int, int]) -> float:
+        """The tiles of a run share its rows evenly."""
+        (most, width), total = tile, 0.0
+        for run in _LIKELY_ROWS if is_symbolic(row_runs[-1]) else row_runs[-1:]:
+            tiles = ceil_div(run, most)
+            steps = (step_cycles((run + n) // tiles, width, target) for n in range(tiles))
+            reads = tiles * max(1, hint_of(math.prod(row_runs[:-1])))
+            total += cycles(width, reads, most, sum(steps) / tiles)
+        return total
+
+    if is_symbolic(rows):
+        height, width = min(tile_shapes(_MOST_ROW_POINTERS, vectors, target), key=with_free_rows)
+    else:
+        shapes = tile_shapes(rows, vectors, target)
+        fitting = (s for s in shapes if s[0] <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, s[0]))
+        height, width = min(fitting, key=with_fixed_rows)
     return height, width * target.lanes

@@ -39,17 +39,15 @@ class Peaks(NamedTuple):
 def time_steps(
     planned: Planned, program: LoadedProgram, feeds: Sequence[Array], seconds: float
 ) -> list[StepTime]:
-    """Run the program in its own order, one step at a time, for about `seconds`."""
-    frame = program.bind()
-    actions = [
-        (item[0], frame.workspace.action(*planned.lowering.runs([item])))
-        for item in unrolled(planned.plan.steps, {})
-    ]
+    """Run a program whose steps were planned `apart`, one at a time, for about `seconds`."""
+    frame = program.new_frame()
+    actions = list(
+        zip((step for step, _ in unrolled(planned.plan.steps, {})), frame.actions, strict=True)
+    )
     rounds: list[list[float]] = []
     end = time.perf_counter() + seconds
     while len(rounds) < 3 or time.perf_counter() < end:
-        for place, feed in zip(frame.feeds, feeds, strict=True):
-            place[...] = feed
+        frame.fill(feeds)
         rounds.append([_timed(action) for _, action in actions])
     turns: dict[Launch | HostStep, list[float]] = defaultdict(list)
     for (step, _), times in zip(actions, zip(*rounds, strict=True), strict=True):

@@ -65,6 +65,10 @@ class Patch(NamedTuple):
     before: int
     size: int
 
+    def shifts(self) -> list[int]:
+        """Where the cells of a tile lie, from its first result."""
+        return [i * self.tiling.slide.dilation - self.before for i in range(self.matrix.shape[1])]
+
     def positions(self) -> Array:
         """(tiles, cells)"""
         dilation = self.tiling.slide.dilation

@@ -13,7 +13,7 @@ from nnrt.backends.cpu.ir import Var
 from nnrt.base.arrays import DType
 from nnrt.graph.elementwise import Elementwise
 
-ELEMENTS = {"float32": "float", "int32": "i32", "uint32": "i32", "bool": "i1"}
+ELEMENTS = {"float32": "float", "int32": "i32", "uint32": "i32", "int64": "i64", "bool": "i1"}
 
 _LN2_HIGH = 355 / 512  # so few bits that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -25,6 +25,8 @@ _SQRT_HALF_BITS = 0x3F3504F3
 def has_vector_form(op: Elementwise) -> bool:
     if op.name in _FOR_FLOATS:
         return op.dtype.kind == "f"
+    if op.dtype.itemsize == 8 and op.name in ("divide", "shift_left", "shift_right"):
+        return False
     return op.name == "cast" or op.name in _ORDERED or op.name in _OPERATIONS
 
 
@@ -44,9 +46,12 @@ def _cast(x: Var, source: DType, target: DType) -> Var:
         return x.convert("sitofp" if source.kind == "i" else "uitofp", "float")
     if source.kind == "f":
         name = f"fpto{'s' if target.kind == 'i' else 'u'}i.sat"
-        result = x.type.of("i32")
+        result = x.type.of(ELEMENTS[target.name])
         return x.code.intrinsic(f"{name}.{result.suffix}.{x.type.suffix}", result, x)
-    return x.convert("zext", "i32") if source.kind == "b" else x
+    if source.itemsize == target.itemsize:
+        return x
+    wider = "sext" if source.kind == "i" else "zext"
+    return x.convert(wider if source.itemsize < target.itemsize else "trunc", ELEMENTS[target.name])
 
 
 def _call(name: str, *operands: Var) -> Var:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Value, constant
 from nnrt.graph.reductions import total
+from nnrt.graph.sizes import hint_of, larger
+from nnrt.graph.spans import span
+from nnrt.graph.substitution import resized
 from nnrt.graph.views import (
     contiguous,
     crop,
@@ -85,8 +89,12 @@ def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Grap
         w, phases = result if isinstance(op, WeightGradient) else second, Phases(op.slides)
         is_fixed = node.inputs[1] in known
         layer = _Layer(first.shape[0], op.slides, w.shape[-2], w.shape[-1], is_fixed, rate)
-        if not (chosen := _choose(type(op), layer, target)):
+        if not (chosen := _choose(type(op), resized(layer, _typical), target)):
             return None
+        plain = layer._replace(slides=phases.slides)
+        slides = (plain.turned() if isinstance(op, InputGradient) else plain).slides
+        axes = zip(chosen.tilings, slides, strict=True)
+        chosen = replace(chosen, tilings=tuple(axis._replace(slide=x) for axis, x in axes))
         if isinstance(op, WeightGradient):
             dw = _weight_gradient(chosen, phases.split_images(first), second, target)
             return phases.join_filters(dw)
@@ -98,6 +106,10 @@ def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Grap
         return phases.join_images(_convolve(chosen, first, w, target))
 
     return rewrite(graph, rule)
+
+
+def _typical(size: int) -> int:
+    return max(1, hint_of(size))
 
 
 def _has_phases(slide: Slide) -> bool:
@@ -274,5 +286,5 @@ def _unstrided(slide: Slide) -> Slide:
 def _framed(x: Value, shifts: Sequence[int], shape: Shape) -> Value:
     """`x` moved by `shifts`, and cut or filled with zeros to `shape`."""
     axes = list(zip(x.shape, shifts, shape, strict=True))
-    x = pad(x, [(max(0, shift), max(0, new - old - shift)) for old, shift, new in axes])
-    return crop(x, (range(start := max(0, -shift), start + new) for _, shift, new in axes))
+    x = pad(x, [(larger(0, shift), larger(0, new - old - shift)) for old, shift, new in axes])
+    return crop(x, (span(larger(0, -shift), new) for _, shift, new in axes))

@@ -22,6 +22,7 @@ from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeig
 from nnrt.base.arrays import Array, Shape, ceil_div
 from nnrt.compiler.kernels import Access, EpilogueKernel
 from nnrt.compiler.memory import row_major
+from nnrt.graph.sizes import is_surely_at_most, is_symbolic
 
 _GRADIENT_BLOCK = 32  # tiles
 
@@ -95,8 +96,9 @@ class _Read(NamedTuple):
 
 def _reads(code: KernelCode, patch: Patch, tile: Index, stride: int, lanes: int) -> list[_Read]:
     start, reads = _first_result(patch.tiling, tile), []
-    for shift, last in zip(*patch.positions()[[0, -1]].tolist(), strict=True):
-        if shift >= 0 and last < patch.size:
+    last = _first_result(patch.tiling, patch.tiling.tiles - 1)
+    for shift in patch.shifts():
+        if is_surely_at_most(0, shift) and is_surely_at_most(last + shift + 1, patch.size):
             reads.append(_Read(start * stride + shift * stride, None))
         else:
             inside = (position := code.index(start + shift)).compare("ult", "", patch.size)
@@ -183,8 +185,10 @@ def emit_winograd(code: KernelCode, kernel: EpilogueKernel, target: Target) -> W
             tile.store(sums.at(cell, part * height), width)
         with code.loop(first, last) as number:
             _finish_tile(code, kernel, sums, number - first, unravel(number, grid), panel, lanes)
-    setup = op.block * cells * channels / lanes * 4
-    return Work(blocks * panels, tiles * cells * (depth + 8) * panels * width / lanes / 2, setup)
+    setup = op.block * cells * channels // lanes * 4
+    return Work(
+        blocks * panels, tiles * (cells * (depth + 8) * panels * width // lanes // 2), setup
+    )
 
 
 def _finish_tile(
@@ -255,7 +259,9 @@ def emit_winograd_gradient(code: KernelCode, kernel: EpilogueKernel, target: Tar
         start, stop = (code.index(n * tiles // parts) for n in (part, part + 1))
         channel = block * op.inputs_block
         rows = code.index(inputs - channel).at_most(op.inputs_block)
-        with code.loop(0, (stop - start + count - 1) // count) as turn:
+        turns = (stop - start + count - 1) // count
+        # A part with no tiles must still clear its sums.
+        with code.loop(0, turns.at_least(1) if is_symbolic(tiles) else turns) as turn:
             first = start + turn * count
             span = first, (first + count).at_most(stop)
             _transform_tiles(code, x, x_patches, grid, span, channel, left, lanes)
@@ -274,4 +280,4 @@ def emit_winograd_gradient(code: KernelCode, kernel: EpilogueKernel, target: Tar
         with code.loop(0, cells) as cell, code.loop(0, rows) as row:
             place = [part, cell, channel + row, panel * width]
             Block(code, place, 3).run_along(kernel.epilogue, [sums.at(cell, row)], width, lanes)
-    return Work(math.prod(units), tiles * cells * inputs * outputs / lanes / 2)
+    return Work(math.prod(units), tiles * (cells * inputs * outputs // lanes // 2))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnrt.backends.cuda.calls import Call, Task, every_call, first_choices, sources_of
-from nnrt.backends.cuda.empties import drop_empties
 from nnrt.backends.cuda.joining import Joiner, arrange
 from nnrt.backends.cuda.passes import passes_for
 from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.selection import fuses
 from nnrt.compiler.driver import Lowered, Pipeline, lower
+from nnrt.compiler.passes.empties import drop_empties
 from nnrt.compiler.program import Computation, Precision
 from nnrt.graph.core import Node, Operation
 

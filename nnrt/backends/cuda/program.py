@@ -133,7 +133,7 @@ class CudaProgram:
             self.frame = Frame(plan, backend.gpu, external, backend.options.cudnn, backend.nccl)
         self._is_warm = False
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
         device = self._device
         with device:
             for place, feed in zip(self._feeds.arrays, feeds, strict=True):

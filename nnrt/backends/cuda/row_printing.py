@@ -19,7 +19,7 @@ from nnrt.base.arrays import DType, ceil_div, working_type
 from nnrt.compiler import printer
 from nnrt.compiler.kernels import Access, Store
 from nnrt.compiler.memory import Buffer, View
-from nnrt.graph.reductions import Reducer
+from nnrt.graph.reductions import Reducer, neutral
 
 MOST_HELD = 32  # cells of one value that a thread keeps in registers
 _MOST_UNROLLED_TERMS = 256
@@ -209,4 +209,4 @@ def rows_call(rows: Rows, private: Collection[Buffer]) -> Call:
 
 
 def identity(kind: Reducer, dtype: DType) -> str:
-    return printer.bits(printer.neutral(kind, dtype))
+    return printer.bits(neutral(kind, dtype))

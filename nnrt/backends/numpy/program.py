@@ -24,7 +24,7 @@ class NumpyProgram:
             with located(node.origin):
                 check_memory(sum(value.size * value.dtype.itemsize for value in node.outputs))
 
-    def run(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
         work = self._computation
         typed = [np.asarray(x, value.dtype) for x, value in zip(feeds, work.feeds, strict=True)]
         outputs = evaluate(self._graph, [*typed, *work.stored.values()])

@@ -8,6 +8,7 @@ from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import Graph, Node, Primitive, Value, scalar_of
 from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.substitution import sizes_in
 from nnrt.graph.views import Broadcast, Reshape, reshape
 from nnrt.graph.windows import Windows
 
@@ -16,7 +17,7 @@ def known_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
     """The values that follow from constants and `fixed` inputs, and are worth storing."""
     known = set(fixed)
     for node in graph.nodes:
-        if known.issuperset(node.inputs) and not _expands(node):
+        if known.issuperset(node.inputs) and not sizes_in(node.op) and not _expands(node):
             known.update(node.outputs)
     return known
 

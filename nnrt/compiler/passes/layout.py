@@ -11,6 +11,7 @@ from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce, reduce
+from nnrt.graph.sizes import hint_of
 from nnrt.graph.views import Place, Reshape, Slice, Transpose, crop, inverse, permuted, whole
 
 Axes = tuple[int, ...]
@@ -78,7 +79,7 @@ def sink_transposes(
 
 def _dominant_order(inputs: Sequence[Value], unanimous: bool) -> Axes | None:
     """The transpose of the first of the largest inputs that has one."""
-    largest = max(value.size for value in inputs)
+    largest = max((value.size for value in inputs), key=hint_of)
     orders = [
         x.op.axes if isinstance(x.op, Transpose) else None for x in inputs if x.size == largest
     ]

@@ -22,7 +22,7 @@ def read_inside_padding(graph: Graph) -> Graph:
         (result,) = node.copy(inputs)
         if isinstance(op := node.op, Place) and len(inputs) == 1:
             (x,), (region,) = node.inputs, op.regions
-            is_margin = result.size > x.size and all(indices.step == 1 for indices in region)
+            is_margin = result.size != x.size and all(indices.step == 1 for indices in region)
             is_stored = isinstance(x.op, Elementwise) and x not in outputs
             if is_margin and is_stored and users[x][:1] == [node] and _may_be_strided(x, users):
                 insides[x] = crop(result, region)

@@ -6,6 +6,7 @@ from nnrt.graph.contraction import Contract, Labels, contract
 from nnrt.graph.convolution import Convolutional, Convolve, WeightGradient
 from nnrt.graph.core import Value
 from nnrt.graph.reductions import total
+from nnrt.graph.spans import span
 from nnrt.graph.views import crop, reshape, transpose
 from nnrt.graph.windows import OverlapAdd, windows
 
@@ -47,8 +48,8 @@ def convolution_as_product(
     # The input's gradient: compute each window's, then add up the windows.
     cells = axes.contract(a, axes.result, b, axes.weights, axes.windows)
     dx = OverlapAdd(tuple(slide.padded() for slide in op.slides))(cells)
-    inside = (range(slide.before, slide.before + slide.size) for slide in op.slides)
-    return crop(dx, (range(dx.shape[0]), *inside, range(dx.shape[-1])))
+    inside = (span(slide.before, slide.size) for slide in op.slides)
+    return crop(dx, (span(0, dx.shape[0]), *inside, span(0, dx.shape[-1])))
 
 
 def product_as_sum(op: Contract, a: Value, b: Value, order: Labels) -> Value:

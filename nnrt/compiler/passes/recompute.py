@@ -10,6 +10,7 @@ from nnrt.base.arrays import Array
 from nnrt.base.ordering import depth_first
 from nnrt.graph.core import Graph, Node, Primitive, Value
 from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.sizes import hint_of
 from nnrt.graph.views import Broadcast, Reshape, Slice, Transpose
 from nnrt.graph.windows import Windows
 
@@ -57,7 +58,9 @@ def recompute_activations(graph: Graph, results: int) -> Graph:
 
 def _dropped(forward: Sequence[Node]) -> set[Value]:
     """Cut the forward pass into stretches, and keep only what crosses a cut or is small."""
-    sizes = [0 if isinstance(n.op, FREE) else sum(y.size for y in n.outputs) for n in forward]
+    sizes = [
+        0 if isinstance(n.op, FREE) else sum(hint_of(y.size) for y in n.outputs) for n in forward
+    ]
     position = {node: index for index, node in enumerate(forward)}
     last_use: dict[Node, int] = {}
     for index, node in reversed(list(enumerate(forward))):

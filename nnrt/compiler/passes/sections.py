@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from nnrt.graph.core import Graph, Node, Operation, Value
 from nnrt.graph.loop import Loop
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import Reshape, Slice, whole
 
 _MOST_SECTIONS = 4
@@ -29,9 +30,9 @@ class Sections:
         if not 2 <= len(users) <= _MOST_SECTIONS:
             return {}
         for axis, size in enumerate(x.shape):
-            length, rest = divmod(size, len(users))
-            if rest or math.prod(x.shape[axis:]) != columns:
+            if is_symbolic(columns) or math.prod(x.shape[axis:]) != columns or size % len(users):
                 continue
+            length = size // len(users)
             before, after = whole(x.shape[:axis]), whole(x.shape[axis + 1 :])
             cuts: list[Operation] = [
                 Slice((*before, range(start, start + length), *after))

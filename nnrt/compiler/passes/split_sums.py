@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nnrt.compiler.passes.rewriting import replace_all
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.reductions import Reduce, Reducer, reduce
+from nnrt.graph.sizes import hint_of, is_symbolic
 from nnrt.graph.views import concatenate, narrow, reshape
 
 _LONGEST = 4096  # terms that one accumulator may take
@@ -19,23 +20,23 @@ def split_reductions(graph: Graph) -> Graph:
 
 
 def _split(kind: Reducer, x: Value, axes: Sequence[int]) -> Value:
-    axes = [axis for axis in axes if x.shape[axis] > 1]
+    axes = [axis for axis in axes if x.shape[axis] != 1]
 
     def length(some: Sequence[int]) -> int:
-        return math.prod(x.shape[axis] for axis in some)
+        return math.prod(hint_of(x.shape[axis]) for axis in some)
 
     if not axes:
         return x
     too_long = length(axes) > _LONGEST
     # Threads divide the axes that come before the first reduced one.
-    unshared = x.size >= _WORTH_SHARING and length(range(axes[0])) < _ENOUGH_PARTS
+    unshared = hint_of(x.size) >= _WORTH_SHARING and length(range(axes[0])) < _ENOUGH_PARTS
     if len(axes) > 1 and (too_long or (unshared and length(axes[1:]) >= _SHORTEST_PART)):
         cut = 1
         while length(axes[:cut]) < _ENOUGH_PARTS and length(axes[cut + 1 :]) >= _SHORTEST_PART:
             cut += 1
         inner = (reduce if length(axes[cut:]) <= _LONGEST else _split)(kind, x, axes[cut:])
         return _split(kind, inner, axes[:cut])
-    if not too_long:
+    if not too_long or is_symbolic(x.shape[axes[0]]):  # which its kernel sums in two stages
         return reduce(kind, x, axes)
 
     (axis,) = axes

@@ -7,7 +7,7 @@ from nnrt.base.arrays import DType, Shape
 from nnrt.compiler import printer
 from nnrt.compiler.kernels import Access, Expression, MapKernel
 from nnrt.exchange.c.text import Body, scaled, summed
-from nnrt.graph.reductions import Reducer
+from nnrt.graph.reductions import Reducer, neutral
 from nnrt.graph.views import permuted
 
 _WIDEST_TILE = 32
@@ -54,7 +54,7 @@ def _write_reduction(body: Body, kernel: MapKernel) -> None:
         with each_result({}):
             body.add(
                 *(
-                    f"{total} = {printer.literal(printer.neutral(kind, dtype))};"
+                    f"{total} = {printer.literal(neutral(kind, dtype))};"
                     for total, kind, _, dtype in totals
                 )
             )

@@ -40,8 +40,8 @@ class Checker:
         }
         routine = Routine(bound, _results, self._parameters, NumpyBackend())
         data = routine.arrays(data)
-        variant, bound = routine.measured(routine.variant(data), data, _DRAW)
-        expected = dict(zip(bound.results, routine.run(variant, data, _DRAW), strict=True))
+        bound, _ = routine.fitted(data, _DRAW)
+        expected = dict(zip(bound.results, routine.run(data, _DRAW), strict=True))
         found = self._run(self._session, data, self._draft.output_tensors)
         if not self._draft.is_random:
             try:

@@ -80,7 +80,7 @@ def move_axis(x: Tensor, source: int, target: int) -> Tensor:
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     require(agree(joint_shape(x.shape, shape), shape), f"cannot broadcast {x.shape} to {shape}")
-    if not all(shape):
+    if 0 in shape:
         return Tensor(shape, x.dtype)
     if x.array is not None and not is_symbolic(shape):
         check_memory(math.prod(shape) * x.dtype.itemsize)  # which the next step may need
@@ -95,7 +95,7 @@ def crop(x: Tensor, parts: dict[int, slice]) -> Tensor:
     cells = [sliced(n, s.start, s.stop, s.step) for n, s in zip(x.shape, slices, strict=True)]
     if cells == list(whole(x.shape)):
         return x
-    if not all(shape := tuple(map(length, cells))):
+    if 0 in (shape := tuple(map(length, cells))):
         return Tensor(shape, x.dtype)
     starts, stops, steps = zip(*map(_bounds, x.shape, slices, cells), strict=True)
     return apply("Slice", x, start=starts, stop=stops, step=steps)

@@ -1,44 +1,70 @@
-"""The values that a network's form depends on: computed on import, or else asked of the data."""
+"""The values that a network's form depends on: computed on import, or else measured in a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from nnrt.base.arrays import Array
-from nnrt.exchange.onnx_import.tensors import Tensor, ancestry, computed
+from nnrt.base.errors import require
+from nnrt.exchange.onnx_import.tensors import Tensor, ancestry, computed, constant
 from nnrt.exchange.onnx_import.weights import Layout
+from nnrt.factory.measuring import Measurer, UnmeasuredError
 from nnrt.functions import FUNCTIONS
 
 _SMALL = 64  # elements, up to which an integer input is taken for a setting
+_MOST_CELLS = 2**16  # of a tensor whose values decide a network's form
 
 
-class UnansweredError(Exception):
-    """Translation has stopped at something that only data can tell: a tensor, or its count."""
+class Question(NamedTuple):
+    """A tensor whose values, or else the count of whose function, give `symbols` theirs."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.asker = tensor, ""
+    tensor: Tensor
+    symbols: list[str]
+    is_count: bool
 
 
 class Answers:
-    """`given` has the values and counts that data have told, in the order that they are needed."""
+    """With no `measurer` there are no data, and the first question ends the translation."""
 
-    def __init__(self, given: Sequence[Array]) -> None:
-        self._given, self._known = iter(given), dict[Tensor, Array]()
+    def __init__(self, measurer: Measurer | None) -> None:
+        self._measurer, self._known = measurer, dict[Tensor, Array]()
+        self.questions: list[Question] = []
 
     def values(self, x: Tensor) -> Array:
-        """The values of `x`. If they come from data, the network is built for each that occur."""
+        """The values of `x`. Whole numbers that come from data are symbols."""
         if x.array is not None:
             return x.array
         steps = ancestry([x])
-        if x not in self._known and not all(map(_can_compute, steps)):
-            self._known[x] = self.next(x)
+        is_size = x.dtype.kind in "iu" and any(map(_is_input, steps))
+        if x not in self._known and (is_size or not all(map(_can_compute, steps))):
+            self._known[x] = self._ask(x)
         for step in () if x in self._known else steps:
             if step not in self._known:
                 self._compute(step)
         return self._known[x]
 
-    def next(self, x: Tensor) -> Array:
-        if (answer := next(self._given, None)) is None:
-            raise UnansweredError(x)
-        return answer
+    def counted(self, x: Tensor, build: Callable[[int], Sequence[Tensor]]) -> Sequence[Tensor]:
+        """The outputs of the function that has made `x`, at the size that data give it."""
+        assert x.call
+        self.questions.append(Question(x, [name := f"answer {len(self.questions)}"], True))
+        if not self._measurer:
+            raise UnmeasuredError
+        outputs = build(self._measurer.count(name, x.call.guess))
+        if outputs[0].call:  # an empty one is a constant, and `x` is then written only to be asked
+            self.questions[-1] = Question(outputs[0], [name], True)
+        else:
+            x.call.count = 0
+        return outputs
+
+    def _ask(self, x: Tensor) -> Array:
+        require(
+            x.size <= _MOST_CELLS, f"its form depends on the data in a tensor of shape {x.shape}"
+        )
+        names = [f"answer {len(self.questions)}.{cell}" for cell in range(x.size)]
+        self.questions.append(Question(x, names, False))
+        if not self._measurer:
+            raise UnmeasuredError
+        cells = self._measurer.cells(names, x.dtype).reshape(x.shape)
+        return constant(cells, x.dtype).array  # type: ignore[return-value]
 
     def _compute(self, x: Tensor) -> None:
         if x.array is not None:
@@ -50,11 +76,15 @@ class Answers:
             results = computed(x.call, [self._known[each] for each in x.call.inputs])
             self._known.update(zip(x.call.outputs, results, strict=True))
         else:
-            self._known[x] = self.next(x)
+            self._known[x] = self._ask(x)
+
+
+def _is_input(x: Tensor) -> bool:
+    return x.array is None and not x.weight and not x.call
 
 
 def _can_compute(x: Tensor) -> bool:
     """Whether it is better computed here than by a program of its own."""
     if x.call:
         return not FUNCTIONS[x.call.kind].uses("random")
-    return x.array is not None or bool(x.weight) or (x.dtype.kind != "f" and x.size <= _SMALL)
+    return not _is_input(x) or (x.dtype.kind != "f" and x.size <= _SMALL)

@@ -14,7 +14,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape, working_type
 from nnrt.base.entries import PORTABLE
 from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, require, require_known
-from nnrt.exchange.onnx_import.answers import UnansweredError
+from nnrt.exchange.onnx_import.answers import Answers
 from nnrt.exchange.onnx_import.axes import InputAxes
 from nnrt.exchange.onnx_import.operators import require_operators
 from nnrt.exchange.onnx_import.source import (
@@ -30,6 +30,7 @@ from nnrt.exchange.onnx_import.translation import Translation, refusing_damage
 from nnrt.exchange.onnx_import.weights import take_weights
 from nnrt.exchange.onnx_import.writing import Written
 from nnrt.factory.graph import Specialization
+from nnrt.factory.measuring import Measure, Measurer, UnmeasuredError
 from nnrt.format import files
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import Assumptions, hint_of
@@ -37,8 +38,6 @@ from nnrt.network.description import Job, Role
 from nnrt.runtime.bound_network import BoundNetwork
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters
-
-_ANSWER = "answer"
 
 
 def read_onnx(
@@ -121,35 +120,46 @@ class OnnxImporter:
             if not (batch_size and self._axes.batch):
                 raise
         sizes = {**model.network(job.network).sizes, **dict.fromkeys(self._axes.batch, batch_size)}
-        return self.for_data(model, self._axes.shapes(sizes), [], ())
+        unmeasured = Measurer(Assumptions(), {}, guesses=False, is_symbolic=False)
+        return self.for_data(model, self._axes.shapes(sizes), unmeasured, ())
 
     def for_data(
         self,
         model: ModelData,
         shapes: Mapping[str, Shape],
-        answers: Sequence[Array],
+        measurer: Measurer,
         watched: Collection[str],
     ) -> BoundNetwork:
-        """`answers` are the pending values of the networks that came before, for the same data."""
+        """A network of its own, for shapes that may be symbolic."""
         built = self._axes.to_build(shapes)
         rows = next(iter(shapes.values()))[0] if built != shapes else self._axes.fixed_batch or 1
-        inputs, asks = self._inputs(built), False
-        try:
-            outputs = self._translate(inputs, answers, Assumptions())
-        except UnansweredError as stop:
-            require(built == shapes, f"the file fixes a batch size of {self._axes.fixed_batch}")
-            outputs, asks = {_ANSWER: stop.tensor}, True
-        written = self._write(inputs, outputs)
+        inputs, answers, outputs = self._inputs(built), Answers(measurer), None
+        with contextlib.suppress(UnmeasuredError):
+            outputs = self._translate(
+                inputs, Translation(self._source, answers, measurer.assumptions)
+            )
+        require(
+            built == shapes or not answers.questions,
+            f"the file fixes a batch size of {self._axes.fixed_batch}",
+        )
+        written = self._write(inputs, outputs or {}, [x.tensor for x in answers.questions])
         resized = {name: shape for name, shape in shapes.items() if shape != built[name]}
-        layers = [] if asks else [name for name in watched if name in written.network.variables]
+        layers = [name for name in watched if outputs and name in written.network.variables]
         purpose = Specialization(
-            rows, resized, measured=written.counts, watched=watched, may_be_empty=True
+            rows, resized, measure=written.count, watched=watched, may_be_empty=True
         )
         own = replace(model, description=written.description())
-        bound = _SomeData(own, written.executor, [*written.executor.roots, *layers], purpose)
-        bound.shapes, bound.answers = shapes, answers
-        if asks and bound.pending is None:
-            bound.pending = bound.results[_ANSWER]
+        roots = [*written.executor.roots, *written.asked, *layers]
+        bound = _SomeData(own, written.executor, roots, purpose)
+        bound.is_pending, bound.measures = (
+            outputs is None,
+            [
+                Measure(
+                    bound.graph.counts[name] if x.is_count else bound.graph.value(name), x.symbols
+                )
+                for x, name in zip(answers.questions, written.asked, strict=True)
+            ],
+        )
         return bound
 
     def declared_shapes(self) -> dict[str, Shape]:
@@ -160,23 +170,27 @@ class OnnxImporter:
             for y in self.outputs
         }
 
+    @property
+    def _lengths(self) -> list[str]:
+        """The dynamic axes that may be empty, as a decoder's cache is at first."""
+        return [name for name in self._axes.names if name not in self._axes.batch]
+
     def _inputs(self, shapes: Mapping[str, Shape]) -> list[Tensor]:
         ports = self._source.inputs.items()
         return [Tensor(shapes[n], working_type(x.dtype or FLOAT32), name=n) for n, x in ports]
 
-    def _translate(
-        self, inputs: Sequence[Tensor], answers: Sequence[Array], assumptions: Assumptions
-    ) -> dict[str, Tensor]:
+    def _translate(self, inputs: Sequence[Tensor], translation: Translation) -> dict[str, Tensor]:
         given = {name: of_weight(weight) for name, weight in self._weights.items()}
-        given |= {x.name: x for x in inputs}
-        values = Translation(self._source, answers, assumptions).run(given)
+        values = translation.run(given | {x.name: x for x in inputs})
         for name in self.outputs:
             support(isinstance(values[name], Tensor), f"output {name!r}, which is no tensor,")
         return {name: values[name] for name in self.outputs}
 
-    def _write(self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> Written:
+    def _write(
+        self, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor], asked: Sequence[Tensor] = ()
+    ) -> Written:
         with refusing_damage():
-            written = Written(self._source.name, inputs, outputs, self._reserved)
+            written = Written(self._source.name, inputs, outputs, self._reserved, asked)
         written.network.batch_size = self._axes.fixed_batch or 1
         ports = {**self._source.inputs, **self._source.outputs}
         for role in (*written.executor.inputs, *written.executor.results):
@@ -196,8 +210,8 @@ class OnnxImporter:
         for sizes in [] if self.problem else candidates:
             try:
                 written = self._for_any_size(sizes)
-            except UnansweredError as stop:
-                self.problem = f"{stop.asker} has a shape or a course that depends on the data"
+            except UnmeasuredError as stop:
+                self.problem = f"{stop} has a shape or a course that depends on the data"
                 break
             except NnrtError as error:
                 if isinstance(error, UnsupportedError) or set(sizes) == set(self.chosen):
@@ -216,17 +230,17 @@ class OnnxImporter:
 
     def _for_any_size(self, sizes: Mapping[str, int]) -> Written | None:
         assumptions = Assumptions()
-        symbols = assumptions.symbols(sizes)
+        symbols = assumptions.symbols(sizes, self._lengths)
         inputs = self._inputs(self._axes.shapes(symbols))
         try:
-            outputs = self._translate(inputs, [], assumptions)
+            outputs = self._translate(inputs, Translation(self._source, Answers(None), assumptions))
         except NnrtError as error:
             if not sizes or isinstance(error, UnsupportedError):
                 raise
             # In numbers, this gives a clearer refusal, or else a network for these sizes alone.
             numbers = {name: int(size) for name, size in symbols.items()}
             inputs = self._inputs(self._axes.shapes(numbers))
-            outputs = self._translate(inputs, [], assumptions)
+            outputs = self._translate(inputs, Translation(self._source, Answers(None), assumptions))
         if any(x.is_empty for x in (*inputs, *outputs.values())):
             return None
         return self._with_symbols(self._write(inputs, outputs), symbols, assumptions)
@@ -234,7 +248,7 @@ class OnnxImporter:
     def _outline(self, sizes: Mapping[str, int]) -> Written:
         """Only the inputs and outputs, for a model that has no one network."""
         assumptions, ports = Assumptions(), self._source.outputs
-        symbols = assumptions.symbols(sizes)
+        symbols = assumptions.symbols(sizes, self._lengths)
         written = self._write(self._inputs(self._axes.shapes(symbols)), {})
         for name, shape in self.declared_shapes().items():
             if name not in written.network.variables:
@@ -251,7 +265,10 @@ class OnnxImporter:
         for name, shape in self._axes.shapes(symbols).items():
             network.variables[name].shape = shape
         network.sizes = {name: hint_of(size) for name, size in symbols.items()}
-        network.conditions = list(assumptions.conditions.values())
+        network.conditions, network.may_be_empty = (
+            list(assumptions.conditions.values()),
+            self._lengths,
+        )
         if batch:
             network.batch_size = network.sizes[batch[0]]
             network.batch_symbols = [x for x in batch if network.sizes[x] == network.batch_size]
@@ -276,29 +293,30 @@ class _AnyData(BoundNetwork):
     def length_for(self, rows: int) -> int:
         return rows if self.network.batch_symbols else super().length_for(rows)
 
-    def fitted(self, arrays: Mapping[str, Array]) -> BoundNetwork:
+    @property
+    def is_plain(self) -> bool:
+        return not self._importer.problem and super().is_plain
+
+    def fitted(
+        self, arrays: Mapping[str, Array], shapes: Mapping[str, Shape], measurer: Measurer
+    ) -> BoundNetwork:
         if not self._importer.problem:
             with contextlib.suppress(NnrtError):
-                return super().fitted(arrays)
-        return self._translated(arrays)
+                return super().fitted(arrays, shapes, measurer)
+        return self._translated(arrays, shapes, measurer)
 
-    def _translated(self, arrays: Mapping[str, Array]) -> BoundNetwork:
-        shapes = {name: array.shape for name, array in arrays.items()}
-        return self._importer.for_data(self._model, shapes, [], self.purpose.watched)
+    def _translated(
+        self, arrays: Mapping[str, Array], shapes: Mapping[str, Shape], measurer: Measurer
+    ) -> BoundNetwork:
+        return self._importer.for_data(self._model, shapes, measurer, self.purpose.watched)
 
 
 class _SomeData(_AnyData):
-    """A network for data of one shape, which have given `answers`."""
+    """A network for data that the model's own does not fit."""
 
-    shapes: Mapping[str, Shape]
-    answers: Sequence[Array]
     is_plain = False
     fitted = _AnyData._translated
 
     @property
     def outputs(self) -> dict[str, Shape]:
         return {name: value.shape for name, value in self.results.items()}
-
-    def answered(self, answer: Array) -> BoundNetwork:
-        answers = [*self.answers, answer]
-        return self._importer.for_data(self._model, self.shapes, answers, self.purpose.watched)

@@ -25,7 +25,7 @@ from nnrt.functions import FUNCTIONS
 from nnrt.functions.registry import Measure
 from nnrt.graph.core import BOOL, FLOAT32, Graph, Value, placeholder
 from nnrt.graph.evaluation import evaluate
-from nnrt.graph.sizes import agree, hints, is_symbolic, substituted, symbols_in
+from nnrt.graph.sizes import agree, hints, is_symbolic, larger, substituted, symbols_in
 
 INT64: DType = np.dtype(np.int64)
 _COMPARISONS = ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
@@ -50,6 +50,7 @@ class Call:
     types: Sequence[DType]
     outputs: Sequence[Tensor] = ()
     count: int | None = None  # the size that data have given its first output
+    guess: int = 1  # what its function takes that size for, where there are no data
     label: str = ""  # of the ONNX node that it stands for
 
 
@@ -66,8 +67,8 @@ class Tensor:
     name: str = ""
 
     def __post_init__(self) -> None:
-        if not all(self.shape):  # no function can take it, and nothing about it is unknown
-            self.shape = tuple(int(size) if size else 0 for size in self.shape)
+        if 0 in self.shape:  # no function can take it, and nothing about it is unknown
+            self.shape = tuple(map(int, self.shape))
             self.array, self.weight, self.call = np.empty(self.shape, self.dtype), None, None
 
     @property
@@ -161,7 +162,12 @@ def call(
     if len(arrays) == len(inputs) > 0 and function.uses("measure"):
         return [constant(array) for array in computed(made, arrays)]
     slots = [placeholder(x.shape, x.dtype) for x in inputs]
-    values = _build(made, slots, lambda *_: 1 if count is None else count)
+
+    def measure(count: Value, guess: int) -> int:
+        made.guess = guess
+        return larger(1, guess) if made.count is None else made.count
+
+    values = _build(made, slots, measure)
     if inputs and not is_symbolic((*given.values(), values[0].shape)) and values[0].size:
         if len(arrays) == len(inputs):
             return [constant(array) for array in computed(made, arrays)]

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from nnrt.base.arrays import Array
 from nnrt.base.errors import SIGNS_OF_DAMAGE, NnrtError, listing, located, require
 from nnrt.base.ordering import depth_first
-from nnrt.exchange.onnx_import.answers import Answers, UnansweredError
+from nnrt.exchange.onnx_import.answers import Answers
 from nnrt.exchange.onnx_import.operators import defaults_of, find_schema, standard_body
 from nnrt.exchange.onnx_import.rules import RULES
 from nnrt.exchange.onnx_import.rules.registry import Scope
@@ -23,6 +22,7 @@ from nnrt.exchange.onnx_import.source import (
     support,
 )
 from nnrt.exchange.onnx_import.tensors import Tensor, constant
+from nnrt.factory.measuring import UnmeasuredError
 from nnrt.graph.sizes import Assumptions
 
 MOST_NODES = 200_000  # once loops and functions are written out
@@ -46,9 +46,9 @@ class _Frame(NamedTuple):
 
 
 class Translation:
-    def __init__(self, source: Source, answers: Sequence[Array], assumptions: Assumptions) -> None:
+    def __init__(self, source: Source, answers: Answers, assumptions: Assumptions) -> None:
         self._assumptions = assumptions
-        self._source, self._answers, self._count = source, Answers(answers), 0
+        self._source, self._answers, self._count = source, answers, 0
 
     def run(self, given: Mapping[str, Tensor]) -> dict[str, Any]:
         """Every value of the main graph by name. `given` has its inputs and weights."""
@@ -58,9 +58,8 @@ class Translation:
         for node in _in_order(graph.nodes):
             try:
                 self._translate(node, frame)
-            except UnansweredError as stop:
-                stop.asker = f"node {node.label!r} ({node.operator})"
-                raise
+            except UnmeasuredError as stop:
+                raise UnmeasuredError(f"node {node.label!r} ({node.operator})") from stop
             _name_results(node, values)
         return values
 

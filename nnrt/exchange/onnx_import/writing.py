@@ -12,6 +12,7 @@ from nnrt.base.ordering import depth_first
 from nnrt.exchange.onnx_import.algebra import concatenate, is_plain, retyped, transpose
 from nnrt.exchange.onnx_import.tensors import Call, Tensor, ancestry, apply, constant, reshape
 from nnrt.exchange.onnx_import.weights import Layout, Weight
+from nnrt.factory.measuring import UnmeasuredError
 from nnrt.format.schema import new_function
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import is_symbolic
@@ -21,7 +22,10 @@ from nnrt.network.network import DeviceHint, Network
 
 
 class Written:
-    """`reserved` has the names that the file gives its values."""
+    """`reserved` has the names that the file gives its values.
+
+    The tensors that were `asked` about are written too, though no output may need them.
+    """
 
     def __init__(
         self,
@@ -29,9 +33,10 @@ class Written:
         inputs: Sequence[Tensor],
         outputs: Mapping[str, Tensor],
         reserved: Iterable[str],
+        asked: Sequence[Tensor] = (),
     ) -> None:
         self.network = Network(name, has_types=True, has_exact_sizes=True)
-        self.counts: dict[str, int] = {}  # the sizes that data have given, by variable
+        self._counts: dict[str, int] = {}  # the sizes that data give, by variable
         self._variables, self._functions = Names(reserved), Names()
         self._names: dict[Tensor, str] = {}
         self._constants: dict[str, bytes] = {}
@@ -39,12 +44,15 @@ class Written:
         self._stand_ins: dict[Tensor, Tensor] = {}
         for x in inputs:
             self._declare(x, x.name)
-        for x in ancestry(outputs.values()):  # so that a weight's first reader picks its layout
+        for x in ancestry(
+            [*outputs.values(), *asked]
+        ):  # so that a weight's first reader picks its layout
             self._inputs_of(x)
         roots = {name: self._root(name, y) for name, y in outputs.items()}
-        for x in depth_first(roots.values(), self._inputs_of):
+        for x in depth_first([*asked, *roots.values()], self._inputs_of):
             if x not in self._names:
                 self._write(x)
+        self.asked = [self._names[x] for x in asked]
         self.executor = ExecutorSpec(
             name,
             name,
@@ -54,6 +62,11 @@ class Written:
             evaluations=1,
             takes_raw_pixels=any(x.dtype == np.uint8 for x in inputs),
         )
+
+    def count(self, variable: str, guess: int) -> int:
+        if variable not in self._counts:
+            raise UnmeasuredError
+        return self._counts[variable]
 
     def description(self) -> Description:
         name, device = self.network.name, DeviceHint(["cpu:float"])
@@ -126,7 +139,7 @@ class Written:
         function = new_function(made.kind, inputs, outputs, name, **made.arguments)
         self.network.functions.append(function)
         if made.count is not None:
-            self.counts[outputs[0]] = made.count
+            self._counts[outputs[0]] = made.count
 
     def _declare(self, x: Tensor, name: str, **settings: Any) -> None:
         self._names[x] = self.network.declare(name, x.shape, dtype=x.dtype, **settings)

@@ -7,6 +7,7 @@ standard's defaults for the file's opset. `scope` is no attribute, but a `Scope`
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,7 +51,7 @@ class Scope:
         outputs = call(kind, inputs, arguments, types)
         if outputs[0].array is not None:
             return outputs
-        return call(kind, inputs, arguments, types, int(self.answers.next(outputs[0]).item()))
+        return self.answers.counted(outputs[0], partial(call, kind, inputs, arguments, types))
 
 
 class Rule:

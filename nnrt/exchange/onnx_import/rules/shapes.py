@@ -33,7 +33,15 @@ def to_shape(
     scope: Scope,
 ) -> Tensor:
     sizes = enumerate(scope.numbers(target or shape))
-    return reshape(x, [size if size != 0 or allowzero else x.shape[axis] for axis, size in sizes])
+    # A size that the axis has already means the same whether or not it is 0.
+    kept = [(size, (*x.shape, None)[min(axis, x.ndim)]) for axis, size in sizes]
+    return reshape(
+        x,
+        [
+            size if allowzero or size == old or size else x.shape[axis]
+            for axis, (size, old) in enumerate(kept)
+        ],
+    )
 
 
 @rule("Flatten")

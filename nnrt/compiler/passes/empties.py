@@ -11,6 +11,8 @@ from nnrt.graph.core import Graph, Node, Value, attribute, constant
 from nnrt.graph.evaluation import run_node
 from nnrt.graph.gathering import Gather, ScatterAdd
 from nnrt.graph.loop import Loop, trace_loop
+from nnrt.graph.reductions import Reduce, neutral
+from nnrt.graph.spans import length
 from nnrt.graph.views import Place, full
 
 # Sums of no terms. Gathering from nothing is refused by the check on its indices.
@@ -27,11 +29,11 @@ def drop_empties(graph: Graph) -> Graph:
 def _has_empties(graph: Graph) -> bool:
     values = [*graph.inputs, *(y for node in graph.nodes for y in node.outputs)]
     bodies = (node.op.body for node in graph.nodes if isinstance(node.op, Loop))
-    return not all(x.size for x in values) or any(map(_has_empties, bodies))
+    return any(x.size == 0 for x in values) or any(map(_has_empties, bodies))
 
 
 def _filled(values: Sequence[Value]) -> list[Value]:
-    return [value for value in values if value.size]
+    return [value for value in values if value.size != 0]
 
 
 def _rebuild(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -50,24 +52,26 @@ def _replacement(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     op = node.op
     if isinstance(op, Loop):
         return _loop(op, inputs)
-    if all(x.size for x in inputs):
+    if all(x.size != 0 for x in inputs):
         return node.copy(inputs)
     y = node.output
     if isinstance(op, Place):
-        regions = tuple(region for region in op.regions if all(region))
+        regions = tuple(region for region in op.regions if 0 not in map(length, region))
         if not regions:
             return [full(y.shape, op.fill, y.dtype)]
         return [Place(op.shape, regions, op.fill)(*_filled(inputs))]
     if isinstance(op, _ZEROS):
         return [full(y.shape, 0, y.dtype)]
+    if isinstance(op, Reduce):
+        return [full(y.shape, neutral(op.kind, y.dtype).item(), y.dtype)]
     if _filled(inputs):  # an operation that only the host knows
-        return node.copy(x if x.size else constant(np.empty(x.shape), x.dtype) for x in inputs)
+        return node.copy(x if x.size != 0 else constant(np.empty(x.shape), x.dtype) for x in inputs)
     return [constant(run_node(node, [np.empty(x.shape, x.dtype) for x in inputs])[0], y.dtype)]
 
 
 def _loop(loop: Loop, inputs: Sequence[Value]) -> Sequence[Value]:
     states, sequences, invariants = map(_filled, loop.split(inputs))
-    if not loop.length:
+    if loop.length == 0:
         return states
 
     def step(slots: list[Value]) -> list[Value]:

@@ -1,0 +1,148 @@
+"""Building a network for one call, in a way that serves as many others as it can."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from enum import IntEnum
+from functools import partial
+
+from nnrt.backends.numpy.program import NumpyProgram
+from nnrt.base.arrays import Array
+from nnrt.base.errors import NnrtError, require
+from nnrt.base.stored import Stored
+from nnrt.compiler.program import (
+    Backend,
+    Computation,
+    DeviceBackend,
+    Program,
+    StoredArrays,
+    SymbolicBackend,
+)
+from nnrt.compiler.symbols import Symbol, assume_safe_sizes
+from nnrt.factory.measuring import Measurer
+from nnrt.graph.core import Graph, PerSize, Value
+from nnrt.graph.formulas import guard_for
+from nnrt.graph.sizes import Assumptions, Condition, is_symbolic, symbols_in
+from nnrt.runtime.bound_network import TYPICAL_LENGTH, BoundNetwork
+from nnrt.runtime.interface import Key
+from nnrt.runtime.parameters import Parameters
+from nnrt.runtime.programs import Check, Sizes, Variant
+from nnrt.runtime.stages import Part, Stage, cut
+
+
+class _Symbols(IntEnum):
+    """Which sizes stay symbolic. Each is tried only if building with more has failed."""
+
+    NONE = 0  # which also gives the clearest refusal
+    KNOWN = 1  # those that this call has shown, and that are not 0
+    ALL = 2
+
+
+class VariantBuilder:
+    """See `Routine`."""
+
+    def __init__(
+        self,
+        bound: BoundNetwork,
+        define: Callable[[BoundNetwork], Computation],
+        parameters: Parameters,
+        backend: Backend,
+    ) -> None:
+        self._bound, self._define, self._parameters = bound, define, parameters
+        self._compile = partial(_compile, backend, parameters)
+        self._is_symbolic = isinstance(backend, SymbolicBackend)
+        self.intake = bound.intake() if self._is_symbolic else bound.intake()._replace(axes=())
+
+    def variant(self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes) -> Variant:
+        found = None
+        may_vary = sizes or not self._bound.is_plain
+        for symbols in (_Symbols.ALL, _Symbols.KNOWN) if self._is_symbolic and may_vary else ():
+            with suppress(NnrtError):
+                found = found or self._build(arrays, pattern, sizes, symbols)
+        variant, is_plain = found or self._build(arrays, pattern, sizes, _Symbols.NONE)
+        if is_plain:
+            (stage,) = variant.stages
+            program = stage.compiled(sizes)
+            variant.plain = program if stage.is_general else None
+        return variant
+
+    def _build(
+        self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes, symbolic: _Symbols
+    ) -> tuple[Variant, bool]:
+        """Also whether its feeds are just the inputs, and its results the outputs."""
+        assumptions, symbols = Assumptions(exhaustive=True), self._symbols_of(pattern)
+        values = {
+            name: assumptions.symbol(name, sizes[name], x.least) for name, x in symbols.items()
+        }
+        for name, symbol in values.items():
+            if symbolic < (_Symbols.KNOWN if sizes[name] else _Symbols.ALL):
+                values[name] = int(symbol)
+        shapes = {
+            name: tuple(values.get(n, n) for n in axes)
+            for name, axes in zip(arrays, pattern, strict=False)
+        }
+        measurer = Measurer(assumptions, sizes, symbolic == _Symbols.ALL, symbolic > _Symbols.NONE)
+        bound = self._bound.fitted(arrays, shapes, measurer)
+
+        own = Computation([], []) if bound.is_pending else self._define(bound)
+        work = _with_network(own, bound, self._parameters)
+        whole = Graph([], [*work.graph().outputs, *(measure.value for measure in bound.measures)])
+        if is_random := bound.graph.key.node in whole.nodes:
+            work = replace(work, feeds=[*work.feeds, bound.graph.key])
+        work = replace(work, feeds=[*work.feeds, *own.feeds])
+        require(not any(isinstance(x.op, PerSize) for x in whole.nodes), "it needs numbers")
+        parts = cut(work, bound.measures, shares=self._is_symbolic)
+        if symbolic and (symbols or bound.measures):
+            assume_safe_sizes(whole)
+        checks, stages = self._staged(parts, symbols, list(assumptions.conditions.values()))
+        has_more = own.feeds or is_random or bound.generated or work.updates or bound.preset
+        return Variant(
+            pattern, checks, None, stages, bound, is_random
+        ), bound.is_plain and not has_more
+
+    def _symbols_of(self, pattern: Key) -> dict[str, Symbol]:
+        return {
+            name: Symbol(axis.typical, axis.least)
+            for axes, names in zip(self.intake.axes, pattern, strict=False)
+            for axis, name in zip(axes, names, strict=False)
+            if isinstance(name, str)
+        }
+
+    def _staged(
+        self, parts: Sequence[Part], symbols: Mapping[str, Symbol], waiting: Sequence[Condition]
+    ) -> tuple[list[Check], list[Stage]]:
+        """Each condition is checked as soon as its symbols have their values."""
+        checks, stages, met = [], [], list[Condition]()
+        for part in parts:
+            due = {x: None for x in waiting if symbols.keys() >= symbols_in(x[:3]).keys()}
+            waiting, met = [x for x in waiting if x not in due], [*met, *due]
+            checks.append(Check(list(symbols), guard_for(due, list(symbols))))
+            stages.append(Stage(part, symbols if self._is_symbolic else {}, met, self._compile))
+            symbols = {**symbols, **dict.fromkeys(part.measured, Symbol(TYPICAL_LENGTH, 0))}
+        assert not waiting
+        return checks, stages
+
+
+def _compile(backend: Backend, parameters: Parameters, work: Computation) -> Program:
+    parameters.ready_for(backend.copies if isinstance(backend, DeviceBackend) else None)
+    return backend.compile(work) if work.results or work.updates else NumpyProgram(work)
+
+
+def _with_network(own: Computation, bound: BoundNetwork, parameters: Parameters) -> Computation:
+    """The network's inputs, parameters and state, with what a routine computes from them."""
+    feeds = [port.value for port in bound.ports]
+    feeds += (bound.graph.sources[name] for name in bound.generated)
+    stored = {x: held for x, held in _holders(bound, parameters).items() if x not in own.feeds}
+    stored.update(zip(own.stored, own.holders(), strict=True))
+    return Computation(feeds, own.results, StoredArrays(stored), own.updates)
+
+
+def _holders(bound: BoundNetwork, parameters: Parameters) -> dict[Value, Stored]:
+    stored = parameters.stored  # which settles the buffers too
+    require(not any(is_symbolic(x.shape) for x in bound.preset.values()), "state needs fixed sizes")
+    buffers = {value: Stored(bound.buffer(name)) for name, value in bound.preset.items()}
+    return {**{value: stored[name] for name, value in bound.parameters.items()}, **buffers}
+
+
+def stored_arrays(bound: BoundNetwork, parameters: Parameters) -> dict[Value, Array]:
+    return {value: held.array for value, held in _holders(bound, parameters).items()}
