@@ -1,17 +1,20 @@
 """Arrays that stay in their file until someone needs them."""
 
 import io
+import math
 import os
 import sys
 import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnrt.base.arrays import Array, Shape, aligned_zeros
+from nnrt.base.arrays import CACHE_LINE, Array, DType, Shape, aligned_zeros
 from nnrt.base.errors import located, require
 
 CAN_READ_IN_PLACE = hasattr(os, "preadv")  # which threads and forked processes can share
+BLOCK = 2**17  # elements that are read at a time, few enough to stay in the processor's cache
 
 
 class HeldFile:
@@ -90,11 +93,51 @@ class Span(io.RawIOBase):
 
 
 class Extent(NamedTuple):
-    """Where a file has float32 values, in row-major order."""
+    """Where a file has float32 values, in row-major order.
+
+    With `axes`, they have `own_shape` there, and are transposed before they take `shape`.
+    """
 
     file: HeldFile
     offset: int
     shape: Shape
+    own_shape: Shape = ()
+    axes: tuple[int, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(np.float32)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def arranged(self, axes: tuple[int, ...], shape: Shape) -> "Extent":
+        """As `transpose(axes).reshape(shape)`, for values that are not transposed yet."""
+        assert not self.axes
+        moved = [axis for axis in axes if self.shape[axis] > 1]
+        if moved == sorted(moved):
+            return Extent(self.file, self.offset, shape)
+        return Extent(self.file, self.offset, shape, self.shape, axes)
+
+    def blocks(self, length: int = BLOCK) -> Iterator[Array]:
+        """The values in the file's order. Each block overwrites the one before."""
+        buffer = np.empty(min(length, self.size), np.float32)
+        for start in range(0, self.size, length):
+            block = buffer[: self.size - start]
+            self.file.read_into(block.view(np.uint8).data, self.offset + start * block.itemsize)
+            yield block
+
+    def read_into(self, target: Array) -> None:
+        if not self.axes:
+            self.file.read_into(target.reshape(-1).view(np.uint8).data, self.offset)
+            return
+        turned = target.reshape([self.own_shape[axis] for axis in self.axes])
+        own = turned.transpose(np.argsort(self.axes))
+        # With fewer rows, a block would fill only a part of each cache line that it writes to.
+        rows = max(CACHE_LINE // own.itemsize, BLOCK // own[0].size)
+        for index, block in enumerate(self.blocks(rows * own[0].size)):
+            own[index * rows : (index + 1) * rows] = block.reshape(-1, *own.shape[1:])
 
 
 class Stored:
@@ -122,6 +165,11 @@ class Stored:
     def is_resident(self) -> bool:
         return not isinstance(self._values, Extent)
 
+    @property
+    def extent(self) -> Extent | None:
+        """Where the values are, unless they are resident."""
+        return values if isinstance(values := self._values, Extent) else None
+
     def copy(self) -> Array:
         self.copy_to(copy := aligned_zeros(self.shape))
         return copy
@@ -129,7 +177,7 @@ class Stored:
     def copy_to(self, target: Array) -> None:
         """Fill a row-major array of this shape, without making the values resident."""
         if isinstance(values := self._values, Extent):
-            values.file.read_into(target.reshape(-1).view(np.uint8).data, values.offset)
+            values.read_into(target)
         else:
             target[...] = values
 

@@ -17,6 +17,7 @@ from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, requ
 from nnrt.exchange.onnx_import.answers import Answers
 from nnrt.exchange.onnx_import.axes import InputAxes
 from nnrt.exchange.onnx_import.operators import require_operators
+from nnrt.exchange.onnx_import.payloads import read_without_payloads
 from nnrt.exchange.onnx_import.source import (
     Port,
     Source,
@@ -64,10 +65,13 @@ def read_onnx(
 
 def _read_source(path: Path, content: bytes | None) -> tuple[Source, dict[str, bytes]]:
     """Also the recipe and the names of the classes, as a model holds them."""
-    message = read_message(path.read_bytes() if content is None else content)
+    serialized, payloads = read_without_payloads(path) if content is None else (content, {})
+    message = read_message(serialized)
+    del serialized
     with refusing_damage():
         require_operators(message)
-        return read_source(message, path if content is None else None), entries_of(message)
+        source = read_source(message, path if content is None else None, payloads)
+        return source, entries_of(message)
 
 
 class OnnxImporter:

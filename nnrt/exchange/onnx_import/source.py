@@ -3,8 +3,8 @@
 import math
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ from onnx import AttributeProto, TensorProto
 from nnrt.base.arrays import Array, DType, working_type
 from nnrt.base.entries import PORTABLE, RECIPE
 from nnrt.base.errors import NnrtError, UnsupportedError, expecting, located, require
-from nnrt.base.limits import check_memory
+from nnrt.base.limits import MAX_RANK, check_memory
 from nnrt.base.lookalikes import refuse_lookalike
+from nnrt.base.stored import Extent, HeldFile, Span
 from nnrt.data.recipe import Recipe
+from nnrt.exchange.onnx_import.payloads import LEAST_BYTES, MOST_HELD, hold
 
 Opsets = Mapping[str, int]
 _TYPES = {
@@ -28,6 +30,13 @@ _TYPES = {
     "BOOL": "?",
     **{f"INT{8 * size}": f"i{size}" for size in (1, 2, 4, 8)},
     **{f"UINT{8 * size}": f"u{size}" for size in (1, 2, 4, 8)},
+}
+_FIELDS = {  # that list a tensor's numbers, each with its own type
+    "float32": ("float_data", "f4"),
+    "float64": ("double_data", "f8"),
+    "int64": ("int64_data", "i8"),
+    "uint32": ("uint64_data", "u8"),
+    "uint64": ("uint64_data", "u8"),
 }
 _NAMES = {code: name for name, code in TensorProto.DataType.items()}
 # By the standard's Image.NominalPixelRange.
@@ -69,6 +78,8 @@ class Graph:
     outputs: Sequence[str]
     nodes: Sequence[Node]
     initializers: dict[str, Array]
+    # The main graph's initializers, until `take_weights` parts them. Large ones may be unread.
+    tensors: Mapping[str, Array | Extent] = field(default_factory=dict)
 
     def all_nodes(self) -> Iterator[Node]:
         """With those of the graphs inside."""
@@ -113,8 +124,9 @@ def read_message(content: bytes) -> onnx.ModelProto:
     return model
 
 
-def read_source(model: onnx.ModelProto, path: Path | None) -> Source:
-    graph = _graph(model.graph, path)
+def read_source(model: onnx.ModelProto, path: Path | None, payloads: Mapping[int, Span]) -> Source:
+    """`payloads` has the data that were cut from the initializers, by their index."""
+    graph = _main_graph(model.graph, path, payloads)
     functions = {
         operator_of(f.domain, f.name, f.overload): read_function(f, path) for f in model.functions
     }
@@ -122,7 +134,7 @@ def read_source(model: onnx.ModelProto, path: Path | None) -> Source:
     for name, port in inputs.items():
         require(port.dtype, f"input {name!r} has no type")
     outputs = {y.name: _port(y, "output") for y in model.graph.output}
-    names: list[object] = [model.graph.name, *inputs, *outputs, *graph.initializers]
+    names: list[object] = [model.graph.name, *inputs, *outputs, *graph.tensors]
     names += (name for node in graph.all_nodes() for name in (node.name, *node.outputs))
     names += (axis for port in (*inputs.values(), *outputs.values()) for axis in port.axes or ())
     for each in names:  # protobuf gives bytes for a string that is not UTF-8
@@ -167,13 +179,32 @@ def read_attribute(attribute: AttributeProto, path: Path | None = None) -> Any:
     return value
 
 
+def _main_graph(graph: onnx.GraphProto, path: Path | None, payloads: Mapping[int, Span]) -> Graph:
+    held: dict[Path, HeldFile] = {}
+    tensors = {
+        tensor.name: _find_values(tensor, path, payloads.get(index), held)
+        for index, tensor in enumerate(graph.initializer)
+    }
+    tensors |= _sparse_initializers(graph, path)
+    return Graph(*_structure(graph, path, tensors), {}, tensors)
+
+
 def _graph(graph: onnx.GraphProto, path: Path | None) -> Graph:
     initializers = {tensor.name: read_array(tensor, path) for tensor in graph.initializer}
-    initializers |= {x.values.name: read_sparse_array(x, path) for x in graph.sparse_initializer}
+    initializers |= _sparse_initializers(graph, path)
+    return Graph(*_structure(graph, path, initializers), initializers)
+
+
+def _sparse_initializers(graph: onnx.GraphProto, path: Path | None) -> dict[str, Array]:
+    return {x.values.name: read_sparse_array(x, path) for x in graph.sparse_initializer}
+
+
+def _structure(
+    graph: onnx.GraphProto, path: Path | None, initializers: Container[str]
+) -> tuple[list[str], list[str], list[Node]]:
     # Old files list their weights among the inputs.
     inputs = [x.name for x in graph.input if x.name not in initializers]
-    nodes = [_node(node, path) for node in graph.node]
-    return Graph(inputs, [y.name for y in graph.output], nodes, initializers)
+    return inputs, [y.name for y in graph.output], [_node(node, path) for node in graph.node]
 
 
 def _node(node: onnx.NodeProto, path: Path | None) -> Node:
@@ -221,6 +252,15 @@ def element_type(code: int) -> DType:
 
 def read_array(tensor: TensorProto, model: Path | None) -> Array:
     """`model` is the file that `tensor` is from."""
+    values = _find_values(tensor, model, None, None)
+    assert not isinstance(values, Extent)
+    return values
+
+
+def _find_values(
+    tensor: TensorProto, model: Path | None, payload: Span | None, held: dict[Path, HeldFile] | None
+) -> Array | Extent:
+    """float32 stays in a `payload`, and in an external file that can be among those `held`."""
     with located(f"tensor {tensor.name!r}"):
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         require(min(shape, default=0) >= 0, f"expected no negative size, found shape {shape}")
@@ -228,12 +268,30 @@ def read_array(tensor: TensorProto, model: Path | None) -> Array:
             if tensor.data_location == TensorProto.EXTERNAL:
                 if model is None:
                     raise NnrtError("its data are in another file, so load the model by its path")
-                array = _read_external(tensor, dtype, model)
+                data = _find_external(tensor, dtype, model, held)
+            elif tensor.HasField("segment"):
+                raise ValueError("it is only a segment")
             else:
-                array = onnx.numpy_helper.to_array(tensor)
+                data = payload or _inner_values(tensor, dtype)
+            if isinstance(data, Span):
+                is_whole = data.size == math.prod(shape) * dtype.itemsize
+                if dtype == np.float32 and is_whole and len(shape) <= MAX_RANK:
+                    return Extent(data.file, data.start, shape)
+                data.readinto(content := np.empty(data.size, np.uint8))
+                data = content.view(dtype.newbyteorder("<"))
+            return np.asarray(data.reshape(shape), working_type(dtype))
         except ValueError as error:
             raise NnrtError(f"its data are damaged, or do not fit shape {shape}") from error
-        return np.asarray(array, working_type(dtype))
+
+
+def _inner_values(tensor: TensorProto, dtype: DType) -> Array:
+    if tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, dtype.newbyteorder("<"))
+    if dtype.name in _FIELDS:
+        name, listed = _FIELDS[dtype.name]
+        return np.array(getattr(tensor, name), listed).astype(dtype, copy=False)
+    # The other types have their bits at the low end of an int32.
+    return np.array(tensor.int32_data, np.int32).astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def read_sparse_array(sparse: onnx.SparseTensorProto, model: Path | None) -> Array:
@@ -247,7 +305,9 @@ def read_sparse_array(sparse: onnx.SparseTensorProto, model: Path | None) -> Arr
     return dense
 
 
-def _read_external(tensor: TensorProto, dtype: DType, model: Path) -> Array:
+def _find_external(
+    tensor: TensorProto, dtype: DType, model: Path, held: dict[Path, HeldFile] | None
+) -> Array | Span:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = Path(entries.get("location", ""))
     path = Path(os.path.realpath(model.parent / location))
@@ -270,5 +330,11 @@ def _read_external(tensor: TensorProto, dtype: DType, model: Path) -> Array:
             f"expected {size} bytes from offset {offset}, found a file of {length}",
         )
         check_memory(size)
-        values = np.fromfile(path, dtype.newbyteorder("<"), count, offset=offset)
-    return values.reshape(tuple(tensor.dims))
+        if held is not None and dtype == np.float32 and size >= LEAST_BYTES:
+            if path not in held and len(held) < MOST_HELD:
+                with path.open("rb") as file:
+                    if kept := hold(file):
+                        held[path] = kept
+            if path in held:
+                return Span(held[path], offset, size)
+        return np.fromfile(path, dtype.newbyteorder("<"), count, offset=offset)

@@ -1,14 +1,18 @@
 """Which of a file's tensors are parameters, and the layout that each is stored in."""
 
+import functools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
+from nnrt.base.stored import BLOCK, Extent, Stored
 from nnrt.exchange.onnx_import.source import Graph, Node
+from nnrt.format.bundle import StoredParameter
 from nnrt.graph.views import inverse, permuted
 from nnrt.runtime.parameters import Parameters
 
@@ -34,23 +38,28 @@ class Layout(NamedTuple):
 class Weight:
     """It takes the layout that its first function wants, so that this reads it directly."""
 
-    def __init__(self, name: str, array: Array) -> None:
+    def __init__(self, name: str, array: Array | Extent) -> None:
         self.name, self.shape, self.dtype = name, array.shape, array.dtype
-        self.own_layout = Layout(tuple(range(array.ndim)), array.shape)
+        self.own_layout = Layout(tuple(range(len(array.shape))), array.shape)
         self.layout: Layout | None = None
         self.is_trainable = array.dtype.kind == "f"
         self.is_setting = False  # whether an operator has needed its values, as Resize's scales
         self.is_parameter = True
-        self._array = array
+        self._stored = Stored(array)
 
     def place(self, wish: Layout) -> Layout:
         if self.layout is None:
-            self.layout, self._array = wish, self._array.transpose(wish.axes).reshape(wish.shape)
+            if extent := self._stored.extent:
+                self._stored = Stored(extent.arranged(wish.axes, wish.shape))
+            else:
+                self._stored = Stored(self._stored.array.transpose(wish.axes).reshape(wish.shape))
+            self.layout = wish
         return self.layout
 
     def values(self, layout: Layout) -> Array:
         axes = (self.layout or self.own_layout).axes
-        own = self._array.reshape(permuted(self.shape, axes)).transpose(inverse(axes))
+        array = self._stored.array if self._stored.is_resident else self._stored.copy()
+        own = array.reshape(permuted(self.shape, axes)).transpose(inverse(axes))
         return own.transpose(layout.axes).reshape(layout.shape)
 
     def store(self, parameters: Parameters) -> None:
@@ -58,9 +67,8 @@ class Weight:
         self.is_parameter = self.layout is not None or not self.is_setting
         if self.is_parameter:
             self.place(self.own_layout)
-            parameters[self.name] = self._array
-            stored = parameters.stored[self.name]
-            self._array, stored.need_grad = stored.array, self.is_trainable
+            values = self._stored.extent or self._stored.copy()
+            self._stored = parameters.stored[self.name] = StoredParameter(values, self.is_trainable)
 
 
 def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
@@ -68,13 +76,14 @@ def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
     everything = list(graph.all_nodes())
     used = {name for node in everything for name in node.inputs} | set(graph.outputs)
     learned = _in_layers(everything)
+    tensors = {**graph.initializers, **graph.tensors}
     arrays = {
         name: array
-        for name, array in graph.initializers.items()
+        for name, array in tensors.items()
         if _is_weight(array, name in learned or array.size > 1)
         or (array.dtype.kind == "f" and array.size and name.endswith(_LEARNED_NAMES))
     }
-    rest = {name: array for name, array in graph.initializers.items() if name not in arrays}
+    rest = {name: Stored(array).array for name, array in tensors.items() if name not in arrays}
     nodes, fixed = list[Node](), _normalizing(graph)
     for node in graph.nodes:
         array, name = None, node.outputs[0] if node.outputs else ""
@@ -86,17 +95,22 @@ def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
             original = node.inputs[0]
             array = arrays.get(original, rest.get(original) if name in learned else None)
         is_learned = name in learned or node.kind == "Identity"
-        if isinstance(array, np.ndarray) and _is_weight(array, is_learned):
+        if isinstance(array, np.ndarray | Extent) and _is_weight(array, is_learned):
             arrays[name] = array
         else:
             nodes.append(node)
     weights = {name: Weight(name, array) for name, array in arrays.items() if name in used}
+    in_file = functools.cache(lambda extent: _levels(extent.blocks()))  # some have several names
     for name, weight in weights.items():
         is_buffer = name in fixed or _BUFFER_NAMES.search(name)
         is_named = name.endswith(_LEARNED_NAMES) and name not in fixed
         is_learned = name in learned or is_named or not is_buffer
-        weight.is_trainable &= is_learned and not _is_mask(arrays[name], name in learned)
-    return replace(graph, nodes=nodes, initializers=rest), weights
+        weight.is_trainable &= is_learned
+        if weight.is_trainable:
+            x = arrays[name]
+            levels = in_file(x) if isinstance(x, Extent) else _levels(_blocks(x))
+            weight.is_trainable = not _is_mask(levels, len(x.shape), name in learned)
+    return replace(graph, nodes=nodes, initializers=rest, tensors={}), weights
 
 
 def _in_layers(nodes: Sequence[Node]) -> set[str]:
@@ -128,18 +142,36 @@ def _normalizing(graph: Graph) -> set[str]:
     return found
 
 
-def _is_mask(array: Array, is_in_layer: bool) -> bool:
+def _blocks(array: Array) -> list[Array]:
+    flat = array.reshape(-1)
+    return [flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK)]
+
+
+def _levels(blocks: Iterable[Array]) -> set[float]:
+    """The numbers in them, though three may stand for more. Infinity alone if one is not finite."""
+    levels = set[float]()
+    for block in blocks:
+        if not np.isfinite(block).all():
+            return {math.inf}
+        if len(levels) < 3:
+            levels.update(block[:3].tolist())  # which is enough for nearly all weights
+        if len(levels) < 3:
+            low, high = float(block.min()), float(block.max())
+            levels.update((low, high), block[(low < block) & (block < high)][:1].tolist())
+    return levels
+
+
+def _is_mask(levels: set[float], rank: int, is_in_layer: bool) -> bool:
     """Of infinities or numbers that stand for them, or of zeros beside one other number."""
-    low, high = array.min(), array.max()
-    if not np.isfinite([low, high]).all():
+    if math.inf in levels:
         return True
-    if array.dtype.kind != "f" or array.ndim < 2 or low == high or 0 not in (low, high):
-        return False
-    return bool(((array == low) | (array == high)).all() and (not is_in_layer or low <= -1e4))
+    return (
+        rank > 1 and len(levels) == 2 and 0 in levels and (not is_in_layer or min(levels) <= -1e4)
+    )
 
 
-def _is_weight(array: Array, is_learned: bool) -> bool:
+def _is_weight(array: Array | Extent, is_learned: bool) -> bool:
     """Parameters are float32, which also holds quantized weights exactly."""
     if array.dtype.kind == "f":
-        return bool(array.ndim and array.size) and (is_learned or array.size >= _LARGE)
-    return array.dtype.kind in "iu" and array.itemsize <= 2 and array.size >= _LARGE
+        return bool(array.shape and array.size) and (is_learned or array.size >= _LARGE)
+    return array.dtype.kind in "iu" and array.dtype.itemsize <= 2 and array.size >= _LARGE
