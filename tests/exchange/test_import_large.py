@@ -58,6 +58,13 @@ def test_weights_stay_in_the_file_through_a_run(path):
     assert in_file(model) == ["first", "second"]
 
 
+def test_each_weight_is_read_once_for_the_first_run(path, monkeypatch):
+    model, shapes, read = nnrt.load(path), [], Extent.read_into
+    monkeypatch.setattr(Extent, "read_into", lambda x, to: (shapes.append(x.shape), read(x, to)))
+    model.executor(ctx="cpu").forward({"x": X})
+    assert sorted(shapes) == [(40, 50), (50, 30)]
+
+
 def test_small_files_are_not_held(path, monkeypatch):
     monkeypatch.setattr(files, "IN_PLACE_FROM", 2**20)
     model = nnrt.load(path)
@@ -171,6 +178,21 @@ def test_tensors_of_every_type(dtype, is_raw):
     onnx.save(message, "net.onnx")
     y = nnrt.load("net.onnx").executor(ctx="numpy").forward({"x": np.zeros(5000)})["y"]
     assert y.tolist() == table.tolist()
+
+
+def test_training_gives_the_same_weights(path, ctx, monkeypatch):
+    found = []
+    for least in (0, 2**30):
+        monkeypatch.setattr(files, "IN_PLACE_FROM", least)
+        model = nnrt.load(path)
+        executor = model.executor(ctx=ctx, wrt=list(PARAMETERS))
+        for _ in range(2):
+            executor.forward({"x": X})
+            gradients = executor.backward({"y": np.ones((3, 30))})
+            for name in PARAMETERS:
+                model.parameters[name] -= 0.01 * gradients[name]
+        found.append(values(model))
+    assert found[0] == found[1] != listed(PARAMETERS)
 
 
 def field(number, *parts):

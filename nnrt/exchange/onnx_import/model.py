@@ -97,7 +97,9 @@ class OnnxImporter:
                     parameters[name] = rounded = exact.astype(FLOAT32)
                     x.values = None if rounded.astype(x.dtype).tobytes() == x.values else x.values
                 parameters.stored[name].need_grad = False
-        return ModelData(paths, written.description(), parameters, importer=self)
+        # Filling them is no change, for which a program's first run would pack them all again.
+        unchanged = Parameters(parameters.stored)
+        return ModelData(paths, written.description(), unchanged, importer=self)
 
     def variant(
         self,
