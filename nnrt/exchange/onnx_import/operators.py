@@ -2,11 +2,9 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx.defs import OpSchema
 
 from nnrt.base.errors import UnsupportedError, require
 from nnrt.exchange.onnx_import.rules import RULES
@@ -21,17 +19,30 @@ from nnrt.exchange.onnx_import.source import (
     read_opsets,
     support,
 )
+from nnrt.exchange.onnx_import.standard import body_versions, catalog, messages
 from nnrt.exchange.onnx_import.tensors import Tensor
 from nnrt.graph.sizes import is_symbolic
 
-_PLAIN = (onnx.AttributeProto.FLOAT, onnx.AttributeProto.INT, onnx.AttributeProto.STRING)
+_PLAIN = (
+    messages.AttributeProto.FLOAT,
+    messages.AttributeProto.INT,
+    messages.AttributeProto.STRING,
+)
 _REFUSED = {"SequenceMap"}  # it has a body, but that needs operators that have no rule
 
 
-def require_operators(model: onnx.ModelProto) -> None:
+class Schema(NamedTuple):
+    domain: str
+    kind: str
+    since_version: int
+    has_body: bool
+    defaults: dict[str, Any]
+
+
+def require_operators(model: messages.ModelProto) -> None:
     """Refuse a model by all the operators and attributes that nnrt lacks."""
     opsets = read_opsets(model.opset_import) or {"": 1}
-    newest = onnx.defs.onnx_opset_version()
+    newest = catalog().newest_opset
     require(
         opsets.get("", 1) <= newest,
         f"it uses opset {opsets.get('')}, and the installed onnx package knows them up to "
@@ -54,7 +65,7 @@ def require_operators(model: onnx.ModelProto) -> None:
                         x = stated[key]
                         if x.type in _PLAIN and read_attribute(x) != defaults_of(schema).get(key):
                             missing.add(f"{name} with {key}")
-                elif not schema or name in _REFUSED or not _body_versions(schema):
+                elif not schema or name in _REFUSED or not schema.has_body:
                     missing.add(name)
     if missing:
         error = UnsupportedError(f"unsupported ONNX operators: {', '.join(sorted(missing))}")
@@ -62,43 +73,49 @@ def require_operators(model: onnx.ModelProto) -> None:
         raise error
 
 
-def _with_inner(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def _with_inner(nodes: Iterable[messages.NodeProto]) -> Iterator[messages.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            yield from _with_inner(attribute.g.node)
+            if attribute.HasField("g"):
+                yield from _with_inner(attribute.g.node)
 
 
-def find_schema(domain: str, kind: str, opsets: Opsets) -> OpSchema | None:
-    return _schema(domain, kind, max(0, min(opsets.get(domain, 0), 2**31 - 1)))
-
-
-@functools.lru_cache(maxsize=1024)
-def _schema(domain: str, kind: str, version: int) -> OpSchema | None:
-    try:
-        return onnx.defs.get_schema(kind, version, domain)
-    except onnx.defs.SchemaError:
-        # Exporters have used some before the opset that has them, as LayerNormalization.
-        is_early = not domain and kind in RULES and onnx.defs.has(kind)
-        return onnx.defs.get_schema(kind) if is_early else None
+def find_schema(domain: str, kind: str, opsets: Opsets) -> Schema | None:
+    return _schema(domain, kind, opsets.get(domain, 0))
 
 
 @functools.lru_cache(maxsize=1024)
-def defaults_of(schema: OpSchema | None) -> dict[str, Any]:
-    stated = {name: x.default_value for name, x in schema.attributes.items()} if schema else {}
-    return {name: read_attribute(default) for name, default in stated.items() if default.type}
+def _schema(domain: str, kind: str, opset: int) -> Schema | None:
+    versions = catalog().versions.get(domain, {}).get(kind, [])
+    known = [version for version in versions if version[0] <= opset]
+    if not known and not domain and kind in RULES:
+        known = versions  # exporters have used some before their opset, as LayerNormalization
+    if not known:
+        return None
+    since, has_body, serialized = known[-1]
+    stated = [messages.AttributeProto.FromString(bytes.fromhex(x)) for x in serialized]
+    return Schema(domain, kind, since, has_body, {x.name: read_attribute(x) for x in stated})
 
 
-def _body_versions(schema: Any) -> list[int]:
-    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+def defaults_of(schema: Schema | None) -> dict[str, Any]:
+    return schema.defaults if schema else {}
 
 
 def standard_body(
-    schema: Any, node: Node, attributes: Mapping[str, Any], inputs: Sequence[Any], opset: int
+    found: Schema | None,
+    node: Node,
+    attributes: Mapping[str, Any],
+    inputs: Sequence[Any],
+    opset: int,
 ) -> Function:
     """The standard's own definition of an operator, which may depend on how it is used."""
-    versions = _body_versions(schema)
-    support(versions, "this operator")
+    import onnx
+
+    support(found and found.has_body, "this operator")
+    assert found
+    schema: Any = onnx.defs.get_schema(found.kind, found.since_version, found.domain)
+    versions = body_versions(schema)
     version = max((each for each in versions if each <= opset), default=min(versions))
     if version in schema.function_opset_versions:
         body = schema.get_function_with_opset_version(version)
@@ -114,10 +131,12 @@ def standard_body(
             version, message.SerializeToString(), types
         )
     support(body, "this use of the operator")
-    return read_function(onnx.FunctionProto.FromString(body))._replace(defaults=defaults_of(schema))
+    return read_function(messages.FunctionProto.FromString(body))._replace(defaults=found.defaults)
 
 
 def _type_of(x: Tensor) -> bytes:
+    import onnx
+
     code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
     axes = [str(n) if is_symbolic(n) else n for n in x.shape]
     return onnx.helper.make_tensor_type_proto(code, axes).SerializeToString()

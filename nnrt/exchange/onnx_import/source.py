@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, TensorProto
 
 from nnrt.base.arrays import Array, DType, working_type
 from nnrt.base.entries import PORTABLE, RECIPE
@@ -21,6 +19,7 @@ from nnrt.base.lookalikes import refuse_lookalike
 from nnrt.base.stored import Extent, HeldFile, Span
 from nnrt.data.recipe import Recipe
 from nnrt.exchange.onnx_import.payloads import LEAST_BYTES, MOST_HELD, hold
+from nnrt.exchange.onnx_import.standard import messages
 
 Opsets = Mapping[str, int]
 _TYPES = {
@@ -38,7 +37,13 @@ _FIELDS = {  # that list a tensor's numbers, each with its own type
     "uint32": ("uint64_data", "u8"),
     "uint64": ("uint64_data", "u8"),
 }
-_NAMES = {code: name for name, code in TensorProto.DataType.items()}
+_SINGLE = {"FLOAT": "f", "INT": "i", "STRING": "s", "TENSOR": "t", "GRAPH": "g", "TYPE_PROTO": "tp"}
+_ATTRIBUTES = {  # the field for each type
+    code: _SINGLE.get(name, name.lower())
+    for name, code in messages.AttributeProto.AttributeType.items()
+    if code
+}
+_NAMES = {code: name for name, code in messages.TensorProto.DataType.items()}
 # By the standard's Image.NominalPixelRange.
 _RANGES = {
     "nominalrange_0_255": Recipe(scale=1.0),
@@ -112,10 +117,10 @@ class Source(NamedTuple):
     outputs: Mapping[str, Port]
 
 
-def read_message(content: bytes) -> onnx.ModelProto:
+def read_message(content: bytes) -> messages.ModelProto:
     refuse_lookalike(content)
     with expecting("an ONNX model", DecodeError, quoted=False):
-        model = onnx.ModelProto.FromString(content)
+        model = messages.ModelProto.FromString(content)
     require(model.graph.output, "expected an ONNX model, found no graph with outputs")
     require(
         model.opset_import or model.ir_version < 3,
@@ -124,7 +129,9 @@ def read_message(content: bytes) -> onnx.ModelProto:
     return model
 
 
-def read_source(model: onnx.ModelProto, path: Path | None, payloads: Mapping[int, Span]) -> Source:
+def read_source(
+    model: messages.ModelProto, path: Path | None, payloads: Mapping[int, Span]
+) -> Source:
     """`payloads` has the data that were cut from the initializers, by their index."""
     graph = _main_graph(model.graph, path, payloads)
     functions = {
@@ -143,14 +150,14 @@ def read_source(model: onnx.ModelProto, path: Path | None, payloads: Mapping[int
     return Source(model.graph.name or "network", graph, opsets, functions, inputs, outputs)
 
 
-def read_function(function: onnx.FunctionProto, path: Path | None = None) -> Function:
+def read_function(function: messages.FunctionProto, path: Path | None = None) -> Function:
     nodes = [_node(node, path) for node in function.node]
     defaults = {entry.name: read_attribute(entry, path) for entry in function.attribute_proto}
     body = Graph(list(function.input), list(function.output), nodes, {})
     return Function(body, read_opsets(function.opset_import), defaults)
 
 
-def read_opsets(entries: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def read_opsets(entries: Iterable[messages.OperatorSetIdProto]) -> dict[str, int]:
     return {plain_domain(entry.domain): entry.version for entry in entries}
 
 
@@ -162,24 +169,28 @@ def operator_of(domain: str, kind: str, overload: str) -> str:
     return ".".join(filter(None, (plain_domain(domain), kind, overload)))
 
 
-def read_attribute(attribute: AttributeProto, path: Path | None = None) -> Any:
+def read_attribute(attribute: messages.AttributeProto, path: Path | None = None) -> Any:
     if attribute.ref_attr_name:
         return Reference(attribute.ref_attr_name)
-    match value := onnx.helper.get_attribute_value(attribute):
-        case TensorProto():
+    if not (name := _ATTRIBUTES.get(attribute.type)):
+        return None
+    match value := getattr(attribute, name):
+        case messages.TensorProto():
             return read_array(value, path)
-        case onnx.SparseTensorProto():
+        case messages.SparseTensorProto():
             return read_sparse_array(value, path)
-        case onnx.GraphProto():
+        case messages.GraphProto():
             return _graph(value, path)
         case bytes():
             return value.decode(errors="replace")
-        case list():
-            return tuple(x.decode(errors="replace") if isinstance(x, bytes) else x for x in value)
-    return value
+        case int() | float() | messages.TypeProto():
+            return value
+    return tuple([x.decode(errors="replace") if isinstance(x, bytes) else x for x in value])
 
 
-def _main_graph(graph: onnx.GraphProto, path: Path | None, payloads: Mapping[int, Span]) -> Graph:
+def _main_graph(
+    graph: messages.GraphProto, path: Path | None, payloads: Mapping[int, Span]
+) -> Graph:
     held: dict[Path, HeldFile] = {}
     tensors = {
         tensor.name: _find_values(tensor, path, payloads.get(index), held)
@@ -189,32 +200,32 @@ def _main_graph(graph: onnx.GraphProto, path: Path | None, payloads: Mapping[int
     return Graph(*_structure(graph, path, tensors), {}, tensors)
 
 
-def _graph(graph: onnx.GraphProto, path: Path | None) -> Graph:
+def _graph(graph: messages.GraphProto, path: Path | None) -> Graph:
     initializers = {tensor.name: read_array(tensor, path) for tensor in graph.initializer}
     initializers |= _sparse_initializers(graph, path)
     return Graph(*_structure(graph, path, initializers), initializers)
 
 
-def _sparse_initializers(graph: onnx.GraphProto, path: Path | None) -> dict[str, Array]:
+def _sparse_initializers(graph: messages.GraphProto, path: Path | None) -> dict[str, Array]:
     return {x.values.name: read_sparse_array(x, path) for x in graph.sparse_initializer}
 
 
 def _structure(
-    graph: onnx.GraphProto, path: Path | None, initializers: Container[str]
+    graph: messages.GraphProto, path: Path | None, initializers: Container[str]
 ) -> tuple[list[str], list[str], list[Node]]:
     # Old files list their weights among the inputs.
     inputs = [x.name for x in graph.input if x.name not in initializers]
     return inputs, [y.name for y in graph.output], [_node(node, path) for node in graph.node]
 
 
-def _node(node: onnx.NodeProto, path: Path | None) -> Node:
+def _node(node: messages.NodeProto, path: Path | None) -> Node:
     with located(f"node {node.name or ', '.join(node.output)!r} ({node.op_type})"):
         attributes = {entry.name: read_attribute(entry, path) for entry in node.attribute}
     domain, kind = plain_domain(node.domain), operator_of("", node.op_type, node.overload)
     return Node(domain, kind, node.name, list(node.input), list(node.output), attributes)
 
 
-def _port(info: onnx.ValueInfoProto, role: str) -> Port:
+def _port(info: messages.ValueInfoProto, role: str) -> Port:
     kind, tensor = info.type.WhichOneof("value") or "tensor_type", info.type.tensor_type
     with located(f"{role} {info.name!r}"):
         support(kind == "tensor_type", f"the type {kind.removesuffix('_type')}")
@@ -226,7 +237,7 @@ def _port(info: onnx.ValueInfoProto, role: str) -> Port:
     return Port(dtype, axes if tensor.HasField("shape") else None)
 
 
-def entries_of(model: onnx.ModelProto) -> dict[str, bytes]:
+def entries_of(model: messages.ModelProto) -> dict[str, bytes]:
     """nnrt's own entries or, in place of its recipe, the standard's facts about pictures."""
     stated = {x.key: x.value for x in model.metadata_props if isinstance(x.value, str)}
     entries = {name: stated[name].encode() for name in PORTABLE if name in stated}
@@ -250,7 +261,7 @@ def element_type(code: int) -> DType:
     return np.dtype(_TYPES[name])
 
 
-def read_array(tensor: TensorProto, model: Path | None) -> Array:
+def read_array(tensor: messages.TensorProto, model: Path | None) -> Array:
     """`model` is the file that `tensor` is from."""
     values = _find_values(tensor, model, None, None)
     assert not isinstance(values, Extent)
@@ -258,14 +269,17 @@ def read_array(tensor: TensorProto, model: Path | None) -> Array:
 
 
 def _find_values(
-    tensor: TensorProto, model: Path | None, payload: Span | None, held: dict[Path, HeldFile] | None
+    tensor: messages.TensorProto,
+    model: Path | None,
+    payload: Span | None,
+    held: dict[Path, HeldFile] | None,
 ) -> Array | Extent:
     """float32 stays in a `payload`, and in an external file that can be among those `held`."""
     with located(f"tensor {tensor.name!r}"):
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         require(min(shape, default=0) >= 0, f"expected no negative size, found shape {shape}")
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
+            if tensor.data_location == messages.TensorProto.EXTERNAL:
                 if model is None:
                     raise NnrtError("its data are in another file, so load the model by its path")
                 data = _find_external(tensor, dtype, model, held)
@@ -284,7 +298,7 @@ def _find_values(
             raise NnrtError(f"its data are damaged, or do not fit shape {shape}") from error
 
 
-def _inner_values(tensor: TensorProto, dtype: DType) -> Array:
+def _inner_values(tensor: messages.TensorProto, dtype: DType) -> Array:
     if tensor.HasField("raw_data"):
         return np.frombuffer(tensor.raw_data, dtype.newbyteorder("<"))
     if dtype.name in _FIELDS:
@@ -294,7 +308,7 @@ def _inner_values(tensor: TensorProto, dtype: DType) -> Array:
     return np.array(tensor.int32_data, np.int32).astype(f"u{dtype.itemsize}").view(dtype)
 
 
-def read_sparse_array(sparse: onnx.SparseTensorProto, model: Path | None) -> Array:
+def read_sparse_array(sparse: messages.SparseTensorProto, model: Path | None) -> Array:
     values, indices = read_array(sparse.values, model), read_array(sparse.indices, model)
     check_memory(math.prod(sparse.dims) * values.itemsize)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
@@ -306,7 +320,7 @@ def read_sparse_array(sparse: onnx.SparseTensorProto, model: Path | None) -> Arr
 
 
 def _find_external(
-    tensor: TensorProto, dtype: DType, model: Path, held: dict[Path, HeldFile] | None
+    tensor: messages.TensorProto, dtype: DType, model: Path, held: dict[Path, HeldFile] | None
 ) -> Array | Span:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = Path(entries.get("location", ""))
