@@ -11,7 +11,7 @@ from nnrt.network.description import ExecutorSpec
 from nnrt.runtime.bound_network import BoundNetwork, require_weights
 from nnrt.runtime.jobs import describe_executor
 from nnrt.runtime.model_data import ModelData
-from nnrt.runtime.routine import stored_arrays
+from nnrt.runtime.variants import stored_arrays
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ def reshape_readings(shape: Shape, batch_size: int, size: int) -> list[Shape]:
 
 
 def with_batch(shape: Shape, batch_size: int, below: int = 0) -> Shape:
-    return tuple(batch_size if not is_symbolic(size) and size < below else size for size in shape)
+    """A symbol that happens to be 0 does not stand for the batch size."""
+    return tuple(batch_size if hint_of(n) < (0 if is_symbolic(n) else below) else n for n in shape)
 
 
 def _leading_batch(shape: Shape, batch_size: int) -> Shape:

@@ -402,7 +402,18 @@ def _decide(left: Any, relation: str, right: Any, place: str = "") -> bool:
     if not (owners := assumptions_of((left, right))):
         return holds if relation != "==" else not holds
     owners[0].assume(Condition(left, relation, right, place or owners[0].place))
+    if owners[0].exhaustive:
+        _learn_if_filled(Condition(left, relation, right, place))
     return holds
+
+
+def _learn_if_filled(condition: Condition) -> None:
+    """Once a symbol is assumed not to be 0, later formulas need not provide for that."""
+    if len(symbols := _symbols(condition[:3])) == 1:
+        ((name, symbol),) = symbols.items()
+        left, right = substituted((condition.left, condition.right), {name: 0})
+        if symbol.operands[1] == 0 and not RELATIONS[condition.relation](left, right):
+            symbol.operands = name, 1
 
 
 def _in_words(symbol: str) -> str:
@@ -507,7 +518,8 @@ def _least(size: Any, effort: int = _EFFORT, floor: int = 0) -> float:
     """A number that the size is never under, if the symbols that may be 0 are at least `floor`."""
     if not isinstance(size, Size):
         return size  # type: ignore[no-any-return]
-    if (key := (_least, effort, floor)) not in size.memo:
+    key = (effort, floor, *(symbol.operands for symbol in _symbols(size).values()))
+    if key not in size.memo:
         size.memo[key] = _lower_bound(size, effort, floor)
     return size.memo[key]  # type: ignore[no-any-return]
 
@@ -538,7 +550,7 @@ def _lower_bound(size: Size, effort: int, floor: int) -> float:
 def _least_of(factor: Factor, effort: int, floor: int) -> float:
     a, b = factor.operands
     if factor.kind == "symbol":
-        return b or floor  # type: ignore[no-any-return]
+        return b or floor
     if effort and factor.kind == "//" and is_symbolic(b):
         return 0 if min(_least(x, effort - 1, floor) for x in (a, b)) >= 0 else -math.inf
     return _least(factor.size(), effort, floor) if effort else -math.inf

@@ -25,7 +25,8 @@ def resized(item: Any, change: Change) -> Any:
         return span(*resized((item.start, item.count, item.step), change))
     if isinstance(item, Graph):
         return _resized_graph(item, change)
-    if names := _field_names(type(item)):
+    if is_dataclass(item) and not isinstance(item, type):
+        names = [field.name for field in fields(item)]
         old = tuple(getattr(item, name) for name in names)
         if (new := resized(old, change)) is not old:
             return replace(item, **dict(zip(names, new, strict=True)))
@@ -69,8 +70,3 @@ def _resized_graph(graph: Graph, change: Change) -> Graph:
 
 def _are_same(new: Iterable[object], old: Iterable[object]) -> bool:
     return all(a is b for a, b in zip(new, old, strict=True))
-
-
-@functools.cache
-def _field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else ()

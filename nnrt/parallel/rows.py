@@ -74,7 +74,7 @@ class SharedNetwork(BoundNetwork):
             self._model, self.job, self._roots, purpose, self._communicator, self._slabs
         )
 
-    def generate(self, seed: int, step: int) -> list[Array]:
+    def generate(self, seed: int, step: int, sizes: Mapping[str, int]) -> list[Array]:
         arrays = []
         for name, how in self.generated.items():
             shape, batches = self.graph.sources[name].shape, self._communicator.batches

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Axes = tuple[int | str, ...]  # each a size, or the name of one that is free
 Key = tuple[Any, ...]  # the shapes of the inputs, and the types that matter
+Sizes = Mapping[str, int]  # the values of symbols
 
 
 class Axis(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partialmethod
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -32,6 +32,11 @@ class Reader:
 
     program: Program
     version: int = field(default=0, init=False)
+
+
+class Compiled(NamedTuple):
+    reader: Reader
+    symbols: Sequence[str]  # whose values its program takes
 
 
 @dataclass(eq=False)

@@ -106,7 +106,7 @@ class Passes:
         seeds = [*seeds_for(outputs, given), *state]
         first = self._count - 1 if self._job.combination == "last" else 0
         draws = (Draw(self._keys, step, repeat) for repeat in range(first, self._count))
-        passes = [routine.run(arrays, draw, seeds) for draw in draws]
+        passes = [routine.run(arrays, draw, lambda *_: seeds) for draw in draws]
         return passes[0] if len(passes) == 1 else self._combine(passes)
 
     def _combine(self, passes: Sequence[Sequence[Array]]) -> Sequence[Array]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pickle
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,15 +21,14 @@ from nnrt.base.arrays import Array
 from nnrt.base.formulas import Guard
 from nnrt.base.limits import MOST_PROGRAMS
 from nnrt.base.locks import Lock
-from nnrt.runtime.interface import Intake, Key
-from nnrt.runtime.parameters import Parameters, Reader, Writer
+from nnrt.runtime.interface import Intake, Key, Sizes
+from nnrt.runtime.parameters import Compiled, Parameters, Reader, Writer
 
 if TYPE_CHECKING:
     from nnrt.compiler.program import DeviceCopies
     from nnrt.runtime.bound_network import BoundNetwork
     from nnrt.runtime.stages import Stage
 
-Sizes = Mapping[str, int]
 _MOST_CASES = 256
 
 
@@ -41,11 +40,6 @@ class Check(NamedTuple):
 
     def passes(self, sizes: Sizes) -> bool:
         return self.guard.holds([sizes[name] for name in self.symbols])
-
-
-class Compiled(NamedTuple):
-    reader: Reader
-    symbols: Sequence[str]  # whose values it takes
 
 
 @dataclass(eq=False, repr=False)
@@ -145,7 +139,7 @@ class ProgramCache:
 
     def _shortcuts(self, pattern: Key) -> list[_Shortcut]:
         entry = self.disk and cache.fetch(cache.key_for(self.disk.key, pattern))
-        return pickle.loads(entry) if entry else []  # type: ignore[no-any-return]
+        return pickle.loads(entry) if entry else []
 
     def _keep(self, variant: Variant) -> Variant:
         if self.disk and variant.plain and variant.bound:

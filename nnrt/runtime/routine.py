@@ -11,11 +11,13 @@ from nnrt.compiler.program import Backend, Computation, DeviceBackend
 from nnrt.factory.measuring import as_sizes
 from nnrt.graph.random import Keys
 from nnrt.runtime.bound_network import BoundNetwork
-from nnrt.runtime.interface import Key
+from nnrt.runtime.interface import Key, Sizes
 from nnrt.runtime.parameters import Parameters
-from nnrt.runtime.programs import ProgramCache, Sizes, Variant
+from nnrt.runtime.programs import ProgramCache, Variant
 from nnrt.runtime.stages import Stage
 from nnrt.runtime.variants import VariantBuilder
+
+Extra = Callable[[BoundNetwork, Sizes], Sequence[Array]]
 
 
 class Draw(NamedTuple):
@@ -52,9 +54,9 @@ class Routine:
         return self.intake.arrays(data)
 
     def run(
-        self, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] = ()
+        self, arrays: Mapping[str, Array], draw: Draw, extra: Extra = lambda bound, sizes: ()
     ) -> list[Array]:
-        """`extra` fills the feeds that `define` added."""
+        """`extra` gives the feeds that `define` added."""
         parameters = self.programs.parameters
         version = parameters.version
         variant, _, results = self._run(arrays, draw, extra)
@@ -77,7 +79,7 @@ class Routine:
         return self._builder.variant(arrays, pattern, sizes)
 
     def _run(
-        self, arrays: Mapping[str, Array], draw: Draw, extra: Sequence[Array] | None
+        self, arrays: Mapping[str, Array], draw: Draw, extra: Extra | None
     ) -> tuple[Variant, Sizes, list[Array]]:
         """With no `extra`, it stops before the last stage."""
         key, measured = self.intake.key(arrays), dict[str, int]()
@@ -95,7 +97,7 @@ class Routine:
         variant: Variant,
         arrays: Mapping[str, Array],
         draw: Draw,
-        extra: Sequence[Array] | None,
+        extra: Extra | None,
         sizes: dict[str, int],
     ) -> list[Array] | None:
         """None if the data need another variant. What they have given is added to `sizes`."""
@@ -112,11 +114,18 @@ class Routine:
             feeds += bound.generate(draw.keys.seed, draw.step, sizes)
         if variant.is_random:
             feeds.append(draw.keys.at(draw.step, draw.repeat))
-        values = dict(enumerate([*feeds, *(extra or ())]))
+        values = dict(enumerate(feeds))
+
+        def run(stage: Stage) -> list[Array]:
+            # The extra feeds may depend on all the sizes, so they are asked for as late as can be.
+            if extra and (stage is last or not values.keys() >= set(stage.part.reads)):
+                values.update(enumerate(extra(bound, sizes), len(feeds)))
+            return self._run_stage(stage, values, sizes)
+
         for stage, check in zip(earlier, variant.checks[1:], strict=True):
             names = stage.part.measured
             if stage.part.passes or not all(name in sizes for name in names):
-                answer, *passed = self._run_stage(stage, values, sizes)
+                answer, *passed = run(stage)
                 values.update(zip(stage.part.passes, passed, strict=True))
                 # A size stays as it was first measured, so that no two variants can disagree.
                 sizes.update(dict(zip(names, as_sizes(answer), strict=True)) | sizes)
@@ -124,7 +133,7 @@ class Routine:
                 return None
         if bound.is_pending:
             return None
-        return [] if extra is None else self._run_stage(last, values, sizes)
+        return [] if extra is None else run(last)
 
     def _run_stage(self, stage: Stage, values: Mapping[int, Array], sizes: Sizes) -> list[Array]:
         if not (program := stage.find(sizes)):

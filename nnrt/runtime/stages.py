@@ -9,11 +9,11 @@ from nnrt.compiler.passes.simplify import simplify
 from nnrt.compiler.program import Computation, Program
 from nnrt.compiler.symbols import Symbol, generalized, own_names
 from nnrt.factory.measuring import Measure
-from nnrt.graph.core import Graph, placeholder
+from nnrt.graph.core import Graph, Value, placeholder
 from nnrt.graph.loop import inline
 from nnrt.graph.sizes import Condition, NumberNeededError, pinned_by
-from nnrt.runtime.parameters import Reader
-from nnrt.runtime.programs import Compiled, Sizes
+from nnrt.runtime.interface import Sizes
+from nnrt.runtime.parameters import Compiled, Reader
 
 
 class Part(NamedTuple):
@@ -32,7 +32,10 @@ def cut(work: Computation, measures: Sequence[Measure], shares: bool) -> list[Pa
     whole = work.graph()
     whole = Graph(whole.inputs, [*(measure.value for measure in measures), *whole.outputs])
     whole = simplify(whole) if shares else whole
-    ends = [*([y] for y in whole.outputs[: len(measures)]), whole.outputs[len(measures) :]]
+    ends: list[Sequence[Value]] = [
+        *([y] for y in whole.outputs[: len(measures)]),
+        whole.outputs[len(measures) :],
+    ]
     # Views cost nothing, and what follows from the weights alone is derived once in any case.
     varying = set(work.feeds)
     for node in whole.nodes:
@@ -41,8 +44,8 @@ def cut(work: Computation, measures: Sequence[Measure], shares: bool) -> list[Pa
     homes, reads = dict.fromkeys(work.feeds, -1), []
     for stage, outputs in enumerate(ends):
         nodes = Graph([*homes, *work.stored], outputs).nodes
-        read = (*(x for node in nodes for x in node.inputs), *outputs)
-        reads.append([x for x in dict.fromkeys(read) if x in homes])
+        used = (*(x for node in nodes for x in node.inputs), *outputs)
+        reads.append([x for x in dict.fromkeys(used) if x in homes])
         made = (y for node in nodes if not isinstance(node.op, FREE) for y in node.outputs)
         homes |= {y: stage for y in made if shares and y in varying}
     needed = dict.fromkeys([*work.feeds, *(x for read in reads for x in read)])

@@ -24,9 +24,9 @@ from nnrt.graph.core import Graph, PerSize, Value
 from nnrt.graph.formulas import guard_for
 from nnrt.graph.sizes import Assumptions, Condition, is_symbolic, symbols_in
 from nnrt.runtime.bound_network import TYPICAL_LENGTH, BoundNetwork
-from nnrt.runtime.interface import Key
+from nnrt.runtime.interface import Key, Sizes
 from nnrt.runtime.parameters import Parameters
-from nnrt.runtime.programs import Check, Sizes, Variant
+from nnrt.runtime.programs import Check, Variant
 from nnrt.runtime.stages import Part, Stage, cut
 
 

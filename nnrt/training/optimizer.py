@@ -125,23 +125,31 @@ class Optimizer:
         """
         update = (draw.step + 1) % self._interval == 0
         routine = self._routine(Course(update, is_seeded=given is not None), outputs)
-        arrays = routine.arrays(data)
-        feeds = []
-        if given:
-            bound, sizes = routine.fitted(arrays, draw)
-            values = {name: bound.graph.value(name) for name in outputs}
-            feeds = seeds_for(
-                {n: (substituted(y.shape, sizes), y.dtype) for n, y in values.items()}, given
-            )
-        require(all(np.isfinite(x).all() for x in feeds), "a gradient holds NaN or infinity")
-        if update:
-            factor, t = self._schedule(draw.step), self.memory.updates + 1
-            for earlier, solver in self._solvers.items():
-                feeds += solver.coefficients.at(self.rate, factor, earlier + t)
-        results = routine.run(arrays, draw, feeds)
+        results = routine.run(
+            routine.arrays(data), draw, functools.partial(self._feeds, draw.step, update, given)
+        )
         loss = self._communicator.over_batches(float(results[0])) / self._communicator.batches
         self.memory.updates += update and (bool(results[1]) if self._scale else math.isfinite(loss))
         return loss, results[1 + bool(self._scale) :]
+
+    def _feeds(
+        self,
+        step: int,
+        update: bool,
+        given: Mapping[str, ArrayLike] | None,
+        bound: BoundNetwork,
+        sizes: Mapping[str, int],
+    ) -> list[Array]:
+        """The given gradients, and the solvers' coefficients."""
+        outputs = {name: bound.graph.value(name) for name in given or ()}
+        types = {name: (substituted(y.shape, sizes), y.dtype) for name, y in outputs.items()}
+        feeds = seeds_for(types, given) if given else []
+        require(all(np.isfinite(x).all() for x in feeds), "a gradient holds NaN or infinity")
+        if update:
+            factor, t = self._schedule(step), self.memory.updates + 1
+            for earlier, solver in self._solvers.items():
+                feeds += solver.coefficients.at(self.rate, factor, earlier + t)
+        return feeds
 
     def _routine(self, course: Course, outputs: Sequence[str]) -> Routine:
         if (key := (course, tuple(outputs))) not in self._routines:

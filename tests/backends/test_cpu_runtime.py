@@ -24,8 +24,9 @@ from nnrt.builder import functions as F
 from nnrt.compiler.digests import digest_of
 from nnrt.compiler.program import Computation
 from nnrt.format import files
+from nnrt.graph.contraction import contract
 from nnrt.graph.core import Graph, Node, placeholder
-from nnrt.graph.elementwise import sin
+from nnrt.graph.elementwise import cast
 from nnrt.graph.gathering import argsort
 from nnrt.graph.loop import Loop
 from nnrt.graph.views import transpose
@@ -212,7 +213,7 @@ def test_llvm_links_the_code_on_other_systems(model, monkeypatch):
     monkeypatch.setattr(library, "sys", SimpleNamespace(platform="darwin"))
     program = model.executor(ctx="cpu")
     assert np.array_equal(program.forward(x)["y"], expected)
-    (held,) = program._programs._variants.values()
+    held = next(iter(program._programs._variants)).plain.reader
     assert not held.program._library._memory
 
 
@@ -243,8 +244,9 @@ def test_an_executable_is_kept_only_if_its_numpy_steps_have_plain_arguments():
         return lowering.Planned(Computation([x], [y]), host_target()).executable(1)
 
     plain = executable(argsort(x * x, 0))
-    assert Executable.from_bytes(plain.to_bytes()) == plain
-    assert executable(sin(x)).to_bytes() is None  # its operation holds a NumPy type
+    assert Executable.from_bytes(plain.to_bytes()).script.runs == plain.script.runs
+    wide = cast(x, "float64")
+    assert executable(contract(wide, (0, 1), wide, (0, 2), (1, 2))).to_bytes() is None
 
 
 def test_graphs_that_differ_anywhere_have_other_digests():

@@ -120,11 +120,11 @@ def test_a_change_waits_for_a_call_that_is_under_way(monkeypatch, served):
     before = executor.forward({"x": x})["y"]
     rival = threading.Thread(target=serve, args=(model, executor, 4))
 
-    def interrupted(program, feeds, run):
+    def interrupted(program, *arguments, run):
         if rival.ident is None:
             rival.start()
             rival.join(0.3)
-        return run(program, feeds)
+        return run(program, *arguments)
 
     for kind in (LoadedProgram, NumpyProgram):
         monkeypatch.setattr(kind, "run", partialmethod(interrupted, run=kind.run))
@@ -350,11 +350,11 @@ def test_calls_leave_nothing_behind(served):
 
 
 @pytest.mark.parametrize("served", ["cpu", "onnx"], indirect=True)
-def test_only_the_latest_batch_sizes_keep_a_program(tmp_path, monkeypatch, served):
+def test_more_batch_sizes_keep_no_more_programs(tmp_path, monkeypatch, served):
     monkeypatch.setenv("NNRT_CACHE_DIR", str(tmp_path / "empty"))
     model, executor = served
     kinds = LoadedProgram, Library, BoundNetwork
-    serve(model, executor, *range(5, 5 + MOST_PROGRAMS))
+    serve(model, executor, 1, 2, 3, 4)
     full = list(map(live, kinds))
-    serve(model, executor, 1, 2, 3)
+    serve(model, executor, *range(5, 5 + 2 * MOST_PROGRAMS))
     assert all(live(kind) <= before for kind, before in zip(kinds, full, strict=True))

@@ -151,7 +151,9 @@ class Frame:
         script, spaces, results = self._script, self._spaces, []
         try:
             for window, shape, feed in zip(script.feeds, layout.feeds, feeds, strict=True):
-                array = np.require(feed, window.dtype, "CA") if not _suits(feed, window) else feed
+                array = (
+                    np.require(feed, window.dtype, ["C", "A"]) if not _suits(feed, window) else feed
+                )
                 assert array.shape == shape  # native code trusts this
                 spaces.attach(self.space_of(window), array)
             for window, shape in zip(script.results, layout.results, strict=True):

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -137,7 +137,7 @@ def _even_block(length: int, most: int) -> int:
 class _Span(NamedTuple):
     start: Index
     length: int
-    count: Var | None = None  # how many of these cells exist, if not all
+    filled: Var | None = None  # how many of these cells exist, if not all
 
 
 _Position = Mapping[int, _Span]  # by axis
@@ -213,19 +213,18 @@ class _MapGenerator:
         code, size = self.code, self.blocking.sizes[axis]
         whole = self.kernel.shape[axis] // size
         tail = self.kernel.shape[axis] - whole * size
-        if is_symbolic(whole) and tail != 0:
-            with (
-                code.loop(0, whole)
-                if number is None
-                else code.when(code.index(number) < whole) as each
-            ):
-                yield _Span((each if number is None else number) * size, size)
-            with nullcontext() if number is None else code.when(code.index(number).equals(whole)):
+        is_ragged = is_symbolic(whole) and tail != 0
+        if is_ragged and number is not None:
+            with code.when(code.index(number) < whole):
+                yield _Span(number * size, size)
+            with code.when(code.index(number).equals(whole)):
                 yield from self._remainder(axis, whole * size, tail)
         elif number is None:
             with code.loop(0, whole) as each:
                 yield _Span(each * size, size)
-            if tail != 0:
+            if is_ragged:
+                yield from self._remainder(axis, whole * size, tail)
+            elif tail != 0:
                 yield _Span(whole * size, tail)
         elif tail != 0:
             for length in panel_widths(code, number, self.kernel.shape[axis], size):
@@ -246,7 +245,7 @@ class _MapGenerator:
         across = self.blocking.across
         transposed = None if across is None else (across, position[across].length)
         along = self.blocking.vector_axis
-        count = position[along].count if along in position else None
+        count = position[along].filled if along in position else None
         return Block(self.code, corner, along, transposed, count)
 
     def _pieces(self, position: _Position) -> Iterator[Piece]:

@@ -282,9 +282,9 @@ class _ProductGenerator:
                     block.run_along(self.epilogue, results(row), columns, lanes)
             return
         # A loop over the vectors is much less code, which such a kernel has more of elsewhere.
-        columns = self.width if self.columns % self.width == 0 else self._columns_in(work.panel)
+        present = self.width if self.columns % self.width == 0 else self._columns_in(work.panel)
         for row, (*outer, left) in self._each_row(work):
-            for start, count in each_vector(code, columns, lanes, self.columns % lanes == 0):
+            for start, count in each_vector(code, present, lanes, self.columns % lanes == 0):
                 block = Block(code, [*outer, left + start], len(outer), count=count)
                 block.run_along(self.epilogue, results(row, start), lanes, lanes)
 

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -96,7 +96,7 @@ class _Read(NamedTuple):
 
 def _reads(code: KernelCode, patch: Patch, tile: Index, stride: int, lanes: int) -> list[_Read]:
     start, reads = _first_result(patch.tiling, tile), []
-    last = _first_result(patch.tiling, patch.tiling.tiles - 1)
+    last = cast(int, _first_result(patch.tiling, patch.tiling.tiles - 1))
     for shift in patch.shifts():
         if is_surely_at_most(0, shift) and is_surely_at_most(last + shift + 1, patch.size):
             reads.append(_Read(start * stride + shift * stride, None))

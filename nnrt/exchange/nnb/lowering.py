@@ -33,7 +33,7 @@ def lower(deployment: Deployment, level: int = DEFAULT_LEVEL) -> Network:
         },
         added=set(bound.generated),
     )
-    network.constants.update(zip(bound.generated, bound.generate(0, 0), strict=True))
+    network.constants.update(zip(bound.generated, bound.generate(0, 0, {}), strict=True))
 
     obstacles = [
         (new.node.origin or Origin("", "state"), "it changes its own state as it runs")

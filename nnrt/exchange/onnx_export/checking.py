@@ -18,7 +18,8 @@ from nnrt.graph.evaluation import evaluate
 from nnrt.graph.random import Keys
 from nnrt.runtime.bound_network import BoundNetwork, random_inputs
 from nnrt.runtime.parameters import Parameters
-from nnrt.runtime.routine import Draw, Routine, stored_arrays
+from nnrt.runtime.routine import Draw, Routine
+from nnrt.runtime.variants import stored_arrays
 
 CONSUMER = f"ONNX Runtime {onnxruntime.__version__}"
 _DRAW = Draw(Keys(0), 0)
@@ -80,7 +81,7 @@ class Checker:
         graph, tensors = bound.graph, self._draft.variable_tensors
         found = self._run(self._exposing(list(tensors.values())), data, tensors)
         live = stored_arrays(bound, self._parameters) | {p.value: data[p.name] for p in bound.ports}
-        for name, array in zip(bound.generated, bound.generate(0, 0), strict=True):
+        for name, array in zip(bound.generated, bound.generate(0, 0, {}), strict=True):
             drawn = bound.generated[name].type in ("Normal", "Uniform")
             live[graph.sources[name]] = found.get(name, array) if drawn else array
         live[graph.key] = _DRAW.keys.at(0)

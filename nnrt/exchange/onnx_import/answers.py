@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
+from nnrt.base.ordering import depth_first
 from nnrt.exchange.onnx_import.tensors import Tensor, ancestry, computed, constant
 from nnrt.exchange.onnx_import.weights import Layout
 from nnrt.factory.measuring import Measurer, UnmeasuredError
@@ -28,6 +29,7 @@ class Answers:
     def __init__(self, measurer: Measurer | None) -> None:
         self._measurer, self._known = measurer, dict[Tensor, Array]()
         self.questions: list[Question] = []
+        self._numbers, self._counted = dict[object, int](), dict[int, Sequence[Tensor]]()
 
     def values(self, x: Tensor) -> Array:
         """The values of `x`. Whole numbers that come from data are symbols."""
@@ -45,6 +47,8 @@ class Answers:
     def counted(self, x: Tensor, build: Callable[[int], Sequence[Tensor]]) -> Sequence[Tensor]:
         """The outputs of the function that has made `x`, at the size that data give it."""
         assert x.call
+        if (number := self._number(x)) in self._counted:  # exporters repeat a mask's NonZero
+            return self._counted[number]
         self.questions.append(Question(x, [name := f"answer {len(self.questions)}"], True))
         if not self._measurer:
             raise UnmeasuredError
@@ -53,7 +57,25 @@ class Answers:
             self.questions[-1] = Question(outputs[0], [name], True)
         else:
             x.call.count = 0
-        return outputs
+        return self._counted.setdefault(number, outputs)
+
+    def _number(self, x: Tensor) -> int:
+        """The same for tensors that the same functions make from the same values."""
+        numbers = self._numbers
+        for y in depth_first([x], lambda y: y.call.inputs if y.call and y not in numbers else ()):
+            if y in numbers:
+                continue
+            recipe: object = y
+            if y.call and not FUNCTIONS[y.call.kind].uses("random"):
+                inputs, position = (
+                    [numbers[each] for each in y.call.inputs],
+                    y.call.outputs.index(y),
+                )
+                recipe = repr((y.call.kind, y.call.arguments, inputs, position, y.shape, y.dtype))
+            elif y.array is not None and y.array.size <= _SMALL:
+                recipe = repr((y.array.tolist(), y.shape, y.dtype))
+            numbers[y] = numbers.setdefault(recipe, len(numbers))
+        return numbers[x]
 
     def _ask(self, x: Tensor) -> Array:
         require(
