@@ -5,7 +5,6 @@ from unittest import mock
 
 import numpy as np
 from descriptions import function, network, plain
-from nnrt.factory.measuring import UnmeasuredError
 
 from nnrt.backends.cpu import frame, pipeline
 from nnrt.backends.cpu.program import CpuBackend
@@ -15,6 +14,7 @@ from nnrt.base.arrays import aligned_zeros, round_up
 from nnrt.compiler.arena import Arena
 from nnrt.compiler.program import Computation
 from nnrt.factory.graph import NetworkGraph, Specialization
+from nnrt.factory.measuring import UnmeasuredError
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import constant
