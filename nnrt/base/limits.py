@@ -67,6 +67,7 @@ class Limit(NamedTuple):
 UNPACKED = Limit("NNRT_MAX_UNPACKED", 2**29, "bytes")
 NESTING = Limit("NNRT_MAX_NESTING", 100, "levels")
 LOOP_COPIES = Limit("NNRT_MAX_LOOP_COPIES", 500_000, "variables and functions")
+TURNS = Limit("NNRT_MAX_TURNS", 1_000_000, "turns")
 EVALUATIONS = Limit("NNRT_MAX_EVALUATIONS", 10_000, "passes")
 PIXELS = Limit("NNRT_MAX_PIXELS", 89_478_485, "pixels")  # Pillow's own default
 _MEMORY = Limit("NNRT_MAX_MEMORY", _ALWAYS_FITS, "bytes")

@@ -120,6 +120,7 @@ class Planner:
         }
         states = [targets[i] for i in range(loop.states)]
         starts, results = list(states), loop.body.outputs
+        repeat.goes_on = states[0] if loop.ends_early else None
         for stacked in range(loop.states, len(results)):
             state = results.index(results[stacked])
             if state < loop.states and states[state] is targets[state]:

@@ -15,7 +15,7 @@ from nnrt.base.ordering import depth_first
 from nnrt.factory.measuring import UnmeasuredError
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
 from nnrt.functions import FUNCTIONS
-from nnrt.functions.registry import Stateful
+from nnrt.functions.registry import InternalType, Stateful
 from nnrt.graph.core import FLOAT32, Graph, Origin, Value, attribute, constant, placeholder
 from nnrt.graph.elementwise import cast
 from nnrt.graph.random import RandomStream, key_placeholder
@@ -45,6 +45,7 @@ class Specialization:
     sizes: Mapping[str, int] = field(default_factory=dict)  # for the network's symbols
     watched: Collection[str] = ()  # variables that need a value of their own, to take a gradient
     may_be_empty: bool = False
+    is_recurrent: bool = False  # whether Console's recurrent loops follow their sequences' lengths
 
 
 # From a function and its inputs to the arguments to build it with.
@@ -203,7 +204,7 @@ def apply_function(
         "measure": lambda count, guess: larger(1, guess),
         "state": lambda name, shape: placeholder(shape),
     }
-    if not types:
+    if not types or isinstance(kind, InternalType):
         return FUNCTIONS[kind].apply(inputs, {**stand_ins, **given})
     from nnrt.functions.typed import apply_typed
 
@@ -234,8 +235,9 @@ def in_running_order(
             feeders[index] = [producers[x] for x in functions[index].inputs if x in producers]
             pending += feeders[index]
 
-    unknown = {functions[i].type: functions[i].name for i in sorted(feeders, reverse=True)}
-    if kinds := sorted(kind for kind in unknown if kind not in FUNCTIONS):
+    needed = (functions[i] for i in sorted(feeders, reverse=True))
+    unknown = {each.type: each.name for each in needed if each.type not in FUNCTIONS}
+    if kinds := sorted(unknown):
         places = ", ".join(f"{kind!r} (in {unknown[kind]!r})" for kind in kinds)
         raise NnrtError(
             f"unknown or unsupported function type: {places}{suggestion(kinds[0], FUNCTIONS)}"

@@ -33,7 +33,7 @@ class Measurer:
         self, assumptions: Assumptions, known: Mapping[str, int], guesses: bool, is_symbolic: bool
     ) -> None:
         self.assumptions, self._known = assumptions, known
-        self._guesses, self._is_symbolic = guesses, is_symbolic
+        self._guesses, self.is_symbolic = guesses, is_symbolic
 
     def count(self, name: str, guess: int) -> int:
         if self._guesses and name not in self._known:
@@ -55,7 +55,7 @@ class Measurer:
         # A negative number has some other meaning. So may 0, if building has failed to guess.
         if value > 0 or (value == 0 and self._guesses):
             self.assumptions.assume(Condition(0, "<=", symbol, self.assumptions.place))
-            return symbol if self._is_symbolic else int(symbol)
+            return symbol if self.is_symbolic else int(symbol)
         return int(symbol)
 
 

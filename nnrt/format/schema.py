@@ -11,6 +11,7 @@ from nnrt.format import Encoded
 from nnrt.format import model_pb2 as pb
 from nnrt.format.details import with_details, without_details
 from nnrt.format.old_releases import FUNCTION_FIELDS, SOLVER_FIELDS
+from nnrt.functions.registry import InternalType
 from nnrt.graph.sizes import is_symbolic
 from nnrt.network.description import (
     DatasetSpec,
@@ -110,7 +111,8 @@ def as_stored(kind: str, given: Mapping[str, Any], is_solver: bool = False) -> d
 def new_function(
     kind: str, inputs: Sequence[str], outputs: Sequence[str], name: str = "", /, **given: Any
 ) -> Function:
-    return Function(name or outputs[0], kind, [*inputs], [*outputs], as_stored(kind, given))
+    arguments = given if isinstance(kind, InternalType) else as_stored(kind, given)
+    return Function(name or outputs[0], kind, [*inputs], [*outputs], arguments)
 
 
 def as_stored_solver(solver: SolverSpec) -> SolverSpec:

@@ -9,7 +9,7 @@ import pkgutil
 from collections.abc import Iterator, MutableMapping
 
 from nnrt.functions import registry
-from nnrt.functions.registry import Definition
+from nnrt.functions.registry import Definition, InternalType
 
 _COMMON = ("layers", "activations", "pooling", "losses", "arithmetic", "normalization", "shapes")
 
@@ -34,7 +34,7 @@ class _Functions(MutableMapping[str, Definition]):
         return registry.FUNCTIONS
 
     def __getitem__(self, name: str) -> Definition:
-        return self._with(name)[name]
+        return name.definition if isinstance(name, InternalType) else self._with(name)[name]
 
     def __setitem__(self, name: str, function: Definition) -> None:
         self._with(None)[name] = function

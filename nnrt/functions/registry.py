@@ -119,3 +119,21 @@ def function(*names: str, **traits: Any) -> Callable[[Body], Body]:
         return definition
 
     return register
+
+
+class InternalType(str):
+    """The type of a function that only nnrt puts in a network, and only to run it.
+
+    No file can name one, and no network that holds one is saved.
+    """
+
+    definition: Definition
+
+
+def internal(name: str) -> Callable[[Callable[..., Result]], InternalType]:
+    def made_of(definition: Callable[..., Result]) -> InternalType:
+        kind = InternalType(name)
+        kind.definition = Definition(definition, Traits(keeps_integers=True))
+        return kind
+
+    return made_of

@@ -36,7 +36,7 @@ class Convolve(Convolutional):
         y = sum(
             self._by_group(x[cells]) @ self._by_group(w[tap]) for tap, cells in taps(self.slides)
         )
-        return np.swapaxes(y, 0, 1).reshape(len(x), *counts(self.slides), -1)
+        return np.swapaxes(y, 0, 1).reshape(len(x), *counts(self.slides), w.shape[-1])
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
         x, w = node.inputs
@@ -59,7 +59,7 @@ class InputGradient(Convolutional):
         grouped = self._by_group(dy)
         for tap, cells in taps(self.slides):
             part = grouped @ self._by_group(w[tap]).swapaxes(1, 2)
-            dx[cells] += part.swapaxes(0, 1).reshape(*dy.shape[:-1], -1)
+            dx[cells] += part.swapaxes(0, 1).reshape(*dy.shape[:-1], dx.shape[-1])
         return dx[:, *(slice(s.before, s.before + s.size) for s in self.slides)]
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:

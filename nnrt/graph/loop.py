@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnrt.base.arrays import Array
+from nnrt.base.errors import require
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.core import Graph, Node, Operation, Type, Value, placeholder, scalar_of
 from nnrt.graph.evaluation import evaluate
@@ -21,7 +22,8 @@ Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Valu
 class Loop(Operation):
     """(states, sequences, invariants) -> (final states, collected values stacked by step)
 
-    `body` has the same inputs and outputs, for one step.
+    `body` has the same inputs and outputs, for one step. A loop that `ends_early` does so when its
+    first state is false. It collects nothing, and its sequences only bound its length.
     """
 
     body: Graph
@@ -29,6 +31,7 @@ class Loop(Operation):
     sequences: int
     length: int
     reverse: bool
+    ends_early: bool = False
 
     def split(self, inputs: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
         """States, sequences and invariants."""
@@ -43,6 +46,7 @@ class Loop(Operation):
         stack: Callable[[Sequence[T]], T],
     ) -> list[T]:
         """The outputs, with the body interpreted by `visit` for each step."""
+        assert not self.ends_early
         states, sequences, invariants = self.split(inputs)
         collected = {}
         for step in range(self.length)[:: -1 if self.reverse else 1]:
@@ -62,6 +66,8 @@ class Loop(Operation):
         states, sequences, invariants = self.split(arrays)
         stacks = [np.empty(*kind) for kind in self.result_types([])[self.states :]]
         for step in range(self.length)[:: -1 if self.reverse else 1]:
+            if self.ends_early and not states[0]:
+                break
             items = [sequence[step, ...] for sequence in sequences]
             results = evaluate(self.body, [*states, *items, *invariants])
             states = results[: self.states]
@@ -73,6 +79,7 @@ class Loop(Operation):
         self, node: Node, arriving: Sequence[Value | None], wanted: Sequence[bool]
     ) -> Sequence[Value | None]:
         """Run the other way, computing each step again from the states that it began with."""
+        require(not self.ends_early, "a loop that ends on a condition must be written out first")
         count = self.states
         _, sequences, invariants = self.split(node.inputs)
         history = node.outputs[len(node.outputs) - count :]  # `scan` collects these last
@@ -116,6 +123,7 @@ def trace_loop(
     states: Sequence[Value],
     sequences: Sequence[Value],
     reverse: bool,
+    ends_early: bool = False,
 ) -> tuple[Value, ...]:
     """Build a loop node. What `step` computes from outer values alone stays outside it.
 
@@ -135,7 +143,7 @@ def trace_loop(
     inner = inline(Graph(slots + invariants, outputs), slots + invariant_slots)
 
     body = Graph(slots + invariant_slots, inner)
-    loop = Loop(body, len(states), len(sequences), sequences[0].shape[0], reverse)
+    loop = Loop(body, len(states), len(sequences), sequences[0].shape[0], reverse, ends_early)
     return Node(loop, [*states, *sequences, *invariants]).outputs
 
 

@@ -67,7 +67,8 @@ class BoundNetwork:
         batch_size: int | Specialization | None,
     ) -> None:
         self._model, self.job, self._roots = model, job, list(roots)
-        self._expansion = model.expansion(job.network)
+        is_recurrent = isinstance(batch_size, Specialization) and batch_size.is_recurrent
+        self._expansion = model.expansion(job.network, is_recurrent)
         self.network = network = self._expansion.network
         self._saved_size = network.saved_batch_size
         self._data = {role.variable: role.name for role in job.inputs}
@@ -296,6 +297,9 @@ class BoundNetwork:
         purpose = replace(
             self.purpose_for(shapes), integers=integers, measure=partial(_count, measurer)
         )
+        pairs = ((shape, self.network.variables[n].shape) for n, shape in purpose.shapes.items())
+        if self._expansion.copies and any(new[1:] != old[1:] for new, old in pairs):
+            purpose = replace(purpose, is_recurrent=True)
         try:
             return self.respecialized(purpose)
         except NnrtError as error:

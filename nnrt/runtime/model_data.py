@@ -102,13 +102,17 @@ class ModelData:
         """How messages name this model."""
         return ", ".join(self.paths)
 
-    def expansion(self, name: str) -> Expansion:
+    def expansion(self, name: str, is_recurrent: bool = False) -> Expansion:
         from nnrt.network.description import find
         from nnrt.network.loops import Expansion, has_loops
 
         network = find(self.description.networks, name, "network")
         if not has_loops(network):
             return Expansion(network)
+        if is_recurrent:
+            from nnrt.network.recurrence import with_recurrence
+
+            return Expansion(with_recurrence(network))
         if (key := repr(network)) not in self._expansions:  # the description may be edited
             self._expansions[key] = Expansion(network)
         return self._expansions[key]

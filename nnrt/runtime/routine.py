@@ -32,7 +32,8 @@ class Routine:
     """`define` says what to compute from the network, at whichever size it is built.
 
     It must not hold on to whatever holds the routine, or dropping that would free no memory.
-    `programs` is a cache that was in use before the routine was needed.
+    `programs` is a cache that was in use before the routine was needed. If it `is_exact`, each size
+    of data gets the network that the numpy context would build.
     """
 
     def __init__(
@@ -42,11 +43,12 @@ class Routine:
         parameters: Parameters,
         backend: Backend,
         programs: ProgramCache | None = None,
+        is_exact: bool = False,
     ) -> None:
         self.bound = bound  # at the default sizes
         self.programs = programs or ProgramCache(parameters)
         self.programs.copies = backend.copies if isinstance(backend, DeviceBackend) else None
-        self._builder = VariantBuilder(bound, define, parameters, backend)
+        self._builder = VariantBuilder(bound, define, parameters, backend, is_exact)
         self.intake = self._builder.intake
 
     def arrays(self, data: Mapping[str, ArrayLike]) -> dict[str, Array]:

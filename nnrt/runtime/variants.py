@@ -47,10 +47,11 @@ class VariantBuilder:
         define: Callable[[BoundNetwork], Computation],
         parameters: Parameters,
         backend: Backend,
+        is_exact: bool,
     ) -> None:
         self._bound, self._define, self._parameters = bound, define, parameters
         self._compile = partial(_compile, backend, parameters)
-        self._is_symbolic = isinstance(backend, SymbolicBackend)
+        self._is_symbolic = isinstance(backend, SymbolicBackend) and not is_exact
         self.intake = bound.intake() if self._is_symbolic else bound.intake()._replace(axes=())
 
     def variant(self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes) -> Variant:

@@ -112,7 +112,13 @@ class _Comparer:
             return Computation([], [probe.value for probe in probes])
 
         def run(backend: Backend) -> list[Array]:
-            routine = Routine(self._bound, define, self._model.parameters, backend)
+            routine = Routine(
+                self._bound,
+                define,
+                self._model.parameters,
+                backend,
+                is_exact=not self._bound.is_plain,
+            )
             for _ in range(1 if isinstance(backend, NumpyBackend) else 2):  # a GPU then replays
                 results = routine.run(self._data, self._draw)
             return results

@@ -50,6 +50,27 @@ def test_nested_loops(tmp_path, ctx):
     assert executor.backward({"y": [[0, 1, 0]]})["w[0]"].tolist() == [110]
 
 
+def test_a_recurrent_loop_follows_its_sequence(tmp_path, ctx):
+    functions = [
+        looped(function("RecurrentInput", "x", "column"), "T", "T", axis=1),
+        looped(function("Delay", "state first", "previous"), "T", "T"),
+        looped(function("Mul2", "previous w", "scaled"), "T"),
+        looped(function("Add2", "scaled column", "state"), "T"),
+        looped(function("RecurrentOutput", "state", "y"), "", "T", axis=1, length=3),
+    ]
+    net = network(functions, {"x": (-1, 3, 1), "first": (-1, 1)}, {"w": (1, 1)})
+    inside = {f.output[0]: f.repeat_id for f in functions}
+    for variable in net.variable:
+        variable.repeat_id.extend(inside.get(variable.name, ""))
+    net.repeat_info.add(id="T", times=3)
+    executor = load(tmp_path, description(net, values={"w": [[2]]})).executor(ctx=ctx, wrt=["w"])
+    for steps in (3, 1, 2, 20):
+        y = executor.forward({"x": np.ones((2, steps, 1)), "first": np.zeros((2, 1))})["y"]
+        assert y[1, :, 0].tolist() == [2 ** (step + 1) - 1 for step in range(steps)]
+        slope = sum(power * 2 ** (power - 1) for step in range(steps) for power in range(step + 1))
+        assert executor.backward({"y": np.ones_like(y)})["w"].item() == pytest.approx(2 * slope)
+
+
 def test_broken_and_endless_loops(tmp_path):
     with pytest.raises(nnrt.NnrtError, match="past the limit of 500,000"):
         load(tmp_path, nested_loops(10**12)).executor()

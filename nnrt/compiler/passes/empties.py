@@ -79,4 +79,4 @@ def _loop(loop: Loop, inputs: Sequence[Value]) -> Sequence[Value]:
         return _filled(_rebuild(loop.body, [*carried, *items, *invariants]))
 
     turns = full((loop.length,), 0, np.dtype(np.bool_))  # every other sequence may be empty
-    return trace_loop(step, states, [turns, *sequences], loop.reverse)
+    return trace_loop(step, states, [turns, *sequences], loop.reverse, loop.ends_early)

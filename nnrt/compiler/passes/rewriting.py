@@ -52,7 +52,11 @@ def _rebuild_loop(
     states, sequences, invariants = loop.split(operands)
     body = Graph(loop.body.inputs, [loop.body.outputs[i] for i in kept])
     return trace_loop(
-        lambda slots: _rebuild(body, slots + invariants, rule), states, sequences, loop.reverse
+        lambda slots: _rebuild(body, slots + invariants, rule),
+        states,
+        sequences,
+        loop.reverse,
+        loop.ends_early,
     )
 
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from nnrt.base.arrays import Array
 from nnrt.base.errors import require
 from nnrt.base.ordering import depth_first
-from nnrt.exchange.onnx_import.tensors import Tensor, ancestry, computed, constant
+from nnrt.exchange.onnx_import.source import support
+from nnrt.exchange.onnx_import.tensors import Call, Tensor, ancestry, computed, constant
 from nnrt.exchange.onnx_import.weights import Layout
 from nnrt.factory.measuring import Measurer, UnmeasuredError
 from nnrt.functions import FUNCTIONS
+from nnrt.functions.registry import InternalType
 
 _SMALL = 64  # elements, up to which an integer input is taken for a setting
 _MOST_CELLS = 2**16  # of a tensor whose values decide a network's form
@@ -26,15 +28,23 @@ class Question(NamedTuple):
 class Answers:
     """With no `measurer` there are no data, and the first question ends the translation."""
 
-    def __init__(self, measurer: Measurer | None) -> None:
+    def __init__(self, measurer: Measurer | None, keeps_loops: bool = False) -> None:
+        self.has_data, self.keeps_loops = measurer is not None, keeps_loops
+        self.has_loops = False  # whether it has met one that is worth keeping
+        self.slots: set[Tensor] = set()  # of the loops whose bodies are being translated
         self._measurer, self._known = measurer, dict[Tensor, Array]()
         self.questions: list[Question] = []
         self._numbers, self._counted = dict[object, int](), dict[int, Sequence[Tensor]]()
+
+    def varies(self, x: Tensor) -> bool:
+        """Whether it changes with the turn of a loop."""
+        return bool(self.slots) and not self.slots.isdisjoint(ancestry([x]))
 
     def values(self, x: Tensor) -> Array:
         """The values of `x`. Whole numbers that come from data are symbols."""
         if x.array is not None:
             return x.array
+        support(not self.varies(x), "a form that changes from turn to turn")
         steps = ancestry([x])
         is_size = x.dtype.kind in "iu" and any(map(_is_input, steps))
         if x not in self._known and (is_size or not all(map(_can_compute, steps))):
@@ -47,6 +57,7 @@ class Answers:
     def counted(self, x: Tensor, build: Callable[[int], Sequence[Tensor]]) -> Sequence[Tensor]:
         """The outputs of the function that has made `x`, at the size that data give it."""
         assert x.call
+        support(not self.varies(x), "a size that changes from turn to turn")
         if (number := self._number(x)) in self._counted:  # exporters repeat a mask's NonZero
             return self._counted[number]
         self.questions.append(Question(x, [name := f"answer {len(self.questions)}"], True))
@@ -66,7 +77,7 @@ class Answers:
             if y in numbers:
                 continue
             recipe: object = y
-            if y.call and not FUNCTIONS[y.call.kind].uses("random"):
+            if y.call and _is_pure(y.call):
                 inputs, position = (
                     [numbers[each] for each in y.call.inputs],
                     y.call.outputs.index(y),
@@ -101,6 +112,11 @@ class Answers:
             self._known[x] = self._ask(x)
 
 
+def _is_pure(made: Call) -> bool:
+    """Whether its inputs and arguments alone give its results."""
+    return not (isinstance(made.kind, InternalType) or FUNCTIONS[made.kind].uses("random"))
+
+
 def _is_input(x: Tensor) -> bool:
     return x.array is None and not x.weight and not x.call
 
@@ -108,5 +124,5 @@ def _is_input(x: Tensor) -> bool:
 def _can_compute(x: Tensor) -> bool:
     """Whether it is better computed here than by a program of its own."""
     if x.call:
-        return not FUNCTIONS[x.call.kind].uses("random")
+        return _is_pure(x.call)
     return not _is_input(x) or (x.dtype.kind != "f" and x.size <= _SMALL)

@@ -84,6 +84,7 @@ class OnnxImporter:
         produced = [name for node in graph.nodes for name in node.outputs]
         self._reserved = [*source.inputs, *self._weights, *graph.initializers, *produced]
         self.problem: str | None = None
+        self.has_loops = False  # which its own network has written out, and a program need not
 
     def model(self, paths: Sequence[str]) -> ModelData:
         """This settles the weights' layouts."""
@@ -139,7 +140,8 @@ class OnnxImporter:
         """A network of its own, for shapes that may be symbolic."""
         built = self._axes.to_build(shapes)
         rows = next(iter(shapes.values()))[0] if built != shapes else self._axes.fixed_batch or 1
-        inputs, answers, outputs = self._inputs(built), Answers(measurer), None
+        answers = Answers(measurer, keeps_loops=measurer.is_symbolic and built == shapes)
+        inputs, outputs = self._inputs(built), None
         with contextlib.suppress(UnmeasuredError):
             outputs = self._translate(
                 inputs, Translation(self._source, answers, measurer.assumptions)
@@ -238,8 +240,9 @@ class OnnxImporter:
         assumptions = Assumptions()
         symbols = assumptions.symbols(sizes, self._lengths)
         inputs = self._inputs(self._axes.shapes(symbols))
+        answers = Answers(None)
         try:
-            outputs = self._translate(inputs, Translation(self._source, Answers(None), assumptions))
+            outputs = self._translate(inputs, Translation(self._source, answers, assumptions))
         except NnrtError as error:
             if not sizes or isinstance(error, UnsupportedError):
                 raise
@@ -247,6 +250,7 @@ class OnnxImporter:
             numbers = {name: int(size) for name, size in symbols.items()}
             inputs = self._inputs(self._axes.shapes(numbers))
             outputs = self._translate(inputs, Translation(self._source, Answers(None), assumptions))
+        self.has_loops = answers.has_loops
         if any(x.is_empty for x in (*inputs, *outputs.values())):
             return None
         return self._with_symbols(self._write(inputs, outputs), symbols, assumptions)
@@ -301,12 +305,12 @@ class _AnyData(BoundNetwork):
 
     @property
     def is_plain(self) -> bool:
-        return not self._importer.problem and super().is_plain
+        return not (self._importer.problem or self._importer.has_loops) and super().is_plain
 
     def fitted(
         self, arrays: Mapping[str, Array], shapes: Mapping[str, Shape], measurer: Measurer
     ) -> BoundNetwork:
-        if not self._importer.problem:
+        if not (self._importer.problem or (self._importer.has_loops and measurer.is_symbolic)):
             with contextlib.suppress(NnrtError):
                 return super().fitted(arrays, shapes, measurer)
         return self._translated(arrays, shapes, measurer)

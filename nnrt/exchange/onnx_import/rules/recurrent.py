@@ -1,4 +1,4 @@
-"""Recurrent layers. The usual forms are nnabla's own; any other is written out step by step."""
+"""Recurrent layers. The usual forms are nnabla's own; any other is a loop over its steps."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import concatenate, matmul, narrow, pick, stack, transpose
+from nnrt.exchange.onnx_import.loops import repeat
 from nnrt.exchange.onnx_import.rules.activations import (
     affine,
     elu,
@@ -34,7 +35,6 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 }
 _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}  # ONNX's, in nnabla's order
-_MOST_STEPS = 4096  # of a layer that is written out
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,9 @@ def recurrent(
         runs = []
         for i in range(directions):
             backward = i == 1 or direction == "reverse"
-            runs.append(_written_out(layer, i, x, [pick(s, i) for s in states], lengths, backward))
+            runs.append(
+                _stepped(layer, i, x, [pick(s, i) for s in states], lengths, backward, scope)
+            )
         y = stack([run[0] for run in runs], 1)
         states = [stack(each) for each in zip(*(run[1:] for run in runs), strict=True)]
     return transpose(y, (2, 0, 1, 3)) if layout else y, *(transpose(s, order) for s in states)
@@ -137,32 +139,37 @@ def _native(layer: _Layer, x: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
     return [y, *(reshape(s, s.shape[1:]) for s in last)]
 
 
-def _written_out(
+def _stepped(
     layer: _Layer,
     index: int,
     x: Tensor,
     states: list[Tensor],
     lengths: Tensor | None,
     backward: bool,
+    scope: Scope,
 ) -> list[Tensor]:
     """One direction: its outputs, and then its last states."""
-    support(x.shape[0] <= _MOST_STEPS, f"this form of the layer for more than {_MOST_STEPS} steps")
     driven = matmul(x, transpose(pick(layer.weight, index), (1, 0)))
     recurrence = transpose(pick(layer.recurrence, index), (1, 0))
     offset = algebra.full(driven.shape[2:], 0, x.dtype)
     if layer.bias:
         own, offset = in_parts(pick(layer.bias, index), 0, [driven.shape[2]] * 2)
         driven = driven + own
-    outputs = {}
-    for step in range(x.shape[0])[:: -1 if backward else 1]:
-        following = _advance(layer, index, pick(driven, step), recurrence, offset, states)
-        outputs[step] = following[0]
-        if lengths:
-            is_live = algebra.unsqueeze(lengths > step, 1)
-            outputs[step] = algebra.where(is_live, following[0], 0)
-            following = list(map(functools.partial(algebra.where, is_live), following, states))
-        states = following
-    return [stack([outputs[step] for step in sorted(outputs)]), *states]
+
+    def step(states: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        following = _advance(layer, index, items[0], recurrence, offset, states)
+        if not lengths:
+            return following, following[:1]
+        kept = [algebra.where(items[1], *pair) for pair in zip(following, states, strict=True)]
+        return kept, [algebra.where(items[1], following[0], 0)]
+
+    sequences = [driven]
+    if lengths:
+        sequences.append(
+            algebra.counting(x.shape[0], 0, 3, lengths.dtype) < algebra.along(lengths, 1, 3)
+        )
+    last, outputs = repeat(step, states, sequences, scope.answers, reverse=backward)
+    return [*outputs, *last]
 
 
 def _advance(
