@@ -4,17 +4,21 @@ import hashlib
 from dataclasses import fields, is_dataclass
 
 from nnrt.graph.core import Graph, Operation
+from nnrt.graph.views import Place
 
 
 def digest_of(graph: Graph, with_origins: bool = False) -> str:
     """`with_origins` also tells apart graphs whose refusals would name other functions."""
     numbers = {value: number for number, value in enumerate(graph.inputs)}
     digest = hashlib.sha256(repr([(x.shape, x.dtype.str) for x in graph.inputs]).encode())
+    texts: dict[Operation, str] = {}  # a graph has few distinct operations
     for node in graph.nodes:
-        origin = node.origin if with_origins else None
-        step = described(node.op, with_origins), [numbers[x] for x in node.inputs], origin
-        digest.update(repr(step).encode())
-        numbers.update(zip(node.outputs, range(len(numbers), 2**62), strict=False))
+        if (text := texts.get(node.op)) is None or isinstance(node.op, Place):  # as 0.0 == -0.0
+            text = texts[node.op] = repr(described(node.op, with_origins))
+        origin = tuple(node.origin or ()) if with_origins else None
+        digest.update(f"{text}{[numbers[x] for x in node.inputs]}{origin}".encode())
+        for value in node.outputs:
+            numbers[value] = len(numbers)
     digest.update(repr([numbers[value] for value in graph.outputs]).encode())
     return digest.hexdigest()
 

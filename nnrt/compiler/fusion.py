@@ -11,7 +11,7 @@ from nnrt.base.ordering import depth_first
 from nnrt.compiler.groups import Copy, Group, KernelWriter, Stage, unreshaped
 from nnrt.compiler.kernels import CustomKernel, Step
 from nnrt.compiler.memory import Buffer, View
-from nnrt.graph.core import Graph, Node, Value, constant, scalar_of
+from nnrt.graph.core import Graph, Node, Value, constant, is_scalar
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.sizes import hint_of
@@ -135,7 +135,7 @@ class Fuser:
 
     def _leaves(self, operands: Sequence[Value]) -> list[Value]:
         found = depth_first(operands, lambda x: x.node.inputs if x in self._inlined else ())
-        return [value for value in found if value not in self._inlined and scalar_of(value) is None]
+        return [value for value in found if value not in self._inlined and not is_scalar(value)]
 
     def _candidates(self, leaves: Sequence[Value]) -> list[Group]:
         """The latest writer of a leaf, then recent kernels that read the largest leaves."""
@@ -197,9 +197,10 @@ def operation_cost(op: Elementwise) -> int:
 def inlined_values(graph: Graph, supported: Callable[[Node], bool], cheap: int) -> set[Value]:
     """A value with one user is inlined. One with several is repeated in each if it is `cheap`."""
     users, outputs = graph.users(), set(graph.outputs)
+    native = {x for x in graph.nodes if isinstance(x.op, (Elementwise, Reduce)) and supported(x)}
     trees: dict[Value, _Tree] = {}
     for node in graph.nodes:
-        if not (isinstance(node.op, Elementwise) and supported(node)):
+        if not (isinstance(node.op, Elementwise) and node in native):
             continue
         value = node.output
         cost, leaves = operation_cost(node.op), set[Value]()
@@ -209,7 +210,7 @@ def inlined_values(graph: Graph, supported: Callable[[Node], bool], cheap: int) 
                 leaves |= trees[operand].full_size_leaves
             elif operand.size == value.size:
                 leaves.add(operand)
-        if value in outputs or not all(supported(n) and _takes_in(n, value) for n in users[value]):
+        if value in outputs or not all(n in native and _takes_in(n, value) for n in users[value]):
             continue
         # Work on what a custom kernel gives to nothing else is free in its epilogue.
         in_epilogue = any(isinstance(x.op, CustomKernel) and len(users[x]) == 1 for x in leaves)

@@ -75,10 +75,8 @@ class View:
         return replace(self, shape=permuted(self.shape, axes), strides=permuted(self.strides, axes))
 
     def stretched(self, shape: Shape) -> "View":
-        steps = (
-            0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)
-        )
-        return replace(self, shape=shape, strides=tuple(steps) or (0,) * len(shape))
+        steps = _reshaped_strides(self.shape, self.strides, self.shape) or (0,) * len(shape)
+        return View(self.buffer, shape, steps, self.offset)
 
     def cropped(self, region: Region) -> "View":
         pairs = list(zip(region, self.strides, strict=True))
@@ -94,17 +92,8 @@ class View:
 
     def reshaped(self, shape: Shape) -> "View | None":
         """None if no strides can express it."""
-        sizes, (steps,) = coalesce(self.shape, [self.strides])
-        runs, strides = list(zip(sizes, steps, strict=True)), []
-        left, step = 1, 0
-        for size in reversed(shape):
-            if left == 1 and size != 1:
-                left, step = runs.pop()
-            if left % size != 0:
-                return None
-            strides.append(step if size != 1 else 0)
-            left, step = left // size, step * size
-        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+        strides = _reshaped_strides(self.shape, self.strides, shape)
+        return None if strides is None else View(self.buffer, shape, strides, self.offset)
 
     def through(self, op: Operation) -> "View | None":
         """This view after one of `VIEWS`, or None if that takes a copy."""
@@ -124,8 +113,26 @@ class View:
         raise AssertionError(op)
 
 
+def _reshaped_strides(old: Shape, old_strides: Shape, shape: Shape) -> Shape | None:
+    if shape == old:
+        return tuple(
+            [0 if size == 1 else step for size, step in zip(shape, old_strides, strict=True)]
+        )
+    sizes, (steps,) = coalesce(old, [old_strides])
+    runs, strides = list(zip(sizes, steps, strict=True)), []
+    left, step = 1, 0
+    for size in reversed(shape):
+        if left == 1 and size != 1:
+            left, step = runs.pop()
+        if left % size != 0:
+            return None
+        strides.append(step if size != 1 else 0)
+        left, step = left // size, step * size
+    return tuple(reversed(strides))
+
+
 def row_major(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def span(shape: Shape, strides: Shape) -> int:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from abc import ABC, abstractmethod
+import operator
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -38,8 +39,11 @@ class Origin(NamedTuple):
         return f"function {self.name!r} ({self.type})"
 
 
-class Operation(ABC):
-    """What a node does. Subclasses are frozen dataclasses, so equal operations compare equal."""
+class Operation:
+    """What a node does. Subclasses are frozen dataclasses, so equal operations compare equal.
+
+    It is no `ABC`, because passes ask for an operation's class so often that this would tell.
+    """
 
     may_refuse: ClassVar[bool] = False  # whether running it can raise for bad data
 
@@ -107,9 +111,26 @@ class Node:
 
     def copy(self, inputs: Iterable[Value]) -> tuple[Value, ...]:
         """The outputs of this operation, from the same function, on inputs of the same types."""
-        node = Node(self.op, inputs, [(y.shape, y.dtype) for y in self.outputs])
-        node.origin = self.origin
+        # Passes copy every node many times, so this checks nothing again.
+        node, outputs = object.__new__(Node), []
+        node.op, node.inputs, node.origin = self.op, tuple(inputs), self.origin
+        for old in self.outputs:
+            new = object.__new__(Value)
+            new.node, new.op, new.shape, new.dtype, new.size = (
+                node,
+                old.op,
+                old.shape,
+                old.dtype,
+                old.size,
+            )
+            outputs.append(new)
+        node.outputs, node.serial = tuple(outputs), next(self._serials)
         return node.outputs
+
+    def move_to_end(self, inputs: Iterable[Value]) -> None:
+        """As `copy`, but in place, which only the node's sole owner may ask for."""
+        if self.inputs:  # a constant may come anywhere before its users, and loops may share it
+            self.inputs, self.serial = tuple(inputs), next(self._serials)
 
     @property
     def output(self) -> Value:
@@ -127,15 +148,16 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Value, Operand], Va
 class Value:
     """A tensor. Its sizes may be symbolic. Operators build elementwise nodes; `==` is identity."""
 
-    __slots__ = ("dtype", "node", "shape", "size")
+    __slots__ = ("dtype", "node", "op", "shape", "size")
     operate: ClassVar[Callable[..., Value]]  # set by `elementwise`, which builds on this module
 
     def __init__(self, node: Node, shape: Shape, dtype: DType) -> None:
         self.node, self.shape, self.dtype, self.size = node, shape, dtype, math.prod(shape)
+        self.op: Operation = node.op
         size = self.size
         if type(size) is not int or not size:
             shape, size = hints(shape), hint_of(size)
-        if min(shape, default=0) < 0:
+        if shape and min(shape) < 0:
             raise NnrtError(f"an axis cannot have a negative size, found shape {shape}")
         if size > MAX_ELEMENTS or len(shape) > MAX_RANK:
             raise NnrtError(
@@ -145,10 +167,6 @@ class Value:
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def op(self) -> Operation:
-        return self.node.op
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}{list(self.shape)}>"
@@ -254,6 +272,10 @@ def scalar_of(value: Value) -> Any:
     return op.evaluate().item() if isinstance(op, Constant) and value.size == 1 else None
 
 
+def is_scalar(value: Value) -> bool:
+    return type(value.op) is Constant and value.size == 1
+
+
 class Graph:
     """The nodes that lead from `inputs` to `outputs`, in running order, with no dead ones."""
 
@@ -267,7 +289,7 @@ class Graph:
             if value not in given and value.node not in found:
                 found.add(value.node)
                 pending += value.node.inputs
-        self.nodes = sorted(found, key=lambda node: node.serial)
+        self.nodes = sorted(found, key=operator.attrgetter("serial"))
 
     def users(self) -> dict[Value, list[Node]]:
         """The distinct nodes that read each value."""

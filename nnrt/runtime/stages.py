@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from nnrt.base.collector import collector_paused
 from nnrt.base.limits import MOST_PROGRAMS
 from nnrt.compiler.passes.recompute import FREE
 from nnrt.compiler.passes.simplify import simplify
@@ -104,9 +105,10 @@ class Stage:
             free = {name: x for name, x in self._symbols.items() if name not in fixed}
             work, names = self.part.computation, own_names(free)
             try:
-                if self._symbols:
-                    work = generalized(work, self._conditions, free, fixed)
-                program = Reader(self._compile(work))
+                with collector_paused():
+                    if self._symbols:
+                        work = generalized(work, self._conditions, free, fixed)
+                    program = Reader(self._compile(work))
             except NumberNeededError as error:
                 self._pinned = sorted([*self._pinned, *(names[name] for name in error.symbols)])
                 continue

@@ -8,6 +8,7 @@ from functools import partial
 
 from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.base.arrays import Array
+from nnrt.base.collector import collector_paused
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.stored import Stored
 from nnrt.compiler.program import (
@@ -67,6 +68,7 @@ class VariantBuilder:
             variant.plain = program if stage.is_general else None
         return variant
 
+    @collector_paused()
     def _build(
         self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes, symbolic: _Symbols
     ) -> tuple[Variant, bool]:

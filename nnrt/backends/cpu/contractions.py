@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from nnrt.compiler.memory import strides_of
+from nnrt.compiler.memory import VIEWS, strides_of
 from nnrt.compiler.passes.folding import known_values
 from nnrt.compiler.passes.products import product_as_sum
 from nnrt.compiler.passes.rewriting import rewrite
@@ -122,11 +122,14 @@ def copy_strided_operands(graph: Graph) -> Graph:
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if not isinstance(node.op, Elementwise):
             return None
-        return node.op(*(contiguous(x) if _worth_copying(x, node.output) else x for x in inputs))
+        operands = [contiguous(x) if _worth_copying(x, node.output) else x for x in inputs]
+        return None if operands == list(inputs) else node.op(*operands)
 
     return rewrite(graph, rule)
 
 
 def _worth_copying(x: Value, result: Value) -> bool:
+    if not isinstance(x.op, VIEWS) or 4 * hint_of(x.size) > hint_of(result.size):
+        return False
     steps = [step for size, step in zip(x.shape, strides_of(x), strict=True) if size != 1]
-    return bool(steps) and steps[-1] not in (0, 1) and 4 * hint_of(x.size) <= hint_of(result.size)
+    return bool(steps) and steps[-1] not in (0, 1)

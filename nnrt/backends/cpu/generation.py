@@ -123,7 +123,7 @@ def has_kernel(node: Node) -> bool:
         return node.output.dtype in (FLOAT32, INT32)
     if isinstance(node.op, Elementwise) and not has_vector_form(node.op):
         return False
-    typed = all(value.dtype.name in ELEMENTS for value in (*node.inputs, *node.outputs))
+    typed = all(value.dtype in ELEMENTS for value in (*node.inputs, *node.outputs))
     return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | CustomKernel)
 
 

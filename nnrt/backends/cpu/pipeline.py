@@ -17,6 +17,7 @@ from nnrt.compiler.passes.empties import drop_empties
 from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
 from nnrt.compiler.passes.padding import read_inside_padding
+from nnrt.compiler.passes.rewriting import scratch_copy
 from nnrt.compiler.passes.simplify import simplify
 from nnrt.compiler.passes.split_sums import split_reductions
 from nnrt.compiler.planning import Planner
@@ -68,6 +69,7 @@ def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> 
 def _passes(fixed: Sequence[Value], updates: int, target: Target) -> list[Pass]:
     """`fixed` inputs keep their values between calls; the last `updates` outputs are state."""
     passes: list[Pass] = [
+        ("copy", scratch_copy),
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),

@@ -13,7 +13,8 @@ from nnrt.backends.cpu.ir import Var
 from nnrt.base.arrays import DType
 from nnrt.graph.elementwise import Elementwise
 
-ELEMENTS = {"float32": "float", "int32": "i32", "uint32": "i32", "int64": "i64", "bool": "i1"}
+_ELEMENTS = {"float32": "float", "int32": "i32", "uint32": "i32", "int64": "i64", "bool": "i1"}
+ELEMENTS = {np.dtype(name): element for name, element in _ELEMENTS.items()}
 
 _LN2_HIGH = 355 / 512  # so few bits that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -46,12 +47,12 @@ def _cast(x: Var, source: DType, target: DType) -> Var:
         return x.convert("sitofp" if source.kind == "i" else "uitofp", "float")
     if source.kind == "f":
         name = f"fpto{'s' if target.kind == 'i' else 'u'}i.sat"
-        result = x.type.of(ELEMENTS[target.name])
+        result = x.type.of(ELEMENTS[target])
         return x.code.intrinsic(f"{name}.{result.suffix}.{x.type.suffix}", result, x)
     if source.itemsize == target.itemsize:
         return x
     wider = "sext" if source.kind == "i" else "zext"
-    return x.convert(wider if source.itemsize < target.itemsize else "trunc", ELEMENTS[target.name])
+    return x.convert(wider if source.itemsize < target.itemsize else "trunc", ELEMENTS[target])
 
 
 def _call(name: str, *operands: Var) -> Var:

@@ -38,7 +38,8 @@ def split_known(graph: Graph, fixed: Sequence[Value]) -> tuple[Graph, Graph]:
         for value in dict.fromkeys([*read, *graph.outputs])
         if value in known and value not in given and scalar_of(value) is None
     ]
-    return Graph(fixed, derived), Graph([*graph.inputs, *derived], graph.outputs)
+    rest = Graph([*graph.inputs, *derived], graph.outputs) if derived else graph
+    return Graph(fixed, derived), rest
 
 
 class _Layer(NamedTuple):
@@ -52,7 +53,10 @@ class _Layer(NamedTuple):
 
 def fold_batch_norm(graph: Graph, fixed: Collection[Value]) -> Graph:
     """Move known scales and shifts of each channel into the layer before them."""
-    known, users, outputs = known_values(graph, fixed), graph.users(), set(graph.outputs)
+    known = known_values(graph, fixed)
+    if not any(isinstance(x.op, Convolve | Contract) and x.inputs[1] in known for x in graph.nodes):
+        return graph
+    users, outputs = graph.users(), set(graph.outputs)
     layers: dict[Value, _Layer] = {}
 
     def foldable(value: Value) -> bool:

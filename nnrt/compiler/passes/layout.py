@@ -7,7 +7,7 @@ out. Moving each transpose past the nodes after it makes the pairs meet and canc
 from collections.abc import Sequence
 
 from nnrt.compiler.passes.rewriting import Rule, merge_repeats, rewrite
-from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose
+from nnrt.compiler.passes.simplify import merged_transpose, merged_view
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce, reduce
@@ -49,11 +49,9 @@ def sink_transposes(
         op = node.op
         if otherwise and (replacement := otherwise(node, inputs)) is not None:
             return replacement
-        if isinstance(op, Transpose):
-            return merged_transpose(inputs[0], op.axes)
-        if isinstance(op, Reshape):
-            return merged_reshape(inputs[0], op.shape)
-        if not isinstance(op, Elementwise | Reduce | Slice | Place):
+        if isinstance(op, Transpose | Reshape):
+            return merged_view(node, inputs[0])
+        if not isinstance(op, (Elementwise, Reduce, Slice, Place)):
             return None
         if isinstance(op, Place) and op.regions == (whole(op.shape),):
             return None  # `contiguous`
@@ -79,6 +77,8 @@ def sink_transposes(
 
 def _dominant_order(inputs: Sequence[Value], unanimous: bool) -> Axes | None:
     """The transpose of the first of the largest inputs that has one."""
+    if not any(isinstance(x.op, Transpose) for x in inputs):
+        return None
     largest = max((value.size for value in inputs), key=hint_of)
     orders = [
         x.op.axes if isinstance(x.op, Transpose) else None for x in inputs if x.size == largest

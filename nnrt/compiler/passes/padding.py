@@ -12,14 +12,16 @@ from nnrt.graph.windows import Windows
 
 def read_inside_padding(graph: Graph) -> Graph:
     """The kernel that computes the value then stores it once, and training holds one copy less."""
+    if not any(isinstance(node.op, Place | Loop) for node in graph.nodes):
+        return graph
     users, outputs = graph.users(), set(graph.outputs)
     insides: dict[Value, Value] = {}
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
-        inputs = [insides.get(old, new) for old, new in zip(node.inputs, inputs, strict=True)]
-        if len(node.outputs) > 1:
+        is_moved = not insides.keys().isdisjoint(node.inputs)
+        if len(node.outputs) > 1 or not (is_moved or isinstance(node.op, Place)):
             return None
-        (result,) = node.copy(inputs)
+        (result,) = node.copy(insides.get(*pair) for pair in zip(node.inputs, inputs, strict=True))
         if isinstance(op := node.op, Place) and len(inputs) == 1:
             (x,), (region,) = node.inputs, op.regions
             is_margin = result.size != x.size and all(indices.step == 1 for indices in region)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nnrt.compiler.passes.rewriting import merge_repeats, rewrite
 from nnrt.graph.autodiff import CustomGradient
-from nnrt.graph.core import Constant, Graph, Node, Value, constant, scalar_of
+from nnrt.graph.core import Graph, Node, Value, constant, is_scalar, scalar_of
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.evaluation import run_node
 from nnrt.graph.spans import length, span
@@ -29,33 +29,34 @@ def simplify(graph: Graph) -> Graph:
 
 def _simplify(node: Node, inputs: Sequence[Value]) -> Value | None:
     match node.op:
+        case Elementwise() as op:
+            operands = [_unstretched(value) for value in inputs]
+            if (result := _folded(node, op, operands)) is None:
+                if operands == list(inputs):
+                    return None
+                result = op(*operands)
+            return broadcast(result, node.output.shape)
         case CustomGradient():
             return inputs[0]
         case Reshape() | Transpose() | Slice() | Broadcast() if (
             number := scalar_of(_unstretched(inputs[0]))
         ) is not None:
             return broadcast(constant(number, node.output.dtype), node.output.shape)
-        case Reshape(shape):
-            return merged_reshape(inputs[0], shape)
-        case Transpose(axes):
-            return merged_transpose(inputs[0], axes)
+        case Reshape() | Transpose():
+            return merged_view(node, inputs[0])
         case Broadcast(shape):
             return broadcast(_unstretched(inputs[0]), shape)
         case Slice(region) if isinstance(inner := inputs[0].op, Slice):
             return crop(inputs[0].node.inputs[0], map(_within, inner.region, region))
-        case Elementwise() as op:
-            operands = [_unstretched(value) for value in inputs]
-            return broadcast(_elementwise(node, op, operands), node.output.shape)
     return None
 
 
-def _elementwise(node: Node, op: Elementwise, operands: Sequence[Value]) -> Value:
-    scalars = [x.op.evaluate() for x in operands if isinstance(x.op, Constant) and x.size == 1]
-    if len(scalars) == len(operands):
-        return constant(run_node(node, scalars)[0], op.dtype)
+def _folded(node: Node, op: Elementwise, operands: Sequence[Value]) -> Value | None:
+    if all(map(is_scalar, operands)):
+        return constant(run_node(node, [x.op.run(())[0] for x in operands])[0], op.dtype)
     if op.name in ("multiply", "divide") and scalar_of(operands[1]) == 1:
         return operands[0]
-    return op(*operands)
+    return None
 
 
 def _unstretched(x: Value) -> Value:
@@ -69,6 +70,15 @@ def _unstretched(x: Value) -> Value:
 
 def _within(outer: range, inner: range) -> range:
     return span(outer.start + outer.step * inner.start, length(inner), outer.step * inner.step)
+
+
+def merged_view(node: Node, x: Value) -> Value | None:
+    """A reshape or a transpose of `x`, joined with one that made `x`. None if it can stay."""
+    op, is_chain = node.op, type(x.op) is type(node.op)
+    if isinstance(op, Transpose):
+        return merged_transpose(x, op.axes) if is_chain or not reorders(x, op.axes) else None
+    shape = node.output.shape
+    return merged_reshape(x, shape) if is_chain or shape == x.shape else None
 
 
 def merged_reshape(x: Value, shape: Sequence[int]) -> Value:

@@ -16,7 +16,11 @@ _ENOUGH_PARTS = 8
 
 
 def split_reductions(graph: Graph) -> Graph:
-    return replace_all(graph, Reduce, lambda op, x: _split(op.kind, x, op.axes))
+    def form(op: Reduce, x: Value) -> Value | None:
+        is_small = hint_of(x.size) <= _LONGEST
+        return None if is_small else _split(op.kind, x, op.axes)
+
+    return replace_all(graph, Reduce, form)
 
 
 def _split(kind: Reducer, x: Value, axes: Sequence[int]) -> Value:
