@@ -34,7 +34,7 @@ def resized(item: Any, change: Change) -> Any:
 
 
 def at_sizes(item: Any, values: Mapping[str, int]) -> Any:
-    return resized(item, functools.cache(lambda size: substituted(size, values)))
+    return resized(item, functools.partial(substituted, values=values))
 
 
 def sizes_in(item: Any) -> tuple[int, ...]:

@@ -72,6 +72,7 @@ class BoundNetwork:
         self.network = network = self._expansion.network
         self._saved_size = network.saved_batch_size
         self._data = {role.variable: role.name for role in job.inputs}
+        self._is_batch_chosen = batch_size is not None
         if not isinstance(batch_size, Specialization):
             batch_size = self._at_batch_size(self._saved_size if batch_size is None else batch_size)
         self.purpose = batch_size
@@ -182,17 +183,19 @@ class BoundNetwork:
     def intake(self) -> Intake:
         network, ports = self.network, {port.name: port for port in self.ports}.values()
         # A file's own sizes are real ones, but its free axes have only stand-ins.
-        lengths = network.sizes.keys() - network.batch_symbols - self._model.chosen.keys()
+        free = network.sizes.keys() - self._model.chosen.keys()
+        lengths = free - set(network.batch_symbols)
+        is_own = not (lengths if self._is_batch_chosen else free)
         axes = [
             [self._axis(port, n, bool(lengths)) for n in range(port.value.ndim)] for port in ports
         ]
         if network.has_types:
             types = {x.name: network.variables[x.variable].dtype.name for x in self.ports}
-            return Intake(types, [], axes, not lengths)
+            return Intake(types, [], axes, is_own)
         calls = (x for x in self.graph.calls if FUNCTIONS[x.function.type].traits.keeps_integers)
         read = {name for call in calls for name in call.function.inputs}
         as_given = [port.name for port in self.ports if port.variable in read]
-        return Intake(dict.fromkeys(self.inputs), as_given, axes, not lengths)
+        return Intake(dict.fromkeys(self.inputs), as_given, axes, is_own)
 
     def _axis(self, port: Port, axis: int, has_lengths: bool) -> Axis:
         name, size, network = str(port.axes[axis]), port.value.shape[axis], self.network

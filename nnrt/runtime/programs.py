@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from nnrt.runtime.bound_network import BoundNetwork
     from nnrt.runtime.stages import Stage
 
-_MOST_CASES = 256
+_MOST_CASES = 1024
 
 
 class Check(NamedTuple):

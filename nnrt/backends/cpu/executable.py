@@ -62,6 +62,7 @@ class HostRun(NamedTuple):
     origin: str
     inputs: Sequence[Window]
     outputs: Sequence[Window]
+    has_symbols: bool  # among the operation's arguments
 
 
 class HostLoop(NamedTuple):

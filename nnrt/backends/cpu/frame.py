@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from nnrt.graph.core import Operation
 
 Action = Callable[[], None]
+_LIGHT = 2**17  # bytes
 
 
 class Layout(NamedTuple):
@@ -50,6 +51,7 @@ class Layout(NamedTuple):
     feeds: Sequence[Shape]
     results: Sequence[Shape]
     operations: dict[int, "Operation"]  # those of host runs, by `id`, as far as they were needed
+    is_light: bool  # whether copying the feeds and results costs less than binding them
 
     @classmethod
     def of(cls, script: Script, kernels: Array, threads: int, *sizes: int) -> "Layout":
@@ -59,8 +61,11 @@ class Layout(NamedTuple):
             [tuple([words[size] for size in x.shape]) for x in windows]
             for windows in (script.feeds, script.results)
         )
-        pairs = zip(results, script.results, strict=True) if sizes else ()
-        check_memory(words[script.arena_bytes] + sum(nbytes(*pair) for pair in pairs))
+        given, made = (
+            sum(map(nbytes, feeds, script.feeds)),
+            sum(map(nbytes, results, script.results)),
+        )
+        check_memory(words[script.arena_bytes] + (made if sizes else 0))
         require(max(words) < 2**63, "the sizes of this call are too large to compute with")
         values = np.array(words, np.int64)
         numbers, first = script.steps.T[:2]
@@ -68,9 +73,11 @@ class Layout(NamedTuple):
         chunks = chunk_counts(units, cycles, setup, threads)
         jumps = np.where(numbers == NO_KERNEL, units, chunks)
         steps = np.array([kernels[numbers], 8 * first, units, jumps]).T
-        return cls(
-            words, steps, chunks.tolist(), values[script.arguments[:, 1]], feeds, results, {}
-        )
+        offsets, is_light = values[script.arguments[:, 1]], given + made <= _LIGHT
+        return cls(words, steps, chunks.tolist(), offsets, feeds, results, {}, is_light)
+
+
+_UNBOUND = Layout([], np.empty(0), [], np.empty(0), [], [], {}, False)
 
 
 def nbytes(shape: Shape, window: Window) -> int:
@@ -115,6 +122,8 @@ class Frame:
         self._homes = script.arguments[:, 0].copy()
         spaces.attach(ARGUMENTS, self._arguments)
         self.actions: Sequence[Action] = []
+        self._layout = _UNBOUND
+        self._kept: Layout | None = None
         self._feeds: Sequence[Array] = []
         self._results: Sequence[Array] = []
 
@@ -131,29 +140,38 @@ class Frame:
         self.actions = list(map(self._action, self._script.runs))
 
     def keep(self, layout: Layout) -> None:
-        """Bind a script with no free size, whose feeds and results are in the arena, for good."""
+        """Bind it with feeds and results of its own, so that later calls need only copy those."""
+        script = self._script
+        if script.symbols:  # or else they are in the arena
+            windows, shapes = [*script.feeds, *script.results], [*layout.feeds, *layout.results]
+            for window, shape in zip(windows, shapes, strict=True):
+                self._spaces.attach(self.space_of(window), np.empty(shape, window.dtype))
         self.bind(layout)
-        self._feeds = list(map(self._array, self._script.feeds))
-        self._results = list(map(self._array, self._script.results))
+        self._feeds = list(map(self._array, script.feeds))
+        self._results = list(map(self._array, script.results))
+        self._kept = layout
 
     def fill(self, feeds: Sequence[Array]) -> None:
         for place, feed in zip(self._feeds, feeds, strict=True):
             place[...] = feed
 
-    def run_kept(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, layout: Layout, feeds: Sequence[Array]) -> list[Array]:
+        if layout is not self._kept:
+            if not (layout.is_light and layout is self._layout):
+                return self._run_in_place(layout, feeds)
+            self.keep(layout)
         self.fill(feeds)
         for action in self.actions:
             action()
         return [result.copy() for result in self._results]
 
-    def run_in_place(self, layout: Layout, feeds: Sequence[Array]) -> list[Array]:
+    def _run_in_place(self, layout: Layout, feeds: Sequence[Array]) -> list[Array]:
         """Kernels read the caller's arrays and write the new ones, so neither is copied."""
         script, spaces, results = self._script, self._spaces, []
+        self._kept, self._feeds, self._results = None, [], []
         try:
             for window, shape, feed in zip(script.feeds, layout.feeds, feeds, strict=True):
-                array = (
-                    np.require(feed, window.dtype, ["C", "A"]) if not _suits(feed, window) else feed
-                )
+                array = feed if _suits(feed, window) else np.require(feed, window.dtype, ["C", "A"])
                 assert array.shape == shape  # native code trusts this
                 spaces.attach(self.space_of(window), array)
             for window, shape in zip(script.results, layout.results, strict=True):
@@ -188,7 +206,7 @@ class Frame:
 
     def _operation(self, run: HostRun) -> "Operation":
         symbols, layout = self._script.symbols, self._layout
-        if symbols and id(run) not in layout.operations:
+        if run.has_symbols and id(run) not in layout.operations:
             from nnrt.graph.substitution import at_sizes
 
             layout.operations[id(run)] = at_sizes(

@@ -15,7 +15,7 @@ from nnrt.base.stored import Stored
 
 # By digest and sources, so that a network's programs share them.
 SharedWeights = WeakValueDictionary[tuple[object, ...], Array]
-_KEPT_LAYOUTS = 128
+_KEPT_WORDS = 2**18  # in all of a program's layouts
 
 
 class LoadedProgram:
@@ -40,8 +40,10 @@ class LoadedProgram:
         for space, size, number in executable.stored:  # once packing has given its arena back
             spaces.attach(space, array := stored[number].array)
             assert array.flags.c_contiguous and array.nbytes == size  # native code trusts these
-        layout = functools.partial(Layout.of, executable.script, self._kernels, threads)
-        self.layout = functools.lru_cache(_KEPT_LAYOUTS)(layout)
+        script = executable.script
+        layout = functools.partial(Layout.of, script, self._kernels, threads)
+        each = 256 + len(script.arguments) + 4 * (len(script.steps) + len(script.formulas.steps))
+        self.layout = functools.lru_cache(1 + _KEPT_WORDS // each)(layout)
         self._idle = [self.new_frame()]
 
     def new_frame(self) -> Frame:
@@ -57,9 +59,7 @@ class LoadedProgram:
         except IndexError:
             frame = self.new_frame()
         try:
-            return (
-                frame.run_in_place(self.layout(*sizes), feeds) if sizes else frame.run_kept(feeds)
-            )
+            return frame.run(self.layout(*sizes), feeds)
         finally:
             self._idle.append(frame)
 

@@ -15,11 +15,12 @@ from nnrt.backends.cpu.ir import Index, Type, Var, clamped, dot, unravel
 from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.row_tiles import FixedRows, FreeRows, Tile
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced
+from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced, joins_sections, row_order
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.compiler.kernels import EpilogueKernel
 from nnrt.compiler.memory import coalesce, row_major, span
 from nnrt.graph.sizes import hint_of, hints, is_surely_at_most, is_symbolic, larger, smaller
+from nnrt.graph.views import permuted
 
 _ENOUGH_UNITS = 32
 _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled steps share
@@ -39,6 +40,11 @@ class _TileWork(NamedTuple):
     number: Index  # of the tile, within its block
 
 
+class _Section(NamedTuple):
+    panel: Var
+    saved: Var  # where the sums of its tile wait for the next pass, or for the epilogue
+
+
 class _ProductGenerator:
     def __init__(self, code: KernelCode, kernel: EpilogueKernel, target: Target) -> None:
         op = kernel.op
@@ -47,7 +53,11 @@ class _ProductGenerator:
         (a_shape, self.a), (b_shape, self.b) = kernel.operands
         batch, outer = op.batch_rank, op.batch_rank + op.row_rank
         self.batch_shape = a_shape[:batch]
-        runs, (steps,) = coalesce(a_shape[batch:outer], [self.a.strides[batch:outer]])
+        order = [
+            batch + axis for axis in row_order(a_shape[batch:outer], self.a.strides[batch:outer])
+        ]
+        row_shape = permuted(a_shape, order)
+        runs, (steps,) = coalesce(row_shape, [permuted(self.a.strides, order)])
         self.rows = (FreeRows if is_symbolic(runs) else FixedRows)(code, runs, steps, op.tile_rows)
         self.sections, self.panels, *_, self.width = b_shape[batch:]
         self.columns, self.height, self.packs = op.columns, op.tile_rows, bool(op.cut)
@@ -57,7 +67,7 @@ class _ProductGenerator:
 
         # The epilogue sees (batch, runs of rows, columns).
         old = [access.strides for access in kernel.epilogue.accesses()]
-        self.out_runs, new = coalesce(a_shape[batch:outer], [s[batch:outer] for s in old])
+        self.out_runs, new = coalesce(row_shape, [permuted(s, order) for s in old])
         change = {s: (*s[:batch], *rows, s[-1]) for s, rows in zip(old, new, strict=True)}
         self.epilogue = kernel.epilogue.restrided(change.__getitem__)
 
@@ -141,16 +151,26 @@ class _ProductGenerator:
         code, (batch, panel, sweep, tile, _) = self.code, work
         if self.passes == 1:
             self._prefetch_epilogue(work)
-        with code.loop(0, self.sections) as section:
-            b_start = dot([*batch, section, panel], self.b.strides[: len(batch) + 2])
-            b = packed or code.offset(code.pointers[self.b.slot], b_start)
-            own = code.offset(saved, section * (self.height * self.width))
-            for rows in self.rows.pointers(a, tile):
-                sums = self._multiply(rows, b, work, own)
+
+        def section(number: Index) -> _Section:
+            start = dot([*batch, number, panel], self.b.strides[: len(batch) + 2])
+            b = packed or code.offset(code.pointers[self.b.slot], start)
+            return _Section(b, code.offset(saved, number * (self.height * self.width)))
+
+        def run(rows: Sequence[Var], sections: Sequence[_Section]) -> None:
+            for sums, (_, own) in zip(self._multiply(rows, sections, work), sections, strict=True):
                 if self.stays_in_registers:
                     self._finish_in_registers(batch, tile.start, tile.top, panel, sums)
                 else:
                     sums.store(own, self.width)
+
+        joins = tile.place and joins_sections(self.sections, self.width, self.target)
+        for rows in self.rows.pointers(a, tile):
+            if joins and len(rows) == 1:
+                run(rows, list(map(section, range(self.sections))))
+            else:
+                with code.loop(0, self.sections) as number:
+                    run(rows, [section(number)])
         if not self.stays_in_registers:
             with code.when(code.index(sweep).equals(self.passes - 1)):
                 self._finish(work, code.offset(saved, tile.top * -self.width))
@@ -206,20 +226,24 @@ class _ProductGenerator:
     def _columns_in(self, panel: Index) -> Var:
         return self.code.index(self.columns - panel * self.width).at_most(self.width)
 
-    def _multiply(self, rows: Sequence[Var], b: Var, work: _TileWork, saved: Var) -> RegisterTile:
-        """The tile at `saved`, plus one pass of the sum."""
-        code, tile = self.code, RegisterTile(self.code, len(rows), self.width, self.target)
-        begin, end = self._pass(work.sweep)
+    def _multiply(
+        self, rows: Sequence[Var], sections: Sequence[_Section], work: _TileWork
+    ) -> list[RegisterTile]:
+        """The saved tile of each section, plus one pass of the sum."""
+        code, (begin, end) = self.code, self._pass(work.sweep)
+        tiles = [RegisterTile(code, len(rows), self.width, self.target) for _ in sections]
         if self.passes != 1:
             with code.when(code.index(work.sweep) > 0):
-                tile.load(saved, self.width)
+                for tile, section in zip(tiles, sections, strict=True):
+                    tile.load(section.saved, self.width)
         ahead = None
-        if self.streams_panels:
+        if self.streams_panels and len(sections) == 1:
             share = ceil_div(self.width, self.rows.tiles // larger(1, self.blocks))
             start = (end * self.width + work.number * (self.pass_length * share)) * self.inner_count
             # A short tile is one of few, so that its share is large.
             most = self.width if 2 * len(rows) <= self.height else LINE
-            ahead = Prefetcher(code.offset(b, start), share, most if is_symbolic(share) else share)
+            first = code.offset(sections[0].panel, start)
+            ahead = Prefetcher(first, share, most if is_symbolic(share) else share)
 
         inner = self.sum_shape[self.outer_rank :]
         small = self.height * self.width <= _SMALL_TILE * self.target.lanes
@@ -230,14 +254,15 @@ class _ProductGenerator:
         with self._terms(begin, end, unrolled) as index:
             for position in [[*index, k] for k in range(inner[-1])] if unrolled else [index]:
                 along = dot(position, self.a_steps)
-                panel_row = code.offset(b, dot(position, b_steps))
-                tile.add_product([code.offset(row, along) for row in rows], panel_row, b_step)
+                for tile, section in zip(tiles, sections, strict=True):
+                    panel_row = code.offset(section.panel, dot(position, b_steps))
+                    tile.add_product([code.offset(row, along) for row in rows], panel_row, b_step)
                 if ahead:
                     ahead.step()
                 elif self.skips_rows:  # the next panel is the next few floats of each
                     for start in range(self.width, 2 * self.width, LINE):
                         code.prefetch(code.offset(panel_row, start))
-        return tile
+        return tiles
 
     def _block(self, batch: Sequence[Index], row: Index, panel: Index) -> Block:
         corner = [*batch, *unravel(row, self.out_runs), panel * self.width]

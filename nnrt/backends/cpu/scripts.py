@@ -93,7 +93,8 @@ class ScriptWriter:
                         [self._window(x, turns) for x in views]
                         for views in (step.inputs, step.outputs)
                     )
-                    runs.append(HostRun(step.node.op, str(step.node.origin or ""), inputs, outputs))
+                    op, origin = step.node.op, str(step.node.origin or "")
+                    runs.append(HostRun(op, origin, inputs, outputs, bool(sizes_in(op))))
             if is_native:
                 runs.append(NativeRun(start, len(self._steps)))
         return runs

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
 from nnrt.backends.cpu.target import Target
-from nnrt.base.arrays import Array, ceil_div
+from nnrt.base.arrays import Array, Shape, ceil_div
 from nnrt.compiler.kernels import CustomKernel
 from nnrt.compiler.memory import coalesce, strides_of
 from nnrt.compiler.passes.folding import known_values
@@ -23,6 +23,7 @@ from nnrt.graph.views import (
     contiguous,
     move_axis,
     narrow,
+    permuted,
     reshape,
     transpose,
     whole,
@@ -39,6 +40,7 @@ _PACKING_CYCLES = 8  # for each vector
 # The lengths that a tile is chosen for where a run of rows is free. They are the same for every
 # model and call, so that the weights are packed in one way.
 _LIKELY_ROWS = (1, 7, 29, 100)
+_SHORT_RUN = 4
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,21 @@ def evenly_spaced(row_runs: Sequence[int], tile_rows: int) -> bool:
     return len(row_runs) <= 1 or row_runs[-1] % tile_rows == 0
 
 
+def row_order(shape: Shape, strides: Shape) -> list[int]:
+    """Tiles of free rows run along the last of these axes, so a short one does not come last."""
+    axes, (runs, _) = list(range(len(shape))), coalesce(shape, [strides])
+    if is_symbolic(shape) and hint_of(runs[-1]) < _SHORT_RUN:
+        longest = max(axes, key=lambda axis: hint_of(shape[axis]))
+        if hint_of(shape[longest]) > hint_of(runs[-1]):
+            axes.append(axes.pop(longest))
+    return axes
+
+
+def joins_sections(sections: int, width: int, target: Target) -> bool:
+    """Whether a lone row takes all its sections at once. One of them would leave it waiting."""
+    return sections > 1 and sections * width // target.lanes + 2 <= target.registers
+
+
 class _Left:
     """A product's left input, as (batch, rows, sum)."""
 
@@ -125,7 +142,9 @@ class _Left:
     ) -> None:
         self._a, self._batch_rank, self._row_rank = a, batch_rank, row_rank
         rows, steps = slice(batch_rank, batch_rank + row_rank), strides_of(a)
-        self.row_runs, (row_steps,) = coalesce(a.shape[rows], [steps[rows]])
+        order = row_order(a.shape[rows], steps[rows])
+        shape, strides = permuted(a.shape[rows], order), permuted(steps[rows], order)
+        self.row_runs, (row_steps,) = coalesce(shape, [strides])
         self.rows, self.row_step = math.prod(self.row_runs), (1, *row_steps)[-1]
         # As in a weight's gradient: each term is in another cache line, and each panel rereads it.
         self.wants_packing = (
@@ -152,6 +171,7 @@ class _Right:
 
     def __init__(self, b: Value, batch_rank: int, known: bool) -> None:
         self._b, self._batch_rank, self.known = b, batch_rank, known
+        self.sections = b.shape[batch_rank - 1]
         self.depth, self.columns = hint_of(math.prod(b.shape[batch_rank:-1])), b.shape[-1]
         self._steps = strides_of(b)[batch_rank:]
 
@@ -207,13 +227,15 @@ def _choose_tile(left: _Left, right: _Right, target: Target) -> tuple[int, int]:
         return cycles(width, ceil_div(rows, height), height, step)
 
     def with_free_rows(tile: tuple[int, int]) -> float:
-        """The tiles of a run share its rows evenly."""
+        """The tiles of a run share its rows evenly. Short runs count for more than their time."""
         (most, width), total = tile, 0.0
         for run in _LIKELY_ROWS if is_symbolic(row_runs[-1]) else row_runs[-1:]:
             tiles = ceil_div(run, most)
-            steps = (step_cycles((run + n) // tiles, width, target) for n in range(tiles))
+            steps = [step_cycles((run + n) // tiles, width, target) for n in range(tiles)]
+            if run == 1 and joins_sections(right.sections, width * target.lanes, target):
+                steps = [step_cycles(1, width * right.sections, target) / right.sections]
             reads = tiles * max(1, hint_of(math.prod(row_runs[:-1])))
-            total += cycles(width, reads, most, sum(steps) / tiles)
+            total += cycles(width, reads, most, sum(steps) / tiles) / math.sqrt(run)
         return total
 
     if is_symbolic(rows):
