@@ -72,7 +72,7 @@ def picture_model():
     h = layers.convolution(F.max_pooling(h, kernel=(2, 2)), 16, 3)
     y = layers.dense(F.global_average_pooling(h), 4)
     builder = Builder(2)
-    builder.optimizer(F.squared_error(y, data("t", (-1, 4))), Solver("Sgd", lr=0.1))
+    builder.optimizer(F.squared_error(y, data("t", (-1, 4))), Solver("Sgd", lr=0.002))
     builder.executor({"y": y})
     return builder.model()
 
