@@ -17,7 +17,7 @@ from nnrt.graph import gathering, linear_algebra, views
 from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolve, InputGradient
-from nnrt.graph.core import Constant, Graph, Node, PerSize, Placeholder, SizeValue, Value
+from nnrt.graph.core import Constant, Graph, Node, Placeholder, SizeValue, Value
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.fourier import Fourier
@@ -68,8 +68,6 @@ def _lift(node: Node, inputs: Sequence[Variable]) -> Variable:
             return table(array)
         case SizeValue(size):
             return _size(size)
-        case PerSize(_, sizes):
-            raise _unwritable(f"the sizes {sizes} as numbers")
         case Arange():
             return _counting(node.output.size)
         case Elementwise(name):

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.base.errors import require
+from nnrt.functions import free_axes
 from nnrt.functions.checks import axes_of, not_nan, require_mode
 from nnrt.functions.defaults import LAST_AXIS, ZEROS
 from nnrt.functions.registry import function
 from nnrt.graph import views
-from nnrt.graph.core import PerSize, Value
-from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.core import Value
+from nnrt.graph.sizes import is_symbolic, larger, smaller
 from nnrt.graph.spans import sliced
 
 _PAD_MODES = ("constant", "reflect", "repeat")
@@ -44,8 +45,7 @@ def shift(x: Value, *, shifts: Shape = ZEROS, border_mode: str = "nearest") -> V
     move = _shift_mirrored if border_mode == "reflect" else _shift_edged
     for axis, distance in enumerate(shifts, x.ndim - len(shifts)):
         if distance and x.shape[axis] not in (0, 1):
-            size = x.shape[axis]
-            x = PerSize(axis, (size, size))(x) if is_symbolic(size) else move(x, axis, distance)
+            x = move(x, axis, distance)
     return x
 
 
@@ -61,7 +61,10 @@ def flip(x: Value, *, axes: Shape = LAST_AXIS) -> Value:
 @function("Tile", any_type=True)
 def tile(x: Value, *, reps: Shape) -> Value:
     """Repeat the whole of `x` along the last axes, as NumPy's `tile` does."""
-    require(all(n >= 1 for n in reps), f"reps must be at least 1, found {reps}")
+    require(
+        all(n >= (0 if is_symbolic(n) else 1) for n in reps),
+        f"reps must be at least 1, found {reps}",
+    )
     x = views.reshape(x, (1,) * (len(reps) - x.ndim) + x.shape)
     pairs = list(zip((1,) * (x.ndim - len(reps)) + tuple(reps), x.shape, strict=True))
     # Each repeated axis gets one in front of it, which is stretched and merged with it again.
@@ -81,6 +84,8 @@ def _backward(x: Value, axis: int, start: int, stop: int) -> Value:
 
 def _edged(x: Value, axis: int, before: int, after: int) -> Value:
     size = x.shape[axis]
+    if is_symbolic((before, after)):
+        return free_axes.read(x, axis, free_axes.edged(size, -before, before + size + after))
     head = [_repeated(views.narrow(x, axis, 0, 1), axis, before)] if before else []
     tail = [_repeated(views.narrow(x, axis, size - 1, size), axis, after)] if after else []
     return views.concatenate([*head, x, *tail], axis)
@@ -89,7 +94,7 @@ def _edged(x: Value, axis: int, before: int, after: int) -> Value:
 def _reflected(x: Value, axis: int, before: int, after: int) -> Value:
     size = x.shape[axis]
     if is_symbolic((size, before, after)):
-        return PerSize(axis, (size, before + size + after))(x)
+        return free_axes.read(x, axis, free_axes.reflected(size, -before, before + size + after))
     if max(before, after) < size:
         head = [_backward(x, axis, 1, before + 1)] if before else []
         tail = [_backward(x, axis, size - 1 - after, size - 1)] if after else []
@@ -107,10 +112,15 @@ def _periodic(period: Value, axis: int, start: int, count: int) -> Value:
 
 def _shift_edged(x: Value, axis: int, distance: int) -> Value:
     size = x.shape[axis]
+    if is_symbolic((size, distance)):
+        start = larger(-size, smaller(-distance, size))
+        return free_axes.read(x, axis, free_axes.edged(size, start, size))
     before, after = (min(max(n, 0), size - 1) for n in (distance, -distance))
     return _edged(views.narrow(x, axis, after, size - before), axis, before, after)
 
 
 def _shift_mirrored(x: Value, axis: int, distance: int) -> Value:
+    if is_symbolic((size := x.shape[axis], distance)):
+        return free_axes.read(x, axis, free_axes.mirrored(size, -distance))
     period = views.concatenate([x, flip(x, axes=(axis,))], axis)
-    return _periodic(period, axis, -distance, x.shape[axis])
+    return _periodic(period, axis, -distance, size)

@@ -13,10 +13,12 @@ from nnrt.functions.defaults import KERNEL, SPATIAL_ZEROS
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import as_images, bounded, window_count
 from nnrt.graph.autodiff import dense_gradients
-from nnrt.graph.core import PerSize, Value, constant
+from nnrt.graph.core import FLOAT32, Value, constant
+from nnrt.graph.elementwise import cast, maximum, minimum
+from nnrt.graph.indices import Arange
 from nnrt.graph.reductions import Reducer, mean, reduce
-from nnrt.graph.sizes import is_symbolic
-from nnrt.graph.views import full, reshape
+from nnrt.graph.sizes import is_surely_at_most, is_symbolic
+from nnrt.graph.views import reshape
 from nnrt.graph.windows import Slide, Slides, counts, windows
 
 
@@ -145,8 +147,9 @@ def _trimmed(slide: Slide) -> Slide:
 def _divisor(slides: Slides, including_pad: bool, dtype: DType) -> Value:
     require_tables(counts(slides), "the output size")
     if is_symbolic(slides):
-        one = full((1,) * (len(slides) + 2), 1, dtype)
-        factors = [PerSize(axis, (1, slide.count))(one) for axis, slide in enumerate(slides, 1)]
+        factors = [
+            cast(_free_cells(slides, axis, including_pad), dtype) for axis in range(len(slides))
+        ]
     else:
         cells: tuple[Array, ...] = np.ix_(*(_cells(slide, including_pad) for slide in slides))
         if all(np.ptp(along) == 0 for along in cells):
@@ -160,6 +163,18 @@ def _cells(slide: Slide, including_pad: bool) -> Array:
     starts = np.arange(slide.count, dtype=np.float64) * slide.stride - slide.before
     margin = slide.before if including_pad else 0
     return np.minimum(starts + slide.kernel, slide.size + margin) - np.maximum(starts, -margin)
+
+
+def _free_cells(slides: Slides, axis: int, including_pad: bool) -> Value:
+    """`_cells` of one of `slides`, computed when the graph runs."""
+    slide = slides[axis]
+    margin = slide.before if including_pad else 0
+    end = (slide.count - 1) * slide.stride - slide.before + slide.kernel
+    if margin == slide.before and is_surely_at_most(end, slide.size + margin):
+        return constant(slide.kernel, FLOAT32)
+    starts = Arange(slide.count, FLOAT32)() * slide.stride - slide.before
+    cells = minimum(starts + slide.kernel, slide.size + margin) - maximum(starts, -margin)
+    return reshape(cells, (1, *(slide.count if i == axis else 1 for i in range(len(slides))), 1))
 
 
 def _require_real_cells(slides: Slides) -> None:

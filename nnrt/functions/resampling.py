@@ -4,12 +4,14 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import require
+from nnrt.functions import free_axes
 from nnrt.functions.checks import (
     following_batch,
     last_axes,
@@ -20,8 +22,8 @@ from nnrt.functions.checks import (
     require_tables,
 )
 from nnrt.functions.registry import function
-from nnrt.graph.core import INT32, PerSize, Value, constant
-from nnrt.graph.elementwise import where
+from nnrt.graph.core import INT32, Value, constant
+from nnrt.graph.elementwise import logical_or, where
 from nnrt.graph.gathering import gather
 from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import Place, broadcast, crop, reshape, slab
@@ -34,7 +36,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_TRANSFORMS = (
+TRANSFORMS = (
     "half_pixel",
     "pytorch_half_pixel",
     "align_corners",
@@ -160,9 +162,11 @@ def interpolate(
     require(not (align_corners and half_pixel), "align_corners and half_pixel exclude each other")
     require_tables(output_size, "output_size")
     axes = last_axes(x, output_size, channel_last, "output_size")
+    placing = "half_pixel" if half_pixel else "align_corners" if align_corners else "asymmetric"
+    placing = "centres" if mode == "nearest" and half_pixel_for_nn else placing
     for axis, count in reversed(list(zip(axes, output_size, strict=True))):
         if is_symbolic((size := x.shape[axis], count)):
-            x = PerSize(axis, (size, count))(x)
+            x = _interpolate_free(x, axis, count, mode, placing, channel_last)
             continue
         outputs = np.arange(count, dtype=np.float32)
         if mode == "nearest" and half_pixel_for_nn:
@@ -176,6 +180,19 @@ def interpolate(
         taps = _linear(position, size) if mode == "linear" else _nearest(np.floor(position), size)
         x = resample(x, axis, taps)
     return x
+
+
+def _interpolate_free(
+    x: Value, axis: int, count: int, mode: str, placing: str, channel_last: bool
+) -> Value:
+    size = x.shape[axis]
+    times = doublings(size, count)
+    if times == 1 or (times and mode == "nearest" and placing in ("centres", "asymmetric")):
+        return repeated(x, axis, times)
+    places = free_axes.interpolated_positions(placing, size, count)
+    if mode == "linear":
+        return free_axes.read(x, axis, free_axes.linear(places, size, x.dtype), channel_last)
+    return free_axes.read(x, axis, free_axes.nearest(places, size, "floor"), channel_last)
 
 
 @function("ONNXResize")
@@ -196,7 +213,7 @@ def onnx_resize(
     """ONNX's Resize, to `sizes` or by `scales`, which have an entry for each axis."""
     transform = coordinate_transformation_mode
     require_mode(mode, ("nearest", "linear", "cubic"))
-    require_mode(transform, _TRANSFORMS, "coordinate_transformation_mode")
+    require_mode(transform, TRANSFORMS, "coordinate_transformation_mode")
     if mode == "nearest" or nearest_mode:
         require_mode(nearest_mode, ROUNDINGS, "nearest_mode")
     require_finite(roi=roi, scales=scales, cubic_coeff_a=cubic_coeff_a)
@@ -213,7 +230,21 @@ def onnx_resize(
         if scale == 1:
             continue
         if is_symbolic((size, count)):
-            x = PerSize(axis, (size, count))(x)
+            if mode == "nearest" and _repeats(size, count, scale, transform, nearest_mode):
+                x = repeated(x, axis, doublings(size, count))
+                continue
+            factor = float(scale) if scales else None
+            places = free_axes.source_positions(transform, size, count, factor, roi[axis :: x.ndim])
+            if mode == "nearest":
+                free_taps = free_axes.nearest(places, size, nearest_mode)
+            elif mode == "linear":
+                free_taps = free_axes.linear(places, size, x.dtype)
+            else:
+                excludes = bool(exclude_outside)
+                free_taps = free_axes.cubic(places, size, x.dtype, cubic_coeff_a, excludes)
+            x = free_axes.read(x, axis, free_taps)
+            if crops:
+                beyond.append(free_axes.spread(logical_or(places < 0, places > size - 1), x, axis))
             continue
         with np.errstate(over="ignore", invalid="ignore"):
             position = source_positions(transform, size, count, scale, roi[axis :: x.ndim])
@@ -230,6 +261,22 @@ def onnx_resize(
     for mask in beyond:
         x = where(mask, extrapolation_value, x)
     return x
+
+
+def doublings(size: int, count: int) -> int:
+    """The power of two that `count` always is times `size`, or 0. With it, positions are exact."""
+    return next((2**n for n in range(8) if count == size * 2**n), 0)
+
+
+def _repeats(size: int, count: int, scale: np.float32, transform: str, rounding: str) -> bool:
+    """Whether the nearest cells are each cell equally often, at any size."""
+    times = doublings(size, count)
+    if not times or transform in ("align_corners", "tf_crop_and_resize"):
+        return False
+    # The pattern has the period of one cell, so three show its middle and both its ends.
+    cells = ROUNDINGS[rounding](source_positions(transform, 3, 3 * times, np.float32(times), ()))
+    is_scale = np.isnan(scale) or scale == times
+    return is_scale and np.array_equal(cells.clip(0, 2), np.arange(3 * times) // times)
 
 
 def _ratio(dividend: float, divisor: float) -> np.float32:
@@ -250,15 +297,21 @@ def _targets(x: Value, scales: tuple[float, ...], sizes: Shape) -> list[tuple[in
         sizes = tuple(map(scaled_size, x.shape, factors))
     else:
         factors = [_ratio(count, size) for count, size in zip(sizes, x.shape, strict=True)]
-    require_tables(sizes, "the output size")
+    # A free axis that is left alone may be empty, as the count of some boxes is.
+    pairs = zip(sizes, x.shape, strict=True)
+    require_tables(
+        tuple(n for n, old in pairs if n != old or not is_symbolic(n)), "the output size"
+    )
     return list(zip(sizes, factors, strict=True))
 
 
 def scaled_size(size: int, factor: SupportsFloat) -> int:
-    """A symbolic size stays so where float32 gives the exact product, as with 2 or 0.75."""
-    numerator, denominator = float(factor).as_integer_ratio()
-    if is_symbolic(size) and denominator <= 256:
-        return size * numerator // denominator
+    """A symbolic size stays so where float32 rounds as a fraction does, as with 0.75 or 0.3."""
+    if is_symbolic(size) and (near := Fraction(float(factor)).limit_denominator(256)):
+        error = Fraction(float(factor)) / near - 1
+        # Such an error takes no product below a whole number, nor a small one up to the next.
+        if not error or (-(2**-25) < error < 2**-23 and size * near.numerator < 2**22):
+            return size * near.numerator // near.denominator
     return math.floor(int(size) * np.float32(float(factor)))
 
 

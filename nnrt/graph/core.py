@@ -237,23 +237,6 @@ class SizeValue(Primitive):
         return np.asarray(int(self.size)).astype(self.dtype)
 
 
-@dataclass(frozen=True)
-class PerSize(Primitive):
-    """Stands for work along `axis` whose form can be chosen only once `sizes` are numbers."""
-
-    axis: int
-    sizes: tuple[int, int]  # of the axis, before and after
-
-    def infer(self, x: Value) -> Type:
-        return (*x.shape[: self.axis], self.sizes[1], *x.shape[self.axis + 1 :]), x.dtype
-
-    def evaluate(self, x: Array) -> Array:
-        raise AssertionError("a graph is built again for numbers before it runs")
-
-    def gradient(self, node: Node, dy: Value, index: int) -> Value:
-        return PerSize(self.axis, self.sizes[::-1])(dy)
-
-
 def placeholder(shape: Shape, dtype: DTypeLike = FLOAT32) -> Value:
     return Placeholder(shape, np.dtype(dtype))()
 

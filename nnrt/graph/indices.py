@@ -9,7 +9,8 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError, SampleError
-from nnrt.graph.core import INT32, Node, Primitive, Type, Value, constant
+from nnrt.graph.core import FLOAT32, FLOAT64, INT32, Node, Primitive, Type, Value, constant
+from nnrt.graph.elementwise import cast, floor
 from nnrt.graph.gathering import indexable
 from nnrt.graph.sizes import agree, is_symbolic
 from nnrt.graph.views import reshape
@@ -82,6 +83,16 @@ def positions(shape: Shape, axes: Iterable[int], dtype: DType = INT32) -> Value:
         term = reshape(Arange(shape[axis], dtype)() * step, along)
         total = total + term if order else term
     return total
+
+
+def quotient(indices: Value, divisor: int, limit: int) -> Value:
+    """`indices // divisor`, where the next multiple of that is at most `limit`.
+
+    Kernels divide only floats, and float32 cannot round such a quotient up while it counts so far.
+    """
+    if divisor == 1:
+        return indices
+    return cast(floor(cast(indices, FLOAT32 if limit <= 2**24 else FLOAT64) / divisor), INT32)
 
 
 @dataclass(frozen=True)

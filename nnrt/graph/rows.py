@@ -5,7 +5,7 @@ import math
 from nnrt.base.arrays import Shape
 from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolutional
-from nnrt.graph.core import Node, PerSize, SizeValue
+from nnrt.graph.core import Node, SizeValue
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.gathering import ArgSort, Gather, RowRanks, ScatterAdd
@@ -30,9 +30,7 @@ def mixes_rows(node: Node, symbol: str) -> bool:
     match node.op:
         case Reduce(_, axes):
             return counts_rows(permuted(shape, axes))
-        case (
-            Cumulative(axis=axis) | Gather(axis) | ScatterAdd(axis) | ArgSort(axis) | PerSize(axis)
-        ):
+        case Cumulative(axis=axis) | Gather(axis) | ScatterAdd(axis) | ArgSort(axis):
             return counts_rows(shape[axis])
         case Contract() as op:
             sizes = op.sizes(shape, node.inputs[1].shape)

@@ -21,7 +21,7 @@ from nnrt.compiler.program import (
 )
 from nnrt.compiler.symbols import Symbol, assume_safe_sizes
 from nnrt.factory.measuring import Measurer
-from nnrt.graph.core import Graph, PerSize, Value
+from nnrt.graph.core import Graph, Value
 from nnrt.graph.formulas import guard_for
 from nnrt.graph.sizes import Assumptions, Condition, is_symbolic, symbols_in
 from nnrt.runtime.bound_network import TYPICAL_LENGTH, BoundNetwork
@@ -93,7 +93,6 @@ class VariantBuilder:
         if is_random := bound.graph.key.node in whole.nodes:
             work = replace(work, feeds=[*work.feeds, bound.graph.key])
         work = replace(work, feeds=[*work.feeds, *own.feeds])
-        require(not any(isinstance(x.op, PerSize) for x in whole.nodes), "it needs numbers")
         parts = cut(work, bound.measures, shares=self._is_symbolic)
         if symbolic and (symbols or bound.measures):
             assume_safe_sizes(whole)

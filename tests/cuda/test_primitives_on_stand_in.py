@@ -23,7 +23,7 @@ from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.boxes import BoxAverage, BoxSpread
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.convolution import Convolve
-from nnrt.graph.core import FLOAT32, INT32, Operation, PerSize, Primitive, SizeValue, placeholder
+from nnrt.graph.core import FLOAT32, INT32, Operation, Primitive, SizeValue, placeholder
 from nnrt.graph.cumulative import cumulative
 from nnrt.graph.distributions import Choose, Draw
 from nnrt.graph.elementwise import RULES, cast, elementwise
@@ -132,7 +132,7 @@ def test_every_primitive_has_a_device_form():
         if kind.__module__.startswith("nnrt.graph.") and not inspect.isabstract(kind)
         if kind.__module__ != "nnrt.graph.collectives"  # MPI runs on the host
     }
-    defined -= {SizeValue, PerSize}  # a back end is given numbers, not symbols
+    defined -= {SizeValue}  # a back end is given numbers, not symbols
     assert defined | {Reread} == used
     assert all(issubclass(kind, FLAGGED) for kind in defined if kind.may_refuse)
     for cudnn in (False, True):

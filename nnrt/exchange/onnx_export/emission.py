@@ -15,7 +15,7 @@ from nnrt.exchange.onnx_export.elimination import MAX_ORDER
 from nnrt.exchange.onnx_export.operators import INT64, VIEWS, Named, Operator, Stored, is_fixed
 from nnrt.exchange.onnx_export.rewrites import lowered
 from nnrt.exchange.onnx_export.translation import Translation
-from nnrt.graph.core import BOOL, Constant, Node, Origin, PerSize, SizeValue, Value
+from nnrt.graph.core import BOOL, Constant, Node, Origin, SizeValue, Value
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.distributions import Choose, Draw
 from nnrt.graph.elementwise import Elementwise
@@ -258,8 +258,6 @@ class Emission:
                 return self._add("Reshape", *inputs, self._sizes.vector(shape), **zeros)
             case SizeValue(size, dtype):
                 return self._cast(self._add("Squeeze", self._sizes.vector([size])), dtype)
-            case PerSize(_, sizes):
-                raise NnrtError(f"its form is for the sizes {tuple(map(int, sizes))}")
             case Transpose(axes):
                 return self._add("Transpose", *inputs, perm=axes)
             case Broadcast(shape):
