@@ -64,7 +64,7 @@ def random_crop(
         f"expected a crop that fits the last axes of shape {x.shape}, found {shape}",
     )
     for axis, count in enumerate(shape, first):
-        if slack := x.shape[axis] - count:
+        if (slack := x.shape[axis] - count) != 0:
             start = random.branch(str(axis)).below(slack + 1, _samples(x, base_axis, axis), seed)
             x = gather(x, cast(start, INT32) + _cells(x, axis, count), axis)
     return x

@@ -12,6 +12,7 @@ from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import cast, equal, logical_not, maximum, minimum, where
 from nnrt.graph.gathering import argsort, gather, take
+from nnrt.graph.sizes import agree
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import concatenate, move_axis, narrow, reshape, stack
 
@@ -61,7 +62,7 @@ def onnx_non_max_suppression(
 ) -> Value:
     """A row of (batch, class, box) for each box that greedy suppression keeps, best first."""
     require(
-        scores.ndim == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4),
+        scores.ndim == 3 and agree(boxes.shape, (scores.shape[0], scores.shape[2], 4)),
         "expected boxes of shape (batch, boxes, 4) and scores of shape (batch, classes, boxes), "
         f"found {boxes.shape} and {scores.shape}",
     )
@@ -80,7 +81,8 @@ def onnx_non_max_suppression(
     kept = Survivors(iou_threshold, limit)(low, high, scores, scores >= score_threshold)
     order = argsort(-scores, 2)
     most = math.prod(scores.shape[:2]) * limit
-    cells = true_cells(gather(kept, order, 2), measure, declared_size(declared, 0) or most)
+    guess = declared_size(declared, 0)
+    cells = true_cells(gather(kept, order, 2), measure, most if guess == 0 else guess)
     columns = [coordinate(cells, scores.shape, axis) for axis in (0, 1)]
     return cast(stack([*columns, take(reshape(order, (order.size,)), cells)], 1), boxes.dtype)
 

@@ -9,7 +9,7 @@ from nnrt.graph import elementwise as ops
 from nnrt.graph.core import BOOL, INT32, Value
 from nnrt.graph.elementwise import cast
 from nnrt.graph.gathering import gather
-from nnrt.graph.sizes import agree
+from nnrt.graph.sizes import agree, is_symbolic
 from nnrt.graph.views import full, reshape
 
 
@@ -175,7 +175,8 @@ def searchsorted(sorted_sequence: Value, values: Value, *, right: bool = False) 
     length = sorted_sequence.shape[-1]
     require(length < 2**30, f"the sequence must be shorter than {2**30}, found {length}")
     count = full(values.shape, 0, INT32)
-    for bit in reversed(range(int(length).bit_length())):  # a binary search, one bit at a time
+    bits = 30 if is_symbolic(length) else length.bit_length()
+    for bit in reversed(range(bits)):  # a binary search, one bit at a time
         trial = ops.minimum(count + 2**bit, length)
         probe = gather(sorted_sequence, trial - 1, values.ndim - 1)
         passed = ops.logical_or(probe <= values if right else probe < values, ops.is_nan(values))

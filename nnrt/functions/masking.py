@@ -11,9 +11,9 @@ from nnrt.graph.autodiff import stop_gradient
 from nnrt.graph.core import INT32, Value
 from nnrt.graph.elementwise import cast, equal, logical_not, where
 from nnrt.graph.gathering import RowRanks, add_rows, argsort, per_row, take
-from nnrt.graph.indices import Arange, checked, positions, required
+from nnrt.graph.indices import Arange, checked, quotient, required
 from nnrt.graph.reductions import total
-from nnrt.graph.sizes import smaller
+from nnrt.graph.sizes import is_symbolic, larger, smaller
 from nnrt.graph.views import broadcast, full, move_axis, narrow, pad, reshape, stack
 
 
@@ -123,7 +123,7 @@ def pad_packed_sequence(
     batch = measure(narrow(sizes, 0, 0, 1), guess)
     live = reshape(Arange(batch, INT32)(), (1, batch)) < reshape(sizes, (steps, 1))
     y = _spread(x, live, "the sum of batch_sizes")
-    y = pad(y, [(0, max(total_length - steps, 0))] + [(0, 0)] * x.ndim)
+    y = pad(y, [(0, larger(total_length - steps, 0))] + [(0, 0)] * x.ndim)
     return move_axis(y, 1, 0) if batch_first else y, _flat(total(cast(live, x.dtype), [0]))
 
 
@@ -135,7 +135,11 @@ def true_cells(mask: Value, measure: Measure, guess: int) -> Value:
 
 def coordinate(cells: Value, shape: Shape, axis: int) -> Value:
     """The index on `axis` of row-major positions."""
-    return take(_flat(broadcast(positions(shape, [axis]), shape)), cells)
+    step, count = math.prod(shape[axis + 1 :]), math.prod(shape)
+    index = quotient(cells, step, count)
+    if math.prod(shape[:axis]) == 1:
+        return index
+    return index - quotient(cells, step * shape[axis], count) * shape[axis]
 
 
 def declared_size(declared: Sequence[Shape], axis: int) -> int:
@@ -144,7 +148,7 @@ def declared_size(declared: Sequence[Shape], axis: int) -> int:
 
 
 def _plausible(guess: int, most: int) -> int:
-    return smaller(guess, most) if guess > 0 else most
+    return smaller(guess, most) if is_symbolic(guess) or guess > 0 else most
 
 
 def _flat(x: Value) -> Value:
@@ -165,7 +169,7 @@ def _true_first(mask: Value) -> Value:
 
 def _spread(rows: Value, mask: Value, noun: str) -> Value:
     """Zeros with the first of `rows` at the true cells. `noun` names their count in a refusal."""
-    usable = min(rows.shape[0], mask.size)
+    usable = smaller(rows.shape[0], mask.size)
     used = Arange(usable, INT32)() < checked(_count(mask), rows.shape[0] + 1, noun=noun)
     chosen = where(per_row(used, rows), narrow(rows, 0, 0, usable), 0)
     y = add_rows(chosen, narrow(_true_first(mask), 0, 0, usable), mask.size)

@@ -8,7 +8,7 @@ from nnrt.base.errors import require
 from nnrt.functions.checks import expect_shape, finite, require_mode, require_positive
 from nnrt.functions.registry import Stateful, function
 from nnrt.graph.autodiff import stop_gradient, straight_through, with_gradient
-from nnrt.graph.core import Value
+from nnrt.graph.core import FLOAT32, INT32, Value, constant
 from nnrt.graph.elementwise import (
     absolute,
     cast,
@@ -16,6 +16,7 @@ from nnrt.graph.elementwise import (
     log,
     logical_or,
     maximum,
+    minimum,
     power,
     rint,
     round_half_away,
@@ -23,6 +24,7 @@ from nnrt.graph.elementwise import (
 )
 from nnrt.graph.gathering import argsort, take
 from nnrt.graph.reductions import reduce
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import pick, reshape, zeros_like
 
 _MOST_BITS = 64
@@ -129,8 +131,12 @@ def prune(x: Value, *, rate: float = 0.9) -> Value:
         return straight_through(zeros_like(x), x)
     magnitudes = reshape(absolute(x), (x.size,))
     # In float32, where a rate of 0.9 takes 9 of 10, although it is stored as a little less.
-    position = min(int(np.float32(x.size - 1) * np.float32(rate)), x.size - 1)
-    threshold = take(magnitudes, pick(argsort(magnitudes, 0), position))
+    order, last = argsort(magnitudes, 0), x.size - 1
+    if is_symbolic(last):
+        cell = take(order, minimum(cast(constant(last, FLOAT32) * rate, INT32), last))
+    else:
+        cell = pick(order, min(int(np.float32(last) * np.float32(rate)), last))
+    threshold = take(magnitudes, cell)
     return straight_through(where(absolute(x) < threshold, 0, x), x)
 
 

@@ -12,7 +12,7 @@ from nnrt.functions.registry import function
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import cast
 from nnrt.graph.indices import Arange
-from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.sizes import is_symbolic, larger
 
 _WIDE = np.dtype(np.float64)  # so that each number is rounded once
 
@@ -42,7 +42,7 @@ def arange(
 def linspace(*, start: float, stop: float, num: int, float_type: DType) -> Value:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
     require(num >= 1, f"num must be at least 1, found {num}")
-    share = Arange(num, _WIDE)() / max(1, num - 1)
+    share = Arange(num, _WIDE)() / larger(1, num - 1)
     return cast(finite(start, "start") * (1 - share) + finite(stop, "stop") * share, float_type)
 
 

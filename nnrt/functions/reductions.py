@@ -13,7 +13,8 @@ from nnrt.graph.autodiff import with_gradient
 from nnrt.graph.core import Value
 from nnrt.graph.cumulative import cumulative
 from nnrt.graph.elementwise import absolute, cast, equal, where
-from nnrt.graph.views import narrow, permuted, reshape, transpose
+from nnrt.graph.sizes import is_symbolic
+from nnrt.graph.views import narrow, pad, permuted, reshape, transpose
 
 
 def _reduce(how: Callable[[Value, Shape], Value], x: Value, axes: Shape, keep_dims: bool) -> Value:
@@ -133,5 +134,7 @@ def _product(x: Value, axes: Shape) -> Value:
     shape = ops.collapsed(x, axes)
     count = math.prod(permuted(x.shape, axes))
     rows = reshape(transpose(x, (*other_axes(x, axes), *axes)), (math.prod(shape), count))
-    y = narrow(cumulative("product", rows, 1), 1, count - 1, count)
+    first = int(is_symbolic(count))  # a factor of 1, as a free axis may have none
+    running = cumulative("product", pad(rows, [(0, 0), (first, 0)], 1), 1)
+    y = narrow(running, 1, first + count - 1, first + count)
     return reshape(with_gradient(y, [rows], gradient), shape)

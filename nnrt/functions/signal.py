@@ -13,8 +13,10 @@ from nnrt.functions.defaults import ISTFT_PADDING
 from nnrt.functions.registry import function
 from nnrt.functions.sliding import windows_along
 from nnrt.graph.autodiff import dense_gradients
-from nnrt.graph.core import Value, constant, placeholder
+from nnrt.graph.core import Operand, Value, constant, placeholder
+from nnrt.graph.elementwise import sqrt
 from nnrt.graph.fourier import Fourier
+from nnrt.graph.sizes import is_symbolic, smaller
 from nnrt.graph.views import broadcast, narrow, pad, pick, reshape, stack, transpose
 from nnrt.graph.windows import OverlapAdd, Slide
 
@@ -28,14 +30,18 @@ def fft(x: Value, *, signal_ndim: int, normalized: bool = False) -> Value:
     """The Fourier transform of the `signal_ndim` axes before the last, (real, imaginary)."""
     count = _signal_size(x, signal_ndim)
     y = Fourier(signal_ndim, inverse=False)(x)
-    return y / math.sqrt(count) if normalized else y
+    return y / _root(count, x.dtype) if normalized else y
 
 
 @function("IFFT")
 def ifft(x: Value, *, signal_ndim: int, normalized: bool = False) -> Value:
     """The inverse of `fft`."""
     count = _signal_size(x, signal_ndim)
-    return Fourier(signal_ndim, inverse=True)(x) / (math.sqrt(count) if normalized else count)
+    return Fourier(signal_ndim, inverse=True)(x) / (_root(count, x.dtype) if normalized else count)
+
+
+def _root(count: int, dtype: DType) -> Operand:
+    return sqrt(constant(count, dtype)) if is_symbolic(count) else math.sqrt(count)
 
 
 def _signal_size(x: Value, signal_ndim: int) -> int:
@@ -131,7 +137,7 @@ class _Frames:
 
     def slide(self, count: int) -> Slide:
         """Over exactly the cells that `count` frames cover."""
-        stride = self.stride if count > 1 else 1
+        stride = self.stride if is_symbolic(count) or count > 1 else 1
         return Slide((count - 1) * stride + self.size, self.size, stride, 1, 0, count)
 
     def analyse(self, x: Value, pad_mode: str) -> list[Value]:
@@ -152,7 +158,7 @@ class _Frames:
     def envelope(self, count: int, length: int) -> Value:
         """The summed squared window over a signal's first `length` cells, as far as frames go."""
         slide = self.slide(count)
-        end = min(self.margin + length, slide.size)
+        end = smaller(self.margin + length, slide.size)
         self._require_overlap(count, slide.size - end)
         squares = constant(self.window[:, None] ** 2, self.dtype)
         sums = OverlapAdd((slide,))(broadcast(squares, (1, count, self.size, 1)))

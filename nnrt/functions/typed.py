@@ -4,6 +4,7 @@ nnabla's files hold only floats. Such a network means the same either way while 
 under 2 ** 24 and do not overflow, and while no NaN occurs: here a maximum passes one on.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -74,7 +75,7 @@ def _power(a: Value, b: Value) -> Value:
 def _extreme(kind: Reducer, x: Value, *, axes: Shape, keep_dims: bool, only_index: bool) -> Value:
     y = reduce(kind, x, axes)
     if only_index:
-        y = first_position(equal(x, y), axes, x.size // y.size - 1)
+        y = first_position(equal(x, y), axes, math.prod(permuted(x.shape, axes)) - 1)
     return y if keep_dims else reshape(y, permuted(x.shape, other_axes(x, axes)))
 
 

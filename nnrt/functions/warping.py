@@ -10,6 +10,7 @@ from nnrt.graph.boxes import MAX_SAMPLES, BoxAverage
 from nnrt.graph.core import Value, constant
 from nnrt.graph.elementwise import absolute, clip, floor, round_half_away, where
 from nnrt.graph.indices import checked
+from nnrt.graph.sizes import agree, is_symbolic, larger
 from nnrt.graph.views import broadcast, move_axis, narrow, pick, reshape
 
 
@@ -25,7 +26,7 @@ def affine_grid(theta: Value, *, size: Shape, align_corners: bool = False) -> Va
     for axis, count in enumerate(size):
         centred = 2 * counting(count, 1 + axis, rank + 2, theta.dtype) - (count - 1)
         column = reshape(pick(theta, rank - 1 - axis, axis=2), spread)  # x comes first
-        grid = grid + column * (centred / max(1, count - align_corners))
+        grid = grid + column * (centred / larger(1, count - align_corners))
     return broadcast(grid, (theta.shape[0], *size, rank))
 
 
@@ -45,7 +46,7 @@ def warp_by_grid(
     rank = x.ndim - 2
     require(rank in (2, 3), f"expected x of rank 4 or 5, found shape {x.shape}")
     require(
-        grid.ndim == x.ndim and (grid.shape[0], grid.shape[-1]) == (x.shape[0], rank),
+        grid.ndim == x.ndim and agree((grid.shape[0], grid.shape[-1]), (x.shape[0], rank)),
         f"expected a grid of shape ({x.shape[0]}, {rank} sizes, {rank}), found {grid.shape}",
     )
     images, restore = as_images(x, rank, channel_last)
@@ -62,12 +63,14 @@ def warp_by_grid(
 
 def _in_cells(coordinate: Value, size: int, padding_mode: str, align_corners: bool) -> Value:
     span, start = (size - 1, 0.0) if align_corners else (size, -0.5)
-    offset = (coordinate + 1) * (span / 2)
+    offset = (coordinate + 1) * (
+        constant(span, coordinate.dtype) * 0.5 if is_symbolic(span) else span / 2
+    )
     if padding_mode == "zero":
         return offset + start
-    if padding_mode == "reflect" and span:
-        offset = absolute(offset)
-        offset = offset - floor(offset / (2 * span)) * (2 * span)
+    if padding_mode == "reflect" and span != 0:
+        offset, period = absolute(offset), larger(1, 2 * span)
+        offset = offset - floor(offset / period) * period
         offset = where(offset > span, 2 * span - offset, offset)
     return clip(offset + start, 0, size - 1)
 

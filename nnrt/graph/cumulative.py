@@ -7,6 +7,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.graph.core import Node, Primitive, Value
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import full, narrow, pad
 
 Accumulator = Literal["sum", "product"]
@@ -51,9 +52,10 @@ def cumulative(
 
 def _shifted(x: Value, axis: int, distance: int, reverse: bool, fill: float) -> Value:
     """`x` moved toward higher indices, or lower ones if `reverse`."""
-    kept = x.shape[axis] - distance
-    if kept == 0 or kept < 0:
-        return full(x.shape, fill, x.dtype)
-    start = distance if reverse else 0
+    kept, start = x.shape[axis] - distance, distance if reverse else 0
     widths = [(distance - start, start) if i == axis else (0, 0) for i in range(x.ndim)]
+    if is_symbolic(kept):  # padded first, so that an axis of any size needs no other form
+        return narrow(pad(x, widths, fill), axis, start, start + x.shape[axis])
+    if kept <= 0:
+        return full(x.shape, fill, x.dtype)
     return pad(narrow(x, axis, start, start + kept), widths, fill)

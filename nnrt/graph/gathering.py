@@ -9,7 +9,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import require
-from nnrt.graph.core import INT32, Node, Primitive, Type, Value
+from nnrt.graph.core import BOOL, INT32, Node, Primitive, Type, Value
 from nnrt.graph.sizes import agree
 from nnrt.graph.views import broadcast, reshape
 
@@ -80,6 +80,8 @@ class ArgSort(Primitive):
         return x.shape, INT32
 
     def evaluate(self, x: Array) -> Array:
+        if x.dtype == BOOL and x.ndim == 1:  # a mask, whose cells are being listed
+            return np.concatenate([np.flatnonzero(~x), np.flatnonzero(x)], dtype=INT32)
         return np.argsort(x, self.axis, kind="stable").astype(INT32)
 
 
