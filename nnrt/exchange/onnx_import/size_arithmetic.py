@@ -42,7 +42,7 @@ _ELEMENTWISE: dict[str, Callable[..., int | None]] = {
     "RSub": lambda x, val: val - x,
     "Mul": operator.mul,
     "Div": lambda a, b: a // b if b != 0 and a // b * b == a else None,
-    "Mod": lambda a, b: a % b if a >= 0 and b > 0 else None,
+    "Mod": lambda a, b: (a % b if a >= 0 else -(-a % b)) if b > 0 else None,
     "Minimum": smaller,
     "Maximum": larger,
     "Less": _less,

@@ -18,7 +18,7 @@ from nnrt.exchange.onnx_import.algebra import (
 )
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import element_type
-from nnrt.exchange.onnx_import.tensors import Tensor, apply, binary, reshape
+from nnrt.exchange.onnx_import.tensors import Tensor, apply, binary, constant, reshape
 from nnrt.functions.checks import require_mode
 from nnrt.graph.core import BOOL, FLOAT64
 
@@ -117,6 +117,8 @@ def bit_shift(x: Tensor, distance: Tensor, *, direction: str) -> Tensor:
 
 @rule("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    if not fmod and a.has_sizes and b.array is not None and all(n > 0 for n in b.array.flat):
+        return constant(np.mod(np.asarray(a.array), b.array.astype(object)), a.dtype)
     rest = binary("Mod2", a, b, fmod=True)
     if fmod or a.dtype.kind == "u":
         return rest

@@ -27,6 +27,7 @@ from nnrt.exchange.onnx_import.tensors import (
     reshape,
 )
 from nnrt.functions.checks import require_mode
+from nnrt.graph.sizes import is_symbolic
 
 EXACT_FLOATS = 2**24  # nnabla's functions give indices in their input's type
 
@@ -136,7 +137,8 @@ def tensor_scatter(
 
 @rule("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int, scope: Scope) -> Tensor:
-    size, axis = int(scope.number(depth)), axis_in(indices.ndim + 1, axis)
+    size, axis = scope.number(depth), axis_in(indices.ndim + 1, axis)
+    size = size if is_symbolic(size) else int(size)
     cells = algebra.unsqueeze(algebra.cast(indices, INT64), axis)
     cells = algebra.from_the_start(cells, size) if scope.opset >= 11 else cells
     is_hot = algebra.equal(cells, counting(size, axis, cells.ndim, INT64))
@@ -189,7 +191,9 @@ def non_max_suppression(
     center_point_box: int,
     scope: Scope,
 ) -> Tensor:
-    limit = min(scope.number(most), scores.shape[2]) if most else 0
+    limit = scope.number(most) if most else 0
+    # A free number of boxes may be 0, and then needs no form of its own.
+    limit = min(limit, EXACT_FLOATS if is_symbolic(scores.shape[2]) else scores.shape[2])
     if limit <= 0 or scores.is_empty:
         return Tensor((0, 3), INT64)
     # nnabla keeps a score that equals the threshold, and ONNX does not.

@@ -21,6 +21,7 @@ from nnrt.exchange.onnx_import.rules.windows import (
 )
 from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import Tensor, alike, apply, constant, reshape
+from nnrt.graph.sizes import larger
 
 rule("MatMul")(matmul)
 
@@ -120,8 +121,8 @@ def deconvolution(
         sizes = output_shape[-rank:] if output_shape else [w.size * w.stride for w in windows]
         for axis, (w, size) in enumerate(zip(windows, sizes, strict=True)):
             spare = (w.size - 1) * w.stride + w.reach + extras[axis] - size
-            windows[axis] = with_padding(w, max(0, spare), auto_pad)
-            extras[axis] += max(0, -spare)
+            windows[axis] = with_padding(w, larger(0, spare), auto_pad)
+            extras[axis] += larger(0, -spare)
     extras = [extra + w.before - w.after for w, extra in zip(windows, extras, strict=True)]
     if all(0 <= extra < w.stride for w, extra in zip(windows, extras, strict=True)):
         inputs = [x, weight, bias] if bias else [x, weight]

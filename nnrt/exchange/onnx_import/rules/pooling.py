@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from nnrt.base.arrays import Shape
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import reduce, retyped
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.rules.windows import Numbers, Window, padded, stated_windows
 from nnrt.exchange.onnx_import.source import support
-from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, reshape, with_rank
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import larger
 
@@ -43,14 +42,18 @@ def max_pool(
     y = retyped(_pool("Max", floats, windows), x.dtype)
     if scope.outputs < 2:
         return (y,)
-    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(windows))
-    cells = np.arange(math.prod(x.shape[2:]))
-    cells = cells.reshape(x.shape[2:], order="F" if storage_order else "C")
+    planes = _numbered((*x.shape[:2], *[1] * len(windows)))
+    cells = _numbered(x.shape[:1:-1] if storage_order else x.shape[2:])
+    cells = algebra.transpose(cells, range(cells.ndim)[:: -1 if storage_order else 1])
     taps = _taps(floats, windows, -math.inf)
     best = apply("Max", taps, dtype=INT64, axes=[x.ndim], keep_dims=True, only_index=True)
-    numbers = _taps(constant(cells[None, None]), windows, 0)
+    numbers = _taps(with_rank(cells, x.ndim), windows, 0)
     found = algebra.take_along(algebra.broadcast(numbers, taps.shape), best, x.ndim)
-    return y, reshape(found, y.shape) + constant(planes * cells.size)
+    return y, reshape(found, y.shape) + planes * cells.size
+
+
+def _numbered(shape: Shape) -> Tensor:
+    return reshape(algebra.counting(math.prod(shape), 0, 1, INT64), shape)
 
 
 @rule("AveragePool", like=_windows)

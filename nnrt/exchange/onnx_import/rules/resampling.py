@@ -14,9 +14,15 @@ from nnrt.exchange.onnx_import.algebra import axis_in, matmul, move_axis, retype
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import support
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant
-from nnrt.functions.checks import MAX_TABLE, require_mode
-from nnrt.functions.resampling import ROUNDINGS, cubic_weights, scaled_size, source_positions
-from nnrt.graph.core import FLOAT64
+from nnrt.functions.checks import MAX_TABLE, require_mode, require_tables
+from nnrt.functions.resampling import (
+    ROUNDINGS,
+    TRANSFORMS,
+    cubic_weights,
+    scaled_size,
+    source_positions,
+)
+from nnrt.graph.core import FLOAT32, FLOAT64
 from nnrt.graph.sizes import hint_of, is_equal, is_symbolic
 
 _BY_SIZES = ("align_corners", "tf_crop_and_resize")  # these take no notice of the scales
@@ -146,7 +152,7 @@ def _smoothing(places: Array, size: int, scale: float, cubic: float | None, excl
 def _ratio(new: int, old: int) -> float | None:
     """A scale that gives `new`, whatever a symbolic `old` is."""
     if is_symbolic((new, old)):
-        times = hint_of(new) // hint_of(old)
+        times = hint_of(new) // max(1, hint_of(old))
         return float(times) if new == times * old else None
     ratio = np.float32(new) / np.float32(old)
     return float(ratio) if math.floor(old * ratio) == new else None
@@ -175,6 +181,25 @@ def _tied_cells(
     return None if np.array_equal(plain, tied) else tied
 
 
+def _free_tied_cells(
+    size: int, count: int, scale: float | None, transform: str, rounding: str
+) -> Tensor:
+    """The nearest cells along a free axis, where only a run shows whether any is tied."""
+    require_mode(transform, TRANSFORMS, "coordinate_transformation_mode")
+    require_tables((count,), "the output size")
+    outputs = algebra.counting(count, 0, 1, FLOAT32)
+    old, new = constant(size, FLOAT32), constant(count, FLOAT32)
+    factor = new / old if scale is None else constant(scale, FLOAT32)
+    places = (outputs if transform == "asymmetric" else outputs + 0.5) / factor
+    places = places - 0.5 if transform.endswith("half_pixel") else places
+    if transform == "pytorch_half_pixel":
+        places = algebra.where(algebra.equal(new, 1), outputs, places)
+    places = algebra.clip(algebra.where(algebra.equal(factor, 1), outputs, places), 0, size - 1)
+    low = apply("Floor", places)
+    goes_up = places - low - 0.5 > (_TIE if rounding == "round_prefer_floor" else -_TIE)
+    return retyped(low, INT64) + retyped(goes_up, INT64)
+
+
 def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **settings: Any) -> Tensor:
     require(len(scales or sizes) == x.ndim, f"expected a scale or size for each axis of {x.shape}")
     if x.is_empty:
@@ -193,8 +218,15 @@ def _resized(x: Tensor, scales: Sequence[float], sizes: Sequence[int], **setting
     for axis, size in enumerate(x.shape if is_nearest and rounding[1].startswith("round") else ()):
         if math.frexp(scales[axis])[0] == 0.5 if scales else sizes[axis] == size:
             continue  # a power of two rounds nothing
-        size = int(size)
-        scale = np.float32(scales[axis] if scales else int(sizes[axis]) / size)
+        if is_symbolic((size, *sizes[axis : axis + 1])):
+            is_whole = bool(scales) and scales[axis] % 1 == 0 and rounding[0].endswith("half_pixel")
+            if not is_whole and rounding[0] not in _BY_SIZES and rounding[1] in ROUNDINGS:
+                count = sizes[axis] if sizes else scaled_size(size, np.float32(scales[axis]))
+                free = _free_tied_cells(size, count, scales[axis] if scales else None, *rounding)
+                x = algebra.take(x, free, axis)
+                scales[axis : axis + 1] = [1.0] * bool(scales)
+            continue
+        scale = np.float32(scales[axis] if scales else sizes[axis] / size)
         if not 0 < size * scale <= MAX_TABLE:
             continue  # for the function to refuse
         count = sizes[axis] if sizes else math.floor(size * scale)
@@ -214,10 +246,10 @@ def grid_sample(
     outside = {"zeros": "zero", "border": "repeat", "reflection": "reflect"}
     require_mode(padding_mode, outside, "padding_mode")
     if mode == "nearest":  # halves go to the even cell, so the points are moved onto cells first
-        sizes = np.array(x.shape[:1:-1], np.int64)
+        sizes = constant(np.array(x.shape[:1:-1], object), grid.dtype)
         span, start = (sizes - 1, 0) if align_corners else (sizes, -0.5)
-        cells = algebra.round_to_even((grid + 1) * constant(span / 2, grid.dtype) + start)
-        grid = (cells - start) * constant(2 / np.maximum(span, 1), grid.dtype) - 1
+        cells = algebra.round_to_even((grid + 1) * (span * 0.5) + start)
+        grid = (cells - start) * (2 / algebra.clip(span, 1, None)) - 1
     return apply(
         "WarpByGrid",
         x,

@@ -5,17 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from nnrt.base.arrays import ceil_div
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
 from nnrt.exchange.onnx_import.algebra import axis_in, narrow, transpose
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.rules.windows import Numbers
-from nnrt.exchange.onnx_import.tensors import Tensor, apply, constant, reshape
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, binary, reshape
 from nnrt.functions.checks import require_mode
-from nnrt.graph.sizes import agree, is_equal, larger
+from nnrt.graph.sizes import agree, is_equal, is_symbolic, larger
 
 
 @rule("Identity")
@@ -33,15 +31,15 @@ def to_shape(
     scope: Scope,
 ) -> Tensor:
     sizes = enumerate(scope.numbers(target or shape))
-    # A size that the axis has already means the same whether or not it is 0.
-    kept = [(size, (*x.shape, None)[min(axis, x.ndim)]) for axis, size in sizes]
     return reshape(
-        x,
-        [
-            size if allowzero or size == old or size else x.shape[axis]
-            for axis, (size, old) in enumerate(kept)
-        ],
+        x, [n if allowzero or _stands(n, x, axis) else x.shape[axis] for axis, n in sizes]
     )
+
+
+def _stands(size: int, x: Tensor, axis: int) -> bool:
+    """A 0 means the size that the axis has, which is no other if that is 0 whenever `size` is."""
+    divides = is_symbolic(size) and axis < x.ndim and x.shape[axis] % size == 0
+    return divides or bool(size)
 
 
 @rule("Flatten")
@@ -144,7 +142,7 @@ def cut(
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = axis_in(x.ndim, axis)
         # Going backward from before the beginning, Python takes nothing and ONNX the first cell.
-        start = larger(start, -x.shape[axis]) if step < 0 and start < 0 else start
+        start = larger(start, -x.shape[axis]) if step < 0 and start != -1 and start < 0 else start
         parts[axis] = slice(start, end, step)
     return algebra.crop(x, parts)
 
@@ -174,9 +172,11 @@ def pad(
         flat = [width for pair in widths for width in pair]
         return apply("Pad", x, pad_width=flat, mode="repeat" if mode == "edge" else mode)
     for axis, (before, after) in enumerate(widths):
-        if before or after:
-            cells = np.arange(-before, x.shape[axis] + after) % x.shape[axis]
-            x = algebra.take(x, constant(cells), axis)
+        if (before, after) != (0, 0):
+            size = x.shape[axis]
+            require(size, f"cannot wrap the empty axis {axis} of shape {x.shape}")
+            cells = algebra.counting(before + size + after, 0, 1, INT64) + -before % size
+            x = algebra.take(x, binary("Mod2", cells, size, fmod=True), axis)
     return x
 
 

@@ -1,12 +1,12 @@
 """Fourier transforms."""
 
-import numpy as np
-
+from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
-from nnrt.exchange.onnx_import.algebra import axis_in, move_axis, narrow
+from nnrt.exchange.onnx_import.algebra import axis_in, counting, move_axis, narrow
 from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import support
-from nnrt.exchange.onnx_import.tensors import Tensor, apply, constant
+from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply
+from nnrt.graph.sizes import larger
 
 
 def _transform(x: Tensor, axis: int, length: int, inverse: int, onesided: int) -> Tensor:
@@ -45,7 +45,9 @@ def stft(
 ) -> Tensor:
     x = algebra.unsqueeze(x, 2) if x.ndim == 2 else x
     size = scope.number(length) if length else window.size if window else x.shape[1]
-    starts = np.arange(0, x.shape[1] - size + 1, scope.number(step))
-    frames = algebra.take(x, constant(starts[:, None] + np.arange(size)), 1)
+    stride = scope.number(step)
+    require(stride >= 1, f"frame_step must be at least 1, found {stride}")
+    starts = counting(larger(0, (x.shape[1] - size) // stride + 1), 0, 2, INT64) * stride
+    frames = algebra.take(x, starts + counting(size, 1, 2, INT64), 1)
     frames = frames * algebra.unsqueeze(window, 1) if window else frames
     return _transform(frames, 2, size, inverse=0, onesided=onesided)

@@ -14,7 +14,7 @@ from nnrt.exchange.onnx_import.rules.registry import Scope, rule
 from nnrt.exchange.onnx_import.source import element_type
 from nnrt.exchange.onnx_import.tensors import INT64, Tensor, apply, constant, reshape
 from nnrt.graph.core import FLOAT32
-from nnrt.graph.sizes import is_symbolic, larger
+from nnrt.graph.sizes import hint_of, is_symbolic, larger
 
 
 @rule("Constant")
@@ -56,9 +56,11 @@ def steps(
 ) -> Tensor:
     first, last, step = map(scope.number, (start, limit, delta))
     require(step, "delta must not be 0")
-    if is_symbolic((first, last)) and not is_symbolic(step) and float(step).is_integer():
-        cells = counting(larger(0, ceil_div(last - first, int(step))), 0, 1, start.dtype)
-        cells = cells if step == 1 else cells * step
+    if is_symbolic((first, last, step)) and (whole := _in_whole_numbers(last, first, step)):
+        end, origin, stride = whole
+        length, stride = (end - origin, stride) if stride > 0 else (origin - end, -stride)
+        cells = counting(larger(0, ceil_div(length, stride)), 0, 1, start.dtype)
+        cells = cells if step == 1 else cells * reshape(delta, ())
         return cells if first == 0 else cells + reshape(start, ())
     if start.dtype.kind == "f":
         count = math.ceil(start.dtype.type(last - first) / start.dtype.type(step))
@@ -68,10 +70,18 @@ def steps(
     return constant(first + np.arange(max(0, count)) * step, start.dtype)
 
 
+def _in_whole_numbers(*numbers: Any) -> list[int] | None:
+    """Sizes and floats, all times one small power of two that leaves no fraction."""
+    for scale in (2**n for n in range(9)):
+        if all(is_symbolic(x) or float(x * scale).is_integer() for x in numbers):
+            return [x * scale if is_symbolic(x) else int(x * scale) for x in numbers]
+    return None
+
+
 @rule("EyeLike")
 def eye_like(x: Tensor, *, k: int, dtype: int | None = None) -> Tensor:
     rows, columns = x.shape
-    check_memory(8 * x.size)
+    check_memory(8 * hint_of(x.size))
     on_diagonal = equal(counting(rows, 0, 2, INT64) + k, counting(columns, 1, 2, INT64))
     return retyped(on_diagonal, _chosen_type(dtype, x))
 
