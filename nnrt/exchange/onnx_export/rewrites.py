@@ -42,6 +42,7 @@ from nnrt.graph.gathering import ArgSort, Gather, ScatterAdd, take
 from nnrt.graph.indices import Checked, Required, positions
 from nnrt.graph.linear_algebra import Cholesky, Determinant, Inverse
 from nnrt.graph.reductions import reduce
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.suppression import Survivors
 from nnrt.graph.views import (
     Place,
@@ -58,7 +59,7 @@ from nnrt.graph.views import (
     transpose,
     whole,
 )
-from nnrt.graph.windows import Slides, counts, kernel_shape, sizes
+from nnrt.graph.windows import Slide, Slides, Windows, counts, kernel_shape, sizes
 
 
 def lowered(graph: Graph, opset: int) -> Graph:
@@ -123,7 +124,17 @@ def _without_windows(node: Node, inputs: Sequence[Value]) -> Value | None:
         axes = {i for region in op.regions for i, r in enumerate(region) if r != everything[i]}
         if len(axes) == 1:
             return _interleaved(op, inputs, axes.pop())
+    if isinstance(op, Windows) and is_symbolic(op.slides):
+        return _free_windows(inputs[0], op.slides)
     return by_indices(node, inputs)
+
+
+def _free_windows(x: Value, slides: Slides) -> Value:
+    """Each axis becomes its windows and their cells, at indices that the file computes."""
+    for axis, s in reversed(list(enumerate(slides, 1))):
+        starts, cells = (positions((s.count, s.kernel), [i]) for i in (0, 1))
+        x = take(x, broadcast(starts * s.stride + cells * s.dilation, (s.count, s.kernel)), axis)
+    return transpose(x, (0, *range(1, x.ndim - 1, 2), *range(2, x.ndim - 1, 2), x.ndim - 1))
 
 
 def _interleaved(place: Place, parts: Sequence[Value], axis: int) -> Value:
@@ -178,16 +189,20 @@ def _as_operators(node: Node, inputs: Sequence[Value], opset: int) -> Value | No
 
 def channels_first(images: Value, slides: Slides) -> tuple[Value, dict[str, Any]]:
     """`images` in ONNX's layout, and the attributes that give these windows over it."""
-    ends = [  # the same at both ends wherever that changes nothing
-        s.before if (s.size + 2 * s.before - s.reach) // s.stride + 1 == s.count else s.after
-        for s in slides
-    ]
     return move_axis(images, -1, 1), {
         "kernel_shape": tuple(map(int, kernel_shape(slides))),
         "strides": [s.stride for s in slides],
         "dilations": [s.dilation for s in slides],
-        "pads": [*(s.before for s in slides), *map(int, ends)],
+        "pads": [*(s.before for s in slides), *map(_end, slides)],
     }
+
+
+def _end(s: Slide) -> int:
+    """The padding after the input: as before it if that will do, and one for all free sizes."""
+    for end in (s.before, *([0, s.reach - 1] if is_symbolic(s) else [])):
+        if (s.before + s.size + end - s.reach) // s.stride + 1 == s.count:
+            return int(end)
+    return int(s.after)
 
 
 def convolution_operator(op: Convolutional, x: Value, weights: Value, bias: Value | None) -> Value:

@@ -19,6 +19,7 @@ from nnrt.functions.sliding import as_images
 from nnrt.graph.convolution import Convolutional
 from nnrt.graph.core import FLOAT32, Graph, Value, constant, placeholder
 from nnrt.graph.loop import inline
+from nnrt.graph.sizes import is_surely_at_most
 from nnrt.graph.views import concatenate, move_axis, narrow, pad, pick, reshape, stack, transpose
 from nnrt.graph.windows import Slide, counts
 
@@ -72,7 +73,7 @@ def pooling(
     elif function == "AveragePooling":
         counted = arguments["including_pad"] and any(s.before for s in slides)
         # nnabla counts the padding, but not what a window hangs over beyond it.
-        only_if(not counted or all(s.after <= s.before for s in slides))
+        only_if(not counted or all(is_surely_at_most(s.after, s.before) for s in slides))
         attributes["count_include_pad"] = counted
     kind = "MaxPool" if function == "MaxPooling" else "AveragePool"
     y = operator(kind, images, shape=(*images.shape[:2], *counts(slides)), **attributes)

@@ -8,9 +8,10 @@ import numpy as np
 from nnrt.base.arrays import Shape
 from nnrt.exchange.onnx_export.operators import integers, operator
 from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
+from nnrt.functions.resampling import doublings
 from nnrt.functions.sliding import as_images
 from nnrt.graph.core import FLOAT32, Value, constant
-from nnrt.graph.sizes import hints
+from nnrt.graph.sizes import hints, is_symbolic
 from nnrt.graph.views import move_axis
 
 _REPEAT = {
@@ -71,7 +72,9 @@ def _repeats(size: int, count: int, centred: bool) -> bool:
     """Whether nnabla's positions, in float32, take each cell equally often."""
     if size == count:
         return True
-    size, outputs = int(size), np.arange(count := int(count))
+    if is_symbolic((size, count)):
+        return bool(doublings(size, count))
+    outputs = np.arange(count)
     positions = (outputs + 0.5 * centred).astype(FLOAT32) * (np.float32(size) / np.float32(count))
     return count % size == 0 and np.array_equal(np.floor(positions), outputs * size // count)
 

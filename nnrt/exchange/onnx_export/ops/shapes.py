@@ -1,6 +1,7 @@
 """Rearranging and reducing."""
 
 from collections.abc import Sequence
+from operator import lt
 from typing import Any
 
 from nnrt.base.arrays import Shape
@@ -9,6 +10,7 @@ from nnrt.exchange.onnx_export.ops.registry import only_if, op_for
 from nnrt.functions.checks import axes_of
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import cast
+from nnrt.graph.sizes import hints
 from nnrt.graph.views import reshape
 
 
@@ -21,8 +23,10 @@ def embed(indices: Value, rows: Value, *, shapes: Sequence[Shape]) -> Value:
 def pad(x: Value, *, pad_width: Shape, mode: str, shapes: Sequence[Shape]) -> Value:
     numbers = (0,) * (2 * x.ndim - len(pad_width)) + pad_width
     widths = numbers[::2] + numbers[1::2]
-    fits = (width < size for width, size in zip(widths, x.shape * 2, strict=True))
-    only_if(set(widths) != {0} and (mode == "repeat" or (mode == "reflect" and all(fits))))
+    only_if(set(widths) != {0} and mode != "constant")
+    if mode == "reflect":  # the hints come first, as the function's own form needs no condition
+        only_if(all(map(lt, hints(widths), hints(x.shape * 2))))
+        only_if(all(map(lt, widths, x.shape * 2)))
     mode = "edge" if mode == "repeat" else mode
     return operator("Pad", x, integers(widths), shape=shapes[0], mode=mode)
 
