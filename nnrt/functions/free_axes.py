@@ -25,7 +25,7 @@ from nnrt.graph.elementwise import (
 from nnrt.graph.gathering import gather
 from nnrt.graph.indices import Arange, quotient
 from nnrt.graph.sizes import is_symbolic, larger
-from nnrt.graph.views import move_axis, reshape
+from nnrt.graph.views import concatenate, move_axis, narrow, reshape, stack
 
 _WIDE_ENOUGH = 4  # channels, from which reading them together pays for a transpose
 
@@ -44,8 +44,7 @@ def spread(table: Value, x: Value, axis: int) -> Value:
 
 def read(x: Value, axis: int, taps: Sequence[Tap], channel_last: bool = False) -> Value:
     """The weighted sum of the taps. As in `resample`, a weight of 0 hides a NaN."""
-    has_channels = axis >= 2 and not is_symbolic(x.shape[1]) and x.shape[1] >= _WIDE_ENOUGH
-    if has_channels and not channel_last:  # the layout of the convolutions on either side
+    if not channel_last and _has_channels(x, axis):
         return move_axis(read(move_axis(x, 1, -1), axis - 1, taps, True), -1, 1)
     terms = []
     for tap in taps:
@@ -55,6 +54,22 @@ def read(x: Value, axis: int, taps: Sequence[Tap], channel_last: bool = False) -
             term = where(equal(weights, 0), 0, term * weights)
         terms.append(term)
     return functools.reduce(operator.add, terms)
+
+
+def doubled(x: Value, axis: int, channel_last: bool = False) -> Value:
+    """Linear doubling between the cells' centres. It reads through slices, which fuse."""
+    if not channel_last and _has_channels(x, axis):
+        return move_axis(doubled(move_axis(x, 1, -1), axis - 1, True), -1, 1)
+    size = x.shape[axis]
+    padded = concatenate([narrow(x, axis, 0, 1), x, narrow(x, axis, size - 1, size)], axis)
+    before, own, after = (narrow(padded, axis, start, start + size) for start in range(3))
+    pairs = stack([0.25 * before + 0.75 * own, 0.75 * own + 0.25 * after], axis + 1)
+    return reshape(pairs, (*x.shape[:axis], 2 * size, *x.shape[axis + 1 :]))
+
+
+def _has_channels(x: Value, axis: int) -> bool:
+    """Then they go last, which is also the layout of the convolutions on either side."""
+    return axis >= 2 and not is_symbolic(x.shape[1]) and x.shape[1] >= _WIDE_ENOUGH
 
 
 def edged(size: int, start: int, count: int) -> list[Tap]:

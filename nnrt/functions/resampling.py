@@ -189,6 +189,8 @@ def _interpolate_free(
     times = doublings(size, count)
     if times == 1 or (times and mode == "nearest" and placing in ("centres", "asymmetric")):
         return repeated(x, axis, times)
+    if (times, mode, placing) == (2, "linear", "half_pixel"):
+        return free_axes.doubled(x, axis, channel_last)
     places = free_axes.interpolated_positions(placing, size, count)
     if mode == "linear":
         return free_axes.read(x, axis, free_axes.linear(places, size, x.dtype), channel_last)
@@ -234,6 +236,10 @@ def onnx_resize(
                 x = repeated(x, axis, doublings(size, count))
                 continue
             factor = float(scale) if scales else None
+            is_double = count == 2 * size and factor in (2, None)
+            if is_double and mode == "linear" and transform.endswith("half_pixel"):
+                x = free_axes.doubled(x, axis)
+                continue
             places = free_axes.source_positions(transform, size, count, factor, roi[axis :: x.ndim])
             if mode == "nearest":
                 free_taps = free_axes.nearest(places, size, nearest_mode)

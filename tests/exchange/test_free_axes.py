@@ -58,13 +58,14 @@ RESAMPLING = {
             sides, coordinate_transformation_mode=how, **CROP, **kind
         )
         for (name, kind), how in itertools.product(KINDS.items(), TRANSFORMS)
-        for sides in ((other, doubled) if name in ROUNDINGS else (other,))
+        for sides in ((other, doubled) if name in (*ROUNDINGS, "linear") else (other,))
     },
 }
 AT_ANY_SIZE = {
     "nearest": interpolating(other, mode="nearest", align_corners=False),
     "doubling": interpolating(doubled, mode="nearest", align_corners=False),
     "linear": interpolating(other, mode="linear"),
+    "bilinear doubling": interpolating(doubled, mode="linear", **PLACINGS["half"]),
     "cubic": lambda x: F.onnx_resize(x, scales=(1, 1, 1.5, 1.2), mode="cubic"),
     "reflect": lambda x: F.pad(x, pad_width=(2, 1, 9, 30), mode="reflect"),
     "repeat": lambda x: F.pad(x, pad_width=(0, x.shape[3] - 1, 2, 0), mode="repeat"),
