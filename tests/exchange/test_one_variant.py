@@ -86,6 +86,8 @@ ON_IMAGES = [
     'y = Einsum<equation = "bchw,bdhw->bcd">(x, x)',
     "a, y = Split<axis = 3, num_outputs = 2>(x)",
     "y = Softmax<axis = 2>(x)",
+    "q, s, z = DynamicQuantizeLinear(x) t = Transpose<perm = [0, 1, 3, 2]>(q)"
+    " y = MatMulInteger(q, t, z, z)",
     "f = Flatten<axis = 1>(x) u = Unsqueeze(f, i2) y = STFT(u, s3, V)",
     "u = Unsqueeze(x, i4) y = DFT<axis = 3, onesided = 1>(u)",
     "i = ArgMax<axis = 1, keepdims = 0>(x) y = SoftmaxCrossEntropyLoss(x, i)",

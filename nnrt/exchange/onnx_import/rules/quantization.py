@@ -15,7 +15,7 @@ from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.source import element_type, support
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, constant, reshape, with_rank
 from nnrt.graph.core import FLOAT32, FLOAT64, INT32
-from nnrt.graph.sizes import agree
+from nnrt.graph.sizes import agree, is_symbolic
 
 _NNABLA_TYPES = {"int8": 1, "uint8": 2}
 _EXACT_TERMS = 256  # products of two 8-bit differences that float32 can add up without rounding
@@ -103,6 +103,8 @@ def integer_product(
 ) -> Tensor:
     a, b, rows = _centred(a, a_zero, -2), _centred(b, b_zero, -1), max(0, b.ndim - 2)
     require(agree(a.shape[-1], b.shape[rows]), f"cannot multiply shapes {a.shape} and {b.shape}")
+    if is_symbolic(a.shape[-1]):  # a free axis has no fixed number of parts
+        return retyped(matmul(retyped(a, FLOAT64), retyped(b, FLOAT64)), INT32)
     parts = (
         matmul(narrow(a, a.ndim - 1, i, i + _EXACT_TERMS), narrow(b, rows, i, i + _EXACT_TERMS))
         for i in range(0, a.shape[-1], _EXACT_TERMS)
