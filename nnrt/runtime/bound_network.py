@@ -202,7 +202,8 @@ class BoundNetwork:
         is_declared, least = name in network.sizes, int(name not in network.may_be_empty)
         if axis in port.batch_axes:
             typical = size if has_lengths else max(size, _TYPICAL_BATCH)
-            return Axis(name if is_declared else "batch", size, typical, is_declared, least)
+            is_free = is_declared or (has_lengths and name == "batch")
+            return Axis(name if is_declared else "batch", size, typical, is_free, least)
         if is_declared:
             return Axis(name, size, max(size, TYPICAL_LENGTH), True, least)
         return Axis(f"axis {axis} of {size}", size, size, False)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from enum import IntEnum
 from functools import partial
 
 from nnrt.backends.numpy.program import NumpyProgram
@@ -20,7 +19,7 @@ from nnrt.compiler.program import (
     SymbolicBackend,
 )
 from nnrt.compiler.symbols import Symbol, assume_safe_sizes
-from nnrt.factory.measuring import Measurer
+from nnrt.factory.measuring import Freedom, Measurer
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.formulas import guard_for
 from nnrt.graph.sizes import Assumptions, Condition, is_symbolic, symbols_in
@@ -29,14 +28,6 @@ from nnrt.runtime.interface import Key, Sizes
 from nnrt.runtime.parameters import Parameters
 from nnrt.runtime.programs import Check, Variant
 from nnrt.runtime.stages import Part, Stage, cut
-
-
-class _Symbols(IntEnum):
-    """Which sizes stay symbolic. Each is tried only if building with more has failed."""
-
-    NONE = 0  # which also gives the clearest refusal
-    KNOWN = 1  # those that this call has shown, and that are not 0
-    ALL = 2
 
 
 class VariantBuilder:
@@ -57,11 +48,13 @@ class VariantBuilder:
 
     def variant(self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes) -> Variant:
         found = None
-        may_vary = sizes or not self._bound.is_plain
-        for symbols in (_Symbols.ALL, _Symbols.KNOWN) if self._is_symbolic and may_vary else ():
+        freedoms = Freedom.ALL, Freedom.COUNTS, Freedom.KNOWN
+        for freedom in (
+            freedoms if self._is_symbolic and (sizes or not self._bound.is_plain) else ()
+        ):
             with suppress(NnrtError):
-                found = found or self._build(arrays, pattern, sizes, symbols)
-        variant, is_plain = found or self._build(arrays, pattern, sizes, _Symbols.NONE)
+                found = found or self._build(arrays, pattern, sizes, freedom)
+        variant, is_plain = found or self._build(arrays, pattern, sizes, Freedom.NONE)
         if is_plain:
             (stage,) = variant.stages
             program = stage.compiled(sizes)
@@ -70,21 +63,16 @@ class VariantBuilder:
 
     @collector_paused()
     def _build(
-        self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes, symbolic: _Symbols
+        self, arrays: Mapping[str, Array], pattern: Key, sizes: Sizes, freedom: Freedom
     ) -> tuple[Variant, bool]:
         """Also whether its feeds are just the inputs, and its results the outputs."""
         assumptions, symbols = Assumptions(exhaustive=True), self._symbols_of(pattern)
-        values = {
-            name: assumptions.symbol(name, sizes[name], x.least) for name, x in symbols.items()
-        }
-        for name, symbol in values.items():
-            if symbolic < (_Symbols.KNOWN if sizes[name] else _Symbols.ALL):
-                values[name] = int(symbol)
+        measurer = Measurer(assumptions, sizes, freedom)
+        values = {name: measurer.given(name, symbol.least) for name, symbol in symbols.items()}
         shapes = {
             name: tuple(values.get(n, n) for n in axes)
             for name, axes in zip(arrays, pattern, strict=False)
         }
-        measurer = Measurer(assumptions, sizes, symbolic == _Symbols.ALL, symbolic > _Symbols.NONE)
         bound = self._bound.fitted(arrays, shapes, measurer)
 
         own = Computation([], []) if bound.is_pending else self._define(bound)
@@ -94,7 +82,7 @@ class VariantBuilder:
             work = replace(work, feeds=[*work.feeds, bound.graph.key])
         work = replace(work, feeds=[*work.feeds, *own.feeds])
         parts = cut(work, bound.measures, shares=self._is_symbolic)
-        if symbolic and (symbols or bound.measures):
+        if freedom and (symbols or bound.measures):
             assume_safe_sizes(whole)
         checks, stages = self._staged(parts, symbols, list(assumptions.conditions.values()))
         has_more = own.feeds or is_random or bound.generated or work.updates or bound.preset

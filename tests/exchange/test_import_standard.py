@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import onnx
+import pytest
 from importing import write_onnx
 
 from nnrt.exchange.onnx_import.operators import find_schema
@@ -24,11 +25,13 @@ onnx.checker.check_model(onnx.load(sys.argv[1]))
 """
 
 
-def test_only_the_first_load_imports_onnx(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_only_a_frozen_programs_first_load_imports_onnx(tmp_path, monkeypatch, is_frozen):
     monkeypatch.setenv("NNRT_CACHE_DIR", str(tmp_path))
     path = write_onnx(tmp_path / "a.onnx", "net (float[2] x) => (float[2] y) { y = LeakyRelu (x) }")
-    for imports in (True, False):
-        printed = subprocess.check_output([sys.executable, "-c", SCRIPT, path], text=True)
+    script = "import sys; sys.executable = 'application'\n" * is_frozen + SCRIPT
+    for imports in (is_frozen, False):
+        printed = subprocess.check_output([sys.executable, "-c", script, path], text=True)
         assert printed == f"[-1.0, 2.0] {imports}\n"
 
 

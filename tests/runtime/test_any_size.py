@@ -98,6 +98,20 @@ def test_a_decoder_starts_with_an_empty_cache(tmp_path, ctx, suffix):
         assert_close(cache := found["kept"], expected["kept"])
 
 
+def test_a_cache_that_the_graph_starts_itself_leaves_the_batch_free(tmp_path, compiled):
+    text = """g (float[batch, new, 16] x) => (float[batch, 16, new] y) {
+        cache = Slice(x, axes, axes, second)
+        turned = Transpose <perm = [0, 2, 1]> (cache)
+        mixed = MatMul(x, w)
+        keys = Transpose <perm = [0, 2, 1]> (mixed)
+        y = Concat <axis = 2> (turned, keys)
+    }"""
+    executor = nnrt.load(path := written(tmp_path, text)).executor(ctx="cpu")
+    for batch in range(1, 5):
+        assert_agrees(executor, path, x=normal(batch, 7 - batch, 16))
+    assert compiled.count("program") == 1
+
+
 def test_training_takes_any_batch_and_picture(compiled):
     models = picture_model(), picture_model()
     trainers = [m.trainer(ctx=ctx, seed=0) for m, ctx in zip(models, ("cpu", "numpy"), strict=True)]

@@ -5,6 +5,7 @@ program is compiled by short-lived processes, while this one writes the next mod
 """
 
 import json
+import math
 import pickle
 import queue
 import subprocess
@@ -12,7 +13,6 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from nnrt.backends.cpu import compiler
@@ -29,13 +29,14 @@ from nnrt.backends.cpu.winograd_kernels import emit_winograd, emit_winograd_grad
 from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
 from nnrt.base import cache
 from nnrt.base.arrays import ceil_div
+from nnrt.base.processes import NO_WINDOW, own_python
 from nnrt.base.progress import report_progress
 from nnrt.compiler.driver import dump
 from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, Kernel, MapKernel
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
-from nnrt.graph.sizes import symbols_in
+from nnrt.graph.sizes import is_symbolic, symbols_in
 from nnrt.graph.substitution import sizes_in
 from nnrt.graph.views import Place
 from nnrt.graph.windows import OverlapAdd
@@ -49,7 +50,8 @@ _SERVE = (
 _Answer = queue.SimpleQueue[bytes]
 _Jobs = queue.SimpleQueue[tuple[str, _Answer] | None]
 _MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
-_KERNELS_WORTH_WORKERS = 32
+_KERNELS_WORTH_WORKERS = 32  # one with free sizes counts twice
+_FEW_CELLS = 2**16  # a kernel that goes over so many, once, is not worth optimizing
 _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
     TiledProduct: emit_product,
     FusedGather: emit_gather,
@@ -64,12 +66,10 @@ def compile_all(sources: Iterator[str], target: Target, workers: int) -> Iterato
     `concurrent.futures` would not do: it takes no work during a fork, which waits for this, or
     once the main thread has ended.
     """
-    # In a frozen program or a server that embeds Python, the executable is something else.
-    has_python = Path(sys.executable or "").name.lower().startswith("python")
     jobs, started = _Jobs(), 0
     with ExitStack() as stack:
         with suppress(OSError, RuntimeError):  # no more processes or threads
-            while has_python and started < min(workers, _MOST_WORKERS):
+            while own_python() and started < min(workers, _MOST_WORKERS):
                 worker = stack.enter_context(_started(target))
                 threading.Thread(target=_feed, args=(worker, jobs), daemon=True).start()
                 stack.callback(jobs.put, None)
@@ -95,7 +95,7 @@ def _started(target: Target) -> Iterator[subprocess.Popen[bytes]]:
         stderr=subprocess.DEVNULL,
         # Ctrl-C is this process's to handle. The second is how Windows is told.
         start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        creationflags=NO_WINDOW,
     )
     try:
         yield worker
@@ -127,6 +127,11 @@ def has_kernel(node: Node) -> bool:
     return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | CustomKernel)
 
 
+class _Job(NamedTuple):
+    kernel: Kernel
+    is_hasty: bool  # whether the time to compile it matters more than its speed
+
+
 class _Compiled(NamedTuple):
     """A kernel's entry in the cache."""
 
@@ -136,27 +141,32 @@ class _Compiled(NamedTuple):
 
 
 def machine_code(
-    kernels: Collection[Kernel], target: Target, threads: int
+    kernels: Collection[Kernel], target: Target, threads: int, seldom: Collection[Kernel] = ()
 ) -> tuple[Code, list[Work]]:
-    """The code and the work of each kernel. Only those that the cache lacks are compiled."""
+    """The code and the work of each kernel. Only those that the cache lacks are compiled.
+
+    The `seldom` ones run only when the weights change.
+    """
     dump("kernels.ll", lambda: whole_source(kernels, target))
     dump("kernels.s", lambda: compiler.assembly(whole_source(kernels, target), target))
     identity = cache.key_for(target.identity)
-    keys = [cache.key_for("kernel", identity, kernel) for kernel in kernels]
+    jobs = [_Job(kernel, kernel in seldom and _is_slight(kernel)) for kernel in kernels]
+    keys = [cache.key_for("kernel", identity, job) for job in jobs]
     found, objects = dict[str, _Compiled](), dict[str, bytes]()
     for key in keys:
         if entry := cache.fetch(key):
             compiled = cast(_Compiled, pickle.loads(entry))
             if code := objects.get(compiled.module) or cache.fetch(compiled.module):
                 found[key], objects[compiled.module] = compiled, code
-    missing = [(key, kernel) for key, kernel in zip(keys, kernels, strict=True) if key not in found]
+    missing = [(key, job) for key, job in zip(keys, jobs, strict=True) if key not in found]
 
     # Neighbours are alike in size, so modules take every nth kernel.
     count = ceil_div(len(missing), _MODULE_KERNELS)
     groups = [dict(missing[start::count]) for start in range(count)]
     modules = {cache.key_for("module", *group): group for group in groups}
     sources = (_source(module, group, target, found) for module, group in modules.items())
-    workers, done = threads if len(missing) >= _KERNELS_WORTH_WORKERS else 0, 0
+    effort = sum(1 + is_symbolic(job.kernel.shape) for _, job in missing)
+    workers, done = threads if effort >= _KERNELS_WORTH_WORKERS else 0, 0
     if missing:
         report_progress("Compiling kernels", done, len(missing))
     for code, (module, group) in zip(
@@ -172,19 +182,26 @@ def machine_code(
     ]
 
 
+def _is_slight(kernel: Kernel) -> bool:
+    return isinstance(kernel, MapKernel) and math.prod(kernel.shape) <= _FEW_CELLS
+
+
 def whole_source(kernels: Iterable[Kernel], target: Target) -> str:
-    return _source("", {str(n): kernel for n, kernel in enumerate(kernels)}, target, {})
+    return _source(
+        "", {str(n): _Job(kernel, False) for n, kernel in enumerate(kernels)}, target, {}
+    )
 
 
 def _source(
-    module: str, kernels: Mapping[str, Kernel], target: Target, found: dict[str, _Compiled]
+    module: str, jobs: Mapping[str, _Job], target: Target, found: dict[str, _Compiled]
 ) -> str:
     """One module. Each kernel is noted in `found`, by its key."""
     functions: list[KernelCode] = []
-    for number, (key, kernel) in enumerate(kernels.items()):
+    for number, (key, (kernel, is_hasty)) in enumerate(jobs.items()):
         slots = 1 + max((access.slot for access in kernel.accesses()), default=-1)
         name = f"kernel{number}_{module[:24]}"  # a program may hold one kernel in two modules
         functions.append(code := KernelCode(name, slots, sorted(symbols_in(sizes_in(kernel)))))
+        code.is_optimized = not is_hasty
         if isinstance(kernel, MapKernel):
             work = emit_map(code, kernel, target)
         else:

@@ -53,6 +53,7 @@ class Lowering:
             for value, array in zip(part.outputs, evaluate(part, []), strict=True):
                 self._add_constant(plan.resident[value], np.asarray(array, value.dtype).tobytes())
         self._main = self._written(plan, apart)
+        main = len(self.kernels)
         positions = {value: number for number, value in enumerate(stored)}
         self._stored = [
             (self._spaces[buffer], buffer.nbytes, positions[value])
@@ -70,6 +71,7 @@ class Lowering:
             self._jobs.append(job := _Job(digest_of(part), sources, targets))
             if job.digest not in self._first:
                 self._first[job.digest] = job, self._written(plan_derivation(part, buffers, target))
+        self.deriving = set(list(self.kernels)[main:])  # the kernels that only derivations use
 
     def executable(self, code: Code, work: Sequence[Work]) -> Executable:
         constants = [(space, content) for content, space in self._constants.items()]
@@ -146,7 +148,8 @@ class Planned:
         self.lowering = Lowering(self.plan, list(computation.stored), target, apart)
 
     def executable(self, threads: int) -> Executable:
-        return self.lowering.executable(*machine_code(self.lowering.kernels, self._target, threads))
+        kernels, deriving = self.lowering.kernels, self.lowering.deriving
+        return self.lowering.executable(*machine_code(kernels, self._target, threads, deriving))
 
 
 def _largest_result(computation: Computation) -> str | None:

@@ -89,7 +89,8 @@ def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Grap
         w, phases = result if isinstance(op, WeightGradient) else second, Phases(op.slides)
         is_fixed = node.inputs[1] in known
         layer = _Layer(first.shape[0], op.slides, w.shape[-2], w.shape[-1], is_fixed, rate)
-        if not (chosen := _choose(type(op), resized(layer, _typical), target)):
+        kind: type = type(op)
+        if not (chosen := _choose(kind, resized(layer, _typical), target)):
             return None
         plain = layer._replace(slides=phases.slides)
         slides = (plain.turned() if isinstance(op, InputGradient) else plain).slides

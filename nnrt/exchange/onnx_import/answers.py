@@ -40,15 +40,15 @@ class Answers:
         """Whether it changes with the turn of a loop."""
         return bool(self.slots) and not self.slots.isdisjoint(ancestry([x]))
 
-    def values(self, x: Tensor) -> Array:
-        """The values of `x`. Whole numbers that come from data are symbols."""
+    def values(self, x: Tensor, are_sizes: bool) -> Array:
+        """The values of `x`. If they `are_sizes`, whole numbers that come from data are symbols."""
         if x.array is not None:
             return x.array
         support(not self.varies(x), "a form that changes from turn to turn")
         steps = ancestry([x])
-        is_size = x.dtype.kind in "iu" and any(map(_is_input, steps))
+        is_size = are_sizes and x.dtype.kind in "iu" and any(map(_is_input, steps))
         if x not in self._known and (is_size or not all(map(_can_compute, steps))):
-            self._known[x] = self._ask(x)
+            self._known[x] = self._ask(x, are_sizes)
         for step in () if x in self._known else steps:
             if step not in self._known:
                 self._compute(step)
@@ -88,7 +88,7 @@ class Answers:
             numbers[y] = numbers.setdefault(recipe, len(numbers))
         return numbers[x]
 
-    def _ask(self, x: Tensor) -> Array:
+    def _ask(self, x: Tensor, are_sizes: bool) -> Array:
         require(
             x.size <= _MOST_CELLS, f"its form depends on the data in a tensor of shape {x.shape}"
         )
@@ -96,7 +96,7 @@ class Answers:
         self.questions.append(Question(x, names, False))
         if not self._measurer:
             raise UnmeasuredError
-        cells = self._measurer.cells(names, x.dtype).reshape(x.shape)
+        cells = self._measurer.cells(names, x.dtype, are_sizes).reshape(x.shape)
         return constant(cells, x.dtype).array  # type: ignore[return-value]
 
     def _compute(self, x: Tensor) -> None:
@@ -109,7 +109,7 @@ class Answers:
             results = computed(x.call, [self._known[each] for each in x.call.inputs])
             self._known.update(zip(x.call.outputs, results, strict=True))
         else:
-            self._known[x] = self._ask(x)
+            self._known[x] = self._ask(x, are_sizes=False)
 
 
 def _is_pure(made: Call) -> bool:

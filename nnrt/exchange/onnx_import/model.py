@@ -31,7 +31,7 @@ from nnrt.exchange.onnx_import.translation import Translation, refusing_damage
 from nnrt.exchange.onnx_import.weights import take_weights
 from nnrt.exchange.onnx_import.writing import Written
 from nnrt.factory.graph import Specialization
-from nnrt.factory.measuring import Measure, Measurer, UnmeasuredError
+from nnrt.factory.measuring import Freedom, Measure, Measurer, UnmeasuredError
 from nnrt.format import files
 from nnrt.graph.core import FLOAT32
 from nnrt.graph.sizes import Assumptions, hint_of
@@ -127,7 +127,7 @@ class OnnxImporter:
             if not (batch_size and self._axes.batch):
                 raise
         sizes = {**model.network(job.network).sizes, **dict.fromkeys(self._axes.batch, batch_size)}
-        unmeasured = Measurer(Assumptions(), {}, guesses=False, is_symbolic=False)
+        unmeasured = Measurer(Assumptions(), {}, Freedom.NONE)
         return self.for_data(model, self._axes.shapes(sizes), unmeasured, ())
 
     def for_data(

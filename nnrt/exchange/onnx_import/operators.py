@@ -8,6 +8,7 @@ import numpy as np
 
 from nnrt.base.errors import UnsupportedError, require
 from nnrt.exchange.onnx_import.rules import RULES
+from nnrt.exchange.onnx_import.schemas import body_versions
 from nnrt.exchange.onnx_import.source import (
     Function,
     Node,
@@ -19,7 +20,7 @@ from nnrt.exchange.onnx_import.source import (
     read_opsets,
     support,
 )
-from nnrt.exchange.onnx_import.standard import body_versions, catalog, messages
+from nnrt.exchange.onnx_import.standard import catalog, messages
 from nnrt.exchange.onnx_import.tensors import Tensor
 from nnrt.graph.sizes import is_symbolic
 

@@ -6,16 +6,20 @@ Importing that package can take longer than translating a model, so most loads d
 import functools
 import importlib
 import json
+import subprocess
 import sys
-from importlib.machinery import PathFinder
+from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from nnrt.base import cache
+from nnrt.base.processes import NO_WINDOW, own_python
+from nnrt.exchange.onnx_import import schemas
 
-__all__ = ["Catalog", "body_versions", "catalog", "messages"]
+__all__ = ["Catalog", "catalog", "messages"]
 
 
 def _messages() -> ModuleType:
@@ -36,38 +40,40 @@ else:
 
 
 class Catalog(NamedTuple):
-    """A version of an operator is its first opset, whether it has a body, and its defaults."""
-
     newest_opset: int
-    versions: dict[str, dict[str, list[tuple[int, bool, list[str]]]]]  # by domain and kind
+    versions: schemas.Versions
 
 
 @functools.cache
 def catalog() -> Catalog:
-    """The defaults are `AttributeProto` messages, in hexadecimal."""
     files = sorted(Path(messages.__file__ or "").parent.glob("onnx_cpp2py_export.*"))
+    files = [x for x in files if x.name.endswith(tuple(EXTENSION_SUFFIXES))]
     if "onnx" in sys.modules or not files:  # whoever imported it may have registered more schemas
         return _collect()
     key = cache.key_for(
         "schemas", [(str(x), x.stat().st_size, x.stat().st_mtime_ns) for x in files]
     )
-    if content := cache.fetch(key):
-        return Catalog(*json.loads(content))
-    cache.keep(key, json.dumps(found := _collect()).encode())
-    return found
+    if not (content := cache.fetch(key)):
+        cache.keep(
+            key, content := _from_another_process(files[0]) or json.dumps(_collect()).encode()
+        )
+    return Catalog(*json.loads(content))
+
+
+def _from_another_process(library: Path) -> bytes | None:
+    """Loaded here without its package, the library would spoil a later `import onnx`."""
+    if not (python := own_python()):
+        return None
+    with suppress(OSError, subprocess.SubprocessError, ValueError):
+        command = [python, "-I", "-S", schemas.__file__, str(library)]
+        done = subprocess.run(
+            command, capture_output=True, check=True, timeout=60, creationflags=NO_WINDOW
+        )
+        return json.dumps(json.loads(done.stdout)).encode()
+    return None
 
 
 def _collect() -> Catalog:
-    import onnx
+    from onnx.onnx_cpp2py_export import defs
 
-    found = Catalog(onnx.defs.onnx_opset_version(), {})
-    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda x: x.since_version):
-        stated = (x.default_value for x in schema.attributes.values())
-        defaults = [x.SerializeToString().hex() for x in stated if x.type]
-        versions = found.versions.setdefault(schema.domain, {}).setdefault(schema.name, [])
-        versions.append((schema.since_version, bool(body_versions(schema)), defaults))
-    return found
-
-
-def body_versions(schema: Any) -> list[int]:
-    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+    return Catalog(*schemas.collect(defs))

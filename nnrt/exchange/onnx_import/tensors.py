@@ -68,8 +68,7 @@ class Tensor:
 
     def __post_init__(self) -> None:
         if 0 in self.shape:  # no function can take it, and nothing about it is unknown
-            self.shape = tuple(map(int, self.shape))
-            self.array, self.weight, self.call = np.empty(self.shape, self.dtype), None, None
+            self.array, self.weight, self.call = np.empty(hints(self.shape), self.dtype), None, None
 
     @property
     def ndim(self) -> int:
@@ -158,7 +157,8 @@ def call(
     function = FUNCTIONS[kind]
     given = function.with_defaults(arguments)
     made = Call(kind, inputs, given, types, count=count)
-    arrays = [x.array for x in inputs if x.array is not None and not x.has_sizes]
+    known = (x for x in inputs if not (x.has_sizes or is_symbolic(x.shape)))
+    arrays = [x.array for x in known if x.array is not None]
     if len(arrays) == len(inputs) > 0 and function.uses("measure"):
         return [constant(array) for array in computed(made, arrays)]
     slots = [placeholder(x.shape, x.dtype) for x in inputs]
@@ -183,7 +183,7 @@ def _folded_sizes(made: Call) -> Array | None:
     inner = inputs[0].call if kind in ("Floor", "Ceil") else None
     if inner and all(x.array is not None for x in inner.inputs):
         return size_arithmetic.rounded(kind, inner.kind, _operands(inner))
-    if any(x.array is None for x in inputs):
+    if any(x.array is None or is_symbolic(x.shape) for x in inputs):
         return None
     if kind not in size_arithmetic.MOVES or made.arguments.get("add"):
         return size_arithmetic.computed(kind, _operands(made), made.arguments, made.types[0])
@@ -244,6 +244,8 @@ def reshape(x: Tensor, shape: Iterable[int]) -> Tensor:
     )
     if shape == x.shape:
         return x
+    if x.is_empty and 0 in shape:
+        return Tensor(shape, x.dtype)
     if x.array is not None:
         return constant(x.array.reshape(shape), x.dtype)
     if x.weight:

@@ -74,9 +74,7 @@ class Written:
 
     def _root(self, name: str, y: Tensor) -> Tensor:
         """Each output is a variable of its own, though the file may only pass a value on."""
-        if y.is_empty:
-            made = Call("Constant", [], {"val": 0, "shape": y.shape}, [y.dtype])
-            made.outputs = [y := Tensor((), y.dtype, call=made)]
+        y = _nothing(y) if y.is_empty else y
         if y.call and (y.name == name or not y.call.inputs):
             return y
         return apply("Identity", self._variable(y))
@@ -91,6 +89,8 @@ class Written:
         if x not in self._stand_ins:
             if x.weight and x.weight.is_parameter:
                 self._stand_ins[x] = self._weight(x, x.weight)
+            elif is_symbolic(x.shape) and x.is_empty:
+                self._stand_ins[x] = _nothing(x)
             elif x.array is not None and x.has_sizes:
                 cells = [self._size(size, x.dtype) for size in x.array.flat]
                 self._stand_ins[x] = reshape(concatenate(cells, 0), x.shape)
@@ -143,6 +143,13 @@ class Written:
 
     def _declare(self, x: Tensor, name: str, **settings: Any) -> None:
         self._names[x] = self.network.declare(name, x.shape, dtype=x.dtype, **settings)
+
+
+def _nothing(empty: Tensor) -> Tensor:
+    """It stands for a function that makes the tensor, which a `Tensor` of that shape cannot."""
+    made = Call("Constant", [], {"val": 0, "shape": empty.shape}, [empty.dtype])
+    made.outputs = [y := Tensor((), empty.dtype, call=made)]
+    return y
 
 
 def _helper_name(made: Call) -> str:

@@ -53,7 +53,7 @@ def loop(
     form, answers = LoopBody(body, states), scope.answers
     is_counted = most and (not goes_on or (form.never_stops and algebra.uniform(goes_on)))
     if most and is_counted and not answers.varies(most):
-        return _counted(form, larger(0, scope.number(most)), scope)
+        return _counted(form, larger(0, scope.size(most)), scope)
     answers.has_loops = True
     if answers.keeps_loops:
         with suppress(NnrtError):
@@ -108,7 +108,7 @@ def _conditional(
     turns, *last = repeat_while(step, [within(first, goes_on), first, *form.states], scope.answers)
     if len(form.graph.outputs) == 1 + kept:
         return form.results(last, [])
-    return _counted(form, scope.number(turns), scope)
+    return _counted(form, scope.size(turns), scope)
 
 
 @rule("Scan")

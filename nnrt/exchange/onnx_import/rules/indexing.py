@@ -118,7 +118,7 @@ def top_k(
     sorted: int = 1,
     scope: Scope,
 ) -> tuple[Tensor, ...]:
-    axis, k = axis_in(x.ndim, axis), scope.number(count) if count else k
+    axis, k = axis_in(x.ndim, axis), scope.size(count) if count else k
     require(0 <= k <= x.shape[axis], f"k must be from 0 to {x.shape[axis]}, found {k}")
     return tuple(algebra.narrow(y, axis, 0, k) for y in _sorted(x, axis, bool(largest)))
 
@@ -137,7 +137,7 @@ def tensor_scatter(
 
 @rule("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int, scope: Scope) -> Tensor:
-    size, axis = scope.number(depth), axis_in(indices.ndim + 1, axis)
+    size, axis = scope.size(depth), axis_in(indices.ndim + 1, axis)
     size = size if is_symbolic(size) else int(size)
     cells = algebra.unsqueeze(algebra.cast(indices, INT64), axis)
     cells = algebra.from_the_start(cells, size) if scope.opset >= 11 else cells
@@ -191,7 +191,7 @@ def non_max_suppression(
     center_point_box: int,
     scope: Scope,
 ) -> Tensor:
-    limit = scope.number(most) if most else 0
+    limit = scope.size(most) if most else 0
     # A free number of boxes may be 0, and then needs no form of its own.
     limit = min(limit, EXACT_FLOATS if is_symbolic(scores.shape[2]) else scores.shape[2])
     if limit <= 0 or scores.is_empty:

@@ -146,7 +146,7 @@ def fold(
     scope: Scope,
 ) -> Tensor:
     """A transposed convolution, in which each cell of a block has a filter that only places it."""
-    sizes, kernel = scope.numbers(image), scope.numbers(block)
+    sizes, kernel = scope.sizes(image), scope.numbers(block)
     windows, cells = stated_windows(sizes, kernel, strides, dilations, pads), math.prod(kernel)
     check_memory(8 * cells**2)
     y = deconvolution(

@@ -110,7 +110,7 @@ def max_unpool(
     sizes = [(w.size - 1) * w.stride + w.kernel - w.before - w.after for w in windows]
     shape = (*x.shape[:2], *sizes)
     # The standard and ONNX Runtime disagree on which of the two shapes the indices count in.
-    support(not output_shape or tuple(scope.numbers(output_shape)) == shape, "another output_shape")
+    support(not output_shape or tuple(scope.sizes(output_shape)) == shape, "another output_shape")
     values, cells = reshape(x, (-1,)), reshape(indices, (1, -1))
     flat = apply("ScatterNd", values, cells, shape=[math.prod(shape)])
     return reshape(flat, shape)

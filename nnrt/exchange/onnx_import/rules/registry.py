@@ -17,6 +17,7 @@ from nnrt.base.errors import NnrtError, require
 from nnrt.exchange.onnx_import.answers import Answers
 from nnrt.exchange.onnx_import.source import Graph, support
 from nnrt.exchange.onnx_import.tensors import Tensor, call
+from nnrt.graph.sizes import agree, is_symbolic
 
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 _HINTS = ("consumed_inputs",)  # of the first opsets, which change no result
@@ -33,12 +34,23 @@ class Scope:
     run: Callable[[Graph, Sequence[Any]], list[Any]]  # translates a graph from an attribute
 
     def number(self, x: Tensor) -> Any:
-        require(x.size == 1, f"expected one number, found shape {x.shape}")
-        return self.answers.values(x).item()
+        return self.numbers(_lone(x))[0]
 
     def numbers(self, x: Tensor | Sequence[Any] | None) -> list[Any]:
         """Of an input, or of the attribute that older opsets have in its place."""
-        return np.ravel(self.answers.values(x)).tolist() if isinstance(x, Tensor) else list(x or ())
+        return [int(n) if is_symbolic(n) else n for n in self._cells(x, are_sizes=False)]
+
+    def size(self, x: Tensor) -> Any:
+        return self.sizes(_lone(x))[0]
+
+    def sizes(self, x: Tensor | Sequence[Any] | None) -> list[Any]:
+        """As `numbers`, for a rule that can take symbolic ones."""
+        return self._cells(x, are_sizes=True)
+
+    def _cells(self, x: Tensor | Sequence[Any] | None, are_sizes: bool) -> list[Any]:
+        if not isinstance(x, Tensor):
+            return list(x or ())
+        return list(np.ravel(self.answers.values(x, are_sizes)).tolist())
 
     def counted(
         self,
@@ -52,6 +64,11 @@ class Scope:
         if outputs[0].array is not None:
             return outputs
         return self.answers.counted(outputs[0], partial(call, kind, inputs, arguments, types))
+
+
+def _lone(x: Tensor) -> Tensor:
+    require(agree(x.size, 1), f"expected one number, found shape {x.shape}")
+    return x
 
 
 class Rule:

@@ -77,7 +77,7 @@ def resize(
         given = dict(zip(chosen, numbers, strict=True))
         return [given.get(axis, each) for axis, each in enumerate(otherwise)]
 
-    counts, factors, box, kept = scope.numbers(sizes), [], [], []
+    counts, factors, box, kept = scope.sizes(sizes), [], [], []
     if counts and policy != "stretch":
         ratios = [count / x.shape[axis] for axis, count in zip(chosen, counts, strict=True)]
         ratio = min(ratios) if policy == "not_larger" else max(ratios)

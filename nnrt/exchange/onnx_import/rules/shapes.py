@@ -30,7 +30,7 @@ def to_shape(
     allowzero: int = 0,
     scope: Scope,
 ) -> Tensor:
-    sizes = enumerate(scope.numbers(target or shape))
+    sizes = enumerate(scope.sizes(target or shape))
     return reshape(
         x, [n if allowzero or _stands(n, x, axis) else x.shape[axis] for axis, n in sizes]
     )
@@ -75,12 +75,12 @@ def permute(x: Tensor, *, perm: Numbers = None) -> Tensor:
 
 @rule("Expand")
 def expand(x: Tensor, shape: Tensor, *, scope: Scope) -> Tensor:
-    return algebra.broadcast(x, algebra.joint_shape(x.shape, tuple(scope.numbers(shape))))
+    return algebra.broadcast(x, algebra.joint_shape(x.shape, tuple(scope.sizes(shape))))
 
 
 @rule("Tile")
 def tile(x: Tensor, repeats: Tensor, *, scope: Scope) -> Tensor:
-    counts = scope.numbers(repeats)
+    counts = scope.sizes(repeats)
     require(len(counts) == x.ndim, f"expected {x.ndim} repeats, found {counts}")
     shape = tuple(size * count for size, count in zip(x.shape, counts, strict=True))
     if 0 in shape:
@@ -106,7 +106,7 @@ def split_up(
     scope: Scope,
 ) -> tuple[Tensor, ...]:
     axis = axis_in(x.ndim, axis)
-    if sizes := scope.numbers(lengths or split):
+    if sizes := scope.sizes(lengths or split):
         return tuple(in_parts(x, axis, sizes))
     count = num_outputs or scope.outputs
     step = ceil_div(x.shape[axis], count)
@@ -136,7 +136,7 @@ def cut(
     axes: Numbers = None,
     scope: Scope,
 ) -> Tensor:
-    starts, ends = scope.numbers(first or starts), scope.numbers(last or ends)
+    starts, ends = scope.sizes(first or starts), scope.sizes(last or ends)
     axes = scope.numbers(which or axes) or range(len(starts))
     steps, parts = scope.numbers(strides) or [1] * len(starts), {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
@@ -160,7 +160,7 @@ def pad(
     scope: Scope,
 ) -> Tensor:
     require_mode(mode, ("constant", "reflect", "edge", "wrap"))
-    numbers, widths = scope.numbers(amounts or pads), [(0, 0)] * x.ndim
+    numbers, widths = scope.sizes(amounts or pads), [(0, 0)] * x.ndim
     chosen = scope.numbers(axes) if axes else range(x.ndim)
     require(len(numbers) == 2 * len(chosen), f"expected {2 * len(chosen)} pads, found {numbers}")
     for axis, before, after in zip(chosen, numbers, numbers[len(chosen) :], strict=False):
@@ -203,7 +203,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 @rule("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: int, scope: Scope) -> Tensor:
-    offset = scope.number(k) if k else 0
+    offset = scope.size(k) if k else 0
     return apply("Trilu", x, k=offset, upper=bool(upper)) if not x.is_empty else x
 
 

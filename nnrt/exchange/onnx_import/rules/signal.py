@@ -30,7 +30,7 @@ def dft(
 ) -> Tensor:
     support(not (inverse and onesided), "the inverse of a one-sided transform")
     axis = axis_in(x.ndim, scope.number(which) if which else axis)
-    return _transform(x, axis, scope.number(length) if length else x.shape[axis], inverse, onesided)
+    return _transform(x, axis, scope.size(length) if length else x.shape[axis], inverse, onesided)
 
 
 @rule("STFT")
@@ -44,7 +44,7 @@ def stft(
     scope: Scope,
 ) -> Tensor:
     x = algebra.unsqueeze(x, 2) if x.ndim == 2 else x
-    size = scope.number(length) if length else window.size if window else x.shape[1]
+    size = scope.size(length) if length else window.size if window else x.shape[1]
     stride = scope.number(step)
     require(stride >= 1, f"frame_step must be at least 1, found {stride}")
     starts = counting(larger(0, (x.shape[1] - size) // stride + 1), 0, 2, INT64) * stride

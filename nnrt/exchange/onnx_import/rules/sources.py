@@ -37,7 +37,7 @@ def from_attribute(
 @rule("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None, scope: Scope) -> Tensor:
     number = constant(0, FLOAT32) if value is None else constant(value.reshape(()))
-    return broadcast(number, tuple(scope.numbers(shape)))
+    return broadcast(number, tuple(scope.sizes(shape)))
 
 
 @rule("Shape")
@@ -54,7 +54,7 @@ def size_of(x: Tensor) -> Tensor:
 def steps(
     start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, scope: Scope
 ) -> Tensor:
-    first, last, step = map(scope.number, (start, limit, delta))
+    first, last, step = scope.size(start), scope.size(limit), scope.number(delta)
     require(step, "delta must not be 0")
     if is_symbolic((first, last, step)) and (whole := _in_whole_numbers(last, first, step)):
         end, origin, stride = whole
