@@ -54,7 +54,7 @@ def size_of(x: Tensor) -> Tensor:
 def steps(
     start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, scope: Scope
 ) -> Tensor:
-    first, last, step = scope.size(start), scope.size(limit), scope.number(delta)
+    first, last, step = map(scope.size, (start, limit, delta))
     require(step, "delta must not be 0")
     if is_symbolic((first, last, step)) and (whole := _in_whole_numbers(last, first, step)):
         end, origin, stride = whole
