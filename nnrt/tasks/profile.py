@@ -15,6 +15,7 @@ from nnrt.backends.cpu.lowering import Planned
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
 from nnrt.backends.cuda.calls import Call
+from nnrt.backends.cuda.frame import Frame
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.program import CudaBackend, CudaProgram
 from nnrt.backends.numpy.program import NumpyBackend
@@ -225,6 +226,11 @@ def _time_cpu(backend: CpuBackend, step: Callable[[], object], recorder: _Record
     return Profile(whole, steps, measure_peaks(backend), backend.threads)
 
 
+def _call_seconds(backend: CudaBackend, frame: Frame, call: Call, branch: int) -> float:
+    device, action = backend.gpu.device, frame.action(call, branch, {})
+    return device.clocked(action) if frame.is_on_host(call) else device.seconds([action])
+
+
 def _time_gpu(
     ctx: str, backend: CudaBackend, step: Callable[[], object], programs: Sequence[Program]
 ) -> GpuProfile:
@@ -235,7 +241,7 @@ def _time_gpu(
         together = sum(min(device.clocked(x.replay) for _ in range(5)) for x in frames)
         calls = [
             CallReport.of(call)._replace(
-                seconds=device.seconds([frame.action(call, branch)]),
+                seconds=_call_seconds(backend, frame, call, branch),
                 engine=engine.name if (engine := frame.engine(call)) else None,
             )
             for frame in frames

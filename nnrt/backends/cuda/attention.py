@@ -5,12 +5,14 @@ scores stay in registers, unless something else reads them.
 """
 
 import math
+import operator
 from collections.abc import Collection
 from dataclasses import replace
 
 from nnrt.backends.cuda.calls import Call
+from nnrt.backends.cuda.free_sizes import computed, is_free
 from nnrt.backends.cuda.operands import Matrices
-from nnrt.backends.cuda.printing import BLOCK, PACK, UNROLL, Writer, each, stored_slots
+from nnrt.backends.cuda.printing import BLOCK, PACK, UNROLL, Writer, each, is_multiple, stored_slots
 from nnrt.backends.cuda.products import Product
 from nnrt.backends.cuda.row_printing import MOST_HELD, RowWalk
 from nnrt.backends.cuda.rows import Phase, Rows
@@ -24,6 +26,7 @@ _LANES = 16
 _ROWS = BLOCK // _LANES  # in a block
 _CHUNK = PACK * _LANES  # keys that are in shared memory at once
 _WIDEST_HEAD = 128
+_MOST_KEYS = _LANES * MOST_HELD
 
 
 def attention_call(
@@ -39,7 +42,9 @@ def attention_call(
     *alike, width, summed = Matrices.of(mixing, second.views).counts
     if (*alike, summed) != (items, queries, keys) or math.prod(rows.reduced) != keys:
         return None
-    if keys > _LANES * MOST_HELD or max(depth, width) > _WIDEST_HEAD:
+    if is_free(depth, width) or max(depth, width) > _WIDEST_HEAD:
+        return None
+    if not is_free(keys) and keys > _MOST_KEYS:
         return None
     if math.prod(rows.kept) != items * queries:
         return None
@@ -57,7 +62,7 @@ def attention_call(
     if held not in stored_slots(*(phase.body for phase in joined.phases)):
         return None
 
-    walk = RowWalk(joined, _LANES, 1, private, wanted=[held])
+    walk = RowWalk(joined, _LANES, 1, private, wanted=[held], longest=_MOST_KEYS)
     views = walk.views()
 
     def moved(launch: Launch, access: Access) -> Access:
@@ -74,12 +79,15 @@ def attention_call(
     written = joined.written | stored_slots(mixing.epilogue)
     if _interfere(views, written, len(joined.views)):
         return None
-    writer = Writer(views, written, items * queries * max(keys, width))
+    writer = Writer(views, written, items * queries * keys, items * queries * width)
     blocks = _print(
         writer, Matrices.of(scoring, views), joined, walk, held, Matrices.of(mixing, views)
     )
     origins = [*joined.origins, *second.origins]
-    return Call("attention", writer.finish(blocks, BLOCK), views, written, origins)
+    code = writer.finish(blocks, BLOCK)
+    if is_free(keys):
+        code = replace(code, limits=((1, keys), (keys, _MOST_KEYS)))
+    return Call("attention", code, views, written, origins)
 
 
 def _interfere(views: list[View], written: Collection[int], own: int) -> bool:
@@ -94,13 +102,14 @@ def _print(
     """Returns the number of blocks."""
     items, queries, keys, depth = scoring.counts
     lines, index = writer.lines, writer.index
-    tiles, chunks = ceil_div(queries, _ROWS), ceil_div(keys, _CHUNK)
+    tiles, chunks = computed(ceil_div, queries, _ROWS), ceil_div(walk.turns, PACK)
+    blocks, height = writer.number(tiles), writer.number(queries)
     deep, wide = ceil_div(depth, PACK), ceil_div(mixing.right.size, PACK)  # in packs
     lines += [
         f"const int lane = threadIdx.x % {_LANES}, y = threadIdx.x / {_LANES};",
-        f"const {index} item = block_id / {tiles}, top = block_id % {tiles} * {_ROWS};",
-        f"const {index} i = item * {queries} + top + y;",
-        f"const bool live = {f'top + y < {queries}' if queries % _ROWS else 'true'};",
+        f"const {index} item = block_id / {blocks}, top = block_id % {blocks} * {_ROWS};",
+        f"const {index} i = item * {height} + top + y;",
+        f"const bool live = {'true' if is_multiple(queries, _ROWS) else f'top + y < {height}'};",
         # Rows of an odd length start in different banks.
         f"__shared__ Pack<float> own[{_ROWS}][{max(deep, _LANES) | 1}];",
         f"__shared__ Pack<float> chunk[{_CHUNK}][{max(deep, wide) | 1}];",
@@ -109,7 +118,8 @@ def _print(
     scoring.reader(writer, "read_query", scoring.left, True, (_ROWS, PACK))
     scoring.reader(writer, "read_key", scoring.right, True, (_CHUNK, PACK))
     mixing.reader(writer, "read_value", mixing.right, False, (PACK, _CHUNK))
-    each_chunk, each_cell = [each("c", chunks), "{"], each("v", PACK)
+    is_needed = f"if (c * {_CHUNK} < {writer.number(keys)}) " if is_free(keys) else ""
+    each_chunk, each_cell = [each("c", chunks), is_needed + "{"], each("v", PACK)
     lines += [
         *_filling("own", _ROWS, deep, f"read_query(top + line, at * {PACK})"),
         *each_chunk,
@@ -142,7 +152,7 @@ def _print(
     ]
     mixing.conclude(writer, "top + y", f"(lane + j * {_LANES}) * {PACK}", "sums[j]")
     lines.append("}")
-    return items * tiles
+    return computed(operator.mul, items, tiles)
 
 
 def _filling(target: str, lines: int, packs: int, value: str) -> list[str]:

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nnrt.backends.cuda import libraries
-from nnrt.backends.cuda.calls import Call, Engine, LibraryWork
+from nnrt.backends.cuda.calls import MOST_CELLS, Call, Engine, LibraryWork
 from nnrt.backends.cuda.device import Action
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
 from nnrt.compiler.memory import View
+from nnrt.graph.sizes import hint_of
 
 CONSTANTS = {
     "CUBLAS_OP_N": 0,
@@ -82,6 +83,11 @@ class HeuristicResult(ctypes.Structure):
 class Gemm(LibraryWork):
     """`y = a @ b`, on views of (batch, rows, columns)."""
 
+    def takes(self, views: Sequence[View]) -> bool:
+        layouts = [matrix_layout(x.shape, x.strides) for x in views[: 3 + self.epilogue.residual]]
+        counts = all(0 < size <= MOST_CELLS for view in views for size in view.shape)
+        return counts and all(layouts) and not any(x and x.transposed for x in layouts[2:])
+
 
 class MatrixLayout(NamedTuple):
     transposed: bool  # columns are contiguous, not rows
@@ -90,12 +96,19 @@ class MatrixLayout(NamedTuple):
 
 
 def matrix_layout(shape: Shape, strides: Shape) -> MatrixLayout | None:
-    """How cuBLAS can read a (batch, rows, columns) view where it is, if it can."""
-    between = strides[0] if shape[0] > 1 else 0
+    """How cuBLAS can read a (batch, rows, columns) view where it is, if it can.
+
+    With free sizes this is only likely, so each call must ask again.
+    """
+    between = strides[0] if shape[0] != 1 else 0
     for transposed, (outer, inner) in ((False, (1, 2)), (True, (2, 1))):
-        leading = strides[outer] if shape[outer] > 1 else shape[inner]
+        leading = strides[outer] if shape[outer] != 1 else shape[inner]
         contiguous = shape[inner] == 1 or strides[inner] == 1
-        if contiguous and shape[inner] <= leading < 2**31 and between >= 0:
+        if (
+            contiguous
+            and hint_of(shape[inner]) <= hint_of(leading) < 2**31
+            and hint_of(between) >= 0
+        ):
             return MatrixLayout(transposed, leading, between)
     return None
 
@@ -152,7 +165,8 @@ class Cublas:
 
         for number, way in enumerate(found[: count.value]):
             if not way.state:
-                yield Engine(f"algorithm {number}", way.workspaceSize, partial(bind, way))
+                name, identity = f"algorithm {number}", (compute, bytes(way.algo))
+                yield Engine(name, way.workspaceSize, partial(bind, way), identity)
 
     def _layout(self, view: View) -> tuple[_Descriptor, int]:
         """The transpose of `view` as a column-major matrix, and the operation that gives it."""

@@ -11,12 +11,12 @@ from functools import partial
 from typing import Any
 
 from nnrt.backends.cuda import libraries
-from nnrt.backends.cuda.calls import Call, Engine, Epilogue, LibraryWork
+from nnrt.backends.cuda.calls import MOST_CELLS, Call, Engine, Epilogue, LibraryWork
 from nnrt.backends.cuda.device import Action
-from nnrt.backends.cuda.products import channels_last, channels_second
+from nnrt.backends.cuda.products import channels_last, channels_second, suits_cudnn
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
-from nnrt.compiler.memory import row_major
+from nnrt.compiler.memory import View, row_major
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.windows import Slide
 
@@ -151,6 +151,9 @@ class CudnnConvolution(LibraryWork):
         """The forms that cuDNN has ready-made kernels for."""
         return not any(epilogue) or (isinstance(self.op, Convolve) and epilogue.bias)
 
+    def takes(self, views: Sequence[View]) -> bool:
+        return suits_cudnn(self.op) and all(0 < math.prod(x.shape) <= MOST_CELLS for x in views)
+
 
 class CudnnError(NnrtError):
     """A call was refused. While engines are being tried, that is normal."""
@@ -240,7 +243,8 @@ class Cudnn:
                         (workspace,) = plan.numbers("EXECUTION_PLAN_WORKSPACE_SIZE", 1)
                         (number,) = engine.numbers("ENGINE_GLOBAL_INDEX", 1)
                         if workspace <= _MOST_WORKSPACE or mode == "HEUR_MODE_FALLBACK":
-                            yield Engine(f"engine {number}", workspace, partial(self._bind, plan))
+                            bind, identity = partial(self._bind, plan), (type(call.work.op), number)
+                            yield Engine(f"engine {number}", workspace, bind, identity)
 
     def _bind(self, plan: Descriptor, addresses: Sequence[int], space: int, stream: int) -> Action:
         pack = self.describe(

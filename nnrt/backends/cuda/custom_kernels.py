@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nnrt.backends.cuda.calls import MAPS, Call, Choice, Epilogue, LibraryWork, Task
+from nnrt.backends.cuda.calls import MAPS, MOST_CELLS, Call, Choice, Epilogue, LibraryWork, Task
 from nnrt.backends.cuda.cublas import Gemm, matrix_layout
 from nnrt.backends.cuda.cudnn import CudnnConvolution
+from nnrt.backends.cuda.free_sizes import is_free
 from nnrt.backends.cuda.operands import Matrices
 from nnrt.backends.cuda.printing import elementwise_code, stored_slots
-from nnrt.backends.cuda.products import MOST_CELLS, Convolution, suits_cudnn
+from nnrt.backends.cuda.products import Convolution, suits_cudnn
 from nnrt.backends.cuda.templates import scratch
 from nnrt.backends.cuda.tiles import tiled_call
 from nnrt.compiler.kernels import (
@@ -26,6 +27,7 @@ from nnrt.compiler.kernels import (
 from nnrt.compiler.memory import View
 from nnrt.graph.convolution import Convolve, InputGradient
 from nnrt.graph.core import FLOAT32, Constant
+from nnrt.graph.sizes import hint_of
 
 _FEW_PRODUCTS = 2**28  # with more, nothing keeps up with the tensor cores
 
@@ -57,7 +59,7 @@ def custom_task(launch: Launch, cudnn: bool, tensor_cores: bool) -> Task:
         op = kernel.op.op
         names = {Convolve: "convolution", InputGradient: "input gradient"}
         name, library = names.get(type(op), "weight gradient"), "cuDNN"
-        largest = max(map(math.prod, (kernel.shape, *(x.shape for x in operands))))
+        largest = max(hint_of(math.prod(x)) for x in (kernel.shape, *(x.shape for x in operands)))
         if not (cudnn and suits_cudnn(op) and largest <= MOST_CELLS):
             return tiled_call(launch, f"tiled {name}")
         work = CudnnConvolution(Epilogue(), tensor_cores, op, kernel.op.channels_first)
@@ -80,10 +82,16 @@ def custom_task(launch: Launch, cudnn: bool, tensor_cores: bool) -> Task:
         result = scratch(kernel.shape, operands[0].buffer.dtype)
         plain = by_library(Epilogue(), [fit(result)])
         options.append([*plain, _epilogue_call(launch, result)])
-    if not tensor_cores or math.prod(counts) <= _FEW_PRODUCTS:
+    if _has_free_sizes(launch):  # it takes any size, but its tile suits only the typical one
+        options.append([tiled_call(launch, f"tiled {name}")])
+    elif not tensor_cores or math.prod(counts) <= _FEW_PRODUCTS:
         tiled = [tiled_call(launch, f"tiled {name}")]
         options.insert(len(options) if tensor_cores else int(len(options[0]) == 1), tiled)
     return Choice(options)
+
+
+def _has_free_sizes(launch: Launch) -> bool:
+    return any(is_free(*view.shape, *view.strides) for view in launch.views)
 
 
 def _dense(view: View) -> View | None:
@@ -171,6 +179,6 @@ def _as_bias(view: View, result: View, axis: int) -> View | None:
     if not fitted:
         return None
     steps = list(fitted.strides)
-    if (steps.pop(axis) != 1 and width > 1) or any(steps):
+    if (steps.pop(axis) != 1 and width != 1) or any(step != 0 for step in steps):
         return None
     return View(view.buffer, (width,), (1,), view.offset)

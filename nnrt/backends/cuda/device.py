@@ -203,7 +203,7 @@ class Device:
         self, kernels: Kernels, code: Code, addresses: Sequence[int], stream: Any = None
     ) -> Action:
         """CuPy passes a Python `int` as 64 bits."""
-        function, given = kernels[code.name], tuple(map(int, addresses))
+        function, given = kernels[code.name], tuple(map(int, [*addresses, *code.sizes]))
         return partial(function, (code.grid,), (code.block,), given, stream=stream or self._stream)
 
     def recorded(self, actions: Sequence[Action]) -> Action:

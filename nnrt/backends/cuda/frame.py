@@ -2,22 +2,23 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnrt.backends.cuda.calls import Call, Counters, Engine, LibraryWork, sources_of
+from nnrt.backends.cuda.arranging import MOST_BRANCHES
+from nnrt.backends.cuda.calls import Call, Engine, LibraryWork, Repetition, sources_of
 from nnrt.backends.cuda.cublas import Cublas, Gemm
 from nnrt.backends.cuda.cudnn import Cudnn
 from nnrt.backends.cuda.device import Action, Block, Device, Kernels, run_all
-from nnrt.backends.cuda.joining import MOST_BRANCHES, arrange
 from nnrt.backends.cuda.nccl import Nccl, Sums
-from nnrt.backends.cuda.pipeline import Plan
 from nnrt.backends.cuda.printing import Code
-from nnrt.backends.cuda.tuning import Tuner
-from nnrt.base.arrays import CACHE_LINE, Array, round_up
-from nnrt.compiler.arena import lay_out
+from nnrt.backends.cuda.rooms import Layout, Rooms
+from nnrt.backends.cuda.sizing import Stages
+from nnrt.backends.cuda.tuning import QuickTuner, Tuner
+from nnrt.base.arrays import Array
+from nnrt.compiler.addressing import Turns
 from nnrt.compiler.memory import Buffer, View
 from nnrt.graph.collectives import Turn
 from nnrt.graph.core import Node
@@ -33,6 +34,7 @@ class Gpu:
             self.cublas = Cublas()
             self.side_streams = [device.side_stream() for _ in range(MOST_BRANCHES - 1)]
         self.tuners = {timed: Tuner(device, self._engines, timed) for timed in (False, True)}
+        self.quick_tuner = QuickTuner(device, self._engines)
 
     @functools.cached_property
     def cudnn(self) -> Cudnn:
@@ -43,48 +45,50 @@ class Gpu:
         return (self.cublas if isinstance(call.work, Gemm) else self.cudnn).engines(call)
 
 
-class Staging:
-    """Arrays side by side in pinned memory and on the device, so that one copy moves them all."""
+class Setting(NamedTuple):
+    """What the frames of one program share."""
 
-    def __init__(self, device: Device, views: Sequence[View]) -> None:
-        size, starts = lay_out([], [view.buffer for view in views], [], ())
-        self.host, self.block = device.pinned(size), device.allocate(size)
-        self.arrays = [
-            np.ndarray(x.shape, x.buffer.dtype, self.host, starts[x.buffer]) for x in views
-        ]
-        self.addresses = {buffer: self.block.ptr + at for buffer, at in starts.items()}
+    gpu: Gpu
+    kernels: Kernels
+    rooms: Rooms
+    held: Mapping[Buffer, int]  # the addresses of the weights
+    nccl: Nccl | None
 
 
 class Frame:
-    """It owns all that its actions point to but `external`, so a graph may hold the addresses."""
+    """Calls with no free size and no choice left. It is valid until its rooms move."""
 
     def __init__(
-        self, plan: Plan, gpu: Gpu, external: dict[Buffer, int], timed: bool, nccl: Nccl | None
+        self,
+        setting: Setting,
+        tuner: Tuner,
+        stages: Stages,
+        layout: Layout,
+        feeds: Sequence[View],
+        results: Sequence[View],
     ) -> None:
-        self._device = device = gpu.device
-        self._tuner, self._streams = gpu.tuners[timed], [None, *gpu.side_streams]
-        self._nccl, self._sums = nccl, Sums()
-        self._kernels, self._blocks = Kernels(), list[Block]()
-        stages = arrange(self._tuner.choose(plan.tasks, self._kernels))
-        self.stages = [stage.calls() for stage in stages]
-        device.load(self._kernels, sources_of([call for calls in self.stages for call in calls]))
-
-        buffers = dict.fromkeys(view.buffer for stage in stages for view in stage.views)
-        counters = [buffer for buffer in buffers if isinstance(buffer, Counters)]
-        arena = lay_out(stages, counters, counters, external)  # they come first, and stay
-        start = self._allocate(arena.nbytes)
-        device.fill(start, 0, sum(round_up(x.nbytes, CACHE_LINE) for x in counters))
-        self._addresses = {x: start + offset for x, offset in arena.offsets.items()} | external
-        needs = [0] * MOST_BRANCHES
-        for branch, call in (pair for calls in self.stages for pair in enumerate(calls)):
-            if engine := self.engine(call):
+        gpu, self._kernels, rooms, held, self._nccl = setting
+        self._device, self._streams = gpu.device, [None, *gpu.side_streams]
+        self.stages, self._sums, self._tables = stages, Sums(), list[Block]()
+        missing, needs = [], [0] * MOST_BRANCHES
+        self._engines: dict[Call, Engine] = {}
+        for branch, call in _with_branches(stages):
+            if isinstance(call.work, LibraryWork):
+                self._engines[call] = engine = tuner.engine(call)
                 needs[branch] = max(needs[branch], engine.workspace)
-        self._workspaces = [self._allocate(need) for need in needs]
+            elif isinstance(call.work, Code) and call.work.name not in self._kernels:
+                missing.append(call)
+        if missing:
+            self._device.load(self._kernels, sources_of(missing))
+        self._addresses = {**rooms.addresses(layout), **held}
+        self._workspaces = rooms.workspaces(needs)
+        self.feeds, self.results = rooms.staging(layout, feeds, results)
         self._segments = [
-            ([action for calls in run for action in self._side_by_side(calls)], on_host)
-            for on_host, run in itertools.groupby(self.stages, lambda x: self._is_on_host(x[0]))
+            (self._actions(run, {}), on_host)
+            for on_host, run in itertools.groupby(stages, lambda x: self.is_on_host(x[0]))
         ]
         self._replays: list[Action] | None = None
+        self.has_run = False
 
     def run(self) -> None:
         for actions, _ in self._segments:
@@ -101,33 +105,43 @@ class Frame:
         run_all(self._replays)
 
     def engine(self, call: Call) -> Engine | None:
-        return self._tuner.engine(call) if isinstance(call.work, LibraryWork) else None
+        return self._engines.get(call)
 
-    def action(self, call: Call, branch: int, stream: Any = None) -> Action:
+    def action(self, call: Call, branch: int, turns: Turns, stream: Any = None) -> Action:
         """On the device's own stream, unless another is given."""
-        device, work, addresses = self._device, call.work, call.addresses(self._addresses)
+        device, work, addresses = self._device, call.work, call.addresses(self._addresses, turns)
         if isinstance(work, Code):
             if work.takes_table:
                 table = np.array(addresses, np.uint64)
-                addresses = [self._allocate(table.nbytes)]
+                self._tables.append(device.allocate(table.nbytes))
+                addresses = [self._tables[-1].ptr]
                 device.upload(addresses[0], table)
                 device.synchronize()
             return device.launcher(self._kernels, work, addresses, stream)
         if isinstance(work, LibraryWork):
             handle = stream.ptr if stream else device.stream_handle
-            return self._tuner.engine(call).bind(addresses, self._workspaces[branch], handle)
+            return self._engines[call].bind(addresses, self._workspaces[branch], handle)
+        if isinstance(work, Repetition):
+            if work.ends_early:  # nothing moves from turn to turn
+                body = self._actions(work.stages, turns)
+                return functools.partial(_run_while, device, addresses[0], work.count, body)
+            each = (self._actions(work.stages, {**turns, work.loop: n}) for n in range(work.count))
+            return functools.partial(run_all, list(itertools.chain.from_iterable(each)))
+        assert isinstance(work, Node)
         if self._nccl and isinstance(work.op, Turn):
             return self._nccl.action(call, addresses, self._sums)
         return functools.partial(_run_on_host, device, work, call.views, addresses)
 
-    def _is_on_host(self, call: Call) -> bool:
-        return isinstance(call.work, Node) and not (self._nccl and isinstance(call.work.op, Turn))
+    def is_on_host(self, call: Call) -> bool:
+        """Whether the host must wait for the device in it, so that no graph can hold it."""
+        if isinstance(work := call.work, Repetition):
+            return work.ends_early or any(self.is_on_host(stage[0]) for stage in work.stages)
+        return isinstance(work, Node) and not (self._nccl and isinstance(work.op, Turn))
 
-    def _allocate(self, size: int) -> int:
-        self._blocks.append(self._device.allocate(size))
-        return self._blocks[-1].ptr
+    def _actions(self, stages: Iterable[Sequence[Call]], turns: Turns) -> list[Action]:
+        return [action for calls in stages for action in self._side_by_side(calls, turns)]
 
-    def _side_by_side(self, calls: Sequence[Call]) -> Iterator[Action]:
+    def _side_by_side(self, calls: Sequence[Call], turns: Turns) -> Iterator[Action]:
         """Each call of a stage but the first has a stream that branches off and joins again."""
         device, ends = self._device, []
         if calls[1:]:
@@ -136,10 +150,30 @@ class Frame:
             if stream:
                 ends.append(device.event())
                 yield functools.partial(stream.wait_event, start)
-                yield self.action(call, branch, stream)
+                yield self.action(call, branch, turns, stream)
                 yield functools.partial(ends[-1].record, stream)
-        yield self.action(calls[0], 0)
+        yield self.action(calls[0], 0, turns)
         yield from (functools.partial(device.wait_for, end) for end in ends)
+
+
+def _with_branches(stages: Stages) -> Iterator[tuple[int, Call]]:
+    for stage in stages:
+        for branch, call in enumerate(stage):
+            if isinstance(call.work, Repetition):
+                yield from _with_branches(call.work.stages)
+            else:
+                yield branch, call
+
+
+def _run_while(device: Device, flag: int, most: int, body: Sequence[Action]) -> None:
+    """`flag` is the address of a bool, which the host reads before each turn."""
+    goes_on = np.empty(1, np.uint8)
+    for _ in range(most):
+        device.download(goes_on, flag)
+        device.synchronize()
+        if not goes_on[0]:
+            return
+        run_all(body)
 
 
 def _run_on_host(

@@ -6,11 +6,19 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from nnrt.backends.cuda.printing import PACK, Writer, cell_of, each, is_packed, pack_steps, weighted
+from nnrt.backends.cuda.printing import (
+    PACK,
+    Writer,
+    cell_of,
+    each,
+    is_multiple,
+    is_packed,
+    pack_steps,
+)
 from nnrt.backends.cuda.products import Convolution, Product, channels_last
 from nnrt.base.arrays import Shape
 from nnrt.compiler import printer
-from nnrt.compiler.addressing import alignment
+from nnrt.compiler.addressing import alignment, common_factor
 from nnrt.compiler.kernels import Access, EpilogueKernel
 from nnrt.compiler.memory import View
 from nnrt.graph.convolution import Convolve, InputGradient
@@ -62,7 +70,11 @@ class Matrices(NamedTuple):
         lines.append(f"auto {name if whole else f'{name}_cell'} = {custom} {{")
         offset, conditions = x.locate(writer)
         edges = zip(("outer", "depth"), (x.size, self.depth), multiples, strict=True)
-        conditions += [f"{counter} < {size}" for counter, size, step in edges if size % step]
+        conditions += [
+            f"{counter} < {writer.number(size)}"
+            for counter, size, step in edges
+            if not is_multiple(size, step)
+        ]
         exists = " && ".join(conditions) or "true"
         if whole:
             pack = f"widened(load_pack(p{x.access.slot} + ({offset})))"
@@ -79,13 +91,14 @@ class Matrices(NamedTuple):
         shape, epilogue = self.kernel.shape, self.kernel.epilogue
         rows, columns, accesses = self.left.size, self.right.size, epilogue.accesses()
         down, across = range(self.row_axes), range(self.row_axes, len(shape))
-        steps = None if columns % PACK else pack_steps(shape, across, accesses)
+        steps = pack_steps(shape, across, accesses) if is_multiple(columns, PACK) else None
         if not steps:
             lines.append(each("v", PACK))
             column += " + v"
-        earlier = (0, columns) if self.side_by_side else (rows, 0)
+        height, width = writer.number(rows), writer.number(columns)
+        earlier = ("0", width) if self.side_by_side else (height, "0")
         lines += [
-            f"if ({row} < {rows} && {column} < {columns}) {{",
+            f"if ({row} < {height} && {column} < {width}) {{",
             f"const {index} m = item * {earlier[0]} + {row}, n = item * {earlier[1]} + {column};",
         ]
         starts = writer.offsets("m", shape, down, accesses)
@@ -108,10 +121,10 @@ def _product(kernel: EpilogueKernel, views: Sequence[View]) -> Matrices:
         def locate(writer: Writer) -> tuple[str, list[str]]:
             (start,) = writer.offsets("item", batch, range(len(batch)), [access]).values()
             steps = access.strides[outer], access.strides[inner]
-            return f"{start} + {weighted(('outer', 'depth'), steps)}", []
+            return f"{start} + {writer.weighted(('outer', 'depth'), steps)}", []
 
         along = inner if access.strides[inner] == 1 else outer
-        whole = access.strides[along] == 1 and shape[along] % PACK == 0
+        whole = access.strides[along] == 1 and is_multiple(shape[along], PACK)
         return Operand(
             access, locate, shape[outer], along == inner, whole and is_packed(views[access.slot])
         )
@@ -131,11 +144,20 @@ def _convolution(kernel: EpilogueKernel, views: Sequence[View]) -> Matrices:
     taps, channels = math.prod(kernel_shape(op.slides)), first[-1] // op.groups
 
     def operand(access: Access, locate: Locator, size: int, along_depth: bool, run: int) -> Operand:
-        whole = math.gcd(run, alignment(views[access.slot]), PACK) == PACK
+        whole = common_factor(run, alignment(views[access.slot])) % PACK == 0
         return Operand(access, locate, size, along_depth, whole)
 
-    def plain(offset: str) -> Locator:
-        return lambda writer: (offset, [])
+    def plain(offset: str, **sizes: int) -> Locator:
+        """In `offset`, `{x}` is the size `x`, and `{x}u` the same without a sign."""
+
+        def locate(writer: Writer) -> tuple[str, list[str]]:
+            text = offset
+            for name, size in sizes.items():
+                text = text.replace(f"{{{name}}}u", writer.unsigned(size))
+                text = text.replace(f"{{{name}}}", writer.number(size))
+            return text, []
+
+        return locate
 
     window = partial(_window_cell, op.slides, first, strides, channels, is_first)
     depth, run = taps * channels, 1 if is_first else channels
@@ -147,22 +169,30 @@ def _convolution(kernel: EpilogueKernel, views: Sequence[View]) -> Matrices:
         backward = isinstance(op, InputGradient)
         cell = partial(window, "outer", "depth", backward)
         left = operand(a, cell, math.prod(places), not is_first, run)
+        named = {"channels": channels, "taps": taps, "columns": columns}
         if not backward:
-            place = plain(f"(item * {columns} + outer) * {depth} + depth")
+            place = plain(
+                "(item * {columns} + outer) * {depth} + depth", columns=columns, depth=depth
+            )
             right = operand(b, place, columns, True, depth)
         elif is_first:
-            row = f"(item * {channels} + depth / {taps}u) * {columns} + outer"
-            right = operand(b, plain(f"({row}) * {taps} + depth % {taps}u"), columns, True, 1)
+            row = "((item * {channels} + depth / {taps}u) * {columns} + outer)"
+            place = plain(row + " * {taps} + depth % {taps}u", **named)
+            right = operand(b, place, columns, True, 1)
         else:
-            row = f"(item * {channels} + depth % {channels}u) * {taps} + depth / {channels}u"
-            right = operand(b, plain(f"({row}) * {columns} + outer"), columns, False, columns)
+            row = "((item * {channels} + depth % {channels}u) * {taps} + depth / {channels}u)"
+            right = operand(
+                b, plain(row + " * {columns} + outer", **named), columns, False, columns
+            )
         return Matrices(kernel, op.groups, depth, left, right, len(places), side_by_side=True)
     rows, area = second[-1] // op.groups, math.prod(second[1:-1])
     if is_first:
-        plane = f"depth / {area}u * {second[-1]} + item * {rows} + outer"
-        left = operand(b, plain(f"({plane}) * {area} + depth % {area}u"), rows, True, area)
+        plane = "(depth / {area}u * {maps} + item * {rows} + outer)"
+        place = plain(plane + " * {area} + depth % {area}u", area=area, maps=second[-1], rows=rows)
+        left = operand(b, place, rows, True, area)
     else:
-        left = operand(b, plain(f"depth * {second[-1]} + item * {rows} + outer"), rows, False, rows)
+        place = plain("depth * {maps} + item * {rows} + outer", maps=second[-1], rows=rows)
+        left = operand(b, place, rows, False, rows)
     right = operand(a, partial(window, "depth", "outer", False), depth, is_first, run)
     return Matrices(kernel, op.groups, second[0] * area, left, right, 1)
 
@@ -184,17 +214,21 @@ def _window_cell(
         channel, *taps = writer.digits(cell, (channels, *kernel_shape(slides)))
     else:
         *taps, channel = writer.digits(cell, (*kernel_shape(slides), channels))
-    positions, conditions = [], []
+    positions, conditions, number = [], [], writer.number
     for axis, (slide, place, tap) in enumerate(zip(slides, places, taps, strict=True)):
         at, unsigned = f"at{axis}", f"(unsigned {writer.index})at{axis}"
         if backward:
-            position = f"{place} + {slide.before} - {tap} * {slide.dilation}"
-            conditions.append(f"{unsigned} < {slide.count * slide.stride}")
-            conditions += [f"{unsigned} % {slide.stride} == 0"] * (slide.stride > 1)
-            positions.append(f"{unsigned} / {slide.stride}")
+            position = f"{place} + {number(slide.before)} - {tap} * {number(slide.dilation)}"
+            conditions.append(f"{unsigned} < {number(slide.count * slide.stride)}")
+            conditions += [f"{unsigned} % {number(slide.stride)} == 0"] * (slide.stride != 1)
+            positions.append(f"{unsigned} / {number(slide.stride)}")
         else:
-            position = f"{place} * {slide.stride} + {tap} * {slide.dilation} - {slide.before}"
-            conditions += [f"{unsigned} < {slide.size}"] * bool(slide.before or slide.after)
+            start, within = f"{place} * {number(slide.stride)}", f"{tap} * {number(slide.dilation)}"
+            position = f"{start} + {within} - {number(slide.before)}"
+            conditions += [f"{unsigned} < {number(slide.size)}"] * (
+                (slide.before, slide.after) != (0, 0)
+            )
             positions.append(at)
         writer.lines.append(f"const {writer.index} {at} = {position};")
-    return weighted([image, *positions, f"(item * {channels} + {channel})"], strides), conditions
+    digits = [image, *positions, f"(item * {number(channels)} + {channel})"]
+    return writer.weighted(digits, strides), conditions

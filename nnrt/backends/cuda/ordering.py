@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 from nnrt.backends.cuda.along_axis import running_totals
+from nnrt.backends.cuda.free_sizes import computed, is_free
 from nnrt.backends.cuda.templates import KernelCall, Lines, per_block, per_thread, scratch
 from nnrt.compiler.memory import View
 from nnrt.graph.core import BOOL, INT32
 from nnrt.graph.cumulative import Cumulative
 from nnrt.graph.gathering import ArgSort, RowRanks
+from nnrt.graph.sizes import smaller
 from nnrt.graph.suppression import Survivors
 
 _FIRST_RUN = 256  # cells that are ordered by comparing each with every other
+_MOST_MERGES = 24  # an even number that orders all that 32-bit indices can count
 
 # No two cells tie, so counting those before a cell gives it a place of its own.
 _BEFORE = """
@@ -90,13 +93,16 @@ def _merge_sort(keys: Lines, order: Lines, descending: bool = False) -> list[Ker
     length, columns = (keys.view.shape[axis] for axis in keys.axes)
     threads = {"line": keys.total, "at": length}
     numbers = {"length": length, "columns": columns, "descending": descending}
-    merges = ((length - 1) // _FIRST_RUN).bit_length()
+    merges = _MOST_MERGES if is_free(length) else ((length - 1) // _FIRST_RUN).bit_length()
     spare = Lines(scratch((keys.total, length), INT32), (1,))
     target, source = (spare, order) if merges % 2 else (order, spare)
     tensors = {"keys": keys, "order": target}
     calls = [per_thread(threads, tensors, _BEFORE + _SORT_RUNS, run=_FIRST_RUN, **numbers)]
-    for run in (_FIRST_RUN << done for done in range(merges)):
-        source, target = target, source
+    for done in range(merges):
+        source, target, run = target, source, _FIRST_RUN << done
+        if is_free(length):  # passes are left out in pairs, so that the last still writes `order`
+            is_needed = smaller(1, length // ((_FIRST_RUN << done // 2 * 2) + 1))
+            threads["line"], run = keys.total * is_needed, run * is_needed
         tensors = {"keys": keys, "runs": source, "order": target}
         calls.append(per_thread(threads, tensors, _BEFORE + _MERGE_RUNS, run=run, **numbers))
     return calls
@@ -128,7 +134,7 @@ def survivors(
         _SUPPRESS,
         classes=classes,
         boxes=boxes,
-        limit=min(op.limit, boxes),
+        limit=computed(min, op.limit, boxes),
         greedy=op.greedy,
         threshold=float(op.threshold),
     )

@@ -39,6 +39,7 @@ from nnrt.graph.core import FLOAT32, Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise, cast, maximum
 from nnrt.graph.loop import Loop
 from nnrt.graph.reductions import Reduce
+from nnrt.graph.sizes import hint_of, is_surely_at_most
 from nnrt.graph.views import (
     Reshape,
     Transpose,
@@ -49,6 +50,7 @@ from nnrt.graph.views import (
     permuted,
     reshape,
     transpose,
+    whole,
 )
 from nnrt.graph.windows import OverlapAdd, Windows
 
@@ -89,7 +91,7 @@ def sum_gates(graph: Graph) -> Graph:
             is_plain = not op.batch and op.result == op.rows + columns
             is_plain &= op.right == op.summed + columns and op.left == op.rows + op.summed
             width = math.prod(node.output.shape[len(op.rows) :])
-            if is_plain and inputs[0].size * width <= _MOST_GATE_PRODUCTS:
+            if is_plain and hint_of(inputs[0].size * width) <= _MOST_GATE_PRODUCTS:
                 cuts = sections.of(node.output, width)
                 gates.update({cut: (node, number, len(cuts)) for cut, number in cuts.items()})
                 a, b = inputs
@@ -121,17 +123,18 @@ def square_in_one_pass(graph: Graph) -> Graph:
         if len(set(factors)) != 1 or not (parts := _operands(factors[0], "subtract")):
             return None
         (x, centre), rows = parts, node.output.size
-        last = max(axis for axis, size in enumerate(inputs[0].shape) if size > 1)
+        last = max(axis for axis, size in enumerate(inputs[0].shape) if size != 1)
         if (x.shape, centre.shape) != (inputs[0].shape, node.output.shape):
             return None
-        if Sharing.of(rows, x.size // rows, last in op.axes).parts == 1:
+        terms = math.prod(x.shape[axis] for axis in op.axes)
+        if not is_surely_at_most(1, terms) or Sharing.of(rows, terms, last in op.axes).parts == 1:
             return None
         if not _follows_from_sum(centre, x):
             return None
-        first = crop(x, map(range, centre.shape))
+        first = crop(x, whole(centre.shape))
         offsets = cast(x - first, np.float64)
         shift = cast(centre, np.float64) - cast(first, np.float64)
-        squares = op(offsets * offsets) + shift * (shift * (x.size // rows) - 2 * op(offsets))
+        squares = op(offsets * offsets) + shift * (shift * terms - 2 * op(offsets))
         return cast(maximum(0, squares), FLOAT32)
 
     return rewrite(graph, rule)
@@ -171,7 +174,7 @@ def gains_from_channels_first(graph: Graph) -> bool:
         if isinstance(op := node.op, Convolutional):
             other = node.inputs[1] if isinstance(op, WeightGradient) else node.output
             sign = 1 if _is_for_cudnn(node) and not is_pointwise(op) else -1
-            balance += sign * (node.inputs[0].size + other.size)
+            balance += sign * hint_of(node.inputs[0].size + other.size)
     return balance > 0
 
 
@@ -201,8 +204,8 @@ def _through_pooling(node: Node, inputs: Sequence[Value]) -> Value | None:
         return None
     if isinstance(node.op, Reshape) and long_axes(node.output) == long_axes(x):
         shape = node.output.shape
-        stored = iter(axis for axis, size in zip(x.op.axes, x.shape, strict=True) if size > 1)
-        places = [next(stored) if size > 1 else -1 for size in shape]
+        stored = iter(axis for axis, size in zip(x.op.axes, x.shape, strict=True) if size != 1)
+        places = [next(stored) if size != 1 else -1 for size in shape]
         order = sorted(range(len(shape)), key=places.__getitem__)
         source = merged_reshape(x.node.inputs[0], permuted(shape, order))
         return merged_transpose(source, inverse(order))

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nnrt.backends.cuda.arranging import arrange, open_stages
 from nnrt.backends.cuda.calls import Call, Task, every_call, first_choices, sources_of
-from nnrt.backends.cuda.joining import Joiner, arrange
+from nnrt.backends.cuda.joining import Joiner
 from nnrt.backends.cuda.passes import passes_for
 from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.selection import fuses
@@ -26,9 +27,12 @@ class Plan(NamedTuple):
     tasks: Sequence[Task]
     lowered: Lowered  # its results leave out the empty ones
     has_flag: bool  # whether the first result says that the data passed their checks
+    symbols: Sequence[str] = ()
 
     def calls(self) -> list[Call]:
         """Those of one step, where no device has had a say in the choices."""
+        if self.symbols:
+            return [call for stage in open_stages(self.tasks) for call in stage]
         stages = arrange(list(first_choices(self.tasks)))
         return [call for stage in stages for call in stage.calls()]
 
@@ -45,9 +49,9 @@ class Plan(NamedTuple):
 def make_plan(computation: Computation, options: Options) -> Plan:
     fixed = [] if computation.updates else list(computation.stored)
     graph, has_flag = flag_refusals(computation.graph(), list(computation.updates))
-    graph, updated = drop_empties(graph), [x for x in computation.updates if x.size]
+    graph, updated = drop_empties(graph), [x for x in computation.updates if x.size != 0]
     passes = passes_for(fixed, len(updated), options.cudnn, options.precision)
     pipeline = Pipeline(passes, fuses, _CHEAP)
     lowered = lower(graph, len(computation.feeds), fixed, updated, pipeline, options.recompute)
     joiner = Joiner(lowered.steps, lowered.outside(), options.cudnn, options.precision != "float32")
-    return Plan(joiner.tasks, lowered, has_flag)
+    return Plan(joiner.tasks, lowered, has_flag, computation.symbols)

@@ -3,49 +3,73 @@
 import hashlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
+from nnrt.backends.cuda.free_sizes import Numbers, computed, is_free, typical
 from nnrt.base.arrays import Shape, ceil_div, round_up
 from nnrt.compiler import printer
-from nnrt.compiler.addressing import alignment
+from nnrt.compiler.addressing import alignment, common_factor
 from nnrt.compiler.kernels import Access, Expression, MapKernel, Store
 from nnrt.compiler.memory import View, coalesce, span
+from nnrt.graph.sizes import hint_of
 from nnrt.graph.views import permuted
 
 WARP, BLOCK = 32, 256
 PACK = 4  # cells that one instruction loads or stores
 UNROLL = "#pragma unroll"
 _WORTH_PACKING = 2**16  # with fewer cells, more threads finish sooner than wider ones
+_NARROW_CELLS = 2**30
+_OPEN_TYPE = "OFFSET"  # stands for the type of offsets until the sizes are known
 
 
 @dataclass(frozen=True)
 class Code:
-    """A kernel whose arguments are all addresses. Its name is a digest of its text."""
+    """A kernel whose arguments are addresses, and then its free sizes."""
 
     parameters: tuple[str, ...]  # the type of each pointer `p<n>`
     body: str  # it knows its block as `block_id`
     grid: int
     block: int
     resident_blocks: int = 0  # if not 0, registers are limited so that this many fit a processor
-    takes_table: bool = False  # its one argument is then an array of the addresses
+    takes_table: bool = False  # its first argument is then an array of the addresses
+    sizes: tuple[int, ...] = ()  # each is the argument `size<n>`
+    reaches: tuple[int, ...] = ()  # what its offsets count to, if a call's sizes decide their type
+    limits: tuple[tuple[int, int], ...] = ()  # it runs only where each first is at most its second
+    is_wide: bool = False  # whether that type has 64 bits
+    digest: str = ""  # of its text
+
+    def __post_init__(self) -> None:
+        if not self.digest:
+            text = f"{self.block} {self.signature} {self.body}"
+            object.__setattr__(self, "digest", hashlib.sha256(text.encode()).hexdigest()[:24])
 
     @property
     def signature(self) -> str:
-        return ", ".join(f"{kind} p{slot}" for slot, kind in enumerate(self.parameters))
+        pointers = (f"{kind} p{slot}" for slot, kind in enumerate(self.parameters))
+        return ", ".join([*pointers, *(f"long long size{n}" for n in range(len(self.sizes)))])
 
-    @cached_property
+    @property
     def name(self) -> str:
-        text = f"{self.block} {self.signature} {self.body}"
-        return "k" + hashlib.sha256(text.encode()).hexdigest()[:24]
+        return f"k{self.digest}{'_wide' * self.is_wide}"
 
     @property
     def source(self) -> str:
         bounds = f"{self.block}, {self.resident_blocks}" if self.resident_blocks else self.block
+        body = self.body.replace(_OPEN_TYPE, "long long" if self.is_wide else "int")
         return (
             f'extern "C" __global__ void __launch_bounds__({bounds}) '
             f"{self.name}({self.signature}) {{\n"
-            f"const unsigned block_id = blockIdx.x;\n{self.body}\n}}\n"
+            f"const unsigned block_id = blockIdx.x;\n{body}\n}}\n"
+        )
+
+    def at(self, number: Numbers) -> "Code":
+        """At the sizes of one call."""
+        return replace(
+            self,
+            grid=number(self.grid),
+            sizes=tuple(map(number, self.sizes)),
+            limits=tuple((number(low), number(high)) for low, high in self.limits),
+            is_wide=max(map(number, self.reaches), default=0) >= _NARROW_CELLS,
         )
 
 
@@ -55,12 +79,17 @@ class Writer:
     The kernel changes only the `written` views, and counts no further than `cells`.
     """
 
-    def __init__(self, views: Sequence[View], written: Collection[int], cells: int) -> None:
-        reach = max((span(view.shape, view.strides) for view in views), default=0)
+    def __init__(self, views: Sequence[View], written: Collection[int], *cells: int) -> None:
+        reaches = [*cells, *map(_reach, views)]
+        self._reaches = tuple(dict.fromkeys(filter(is_free, reaches)))
         # Offsets take 64 bits only where they must: such division is slow on a GPU.
-        self.index = "int" if max(reach, cells) < 2**30 else "long long"
+        if any(not is_free(reach) and reach >= _NARROW_CELLS for reach in reaches):
+            self.index = "long long"
+        else:
+            self.index = _OPEN_TYPE if self._reaches else "int"
         self.lines: list[str] = []
         self._views = views
+        self._sizes: dict[int, int] = {}
         changing = {views[slot].buffer.root for slot in written}
         self._parameters = tuple(
             ("{}*" if view.buffer.root in changing else "const {}* __restrict__").format(
@@ -69,9 +98,31 @@ class Writer:
             for view in views
         )
 
+    def number(self, size: int) -> str:
+        """Any size that may be free must be written through this."""
+        if not is_free(size):
+            return f"{size:d}"
+        return f"({self.index})size{self._sizes.setdefault(size, len(self._sizes))}"
+
+    def unsigned(self, size: int) -> str:
+        return f"(unsigned {self.index}){self.number(size)}" if is_free(size) else f"{size}u"
+
+    def unravelled(self, counter: str, sizes: Sequence[int]) -> list[str]:
+        """The index on each axis when `counter` counts through `sizes`."""
+        return [
+            f"{counter} / {self.number(math.prod(sizes[axis + 1 :]))}"
+            + (f" % {self.number(size)}" if axis else "")
+            for axis, size in enumerate(sizes)
+        ]
+
+    def weighted(self, digits: Sequence[str], steps: Sequence[int]) -> str:
+        pairs = zip(digits, steps, strict=True)
+        return " + ".join(f"{x} * {self.number(step)}" for x, step in pairs if step != 0) or "0"
+
     def digits(self, counter: str, sizes: Sequence[int]) -> list[str]:
         """Declare the index on each axis when `counter` counts through `sizes`."""
-        for axis, position in enumerate(unravelled(f"(unsigned {self.index}){counter}", sizes)):
+        positions = self.unravelled(f"(unsigned {self.index}){counter}", sizes)
+        for axis, position in enumerate(positions):
             self.lines.append(f"{self.index} {counter}{axis} = {position};")
         return [f"{counter}{axis}" for axis in range(len(sizes))]
 
@@ -84,7 +135,7 @@ class Writer:
             permuted(shape, axes), [permuted(access.strides, axes) for access in accesses]
         )
         digits = self.digits(counter, sizes)
-        return {a: weighted(digits, steps) for a, steps in zip(accesses, strides, strict=True)}
+        return {a: self.weighted(digits, steps) for a, steps in zip(accesses, strides, strict=True)}
 
     def compute(
         self, expression: Expression, load: Callable[[Access], str], incoming: Sequence[str] = ()
@@ -130,7 +181,8 @@ class Writer:
                 self.lines.append(f"out{n}.at[v] = {printer.stored(f't{term}', access.dtype)};")
                 whole.append(f"store_pack(p{access.slot} + ({offsets[access]}), out{n});")
             else:
-                self.store(store, f"{offsets[access]} + v * {steps[access]}", f"t{term}")
+                offset = f"{offsets[access]} + v * {self.number(steps[access])}"
+                self.store(store, offset, f"t{term}")
         self.lines += ["}", *whole]
 
     def pack(self, access: Access, offset: str, step: int) -> str:
@@ -138,20 +190,24 @@ class Writer:
         start = f"p{access.slot} + ({offset})"
         if step == 1 and is_packed(self._views[access.slot]):
             return f"load_pack({start})"
-        return f"gather_pack({start}, {step})"
+        return f"gather_pack({start}, {self.number(step)})"
 
     def one_thread_each(self, count: int, cells: int = 1) -> tuple[int, int]:
         """Start a kernel in which `i` counts to `count` by `cells`. Returns its grid and block."""
-        block = min(BLOCK, round_up(count // cells, WARP))
+        block = BLOCK if is_free(count) else min(BLOCK, round_up(count // cells, WARP))
         thread = f"({self.index})block_id * {block} + threadIdx.x"
         self.lines += [
             f"{self.index} i = {thread if cells == 1 else f'({thread}) * {cells}'};",
-            f"if (i >= {count}) return;",
+            f"if (i >= {self.number(count)}) return;",
         ]
-        return ceil_div(count // cells, block), block
+        return computed(ceil_div, count, cells * block), block
 
     def finish(self, grid: int, block: int, resident_blocks: int = 0) -> Code:
-        return Code(self._parameters, "\n".join(self.lines), grid, block, resident_blocks)
+        body, sizes = "\n".join(self.lines), tuple(self._sizes)
+        reaches = self._reaches if self.index == _OPEN_TYPE else ()
+        return Code(
+            self._parameters, body, grid, block, resident_blocks, sizes=sizes, reaches=reaches
+        )
 
 
 def each(counter: str, count: int) -> str:
@@ -159,20 +215,19 @@ def each(counter: str, count: int) -> str:
     return f"{UNROLL}\nfor (int {counter} = 0; {counter} < {count}; {counter}++)"
 
 
-def unravelled(counter: str, sizes: Sequence[int]) -> list[str]:
-    """The index on each axis when `counter` counts through `sizes`."""
-    return [
-        f"{counter} / {math.prod(sizes[axis + 1 :])}" + (f" % {size}" if axis else "")
-        for axis, size in enumerate(sizes)
-    ]
+def _reach(view: View) -> int:
+    if is_free(*view.shape, *view.strides, view.buffer.size):
+        return view.buffer.root.size
+    return span(view.shape, view.strides)
+
+
+def is_multiple(size: int, factor: int) -> bool:
+    """At any values of its symbols."""
+    return common_factor(size) % factor == 0
 
 
 def accesses_to(views: Iterable[View]) -> list[Access]:
     return [Access(slot, view.strides, view.buffer.dtype) for slot, view in enumerate(views)]
-
-
-def weighted(digits: Sequence[str], steps: Sequence[int]) -> str:
-    return " + ".join(f"{x} * {s}" for x, s in zip(digits, steps, strict=True) if s) or "0"
 
 
 def cell_of(access: Access, offset: str) -> str:
@@ -186,9 +241,10 @@ def stored_slots(*expressions: Expression) -> set[int]:
 def is_packed(view: View) -> bool:
     """Whether its memory consists of whole, aligned packs."""
     pairs = zip(view.shape, view.strides, strict=True)
-    axes = sorted(((step, size) for size, step in pairs if size > 1 and step), reverse=True)
+    axes = [(step, size) for size, step in pairs if size != 1 and step != 0]
+    axes.sort(key=lambda axis: (hint_of(axis[0]), is_free(axis[0]), hint_of(axis[1])), reverse=True)
     sizes, (steps,) = coalesce(tuple(size for _, size in axes), [tuple(step for step, _ in axes)])
-    return steps[-1:] == (1,) and math.gcd(sizes[-1], *steps[:-1], alignment(view), PACK) == PACK
+    return steps[-1:] == (1,) and common_factor(sizes[-1], *steps[:-1], alignment(view)) % PACK == 0
 
 
 def pack_steps(
@@ -196,7 +252,7 @@ def pack_steps(
 ) -> dict[Access, int] | None:
     """How far each access moves within a pack, if counting through `axes` can go by packs."""
     sizes, strides = coalesce(permuted(shape, axes), [permuted(a.strides, axes) for a in accesses])
-    if not sizes or sizes[-1] % PACK:
+    if not sizes or not is_multiple(sizes[-1], PACK):
         return None
     return {access: steps[-1] for access, steps in zip(accesses, strides, strict=True)}
 
@@ -205,7 +261,7 @@ def elementwise_code(kernel: MapKernel, views: Sequence[View]) -> Code:
     shape, body, axes = kernel.shape, kernel.body, range(len(kernel.shape))
     cells, accesses = math.prod(shape), body.accesses()
     writer = Writer(views, stored_slots(body), cells)
-    steps = pack_steps(shape, axes, accesses) if cells >= _WORTH_PACKING else None
+    steps = pack_steps(shape, axes, accesses) if typical(cells) >= _WORTH_PACKING else None
     if any(store.accumulate for store in body.stores):  # neighbours' atomics go together
         steps = None
     launch = writer.one_thread_each(cells, PACK if steps else 1)

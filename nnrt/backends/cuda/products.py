@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnrt.backends.cuda.calls import MOST_CELLS
 from nnrt.backends.cuda.cublas import matrix_layout
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.compiler.groups import unreshaped
@@ -18,10 +19,11 @@ from nnrt.graph.contraction import Contract, contract
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Type, Value, placeholder
 from nnrt.graph.elementwise import cast
+from nnrt.graph.sizes import hint_of, hints, larger
+from nnrt.graph.spans import length, span
 from nnrt.graph.views import Place, contiguous, crop, inverse, permuted, reshape, transpose, whole
 from nnrt.graph.windows import Slide, kernel_shape
 
-MOST_CELLS = 2**31 - 1  # the libraries count with 32 bits
 _MOST_SPREAD = 4  # cells of a depthwise layer's input for each of its output
 
 
@@ -126,7 +128,9 @@ def is_depthwise(node: Node) -> bool:
 
 
 def suits_cudnn(op: Convolutional) -> bool:
-    return 1 <= len(op.slides) <= 3 and all(map(_is_evenly_padded, op.slides))
+    """Free sizes count as their typical values, so each call must ask again."""
+    slides = (Slide(*hints(slide)) for slide in op.slides)
+    return 1 <= len(op.slides) <= 3 and all(map(_is_evenly_padded, slides))
 
 
 def _is_evenly_padded(slide: Slide) -> bool:
@@ -148,17 +152,17 @@ def _depthwise_input_gradient(op: Convolutional, dy: Value, w: Value) -> Value:
     """Each cell gathers its share from `dy`, spread out with zeros, and so needs no atomics."""
     sizes, region, inside, slides = [], [], [], []
     for slide in op.slides:
-        first, length = slide.reach - 1 - slide.before, slide.size + slide.reach - 1
-        skipped = max(0, -first)
-        cells = range(first + skipped, first + skipped + slide.count * slide.stride, slide.stride)
-        sizes.append(max(skipped + length, cells[-1] + 1))
-        region.append(cells)
-        inside.append(range(skipped, skipped + length))
-        slides.append(Slide(length, slide.kernel, 1, slide.dilation, 0, slide.size))
+        first, extent = slide.reach - 1 - slide.before, slide.size + slide.reach - 1
+        skipped = larger(0, -first)
+        last = first + skipped + (slide.count - 1) * slide.stride
+        sizes.append(larger(skipped + extent, last + 1))
+        region.append(span(first + skipped, slide.count, slide.stride))
+        inside.append(span(skipped, extent))
+        slides.append(Slide(extent, slide.kernel, 1, slide.dilation, 0, slide.size))
     batch, *_, channels = whole(dy.shape)
-    spread = Place((len(batch), *sizes, len(channels)), ((batch, *region, channels),))(dy)
+    spread = Place((length(batch), *sizes, length(channels)), ((batch, *region, channels),))(dy)
     taps, rank = kernel_shape(op.slides), len(slides)
-    w = reshape(w, (*taps, op.groups, len(channels) // op.groups))
+    w = reshape(w, (*taps, op.groups, length(channels) // op.groups))
     w = crop(w, (*(range(size)[::-1] for size in taps), *whole(w.shape[rank:])))
     w = transpose(w, (*range(rank), rank + 1, rank))
     source = crop(spread, (batch, *inside, channels))
@@ -174,14 +178,15 @@ def lower_contractions(graph: Graph, operand_type: DType) -> Graph:
             math.prod(sizes[label] for label in labels)
             for labels in (op.batch, op.rows, op.columns, op.summed)
         ]
-        is_vector = min(rows, columns) == 1 and (batch > 1 or operand_type == FLOAT32)
-        if depth == 1 or is_vector or a.dtype != FLOAT32 or max(counts) > MOST_CELLS:
+        is_vector = 1 in (rows, columns) and (batch != 1 or operand_type == FLOAT32)
+        if depth == 1 or is_vector or a.dtype != FLOAT32 or max(hints(counts)) > MOST_CELLS:
             return fused_sum(op, a, b)
 
         # Axes keep the order that they have in the operands, which then seldom need a copy.
         left = tuple(label for label in op.left if label in op.rows)
         right = tuple(label for label in op.right if label in op.columns)
-        summed = tuple(i for i in (op.left if a.size >= b.size else op.right) if i in op.summed)
+        largest = op.left if hint_of(a.size) >= hint_of(b.size) else op.right
+        summed = tuple(i for i in largest if i in op.summed)
         y = Product(*(tuple(sizes[label] for label in group) for group in (left, right)))(
             _for_cublas(as_matrices(cast(a, operand_type), op.left, op.batch, left, summed)),
             _for_cublas(as_matrices(cast(b, operand_type), op.right, op.batch, summed, right)),

@@ -9,17 +9,21 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from nnrt.backends.cuda.device import Block, Device
-from nnrt.backends.cuda.frame import Frame, Gpu, Staging
+from nnrt.backends.cuda.frame import Frame, Gpu
+from nnrt.backends.cuda.frames import Frames
+from nnrt.backends.cuda.free_sizes import Numbers
 from nnrt.backends.cuda.nccl import Nccl
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.refusals import refuse
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
 from nnrt.compiler.digests import described
-from nnrt.compiler.program import Computation, DeviceBackend, DeviceCopies, Program
+from nnrt.compiler.program import Computation, DeviceBackend, DeviceCopies, Program, SymbolicBackend
 from nnrt.graph.core import Graph, Value
 from nnrt.graph.evaluation import stream
+from nnrt.graph.sizes import hint_of, symbols_in
+from nnrt.graph.substitution import resized, sizes_in
 
-# By fingerprint, so that programs for different batch sizes share them.
+# By fingerprint, so that programs of one model share them.
 SharedWeights = WeakValueDictionary[bytes, Array]
 open_gpu = functools.cache(Gpu)
 
@@ -125,36 +129,49 @@ class CudaProgram:
         assert all(array.nbytes == buffer.nbytes for buffer, array in held.items())
         with self._device:
             self._held = {buffer: self._mirrors.of(array) for buffer, array in held.items()}
-            self._written = {self._held[lowered.resident[x]] for x in computation.updates if x.size}
-            self._feeds = Staging(self._device, lowered.feeds)
-            self._results = Staging(self._device, lowered.results)
-            external = {buffer: mirror.block.ptr for buffer, mirror in self._held.items()}
-            external |= self._feeds.addresses | self._results.addresses
-            self.frame = Frame(plan, backend.gpu, external, backend.options.cudnn, backend.nccl)
-        self._is_warm = False
+            updated = (x for x in computation.updates if x.size != 0)
+            self._written = {self._held[lowered.resident[x]] for x in updated}
+            addresses = {buffer: mirror.block.ptr for buffer, mirror in self._held.items()}
+            symbols = symbols_in(sizes_in(computation.graph())) if computation.symbols else {}
+            typical = [hint_of(symbols[name]) for name in computation.symbols]
+            self._frames = Frames(
+                plan, backend.gpu, addresses, typical, backend.options.cudnn, backend.nccl
+            )
+            if not computation.symbols:
+                self._frames.at(())
+
+    @property
+    def frame(self) -> Frame:
+        """Of a program with no free size."""
+        return self._frames.at(())
 
     def run(self, feeds: Sequence[Array], *sizes: int) -> list[Array]:
-        device = self._device
+        device, number = self._device, Numbers(dict(zip(self._work.symbols, sizes, strict=True)))
         with device:
-            for place, feed in zip(self._feeds.arrays, feeds, strict=True):
+            frame = self._frames.at(sizes)
+            for place, feed in zip(frame.feeds.arrays, feeds, strict=True):
                 place[...] = feed
             try:
                 self._mirrors.upload()
-                device.upload(self._feeds.block.ptr, self._feeds.host)
+                device.upload(frame.feeds.address, frame.feeds.host)
                 self._mirrors.changed_on_device(self._written)
                 # The libraries load code in their first call, which a capture does not allow.
-                self.frame.replay() if self._is_warm else self.frame.run()
-                device.download(self._results.host, self._results.block.ptr)
+                frame.replay() if frame.has_run else frame.run()
+                device.download(frame.results.host, frame.results.address)
             finally:
                 device.synchronize()
-            self._is_warm = True
-            results: list[Array] = [np.array(result) for result in self._results.arrays]
+            frame.has_run = True
+            results: list[Array] = [np.array(result) for result in frame.results.arrays]
             if self._plan.has_flag and not results.pop(0):
                 self._mirrors.write_back()
-                arrays = [*self._feeds.arrays, *self._work.stored.values()]
-                refuse(self._work.graph(), arrays, self._plan.host_operations)
+                arrays = [*frame.feeds.arrays, *self._work.stored.values()]
+                unrepeatable = {resized(op, number) for op in self._plan.host_operations}
+                refuse(resized(self._work.graph(), number), arrays, unrepeatable)
         filled = iter(results)
-        return [next(filled) if y.size else np.empty(y.shape, y.dtype) for y in self._work.results]
+        return [
+            np.empty(resized(y.shape, number), y.dtype) if y.size == 0 else next(filled)
+            for y in self._work.results
+        ]
 
     def refresh(self) -> None:
         if self._plan.lowered.folded.inputs:
@@ -164,7 +181,7 @@ class CudaProgram:
                 self._mirrors.changed_on_host(self._weights.arrays.values())
 
 
-class CudaBackend(DeviceBackend):
+class CudaBackend(DeviceBackend, SymbolicBackend):
     copies: Mirrors
     nccl: Nccl | None = None  # without it, messages to other processes pass through the host
 

@@ -69,7 +69,7 @@ def _flagged(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
 
 
 def _all(valid: Value) -> Value:
-    if not valid.size:
+    if valid.size == 0:
         return constant(1, INT32)
     return reshape(reduce("min", cast(valid, INT32), range(valid.ndim)), ())
 
@@ -77,6 +77,8 @@ def _all(valid: Value) -> Value:
 def _with_validity(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """The node's outputs, then a value that has a 0 if it would refuse."""
     match op := node.op:
+        case Loop(ends_early=True):
+            return _ending_at_refusal(op, inputs)
         case Loop(body, reverse=reverse):  # it also collects each turn's flag
             states, sequences, invariants = op.split(inputs)
             return trace_loop(
@@ -94,6 +96,18 @@ def _with_validity(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
             return op(*inputs), minimum(_all(usable), _all(enough))
     assert isinstance(op, Required)
     return inputs
+
+
+def _ending_at_refusal(loop: Loop, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Such a loop collects nothing, so the flag is one more state. Bad data might never end it."""
+    states, sequences, invariants = loop.split(inputs)
+
+    def step(slots: list[Value]) -> list[Value]:
+        own = [*slots[: loop.states], *slots[loop.states + 1 :], *invariants]
+        goes_on, *others, flag = _flagged(loop.body, own)
+        return [where(flag > 0, goes_on, False), *others, minimum(flag, slots[loop.states])]
+
+    return trace_loop(step, [*states, constant(1, INT32)], sequences, loop.reverse, ends_early=True)
 
 
 def _good_boxes(op: BoxOperation, boxes: Value) -> Value:

@@ -1,9 +1,11 @@
 """The CUDA C of reductions, and of what has been joined to them."""
 
 import math
+import operator
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from nnrt.backends.cuda.calls import Call, counters
+from nnrt.backends.cuda.free_sizes import computed, is_free
 from nnrt.backends.cuda.printing import (
     BLOCK,
     UNROLL,
@@ -11,9 +13,10 @@ from nnrt.backends.cuda.printing import (
     accesses_to,
     cell_of,
     each,
+    is_multiple,
     stored_slots,
 )
-from nnrt.backends.cuda.rows import Phase, Rows
+from nnrt.backends.cuda.rows import MOST_TERMS, Phase, Rows
 from nnrt.backends.cuda.templates import scratch
 from nnrt.base.arrays import DType, ceil_div, working_type
 from nnrt.compiler import printer
@@ -23,13 +26,15 @@ from nnrt.graph.reductions import Reducer, neutral
 
 MOST_HELD = 32  # cells of one value that a thread keeps in registers
 _MOST_UNROLLED_TERMS = 256
+_LONGEST_STRETCH = 2**29  # so that a 32-bit counter cannot overflow
 
 
 class RowWalk:
     """Prints the phases for thread `lane` of row `i`, which is past the end unless it is `live`.
 
     Stored values that a later phase reads, or that are `wanted` afterwards, are in `held<slot>`.
-    Those in `private` buffers then never reach memory.
+    Those in `private` buffers then never reach memory. A row of a free length has no such
+    values, unless it is known to be no longer than `longest`.
     """
 
     def __init__(
@@ -39,10 +44,11 @@ class RowWalk:
         parts: int,
         private: Collection[Buffer],
         wanted: Collection[int] = (),
+        longest: int = 2**62,
     ) -> None:
         self._rows, self._lanes, self._parts = rows, lanes, parts
         self._terms = math.prod(rows.reduced)
-        self.turns = ceil_div(self._terms, lanes)
+        self.turns = ceil_div(longest if is_free(self._terms) else self._terms, lanes)
         stored: set[int] = set()
         self._held, from_memory = set(wanted), set[int]()
         for expression in (x for phase in rows.phases for x in (phase.body, phase.epilogue)):
@@ -88,15 +94,22 @@ class RowWalk:
         in_registers = incoming or any(
             a.slot in self._held - self._per_row.keys() for a in accesses
         )
+        terms, is_stretched = writer.number(self._terms), False
+        totals = [x for phase in phases for x in self._totals(phase)]
         if in_registers or (parts == 1 and self.turns * size <= _MOST_UNROLLED_TERMS):
-            inside = f"if (r < {self._terms}) " if self._terms % self._lanes else ""
+            inside = f"if (r < {terms}) "
+            if not is_free(self._terms) and self._terms % self._lanes == 0:
+                inside = ""
             lines += ["if (live) {", each("j", self.turns), "{"]
             lines += [f"const int r = lane + j * {self._lanes};", f"{inside}{{"]
         else:
             first = f"({writer.index})part * {self._lanes} + lane" if parts > 1 else "lane"
-            loop = f"{writer.index} r = {first}; r < {self._terms}; r += {self._lanes * parts}"
-            factor = max(1, min(8, _MOST_UNROLLED_TERMS // size))
-            lines += ["if (live) {", f"{UNROLL} {factor}", f"for ({loop}) {{", "{"]
+            step, factor = self._lanes * parts, max(1, min(8, _MOST_UNROLLED_TERMS // size))
+            lines.append("if (live) {")
+            if is_stretched := is_free(self._terms):
+                first, terms = self._begin_stretch(first, step, totals)
+            loop = f"{writer.index} r = {first}; r < {terms}; r += {step}"
+            lines += [f"{UNROLL} {factor}", f"for ({loop}) {{", "{"]
         inner = writer.offsets("r", rows.shape, range(len(rows.kept), len(rows.shape)), accesses)
         offsets = {access: f"{self._outer[access]} + {inner[access]}" for access in inner}
         for phase in phases:
@@ -112,7 +125,27 @@ class RowWalk:
             ):
                 lines.append(f"{total} = {how.title()}::of({total}, t{term});")
             lines.append("}")
-        lines.append("}}}")
+        if is_stretched:
+            ends = (f"{x} = {how.title()}::of({x}_before, {x});" for x, how, _ in totals)
+            lines += ["}}", *ends, "}}"]
+        else:
+            lines.append("}}}")
+
+    def _begin_stretch(
+        self, first: str, step: int, totals: Sequence[tuple[str, Reducer, DType]]
+    ) -> tuple[str, str]:
+        """Sums start afresh in each stretch of a row, to stay accurate. Returns its ends."""
+        index, terms = self._writer.index, self._writer.number(self._terms)
+        cells = step * min(MOST_TERMS, _LONGEST_STRETCH // step)
+        self._writer.lines += [
+            f"for ({index} start = {first}; start < {terms}; start += {cells}) {{",
+            f"const {index} stop = {terms} - start < {cells} ? {terms} : start + {cells};",
+            *(
+                f"const auto {x}_before = {x}; {x} = {identity(how, dtype)};"
+                for x, how, dtype in totals
+            ),
+        ]
+        return "start", "stop"
 
     def combine(self, phases: Sequence[Phase], apart: int) -> None:
         """Every lane gets the totals of the row."""
@@ -166,20 +199,21 @@ def rows_call(rows: Rows, private: Collection[Buffer]) -> Call:
     """Where blocks share a row, the last to finish combines their parts and goes on alone."""
     (lanes, parts), count = rows.sharing, math.prod(rows.kept)
     width = BLOCK // lanes  # rows in a block
-    groups, walk = ceil_div(count, width), RowWalk(rows, lanes, parts, private)
+    groups, walk = computed(ceil_div, count, width), RowWalk(rows, lanes, parts, private)
     views, first_extra = walk.views(), len(rows.views)
     if parts > 1:
         types = (working_type(dtype) for _, _, dtype in walk.totals())
         views += [counters(groups), *(scratch((parts, count), dtype) for dtype in types)]
     written = {*rows.written, *range(first_extra, len(views))}
-    writer = Writer(views, written, math.prod(rows.shape))
+    writer = Writer(views, written, math.prod(rows.shape), count)
     index, lines = writer.index, writer.lines
     lane, row = (f"% {lanes}", f"/ {lanes}") if rows.along_rows else (f"/ {width}", f"% {width}")
+    blocks, all_rows = writer.number(groups), writer.number(count)
     apart = 1 if rows.along_rows else width
     lines += [
-        f"const int lane = threadIdx.x {lane}, part = block_id / {groups};",
-        f"const {index} i = ({index})(block_id % {groups}) * {width} + threadIdx.x {row};",
-        f"const bool live = {f'i < {count}' if count % width else 'true'};",
+        f"const int lane = threadIdx.x {lane}, part = block_id / {blocks};",
+        f"const {index} i = ({index})(block_id % {blocks}) * {width} + threadIdx.x {row};",
+        f"const bool live = {'true' if is_multiple(count, width) else f'i < {all_rows}'};",
     ]
     walk.begin(writer)
     for phases in rows.passes:
@@ -188,23 +222,25 @@ def rows_call(rows: Rows, private: Collection[Buffer]) -> Call:
         if parts > 1:
             totals = list(enumerate(walk.totals(), first_extra + 1))
             lines.append("if (live && lane == 0) {")
-            lines += [f"p{slot}[({index})part * {count} + i] = {x};" for slot, (x, _, _) in totals]
+            lines += [
+                f"p{slot}[({index})part * {all_rows} + i] = {x};" for slot, (x, _, _) in totals
+            ]
             lines.append("}")
             lines.append(
-                f"if (!is_last_block(p{first_extra} + block_id % {groups}, {parts})) return;"
+                f"if (!is_last_block(p{first_extra} + block_id % {blocks}, {parts})) return;"
             )
             lines += [f"{x} = {identity(how, dtype)};" for _, (x, how, dtype) in totals]
             lines += ["if (live) {", f"{UNROLL} 8"]
             lines.append(f"for ({index} r = lane; r < {parts}; r += {lanes}) {{")
             for slot, (x, how, dtype) in totals:
-                fresh = f"((volatile {printer.register_type(dtype)}*)p{slot})[r * {count} + i]"
+                fresh = f"((volatile {printer.register_type(dtype)}*)p{slot})[r * {all_rows} + i]"
                 lines.append(f"{x} = {how.title()}::of({x}, {fresh});")
             lines.append("}}")
             walk.combine(phases, apart)
         walk.conclude(phases)
     walk.end()
     kind = "rows" if len(rows.passes) > 1 else "reduction"
-    code = writer.finish(groups * parts, BLOCK)
+    code = writer.finish(computed(operator.mul, groups, parts), BLOCK)
     return Call(kind, code, views, written, rows.origins, can_share=True)
 
 

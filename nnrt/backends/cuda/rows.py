@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from nnrt.backends.cuda.free_sizes import is_free, typical
 from nnrt.backends.cuda.printing import BLOCK, WARP, stored_slots
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.compiler.addressing import may_overlap, unaliased
@@ -16,12 +17,14 @@ from nnrt.compiler.kernels import Access, Expression, Launch, MapKernel
 from nnrt.compiler.memory import View, row_major
 from nnrt.graph.core import Origin
 from nnrt.graph.reductions import Reducer
+from nnrt.graph.sizes import hint_of
 from nnrt.graph.views import permuted
 
 _SECTOR = 8  # neighbouring floats that one memory transaction brings
 _BUSY = 2**17  # threads that fill a large device
 _FEW_TERMS, _MANY_TERMS = 4, 32  # for one thread
-_MOST_TERMS = 4096  # or a float32 sum loses accuracy
+MOST_TERMS = 4096  # or a float32 sum loses accuracy
+_FREE_TERMS = 64  # a row of a free length is shared as if it had at least so many
 _MOST_PHASES = 12
 
 
@@ -34,6 +37,7 @@ class Sharing(NamedTuple):
     @classmethod
     def of(cls, rows: int, terms: int, along_rows: bool) -> "Sharing":
         """`along_rows` says that a row's cells are neighbours in memory."""
+        rows, terms = typical(rows), max(typical(terms), _FREE_TERMS if is_free(terms) else 0)
         if along_rows:
             lanes, most = min(WARP, _power_of_two(ceil_div(terms, _FEW_TERMS))), BLOCK
         else:
@@ -43,12 +47,12 @@ class Sharing(NamedTuple):
                 break
             lanes *= 2
         is_idle = terms > lanes * _MANY_TERMS and rows * lanes < _BUSY // 2
-        if not is_idle and terms <= lanes * _MOST_TERMS:
+        if not is_idle and terms <= lanes * MOST_TERMS:
             return cls(lanes)
         if not along_rows:
             lanes = BLOCK // min(WARP, _power_of_two(rows))
         parts = min(ceil_div(_BUSY, rows * lanes), terms // (2 * _FEW_TERMS * lanes), 16 * lanes)
-        return cls(lanes, max(parts, ceil_div(terms, lanes * _MOST_TERMS)))
+        return cls(lanes, max(parts, ceil_div(terms, lanes * MOST_TERMS)))
 
 
 def _power_of_two(least: int) -> int:
@@ -179,18 +183,23 @@ class Rows:
         return replace(self, phases=phases, views=list(slots), origins=[*self.origins, *origins])
 
 
+def _distance(step: int) -> tuple[float, bool]:
+    """An axis that does not move counts as the outermost."""
+    return (math.inf if step == 0 else abs(hint_of(step))), is_free(step)
+
+
 def _memory_order(kernel: MapKernel) -> tuple[list[int], bool]:
     """The axes as the largest load has them in memory, and whether the last one is reduced."""
     shape = kernel.shape
 
     def cells(strides: Shape) -> int:
-        return math.prod(n for n, step in zip(shape, strides, strict=True) if step)
+        return math.prod(typical(n) for n, step in zip(shape, strides, strict=True) if step != 0)
 
     loads = (access.strides for access in kernel.body.loads())
     strides = max(loads, key=cells, default=row_major(shape))
-    axes = [axis for axis, size in enumerate(shape) if size > 1]
-    axes.sort(key=lambda axis: -abs(strides[axis]) or -math.inf)
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    axes.sort(key=lambda axis: _distance(strides[axis]), reverse=True)
     along_rows = axes[-1] in kernel.axes
     if along_rows:  # rows that read the same cells then share a block, and so its cache
-        axes.sort(key=lambda axis: not strides[axis])
+        axes.sort(key=lambda axis: strides[axis] == 0)
     return axes, along_rows

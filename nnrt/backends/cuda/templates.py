@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnrt.backends.cuda.free_sizes import is_free
 from nnrt.backends.cuda.printing import (
     BLOCK,
     WARP,
@@ -17,12 +18,11 @@ from nnrt.backends.cuda.printing import (
     Writer,
     accesses_to,
     elementwise_code,
-    unravelled,
 )
 from nnrt.base.arrays import Shape, round_up
 from nnrt.compiler import printer
 from nnrt.compiler.kernels import Expression, MapKernel, Store
-from nnrt.compiler.memory import View, coalesce
+from nnrt.compiler.memory import Buffer, View, coalesce
 from nnrt.graph.core import Constant, placeholder
 
 KernelCall = tuple[Code, Sequence[View]]
@@ -51,6 +51,11 @@ def scratch(shape: Shape, dtype: DTypeLike = np.float64) -> View:
     return View.fresh(placeholder(shape, dtype))
 
 
+def room(cells: int, dtype: DTypeLike) -> View:
+    """As `scratch`, for a kernel that finds its own way in it. `cells` may be `computed`."""
+    return View(Buffer(cells, np.dtype(dtype)), (1,), (1,))
+
+
 def clearing(view: View) -> KernelCall:
     (cell,) = accesses_to([view])
     zero = Constant(bytes(cell.dtype.itemsize), (), cell.dtype)
@@ -65,7 +70,7 @@ def per_thread(
     writer, views = _start(tensors, numbers)
     sizes = tuple(threads.values())
     launch = writer.one_thread_each(math.prod(sizes))
-    for name, position in zip(threads, unravelled("i", sizes), strict=True):
+    for name, position in zip(threads, writer.unravelled("i", sizes), strict=True):
         writer.lines.append(f"const Index {name} = {position};")
     writer.lines.append(body.strip())
     return writer.finish(*launch), views
@@ -73,7 +78,7 @@ def per_thread(
 
 def per_block(items: int, cells: int, tensors: Tensors, body: str, **numbers: float) -> KernelCall:
     """A block for each `item`, whose `threads` share `cells`. Each has its number in `thread`."""
-    threads = min(BLOCK, round_up(cells, WARP))
+    threads = BLOCK if is_free(cells) else min(BLOCK, round_up(cells, WARP))
     writer, views = _start(tensors, {**numbers, "threads": threads})
     writer.lines += ["const Index item = block_id, thread = threadIdx.x;", body.strip()]
     return writer.finish(items, threads), views
@@ -89,21 +94,21 @@ def _start(tensors: Tensors, numbers: Mapping[str, float]) -> tuple[Writer, list
         if isinstance(number, float):
             writer.lines.append(f"const double {name} = {printer.bits(np.array(number))};")
         else:
-            writer.lines.append(f"const Index {name} = {number:d};")
+            writer.lines.append(f"const Index {name} = {writer.number(number)};")
     for slot, (name, tensor) in enumerate(tensors.items()):
-        writer.lines.append(f"auto {name} = {_accessor(slot, tensor)};")
+        writer.lines.append(f"auto {name} = {_accessor(writer, slot, tensor)};")
     return writer, views
 
 
-def _accessor(slot: int, tensor: View | Lines) -> str:
+def _accessor(writer: Writer, slot: int, tensor: View | Lines) -> str:
     view, axes = tensor if isinstance(tensor, Lines) else (tensor, range(len(tensor.shape)))
     names = [f"at{axis}" for axis in axes]
     terms = [(name, view.strides[axis]) for name, axis in zip(names, axes, strict=True)]
     if isinstance(tensor, Lines):
         sizes, (strides,) = coalesce(tensor.others.shape, [tensor.others.strides])
         names.insert(0, "line")
-        terms += zip(unravelled("line", sizes), strides, strict=True)
-    offset = " + ".join(f"{position} * {step}" for position, step in terms if step) or "0"
+        terms += zip(writer.unravelled("line", sizes), strides, strict=True)
+    offset = writer.weighted([at for at, _ in terms], [step for _, step in terms])
     parameters = ", ".join(f"Index {name}" for name in names)
     c_type = printer.memory_type(view.buffer.dtype)
     return f"[=]({parameters}) -> {c_type}& {{ return p{slot}[{offset}]; }}"

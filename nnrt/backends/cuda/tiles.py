@@ -5,12 +5,14 @@ the device, several blocks share each tile's sum, and the last to finish adds up
 """
 
 import math
+import operator
 from typing import NamedTuple
 
 from nnrt.backends.cuda.calls import Call, counters
+from nnrt.backends.cuda.free_sizes import computed, is_free, typical
 from nnrt.backends.cuda.operands import Matrices, Operand
 from nnrt.backends.cuda.printing import PACK, UNROLL, WARP, Writer, each, stored_slots
-from nnrt.backends.cuda.templates import scratch
+from nnrt.backends.cuda.templates import room, scratch
 from nnrt.base.arrays import ceil_div
 from nnrt.compiler.kernels import EpilogueKernel, Launch
 from nnrt.graph.core import FLOAT32
@@ -18,6 +20,8 @@ from nnrt.graph.core import FLOAT32
 _PROCESSORS = 132
 _THREADS_PER_PROCESSOR = 512  # which leaves each 128 registers
 _MOST_PARTS = 64
+_BUSY_BLOCKS = 2 * _PROCESSORS
+_FEWEST_TURNS = 4  # of a part, where the sizes are free
 
 
 class Tile(NamedTuple):
@@ -76,66 +80,88 @@ def best_tile(*counts: int) -> Tile:
     return min(candidates(*counts), key=lambda tile: microseconds(tile, *counts))
 
 
+def _parts_for(tiles: int, turns: int) -> int:
+    return max(1, min(_BUSY_BLOCKS // max(1, tiles), turns // _FEWEST_TURNS, _MOST_PARTS))
+
+
+def _sharing_blocks(tiles: int, parts: int) -> int:
+    return tiles * parts if parts > 1 else 0
+
+
 def tiled_call(launch: Launch, kind: str) -> Call:
     kernel, views = launch.kernel, list(launch.views)
     assert isinstance(kernel, EpilogueKernel)
     matrices = Matrices.of(kernel, views)
     items, rows, columns, depth = matrices.counts
-    tile = best_tile(*matrices.counts)
-    down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-    tiles, turns = items * down * across, ceil_div(depth, tile.depth)
-    if tile.parts > 1:
-        views += [counters(tiles), scratch((tiles, tile.parts, tile.rows, tile.columns), FLOAT32)]
+    tile = best_tile(*map(typical, matrices.counts))
+    down, across = computed(ceil_div, rows, tile.rows), computed(ceil_div, columns, tile.columns)
+    in_item, turns = computed(operator.mul, down, across), computed(ceil_div, depth, tile.depth)
+    tiles, parts = computed(operator.mul, items, in_item), tile.parts
+    if is_free(*matrices.counts):
+        parts = computed(_parts_for, tiles, turns)
+        blocks = computed(_sharing_blocks, tiles, parts)
+        cells = computed(operator.mul, blocks, tile.rows * tile.columns)
+        views += [counters(_BUSY_BLOCKS), room(cells, FLOAT32)]
+    elif parts > 1:
+        views += [counters(tiles), scratch((tiles, parts, tile.rows, tile.columns), FLOAT32)]
     written = {*stored_slots(kernel.epilogue), *range(len(launch.views), len(views))}
-    writer = Writer(views, written, max(math.prod(kernel.shape), depth))
-    lines, index = writer.lines, writer.index
+    writer = Writer(views, written, math.prod(kernel.shape), depth)
+    lines, index, number = writer.lines, writer.index, writer.number
     # A warp takes a compact patch, so that its reads of shared memory are few.
     in_row = tile.columns // tile.thread_columns
     patch = min(in_row, 8)
-    warps, span = in_row // patch, ceil_div(turns, tile.parts) * tile.depth
+    warps, end = in_row // patch, number(depth)
+    span = number(computed(operator.mul, computed(ceil_div, turns, parts), tile.depth))
     packs = tile.thread_columns // PACK
     lines += [
         f"const unsigned thread = threadIdx.x, warp = thread / {WARP};",
         f"const unsigned x = warp % {warps} * {patch} + thread % {patch};",
         f"const unsigned y = warp / {warps} * {WARP // patch} + thread % {WARP} / {patch};",
-        f"const {index} tile = block_id % {tiles}, part = block_id / {tiles};",
-        f"const {index} item = {f'tile / {down * across}u' if items > 1 else 0};",
-        f"const {index} a_start = tile / {across}u % {down} * {tile.rows};",
-        f"const {index} b_start = tile % {across}u * {tile.columns};",
+        f"const {index} tile = block_id % {number(tiles)}, part = block_id / {number(tiles)};",
+        f"const {index} item = {f'tile / {writer.unsigned(in_item)}' if items != 1 else 0};",
+        f"const {index} a_start = tile / {writer.unsigned(across)} % {number(down)} * {tile.rows};",
+        f"const {index} b_start = tile % {writer.unsigned(across)} * {tile.columns};",
         f"{index} k = part * {span};",
-        f"const {index} end = k + {span} < {depth} ? k + {span} : {depth};",
+        f"const {index} end = k + {span} < {end} ? k + {span} : {end};",
         f"Pack<float> sums[{tile.thread_rows}][{packs}] = {{}};",
     ]
     a = _Side(writer, matrices, "a", matrices.left, tile, tile.rows, tile.thread_rows, "y")
     b = _Side(writer, matrices, "b", matrices.right, tile, tile.columns, tile.thread_columns, "x")
     each_pack, each_cell = [each("i", tile.thread_rows), each("j", packs)], each("v", PACK)
     factors = f"a[i / {PACK}].at[i % {PACK}], b[j].at[v]"
+    first = [*a.fetch(), *b.fetch()]
+    if is_free(parts):  # a part may then have nothing to add up
+        first = ["if (k < end) {", *first, "}"]
     # The next turn's cells are on their way from memory while this turn's are multiplied.
     lines += [
-        *(*a.fetch(), *b.fetch(), "for (int side = 0; k < end; side ^= 1) {"),
+        *(*first, "for (int side = 0; k < end; side ^= 1) {"),
         *(*a.put(), *b.put(), "__syncthreads();", f"k += {tile.depth};"),
         *("if (k < end) {", *a.fetch(), *b.fetch(), "}"),
         *(each("step", tile.depth), "{", *a.take(), *b.take()),
         *(*each_pack, each_cell, f"sums[i][j].at[v] = fmaf({factors}, sums[i][j].at[v]);", "}}"),
     ]
-    if tile.parts > 1:
+    if parts != 1:
         area, slot = tile.rows * tile.columns, len(launch.views)
         place = f"parts + {{}} * {area} + (i * {packs} + j) * {tile.threads * PACK}"
+        count, all_parts = number(parts), number(computed(operator.mul, parts, area))
+        lines += [f"if ({count} > 1) {{"] * is_free(parts)
         lines += [
-            f"float* parts = p{slot + 1} + tile * {tile.parts * area} + thread * {PACK};",
+            f"float* parts = p{slot + 1} + tile * {all_parts} + thread * {PACK};",
             *each_pack,
             f"{{ store_pack({place.format('part')}, sums[i][j]); sums[i][j] = {{}}; }}",
-            f"if (!is_last_block(p{slot} + tile, {tile.parts})) return;",
+            f"if (!is_last_block(p{slot} + tile, {count})) return;",
             f"{UNROLL} {max(1, 16 // (tile.thread_rows * packs))}",
-            *(f"for (int other = 0; other < {tile.parts}; other++)", *each_pack),
+            *(f"for (int other = 0; other < {count}; other++)", *each_pack),
             f"{{ const auto more = load_fresh_pack({place.format('other')});",
             *(each_cell, "sums[i][j].at[v] += more.at[v]; }"),
         ]
+        lines += ["}"] * is_free(parts)
     lines += [*each_pack, "{"]
     row, column = f"{a.start(f'i / {PACK}')} + i % {PACK}", b.start("j")
     matrices.conclude(writer, row, column, "sums[i][j]")
     lines.append("}")
-    code = writer.finish(tiles * tile.parts, tile.threads, _THREADS_PER_PROCESSOR // tile.threads)
+    grid = computed(operator.mul, tiles, parts)
+    code = writer.finish(grid, tile.threads, _THREADS_PER_PROCESSOR // tile.threads)
     return Call(kind, code, views, written, launch.origins)
 
 

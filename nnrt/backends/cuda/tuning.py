@@ -18,13 +18,18 @@ from nnrt.backends.cuda.calls import (
 )
 from nnrt.backends.cuda.device import Action, Block, Device, Kernels
 from nnrt.backends.cuda.printing import Code
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.errors import NnrtError, located
 from nnrt.compiler.memory import Buffer
 
 _MOST_ENGINES = 8  # that are timed for one call
+_MOST_REMEMBERED = 1024  # engines, with their descriptors, for free sizes
 _SMALL_NUMBERS, _NANS = 0x3C, 0xFF  # bytes to fill floats of any width with
 
 Library = Callable[[Call], Iterator[Engine]]
+
+
+class _OtherReluError(NnrtError):
+    """Unlike other failures, this holds of an engine at every size."""
 
 
 class Tuner:
@@ -97,6 +102,40 @@ class Tuner:
         return best or reason
 
 
+class QuickTuner(Tuner):
+    """For sizes that may never come again. It tries each engine once, and not at every size."""
+
+    def __init__(self, device: Device, library: Library) -> None:
+        super().__init__(device, library, timed=False)
+        self._verdicts: dict[Hashable, bool] = {}
+
+    def engine(self, call: Call) -> Engine:
+        for known in (self._outcomes, self._verdicts):
+            while len(known) > _MOST_REMEMBERED:
+                del known[next(iter(known))]
+        return super().engine(call)
+
+    def _search(self, call: Call) -> Engine | str:
+        assert isinstance(call.work, LibraryWork)
+        reason = "none is offered"
+        try:
+            for engine in self._library(call):
+                kind = engine.identity, call.work.epilogue, call.views[0].buffer.dtype
+                if kind not in self._verdicts:
+                    try:
+                        _Trial(self._device, [call]).seconds(call, engine)
+                        self._verdicts[kind] = True
+                    except _OtherReluError:
+                        self._verdicts[kind] = False
+                    except NnrtError as error:
+                        reason = str(error)
+                if self._verdicts.get(kind):
+                    return engine
+        except NnrtError as error:
+            reason = str(error)
+        return reason
+
+
 class _Trial:
     """Memory to try calls on, because a real result may be a parameter."""
 
@@ -112,7 +151,7 @@ class _Trial:
         self._device.fill(self._blocks[buffer].ptr, byte, buffer.nbytes)
 
     def addresses(self, call: Call) -> list[int]:
-        return call.addresses({buffer: block.ptr for buffer, block in self._blocks.items()})
+        return call.addresses({buffer: block.ptr for buffer, block in self._blocks.items()}, {})
 
     def action(self, call: Call, engine: Engine) -> Action:
         self._workspaces[call] = workspace = self._device.allocate(engine.workspace)
@@ -130,13 +169,14 @@ class _Trial:
             finally:
                 self._fill(operand, _SMALL_NUMBERS)
                 self._device.synchronize()
-            require(np.isnan(result[0]) == epilogue.keeps_nan, "its ReLU treats NaN otherwise")
+            if np.isnan(result[0]) != epilogue.keeps_nan:
+                raise _OtherReluError("its ReLU treats NaN otherwise")
         return self._device.seconds([action])
 
 
 def _key(call: Call) -> Hashable:
     """Equal for calls that differ only in their addresses."""
     if isinstance(call.work, Code):
-        return call.work.name, call.work.grid
+        return call.work.name, call.work.grid, call.work.sizes
     layouts = tuple((view.shape, view.strides, view.buffer.dtype) for view in call.views)
     return call.work, layouts, call.alignment
