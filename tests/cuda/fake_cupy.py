@@ -7,6 +7,7 @@ only live device addresses are accepted, and a capture allows no copy, wait or a
 
 import bisect
 import ctypes
+import mmap
 import threading
 import weakref
 from collections import Counter
@@ -14,6 +15,8 @@ from types import SimpleNamespace
 
 import host_kernels
 import numpy as np
+
+from nnrt.base.arrays import CACHE_LINE, round_up
 
 ELEMENT_BYTES = {"double": 8, "long": 8, "float": 4, "int": 4, "short": 2}
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
@@ -39,12 +42,13 @@ machine = SimpleNamespace(
     time_of=random_time,  # a "kernel", or a "plain" or "fused" call of a library
     random=np.random.default_rng(0),
     relu_passes_nan=False,
+    fence=None,  # or the "start" or "end" of new memory, past which any access ends the process
     is_capturable=lambda engine: True,
 )
 thread = threading.local()
 counts = Counter()
 _streams, _starts, _sizes, _pinned = {}, [], {}, weakref.WeakValueDictionary()
-_pools, _unbuilt = weakref.WeakSet(), []
+_pools, _unbuilt, _libc = weakref.WeakSet(), [], ctypes.CDLL(None)
 
 
 class CUDARuntimeError(RuntimeError):
@@ -205,7 +209,7 @@ class Function:
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
         assert type(grid) is type(block) is tuple and len(grid) == len(block) == 1
-        assert all(type(address) is int for address in args), "expected device addresses"
+        assert all(type(address) is int for address in args), "expected addresses and sizes"
         counts["kernel launches"] += not machine.capturing
 
         if _unbuilt:  # one run of g++ for all of a program's modules
@@ -215,6 +219,8 @@ class Function:
 
         def work():
             for address, kind in zip(args, kernel.parameters, strict=True):
+                if kind == host_kernels.SIZE:
+                    continue
                 require_device_memory(address)
                 assert address % ELEMENT_BYTES.get(kind.split()[-1].rstrip("*"), 1) == 0
             kernel(*grid, *block, args)
@@ -222,13 +228,27 @@ class Function:
         enqueue(stream.ptr, work, "kernel")
 
 
+def _between_fences(size):
+    page = mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    block[...] = 0xFF
+    for fence in (block[:page], block[-page:]):
+        assert _libc.mprotect(ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(page), 0) == 0
+    return block[page:-page]
+
+
 class _Memory:
     GUARD = 512
 
     def __init__(self, size, pool):
         self._pool = pool
-        self._bytes = np.full(size + 2 * self.GUARD, 0xFF, np.uint8)
-        self._start = -self._bytes.ctypes.data % 256 + 256
+        counts["allocations"] += 1
+        if machine.fence:
+            self._bytes = _between_fences(room := round_up(size, mmap.PAGESIZE))
+            self._start = room - round_up(size, CACHE_LINE) if machine.fence == "end" else 0
+        else:
+            self._bytes = np.full(size + 2 * self.GUARD, 0xFF, np.uint8)
+            self._start = -self._bytes.ctypes.data % 256 + 256
         self.ptr, self._size = self._bytes.ctypes.data + self._start, size
         _sizes[self.ptr] = size
         bisect.insort(_starts, self.ptr)
@@ -296,6 +316,7 @@ def get_device_count():
 
 def _compile(prog, options):
     assert "-arch=sm_90" in options
+    counts["compiles"] += 1
 
 
 runtime = SimpleNamespace(

@@ -20,6 +20,7 @@ KERNEL = re.compile(
 )
 BARRIER = re.compile("__syncthreads|across_lanes|is_last_block")
 KERNELS_IN_A_RUN = 400
+SIZE = "long long"  # the type of each parameter that is no pointer
 
 
 class HostKernel(NamedTuple):
@@ -33,7 +34,7 @@ class HostKernel(NamedTuple):
     def __call__(self, grid, block, addresses):
         assert 1 <= grid < 2**31 and block % 32 == 0 and 0 < block <= self.most_threads <= 1024
         assert len(addresses) == len(self.parameters)
-        table = (ctypes.c_void_p * len(addresses))(*addresses)
+        table = (ctypes.c_void_p * len(addresses))(*(x % 2**64 for x in addresses))
         entry = getattr(self.library, f"run_{self.name}")
         fault = self.library.launch(entry, table, grid, block, self.has_barriers, next(self.turns))
         assert fault != 1, "some threads returned before a barrier"
@@ -60,7 +61,9 @@ def _build(matches):
     text, parameters = [HELPERS], {}
     for match in matches:
         name = match[2]
-        parameters[name] = types = [part.rpartition("*")[0] + "*" for part in match[3].split(", ")]
+        parameters[name] = types = [
+            part.rpartition("*")[0] + "*" if "*" in part else SIZE for part in match[3].split(", ")
+        ]
         arguments = ", ".join(f"({kind})p[{i}]" for i, kind in enumerate(types))
         text += [match[0], f'extern "C" void run_{name}(void** p) {{ {name}({arguments}); }}\n']
     with tempfile.TemporaryDirectory() as folder:

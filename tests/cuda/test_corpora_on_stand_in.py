@@ -18,7 +18,10 @@ from nnrt.backends.cuda import frame, program
 from nnrt.backends.cuda.device import compile_cubin
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.numpy.program import NumpyBackend
+from nnrt.compiler.program import SymbolicBackend
 from nnrt.graph.convolution import Convolutional
+from nnrt.graph.evaluation import evaluate
+from nnrt.graph.substitution import at_sizes
 
 HERE = Path(__file__).parent
 SHARED = Path(os.environ.get("NNRT_SHARED") or HERE.parents[2] / "shared")
@@ -70,12 +73,28 @@ def nvrtc():
     pool.shutdown(cancel_futures=True)
 
 
+class AtAnySize:
+    """On `numpy`, which takes only numbers."""
+
+    def __init__(self, work):
+        self._work = work
+
+    def run(self, feeds, *sizes):
+        work = self._work
+        graph = at_sizes(work.graph(), dict(zip(work.symbols, sizes, strict=True)))
+        assert not work.updates
+        return evaluate(graph, [*feeds, *work.stored.values()])
+
+    def refresh(self):
+        """It reads the stored arrays in each call."""
+
+
 @pytest.fixture(scope="module")
 def planned(nvrtc):
     """The function corpus's kernels, so that few compiler runs build them all, and its runs."""
     functions, sources, runs = corpus("functions"), {}, []
 
-    class Collector(NumpyBackend):
+    class Collector(NumpyBackend, SymbolicBackend):
         def __init__(self, index, options):
             super().__init__()
 
@@ -85,7 +104,7 @@ def planned(nvrtc):
             for ctx in ("cuda", "cudnn") if convolves else ("cuda",):
                 sources.update(make_plan(computation, Options(ctx == "cudnn")).sources)
                 contexts.add(ctx)
-            return super().compile(computation)
+            return AtAnySize(computation) if computation.symbols else super().compile(computation)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(program, "CudaBackend", Collector)
