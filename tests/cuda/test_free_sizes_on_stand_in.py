@@ -16,6 +16,7 @@ import nnrt
 from nnrt.backends.cuda import cublas, cudnn, frames, printing, rooms, tuning
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.program import CudaBackend
+from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.builder import Builder, data, free_axis, layers
 from nnrt.builder import functions as F
 from nnrt.compiler.program import Computation
@@ -158,6 +159,22 @@ def test_a_transformer_layer(trains):
 def test_a_decoder_whose_cache_starts_empty_and_outgrows_the_fused_kernel():
     sizes = [{"batch": 1, "a": 1 + (b == 4), "b": b} for b in (9, *LONG_EDGES, 510)]
     assert_agrees(decoder, sizes, seed=1)
+
+
+@pytest.mark.parametrize("with_cudnn", [False, True])
+def test_half_is_what_numpy_emulates(with_cudnn):
+    sliding = {"pad": [1, 1], "stride": [1, 1], "dilation": [1, 1]}
+
+    def make(n):
+        x = call("Convolution", n.input(2, 8, "a", 5), n.weight(8, 8, 3, 3, terms=72), **sliding)
+        return [n.dense(x, 12)]
+
+    program = free_program(make, {"a": 5}, Options(with_cudnn, "half"))
+    for rows in EDGES[1:]:
+        _, exact = built(make, 0, {"a": rows}, trains=False)
+        x = [normal(2, 8, rows, 5)]
+        (expected,) = NumpyBackend(True).compile(exact).run(x)
+        assert_close(program.run(x, {"a": rows})[0], expected, 2e-3)  # two steps of float16
 
 
 def test_attention_is_one_kernel():
