@@ -222,7 +222,7 @@ class Cudnn:
         notes = ["REDUCED_PRECISION_REDUCTION"]
         notes += [] if call.work.tensor_cores else ["TENSOR_CORE", "DOWN_CONVERT_INPUTS"]
         unwanted = {CONSTANTS[f"NUMERICAL_NOTE_{note}"] for note in notes}
-        graph = self._graph(call, call.work)
+        graph, kind = self._graph(call, call.work), type(call.work.op).__name__
         for mode in ("HEUR_MODE_A", "HEUR_MODE_FALLBACK"):
             configurations = []
             with suppress(CudnnError):
@@ -243,7 +243,7 @@ class Cudnn:
                         (workspace,) = plan.numbers("EXECUTION_PLAN_WORKSPACE_SIZE", 1)
                         (number,) = engine.numbers("ENGINE_GLOBAL_INDEX", 1)
                         if workspace <= _MOST_WORKSPACE or mode == "HEUR_MODE_FALLBACK":
-                            bind, identity = partial(self._bind, plan), (type(call.work.op), number)
+                            bind, identity = partial(self._bind, plan), (kind, number)
                             yield Engine(f"engine {number}", workspace, bind, identity)
 
     def _bind(self, plan: Descriptor, addresses: Sequence[int], space: int, stream: int) -> Action:
