@@ -93,6 +93,10 @@ def subclasses(kind):
     return {kind}.union(*map(subclasses, kind.__subclasses__()))
 
 
+def is_abstract(kind):
+    return any(getattr(x, "__isabstractmethod__", False) for _, x in inspect.getmembers(kind))
+
+
 def test_every_primitive_has_a_device_form():
     def build(x, first, second):
         indices, image = checked(x, 5), reshape(x, (1, 5, 5))
@@ -120,6 +124,7 @@ def test_every_primitive_has_a_device_form():
             Survivors(0.5, 2)(corners, corners + 1, square, square > 0),
             Draw("beta", (1.0, 1.0), (3,), FLOAT32)(first, second),
             Choose(2, True)(x, first, second),
+            SizeValue(5, FLOAT32)(),
         ]
 
     for module in pkgutil.walk_packages(nnrt.graph.__path__, "nnrt.graph."):
@@ -129,10 +134,9 @@ def test_every_primitive_has_a_device_form():
     defined = {
         kind
         for kind in subclasses(Operation)
-        if kind.__module__.startswith("nnrt.graph.") and not inspect.isabstract(kind)
+        if kind.__module__.startswith("nnrt.graph.") and not is_abstract(kind)
         if kind.__module__ != "nnrt.graph.collectives"  # MPI runs on the host
     }
-    defined -= {SizeValue}  # a back end is given numbers, not symbols
     assert defined | {Reread} == used
     assert all(issubclass(kind, FLAGGED) for kind in defined if kind.may_refuse)
     for cudnn in (False, True):
