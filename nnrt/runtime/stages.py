@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from nnrt.base.collector import collector_paused
+from nnrt.base.errors import NnrtError
 from nnrt.base.limits import MOST_PROGRAMS
 from nnrt.compiler.passes.recompute import FREE
 from nnrt.compiler.passes.simplify import simplify
@@ -111,6 +112,11 @@ class Stage:
                     program = Reader(self._compile(work))
             except NumberNeededError as error:
                 self._pinned = sorted([*self._pinned, *(names[name] for name in error.symbols)])
+                continue
+            except NnrtError:  # such as a formula that has grown too long, which no number can
+                if not free:
+                    raise
+                self._pinned = sorted([*self._pinned, *free])
                 continue
             kept = list(self._programs.items())[1 - MOST_PROGRAMS :]
             new = Compiled(program, [names[name] for name in work.symbols])

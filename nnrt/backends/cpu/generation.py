@@ -5,7 +5,6 @@ program is compiled by short-lived processes, while this one writes the next mod
 """
 
 import json
-import math
 import pickle
 import queue
 import subprocess
@@ -51,7 +50,6 @@ _Answer = queue.SimpleQueue[bytes]
 _Jobs = queue.SimpleQueue[tuple[str, _Answer] | None]
 _MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
 _KERNELS_WORTH_WORKERS = 32  # one with free sizes counts twice
-_FEW_CELLS = 2**16  # a kernel that goes over so many, once, is not worth optimizing
 _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
     TiledProduct: emit_product,
     FusedGather: emit_gather,
@@ -127,11 +125,6 @@ def has_kernel(node: Node) -> bool:
     return typed and isinstance(node.op, Elementwise | Place | OverlapAdd | CustomKernel)
 
 
-class _Job(NamedTuple):
-    kernel: Kernel
-    is_hasty: bool  # whether the time to compile it matters more than its speed
-
-
 class _Compiled(NamedTuple):
     """A kernel's entry in the cache."""
 
@@ -141,31 +134,27 @@ class _Compiled(NamedTuple):
 
 
 def machine_code(
-    kernels: Collection[Kernel], target: Target, threads: int, seldom: Collection[Kernel] = ()
+    kernels: Collection[Kernel], target: Target, threads: int
 ) -> tuple[Code, list[Work]]:
-    """The code and the work of each kernel. Only those that the cache lacks are compiled.
-
-    The `seldom` ones run only when the weights change.
-    """
+    """The code and the work of each kernel. Only those that the cache lacks are compiled."""
     dump("kernels.ll", lambda: whole_source(kernels, target))
     dump("kernels.s", lambda: compiler.assembly(whole_source(kernels, target), target))
     identity = cache.key_for(target.identity)
-    jobs = [_Job(kernel, kernel in seldom and _is_slight(kernel)) for kernel in kernels]
-    keys = [cache.key_for("kernel", identity, job) for job in jobs]
+    keys = [cache.key_for("kernel", identity, kernel) for kernel in kernels]
     found, objects = dict[str, _Compiled](), dict[str, bytes]()
     for key in keys:
         if entry := cache.fetch(key):
             compiled = cast(_Compiled, pickle.loads(entry))
             if code := objects.get(compiled.module) or cache.fetch(compiled.module):
                 found[key], objects[compiled.module] = compiled, code
-    missing = [(key, job) for key, job in zip(keys, jobs, strict=True) if key not in found]
+    missing = [(key, kernel) for key, kernel in zip(keys, kernels, strict=True) if key not in found]
 
     # Neighbours are alike in size, so modules take every nth kernel.
     count = ceil_div(len(missing), _MODULE_KERNELS)
     groups = [dict(missing[start::count]) for start in range(count)]
     modules = {cache.key_for("module", *group): group for group in groups}
     sources = (_source(module, group, target, found) for module, group in modules.items())
-    effort = sum(1 + is_symbolic(job.kernel.shape) for _, job in missing)
+    effort = sum(1 + is_symbolic(kernel.shape) for _, kernel in missing)
     workers, done = threads if effort >= _KERNELS_WORTH_WORKERS else 0, 0
     if missing:
         report_progress("Compiling kernels", done, len(missing))
@@ -182,26 +171,19 @@ def machine_code(
     ]
 
 
-def _is_slight(kernel: Kernel) -> bool:
-    return isinstance(kernel, MapKernel) and math.prod(kernel.shape) <= _FEW_CELLS
-
-
 def whole_source(kernels: Iterable[Kernel], target: Target) -> str:
-    return _source(
-        "", {str(n): _Job(kernel, False) for n, kernel in enumerate(kernels)}, target, {}
-    )
+    return _source("", {str(n): kernel for n, kernel in enumerate(kernels)}, target, {})
 
 
 def _source(
-    module: str, jobs: Mapping[str, _Job], target: Target, found: dict[str, _Compiled]
+    module: str, kernels: Mapping[str, Kernel], target: Target, found: dict[str, _Compiled]
 ) -> str:
     """One module. Each kernel is noted in `found`, by its key."""
     functions: list[KernelCode] = []
-    for number, (key, (kernel, is_hasty)) in enumerate(jobs.items()):
+    for number, (key, kernel) in enumerate(kernels.items()):
         slots = 1 + max((access.slot for access in kernel.accesses()), default=-1)
         name = f"kernel{number}_{module[:24]}"  # a program may hold one kernel in two modules
         functions.append(code := KernelCode(name, slots, sorted(symbols_in(sizes_in(kernel)))))
-        code.is_optimized = not is_hasty
         if isinstance(kernel, MapKernel):
             work = emit_map(code, kernel, target)
         else:

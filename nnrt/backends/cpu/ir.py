@@ -148,7 +148,7 @@ class Cell(NamedTuple):
 
 class Function:
     def __init__(self, name: str, parameters: Sequence[Type]) -> None:
-        self.name, self.is_optimized = name, True
+        self.name = name
         self.parameters = [Var(self, kind, f"%p{i}") for i, kind in enumerate(parameters)]
         self.declarations: dict[str, None] = {}
         self._entry: list[str] = []
@@ -160,7 +160,6 @@ class Function:
     def __str__(self) -> str:
         body = "\n".join(line for section in self._sections for line in section)
         head = f"define void @{self.name}({', '.join(map(str, self.parameters))})"
-        head += "" if self.is_optimized else " noinline optnone"
         return f'{head} nounwind "prefer-vector-width"="512" {{\n{body}\nret void\n}}'
 
     def _fresh(self, stem: str) -> str:

@@ -53,7 +53,6 @@ class Lowering:
             for value, array in zip(part.outputs, evaluate(part, []), strict=True):
                 self._add_constant(plan.resident[value], np.asarray(array, value.dtype).tobytes())
         self._main = self._written(plan, apart)
-        main = len(self.kernels)
         positions = {value: number for number, value in enumerate(stored)}
         self._stored = [
             (self._spaces[buffer], buffer.nbytes, positions[value])
@@ -70,8 +69,10 @@ class Lowering:
             targets = [(self._space(buffer), buffer.nbytes) for buffer in buffers]
             self._jobs.append(job := _Job(digest_of(part), sources, targets))
             if job.digest not in self._first:
-                self._first[job.digest] = job, self._written(plan_derivation(part, buffers, target))
-        self.deriving = set(list(self.kernels)[main:])  # the kernels that only derivations use
+                self._first[job.digest] = (
+                    job,
+                    self._written(plan_derivation(part, buffers, target), is_seldom=True),
+                )
 
     def executable(self, code: Code, work: Sequence[Work]) -> Executable:
         constants = [(space, content) for content, space in self._constants.items()]
@@ -82,10 +83,10 @@ class Lowering:
         script, spaces = self._main.script(work), next(self._counter)
         return Executable(code, script, constants, self._stored, derivations, spaces)
 
-    def _written(self, plan: Plan, apart: bool = False) -> ScriptWriter:
+    def _written(self, plan: Plan, apart: bool = False, is_seldom: bool = False) -> ScriptWriter:
         for buffer, array in plan.constants.items():
             self._add_constant(buffer, array.tobytes())
-        return ScriptWriter(plan, self._number, self._space, apart)
+        return ScriptWriter(plan, self._number, self._space, apart, is_seldom)
 
     def _number(self, kernel: Kernel) -> int:
         return self.kernels.setdefault(kernel, len(self.kernels))
@@ -148,8 +149,7 @@ class Planned:
         self.lowering = Lowering(self.plan, list(computation.stored), target, apart)
 
     def executable(self, threads: int) -> Executable:
-        kernels, deriving = self.lowering.kernels, self.lowering.deriving
-        return self.lowering.executable(*machine_code(kernels, self._target, threads, deriving))
+        return self.lowering.executable(*machine_code(self.lowering.kernels, self._target, threads))
 
 
 def _largest_result(computation: Computation) -> str | None:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from nnrt.backends.cpu.executable import Work
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, each_vector, panel_widths
 from nnrt.backends.cpu.ir import Index, Type, Var, clamped, dot, unravel
-from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
-from nnrt.backends.cpu.row_tiles import FixedRows, FreeRows, Tile
+from nnrt.backends.cpu.register_tile import LINE, ParallelPrefetcher, Prefetcher, RegisterTile
+from nnrt.backends.cpu.row_tiles import FixedRows, FreeRows, RowCursor, Tile
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced, joins_sections, row_order
 from nnrt.base.arrays import Shape, ceil_div
@@ -25,7 +25,8 @@ from nnrt.graph.views import permuted
 _ENOUGH_UNITS = 32
 _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled steps share
 _SHORT_SUM, _SHORT_EPILOGUE = 128, 8  # terms of each
-_ROWS_BOUND_BY_LOADS = 2  # with so little arithmetic, a prefetch only doubles the loads
+_ROWS_BOUND_BY_LOADS = 2  # with so little arithmetic, only weights from afar are worth a prefetch
+_MOST_STREAMS = 8
 
 
 def emit_product(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Work:
@@ -75,15 +76,18 @@ class _ProductGenerator:
         self.sum_shape = sums[0] or (1,)
         self.a_steps, self.b_steps = (steps or (0,) for steps in sums[1])
         self.depth = math.prod(self.sum_shape)
+        self._cursor: RowCursor | None = None  # the next row to finish, if rows are free
         self._choose_passes()
         self._choose_blocks(a_shape)
         is_short = hint_of(self.depth) <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE
-        is_regular = not is_symbolic((runs, self.columns)) and self.passes == self.sections == 1
+        is_regular = not is_symbolic(self.columns) and self.passes == self.sections == 1
         self.stays_in_registers = is_short and is_regular
         packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :]) and not self.packs
         nbytes = 4 * hint_of(math.prod(b_shape))
         has_rows = not is_surely_at_most(self.rows.total, _ROWS_BOUND_BY_LOADS)
-        self.streams_panels = packed and nbytes > target.cache_bytes // 4 and has_rows
+        self.comes_from_afar = nbytes > 2 * target.cache_bytes
+        is_large = nbytes > target.cache_bytes // 4 if has_rows else self.comes_from_afar
+        self.streams_panels = packed and is_large
         is_strided = hint_of(self.b_steps[-1]) > self.width and not self.packs
         self.skips_rows = is_strided and nbytes > target.cache_bytes
 
@@ -139,6 +143,8 @@ class _ProductGenerator:
             first, last = (n * self.rows.tiles // self.blocks for n in (block, block + 1))
             with code.loop(0, self.passes) as sweep:
                 packed = self._pack(batch, panel, sweep) if self.packs else None
+                if isinstance(self.rows, FreeRows):
+                    self._cursor = RowCursor(code, self.out_runs, self.rows.tile(first).top)
                 with code.loop(first, last) as number:
                     place = (number - first) * self.sections if self.passes != 1 else 0
                     saved = code.offset(code.scratch, place * tile_size)
@@ -159,10 +165,12 @@ class _ProductGenerator:
 
         def run(rows: Sequence[Var], sections: Sequence[_Section]) -> None:
             for sums, (_, own) in zip(self._multiply(rows, sections, work), sections, strict=True):
-                if self.stays_in_registers:
-                    self._finish_in_registers(batch, tile.start, tile.top, panel, sums)
-                else:
+                if not self.stays_in_registers or len(rows) < self.height:
                     sums.store(own, self.width)
+                elif self._cursor:
+                    self._finish_free_rows(self._cursor, work, sums)
+                else:
+                    self._finish_in_registers(batch, tile.start, tile.top, panel, sums)
 
         joins = tile.place and joins_sections(self.sections, self.width, self.target)
         for rows in self.rows.pointers(a, tile):
@@ -171,8 +179,11 @@ class _ProductGenerator:
             else:
                 with code.loop(0, self.sections) as number:
                     run(rows, [section(number)])
-        if not self.stays_in_registers:
-            with code.when(code.index(sweep).equals(self.passes - 1)):
+        if not self.stays_in_registers or self._cursor:
+            is_short = tile.stop - tile.top < self.height
+            with code.when(
+                is_short if self.stays_in_registers else code.index(sweep).equals(self.passes - 1)
+            ):
                 self._finish(work, code.offset(saved, tile.top * -self.width))
 
     def _pass(self, sweep: Index) -> tuple[Index, Index]:
@@ -236,15 +247,8 @@ class _ProductGenerator:
             with code.when(code.index(work.sweep) > 0):
                 for tile, section in zip(tiles, sections, strict=True):
                     tile.load(section.saved, self.width)
-        ahead = None
-        if self.streams_panels and len(sections) == 1:
-            share = ceil_div(self.width, self.rows.tiles // larger(1, self.blocks))
-            start = (end * self.width + work.number * (self.pass_length * share)) * self.inner_count
-            # A short tile is one of few, so that its share is large.
-            most = self.width if 2 * len(rows) <= self.height else LINE
-            first = code.offset(sections[0].panel, start)
-            ahead = Prefetcher(first, share, most if is_symbolic(share) else share)
-
+        is_streaming = self.streams_panels and len(sections) == 1
+        ahead = self._prefetcher(sections[0].panel, end, work, len(rows)) if is_streaming else None
         inner = self.sum_shape[self.outer_rank :]
         small = self.height * self.width <= _SMALL_TILE * self.target.lanes
         unrolled = small and bool(inner) and not self.is_free and inner[-1] <= _SHORT_LOOP
@@ -264,19 +268,31 @@ class _ProductGenerator:
                         code.prefetch(code.offset(panel_row, start))
         return tiles
 
+    def _prefetcher(
+        self, panel: Var, end: Index, work: _TileWork, height: int
+    ) -> Prefetcher | ParallelPrefetcher:
+        """For this tile's share of the pass after the one that ends at `end`."""
+        share = ceil_div(self.width, self.rows.tiles // larger(1, self.blocks))
+        start = (end * self.width + work.number * (self.pass_length * share)) * self.inner_count
+        first = self.code.offset(panel, start)
+        if height > _ROWS_BOUND_BY_LOADS and not is_symbolic(share):
+            return Prefetcher(first, share)
+        is_waiting = height <= _ROWS_BOUND_BY_LOADS and self.comes_from_afar
+        streams = _MOST_STREAMS if is_waiting else max(2, self.width // LINE)
+        steps = smaller(self.pass_length, self.outer_count) * self.inner_count
+        return ParallelPrefetcher(first, share, steps, streams)
+
     def _block(self, batch: Sequence[Index], row: Index, panel: Index) -> Block:
         corner = [*batch, *unravel(row, self.out_runs), panel * self.width]
         return Block(self.code, corner, len(corner) - 1)
 
-    def _each_row(self, work: _TileWork) -> Iterator[tuple[Index, list[Index]]]:
+    def _each_row(
+        self, work: _TileWork, cursor: RowCursor | None
+    ) -> Iterator[tuple[Index, list[Index]]]:
         """Loop over the rows that a tile finishes, each with its corner in the epilogue."""
-        batch, panel, _, tile, _ = work
-        with self.code.loop(tile.start, tile.stop) as row:
-            if tile.place and self.out_runs == self.rows.runs:  # which spares the divisions
-                place = [*tile.place[:-1], tile.place[-1] + (row - tile.top)]
-            else:
-                place = unravel(row, self.out_runs)
-            yield row, [*batch, *place, panel * self.width]
+        with self.code.loop(work.tile.start, work.tile.stop) as row:
+            place = cursor.take() if cursor else unravel(row, self.out_runs)
+            yield row, [*work.batch, *place, work.panel * self.width]
 
     def _prefetch_epilogue(self, work: _TileWork) -> None:
         """What the epilogue reads and writes arrives while the tile is summed."""
@@ -286,7 +302,7 @@ class _ProductGenerator:
             4 * hint_of(self.rows.total * self.columns) * len(streams)
             > self.target.cache_bytes // 2
         ):
-            for _, corner in self._each_row(work):
+            for _, corner in self._each_row(work, self._cursor and self._cursor.copy()):
                 block = Block(self.code, corner, len(corner) - 1)
                 for access in streams:
                     for start in range(0, self.width, LINE):
@@ -302,13 +318,13 @@ class _ProductGenerator:
 
         if not self.is_free:
             for columns in panel_widths(code, work.panel, self.columns, self.width):
-                for row, corner in self._each_row(work):
+                for row, corner in self._each_row(work, self._cursor):
                     block = Block(code, corner, len(corner) - 1)
                     block.run_along(self.epilogue, results(row), columns, lanes)
             return
         # A loop over the vectors is much less code, which such a kernel has more of elsewhere.
         present = self.width if self.columns % self.width == 0 else self._columns_in(work.panel)
-        for row, (*outer, left) in self._each_row(work):
+        for row, (*outer, left) in self._each_row(work, self._cursor):
             for start, count in each_vector(code, present, lanes, self.columns % lanes == 0):
                 block = Block(code, [*outer, left + start], len(outer), count=count)
                 block.run_along(self.epilogue, results(row, start), lanes, lanes)
@@ -327,3 +343,13 @@ class _ProductGenerator:
                         shift = (*(0 for _ in block.corner), row * even, column)
                         piece = Piece(shift[-len(block.corner) :], vector.type.lanes)
                         block.run(self.epilogue, piece, [vector])
+
+    def _finish_free_rows(self, cursor: RowCursor, work: _TileWork, sums: RegisterTile) -> None:
+        """As `_finish_in_registers`, for a tile of the full height."""
+        for columns in panel_widths(self.code, work.panel, self.columns, self.width):
+            for row in range(self.height):
+                corner = [*work.batch, *cursor.take(), work.panel * self.width]
+                block = Block(self.code, corner, len(corner) - 1)
+                for column, vector in sums.row(row, columns):
+                    shift = (*(0 for _ in corner[1:]), column)
+                    block.run(self.epilogue, Piece(shift, vector.type.lanes), [vector])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import NamedTuple
 
 from nnrt.backends.cpu.ir import Function, Index, Var, dot, unravel
@@ -81,3 +81,26 @@ class FreeRows(FixedRows):
             is_it = (tile.stop - tile.top).equals(height)
             with self._code.when(is_it) if len(heights) > 1 else nullcontext():
                 yield self._evenly(first, height)
+
+
+class RowCursor:
+    """Counts through `runs` from row `start`. A division for each row would outlast a short sum."""
+
+    def __init__(self, code: Function, runs: Shape, start: Index | list[Var]) -> None:
+        self._code, self._runs = code, runs
+        place = start if isinstance(start, list) else unravel(start, runs)
+        self._digits = [code.cell(code.index(digit)) for digit in place]
+
+    def copy(self) -> "RowCursor":
+        return RowCursor(self._code, self._runs, [digit.get() for digit in self._digits])
+
+    def take(self) -> list[Index]:
+        """The place of the next row."""
+        place = [digit.get() for digit in self._digits]
+        with ExitStack() as carries:
+            for axis in reversed(range(len(place))):
+                self._digits[axis].set(following := place[axis] + 1)
+                if axis:
+                    carries.enter_context(self._code.when(following.equals(self._runs[axis])))
+                    self._digits[axis].set(self._code.index(0))
+        return [*place]

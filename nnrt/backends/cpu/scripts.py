@@ -19,10 +19,20 @@ from nnrt.backends.cpu.executable import (
     Window,
     Work,
 )
+from nnrt.backends.cpu.loosening import is_plain_map, loosened
 from nnrt.backends.cpu.pipeline import Plan
 from nnrt.backends.cpu.pool_layout import MOVES
 from nnrt.compiler.addressing import Turns, advances, in_root, unrolled
-from nnrt.compiler.kernels import HostStep, Kernel, Launch, Repeat, Step, leaf_steps
+from nnrt.compiler.kernels import (
+    Apply,
+    HostStep,
+    Kernel,
+    Launch,
+    MapKernel,
+    Repeat,
+    Step,
+    leaf_steps,
+)
 from nnrt.compiler.memory import Buffer, View
 from nnrt.compiler.symbols import in_words
 from nnrt.graph.sizes import substituted
@@ -37,9 +47,14 @@ class ScriptWriter:
         plan: Plan,
         number: Callable[[Kernel], int],
         space: Callable[[Buffer], int],
-        apart: bool = False,
+        apart: bool,
+        is_seldom: bool,
     ) -> None:
-        """With `apart`, each turn of each step is a run of its own, which can be timed."""
+        """With `apart`, each turn of each step is a run of its own, which can be timed.
+
+        A script that `is_seldom` run takes general kernels, which are fewer to compile.
+        """
+        self._is_seldom = is_seldom
         self._plan, self._number, self._space, self._writer = plan, number, space, plan.formulas
         self._arguments: list[tuple[int, int]] = []
         self._advancing: list[tuple[int, View]] = []  # the arguments that loops move
@@ -101,14 +116,22 @@ class ScriptWriter:
 
     def _add_launch(self, launch: Launch, turns: Turns) -> None:
         if not (found := self._general.get(kernel := launch.kernel)):
-            general, sizes = (
-                in_words(kernel, sizes_in(kernel)) if self._plan.symbols else (kernel, {})
-            )
+            general, sizes = self._in_words(kernel)
             found = self._general[kernel] = self._number(general), sizes
         self._steps.append((found[0], len(self._arguments), found[1]))
         for view in launch.views:
             self._add_address(view, turns)
         self._add_numbers(*(size for _, size in sorted(found[1].items())))
+
+    def _in_words(self, kernel: Kernel) -> tuple[Kernel, Mapping[str, int]]:
+        is_free = bool(self._plan.symbols)
+        if isinstance(kernel, MapKernel) and is_plain_map(kernel):
+            only_fills = not kernel.body.loads() and not any(
+                isinstance(x, Apply) for x in kernel.body.terms
+            )
+            if self._is_seldom or (is_free and only_fills):
+                return loosened(kernel)
+        return in_words(kernel, sizes_in(kernel)) if is_free else (kernel, {})
 
     def _add_loop(self, loop: Repeat, is_native: bool) -> list[Run]:
         begin, first = len(self._steps), len(self._advancing)

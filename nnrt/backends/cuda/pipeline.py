@@ -9,12 +9,10 @@ from nnrt.backends.cuda.joining import Joiner
 from nnrt.backends.cuda.passes import passes_for
 from nnrt.backends.cuda.refusals import flag_refusals
 from nnrt.backends.cuda.selection import fuses
-from nnrt.base.errors import NnrtError
 from nnrt.compiler.driver import Lowered, Pipeline, lower
 from nnrt.compiler.passes.empties import drop_empties
 from nnrt.compiler.program import Computation, Precision
 from nnrt.graph.core import Node, Operation
-from nnrt.graph.sizes import NumberNeededError
 
 _CHEAP = 32  # operations, which is enough to compute a GELU again for its gradient
 
@@ -49,15 +47,6 @@ class Plan(NamedTuple):
 
 
 def make_plan(computation: Computation, options: Options) -> Plan:
-    try:
-        return _plan(computation, options)
-    except NnrtError as error:  # such as a formula that grows too long, which numbers cannot
-        if computation.symbols:
-            raise NumberNeededError(computation.symbols) from error
-        raise
-
-
-def _plan(computation: Computation, options: Options) -> Plan:
     fixed = [] if computation.updates else list(computation.stored)
     graph, has_flag = flag_refusals(computation.graph(), list(computation.updates))
     graph, updated = drop_empties(graph), [x for x in computation.updates if x.size != 0]
