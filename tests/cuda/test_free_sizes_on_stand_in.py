@@ -31,8 +31,7 @@ from nnrt.graph.gathering import argsort, take
 from nnrt.graph.indices import checked
 from nnrt.graph.loop import scan, trace_loop
 from nnrt.graph.reductions import mean, total
-from nnrt.graph.sizes import Assumptions, NumberNeededError
-from nnrt.graph.substitution import at_sizes
+from nnrt.graph.sizes import Assumptions
 
 pytestmark = pytest.mark.usefixtures("gpu", "compiled_by_nvrtc")
 
@@ -234,14 +233,6 @@ def test_offsets_widen_where_the_sizes_need_it(gpu, monkeypatch):
     codes = [call.work for call in calls if isinstance(call.work, printing.Code)]
     assert codes and all(x.is_wide and "(int)size" not in x.source for x in codes)
     fused_forms.sources.update({code.name: code.source for code in codes})
-
-
-def test_a_formula_that_grows_too_long_asks_for_numbers(monkeypatch):
-    work = free_program(decoder, {"batch": 1, "a": 2, "b": 9}).work
-    longer = at_sizes(work.graph(), {x: Assumptions().symbol(x, 9) + 1 for x in work.symbols})
-    monkeypatch.setattr("nnrt.graph.sizes._LONGEST", 1)
-    with pytest.raises(NumberNeededError):
-        make_plan(Computation(longer.inputs, longer.outputs, symbols=work.symbols), Options())
 
 
 def test_a_sum_of_free_length_stays_accurate():

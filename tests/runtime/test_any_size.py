@@ -258,3 +258,15 @@ def test_memory_stays_bounded_over_ten_thousand_sizes(tmp_path):
     finally:
         tracemalloc.stop()
     assert max(held) < min(held) + 2**20 < 2**23
+
+
+def test_sizes_become_numbers_where_no_plan_can_keep_them_free(tmp_path, monkeypatch):
+    def refusing(self, computation, original=CpuBackend.compile):
+        if computation.symbols:
+            raise nnrt.NnrtError("a size's formula is past the limit")
+        return original(self, computation)
+
+    monkeypatch.setattr(CpuBackend, "compile", refusing)
+    executor = nnrt.load(path := written(tmp_path, DECODER)).executor(ctx="cpu")
+    for new in (3, 5):
+        assert_agrees(executor, path, x=normal(1, new, 16), cache=normal(1, 2, 16))
