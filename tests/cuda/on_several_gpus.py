@@ -7,9 +7,9 @@ from pathlib import Path
 import fake_cupy
 import stand_in
 from mpi4py import MPI
+from nnrt_cli.main import main
 
 from nnrt.parallel import backend
-from nnrt_cli.main import main
 
 stand_in.install()
 fake_cupy.machine.devices = int(sys.argv[1])
