@@ -47,8 +47,9 @@ context = click.option(
 )
 precision = click.option(
     "--precision",
-    type=click.Choice(["float32", "tf32", "half"]),
-    help="Of products and convolutions; tf32 and half use a GPU's tensor cores. "
+    type=click.Choice(["float32", "tf32", "half", "bf16"]),
+    help="Of products and convolutions; tf32 and half use a GPU's tensor cores, and bf16 "
+    "runs a model sooner on some processors. "
     "Default: float32, or half on a GPU if the file says so.",
 )
 threads = count("--threads", help="Default: all cores.")

@@ -15,6 +15,8 @@ from nnrt.base.errors import located, require
 
 CAN_READ_IN_PLACE = hasattr(os, "preadv")  # which threads and forked processes can share
 BLOCK = 2**17  # elements that are read at a time, few enough to stay in the processor's cache
+_FLOAT32: DType = np.dtype(np.float32)
+TYPES_IN_PLACE = (_FLOAT32, np.dtype(np.int8), np.dtype(np.uint8))
 
 
 class HeldFile:
@@ -93,7 +95,7 @@ class Span(io.RawIOBase):
 
 
 class Extent(NamedTuple):
-    """Where a file has float32 values, in row-major order.
+    """Where a file has values, in row-major order. Bytes are read as float32 too.
 
     With `axes`, they have `own_shape` there, and are transposed before they take `shape`.
     """
@@ -103,10 +105,7 @@ class Extent(NamedTuple):
     shape: Shape
     own_shape: Shape = ()
     axes: tuple[int, ...] = ()
-
-    @property
-    def dtype(self) -> DType:
-        return np.dtype(np.float32)
+    dtype: DType = _FLOAT32
 
     @property
     def size(self) -> int:
@@ -117,20 +116,24 @@ class Extent(NamedTuple):
         assert not self.axes
         moved = [axis for axis in axes if self.shape[axis] > 1]
         if moved == sorted(moved):
-            return Extent(self.file, self.offset, shape)
-        return Extent(self.file, self.offset, shape, self.shape, axes)
+            return self._replace(shape=shape)
+        return self._replace(shape=shape, own_shape=self.shape, axes=axes)
 
     def blocks(self, length: int = BLOCK) -> Iterator[Array]:
         """The values in the file's order. Each block overwrites the one before."""
-        buffer = np.empty(min(length, self.size), np.float32)
+        buffer = np.empty(min(length, self.size), self.dtype)
         for start in range(0, self.size, length):
             block = buffer[: self.size - start]
             self.file.read_into(block.view(np.uint8).data, self.offset + start * block.itemsize)
             yield block
 
     def read_into(self, target: Array) -> None:
-        if not self.axes:
+        if not self.axes and self.dtype == target.dtype:
             self.file.read_into(target.reshape(-1).view(np.uint8).data, self.offset)
+            return
+        if not self.axes:
+            for index, block in enumerate(self.blocks()):
+                target.reshape(-1)[index * BLOCK : (index + 1) * BLOCK] = block
             return
         turned = target.reshape([self.own_shape[axis] for axis in self.axes])
         own = turned.transpose(np.argsort(self.axes))
@@ -169,6 +172,13 @@ class Stored:
     def extent(self) -> Extent | None:
         """Where the values are, unless they are resident."""
         return values if isinstance(values := self._values, Extent) else None
+
+    def blocks(self) -> Iterator[Array]:
+        """All values, in any order, without making them resident."""
+        if isinstance(values := self._values, Extent):
+            return values.blocks()
+        flat = values.reshape(-1)
+        return (flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK))
 
     def copy(self) -> Array:
         self.copy_to(copy := aligned_zeros(self.shape))

@@ -21,6 +21,8 @@ from nnrt.graph.loop import Loop, inline
 Pass = tuple[str, Callable[[Graph], Graph]]
 OPTIONAL_PASSES = (
     "layout",
+    "integers",
+    "attention",
     "batch-norm",
     "winograd",
     "convolutions",
@@ -70,10 +72,12 @@ def lower(
 ) -> Lowered:
     """The first `feeds` inputs come with each call, and the `fixed` ones never change.
 
+    Nor do any that passes add.
     The last outputs are the new values of the inputs in `updated`.
     """
     dump("given.txt", partial(graph_text, graph))
-    folded, graph = split_known(run_passes(graph, pipeline.passes), fixed)
+    given, graph = len(graph.inputs), run_passes(graph, pipeline.passes)
+    folded, graph = split_known(graph, [*fixed, *graph.inputs[given:]])
     sources, count = graph.inputs, len(graph.outputs) - len(updated)
     if pipeline.after_folding:  # passes look through views, so derived weights become true inputs
         fresh = [placeholder(x.shape, x.dtype) for x in sources]

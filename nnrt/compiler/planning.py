@@ -1,7 +1,7 @@
 """From a primitive graph to steps over buffers. Views cost nothing: they become strides."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from nnrt.base.arrays import Array
@@ -23,9 +23,9 @@ from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.loop import Loop
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.sizes import is_symbolic
-from nnrt.graph.spans import length, span
+from nnrt.graph.spans import length
 from nnrt.graph.substitution import sizes_in
-from nnrt.graph.views import Place, Region, whole
+from nnrt.graph.views import Place, Region, round_region, whole
 from nnrt.graph.windows import OverlapAdd, Windows
 
 _MOST_GAPS = 6
@@ -158,7 +158,9 @@ def _gaps(op: Place) -> list[Region]:
     if any(indices.step != 1 for region in op.regions for indices in region):
         return everything
     if is_symbolic(op.shape) or sizes_in(op.regions):
-        return list(_round(everything[0], op.regions[0])) if len(op.regions) == 1 else everything
+        return (
+            list(round_region(everything[0], op.regions[0])) if len(op.regions) == 1 else everything
+        )
     gaps = everything
     for region in op.regions:
         gaps = [part for gap in gaps for part in _without(gap, region)]
@@ -171,15 +173,7 @@ def _without(box: Region, hole: Region) -> Iterable[Region]:
     shared = tuple(
         range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, hole, strict=True)
     )
-    return _round(box, shared) if all(shared) else [box]
-
-
-def _round(box: Region, inside: Region) -> Iterator[Region]:
-    """The parts of `box` round a region within it."""
-    for axis, (outer, inner) in enumerate(zip(box, inside, strict=True)):
-        for start, stop in ((outer.start, inner.start), (inner.stop, outer.stop)):
-            if start != stop:
-                yield (*inside[:axis], span(start, stop - start), *box[axis + 1 :])
+    return round_region(box, shared) if all(shared) else [box]
 
 
 def deliver(steps: list[Step], sources: Sequence[Buffer], targets: Sequence[Buffer]) -> list[Step]:

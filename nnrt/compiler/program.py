@@ -9,7 +9,7 @@ from nnrt.base.arrays import Array
 from nnrt.base.stored import Stored
 from nnrt.graph.core import Graph, Value
 
-Precision = Literal["float32", "tf32", "half"]  # of products and convolutions
+Precision = Literal["float32", "tf32", "half", "bf16"]  # of products and convolutions
 
 
 class StoredArrays(Mapping[Value, Array]):
@@ -59,7 +59,7 @@ class Program(Protocol):
         """
 
     def refresh(self) -> None:
-        """Take notice that someone else has changed the stored arrays."""
+        """Take notice that others have changed the stored arrays, or raise `OutdatedError`."""
 
 
 class Backend(Protocol):

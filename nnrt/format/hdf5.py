@@ -12,7 +12,7 @@ from nnrt.base import cache, unpacking
 from nnrt.base.arrays import Array, aligned_zeros, as_float32
 from nnrt.base.errors import expecting, located, require
 from nnrt.base.limits import NESTING
-from nnrt.base.stored import Extent, Span
+from nnrt.base.stored import TYPES_IN_PLACE, Extent, Span, Stored
 from nnrt.format.bundle import Bundle, StoredParameter
 
 _SIGNS_OF_DAMAGE = OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError
@@ -22,21 +22,29 @@ class _Dataset(NamedTuple):
     name: str
     shape: list[int]
     need_grad: bool
-    values: int | Array  # the offset of plain float32 values, or else what they convert to
+    values: int | Array  # the offset of plain values, or else what they convert to
+    dtype: str
 
 
 def read_h5(content: bytes, bundle: Bundle) -> None:
     key = cache.key_for("hdf5", content)
-    for name, shape, need_grad, at in _datasets(key, io.BytesIO(content), bundle, lambda: None):
-        values = np.ndarray(shape, np.float32, content, at) if isinstance(at, int) else at
+    for name, shape, need_grad, at, dtype in _datasets(
+        key, io.BytesIO(content), bundle, lambda: None
+    ):
+        values = np.ndarray(shape, dtype, content, at) if isinstance(at, int) else at
+        values = values if values.dtype == np.float32 else Stored(values).copy()
         bundle.add_parameter(name, StoredParameter(values, need_grad))
 
 
 def locate_h5(span: Span, bundle: Bundle, check: Callable[[], None] = lambda: None) -> None:
     """Leave the values in the file. `check` runs when this file is seen for the first time."""
     key = cache.key_for("hdf5", span.file.identity, span.start)
-    for name, shape, need_grad, at in _datasets(key, span, bundle, check):
-        values = Extent(span.file, span.start + at, tuple(shape)) if isinstance(at, int) else at
+    for name, shape, need_grad, at, dtype in _datasets(key, span, bundle, check):
+        values = (
+            Extent(span.file, span.start + at, tuple(shape), dtype=np.dtype(dtype))
+            if isinstance(at, int)
+            else at
+        )
         bundle.add_parameter(name, StoredParameter(values, need_grad))
 
 
@@ -74,7 +82,9 @@ def _scan(source: io.IOBase, bundle: Bundle) -> list[_Dataset]:
                 attributes, values = checked_attributes(item), _values(item, size)
                 need_grad = bool(attributes.get("need_grad", True))
                 index = int(attributes.get("index", len(found)))
-                found.append((index, _Dataset(name, list(item.shape), need_grad, values)))
+                found.append(
+                    (index, _Dataset(name, list(item.shape), need_grad, values, item.dtype.str))
+                )
     return [dataset for _, dataset in sorted(found, key=lambda entry: entry[0])]
 
 
@@ -93,8 +103,9 @@ def _values(dataset: Any, file_size: int) -> int | Array:
 
     require(not (dataset.external or dataset.is_virtual), "its data lie in another file")
     offset = unpacking.offset_of(dataset)
-    is_plain = dataset.id.get_type() == h5py.h5t.NATIVE_FLOAT
-    if offset is not None and is_plain and offset + 4 * math.prod(dataset.shape) <= file_size:
+    is_plain = dataset.id.get_type() in map(h5py.h5t.py_create, TYPES_IN_PLACE)
+    size = dataset.dtype.itemsize * math.prod(dataset.shape)
+    if offset is not None and is_plain and offset + size <= file_size:
         return offset
     array = aligned_zeros(dataset.shape)
     array[...] = as_float32(dataset[()])

@@ -52,7 +52,7 @@ def fixed_point_quantize(
     require_positive(delta=delta)
     steps = 2.0 ** free_bits(n, sign, "n") - 1
     low, high = -steps * delta if sign else 0, steps * delta
-    y = clip(round_half_away(x / delta) * delta, low, high)
+    y = clip(round_half_away(x / delta), -steps if sign else 0, steps) * delta
     return _blocked_where(logical_or(x < low, x > high) if ste_fine_grained else None, y, x)
 
 

@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nnrt.base.arrays import Array, Shape
-from nnrt.graph.core import Node, Primitive, Type, Value
+import numpy as np
+
+from nnrt.base.arrays import Array, DType, Shape
+from nnrt.graph.core import FLOAT64, INT32, Node, Primitive, Type, Value
 from nnrt.graph.sizes import agree
 from nnrt.graph.views import permuted
 
@@ -14,7 +16,10 @@ Labels = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Contract(Primitive):
-    """A two-input einsum. Each label names an axis in at least two of the three tensors."""
+    """A two-input einsum. Each label names an axis in at least two of the three tensors.
+
+    Integers are summed exactly, in int32. Only a compiler's pass asks for that, on 8-bit levels.
+    """
 
     left: Labels
     right: Labels
@@ -44,7 +49,7 @@ class Contract(Primitive):
 
     def infer(self, a: Value, b: Value) -> Type:
         sizes = self.sizes(a.shape, b.shape)
-        return tuple(sizes[label] for label in self.result), a.dtype
+        return tuple(sizes[label] for label in self.result), accumulator(a.dtype)
 
     def evaluate(self, a: Array, b: Array) -> Array:
         sizes = self.sizes(a.shape, b.shape)
@@ -56,7 +61,7 @@ class Contract(Primitive):
         a = matrices(a, self.left, self.batch, self.rows, self.summed)
         b = matrices(b, self.right, self.batch, self.summed, self.columns)
         order = self.batch + self.rows + self.columns
-        product: Array = (a @ b).reshape([sizes[label] for label in order])
+        product: Array = multiplied(a, b).reshape([sizes[label] for label in order])
         return product.transpose([order.index(label) for label in self.result])
 
     def gradient(self, node: Node, dy: Value, index: int) -> Value:
@@ -64,6 +69,17 @@ class Contract(Primitive):
         if index == 0:
             return Contract(self.result, self.right, self.left)(dy, b)
         return Contract(self.left, self.result, self.right)(a, dy)
+
+
+def accumulator(dtype: DType) -> DType:
+    return dtype if dtype.kind == "f" else INT32
+
+
+def multiplied(a: Array, b: Array) -> Array:
+    """NumPy multiplies integers slowly. float64 holds all their sums, which then wrap round."""
+    if a.dtype.kind == "f":
+        return np.asarray(a @ b)
+    return np.asarray(a.astype(FLOAT64) @ b.astype(FLOAT64)).astype(np.int64).astype(INT32)
 
 
 def contract(

@@ -1,7 +1,7 @@
 """Primitives that rearrange elements without computing any."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -143,6 +143,14 @@ def slab(shape: Shape, axis: int, cells: range) -> Region:
     region = list(whole(shape))
     region[axis] = cells
     return tuple(region)
+
+
+def round_region(box: Region, inside: Region) -> Iterator[Region]:
+    """The parts of `box` round a region within it."""
+    for axis, (outer, inner) in enumerate(zip(box, inside, strict=True)):
+        for start, stop in ((outer.start, inner.start), (inner.stop, outer.stop)):
+            if start != stop:
+                yield (*inside[:axis], span(start, stop - start), *box[axis + 1 :])
 
 
 def permuted(items: Sequence[T], axes: Iterable[int]) -> tuple[T, ...]:

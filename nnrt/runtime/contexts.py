@@ -19,6 +19,7 @@ _PRECISIONS: dict[str, Precision] = {
     "float32": "float32",
     "tf32": "tf32",
     "half": "half",
+    "bf16": "bf16",
 }
 _NAME = re.compile(
     rf"(?:(?P<host>auto|cpu|numpy)|(?P<gpu>cuda|cudnn)(?::(?P<index>[0-9]{{1,4}}))?)"
@@ -65,6 +66,9 @@ def open_context(
         f"threads must be from 1 to {MAX_THREADS}, found {threads}",
     )
     parts, on_host, on_gpu = _parsed(name, precision, description)
+    if on_host == "bf16":
+        require(parts["host"] in ("auto", "cpu"), "precision bf16 needs the cpu context")
+        return _open_bfloat16(threads, recompute)
     if kind := parts["gpu"]:
         return _open_gpu(kind, parts["index"], on_gpu, recompute)
     if parts["host"] == "auto" and (context := _any_gpu(on_gpu, recompute)):
@@ -78,11 +82,22 @@ def open_context(
     require(
         on_host == "float32",
         f"precision {on_host} needs the cuda or cudnn context (numpy emulates half); "
-        "cpu computes in float32",
+        "cpu computes in float32 or bf16",
     )
     from nnrt.backends.cpu.program import CpuBackend
 
     return Context("cpu", CpuBackend(threads, recompute=recompute))
+
+
+def _open_bfloat16(threads: int | None, recompute: bool) -> Context:
+    from nnrt.backends.cpu.program import CpuBackend
+
+    backend = CpuBackend(threads, recompute=recompute, precision="bf16")
+    require(
+        backend.target.has("avx512bf16"),
+        "precision bf16 needs a processor with AVX-512 BF16, and this one has none; use float32",
+    )
+    return Context("cpu:bf16", backend, "bf16")
 
 
 def planned_context(
@@ -93,6 +108,7 @@ def planned_context(
 
     parts, _, on_gpu = _parsed(name, precision, description)
     require(parts["gpu"], f"a plan is for the cuda or cudnn context, found {name!r}")
+    require(on_gpu != "bf16", "precision bf16 needs the cpu context")
     return _label(parts["gpu"], on_gpu), Options(parts["gpu"] == "cudnn", on_gpu)
 
 

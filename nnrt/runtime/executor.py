@@ -21,6 +21,7 @@ from nnrt.base.errors import NnrtError, listing, located, no_such, require
 from nnrt.base.files import PathLike
 from nnrt.base.limits import MAX_THREADS
 from nnrt.base.locks import Lock, forks_waiting
+from nnrt.base.whole_numbers import OutdatedError
 from nnrt.format.bundle import encoded
 from nnrt.runtime.interface import Axes, Interface
 from nnrt.runtime.model_data import ModelData
@@ -120,7 +121,10 @@ class Executor:
                 intake.key(arrays), intake, lambda *case: self._passes().forward.make(arrays, *case)
             )
             if self._is_direct and variant.plain:
-                results = programs.run(variant.plain, list(arrays.values()), sizes)
+                try:
+                    results = programs.run(variant.plain, list(arrays.values()), sizes)
+                except OutdatedError:
+                    results, _ = self._passes().run(arrays)
             else:
                 results, self._last.record = self._passes().run(arrays)
         outputs = dict(zip(interface.outputs, results, strict=True))

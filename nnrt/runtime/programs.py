@@ -21,6 +21,7 @@ from nnrt.base.arrays import Array
 from nnrt.base.formulas import Guard
 from nnrt.base.limits import MOST_PROGRAMS
 from nnrt.base.locks import Lock
+from nnrt.base.whole_numbers import OutdatedError
 from nnrt.runtime.interface import Intake, Key, Sizes
 from nnrt.runtime.parameters import Compiled, Parameters, Reader, Writer
 
@@ -120,11 +121,15 @@ class ProgramCache:
     def run(
         self, compiled: Compiled, feeds: Sequence[Array], sizes: Sizes, writes: bool = False
     ) -> list[Array]:
+        """After an `OutdatedError`, nothing has changed, and the caller obtains a program anew."""
         reader, symbols = compiled
         values = [sizes[name] for name in symbols] if symbols else ()
-        return self.parameters.run(
-            reader, feeds, values, self.copies, self.writer if writes else None
-        )
+        writer = self.writer if writes else None
+        try:
+            return self.parameters.run(reader, feeds, values, self.copies, writer)
+        except OutdatedError:
+            self._variants, self._cases = OrderedDict(), {}
+            raise
 
     def _find(self, pattern: Key, sizes: Sizes) -> Variant | None:
         alike = (variant for variant in list(self._variants)[::-1] if variant.pattern == pattern)
@@ -155,6 +160,8 @@ class ProgramCache:
             if self.disk and check.passes(sizes) and (content := cache.fetch(address)):
                 stored, (_, threads, shared) = self.parameters.stored, self.disk
                 executable, held = Executable.from_bytes(content), [stored[name] for name in names]
+                if not executable.suits(held):
+                    continue
                 program = LoadedProgram(executable, held, host_target(), threads, shared, address)
                 return Variant(pattern, [check], Compiled(Reader(program), symbols))
         return None

@@ -1,12 +1,14 @@
 """One computation on a network, for data of any sizes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array
+from nnrt.base.whole_numbers import OutdatedError
 from nnrt.compiler.program import Backend, Computation, DeviceBackend
 from nnrt.factory.measuring import as_sizes
 from nnrt.graph.random import Keys
@@ -90,8 +92,9 @@ class Routine:
                 key, self.intake, partial(self.make, arrays), measured
             )
             sizes = {**given, **measured}
-            if (results := self._run_stages(variant, arrays, draw, extra, sizes)) is not None:
-                return variant, sizes, results
+            with suppress(OutdatedError):
+                if (results := self._run_stages(variant, arrays, draw, extra, sizes)) is not None:
+                    return variant, sizes, results
             measured = sizes
 
     def _run_stages(

@@ -28,6 +28,7 @@ Direction = Literal["forward", "backward"]
 TOLERANCES: dict[str, dict[Direction, float]] = {
     "float32": {"forward": 1e-3, "backward": 2e-2},
     "tf32": {"forward": 2e-2, "backward": 2e-1},
+    "bf16": {"forward": 5e-2, "backward": 2e-1},
     "half": {"forward": 2e-2, "backward": 2e-1},
 }
 _NEGLIGIBLE = 1e-3  # of the largest gradient; a bias before batch normalization has only noise

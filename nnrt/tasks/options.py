@@ -30,7 +30,7 @@ class Loading(TypedDict, total=False):
 
 class Running(Loading, total=False):
     ctx: str
-    precision: Literal["float32", "tf32", "half"] | None
+    precision: Literal["float32", "tf32", "half", "bf16"] | None
     threads: int | None
     seed: int | None
 

@@ -220,7 +220,9 @@ def _time_cpu(backend: CpuBackend, step: Callable[[], object], recorder: _Record
     whole, steps = _median_seconds(step), []
     for each in recorder.programs:
         if isinstance(each.program, LoadedProgram) and each.feeds is not None:
-            planned = Planned(each.computation, backend.target, apart=True)
+            planned = Planned(
+                each.computation, backend.target, precision=backend.precision, apart=True
+            )
             program = backend.load(planned.executable(backend.threads), each.computation)
             steps += time_steps(planned, program, each.feeds, _SECONDS_OF_TIMING)
     return Profile(whole, steps, measure_peaks(backend), backend.threads)

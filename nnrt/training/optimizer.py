@@ -76,6 +76,10 @@ class Optimizer:
         self._solvers = {0: self._new_solver()}
         self.rate, self.compilations = self._solvers[0].rate, 0  # the rate before the schedule
 
+        require(
+            context.precision != "bf16",
+            "precision bf16 is only for running a model; train in float32",
+        )
         self.bound = communicator.bound(model, description, self._losses, batch_size)
         is_scaled = context.precision == "half" and can_scale(self.bound)
         self._scale = LossScale(model, description.name) if is_scaled else None

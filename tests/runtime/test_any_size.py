@@ -166,7 +166,8 @@ def test_a_later_executor_finds_the_program_on_disk_for_other_sizes(tmp_path, co
 
 def test_models_share_their_kernels(tmp_path, compiled):
     inputs = {"x": normal(1, 3, 16), "cache": normal(1, 2, 16)}
-    nnrt.load(written(tmp_path, DECODER)).executor(ctx="cpu").forward(inputs)
+    first = DECODER.replace("Softmax", "Tanh")
+    nnrt.load(written(tmp_path, first)).executor(ctx="cpu").forward(inputs)
     compiled.clear()
     other = DECODER.replace("past", "earlier").replace("Softmax", "Sigmoid")
     assert_agrees(nnrt.load(path := written(tmp_path, other)).executor(ctx="cpu"), path, **inputs)
@@ -240,7 +241,7 @@ def test_sizes_are_checked_before_any_kernel_runs(tmp_path, monkeypatch):
         executor.forward(inputs | {"x": normal(2, 3, 15)})
     monkeypatch.setenv("NNRT_MAX_MEMORY", "100M")
     with pytest.raises(nnrt.NnrtError, match=r"needs .* of memory, past the limit"):
-        executor.forward({"x": normal(1, 20_000, 16), "cache": normal(1, 20_000, 16)})
+        executor.forward({"x": normal(1, 1, 16), "cache": np.zeros((1, 2_000_000, 16), "f")})
     assert_agrees(executor, path, **inputs)
 
 

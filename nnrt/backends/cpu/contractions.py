@@ -63,7 +63,8 @@ def _turning_pays(op: Contract, a: Value, b: Value, results: int) -> bool:
 
 def _oriented(op: Contract, a: Value, b: Value, packed_once: bool) -> Value:
     sizes = op.sizes(a.shape, b.shape)
-    if op.rows and (not op.columns or op.result[-1] in op.rows):
+    is_symmetric = a.dtype.kind == "f"  # an integer kernel takes its weights on the right
+    if is_symmetric and op.rows and (not op.columns or op.result[-1] in op.rows):
         op, a, b = Contract(op.right, op.left, op.result), b, a
     if not packed_once and _turning_pays(op, a, b, math.prod(sizes[i] for i in op.result)):
         op, a, b = Contract(op.right, op.left, op.result), b, a

@@ -14,6 +14,8 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.formulas import Formulas
+from nnrt.base.stored import Stored
+from nnrt.base.whole_numbers import Bounds, stored_bounds
 
 if TYPE_CHECKING:
     from nnrt.graph.core import Operation
@@ -103,6 +105,12 @@ class Executable(NamedTuple):
     stored: Sequence[tuple[int, int, int]]  # a space, its size, and which stored array it is
     derivations: Sequence[Derivation]
     spaces: int  # how many there are
+    settings: Sequence[bytes]  # numbers that count as further stored arrays
+    assumed: Sequence[tuple[int, Bounds | None]]  # which stored array, and what it held
+
+    def suits(self, stored: Sequence[Stored]) -> bool:
+        """Whether compiling for these arrays would give this program again."""
+        return all(stored_bounds(stored[number]) == bounds for number, bounds in self.assumed)
 
     def to_bytes(self) -> bytes | None:
         """None if a step in NumPy has arguments that are more than numbers and words."""

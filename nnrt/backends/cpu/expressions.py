@@ -52,7 +52,7 @@ class Block:
             if isinstance(term, Access):
                 value = self.load(term, piece)
             elif isinstance(term, Incoming):
-                value = incoming[term.index]
+                value = incoming[term.index].seen_as(vector_math.ELEMENTS[term.dtype])
             elif isinstance(term, Apply):
                 operands = tuple(values[i] for i in term.operands)
                 if (key := (term.op, operands)) not in self._seen:

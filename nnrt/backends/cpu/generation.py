@@ -15,6 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, cast
 
 from nnrt.backends.cpu import compiler
+from nnrt.backends.cpu.attention import Attention
+from nnrt.backends.cpu.attention_kernel import emit_attention
 from nnrt.backends.cpu.executable import Code, Work
 from nnrt.backends.cpu.expressions import KernelCode
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
@@ -53,6 +55,7 @@ _KERNELS_WORTH_WORKERS = 32  # one with free sizes counts twice
 _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
     TiledProduct: emit_product,
     FusedGather: emit_gather,
+    Attention: emit_attention,
     WinogradConvolve: emit_winograd,
     WinogradWeightGradient: emit_winograd_gradient,
 }

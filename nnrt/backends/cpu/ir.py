@@ -61,6 +61,15 @@ class Var:
     def convert(self, opcode: str, element: str) -> Var:
         return self.code.emit(self.type.of(element), f"{opcode} {self} to {self.type.of(element)}")
 
+    def seen_as(self, element: str) -> Var:
+        """The same bits, in as many lanes of another type as they fill."""
+        bits = [
+            32 if name == "float" else 16 if name == "bfloat" else int(name[1:])
+            for name in (self.type.element, element)
+        ]
+        kind = Type(element, self.type.lanes * bits[0] // bits[1])
+        return self if kind == self.type else self.code.emit(kind, f"bitcast {self} to {kind}")
+
     def select(self, if_true: Var, if_false: Var | float) -> Var:
         return self.code.emit(if_true.type, f"select {self}, {if_true}, {if_true.like(if_false)}")
 
@@ -330,6 +339,12 @@ class Function:
                 for start in (0, half)
             ]
         return [self.shuffle(column, column, range(len(rows))) for column in square[:width]]
+
+    def look_up(self, table: Sequence[float], index: Index) -> Var:
+        cells = ", ".join(str(self.literal(FLOAT, number)) for number in table)
+        return self.emit(
+            FLOAT, f"extractelement <{len(table)} x float> <{cells}>, {self.index(index)}"
+        )
 
     def lane(self, vector: Var, index: int) -> Var:
         if vector.type.lanes == 1:

@@ -12,6 +12,7 @@ from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
 from nnrt.base.stored import Stored
+from nnrt.base.whole_numbers import OutdatedError
 
 # By digest and sources, so that a network's programs share them.
 SharedWeights = WeakValueDictionary[tuple[object, ...], Array]
@@ -29,7 +30,12 @@ class LoadedProgram:
         key: str,
     ) -> None:
         self.key = key  # of the executable in the cache
-        self.executable, self._stored, self._threads = executable, stored, threads
+        self.executable, self._threads = executable, threads
+        self._identities = [*(x.identity for x in stored), *executable.settings]
+        self._stored = stored = [
+            *stored,
+            *(Stored(np.frombuffer(x, "u1")) for x in executable.settings),
+        ]
         self._library = library = Library(executable.code.objects, target)
         self._kernels = np.array([*map(library.address, executable.code.names), 0], np.int64)
         self._spaces = spaces = Spaces(executable.spaces)
@@ -64,11 +70,13 @@ class LoadedProgram:
             self._idle.append(frame)
 
     def refresh(self) -> None:
+        if not self.executable.suits(self._stored):
+            raise OutdatedError
         self._derive(self.executable.derivations)
 
     def _derived_weights(self, shared: SharedWeights) -> dict[tuple[object, ...], Array]:
         jobs = self.executable.derivations
-        keys = [(job.digest, *(self._stored[i].identity for i, _ in job.sources)) for job in jobs]
+        keys = [(job.digest, *(self._identities[i] for i, _ in job.sources)) for job in jobs]
         weights = {key: found for key in keys if (found := shared.get(key)) is not None}
         missing = {key: job for key, job in zip(keys, jobs, strict=True) if key not in weights}
         # One block, so that the system can back it with large pages.

@@ -25,7 +25,7 @@ from nnrt.base.limits import check_memory
 from nnrt.compiler.digests import digest_of
 from nnrt.compiler.kernels import Kernel
 from nnrt.compiler.memory import Buffer
-from nnrt.compiler.program import Computation
+from nnrt.compiler.program import Computation, Precision
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.evaluation import evaluate
 
@@ -53,7 +53,9 @@ class Lowering:
             for value, array in zip(part.outputs, evaluate(part, []), strict=True):
                 self._add_constant(plan.resident[value], np.asarray(array, value.dtype).tobytes())
         self._main = self._written(plan, apart)
-        positions = {value: number for number, value in enumerate(stored)}
+        self._settings = list(plan.learned.settings.values())
+        positions = {value: n for n, value in enumerate([*stored, *plan.learned.settings])}
+        self._assumed = [(positions[x], bounds) for x, bounds in plan.learned.bounds.items()]
         self._stored = [
             (self._spaces[buffer], buffer.nbytes, positions[value])
             for value, buffer in plan.resident.items()
@@ -81,7 +83,16 @@ class Lowering:
             Derivation(*job, _retargeted(*scripts[job.digest], job)) for job in self._jobs
         ]
         script, spaces = self._main.script(work), next(self._counter)
-        return Executable(code, script, constants, self._stored, derivations, spaces)
+        return Executable(
+            code,
+            script,
+            constants,
+            self._stored,
+            derivations,
+            spaces,
+            self._settings,
+            self._assumed,
+        )
 
     def _written(self, plan: Plan, apart: bool = False, is_seldom: bool = False) -> ScriptWriter:
         for buffer, array in plan.constants.items():
@@ -137,10 +148,15 @@ def _independent_parts(graph: Graph) -> list[Graph]:
 
 class Planned:
     def __init__(
-        self, computation: Computation, target: Target, recompute: bool = False, apart: bool = False
+        self,
+        computation: Computation,
+        target: Target,
+        recompute: bool = False,
+        precision: Precision = "float32",
+        apart: bool = False,
     ) -> None:
         self._target = target
-        self.plan = make_plan(computation, target, recompute)
+        self.plan = make_plan(computation, target, recompute, precision)
         try:
             check_memory(0 if computation.symbols else self.plan.arena.nbytes)
         except NnrtError as error:

@@ -7,17 +7,25 @@ registers, broadcasting scalars of the left input against vectors of the panel.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple
 
+from nnrt.backends.cpu.dots import Dot
 from nnrt.backends.cpu.executable import Work
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, each_vector, panel_widths
 from nnrt.backends.cpu.ir import Index, Type, Var, clamped, dot, unravel
-from nnrt.backends.cpu.register_tile import LINE, ParallelPrefetcher, Prefetcher, RegisterTile
+from nnrt.backends.cpu.register_tile import (
+    FLOATS,
+    LINE,
+    ParallelPrefetcher,
+    Prefetcher,
+    RegisterTile,
+)
 from nnrt.backends.cpu.row_tiles import FixedRows, FreeRows, RowCursor, Tile
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced, joins_sections, row_order
 from nnrt.base.arrays import Shape, ceil_div
-from nnrt.compiler.kernels import EpilogueKernel
+from nnrt.compiler.kernels import Access, EpilogueKernel
 from nnrt.compiler.memory import coalesce, row_major, span
 from nnrt.graph.sizes import hint_of, hints, is_surely_at_most, is_symbolic, larger, smaller
 from nnrt.graph.views import permuted
@@ -27,10 +35,27 @@ _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled s
 _SHORT_SUM, _SHORT_EPILOGUE = 128, 8  # terms of each
 _ROWS_BOUND_BY_LOADS = 2  # with so little arithmetic, only weights from afar are worth a prefetch
 _MOST_STREAMS = 8
+_ACCURATE_PASS, _MANY_PASSES = 256, 32  # terms and passes that plain float32 sums can take
+
+Operand = tuple[Shape, Access]
 
 
 def emit_product(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Work:
     return _ProductGenerator(code, kernel, target).emit()
+
+
+def _in_steps(step: Dot, a: Operand, b: Operand) -> tuple[Operand, Operand]:
+    """With an index for each step of the sum. Strides count words of `a`, and elements of `b`."""
+    if step == FLOATS:
+        return a, b
+
+    def counted(operand: Operand, unit: int, cells: int) -> Operand:
+        shape, access = operand
+        strides = (n * access.dtype.itemsize // unit for n in (*access.strides[:-1], cells))
+        return (*shape[:-1], shape[-1] // cells), replace(access, strides=tuple(strides))
+
+    cells = step.element_bytes // b[1].dtype.itemsize
+    return counted(a, 4, step.group), counted(b, step.element_bytes, cells)
 
 
 class _TileWork(NamedTuple):
@@ -44,14 +69,16 @@ class _TileWork(NamedTuple):
 class _Section(NamedTuple):
     panel: Var
     saved: Var  # where the sums of its tile wait for the next pass, or for the epilogue
+    settings: Sequence[Var]
 
 
 class _ProductGenerator:
     def __init__(self, code: KernelCode, kernel: EpilogueKernel, target: Target) -> None:
         op = kernel.op
         assert isinstance(op, TiledProduct)
-        self.code, self.target = code, target
-        (a_shape, self.a), (b_shape, self.b) = kernel.operands
+        self.code, self.target, self.dot = code, target, op.dot
+        (a_shape, self.a), (b_shape, self.b) = _in_steps(op.dot, *kernel.operands[:2])
+        self.settings = [access for _, access in kernel.operands[2:]]
         batch, outer = op.batch_rank, op.batch_rank + op.row_rank
         self.batch_shape = a_shape[:batch]
         order = [
@@ -72,9 +99,10 @@ class _ProductGenerator:
         change = {s: (*s[:batch], *rows, s[-1]) for s, rows in zip(old, new, strict=True)}
         self.epilogue = kernel.epilogue.restrided(change.__getitem__)
 
-        sums = coalesce(a_shape[outer:], [self.a.strides[outer:], self.b.strides[batch + 2 : -1]])
+        rights = (x.strides[batch + 2 : -1] for x in (self.b, *self.settings))
+        sums = coalesce(a_shape[outer:], [self.a.strides[outer:], *rights])
         self.sum_shape = sums[0] or (1,)
-        self.a_steps, self.b_steps = (steps or (0,) for steps in sums[1])
+        self.a_steps, self.b_steps, *self.setting_steps = (steps or (0,) for steps in sums[1])
         self.depth = math.prod(self.sum_shape)
         self._cursor: RowCursor | None = None  # the next row to finish, if rows are free
         self._choose_passes()
@@ -83,7 +111,7 @@ class _ProductGenerator:
         is_regular = not is_symbolic(self.columns) and self.passes == self.sections == 1
         self.stays_in_registers = is_short and is_regular
         packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :]) and not self.packs
-        nbytes = 4 * hint_of(math.prod(b_shape))
+        nbytes = op.dot.element_bytes * hint_of(math.prod(b_shape))
         has_rows = not is_surely_at_most(self.rows.total, _ROWS_BOUND_BY_LOADS)
         self.comes_from_afar = nbytes > 2 * target.cache_bytes
         is_large = nbytes > target.cache_bytes // 4 if has_rows else self.comes_from_afar
@@ -99,6 +127,9 @@ class _ProductGenerator:
     def _choose_passes(self) -> None:
         """Cut the sum, so that a pass over one panel stays in the cache."""
         longest = self._budget // 2 // self.width
+        is_long = is_symbolic(self.depth) or self.depth > _MANY_PASSES * _ACCURATE_PASS
+        self.compensates = is_long and self.dot.result.kind == "f"
+        longest = min(longest, _ACCURATE_PASS) if self.compensates else longest
         self.outer_rank = 1  # the leading sum axes, which passes divide
         while hint_of(inner := math.prod(self.sum_shape[self.outer_rank :])) > longest or (
             self.packs and is_symbolic(inner)  # the scratch space must hold a pass
@@ -159,12 +190,18 @@ class _ProductGenerator:
             self._prefetch_epilogue(work)
 
         def section(number: Index) -> _Section:
-            start = dot([*batch, number, panel], self.b.strides[: len(batch) + 2])
-            b = packed or code.offset(code.pointers[self.b.slot], start)
-            return _Section(b, code.offset(saved, number * (self.height * self.width)))
+            def corner(x: Access, element: str = "float") -> Var:
+                start = dot([*batch, number, panel], x.strides[: len(batch) + 2])
+                return code.offset(code.pointers[x.slot], start, element)
+
+            own = code.offset(saved, number * (self.height * self.width))
+            b = packed or corner(self.b, self.dot.element)
+            return _Section(b, own, list(map(corner, self.settings)))
 
         def run(rows: Sequence[Var], sections: Sequence[_Section]) -> None:
-            for sums, (_, own) in zip(self._multiply(rows, sections, work), sections, strict=True):
+            for sums, (_, own, _) in zip(
+                self._multiply(rows, sections, work), sections, strict=True
+            ):
                 if not self.stays_in_registers or len(rows) < self.height:
                     sums.store(own, self.width)
                 elif self._cursor:
@@ -242,11 +279,12 @@ class _ProductGenerator:
     ) -> list[RegisterTile]:
         """The saved tile of each section, plus one pass of the sum."""
         code, (begin, end) = self.code, self._pass(work.sweep)
-        tiles = [RegisterTile(code, len(rows), self.width, self.target) for _ in sections]
-        if self.passes != 1:
-            with code.when(code.index(work.sweep) > 0):
+        tiles = [RegisterTile(code, len(rows), self.width, self.target, self.dot) for _ in sections]
+        if self.compensates:
+            with code.when(code.index(work.sweep).equals(0)):
                 for tile, section in zip(tiles, sections, strict=True):
-                    tile.load(section.saved, self.width)
+                    for start in (0, self._budget // 2):
+                        tile.store(code.offset(section.saved, start), self.width)
         is_streaming = self.streams_panels and len(sections) == 1
         ahead = self._prefetcher(sections[0].panel, end, work, len(rows)) if is_streaming else None
         inner = self.sum_shape[self.outer_rank :]
@@ -259,26 +297,37 @@ class _ProductGenerator:
             for position in [[*index, k] for k in range(inner[-1])] if unrolled else [index]:
                 along = dot(position, self.a_steps)
                 for tile, section in zip(tiles, sections, strict=True):
-                    panel_row = code.offset(section.panel, dot(position, b_steps))
-                    tile.add_product([code.offset(row, along) for row in rows], panel_row, b_step)
+                    panel_row = code.offset(section.panel, dot(position, b_steps), self.dot.element)
+                    pairs = zip(section.settings, self.setting_steps, strict=True)
+                    settings = [code.offset(x, dot(position, steps)) for x, steps in pairs]
+                    terms = [code.offset(row, along) for row in rows]
+                    tile.add_product(terms, panel_row, b_step, settings)
                 if ahead:
                     ahead.step()
                 elif self.skips_rows:  # the next panel is the next few floats of each
                     for start in range(self.width, 2 * self.width, LINE):
                         code.prefetch(code.offset(panel_row, start))
+        # Each pass starts from zero: a sum that has grown large would round its terms coarsely.
+        for tile, section in zip(tiles, sections, strict=True):
+            if self.compensates:
+                tile.add_compensated(section.saved, self.width, self._budget // 2)
+            elif self.passes != 1:
+                with code.when(code.index(work.sweep) > 0):
+                    tile.add(section.saved, self.width)
         return tiles
 
     def _prefetcher(
         self, panel: Var, end: Index, work: _TileWork, height: int
     ) -> Prefetcher | ParallelPrefetcher:
         """For this tile's share of the pass after the one that ends at `end`."""
-        share = ceil_div(self.width, self.rows.tiles // larger(1, self.blocks))
-        start = (end * self.width + work.number * (self.pass_length * share)) * self.inner_count
+        floats = self.width * self.dot.element_bytes // 4  # in a row of the panel
+        share = ceil_div(floats, self.rows.tiles // larger(1, self.blocks))
+        start = (end * floats + work.number * (self.pass_length * share)) * self.inner_count
         first = self.code.offset(panel, start)
         if height > _ROWS_BOUND_BY_LOADS and not is_symbolic(share):
             return Prefetcher(first, share)
         is_waiting = height <= _ROWS_BOUND_BY_LOADS and self.comes_from_afar
-        streams = _MOST_STREAMS if is_waiting else max(2, self.width // LINE)
+        streams = _MOST_STREAMS if is_waiting else max(2, floats // LINE)
         steps = smaller(self.pass_length, self.outer_count) * self.inner_count
         return ParallelPrefetcher(first, share, steps, streams)
 

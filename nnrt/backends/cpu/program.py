@@ -8,16 +8,20 @@ from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import Target, host_target
 from nnrt.base import cache
 from nnrt.compiler.digests import digest_of
-from nnrt.compiler.program import Computation, SymbolicBackend
+from nnrt.compiler.program import Computation, Precision, SymbolicBackend
 
 
 class CpuBackend(SymbolicBackend):
     """The thread count changes only who does the work, never the result."""
 
     def __init__(
-        self, threads: int | None = None, target: Target | None = None, recompute: bool = False
+        self,
+        threads: int | None = None,
+        target: Target | None = None,
+        recompute: bool = False,
+        precision: Precision = "float32",
     ) -> None:
-        self.recompute = recompute
+        self.recompute, self.precision = recompute, precision
         self.threads = threads or usable_cores()
         self.target = target or host_target()
         self.shared_weights = SharedWeights()
@@ -31,14 +35,18 @@ class CpuBackend(SymbolicBackend):
             computation.symbols,
             updated,
             self.recompute,
+            self.precision,
             os.environ.get("NNRT_SKIP_PASSES"),
         )
         key = cache.key_for("executable", digest_of(graph, True), roles, self.target.identity)
         if not os.environ.get("NNRT_DUMP") and (entry := cache.fetch(key)):
-            return self.load(Executable.from_bytes(entry), computation, key)
+            executable = Executable.from_bytes(entry)
+            if executable.suits(computation.holders()):
+                return self.load(executable, computation, key)
         from nnrt.backends.cpu.lowering import Planned
 
-        executable = Planned(computation, self.target, self.recompute).executable(self.threads)
+        planned = Planned(computation, self.target, self.recompute, self.precision)
+        executable = planned.executable(self.threads)
         if entry := executable.to_bytes():
             cache.keep(key, entry)
         return self.load(executable, computation, key)

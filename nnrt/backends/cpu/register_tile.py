@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from nnrt.backends.cpu.ir import FLOAT, Cell, Function, Type, Var
+from nnrt.backends.cpu.dots import Dot
+from nnrt.backends.cpu.ir import Cell, Function, Type, Var
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import CACHE_LINE, ceil_div
 
@@ -10,11 +11,16 @@ LINE = CACHE_LINE // 4  # floats
 _MOST_ROWS, _MOST_VECTORS = 16, 8
 
 
-def tile_shapes(rows: int, vectors: int, target: Target) -> Iterator[tuple[int, int]]:
+FLOATS = Dot()
+
+
+def tile_shapes(
+    rows: int, vectors: int, target: Target, dot: Dot = FLOATS
+) -> Iterator[tuple[int, int]]:
     """The (rows, vectors) that fit the registers beside one row of the panel and one scalar."""
     for height in range(1, min(rows, _MOST_ROWS) + 1):
         for width in range(1, min(vectors, _MOST_VECTORS) + 1):
-            if (height + 1) * width + 1 <= target.registers:
+            if (height + 1) * width + 1 + dot.spare_registers <= target.registers:
                 yield height, width
 
 
@@ -29,15 +35,14 @@ def step_cycles(height: int, vectors: int, target: Target) -> float:
 class RegisterTile:
     """Starts as zeros. `width` counts floats."""
 
-    def __init__(self, code: Function, height: int, width: int, target: Target) -> None:
-        self._code, self._vector = code, Type("float", target.lanes)
+    def __init__(
+        self, code: Function, height: int, width: int, target: Target, dot: Dot = FLOATS
+    ) -> None:
+        self._code, self._dot = code, dot
+        self._vector = Type("float" if dot.result.kind == "f" else "i32", target.lanes)
         self._starts = range(0, width, target.lanes)
         zero = code.literal(self._vector, 0)
         self._cells = [[code.cell(zero) for _ in self._starts] for _ in range(height)]
-
-    def load(self, corner: Var, pitch: int) -> None:
-        for cell, address in self._places(corner, pitch):
-            cell.set(self._code.load(self._vector, address))
 
     def store(self, corner: Var, pitch: int) -> None:
         for cell, address in self._places(corner, pitch):
@@ -49,15 +54,37 @@ class RegisterTile:
             if lanes := range(min(self._vector.lanes, columns - start)):
                 yield start, self._code.shuffle(sums := cell.get(), sums, lanes)
 
-    def add_product(self, scalars: Sequence[Var], panel_row: Var, step: int = 1) -> None:
-        """Add to each row the scalar at its address times the floats from `panel_row` on."""
+    def add_product(
+        self, rows: Sequence[Var], panel_row: Var, step: int = 1, settings: Sequence[Var] = ()
+    ) -> None:
+        """Add to each row the terms at its address times the columns from `panel_row` on."""
+        code, dot = self._code, self._dot
+        vectors = [
+            dot.columns(
+                code.offset(panel_row, start * step, dot.element),
+                self._vector.lanes,
+                step,
+                [code.offset(x, start) for x in settings],
+            )
+            for start in self._starts
+        ]
+        for address, cells in zip(rows, self._cells, strict=True):
+            for cell, columns in zip(cells, vectors, strict=True):
+                cell.set(dot.added(cell.get(), address, columns))
+
+    def add(self, corner: Var, pitch: int) -> None:
+        for cell, address in self._places(corner, pitch):
+            cell.set(cell.get() + self._code.load(self._vector, address))
+
+    def add_compensated(self, corner: Var, pitch: int, errors: int) -> None:
+        """As `add`, with what rounding has lost so far kept `errors` floats further on."""
         code = self._code
-        starts = (code.offset(panel_row, start * step) for start in self._starts)
-        vectors = [code.load_strided(self._vector, start, step) for start in starts]
-        for address, cells in zip(scalars, self._cells, strict=True):
-            scalar = code.splat(code.load(FLOAT, address), self._vector.lanes)
-            for cell, vector in zip(cells, vectors, strict=True):
-                cell.set(cell.get() + scalar * vector)
+        for cell, address in self._places(corner, pitch):
+            earlier, place = code.load(self._vector, address), code.offset(address, errors)
+            term = cell.get() + code.load(self._vector, place)
+            cell.set(total := earlier + term)
+            lost = term - (total - earlier)
+            code.store((lost - lost).equals(0).select(lost, 0), place)
 
     def _places(self, corner: Var, pitch: int) -> Iterator[tuple[Cell, Var]]:
         for row, cells in enumerate(self._cells):

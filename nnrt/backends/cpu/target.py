@@ -29,6 +29,9 @@ class Target(NamedTuple):
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
     @property
     def lanes(self) -> int:
         """float32 elements in a vector register."""

@@ -6,19 +6,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
+from nnrt.backends.cpu.dots import Dot, integer_dot
+from nnrt.backends.cpu.operands import Operands, in_bfloat16, in_groups, with_levels
+from nnrt.backends.cpu.register_tile import FLOATS, step_cycles, tile_shapes
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import Array, Shape, ceil_div
 from nnrt.compiler.kernels import CustomKernel
+from nnrt.compiler.levels import LevelFinder
 from nnrt.compiler.memory import coalesce, strides_of
+from nnrt.compiler.passes.bounds import OfInput, WholeNumbers
 from nnrt.compiler.passes.folding import known_values
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.sections import Sections
-from nnrt.graph.contraction import Contract
-from nnrt.graph.core import FLOAT32, Graph, Node, Type, Value
+from nnrt.graph.contraction import Contract, multiplied
+from nnrt.graph.core import FLOAT32, INT32, Graph, Node, Type, Value
 from nnrt.graph.sizes import hint_of, is_symbolic
 from nnrt.graph.views import (
     Place,
+    broadcast,
     concatenate,
     contiguous,
     move_axis,
@@ -30,8 +35,8 @@ from nnrt.graph.views import (
 )
 
 _MOST_ROW_POINTERS = 8  # more would not stay in the integer registers
-# Rows this many floats apart share a set of the first-level cache, which holds only so many.
-_CACHE_PERIOD, _CACHE_WAYS = 1024, 8
+# Rows this many bytes apart share a set of the first-level cache, which holds only so many.
+_CACHE_PERIOD, _CACHE_WAYS = 4096, 8
 _CYCLES_PER_STREAM = 8
 _WIDEST_UNPACKED_ROW = 128  # longer strides use too few of the cache's sets
 _FEW_ROWS = 32  # of a panel, which fit any cache at any stride
@@ -41,6 +46,7 @@ _PACKING_CYCLES = 8  # for each vector
 # model and call, so that the weights are packed in one way.
 _LIKELY_ROWS = (1, 7, 29, 100)
 _SHORT_RUN = 4
+_WORTH_KEEPING_LEVELS = 2**16  # weights. Fewer are dequantized once, ahead
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,9 @@ class TiledProduct(CustomKernel):
     Batch, rows and sum may each have several axes. A register tile is `tile_rows` by one panel.
     Each section gives a result of its own, and an epilogue can combine them. Where the columns
     are free, they come as one panel, and the kernel packs `cut` of them at a time.
+
+    If a step of `dot` takes several terms, the panel has those of each column side by side.
+    Any further inputs are its settings, which have the panels' shape.
     """
 
     batch_rank: int
@@ -57,35 +66,56 @@ class TiledProduct(CustomKernel):
     columns: int
     tile_rows: int
     cut: int = 0
+    dot: Dot = FLOATS
 
-    def infer(self, a: Value, b: Value) -> Type:
-        return (*a.shape[: self.batch_rank + self.row_rank], self.columns), FLOAT32
+    def infer(self, a: Value, *_: Value) -> Type:
+        return (*a.shape[: self.batch_rank + self.row_rank], self.columns), self.dot.result
 
     def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]:
         return [self.infer(*inputs)] * inputs[1].shape[self.batch_rank]
 
     def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        return [self.evaluate(arrays[0], b) for b in np.moveaxis(arrays[1], self.batch_rank, 0)]
+        sections = zip(*(np.moveaxis(x, self.batch_rank, 0) for x in arrays[1:]), strict=True)
+        return [self.evaluate(arrays[0], *section) for section in sections]
 
-    def evaluate(self, a: Array, b: Array) -> Array:
+    def evaluate(self, a: Array, b: Array, *settings: Array) -> Array:
         """For one section."""
         outer = a.shape[: self.batch_rank + self.row_rank]
         batch, depth = math.prod(outer[: self.batch_rank]), math.prod(a.shape[len(outer) :])
-        b = np.moveaxis(b, self.batch_rank, -2).reshape(batch, depth, -1)[..., : self.columns]
-        product: Array = a.reshape(batch, -1, depth) @ b
+        b = b.reshape(*b.shape[:-1], -1, self.dot.element_bytes // b.itemsize)
+        a, b = self.dot.numbers(a, b, *(x[..., None] for x in settings))
+        b = np.moveaxis(b.swapaxes(-1, -2), self.batch_rank, -2).reshape(batch, depth, -1)
+        product = multiplied(a.reshape(batch, -1, depth), b[..., : self.columns])
         return product.reshape(*outer, self.columns)
 
 
-def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Graph:
+def tile_products(
+    graph: Graph,
+    fixed: Collection[Value],
+    target: Target,
+    of_input: OfInput,
+    bfloat16: bool = False,
+) -> Graph:
     """Expects the contractions that `orient_contractions` leaves."""
     known, sections = known_values(graph, fixed), Sections(graph)
+    finder = LevelFinder(WholeNumbers(of_input, known))
     replaced: dict[Node, Value] = {}  # slices that become sections
+
+    def operands(a: Value, b: Value, is_known: bool) -> Operands:
+        if a.dtype != FLOAT32:
+            return in_groups(integer_dot(target), a, b)
+        is_large = is_known and b.ndim == 2 and b.size >= _WORTH_KEEPING_LEVELS
+        found = with_levels(a, b, finder) if is_large else None
+        found = found or (in_bfloat16(a, b) if bfloat16 and is_known else None)
+        return found or Operands(FLOATS, a, b)
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if node in replaced:
             return reshape(replaced[node], node.output.shape)
         op = node.op
-        if not isinstance(op, Contract) or node.output.dtype != FLOAT32 or node.output in known:
+        if not isinstance(op, Contract) or node.output.dtype not in (FLOAT32, INT32):
+            return None
+        if node.output in known:
             return None
         assert op.result == op.batch + op.rows + op.columns
         a, b = inputs
@@ -94,24 +124,38 @@ def tile_products(graph: Graph, fixed: Collection[Value], target: Target) -> Gra
         summed = tuple(sorted(op.summed, key=lambda label: -abs(hint_of(steps[label]))))
         a = transpose(a, map(op.left.index, op.batch + op.rows + summed))
         b = transpose(b, map(op.right.index, op.batch + summed + op.columns))
-        outer = b.shape[: b.ndim - len(op.columns)]
+        outer, is_known = b.shape[: b.ndim - len(op.columns)], node.inputs[1] in known
         columns = math.prod(b.shape[len(outer) :])
         slices = sections.of(node.output, columns)
-        count = max(1, len(slices))
-        b = move_axis(reshape(b, (*outer, count, columns // count)), -2, len(op.batch))
-
-        right = _Right(b, len(op.batch) + 1, node.inputs[1] in known)
-        left = _Left(a, len(op.batch), len(op.rows), right.columns, target)
-        tile_rows, width = _choose_tile(left, right, target)
-        a, row_rank = left.strips(tile_rows)
-        cut = width if is_symbolic(columns) else 0
-        panels = right.panels(width, ceil_div(hint_of(left.rows), tile_rows))
-        product = TiledProduct(len(op.batch), row_rank, right.columns, tile_rows, cut)
-        results = Node(product, (a, panels)).outputs
+        given = operands(a, reshape(b, (*outer, columns)), is_known)
+        ranks = len(op.batch), len(op.rows)
+        results = _tiled(given, *ranks, max(1, len(slices)), is_known, target)
         replaced.update({cut: results[number] for cut, number in slices.items()})
         return reshape(concatenate(results, results[0].ndim - 1), node.output.shape)
 
     return rewrite(graph, rule)
+
+
+def _tiled(
+    operands: Operands, batch_rank: int, row_rank: int, sections: int, known: bool, target: Target
+) -> Sequence[Value]:
+    dot, a, b, settings = operands
+
+    def in_sections(x: Value) -> _Right:
+        x = move_axis(
+            reshape(x, (*x.shape[:-1], sections, x.shape[-1] // sections)), -2, batch_rank
+        )
+        return _Right(x, batch_rank + 1, known, dot.element_bytes // b.dtype.itemsize)
+
+    right = in_sections(b)
+    left = _Left(a, batch_rank, row_rank, right.columns, target)
+    tile_rows, width = _choose_tile(left, right, target, dot)
+    a, row_rank = left.strips(tile_rows)
+    panels = right.panels(width, ceil_div(hint_of(left.rows), tile_rows))
+    settings = [broadcast(in_sections(x).panels(width, 1), panels.shape) for x in settings]
+    cut = width if is_symbolic(right.columns) else 0
+    product = TiledProduct(batch_rank, row_rank, right.columns, tile_rows, cut, dot)
+    return Node(product, (a, panels, *settings)).outputs
 
 
 def evenly_spaced(row_runs: Sequence[int], tile_rows: int) -> bool:
@@ -145,7 +189,7 @@ class _Left:
         order = row_order(a.shape[rows], steps[rows])
         shape, strides = permuted(a.shape[rows], order), permuted(steps[rows], order)
         self.row_runs, (row_steps,) = coalesce(shape, [strides])
-        self.rows, self.row_step = math.prod(self.row_runs), (1, *row_steps)[-1]
+        self.rows, self.row_step = math.prod(self.row_runs), (1, *row_steps)[-1] * a.dtype.itemsize
         # As in a weight's gradient: each term is in another cache line, and each panel rereads it.
         self.wants_packing = (
             row_steps == (1,)
@@ -167,12 +211,15 @@ class _Left:
 
 
 class _Right:
-    """A product's right input, as (batch, sum, columns). If it is `known`, packing is free."""
+    """A product's right input, as (batch, sum, columns). If it is `known`, packing is free.
 
-    def __init__(self, b: Value, batch_rank: int, known: bool) -> None:
-        self._b, self._batch_rank, self.known = b, batch_rank, known
+    Each column takes `cells` of the last axis.
+    """
+
+    def __init__(self, b: Value, batch_rank: int, known: bool, cells: int) -> None:
+        self._b, self._batch_rank, self.known, self._cells = b, batch_rank, known, cells
         self.sections = b.shape[batch_rank - 1]
-        self.depth, self.columns = hint_of(math.prod(b.shape[batch_rank:-1])), b.shape[-1]
+        self.depth, self.columns = hint_of(math.prod(b.shape[batch_rank:-1])), b.shape[-1] // cells
         self._steps = strides_of(b)[batch_rank:]
 
     def needs_packing(self, width: int, reads: int) -> bool:
@@ -186,7 +233,7 @@ class _Right:
         b, batch_rank, outer = self._b, self._batch_rank, self._b.shape[:-1]
         if is_symbolic(self.columns):
             return reshape(b, (*outer[:batch_rank], 1, *b.shape[batch_rank:]))
-        full, tail = divmod(self.columns, width)
+        full, tail = divmod(b.shape[-1], width := width * self._cells)
 
         def split(start: int, count: int, size: int) -> Value:
             part = narrow(b, b.ndim - 1, start, start + count * size)
@@ -205,7 +252,7 @@ class _Right:
         return Place(shape, tuple(regions))(*parts)
 
 
-def _choose_tile(left: _Left, right: _Right, target: Target) -> tuple[int, int]:
+def _choose_tile(left: _Left, right: _Right, target: Target, dot: Dot) -> tuple[int, int]:
     """The rows and columns of the tile with the fewest estimated cycles."""
     columns = max(hint_of(right.columns), target.lanes * 4 * is_symbolic(right.columns))
     rows, row_runs, vectors = left.rows, left.row_runs, ceil_div(columns, target.lanes)
@@ -239,9 +286,11 @@ def _choose_tile(left: _Left, right: _Right, target: Target) -> tuple[int, int]:
         return total
 
     if is_symbolic(rows):
-        height, width = min(tile_shapes(_MOST_ROW_POINTERS, vectors, target), key=with_free_rows)
+        height, width = min(
+            tile_shapes(_MOST_ROW_POINTERS, vectors, target, dot), key=with_free_rows
+        )
     else:
-        shapes = tile_shapes(rows, vectors, target)
+        shapes = tile_shapes(rows, vectors, target, dot)
         fitting = (s for s in shapes if s[0] <= _MOST_ROW_POINTERS or evenly_spaced(row_runs, s[0]))
         height, width = min(fitting, key=with_fixed_rows)
     return height, width * target.lanes

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nnrt.backends.cpu.attention import Attention
 from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.lowering import Planned
 from nnrt.backends.cpu.program import CpuBackend
@@ -94,7 +95,9 @@ def _kind(step: Launch | HostStep) -> str:
     if isinstance(kernel.op, Winograd):
         axes = dict.fromkeys(f"F({t.outputs},{t.slide.kernel})" for t in kernel.op.tilings)
         return f"Winograd {'x'.join(axes)}"
-    return "product" if isinstance(kernel.op, TiledProduct) else "gather"
+    if isinstance(kernel.op, TiledProduct):
+        return "integer product" if kernel.op.dot.result.kind == "i" else "product"
+    return "attention" if isinstance(kernel.op, Attention) else "gather"
 
 
 def _flops(step: Launch | HostStep) -> int:
@@ -103,13 +106,15 @@ def _flops(step: Launch | HostStep) -> int:
     kernel, size = step.kernel, math.prod(step.kernel.shape)
     if isinstance(kernel, MapKernel):
         return size * (_operations(kernel.body) + len(kernel.reductions))
-    (first, _), (second, _) = kernel.operands
+    (first, _), (second, _), *_ = kernel.operands
     match kernel.op:
         case TiledProduct():
             products = math.prod(first) * second[kernel.op.batch_rank] * kernel.op.columns
         case Winograd(tilings, inputs, outputs):
             taps = math.prod(tiling.slide.count * tiling.slide.kernel for tiling in tilings)
             products = first[0] * taps * inputs * outputs
+        case Attention():
+            products = math.prod(first[:-1]) * second[-2] * (first[-1] + kernel.shape[-1])
         case _:
             products = 0
     return 2 * products + size * _operations(kernel.epilogue)

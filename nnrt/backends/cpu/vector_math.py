@@ -13,7 +13,9 @@ from nnrt.backends.cpu.ir import Var
 from nnrt.base.arrays import DType
 from nnrt.graph.elementwise import Elementwise
 
-_ELEMENTS = {"float32": "float", "int32": "i32", "uint32": "i32", "int64": "i64", "bool": "i1"}
+_ELEMENTS = {"float32": "float", "int64": "i64", "bool": "i1"} | {
+    f"{sign}int{bits}": f"i{bits}" for sign in ("", "u") for bits in (8, 16, 32)
+}
 ELEMENTS = {np.dtype(name): element for name, element in _ELEMENTS.items()}
 
 _LN2_HIGH = 355 / 512  # so few bits that its products with exponents are exact
@@ -21,6 +23,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _ROUNDER_BITS = 0x4B400000
 _SQRT_HALF_BITS = 0x3F3504F3
+LEAST_EXPONENT = -87
 
 
 def has_vector_form(op: Elementwise) -> bool:
@@ -45,10 +48,15 @@ def _cast(x: Var, source: DType, target: DType) -> Var:
         return x.compare("ne", "une", 0)
     if target.kind == "f":
         return x.convert("sitofp" if source.kind == "i" else "uitofp", "float")
+    if source.kind == "f" and target.itemsize < 4:  # saturating would take a lane at a time
+        wide = x.convert("fptosi", "i32")
+        return x.code.emit(wide.type, f"freeze {wide}").convert("trunc", ELEMENTS[target])
     if source.kind == "f":
         name = f"fpto{'s' if target.kind == 'i' else 'u'}i.sat"
         result = x.type.of(ELEMENTS[target])
         return x.code.intrinsic(f"{name}.{result.suffix}.{x.type.suffix}", result, x)
+    if source.kind == "b":
+        return x.convert("zext", ELEMENTS[target])
     if source.itemsize == target.itemsize:
         return x
     wider = "sext" if source.kind == "i" else "zext"
@@ -89,6 +97,13 @@ def _clamp(x: Var, low: float, high: float) -> Var:
 
 def exp(x: Var) -> Var:
     return _join_exponential(*_split_exponential(_clamp(x, -104, 89)))
+
+
+def exp_up_to_one(x: Var) -> Var:
+    """For no positive `x`. It gives 0 in place of subnormal numbers, which slow products down."""
+    n, p = _split_exponential(x)
+    scale = _power_of_two(n)
+    return (x < LEAST_EXPONENT).select(x.like(0), scale * p + scale)
 
 
 def _join_exponential(n: Var, p: Var) -> Var:
@@ -183,6 +198,12 @@ def erf(x: Var) -> Var:
     return _call("copysign", (size < 1).select(near, far), x)
 
 
+def _to_bfloat16(x: Var) -> Var:
+    bits = x.seen_as("i32")
+    nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return x.equals(x).select(nearest, 0x7FC0).convert("trunc", "i16")
+
+
 _OPERATIONS: dict[str, Callable[..., Var]] = {
     # Each is rounded, so that a value does not depend on what it happens to be fused with.
     "add": lambda a, b: a.rounded("add", "fadd", b),
@@ -194,6 +215,7 @@ _OPERATIONS: dict[str, Callable[..., Var]] = {
     "equal": Var.equals,
     "xor": Var.__xor__,
     "shift_left": Var.__lshift__,
+    "bfloat16": _to_bfloat16,
 }
 _FOR_FLOATS: dict[str, Callable[..., Var]] = {
     "floor": lambda x: _call("floor", x),

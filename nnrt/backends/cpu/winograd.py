@@ -12,20 +12,23 @@ from nnrt.backends.cpu.register_tile import step_cycles, tile_shapes
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
 from nnrt.backends.cpu.toom_cook import Tilings, tilings
 from nnrt.backends.cpu.winograd_primitives import Winograd, WinogradConvolve, WinogradWeightGradient
-from nnrt.base.arrays import Shape, ceil_div, round_up
+from nnrt.base.arrays import Array, Shape, ceil_div, round_up
 from nnrt.compiler.memory import strides_of
 from nnrt.compiler.passes.folding import known_values
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Value, constant
+from nnrt.graph.evaluation import evaluate
 from nnrt.graph.reductions import total
 from nnrt.graph.sizes import hint_of, larger
 from nnrt.graph.spans import span
 from nnrt.graph.substitution import resized
 from nnrt.graph.views import (
+    broadcast,
     contiguous,
     crop,
+    full,
     inverse,
     move_axis,
     narrow,
@@ -42,6 +45,7 @@ _COPY_CYCLES = 8  # for each vector that is moved to its phase
 _MEMORY_RATE, _CACHE_RATE = 7, 24  # bytes a cycle, for one core
 _SHARED_CACHE = 2**24  # bytes of the last level that a network's weights can count on
 _ENOUGH_UNITS = 8
+_ACCURATE_PART = 2048  # tiles that one float32 sum can take
 _CLEARLY_FASTER = 1.1
 
 
@@ -99,12 +103,16 @@ def use_winograd(graph: Graph, fixed: Collection[Value], target: Target) -> Grap
         if isinstance(op, WeightGradient):
             dw = _weight_gradient(chosen, phases.split_images(first), second, target)
             return phases.join_filters(dw)
-        w = phases.split_filters(w)
+
+        def arranged(w: Value) -> Value:
+            w = phases.split_filters(w)
+            backwards = (*(range(taps)[::-1] for taps in w.shape[:-2]), *whole(w.shape[-2:]))
+            return w if isinstance(op, Convolve) else move_axis(crop(w, backwards), -1, -2)
+
+        (real,) = evaluate(Graph([], [arranged(full((*w.shape[:-1], 1), 1, FLOAT32))]), [])
         if isinstance(op, Convolve):
-            return _convolve(chosen, phases.split_images(first), w, target)
-        backwards = (range(taps)[::-1] for taps in w.shape[:-2])
-        w = move_axis(crop(w, (*backwards, *whole(w.shape[-2:]))), -1, -2)
-        return phases.join_images(_convolve(chosen, first, w, target))
+            return _convolve(chosen, phases.split_images(first), arranged(w), real, target)
+        return phases.join_images(_convolve(chosen, first, arranged(w), real, target))
 
     return rewrite(graph, rule)
 
@@ -117,13 +125,17 @@ def _has_phases(slide: Slide) -> bool:
     return slide.stride == 1 or slide.dilation == 1
 
 
-def _convolve(op: Winograd, x: Value, w: Value, target: Target) -> Value:
-    width = op.tile_width
+def _convolve(op: Winograd, x: Value, w: Value, real: Array, target: Target) -> Value:
+    width, marks = op.tile_width, []
+    if not real.all():
+        spare = -op.outputs % width if real.shape[-1] > 1 else 0
+        marks = [constant(np.pad(real, [(0, 0)] * (w.ndim - 1) + [(0, spare)]), FLOAT32)]
+        marks = [broadcast(x, (*w.shape[:-1], round_up(op.outputs, width))) for x in marks]
     w = pad(w, [(0, 0)] * (w.ndim - 1) + [(0, -op.outputs % width)])
     # Put in order first, the larger result needs no copy.
     w = contiguous(move_axis(reshape(w, (*w.shape[:-1], w.shape[-1] // width, width)), -2, -3))
     w = reshape(w, (math.prod(w.shape[:-3]), *w.shape[-3:]))
-    return op(_in_vectors(x, target), tensordot(_filter_transform(op.tilings), w))
+    return op(_in_vectors(x, target), tensordot(_filter_transform(op.tilings), w), *marks)
 
 
 def _weight_gradient(op: Winograd, x: Value, dy: Value, target: Target) -> Value:
@@ -210,7 +222,7 @@ def _gradient_choices(layer: _Layer, target: Target) -> Iterator[_Choice]:
                 strips = ceil_div(min(block, layer.inputs), height)
                 each = strips * step_cycles(height, width, target) * 1.15
                 each += (stack + width) * _TRANSFORM_CYCLES
-                parts = min(ceil_div(_ENOUGH_UNITS, units), tiles)
+                parts = min(max(ceil_div(_ENOUGH_UNITS, units), tiles // _ACCURATE_PART), tiles)
                 folding = cells * layer.inputs * columns * 4 * parts
                 op = WinogradWeightGradient(
                     axes, layer.inputs, layer.outputs, height, width * lanes, parts, block

@@ -19,6 +19,7 @@ from nnrt.backends.cpu.register_tile import LINE, Prefetcher, RegisterTile
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
 from nnrt.backends.cpu.toom_cook import Patch, Tiling
 from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.cpu.winograd_repair import TileRepair
 from nnrt.base.arrays import Array, Shape, ceil_div
 from nnrt.compiler.kernels import Access, EpilogueKernel
 from nnrt.compiler.memory import row_major
@@ -146,7 +147,7 @@ def emit_winograd(code: KernelCode, kernel: EpilogueKernel, target: Target) -> W
     """A unit of work is one block of tiles times one panel of output channels."""
     op, lanes = kernel.op, target.lanes
     assert isinstance(op, WinogradConvolve)
-    (x_shape, x), (w_shape, w) = kernel.operands
+    (x_shape, x), (w_shape, w), *_ = kernel.operands
     cells, panels, depth, width = w_shape
     assert w.strides[-1] == 1 and (depth == 1 or w.strides[-2] == width)
     grid, channels = op.grid(x_shape[0]), x_shape[-1]
@@ -214,12 +215,13 @@ def _finish_tile(
 
         for number, value in enumerate(_transform([t.matrices.output for t in op.tilings], cell)):
             code.store(value, code.offset(code.offset(results, group * lanes), number * width))
+    starts = list(map(_first_result, op.tilings, place[1:]))
+    TileRepair(code, kernel, results, [place[0], *starts], panel, lanes).emit()
 
     for columns in panel_widths(code, panel, op.outputs, width):
         with ExitStack() as loops:
             index, position = [], [place[0]]
-            for tiling, tile in zip(op.tilings, place[1:], strict=True):
-                start = _first_result(tiling, tile)
+            for tiling, start in zip(op.tilings, starts, strict=True):
                 index.append(loops.enter_context(code.loop(0, _inside(code, tiling, start))))
                 position.append(start + index[-1] * tiling.slide.dilation)
             values = code.offset(results, dot(index, row_major(shape)) * width)
@@ -269,13 +271,13 @@ def emit_winograd_gradient(code: KernelCode, kernel: EpilogueKernel, target: Tar
             with code.loop(0, cells) as cell, code.loop(0, (rows + height - 1) // height) as strip:
                 tile = RegisterTile(code, height, width, target)
                 corner = sums.at(cell, strip * height)
-                with code.when(code.index(turn) > 0):
-                    tile.load(corner, width)
                 with code.loop(0, span[1] - first) as k:
                     top = left.at(cell, k, strip * height)
                     tile.add_product(
                         [code.offset(top, i) for i in range(height)], right.at(cell, k)
                     )
+                with code.when(code.index(turn) > 0):
+                    tile.add(corner, width)
                 tile.store(corner, width)
         with code.loop(0, cells) as cell, code.loop(0, rows) as row:
             place = [part, cell, channel + row, panel * width]

@@ -35,15 +35,18 @@ class Winograd(CustomKernel):
 
 @dataclass(frozen=True)
 class WinogradConvolve(Winograd):
-    """(x, weights as (cells, panels, inputs, panel width)) -> y"""
+    """(x, weights as (cells, panels, inputs, panel width)) -> y
+
+    A third input, (taps..., inputs, outputs), is 0 for any taps that only fill a filter up.
+    """
 
     block: int  # tiles that are transformed together
 
-    def infer(self, x: Value, w: Value) -> Type:
+    def infer(self, x: Value, *_: Value) -> Type:
         counts = (tiling.slide.count for tiling in self.tilings)
         return (x.shape[0], *counts, self.outputs), FLOAT32
 
-    def evaluate(self, x: Array, w: Array) -> Array:
+    def evaluate(self, x: Array, w: Array, *_: Array) -> Array:
         tiles = _transformed(x[..., : self.inputs], [t.input_patch for t in self.tilings])
         y = np.einsum("tec,epco->tepo", tiles, w).reshape(len(tiles), self.cells, -1)
         y = y.reshape(*self.grid(len(x)), *(tiling.side for tiling in self.tilings), -1)

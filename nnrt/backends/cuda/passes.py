@@ -25,6 +25,7 @@ from nnrt.backends.cuda.selection import widen
 from nnrt.base.ordering import depth_first
 from nnrt.compiler.driver import Pass
 from nnrt.compiler.kernels import CustomKernel
+from nnrt.compiler.passes.exact_products import exact_products_in_parts
 from nnrt.compiler.passes.folding import fold_batch_norm
 from nnrt.compiler.passes.layout import sink_transposes
 from nnrt.compiler.passes.padding import read_inside_padding
@@ -68,6 +69,7 @@ def passes_for(
         return put_channels_first(graph, updates) if gains else graph
 
     return [
+        ("integers", exact_products_in_parts),
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),

@@ -66,7 +66,7 @@ def fold_batch_norm(graph: Graph, fixed: Collection[Value]) -> Graph:
         op = node.op
         if isinstance(op, Convolve | Contract):
             by_channel = isinstance(op, Convolve) or op.right[-1:] == op.result[-1:] != ()
-            if by_channel and node.inputs[1] in known:
+            if by_channel and node.inputs[1] in known and node.output.dtype.kind == "f":
                 layers[node.output] = _Layer(op, *inputs)
             return None
         if not (node.inputs and foldable(node.inputs[0])):

@@ -55,6 +55,8 @@ def sink_transposes(
             return None
         if isinstance(op, Place) and op.regions == (whole(op.shape),):
             return None  # `contiguous`
+        if isinstance(op, Place) and only_unopposed and node.output.dtype.kind in "iu":
+            return None  # an integer product needs its channels side by side
         axes = _dominant_order(inputs, only_unopposed)
         if axes is None or (isinstance(op, Elementwise) and node.output in pinned):
             return None

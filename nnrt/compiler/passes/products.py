@@ -2,13 +2,17 @@
 
 import math
 
-from nnrt.graph.contraction import Contract, Labels, contract
+from nnrt.graph.contraction import Contract, Labels, accumulator, contract
 from nnrt.graph.convolution import Convolutional, Convolve, WeightGradient
-from nnrt.graph.core import Value
+from nnrt.graph.core import FLOAT32, Value
+from nnrt.graph.elementwise import cast
 from nnrt.graph.reductions import total
+from nnrt.graph.sizes import is_surely_at_most
 from nnrt.graph.spans import span
 from nnrt.graph.views import crop, reshape, transpose
 from nnrt.graph.windows import OverlapAdd, windows
+
+EXACT_TERMS = 256  # products of 8-bit differences that float32 adds up without rounding
 
 
 class ConvolutionAxes:
@@ -52,17 +56,25 @@ def convolution_as_product(
     return crop(dx, (span(0, dx.shape[0]), *inside, span(0, dx.shape[-1])))
 
 
+def aligned(x: Value, labels: Labels, order: Labels) -> Value:
+    """`x` with an axis for each label in `order`, of size 1 where it has none."""
+    sizes = dict(zip(labels, x.shape, strict=True))
+    x = transpose(x, (labels.index(label) for label in order if label in labels))
+    return reshape(x, (sizes.get(label, 1) for label in order))
+
+
 def product_as_sum(op: Contract, a: Value, b: Value, order: Labels) -> Value:
     """`op(a, b)` as a reduction that loops over the labels in `order`. Fusion stores no term."""
     sizes = op.sizes(a.shape, b.shape)
 
-    def aligned(x: Value, labels: Labels) -> Value:
-        x = transpose(x, (labels.index(label) for label in order if label in labels))
-        return reshape(x, (sizes[label] if label in labels else 1 for label in order))
-
-    terms = aligned(a, op.left) * aligned(b, op.right)
+    dtype = accumulator(a.dtype)
+    # Processors multiply floats sooner than int32, and a short sum of levels is exact in them.
+    is_short = is_surely_at_most(math.prod(sizes[label] for label in op.summed), EXACT_TERMS)
+    working = FLOAT32 if is_short and dtype.kind != "f" else dtype
+    terms = cast(aligned(a, op.left, order), working) * cast(aligned(b, op.right, order), working)
     kept = [label for label in order if label in op.result]
-    y = reshape(total(terms, map(order.index, op.summed)), (sizes[label] for label in kept))
+    y = cast(total(terms, map(order.index, op.summed)), dtype)
+    y = reshape(y, (sizes[label] for label in kept))
     return transpose(y, map(kept.index, op.result))
 
 

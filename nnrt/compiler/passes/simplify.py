@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from nnrt.base.arrays import DType
 from nnrt.compiler.passes.rewriting import merge_repeats, rewrite
 from nnrt.graph.autodiff import CustomGradient
-from nnrt.graph.core import Graph, Node, Value, constant, is_scalar, scalar_of
-from nnrt.graph.elementwise import Elementwise
+from nnrt.graph.core import FLOAT64, Graph, Node, Value, constant, is_scalar, scalar_of
+from nnrt.graph.elementwise import Elementwise, cast
 from nnrt.graph.evaluation import run_node
 from nnrt.graph.spans import length, span
 from nnrt.graph.views import (
@@ -56,7 +59,30 @@ def _folded(node: Node, op: Elementwise, operands: Sequence[Value]) -> Value | N
         return constant(run_node(node, [x.op.run(())[0] for x in operands])[0], op.dtype)
     if op.name in ("multiply", "divide") and scalar_of(operands[1]) == 1:
         return operands[0]
+    if (
+        op.name == "subtract"
+        and is_scalar(operands[1])
+        and not any(operands[1].op.run(())[0].tobytes())
+    ):
+        return operands[0]
+    return _recast(operands[0], op.dtype) if op.name == "cast" else None
+
+
+def _recast(x: Value, dtype: DType) -> Value | None:
+    """`x` cast to `dtype` from what it was cast from, if the type between changes nothing."""
+    if isinstance(x.op, Reshape | Transpose) and x.dtype == FLOAT64:
+        source = _recast(x.node.inputs[0], dtype)
+        return None if source is None else x.op(source)
+    if isinstance(x.op, Elementwise) and x.op.name == "cast":
+        (source,) = x.node.inputs
+        if _keeps_all(source.dtype, x.dtype) and (dtype.kind == "f" or dtype == source.dtype):
+            return cast(source, dtype)
     return None
+
+
+def _keeps_all(source: DType, target: DType) -> bool:
+    """NumPy calls it safe to make float64 of 64-bit integers."""
+    return bool(np.can_cast(source, target)) and source.itemsize < target.itemsize
 
 
 def _unstretched(x: Value) -> Value:

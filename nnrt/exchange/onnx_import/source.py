@@ -16,7 +16,7 @@ from nnrt.base.entries import PORTABLE, RECIPE
 from nnrt.base.errors import NnrtError, UnsupportedError, expecting, located, require
 from nnrt.base.limits import MAX_RANK, check_memory
 from nnrt.base.lookalikes import refuse_lookalike
-from nnrt.base.stored import Extent, HeldFile, Span
+from nnrt.base.stored import TYPES_IN_PLACE, Extent, HeldFile, Span
 from nnrt.data.recipe import Recipe
 from nnrt.exchange.onnx_import.payloads import LEAST_BYTES, MOST_HELD, hold
 from nnrt.exchange.onnx_import.standard import messages
@@ -274,7 +274,7 @@ def _find_values(
     payload: Span | None,
     held: dict[Path, HeldFile] | None,
 ) -> Array | Extent:
-    """float32 stays in a `payload`, and in an external file that can be among those `held`."""
+    """Weights stay in a `payload`, and in an external file that can be among those `held`."""
     with located(f"tensor {tensor.name!r}"):
         dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
         require(min(shape, default=0) >= 0, f"expected no negative size, found shape {shape}")
@@ -289,8 +289,8 @@ def _find_values(
                 data = payload or _inner_values(tensor, dtype)
             if isinstance(data, Span):
                 is_whole = data.size == math.prod(shape) * dtype.itemsize
-                if dtype == np.float32 and is_whole and len(shape) <= MAX_RANK:
-                    return Extent(data.file, data.start, shape)
+                if dtype in TYPES_IN_PLACE and is_whole and len(shape) <= MAX_RANK:
+                    return Extent(data.file, data.start, shape, dtype=dtype)
                 data.readinto(content := np.empty(data.size, np.uint8))
                 data = content.view(dtype.newbyteorder("<"))
             return np.asarray(data.reshape(shape), working_type(dtype))

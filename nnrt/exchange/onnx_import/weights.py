@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.stored import BLOCK, Extent, Stored
+from nnrt.base.stored import Extent, Stored
 from nnrt.exchange.onnx_import.source import Graph, Node
 from nnrt.format.bundle import StoredParameter
 from nnrt.graph.views import inverse, permuted
@@ -108,7 +108,7 @@ def take_weights(graph: Graph) -> tuple[Graph, dict[str, Weight]]:
         weight.is_trainable &= is_learned
         if weight.is_trainable:
             x = arrays[name]
-            levels = in_file(x) if isinstance(x, Extent) else _levels(_blocks(x))
+            levels = in_file(x) if isinstance(x, Extent) else _levels(Stored(x).blocks())
             weight.is_trainable = not _is_mask(levels, len(x.shape), name in learned)
     return replace(graph, nodes=nodes, initializers=rest, tensors={}), weights
 
@@ -140,11 +140,6 @@ def _normalizing(graph: Graph) -> set[str]:
             raw.update(node.outputs)
             found.update(node.inputs[1:])
     return found
-
-
-def _blocks(array: Array) -> list[Array]:
-    flat = array.reshape(-1)
-    return [flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK)]
 
 
 def _levels(blocks: Iterable[Array]) -> set[float]:

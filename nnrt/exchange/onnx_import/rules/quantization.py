@@ -1,7 +1,5 @@
 """Quantized tensors and the operators on them. Sums of products are exact."""
 
-import functools
-import operator
 from typing import Any
 
 import numpy as np
@@ -9,16 +7,15 @@ import numpy as np
 from nnrt.base.arrays import limits
 from nnrt.base.errors import require
 from nnrt.exchange.onnx_import import algebra
-from nnrt.exchange.onnx_import.algebra import along, axis_in, matmul, narrow, retyped
+from nnrt.exchange.onnx_import.algebra import along, axis_in, matmul, retyped
 from nnrt.exchange.onnx_import.rules.layers import convolution
 from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.source import element_type, support
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, constant, reshape, with_rank
 from nnrt.graph.core import FLOAT32, FLOAT64, INT32
-from nnrt.graph.sizes import agree, is_symbolic
+from nnrt.graph.sizes import agree
 
 _NNABLA_TYPES = {"int8": 1, "uint8": 2}
-_EXACT_TERMS = 256  # products of two 8-bit differences that float32 can add up without rounding
 
 
 def _fitted(setting: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -83,7 +80,7 @@ def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low = algebra.clip(algebra.reduce("Min", x, range(x.ndim), keep_dims=False), None, 0)
     high = algebra.clip(algebra.reduce("Max", x, range(x.ndim), keep_dims=False), 0, None)
     scale = algebra.where(high > low, (high - low) / 255, 1)
-    zero = retyped(algebra.round_to_even(algebra.clip(0 - low / scale, 0, 255)), np.dtype("u1"))
+    zero = quantize(0 - low, scale)
     return quantize(x, scale, zero), scale, zero
 
 
@@ -103,13 +100,7 @@ def integer_product(
 ) -> Tensor:
     a, b, rows = _centred(a, a_zero, -2), _centred(b, b_zero, -1), max(0, b.ndim - 2)
     require(agree(a.shape[-1], b.shape[rows]), f"cannot multiply shapes {a.shape} and {b.shape}")
-    if is_symbolic(a.shape[-1]):  # a free axis has no fixed number of parts
-        return retyped(matmul(retyped(a, FLOAT64), retyped(b, FLOAT64)), INT32)
-    parts = (
-        matmul(narrow(a, a.ndim - 1, i, i + _EXACT_TERMS), narrow(b, rows, i, i + _EXACT_TERMS))
-        for i in range(0, a.shape[-1], _EXACT_TERMS)
-    )
-    return functools.reduce(operator.add, (retyped(part, INT32) for part in parts))
+    return retyped(matmul(retyped(a, FLOAT64), retyped(b, FLOAT64)), INT32)
 
 
 @rule("ConvInteger", like=convolution)
