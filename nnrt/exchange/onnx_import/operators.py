@@ -10,6 +10,7 @@ from nnrt.base.errors import UnsupportedError, require
 from nnrt.exchange.onnx_import.rules import RULES
 from nnrt.exchange.onnx_import.schemas import body_versions
 from nnrt.exchange.onnx_import.source import (
+    FOUR_BITS,
     Function,
     Node,
     Opsets,
@@ -30,6 +31,17 @@ _PLAIN = (
     messages.AttributeProto.STRING,
 )
 _REFUSED = {"SequenceMap"}  # it has a body, but that needs operators that have no rule
+# These only read the values of 4-bit integers, which may therefore be held in a wider type.
+_TAKE_FOUR_BITS = (
+    "DequantizeLinear",
+    "com.microsoft.DequantizeLinear",
+    "com.microsoft.GatherBlockQuantized",
+)
+_BLOCKED_DOMAIN = "com.microsoft.nchwc."
+_BLOCKED_CURE = (
+    "; ONNX Runtime laid this file out for one processor, so import the original, or save it "
+    "again from the original at the optimization level ORT_ENABLE_EXTENDED"
+)
 
 
 class Schema(NamedTuple):
@@ -51,11 +63,13 @@ def require_operators(model: messages.ModelProto) -> None:
     )
     functions = {operator_of(f.domain, f.name, f.overload): f for f in model.functions}
     missing, pending = set[str](), [(model.graph.node, opsets)]
-    unseen = dict(functions)
+    unseen, narrow = dict(functions), set(_four_bit_tensors(model.graph))
     while pending:
         nodes, versions = pending.pop()
         for node in _with_inner(nodes):
             name, domain = operator_of(node.domain, node.op_type, node.overload), node.domain
+            if name not in _TAKE_FOUR_BITS and not narrow.isdisjoint(node.input):
+                missing.add(f"{name} with 4-bit integers")
             if function := unseen.pop(name, None):
                 pending.append((function.node, opsets | read_opsets(function.opset_import)))
             elif name not in functions:
@@ -69,9 +83,16 @@ def require_operators(model: messages.ModelProto) -> None:
                 elif not schema or name in _REFUSED or not schema.has_body:
                     missing.add(name)
     if missing:
-        error = UnsupportedError(f"unsupported ONNX operators: {', '.join(sorted(missing))}")
+        cure = _BLOCKED_CURE * any(name.startswith(_BLOCKED_DOMAIN) for name in missing)
+        error = UnsupportedError(f"unsupported ONNX operators: {', '.join(sorted(missing))}{cure}")
         error.operators = sorted(missing)
         raise error
+
+
+def _four_bit_tensors(graph: messages.GraphProto) -> Iterator[str]:
+    inner = (x.g for node in _with_inner(graph.node) for x in node.attribute if x.HasField("g"))
+    for each in (graph, *inner):
+        yield from (x.name for x in each.initializer if x.data_type in FOUR_BITS)
 
 
 def _with_inner(nodes: Iterable[messages.NodeProto]) -> Iterator[messages.NodeProto]:

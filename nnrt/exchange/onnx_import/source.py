@@ -43,6 +43,7 @@ _ATTRIBUTES = {  # the field for each type
     for name, code in messages.AttributeProto.AttributeType.items()
     if code
 }
+FOUR_BITS = (messages.TensorProto.INT4, messages.TensorProto.UINT4)
 _NAMES = {code: name for name, code in messages.TensorProto.DataType.items()}
 # By the standard's Image.NominalPixelRange.
 _RANGES = {
@@ -193,7 +194,9 @@ def _main_graph(
 ) -> Graph:
     held: dict[Path, HeldFile] = {}
     tensors = {
-        tensor.name: _find_values(tensor, path, payloads.get(index), held)
+        tensor.name: _widened(tensor, path, payloads.get(index))
+        if tensor.data_type in FOUR_BITS
+        else _find_values(tensor, path, payloads.get(index), held)
         for index, tensor in enumerate(graph.initializer)
     }
     tensors |= _sparse_initializers(graph, path)
@@ -201,7 +204,10 @@ def _main_graph(
 
 
 def _graph(graph: messages.GraphProto, path: Path | None) -> Graph:
-    initializers = {tensor.name: read_array(tensor, path) for tensor in graph.initializer}
+    initializers = {
+        x.name: _widened(x, path, None) if x.data_type in FOUR_BITS else read_array(x, path)
+        for x in graph.initializer
+    }
     initializers |= _sparse_initializers(graph, path)
     return Graph(*_structure(graph, path, initializers), initializers)
 
@@ -296,6 +302,20 @@ def _find_values(
             return np.asarray(data.reshape(shape), working_type(dtype))
         except ValueError as error:
             raise NnrtError(f"its data are damaged, or do not fit shape {shape}") from error
+
+
+def _widened(tensor: messages.TensorProto, model: Path | None, payload: Span | None) -> Array:
+    """int4 and uint4 both become int8, so that no rule takes them for packed bytes."""
+    shape, packed = tuple(tensor.dims), messages.TensorProto()
+    with located(f"tensor {tensor.name!r}"):
+        require(min(shape, default=0) >= 0, f"expected no negative size, found shape {shape}")
+    packed.CopyFrom(tensor)
+    packed.data_type, packed.dims[:] = messages.TensorProto.UINT8, [(math.prod(shape) + 1) // 2]
+    pairs = np.asarray(_find_values(packed, model, payload, None))
+    high_ends = np.stack([pairs << 4, pairs], -1)
+    is_signed = tensor.data_type == messages.TensorProto.INT4
+    numbers = (high_ends.view(np.int8) if is_signed else high_ends) >> 4
+    return numbers.view(np.int8).ravel()[: math.prod(shape)].reshape(shape)
 
 
 def _inner_values(tensor: messages.TensorProto, dtype: DType) -> Array:

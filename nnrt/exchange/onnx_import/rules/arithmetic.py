@@ -55,10 +55,10 @@ def combine(
         b = reshape(b, b.shape + (1,) * (a.ndim - axis % a.ndim - b.ndim))
     if scope.operator in _BINARY:
         return binary(_BINARY[scope.operator], a, b)
-    return {"Add": _add, "Sub": _subtract, "Div": divide, "Pow": _power}[scope.operator](a, b)
+    return {"Add": add, "Sub": _subtract, "Div": divide, "Pow": _power}[scope.operator](a, b)
 
 
-def _add(a: Tensor, b: Tensor) -> Tensor:
+def add(a: Tensor, b: Tensor) -> Tensor:
     """A vector of weights that is added to a dense layer is its bias."""
     for product, bias in ((a, b), (b, a)):
         made = product.made_by("Affine")

@@ -22,7 +22,7 @@ _MOST_TAPS = 4096  # of a window whose cells are read one by one
 def _windows(
     x: Tensor,
     *,
-    auto_pad: str,
+    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     dilations: Numbers = None,
     kernel_shape: Sequence[int],

@@ -36,6 +36,10 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], dict[str, float]]] = {
 _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}  # ONNX's, in nnabla's order
 
+Product = Callable[[Tensor], Tensor]
+# For each direction, what stands for the plain products with the weight and the recurrence.
+Products = Sequence[tuple[Product, Product]]
+
 
 @dataclass(frozen=True)
 class _Layer:
@@ -50,17 +54,18 @@ class _Layer:
     settings: Sequence[dict[str, float]]  # of each activation
     clip: float | None
     resets_first: bool
+    products: Products
 
     @property
     def is_native(self) -> bool:
         directions = self.weight.shape[0]
         is_relu = self.kind == "RNN" and list(self.activations) == ["relu"] * directions
         is_usual = is_relu or list(self.activations) == _USUAL[self.kind] * directions
-        return is_usual and not (self.peepholes or self.clip or self.resets_first)
+        return is_usual and not (self.peepholes or self.clip or self.resets_first or self.products)
 
 
-@rule(*_GATES)
 def recurrent(
+    products: Products,
     x: Tensor,
     weight: Tensor,
     recurrence: Tensor,
@@ -91,7 +96,9 @@ def recurrent(
     resets_first = kind == "GRU" and not linear_before_reset
     given = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
     settings = [{key: next(given[key], x) for key, x in _FUNCTIONS[n][1].items()} for n in names]
-    layer = _Layer(kind, weight, recurrence, bias, peepholes, names, settings, clip, resets_first)
+    layer = _Layer(
+        kind, weight, recurrence, bias, peepholes, names, settings, clip, resets_first, products
+    )
 
     order = (1, 0, 2) if layout else (0, 1, 2)
     x = transpose(x, order)
@@ -111,6 +118,9 @@ def recurrent(
         y = stack([run[0] for run in runs], 1)
         states = [stack(each) for each in zip(*(run[1:] for run in runs), strict=True)]
     return transpose(y, (2, 0, 1, 3)) if layout else y, *(transpose(s, order) for s in states)
+
+
+rule(*_GATES)(functools.partial(recurrent, ()))
 
 
 def _native(layer: _Layer, x: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
@@ -149,7 +159,10 @@ def _stepped(
     scope: Scope,
 ) -> list[Tensor]:
     """One direction: its outputs, and then its last states."""
-    driven = matmul(x, transpose(pick(layer.weight, index), (1, 0)))
+    if layer.products:
+        driven = layer.products[index][0](x)
+    else:
+        driven = matmul(x, transpose(pick(layer.weight, index), (1, 0)))
     recurrence = transpose(pick(layer.recurrence, index), (1, 0))
     offset = algebra.full(driven.shape[2:], 0, x.dtype)
     if layer.bias:
@@ -190,7 +203,7 @@ def _advance(
     def split(gates: Tensor) -> list[Tensor]:
         return in_parts(gates, gates.ndim - 1, [units] * (gates.shape[-1] // units))
 
-    fed_back = matmul(h, recurrence) + offset
+    fed_back = (layer.products[index][1](h) if layer.products else matmul(h, recurrence)) + offset
     if layer.kind == "RNN":
         return [activate(0, driven + fed_back)]
     if layer.kind == "GRU":
