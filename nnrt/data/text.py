@@ -17,6 +17,7 @@ from nnrt.base.errors import (
     require_argument,
     require_one_of,
 )
+from nnrt.data.binary_files import refuse_binary
 
 _DELIMITERS = (",", ";", "\t", "|")
 _NUMBER = re.compile(r"[-+]((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.IGNORECASE)
@@ -65,6 +66,7 @@ class Row(NamedTuple):
 
 def encodings_of(content: bytes, style: CsvStyle) -> list[str]:
     """Those that it may be in, the likeliest first."""
+    refuse_binary(content, style.encoding, style.delimiter)
     if style.encoding:
         return [style.encoding]
     try:
