@@ -15,7 +15,7 @@ from .output import file_sizes, note, show, show_json, show_report, show_table
 @click.command(epilog="Example: nnrt quantize results.nnp small.onnx -d train.csv --test test.csv")
 @options.model
 @click.argument("out")
-@options.dataset(help="To calibrate on: a CSV, a cache folder or a folder of images.")
+@options.dataset(help="To calibrate on: a CSV, a cache, a folder of images or an .npz of inputs.")
 @click.option("--test", metavar="DATA", help="To compare on. Default: all of -d.")
 @click.option(
     "--recorder",

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,10 @@ from nnrt.data.text import CsvStyle, Numbers, lines_in, rows_of
 NUMPY_EXTENSIONS, TEXT_EXTENSIONS = (".npy", ".npz"), (".csv", ".tsv", ".txt")
 _SPACED = re.compile(r"(?<=[\d.]) +(?=[-+.\d])")
 _SPLIT_DECIMAL = re.compile(r"[-+]?\d+,\d+")
+
+
+def is_numpy_file(path: Path) -> bool:
+    return path.suffix.lower() in NUMPY_EXTENSIONS and not path.is_dir()
 
 
 def read_numpy(content: bytes) -> dict[str, Array]:

@@ -51,6 +51,22 @@ class NumberColumn:
         """Numbers need no decoding."""
 
 
+class ArrayColumn:
+    """Rows that keep their own shape, which the executor checks, as its free axes may differ."""
+
+    divisor = 1
+
+    def __init__(self, values: Array) -> None:
+        self._values = values
+        self.sample_shape: Shape = values.shape[1:]
+
+    def read(self, rows: Array, shape: Shape) -> Array:
+        return np.take(self._values, rows, axis=0)
+
+    def prefetch(self, rows: Array, shape: Shape) -> None:
+        """The array is in memory."""
+
+
 class RenumberedColumn:
     """Class `n` of `source` becomes class `numbers[n]`. A negative label stays as it is."""
 

@@ -69,11 +69,21 @@ def _read(
         sample = reader.content(content, extension, path, each)
     if extension not in NUMBER_EXTENSIONS:
         return _as_row(sample.scaled(sample.values), each)
+    return _with_rows(sample.values, name, shape, reader.reading, extension == ".wav")
 
-    array, reading = sample.values, reader.reading
+
+def as_batch(array: Array, name: str, shape: Shape, reading: Reading) -> Array:
+    """As `read_batch`, for an array from a file that has been read."""
+    return _with_rows(SampleReader(name, reading).numbers(array).values, name, shape, reading)
+
+
+def _with_rows(
+    array: Array, name: str, shape: Shape, reading: Reading, is_sound: bool = False
+) -> Array:
+    each = shape[1:]
     array = as_float32(array) if array.dtype.kind == "f" and name not in reading.wide else array
     if free := reading.free_axes.get(name):
-        if array.ndim == len(shape) and extension != ".wav":
+        if array.ndim == len(shape) and not is_sound:
             return array
         if len(free) == 1 and math.prod(shape[1:]) == shape[free[0]] and array.size in array.shape:
             return array.reshape([-1 if axis in free else 1 for axis in range(len(shape))])

@@ -1,20 +1,22 @@
-"""What a run reads: a dataset, or a folder of images. Each also has rows of text to repeat."""
+"""What a run reads: a dataset, arrays or a folder of images. Each has rows of text to repeat."""
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from nnrt.base.arrays import Array
+from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import listing, located, require
+from nnrt.data.arrays import read_numpy
 from nnrt.data.cache import ORIGINAL, Cache
 from nnrt.data.cell_files import FILE_EXTENSIONS
 from nnrt.data.class_names import Classes
-from nnrt.data.columns import Column, DecodedColumn, NumberColumn, Sample
+from nnrt.data.columns import ArrayColumn, Column, DecodedColumn, NumberColumn, Sample
 from nnrt.data.dataset import Dataset, open_dataset
+from nnrt.data.inputs import as_batch
 from nnrt.data.listing import files_below, is_picture, tell_of_unread
 from nnrt.data.sample_reader import Reading, SampleReader
 from nnrt.data.sheet import Sheet
@@ -63,6 +65,44 @@ def _repeated(sheet: Sheet, count: int, absolute: bool) -> Iterator[Sequence[str
             spelled(cell) if data and cell.lower().endswith(FILE_EXTENSIONS) else cell
             for data, cell in zip(is_data, cells, strict=False)
         ]
+
+
+@dataclass
+class _Arrays:
+    path: Path
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def place(self, row: int) -> str:
+        return f"{self.path}[{row}]"
+
+    def files(self) -> Iterator[str]:
+        return iter(())
+
+
+def read_arrays(path: Path, shapes: Mapping[str, Shape], reading: Reading) -> Samples:
+    """An `.npz` or `.npy` of the inputs that have these `shapes`. It gives no labels."""
+    with located(path):
+        arrays = read_numpy(path.read_bytes())
+        if len(arrays) == len(shapes) == 1:
+            arrays = dict(zip(shapes, arrays.values(), strict=True))
+        require(
+            arrays.keys() >= shapes.keys(),
+            f"expected an .npz with an array for each of the inputs {listing(shapes)}, "
+            f"found {listing(filter(None, arrays))}",
+        )
+        batches = {name: as_batch(arrays[name], name, x, reading) for name, x in shapes.items()}
+        counts = {x.shape[:1] for x in batches.values()}
+        require(
+            len(counts) == 1 and counts.isdisjoint([(), (0,)]),
+            "expected one or more samples, and as many for each input, found the shapes "
+            + ", ".join(f"{name!r} {x.shape}" for name, x in batches.items()),
+        )
+    ((count,),) = counts
+    dataset = Dataset(_Arrays(path, count), {name: ArrayColumn(x) for name, x in batches.items()})
+    return Samples(dataset, np.arange(count), ["#row"], ([str(row)] for row in range(count)))
 
 
 @dataclass

@@ -8,6 +8,7 @@ from pathlib import Path
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import SampleError, listing, require
 from nnrt.base.progress import report_progress
+from nnrt.data.arrays import is_numpy_file
 from nnrt.data.cache import is_cache
 from nnrt.data.class_names import Classes, class_names_in, names_for_outputs
 from nnrt.data.sample_reader import USUAL_INPUT, Labels, Reading
@@ -16,13 +17,16 @@ from nnrt.data.text import CsvStyle
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import gives_classes, takes_missing_values, wide_inputs
 from nnrt.tasks.evaluation.runner import Runner
-from nnrt.tasks.evaluation.samples import Samples, read_dataset, read_pictures
+from nnrt.tasks.evaluation.samples import Samples, read_arrays, read_dataset, read_pictures
 from nnrt.tasks.evaluation.scores import Tally
 from nnrt.tasks.options import Invocation
 
 
 class Source:
-    """`out` is where results go, so no image in it is read. `labels` names the classes."""
+    """`out` is where results go, so no image in it is read. `labels` names the classes.
+
+    With `takes_arrays`, `data` may also be an `.npz` or `.npy` of the first runner's inputs.
+    """
 
     def __init__(
         self,
@@ -33,9 +37,15 @@ class Source:
         out: Path,
         labels: Sequence[str] = (),
         absolute_paths: bool = False,
+        takes_arrays: bool = False,
     ) -> None:
         self._model, self._runners, self._labels = model, runners, labels
-        self.samples = self._read(data, out, absolute_paths, task.style)
+        if takes_arrays and is_numpy_file(data):
+            first = runners[0]
+            self.journal = first.reading.journal
+            self.samples = read_arrays(data, first.executor.inputs, first.reading)
+        else:
+            self.samples = self._read(data, out, absolute_paths, task.style)
         self.dataset, self.order = self.samples.dataset, self.samples.order
         task.recipe.require_use(bool(self.journal.pictures), bool(self.journal.sounds))
         self._columns = {runner: self._columns_for(runner) for runner in runners}

@@ -126,7 +126,8 @@ class _Quantization:
         self._whole = model = with_recipe_saved(model, [self._executor])
         self._reference = runner = Runner(task, model, self._executor, self._context)
         require(runner.inputs, f"{model.label}: the network takes no input to calibrate with")
-        sources = [Source(task, model, [runner], x, self.out) for x in (self.data, self.test) if x]
+        paths = filter(None, (self.data, self.test))
+        sources = [Source(task, model, [runner], x, self.out, takes_arrays=True) for x in paths]
         self._calibration, self._trial = sources[0], sources[-1]
         for source in sources:
             task.guard.protect(source.dataset.files)

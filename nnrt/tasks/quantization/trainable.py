@@ -16,6 +16,7 @@ from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtWarning, listing
 from nnrt.base.files import seen_from
 from nnrt.base.names import Names
+from nnrt.data.arrays import is_numpy_file
 from nnrt.data.cache import is_cache
 from nnrt.data.dataset import places_of
 from nnrt.exchange.folding import folded
@@ -215,7 +216,8 @@ def with_data_for(
             if place and not Path(getattr(dataset, field)).is_absolute():
                 setattr(dataset, field, seen_from(out.parent, place))
         spare = data if dataset.name in trained_on else test or data
-        if not any(places.values()) and (spare.is_file() or is_cache(spare)):
+        is_dataset = (spare.is_file() and not is_numpy_file(spare)) or is_cache(spare)
+        if is_dataset and not any(places.values()):
             dataset.uri, dataset.cache_dir = seen_from(out.parent, spare), ""
             notes.append(f"The dataset {dataset.name!r} was not found, so it is now {spare}")
     return replace(model, description=description), notes
