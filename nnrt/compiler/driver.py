@@ -27,6 +27,7 @@ OPTIONAL_PASSES = (
     "winograd",
     "convolutions",
     "products",
+    "pairing",
     "padding",
     "gathers",
     "split-sums",

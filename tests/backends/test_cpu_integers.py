@@ -9,7 +9,7 @@ from nnrt.backends.cpu import compiler, dots, pipeline
 from nnrt.backends.cpu.generation import whole_source
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.target import Target, host_target
-from nnrt.backends.cpu.tiling import TiledProduct
+from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.builder import Builder, data, parameter
 from nnrt.builder import functions as F
 from nnrt.compiler.kernels import HostStep

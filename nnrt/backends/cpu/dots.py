@@ -32,6 +32,15 @@ class Dot:
     element_bytes: ClassVar[int] = 4
     spare_registers: ClassVar[int] = 0  # beyond the sums, a row of the panel and one scalar
 
+    @property
+    def words(self) -> int:
+        """That a step reads of each row."""
+        return self.group * self.left.itemsize // 4
+
+    def phases(self) -> Sequence["Dot"]:
+        """The parts of a step. Each goes over the whole tile before the next begins."""
+        return (self,)
+
     def columns(self, address: Var, lanes: int, step: int, settings: Sequence[Var]) -> list[Var]:
         """What one vector of columns gives to a step."""
         return [address.code.load_strided(Type("float", lanes), address, step)]
@@ -47,6 +56,43 @@ class Dot:
     def numbers(self, a: Array, b: Array, *settings: Array) -> tuple[Array, Array]:
         """What the operands stand for. A group's terms lie along the last axis of both."""
         return a, b
+
+
+@dataclass(frozen=True)
+class Paired(Dot):
+    """Four terms with three multiplications, as `pairing` explains.
+
+    A vector's columns lie side by side for one term, and then for the next.
+    """
+
+    group = 4
+    element = "<4 x float>"
+    element_bytes = 16
+
+    def phases(self) -> Sequence[Dot]:
+        """With the pair first or last, LLVM copies the sums from register to register."""
+        return _Terms((2,)), _Terms((0, 1)), _Terms((3,))
+
+
+@dataclass(frozen=True)
+class _Terms(Dot):
+    """One of a `Paired` step's terms, or two."""
+
+    places: tuple[int, ...]
+
+    def columns(self, address: Var, lanes: int, step: int, settings: Sequence[Var]) -> list[Var]:
+        code = address.code
+        return [
+            code.load(Type("float", lanes), code.offset(address, n * lanes)) for n in self.places
+        ]
+
+    def added(self, sums: Var, row: Var, columns: Sequence[Var]) -> Var:
+        code, lanes = sums.code, sums.type.lanes
+        a, b = (
+            [code.splat(code.load(FLOAT, code.offset(row, n)), lanes) for n in self.places],
+            columns,
+        )
+        return sums + (a[0] * b[0] if len(a) == 1 else (a[0] + b[1]) * (a[1] + b[0]))
 
 
 @dataclass(frozen=True)

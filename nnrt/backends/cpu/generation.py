@@ -22,9 +22,15 @@ from nnrt.backends.cpu.expressions import KernelCode
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
 from nnrt.backends.cpu.ir import module_source
 from nnrt.backends.cpu.map_kernel import emit_map
+from nnrt.backends.cpu.pairing import BalancedColumns, BalancedRows, PairedProduct
+from nnrt.backends.cpu.pairing_kernels import (
+    emit_balanced_columns,
+    emit_balanced_rows,
+    emit_paired_product,
+)
 from nnrt.backends.cpu.product_kernel import emit_product
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.cpu.tiling import TiledProduct
+from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
 from nnrt.backends.cpu.winograd_kernels import emit_winograd, emit_winograd_gradient
 from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
@@ -54,6 +60,9 @@ _MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
 _KERNELS_WORTH_WORKERS = 32  # one with free sizes counts twice
 _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
     TiledProduct: emit_product,
+    PairedProduct: emit_paired_product,
+    BalancedRows: emit_balanced_rows,
+    BalancedColumns: emit_balanced_columns,
     FusedGather: emit_gather,
     Attention: emit_attention,
     WinogradConvolve: emit_winograd,

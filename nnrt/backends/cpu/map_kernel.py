@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
 
-import numpy as np
-
 from nnrt.backends.cpu.executable import Work
 from nnrt.backends.cpu.expressions import Block, KernelCode, Piece, is_transposed, panel_widths
 from nnrt.backends.cpu.ir import Cell, Index, Var, dot, unravel
+from nnrt.backends.cpu.reducers import across_lanes, combine, identity
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.compiler.fusion import operation_cost
@@ -278,13 +277,13 @@ class _MapGenerator:
                 terms = [(how, self._term(values, term)) for how, term in kernel.reductions]
                 if block.count and self.blocking.vector_axis in kernel.axes:
                     mask = code.first_lanes(block.count, piece.width)
-                    terms = [(how, mask.select(x, _identity(how, x))) for how, x in terms]
+                    terms = [(how, mask.select(x, identity(how, x))) for how, x in terms]
                 if not self.blocking.split_accumulators:
                     piece = piece._replace(shift=result_of(piece.shift))
                 if piece not in accumulators:
-                    accumulators[piece] = [code.cell(_identity(*term), start) for term in terms]
+                    accumulators[piece] = [code.cell(identity(*term), start) for term in terms]
                 for cell, (how, value) in zip(accumulators[piece], terms, strict=True):
-                    cell.set(_combine(how, cell.get(), value))
+                    cell.set(combine(how, cell.get(), value))
             if run:
                 self._hand_on(accumulators.values(), earlier, run, start)
         for cell, total in earlier.items():
@@ -351,10 +350,10 @@ class _MapGenerator:
     def _finish(self, how: Reducer, partials: Sequence[Var]) -> Var:
         """One result from its accumulators."""
         by_width = itertools.groupby(sorted(partials, key=lambda x: x.type), lambda x: x.type)
-        totals = [reduce(partial(_combine, how), same) for _, same in by_width]
+        totals = [reduce(partial(combine, how), same) for _, same in by_width]
         if self.blocking.vector_axis in self.kernel.axes:
-            totals = [_across_lanes(how, total) for total in totals]
-        return reduce(partial(_combine, how), totals)
+            totals = [across_lanes(how, total) for total in totals]
+        return reduce(partial(combine, how), totals)
 
 
 def _stands_apart(axis: int, shape: Shape, strides: Shape) -> bool:
@@ -364,25 +363,3 @@ def _stands_apart(axis: int, shape: Shape, strides: Shape) -> bool:
     others = [(shape[a], strides[a]) for a in range(len(shape)) if a != axis]
     finer = sum((size - 1) * stride for size, stride in others if stride % period != 0)
     return is_surely_at_most(finer + 1, step)
-
-
-def _identity(how: Reducer, like: Var) -> Var:
-    largest = math.inf if like.type.is_float else np.iinfo(np.int32).max
-    return like.like({"sum": 0, "min": largest, "max": -largest - 1}[how])
-
-
-def _combine(how: Reducer, total: Var, value: Var) -> Var:
-    if how == "sum":
-        return total + value
-    best = value.at_least(total) if how == "max" else value.at_most(total)
-    return value.compare("", "uno", value).select(value, best) if value.type.is_float else best
-
-
-def _across_lanes(how: Reducer, vector: Var) -> Var:
-    code, lanes = vector.code, vector.type.lanes
-    if lanes <= 3:
-        return reduce(partial(_combine, how), (code.lane(vector, i) for i in range(lanes)))
-    half = ceil_div(lanes, 2)  # an odd vector takes its last lane from the identity
-    filler = _identity(how, vector)
-    low, high = (code.shuffle(vector, filler, range(start, start + half)) for start in (0, half))
-    return _across_lanes(how, _combine(how, low, high))

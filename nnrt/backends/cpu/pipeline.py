@@ -11,7 +11,8 @@ from nnrt.backends.cpu.gather_kernel import fuse_gathers
 from nnrt.backends.cpu.generation import has_kernel
 from nnrt.backends.cpu.integers import use_integers
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.cpu.tiling import TiledProduct, tile_products
+from nnrt.backends.cpu.tiled_product import TiledProduct
+from nnrt.backends.cpu.tiling import tile_products
 from nnrt.backends.cpu.winograd import use_winograd
 from nnrt.base.stored import Stored
 from nnrt.base.whole_numbers import Bounds, stored_bounds

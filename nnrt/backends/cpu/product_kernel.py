@@ -23,7 +23,8 @@ from nnrt.backends.cpu.register_tile import (
 )
 from nnrt.backends.cpu.row_tiles import FixedRows, FreeRows, RowCursor, Tile
 from nnrt.backends.cpu.target import Target
-from nnrt.backends.cpu.tiling import TiledProduct, evenly_spaced, joins_sections, row_order
+from nnrt.backends.cpu.tiled_product import TiledProduct
+from nnrt.backends.cpu.tiling import evenly_spaced, joins_sections, row_order
 from nnrt.base.arrays import Shape, ceil_div
 from nnrt.compiler.kernels import Access, EpilogueKernel
 from nnrt.compiler.memory import coalesce, row_major, span
@@ -41,7 +42,7 @@ Operand = tuple[Shape, Access]
 
 
 def emit_product(code: KernelCode, kernel: EpilogueKernel, target: Target) -> Work:
-    return _ProductGenerator(code, kernel, target).emit()
+    return ProductGenerator(code, kernel, target).emit()
 
 
 def _in_steps(step: Dot, a: Operand, b: Operand) -> tuple[Operand, Operand]:
@@ -58,7 +59,7 @@ def _in_steps(step: Dot, a: Operand, b: Operand) -> tuple[Operand, Operand]:
     return counted(a, 4, step.group), counted(b, step.element_bytes, cells)
 
 
-class _TileWork(NamedTuple):
+class TileWork(NamedTuple):
     batch: Sequence[Index]
     panel: Index
     sweep: Index  # the pass of the sum
@@ -72,7 +73,7 @@ class _Section(NamedTuple):
     settings: Sequence[Var]
 
 
-class _ProductGenerator:
+class ProductGenerator:
     def __init__(self, code: KernelCode, kernel: EpilogueKernel, target: Target) -> None:
         op = kernel.op
         assert isinstance(op, TiledProduct)
@@ -110,7 +111,7 @@ class _ProductGenerator:
         is_short = hint_of(self.depth) <= _SHORT_SUM and len(self.epilogue.terms) <= _SHORT_EPILOGUE
         is_regular = not is_symbolic(self.columns) and self.passes == self.sections == 1
         self.stays_in_registers = is_short and is_regular
-        packed = self.b.strides[batch + 1 :] == row_major(b_shape[batch + 1 :]) and not self.packs
+        packed = self.b.strides[batch + 2 :] == row_major(b_shape[batch + 2 :]) and not self.packs
         nbytes = op.dot.element_bytes * hint_of(math.prod(b_shape))
         has_rows = not is_surely_at_most(self.rows.total, _ROWS_BOUND_BY_LOADS)
         self.comes_from_afar = nbytes > 2 * target.cache_bytes
@@ -126,7 +127,7 @@ class _ProductGenerator:
 
     def _choose_passes(self) -> None:
         """Cut the sum, so that a pass over one panel stays in the cache."""
-        longest = self._budget // 2 // self.width
+        longest = self._budget // 2 // (self.width * ceil_div(self.dot.element_bytes, 4))
         is_long = is_symbolic(self.depth) or self.depth > _MANY_PASSES * _ACCURATE_PASS
         self.compensates = is_long and self.dot.result.kind == "f"
         longest = min(longest, _ACCURATE_PASS) if self.compensates else longest
@@ -144,7 +145,8 @@ class _ProductGenerator:
 
     def _choose_blocks(self, a_shape: Shape) -> None:
         """Cut the rows into blocks that stay in the cache, and are enough for the threads."""
-        budget, tiles, depth = self._budget, self.rows.tiles, max(1, hint_of(self.depth))
+        budget, tiles = self._budget, self.rows.tiles
+        depth = max(1, hint_of(self.depth)) * self.dot.words
         # Windows overlap, so a row brings in fewer new floats than it reads.
         batches, rows, panels, columns = (
             max(1, hint_of(size))
@@ -179,12 +181,15 @@ class _ProductGenerator:
                 with code.loop(first, last) as number:
                     place = (number - first) * self.sections if self.passes != 1 else 0
                     saved = code.offset(code.scratch, place * tile_size)
-                    work = _TileWork(batch, panel, sweep, self.rows.tile(number), number - first)
+                    work = TileWork(batch, panel, sweep, self.rows.tile(number), number - first)
                     self._run_tile(work, a, packed, saved)
         tiles = math.prod(grid[:-2]) * self.rows.tiles * self.sections * self.panels
-        return Work(math.prod(grid), tiles * (self.depth + 8) * tile_size // self.target.lanes // 2)
+        return Work(
+            math.prod(grid),
+            tiles * (self.depth * self.dot.words + 8) * tile_size // self.target.lanes // 2,
+        )
 
-    def _run_tile(self, work: _TileWork, a: Var, packed: Var | None, saved: Var) -> None:
+    def _run_tile(self, work: TileWork, a: Var, packed: Var | None, saved: Var) -> None:
         code, (batch, panel, sweep, tile, _) = self.code, work
         if self.passes == 1:
             self._prefetch_epilogue(work)
@@ -275,7 +280,7 @@ class _ProductGenerator:
         return self.code.index(self.columns - panel * self.width).at_most(self.width)
 
     def _multiply(
-        self, rows: Sequence[Var], sections: Sequence[_Section], work: _TileWork
+        self, rows: Sequence[Var], sections: Sequence[_Section], work: TileWork
     ) -> list[RegisterTile]:
         """The saved tile of each section, plus one pass of the sum."""
         code, (begin, end) = self.code, self._pass(work.sweep)
@@ -317,7 +322,7 @@ class _ProductGenerator:
         return tiles
 
     def _prefetcher(
-        self, panel: Var, end: Index, work: _TileWork, height: int
+        self, panel: Var, end: Index, work: TileWork, height: int
     ) -> Prefetcher | ParallelPrefetcher:
         """For this tile's share of the pass after the one that ends at `end`."""
         floats = self.width * self.dot.element_bytes // 4  # in a row of the panel
@@ -336,14 +341,14 @@ class _ProductGenerator:
         return Block(self.code, corner, len(corner) - 1)
 
     def _each_row(
-        self, work: _TileWork, cursor: RowCursor | None
+        self, work: TileWork, cursor: RowCursor | None
     ) -> Iterator[tuple[Index, list[Index]]]:
         """Loop over the rows that a tile finishes, each with its corner in the epilogue."""
         with self.code.loop(work.tile.start, work.tile.stop) as row:
             place = cursor.take() if cursor else unravel(row, self.out_runs)
             yield row, [*work.batch, *place, work.panel * self.width]
 
-    def _prefetch_epilogue(self, work: _TileWork) -> None:
+    def _prefetch_epilogue(self, work: TileWork) -> None:
         """What the epilogue reads and writes arrives while the tile is summed."""
         accesses = self.epilogue.accesses()
         streams = [x for x in accesses if x.strides[-1] == 1 and set(x.strides[:-1]) - {0}]
@@ -358,7 +363,7 @@ class _ProductGenerator:
                         address = block.address(access, (0,) * len(access.strides), start)
                         self.code.prefetch(address)
 
-    def _finish(self, work: _TileWork, sums: Var) -> None:
+    def _finish(self, work: TileWork, sums: Var) -> None:
         code, lanes = self.code, self.target.lanes
 
         def results(row: Index, column: Index = 0) -> list[Var]:
@@ -393,7 +398,7 @@ class _ProductGenerator:
                         piece = Piece(shift[-len(block.corner) :], vector.type.lanes)
                         block.run(self.epilogue, piece, [vector])
 
-    def _finish_free_rows(self, cursor: RowCursor, work: _TileWork, sums: RegisterTile) -> None:
+    def _finish_free_rows(self, cursor: RowCursor, work: TileWork, sums: RegisterTile) -> None:
         """As `_finish_in_registers`, for a tile of the full height."""
         for columns in panel_widths(self.code, work.panel, self.columns, self.width):
             for row in range(self.height):

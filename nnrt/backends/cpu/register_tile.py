@@ -58,19 +58,16 @@ class RegisterTile:
         self, rows: Sequence[Var], panel_row: Var, step: int = 1, settings: Sequence[Var] = ()
     ) -> None:
         """Add to each row the terms at its address times the columns from `panel_row` on."""
-        code, dot = self._code, self._dot
-        vectors = [
-            dot.columns(
-                code.offset(panel_row, start * step, dot.element),
-                self._vector.lanes,
-                step,
-                [code.offset(x, start) for x in settings],
-            )
-            for start in self._starts
-        ]
-        for address, cells in zip(rows, self._cells, strict=True):
-            for cell, columns in zip(cells, vectors, strict=True):
-                cell.set(dot.added(cell.get(), address, columns))
+        code, lanes = self._code, self._vector.lanes
+        starts = [code.offset(panel_row, start * step, self._dot.element) for start in self._starts]
+        places = [[code.offset(x, start) for x in settings] for start in self._starts]
+        for phase in self._dot.phases():
+            vectors = [
+                phase.columns(x, lanes, step, own) for x, own in zip(starts, places, strict=True)
+            ]
+            for address, cells in zip(rows, self._cells, strict=True):
+                for cell, columns in zip(cells, vectors, strict=True):
+                    cell.set(phase.added(cell.get(), address, columns))
 
     def add(self, corner: Var, pitch: int) -> None:
         for cell, address in self._places(corner, pitch):

@@ -47,6 +47,11 @@ class Target(NamedTuple):
         return 2**20 if self.lanes == 16 else 2**19
 
     @property
+    def has_spare_adders(self) -> bool:
+        """Whether it adds vectors beside its multiply-adds, and has the registers to feed both."""
+        return self.cpu.startswith("znver") and self.lanes == 16
+
+    @property
     def follows_long_strides(self) -> bool:
         """Whether it prefetches reads that lie far apart. Skylake takes twice as long over them."""
         return self.cpu.startswith("znver")

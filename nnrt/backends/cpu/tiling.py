@@ -2,24 +2,23 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-
-import numpy as np
 
 from nnrt.backends.cpu.dots import Dot, integer_dot
 from nnrt.backends.cpu.operands import Operands, in_bfloat16, in_groups, with_levels
+from nnrt.backends.cpu.pairing import paired_product, pairing_pays
 from nnrt.backends.cpu.register_tile import FLOATS, step_cycles, tile_shapes
 from nnrt.backends.cpu.target import Target
-from nnrt.base.arrays import Array, Shape, ceil_div
-from nnrt.compiler.kernels import CustomKernel
+from nnrt.backends.cpu.tiled_product import TiledProduct
+from nnrt.base.arrays import Shape, ceil_div
+from nnrt.compiler.driver import skipped_passes
 from nnrt.compiler.levels import LevelFinder
 from nnrt.compiler.memory import coalesce, strides_of
 from nnrt.compiler.passes.bounds import OfInput, WholeNumbers
 from nnrt.compiler.passes.folding import known_values
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.passes.sections import Sections
-from nnrt.graph.contraction import Contract, multiplied
-from nnrt.graph.core import FLOAT32, INT32, Graph, Node, Type, Value
+from nnrt.graph.contraction import Contract
+from nnrt.graph.core import FLOAT32, INT32, Graph, Node, Value
 from nnrt.graph.sizes import hint_of, is_symbolic
 from nnrt.graph.views import (
     Place,
@@ -49,46 +48,6 @@ _SHORT_RUN = 4
 _WORTH_KEEPING_LEVELS = 2**16  # weights. Fewer are dequantized once, ahead
 
 
-@dataclass(frozen=True)
-class TiledProduct(CustomKernel):
-    """(batch, rows, sum) x (batch, sections, panels, sum, panel width) -> (batch, rows, columns)
-
-    Batch, rows and sum may each have several axes. A register tile is `tile_rows` by one panel.
-    Each section gives a result of its own, and an epilogue can combine them. Where the columns
-    are free, they come as one panel, and the kernel packs `cut` of them at a time.
-
-    If a step of `dot` takes several terms, the panel has those of each column side by side.
-    Any further inputs are its settings, which have the panels' shape.
-    """
-
-    batch_rank: int
-    row_rank: int
-    columns: int
-    tile_rows: int
-    cut: int = 0
-    dot: Dot = FLOATS
-
-    def infer(self, a: Value, *_: Value) -> Type:
-        return (*a.shape[: self.batch_rank + self.row_rank], self.columns), self.dot.result
-
-    def result_types(self, inputs: Sequence[Value]) -> Sequence[Type]:
-        return [self.infer(*inputs)] * inputs[1].shape[self.batch_rank]
-
-    def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        sections = zip(*(np.moveaxis(x, self.batch_rank, 0) for x in arrays[1:]), strict=True)
-        return [self.evaluate(arrays[0], *section) for section in sections]
-
-    def evaluate(self, a: Array, b: Array, *settings: Array) -> Array:
-        """For one section."""
-        outer = a.shape[: self.batch_rank + self.row_rank]
-        batch, depth = math.prod(outer[: self.batch_rank]), math.prod(a.shape[len(outer) :])
-        b = b.reshape(*b.shape[:-1], -1, self.dot.element_bytes // b.itemsize)
-        a, b = self.dot.numbers(a, b, *(x[..., None] for x in settings))
-        b = np.moveaxis(b.swapaxes(-1, -2), self.batch_rank, -2).reshape(batch, depth, -1)
-        product = multiplied(a.reshape(batch, -1, depth), b[..., : self.columns])
-        return product.reshape(*outer, self.columns)
-
-
 def tile_products(
     graph: Graph,
     fixed: Collection[Value],
@@ -99,6 +58,7 @@ def tile_products(
     """Expects the contractions that `orient_contractions` leaves."""
     known, sections = known_values(graph, fixed), Sections(graph)
     finder = LevelFinder(WholeNumbers(of_input, known))
+    outer_nodes, pairs = set(graph.nodes), "pairing" not in skipped_passes()
     replaced: dict[Node, Value] = {}  # slices that become sections
 
     def operands(a: Value, b: Value, is_known: bool) -> Operands:
@@ -128,6 +88,11 @@ def tile_products(
         columns = math.prod(b.shape[len(outer) :])
         slices = sections.of(node.output, columns)
         given = operands(a, reshape(b, (*outer, columns)), is_known)
+        is_plain = pairs and given.dot == FLOATS and not (op.batch or slices)
+        is_packed_once = is_known or node not in outer_nodes  # or for all the turns of a loop
+        pays = is_plain and pairing_pays(a, given.b, is_packed_once, target)
+        if pays and not finder.numbers.bounds(a):  # sums of whole numbers stay exact
+            return reshape(paired_product(a, given.b, target), node.output.shape)
         ranks = len(op.batch), len(op.rows)
         results = _tiled(given, *ranks, max(1, len(slices)), is_known, target)
         replaced.update({cut: results[number] for cut, number in slices.items()})

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from nnrt.backends.cpu.attention import Attention
 from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.lowering import Planned
+from nnrt.backends.cpu.pairing import BalancedColumns, BalancedRows, PairedProduct
 from nnrt.backends.cpu.program import CpuBackend
-from nnrt.backends.cpu.tiling import TiledProduct
+from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.backends.cpu.winograd_primitives import Winograd
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.compiler.addressing import unrolled
@@ -95,6 +96,10 @@ def _kind(step: Launch | HostStep) -> str:
     if isinstance(kernel.op, Winograd):
         axes = dict.fromkeys(f"F({t.outputs},{t.slide.kernel})" for t in kernel.op.tilings)
         return f"Winograd {'x'.join(axes)}"
+    if isinstance(kernel.op, BalancedRows | BalancedColumns):
+        return "copy"
+    if isinstance(kernel.op, PairedProduct):
+        return "paired product"
     if isinstance(kernel.op, TiledProduct):
         return "integer product" if kernel.op.dot.result.kind == "i" else "product"
     return "attention" if isinstance(kernel.op, Attention) else "gather"
@@ -106,7 +111,7 @@ def _flops(step: Launch | HostStep) -> int:
     kernel, size = step.kernel, math.prod(step.kernel.shape)
     if isinstance(kernel, MapKernel):
         return size * (_operations(kernel.body) + len(kernel.reductions))
-    (first, _), (second, _), *_ = kernel.operands
+    first, second = kernel.operands[0][0], kernel.operands[:2][-1][0]
     match kernel.op:
         case TiledProduct():
             products = math.prod(first) * second[kernel.op.batch_rank] * kernel.op.columns

@@ -24,6 +24,8 @@ _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _ROUNDER_BITS = 0x4B400000
 _SQRT_HALF_BITS = 0x3F3504F3
 LEAST_EXPONENT = -87
+_ERF_END = 3.92  # from there on the result rounds to 1
+_ERF_ABOVE, _ERF_BELOW = 8, 5  # degrees
 
 
 def has_vector_form(op: Elementwise) -> bool:
@@ -66,6 +68,14 @@ def _cast(x: Var, source: DType, target: DType) -> Var:
 def _call(name: str, *operands: Var) -> Var:
     kind = operands[0].type
     return operands[0].code.intrinsic(f"{name}.{kind.suffix}", kind, *operands)
+
+
+def absolute(x: Var) -> Var:
+    return _call("fabs", x)
+
+
+def square_root(x: Var) -> Var:
+    return _call("sqrt", x)
 
 
 def _polynomial(x: Var, coefficients: Sequence[float]) -> Var:
@@ -116,7 +126,7 @@ def sigmoid(x: Var) -> Var:
 
 
 def tanh(x: Var) -> Var:
-    n, p = _split_exponential(_clamp(_call("fabs", x) * 2, 0, 20))
+    n, p = _split_exponential(_clamp(absolute(x) * 2, 0, 20))
     scale = _power_of_two(n)
     expm1 = scale * p + (scale - 1)
     return _call("copysign", expm1 / (expm1 + 2), x)
@@ -159,7 +169,7 @@ def _precise_log(x: Var) -> tuple[Var, Var]:
 
 def power(a: Var, b: Var) -> Var:
     """exp(b * log(a)). The exponential magnifies errors, so the product is kept in two parts."""
-    size = _call("fabs", a)
+    size = absolute(a)
     high, low = _precise_log(size)
     b_high = _leading_bits(b)
     y = _join_exponential(*_split_exponential(b_high * high, (b - b_high) * high + b * low))
@@ -167,7 +177,7 @@ def power(a: Var, b: Var) -> Var:
     ordinary = (size > 0) & (size < math.inf)
     rough = b * ordinary.select(high + low, (size - 1) * math.inf)
     beyond = (rough < 0).select(a.like(0), rough * math.inf)
-    y = (_call("fabs", rough) < 104).select(y, beyond)
+    y = (absolute(rough) < 104).select(y, beyond)
     y = (size.equals(1) & b.equals(b)).select(a.like(1), y)
 
     whole, half = _call("floor", b).equals(b), b * 0.5
@@ -177,25 +187,28 @@ def power(a: Var, b: Var) -> Var:
 
 
 @cache
-def _fit(curve: Callable[[float], float], end: float, degree: int) -> list[float]:
-    """The coefficients of a polynomial that follows `curve` from 0 to `end`."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(curve), degree, [0, end])
-    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef]
+def _erf_odds() -> tuple[list[float], list[float]]:
+    """P and Q such that erf(x) / erfc(x) is x P(x) / Q(x), in which form rounding does least harm.
 
-
-def _erf_slope(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square)
-
-
-def _log_erfc_past_one(excess: float) -> float:
-    return math.log(math.erfc(1 + excess))
+    Each round of the fit weights its errors by the last round's result.
+    """
+    x = (1 - np.cos(np.linspace(0.01, math.pi, 400))) / 2
+    wanted = np.array([[math.erfc(each) / math.erf(each)] for each in x * _ERF_END])
+    powers, weights = np.vander(x, _ERF_ABOVE + 1, increasing=True), np.ones_like(wanted)
+    above, below = powers[:, 1:], powers[:, : _ERF_BELOW + 1]
+    for _ in range(12):
+        system = np.hstack([above * wanted, -below[:, 1:]]) / weights
+        found = np.linalg.lstsq(system, 1 / weights[:, 0])[0]
+        p, q = found[:_ERF_ABOVE], np.r_[1, found[_ERF_ABOVE:]]
+        weights = (above @ p + below @ q)[:, None]
+    units = _ERF_END ** np.arange(_ERF_ABOVE + 1)
+    return (p / units[1:]).tolist(), (q / units[: len(q)]).tolist()
 
 
 def erf(x: Var) -> Var:
-    size = _clamp(_call("fabs", x), 0, 4)  # from there on the result rounds to 1
-    near = size * _polynomial(size * size, _fit(_erf_slope, 1, 6))
-    far = 1 - exp(_polynomial(size - 1, _fit(_log_erfc_past_one, 3, 8)))
-    return _call("copysign", (size < 1).select(near, far), x)
+    (p, q), size = _erf_odds(), x.like(_ERF_END).at_most(absolute(x))
+    above = size.rounded("", "fmul", _polynomial(size, p))
+    return _call("copysign", above / (above + _polynomial(size, q).at_least(0)), x)
 
 
 def _to_bfloat16(x: Var) -> Var:
@@ -223,7 +236,7 @@ _FOR_FLOATS: dict[str, Callable[..., Var]] = {
     "rint": lambda x: _call("rint", x),
     "power": power,
     "erf": erf,
-    "sqrt": lambda x: _call("sqrt", x),
+    "sqrt": square_root,
     "exp": exp,
     "log": log,
     "tanh": tanh,

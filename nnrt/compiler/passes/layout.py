@@ -7,7 +7,7 @@ out. Moving each transpose past the nodes after it makes the pairs meet and canc
 from collections.abc import Sequence
 
 from nnrt.compiler.passes.rewriting import Rule, merge_repeats, rewrite
-from nnrt.compiler.passes.simplify import merged_transpose, merged_view
+from nnrt.compiler.passes.simplify import merged_reshape, merged_transpose, merged_view
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce, reduce
@@ -49,6 +49,8 @@ def sink_transposes(
         op = node.op
         if otherwise and (replacement := otherwise(node, inputs)) is not None:
             return replacement
+        if isinstance(op, Transpose) and (source := _undone(inputs[0], op.axes)) is not None:
+            return merged_reshape(source, node.output.shape)
         if isinstance(op, Transpose | Reshape):
             return merged_view(node, inputs[0])
         if not isinstance(op, (Elementwise, Reduce, Slice, Place)):
@@ -75,6 +77,19 @@ def sink_transposes(
         return merged_transpose(result, axes)
 
     return merge_repeats(rewrite(graph, rule))
+
+
+def _undone(x: Value, axes: Axes) -> Value | None:
+    """If `x` is a flattened image with its channels moved first, and `axes` moves them back."""
+    if not isinstance(x.op, Reshape) or not isinstance((image := x.node.inputs[0]).op, Transpose):
+        return None
+    rank = image.ndim
+    is_pair = image.op.axes == (0, rank - 1, *range(1, rank - 1)) and axes == (
+        0,
+        *range(2, x.ndim),
+        1,
+    )
+    return image.node.inputs[0] if is_pair and x.shape[:2] == image.shape[:2] else None
 
 
 def _dominant_order(inputs: Sequence[Value], unanimous: bool) -> Axes | None:
