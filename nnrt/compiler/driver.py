@@ -23,6 +23,7 @@ OPTIONAL_PASSES = (
     "layout",
     "integers",
     "attention",
+    "projections",
     "batch-norm",
     "winograd",
     "convolutions",

@@ -49,10 +49,12 @@ class Fuser:
         group.producers.append(node)
         self._define(node.output, group, group.epilogue)
 
-    def add_custom(self, node: Node) -> None:
+    def add_custom(self, node: Node, operands: Sequence[View]) -> None:
         stage = Stage(node.outputs[0].shape)
-        group = self._open(Group(next(self._ranks), epilogue=stage, producers=[node]))
-        self._depend(group, (self._views[value].buffer for value in node.inputs))
+        group = self._open(
+            Group(next(self._ranks), epilogue=stage, producers=[node], operands=operands)
+        )
+        self._depend(group, (view.buffer for view in operands))
         for value in node.outputs:
             self._define(value, group, stage)
 

@@ -1,6 +1,6 @@
 """Groups of nodes that run as one step, and how a fused group becomes a kernel."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ class Group:
     body: Stage | None = None
     epilogue: Stage | None = None
     producers: list[Node] = field(default_factory=list)  # the custom kernel, or the reductions
+    operands: Sequence[View] = ()  # of the custom kernel
     step: Step | None = None
     needs: dict["Group", None] = field(default_factory=dict)
     has_dependents: bool = False
@@ -87,7 +88,7 @@ class KernelWriter:
         if group.body is None:
             (custom,) = group.producers
             assert isinstance(custom.op, CustomKernel) and group.epilogue
-            operands = tuple((x.shape, self._access(self._views[x])) for x in custom.inputs)
+            operands = tuple((x.shape, self._access(x)) for x in group.operands)
             epilogue = self._expression(group.epilogue, incoming)
             return EpilogueKernel(custom.op, operands, group.epilogue.shape, epilogue)
 

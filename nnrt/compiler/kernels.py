@@ -17,6 +17,10 @@ from nnrt.graph.reductions import Reducer
 class CustomKernel(Primitive):
     """A back end's own primitive with a hand-shaped generator, which can take on an epilogue."""
 
+    def takes(self, number: int, view: View) -> bool:
+        """Whether it can read an input with these strides. If not, it gets a dense copy."""
+        return True
+
 
 @dataclass(frozen=True)
 class Access:

@@ -65,6 +65,10 @@ class View:
         return all(size == 1 or step == dense for size, step, dense in axes)
 
     @property
+    def has_dense_rows(self) -> bool:
+        return self.shape[-1] == 1 or self.strides[-1] == 1
+
+    @property
     def nbytes(self) -> int:
         """Each cell that it reaches counts once."""
         axes = zip(self.shape, self.strides, strict=True)

@@ -95,7 +95,12 @@ class Planner:
         elif isinstance(op, Reduce):
             fuser.add_reduction(node)
         elif isinstance(op, CustomKernel):
-            fuser.add_custom(node)
+            operands = [views[value] for value in node.inputs]
+            for number, value in enumerate(node.inputs):
+                if not op.takes(number, operands[number]):
+                    operands[number] = View.fresh(value)
+                    fuser.add_copy(value, operands[number])
+            fuser.add_custom(node, operands)
         else:
             assert isinstance(op, Elementwise)
             fuser.add_elementwise(node.output)

@@ -38,6 +38,13 @@ class Computation:
     stored: Mapping[Value, Array] = field(default_factory=dict)  # parameters and solver state
     updates: Mapping[Value, Value] = field(default_factory=dict)  # stored value -> its next one
     symbols: Sequence[str] = ()  # the free sizes, whose values come with each call
+    is_inference: bool = False  # so that its updates are only a network's own state
+
+    @property
+    def fixed(self) -> list[Value]:
+        """The stored values that are worth folding and packing ahead."""
+        is_training = self.updates and not self.is_inference
+        return [] if is_training else [x for x in self.stored if x not in self.updates]
 
     def holders(self) -> list[Stored]:
         """The stored arrays, without reading any that are still in their file."""

@@ -17,6 +17,7 @@ from nnrt.backends.cpu.target import host_target
 from nnrt.backends.cuda import libraries
 from nnrt.base import cache
 from nnrt.base.arrays import Array, DType, Shape, as_type
+from nnrt.base.collector import collector_paused
 from nnrt.base.errors import NnrtError, listing, located, no_such, require
 from nnrt.base.files import PathLike
 from nnrt.base.limits import MAX_THREADS
@@ -215,7 +216,7 @@ class Executor:
         )
         if programs.disk:  # so that new programs share their derived weights with those from there
             context.backend.shared_weights = programs.disk.shared  # type: ignore[attr-defined]
-        with located(None if hasattr(self, "_interface") else self._label):
+        with located(None if hasattr(self, "_interface") else self._label), collector_paused():
             return Passes(
                 model, job, context, request.batch_size, self._wrt, request.seed, programs
             )

@@ -113,6 +113,7 @@ class Parameters(MutableMapping[str, Array]):
             if writer:
                 self.written_by(copies)
                 writer.count += 1
+                reader.version = self.version  # it derives nothing from what it writes
             return results
 
     @contextmanager

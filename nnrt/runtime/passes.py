@@ -137,7 +137,7 @@ def seeds_for(outputs: Mapping[str, Type], gradients: Mapping[str, ArrayLike]) -
 
 
 def _forward(bound: BoundNetwork) -> Computation:
-    return Computation([], list(bound.results.values()), updates=bound.writes)
+    return Computation([], list(bound.results.values()), updates=bound.writes, is_inference=True)
 
 
 def _backward(wrt: Sequence[str], bound: BoundNetwork) -> Computation:

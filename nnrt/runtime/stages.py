@@ -1,6 +1,7 @@
 """A computation in stages. Each but the last ends where data decide a size."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from nnrt.base.collector import collector_paused
@@ -61,7 +62,7 @@ def cut(work: Computation, measures: Sequence[Measure], shares: bool) -> list[Pa
         else:
             updates = dict(zip(work.updates, results[len(work.results) :], strict=True))
             own, symbols = (
-                Computation(feeds, results[: len(work.results)], work.stored, updates),
+                replace(work, feeds=feeds, results=results[: len(work.results)], updates=updates),
                 (),
             )
         parts.append(Part(own, [numbers[x] for x in read], [numbers[x] for x in passed], symbols))

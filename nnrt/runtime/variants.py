@@ -124,7 +124,7 @@ def _with_network(own: Computation, bound: BoundNetwork, parameters: Parameters)
     feeds += (bound.graph.sources[name] for name in bound.generated)
     stored = {x: held for x, held in _holders(bound, parameters).items() if x not in own.feeds}
     stored.update(zip(own.stored, own.holders(), strict=True))
-    return Computation(feeds, own.results, StoredArrays(stored), own.updates)
+    return replace(own, feeds=feeds, stored=StoredArrays(stored))
 
 
 def _holders(bound: BoundNetwork, parameters: Parameters) -> dict[Value, Stored]:

@@ -2,18 +2,25 @@
 
 import numpy as np
 import pytest
-from graphs import assert_close, assert_contexts_agree, normal, run_guarded, run_reference
+from graphs import (
+    assert_close,
+    assert_contexts_agree,
+    gradients_of,
+    normal,
+    run_guarded,
+    run_reference,
+)
 from test_cpu_free_sizes import FreeProgram, built
 from test_cpu_kernels import Problem
 
 from nnrt.backends.cpu import pipeline
-from nnrt.backends.cpu.attention import Attention
+from nnrt.backends.cpu.attention.primitives import Attention, AttentionGradients
 from nnrt.backends.cpu.target import host_target
 from nnrt.compiler.program import Computation
 from nnrt.functions.activations import softmax
 from nnrt.graph import elementwise as ops
 from nnrt.graph import views
-from nnrt.graph.contraction import contract
+from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.core import BOOL, placeholder
 from nnrt.graph.indices import positions
 
@@ -30,11 +37,9 @@ def causal(scores, hidden=-np.inf):
     return ops.where(other > own + (keys - queries), hidden, scores)
 
 
-def is_fused(work):
+def is_fused(work, kind=Attention):
     steps = pipeline.make_plan(work, host_target()).steps
-    return any(
-        isinstance(getattr(getattr(x, "kernel", None), "op", None), Attention) for x in steps
-    )
+    return any(isinstance(getattr(getattr(x, "kernel", None), "op", None), kind) for x in steps)
 
 
 def check(p, y):
@@ -139,3 +144,43 @@ def test_any_number_of_queries_and_keys(seed):
         assert_close(
             *program.run(list(feeds.values()), sizes), *run_reference(feeds, exact.results)
         )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_gradients_of_long_sequences(seed):
+    p = Problem(seed)
+    queries, keys, width = [(530, 501, 16), (121, 2203, 32), (2200, 130, 48)][seed // 2]
+    q, k, v = (views.move_axis(p.tensor(1, n, 2, width), 2, 1) for n in (queries, keys, keys))
+    given = list(p.feeds)
+    scorings = [
+        lambda x: x * 0.3,
+        lambda x: causal(x / 4, -1e9),
+        lambda x: x / 4 + p.tensor(1, 1, 1, keys),
+    ]
+    y = attend(q, k, v, scorings[(seed + seed // 3) % 3])
+    results = [y, *gradients_of([y], given[seed == 5 :])]
+    assert is_fused(Computation(list(p.feeds), results), AttentionGradients)
+    assert_contexts_agree(p.feeds, results, **p.options)
+
+
+def test_a_mask_that_is_trained_keeps_the_scores():
+    p = Problem(0)
+    q, k, v, bias = *(p.tensor(1, 1, 520, 16) for _ in range(3)), p.tensor(1, 1, 520, 520)
+    results = gradients_of([attend(q, k, v, lambda x: x / 4 + bias)], list(p.feeds))
+    assert not is_fused(Computation(list(p.feeds), results), AttentionGradients)
+    assert_contexts_agree(p.feeds, results)
+
+
+@pytest.mark.parametrize("biased", [(), (0, 2), (0, 1, 2)])
+def test_one_product_makes_queries_keys_and_values(biased):
+    x, stored, heads = placeholder((2, 20, 24)), {}, []
+    for number, width in enumerate((32, 32, 48)):
+        stored[w := placeholder((24, width))] = normal(24, width, seed=number) / 4
+        y = tensordot(x, w)
+        if number in biased:
+            stored[bias := placeholder((width,))] = normal(width, seed=number)
+            y += views.reshape(bias, (1, 1, width))
+        heads.append(views.move_axis(views.reshape(y, (2, 20, 2, width // 2)), 2, 1))
+    y = attend(heads[0] * 0.5, heads[1] * 0.3, heads[2])
+    assert len(pipeline.make_plan(Computation([x], [y], stored), host_target()).steps) == 2
+    assert_contexts_agree({x: normal(*x.shape)}, [y], stored)

@@ -12,6 +12,7 @@ from nnrt.backends.cpu import compiler, pipeline, toom_cook, winograd
 from nnrt.backends.cpu.generation import whole_source
 from nnrt.backends.cpu.lowering import Lowering
 from nnrt.backends.cpu.pool_code import pool_source
+from nnrt.backends.cpu.small_groups import LaneConvolve
 from nnrt.backends.cpu.target import Target, host_target
 from nnrt.builder import Builder, Solver
 from nnrt.builder import data as fed
@@ -494,3 +495,23 @@ def test_a_left_input_is_packed_where_the_processor_would_wait_for_it(cpu, copie
     *earlier, last = (step.kernel for step in plan.steps)
     assert isinstance(last, EpilogueKernel)  # the update is its epilogue
     assert [math.prod(kernel.shape) for kernel in earlier].count(x.size) == copies
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_groups_that_fit_a_vector(seed):
+    p = Problem(seed)
+    size = min((1, 1, 2, 4, 16)[seed % 5], p.options["target"].lanes)
+    kernel = (p.pick(5, 7), p.pick(3, 7)) if size == 1 else p.several(2, 1, 3, 3)
+    x = p.tensor(p.pick(1, 2), 48, p.pick(13, 20), p.pick(13, 17, 37))
+    geometry = {
+        "pad": p.several(2, 0, 2),
+        "stride": p.several(2, 1, 2),
+        "dilation": p.several(2, 1, 2),
+    }
+    y = layers.convolution(
+        x, p.tensor(48, size, *kernel), p.tensor(48), group=48 // size, **geometry
+    )
+    work = Computation(list(p.feeds), [y])
+    kernels = [step.kernel for step in pipeline.make_plan(work, p.options["target"]).steps]
+    assert any(isinstance(getattr(each, "op", None), LaneConvolve) for each in kernels)
+    p.check(ops.maximum(y, 0))

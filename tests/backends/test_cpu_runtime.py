@@ -15,11 +15,12 @@ from graphs import assert_close, normal
 import nnrt
 from nnrt.backends.cpu import compiler, generation, library, lowering
 from nnrt.backends.cpu.executable import Executable
+from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import host_target
 from nnrt.base import cache
 from nnrt.base.progress import listening
-from nnrt.builder import Builder, Solver, data, layers
+from nnrt.builder import Builder, Solver, data, layers, parameter
 from nnrt.builder import functions as F
 from nnrt.compiler.digests import digest_of
 from nnrt.compiler.program import Computation
@@ -260,3 +261,37 @@ def test_graphs_that_differ_anywhere_have_other_digests():
     graphs += [Graph([x, y], Node(loop(body), [y]).outputs) for body in (x * x, x + x)]
     assert len({digest_of(graph) for graph in graphs}) == len(graphs)
     assert digest_of(graphs[0]) == digest_of(Graph([y, x], [y - x]))
+
+
+def test_a_network_with_state_packs_its_weights_once(monkeypatch):
+    builder, x = Builder(6), data("x", (-1, 40))
+    builder.executor(
+        {
+            "y": F.batch_normalization(
+                layers.dense(x, 24),
+                *(
+                    parameter(name, (1, 24), np.ones((1, 24)))
+                    for name in ("beta", "gamma", "mean", "variance")
+                ),
+                batch_stat=True,
+            )
+        }
+    )
+    models = [builder.model(), builder.model()]
+    executors = [
+        model.executor(ctx=ctx) for model, ctx in zip(models, ("cpu", "numpy"), strict=True)
+    ]
+    derived, derive = [], LoadedProgram._derive
+    monkeypatch.setattr(
+        LoadedProgram, "_derive", lambda self, jobs: derived.append(len(jobs)) or derive(self, jobs)
+    )
+    for step in range(4):
+        if step == 3:
+            assert derived[0] > 0 and len(derived) <= 2
+            for model in models:
+                model.parameters.update(
+                    {name: 2 * array for name, array in model.parameters.items()}
+                )
+        assert_close(*(each.forward({"x": normal(6, 40, seed=step)})["y"] for each in executors))
+    assert_close(*(model.parameters["mean"] for model in models))
+    assert (models[0].parameters["mean"] != 2).all()

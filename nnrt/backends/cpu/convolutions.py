@@ -6,11 +6,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from nnrt.backends.cpu.small_groups import in_lanes
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import ceil_div, round_up
 from nnrt.compiler.passes.products import ConvolutionAxes, convolution_as_product
 from nnrt.compiler.passes.rewriting import rewrite
-from nnrt.graph.convolution import Convolutional, InputGradient, WeightGradient
+from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import Graph, Node, Value
 from nnrt.graph.sizes import hint_of, is_symbolic, larger
 from nnrt.graph.spans import length, span
@@ -22,6 +23,11 @@ def lower_convolutions(graph: Graph, target: Target) -> Graph:
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if not isinstance(op := node.op, Convolutional):
             return None
+        if (
+            isinstance(op, Convolve)
+            and (y := in_lanes(op, inputs[0], inputs[1], target)) is not None
+        ):
+            return y
         w = node.output if isinstance(op, WeightGradient) else inputs[1]
         interleaved = _interleaving_pays(w, op.groups, target)
         a, b = (_dealt(x, op.groups) if interleaved else x for x in inputs)

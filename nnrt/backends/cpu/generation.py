@@ -15,8 +15,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, cast
 
 from nnrt.backends.cpu import compiler
-from nnrt.backends.cpu.attention import Attention
-from nnrt.backends.cpu.attention_kernel import emit_attention
+from nnrt.backends.cpu.attention.kernels import (
+    emit_attention,
+    emit_attention_gradients,
+    emit_normalizers,
+)
+from nnrt.backends.cpu.attention.primitives import Attention, AttentionGradients, Normalizers
 from nnrt.backends.cpu.executable import Code, Work
 from nnrt.backends.cpu.expressions import KernelCode
 from nnrt.backends.cpu.gather_kernel import FusedGather, emit_gather
@@ -29,6 +33,7 @@ from nnrt.backends.cpu.pairing_kernels import (
     emit_paired_product,
 )
 from nnrt.backends.cpu.product_kernel import emit_product
+from nnrt.backends.cpu.small_groups import LaneConvolve, emit_lane_convolve
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
@@ -64,7 +69,10 @@ _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Targ
     BalancedRows: emit_balanced_rows,
     BalancedColumns: emit_balanced_columns,
     FusedGather: emit_gather,
+    LaneConvolve: emit_lane_convolve,
     Attention: emit_attention,
+    AttentionGradients: emit_attention_gradients,
+    Normalizers: emit_normalizers,
     WinogradConvolve: emit_winograd,
     WinogradWeightGradient: emit_winograd_gradient,
 }

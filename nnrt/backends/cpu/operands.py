@@ -10,10 +10,10 @@ from nnrt.backends.cpu.dots import BFLOAT16, INT8, BFloat16, Bytes, Dot, Nibbles
 from nnrt.base.arrays import Array
 from nnrt.base.whole_numbers import NIBBLES
 from nnrt.compiler.levels import LevelFinder, Levels, shifted
-from nnrt.compiler.memory import VIEWS, strides_of
+from nnrt.compiler.memory import VIEWS
 from nnrt.graph.core import FLOAT32, Value
 from nnrt.graph.elementwise import Elementwise, cast
-from nnrt.graph.views import Place, broadcast, contiguous, move_axis, pad, pick, reshape
+from nnrt.graph.views import Place, broadcast, move_axis, pad, pick, reshape
 
 _BLOCKS = (256, 128, 64, 32, 16)  # terms that may share a scale
 
@@ -42,7 +42,7 @@ def in_groups(dot: Dot, a: Value, b: Value) -> Operands:
     b = pad(b, [(0, 0)] * (b.ndim - 2) + [(0, spare), (0, 0)])
     *outer, terms, columns = b.shape
     b = move_axis(reshape(b, (*outer, terms // dot.group, dot.group, columns)), -2, -1)
-    return Operands(dot, _in_words(a), reshape(b, (*b.shape[:-2], columns * dot.group)))
+    return Operands(dot, a, reshape(b, (*b.shape[:-2], columns * dot.group)))
 
 
 def in_bfloat16(a: Value, b: Value) -> Operands | None:
@@ -75,15 +75,7 @@ def _with_levels(a: Value, levels: Levels, finder: LevelFinder) -> Operands:
     settings = [levels.scale]
     if finder.numbers.bounds(levels.zero) != (-shift, -shift):
         settings.append(shifted(shift, FLOAT32, levels.zero))
-    return Operands(
-        dot, _in_words(a), steps, [broadcast(x, (blocks, 1, columns)) for x in settings]
-    )
-
-
-def _in_words(a: Value) -> Value:
-    *outer, last = strides_of(a)
-    is_aligned = all(step * a.dtype.itemsize % 4 == 0 for step in outer)
-    return a if last == 1 and is_aligned else contiguous(a)
+    return Operands(dot, a, steps, [broadcast(x, (blocks, 1, columns)) for x in settings])
 
 
 def _at_source(x: Value, convert: Callable[[Value], Value]) -> Value:

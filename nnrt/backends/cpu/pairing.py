@@ -24,10 +24,10 @@ from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.base.arrays import Array, ceil_div, round_up
 from nnrt.compiler.kernels import CustomKernel
-from nnrt.compiler.memory import coalesce, strides_of
+from nnrt.compiler.memory import View, coalesce, strides_of
 from nnrt.graph.core import FLOAT32, Type, Value
 from nnrt.graph.sizes import hint_of, is_symbolic
-from nnrt.graph.views import contiguous, move_axis, narrow, pad, reshape
+from nnrt.graph.views import move_axis, narrow, pad, reshape
 
 # What follows the terms of a line: its surplus, what undoes its scale, and how coarsely it rounds.
 SURPLUS, SCALE, ROUGHNESS = range(3)
@@ -47,6 +47,11 @@ class BalancedRows(CustomKernel):
 
     lanes: int
 
+    def takes(self, number: int, view: View) -> bool:
+        """Dense rows, or the transpose of a matrix of whole squares."""
+        is_turned = len(view.shape) == 2 and view.strides[0] == 1
+        return view.has_dense_rows or (is_turned and all(n % self.lanes == 0 for n in view.shape))
+
     def infer(self, x: Value) -> Type:
         return (*x.shape[:-1], round_up(x.shape[-1], self.lanes) + self.lanes), FLOAT32
 
@@ -59,6 +64,9 @@ class BalancedColumns(CustomKernel):
     """(panels, terms, width) -> (panels, steps and one for notes, what `Paired` reads in a step)"""
 
     lanes: int
+
+    def takes(self, number: int, view: View) -> bool:
+        return view.has_dense_rows or (view.strides[1] == 1 and view.shape[1] % self.lanes == 0)
 
     def infer(self, x: Value) -> Type:
         panels, terms, width = x.shape
@@ -119,24 +127,15 @@ def _is_dense(a: Value, sum_rank: int) -> bool:
     return coalesce(a.shape[-sum_rank:], [strides_of(a)[-sum_rank:]])[1] == [(1,)]
 
 
-def _suits(a: Value, sum_rank: int, lanes: int) -> bool:
-    """Whether its rows are dense, or it is the transpose of a matrix of whole squares."""
-    runs, _ = coalesce(a.shape[-sum_rank:], [strides_of(a)[-sum_rank:]])
-    is_turned = a.ndim == sum_rank + 1 and strides_of(a)[0] == 1 and len(runs) == 1
-    return _is_dense(a, sum_rank) or (is_turned and a.shape[0] % lanes == runs[0] % lanes == 0)
-
-
 def paired_product(a: Value, b: Value, target: Target) -> Value:
     *sums, columns = b.shape
     row_shape, terms, lanes = a.shape[: -len(sums)], math.prod(sums), target.lanes
-    a = reshape(a if _suits(a, len(sums), lanes) else contiguous(a), (*row_shape, terms))
+    a = reshape(a, (*row_shape, terms))
     rows, length = BalancedRows(lanes)(a), round_up(terms, lanes)
 
     b = pad(reshape(b, (terms, columns)), [(0, 0), (0, -columns % WIDTH)])
     b = move_axis(reshape(b, (terms, ceil_div(columns, WIDTH), WIDTH)), 1, 0)
-    _, down, across = strides_of(b)
-    suits = across == 1 or (down == 1 and terms % lanes == 0)
-    panels = BalancedColumns(lanes)(b if suits else contiguous(b))
+    panels = BalancedColumns(lanes)(b)
     steps, count = panels.shape[1] - 1, math.prod(row_shape)
 
     height = _HEIGHTS[0] if is_symbolic(count) else min(_HEIGHTS, key=partial(round_up, count))

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from nnrt.backends.cpu.attention import fuse_attention
+from nnrt.backends.cpu.attention.fusing import fuse_attention
+from nnrt.backends.cpu.attention.projections import join_projections
 from nnrt.backends.cpu.contractions import copy_strided_operands, orient_contractions
 from nnrt.backends.cpu.convolutions import lower_convolutions
 from nnrt.backends.cpu.dots import integer_dot
@@ -64,9 +65,11 @@ def make_plan(
     recompute: bool = False,
     precision: Precision = "float32",
 ) -> Plan:
-    # A program that writes state is training, or much like it: nothing stored stays fixed for long.
-    fixed = [] if computation.updates else list(computation.stored)
-    learned = Learned(dict(zip(fixed, computation.holders(), strict=False)))
+    fixed, holders = (
+        computation.fixed,
+        dict(zip(computation.stored, computation.holders(), strict=True)),
+    )
+    learned = Learned({x: holders[x] for x in fixed})
     passes = _passes(learned, len(computation.updates), target, precision)
     pipeline = Pipeline(passes, has_kernel)
     feeds, updated = len(computation.feeds), [x for x in computation.updates if x.size != 0]
@@ -117,7 +120,8 @@ def _passes(learned: Learned, updates: int, target: Target, precision: Precision
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("integers", lambda graph: use_integers(graph, fixed, of_input, integer_dot(target))),
         ("integers", exact_products_in_parts),
-        ("attention", fuse_attention),
+        ("attention", lambda graph: fuse_attention(graph, target)),
+        ("projections", lambda graph: join_projections(graph, fixed)),
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
         ("winograd", lambda graph: use_winograd(graph, fixed, target)),
         ("convolutions", lambda graph: lower_convolutions(graph, target)),

@@ -20,8 +20,8 @@ from nnrt.base.limits import MAX_THREADS
 from nnrt.base.locks import Lock
 
 _CYCLES_WORTH_SHARING = 4_000
-_CYCLES_PER_CHUNK = 30_000
-_MOST_CHUNKS_PER_THREAD = 8
+_CYCLES_PER_CHUNK = 12_000
+_MOST_CHUNKS_PER_THREAD = 32
 
 
 class Pool:

@@ -10,6 +10,7 @@ from nnrt.backends.cpu.dots import Dot
 from nnrt.backends.cpu.register_tile import FLOATS
 from nnrt.base.arrays import Array
 from nnrt.compiler.kernels import CustomKernel
+from nnrt.compiler.memory import View
 from nnrt.graph.contraction import multiplied
 from nnrt.graph.core import Type, Value
 
@@ -32,6 +33,14 @@ class TiledProduct(CustomKernel):
     tile_rows: int
     cut: int = 0
     dot: Dot = FLOATS
+
+    def takes(self, number: int, view: View) -> bool:
+        """A step that takes several terms reads them as whole words."""
+        if number or self.dot.group == 1:
+            return True
+        return view.has_dense_rows and all(
+            n * view.buffer.dtype.itemsize % 4 == 0 for n in view.stretched(view.shape).strides[:-1]
+        )
 
     def infer(self, a: Value, *_: Value) -> Type:
         return (*a.shape[: self.batch_rank + self.row_rank], self.columns), self.dot.result

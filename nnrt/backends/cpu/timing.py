@@ -8,11 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nnrt.backends.cpu.attention import Attention
+from nnrt.backends.cpu.attention.primitives import Attention, AttentionGradients, Scoring
 from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.lowering import Planned
 from nnrt.backends.cpu.pairing import BalancedColumns, BalancedRows, PairedProduct
 from nnrt.backends.cpu.program import CpuBackend
+from nnrt.backends.cpu.small_groups import LaneConvolve
 from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.backends.cpu.winograd_primitives import Winograd
 from nnrt.base.arrays import Array, aligned_zeros
@@ -98,11 +99,13 @@ def _kind(step: Launch | HostStep) -> str:
         return f"Winograd {'x'.join(axes)}"
     if isinstance(kernel.op, BalancedRows | BalancedColumns):
         return "copy"
+    if isinstance(kernel.op, LaneConvolve):
+        return "small groups"
     if isinstance(kernel.op, PairedProduct):
         return "paired product"
     if isinstance(kernel.op, TiledProduct):
         return "integer product" if kernel.op.dot.result.kind == "i" else "product"
-    return "attention" if isinstance(kernel.op, Attention) else "gather"
+    return "attention" if isinstance(kernel.op, Scoring) else "gather"
 
 
 def _flops(step: Launch | HostStep) -> int:
@@ -118,8 +121,12 @@ def _flops(step: Launch | HostStep) -> int:
         case Winograd(tilings, inputs, outputs):
             taps = math.prod(tiling.slide.count * tiling.slide.kernel for tiling in tilings)
             products = first[0] * taps * inputs * outputs
+        case LaneConvolve():
+            products = math.prod(first) * second[1]
         case Attention():
             products = math.prod(first[:-1]) * second[-2] * (first[-1] + kernel.shape[-1])
+        case AttentionGradients():
+            products = 4 * math.prod(first) * second[-2]
         case _:
             products = 0
     return 2 * products + size * _operations(kernel.epilogue)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape, working_type
+from nnrt.base.collector import collector_paused
 from nnrt.base.entries import PORTABLE
 from nnrt.base.errors import NnrtError, UnsupportedError, listing, located, require, require_known
 from nnrt.exchange.onnx_import.answers import Answers
@@ -45,7 +46,7 @@ def read_onnx(
     paths: Sequence[str], sizes: Mapping[str, int], contents: Mapping[str, bytes]
 ) -> ModelData:
     """The files after the first give only parameters. `contents` has those that are not on disk."""
-    with located(paths[0]):
+    with located(paths[0]), collector_paused():
         source, attachments = _read_source(Path(paths[0]), contents.get(paths[0]))
         model = OnnxImporter(source, sizes).model(paths)
         del source  # whose weights the model may have rearranged into copies
