@@ -18,7 +18,8 @@ from nnrt.functions import layers, quantization
 from nnrt.graph import views
 from nnrt.graph.contraction import contract, tensordot
 from nnrt.graph.core import FLOAT32, FLOAT64, INT32, constant, placeholder
-from nnrt.graph.elementwise import cast, maximum
+from nnrt.graph.elementwise import cast, elementwise, maximum
+from nnrt.graph.gathering import take
 
 X86 = {
     "sse2": ("x86-64", []),
@@ -260,3 +261,27 @@ def test_each_processor_gets_its_instruction(triple, cpu, features, instruction)
     kernels = Lowering(pipeline.make_plan(work, target), list(work.stored), target).kernels
     text = compiler.assembly(whole_source(kernels, target), target)
     assert instruction in text and "pmaddubsw" not in text
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2"])
+def test_narrow_integers_have_kernels(dtype):
+    cells = np.random.default_rng(0).integers(
+        np.iinfo(dtype).min, np.iinfo(dtype).max, (2, 7, 37), dtype
+    )
+    a, b, rows = placeholder((7, 37), dtype), placeholder((7, 37), dtype), placeholder((3,), INT32)
+    results = [
+        a + b,
+        maximum(a, b),
+        cast(a < b, dtype),
+        cast(cast(a, FLOAT32) * 0.5, dtype),
+        a >> 3,
+    ]
+    results += [take(a, rows), take(a, rows, 1)] * (a.dtype.itemsize == 1)
+    results += [elementwise("fmod", a, maximum(b, 1))] * (a.dtype.kind == "u")
+    feeds = {a: cells[0], b: cells[1], rows: np.array([6, 0, 2], INT32)}
+    work = Computation(list(feeds), results)
+    assert not any(isinstance(x, HostStep) for x in pipeline.make_plan(work, host_target()).steps)
+    for found, expected in zip(
+        run_guarded(work, list(feeds.values())), run_reference(feeds, results), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)

@@ -27,7 +27,7 @@ from nnrt.compiler.kernels import CustomKernel
 from nnrt.compiler.memory import View, coalesce, strides_of
 from nnrt.graph.core import FLOAT32, Type, Value
 from nnrt.graph.sizes import hint_of, is_symbolic
-from nnrt.graph.views import move_axis, narrow, pad, reshape
+from nnrt.graph.views import move_axis, pad, reshape
 
 # What follows the terms of a line: its surplus, what undoes its scale, and how coarsely it rounds.
 SURPLUS, SCALE, ROUGHNESS = range(3)
@@ -97,17 +97,20 @@ def _balanced(x: Array, multiple: int) -> Array:
 
 @dataclass(frozen=True)
 class PairedProduct(TiledProduct):
-    """Of balanced lines. The third and fourth inputs are the notes of the rows and the columns."""
+    """Of balanced rows and columns, which come with their notes."""
+
+    lanes: int = 0
+
+    def takes(self, number: int, view: View) -> bool:
+        return view.is_dense
 
     def run(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        a, (b,), rows, notes = arrays
-
-        def columns(x: Array) -> Array:
-            cells = x.reshape(*x.shape[:2], -1, Paired.group, rows.shape[-1])
-            return cells.transpose(1, 3, 0, 2, 4).reshape(Paired.group * x.shape[1], -1)
-
-        y = a @ columns(b) * rows[..., SCALE, None] * columns(notes)[SCALE]
-        return [y[..., : self.columns]]
+        rows, (panels,) = arrays
+        cells = panels.reshape(*panels.shape[:2], -1, Paired.group, self.lanes)
+        columns = cells.transpose(1, 3, 0, 2, 4).reshape(Paired.group * panels.shape[1], -1)
+        terms = len(columns) - Paired.group
+        y = rows[..., :terms] @ columns[:terms] * rows[..., SCALE - self.lanes, None]
+        return [(y * columns[terms + SCALE])[..., : self.columns]]
 
 
 def pairing_pays(a: Value, b: Value, is_packed_once: bool, target: Target) -> bool:
@@ -131,17 +134,10 @@ def paired_product(a: Value, b: Value, target: Target) -> Value:
     *sums, columns = b.shape
     row_shape, terms, lanes = a.shape[: -len(sums)], math.prod(sums), target.lanes
     a = reshape(a, (*row_shape, terms))
-    rows, length = BalancedRows(lanes)(a), round_up(terms, lanes)
-
     b = pad(reshape(b, (terms, columns)), [(0, 0), (0, -columns % WIDTH)])
     b = move_axis(reshape(b, (terms, ceil_div(columns, WIDTH), WIDTH)), 1, 0)
     panels = BalancedColumns(lanes)(b)
-    steps, count = panels.shape[1] - 1, math.prod(row_shape)
-
+    count = math.prod(row_shape)
     height = _HEIGHTS[0] if is_symbolic(count) else min(_HEIGHTS, key=partial(round_up, count))
-    return PairedProduct(0, len(row_shape), columns, height, dot=Paired())(
-        narrow(rows, len(row_shape), 0, steps * Paired.group),
-        reshape(narrow(panels, 1, 0, steps), (1, panels.shape[0], steps, panels.shape[2])),
-        narrow(rows, len(row_shape), length, length + lanes),
-        narrow(panels, 1, steps, steps + 1),
-    )
+    product = PairedProduct(0, len(row_shape), columns, height, dot=Paired(), lanes=lanes)
+    return product(BalancedRows(lanes)(a), reshape(panels, (1, *panels.shape)))

@@ -181,17 +181,15 @@ def emit_paired_product(code: KernelCode, kernel: EpilogueKernel, target: Target
 
 class _PairedGenerator(ProductGenerator):
     def __init__(self, code: KernelCode, kernel: EpilogueKernel, target: Target) -> None:
-        super().__init__(code, replace(kernel, operands=kernel.operands[:2]), target)
-        (_, self.row_notes), (_, self.column_notes) = kernel.operands[2:]
-        self.pitch = round_up(self.depth * _GROUP, target.lanes) + target.lanes
+        ((*rows, self.pitch), a), ((one, panels, steps, step), b) = kernel.operands
+        without_notes = ((*rows, (steps - 1) * _GROUP), a), ((one, panels, steps - 1, step), b)
+        super().__init__(code, replace(kernel, operands=without_notes), target)
         self.stays_in_registers, self.vector = False, Type("float", target.lanes)
         self.starts = range(0, self.width, target.lanes)
 
     def _finish(self, work: TileWork, sums: Var) -> None:
         code, lanes = self.code, self.target.lanes
-        notes = code.offset(
-            code.pointers[self.column_notes.slot], work.panel * self.column_notes.strides[0]
-        )
+        notes = code.offset(self._panel(work.panel), self.depth * self.width, Paired.element)
         columns = [
             [
                 code.load(self.vector, code.offset(notes, start * _GROUP + n * lanes))
@@ -200,7 +198,7 @@ class _PairedGenerator(ProductGenerator):
             for start in self.starts
         ]
         with code.loop(work.tile.start, work.tile.stop) as row:
-            own = code.offset(code.pointers[self.row_notes.slot], row * self.pitch)
+            own = code.offset(self._row(row), self.pitch - lanes)
             line = [code.splat(code.load(FLOAT, code.offset(own, n)), lanes) for n in range(3)]
             places = [code.offset(sums, row * self.width + start) for start in self.starts]
             results = [
@@ -216,10 +214,17 @@ class _PairedGenerator(ProductGenerator):
                 code.store(result.get() * line[SCALE] * column[SCALE], place)
         super()._finish(work, sums)
 
+    def _row(self, row: Index) -> Var:
+        return self.code.offset(self.code.pointers[self.a.slot], row * self.pitch)
+
+    def _panel(self, panel: Index) -> Var:
+        return self.code.offset(
+            self.code.pointers[self.b.slot], panel * self.b.strides[1], Paired.element
+        )
+
     def _plain_sums(self, row: Index, panel: Index) -> list[Var]:
         code, lanes = self.code, self.target.lanes
-        terms = code.offset(code.pointers[self.a.slot], row * self.pitch)
-        first = code.offset(code.pointers[self.b.slot], panel * self.b.strides[1], Paired.element)
+        terms, first = self._row(row), self._panel(panel)
         sums = [
             [code.cell(code.literal(self.vector, 0)) for _ in range(_GROUP)] for _ in self.starts
         ]

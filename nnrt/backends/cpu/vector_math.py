@@ -31,6 +31,8 @@ _ERF_ABOVE, _ERF_BELOW = 8, 5  # degrees
 def has_vector_form(op: Elementwise) -> bool:
     if op.name in _FOR_FLOATS:
         return op.dtype.kind == "f"
+    if op.name == "fmod":
+        return op.dtype.kind == "u"
     if op.dtype.itemsize == 8 and op.name in ("divide", "shift_left", "shift_right"):
         return False
     return op.name == "cast" or op.name in _ORDERED or op.name in _OPERATIONS
@@ -50,9 +52,14 @@ def _cast(x: Var, source: DType, target: DType) -> Var:
         return x.compare("ne", "une", 0)
     if target.kind == "f":
         return x.convert("sitofp" if source.kind == "i" else "uitofp", "float")
-    if source.kind == "f" and target.itemsize < 4:  # saturating would take a lane at a time
+    if source.kind == "f" and (target.itemsize < 4 or target == np.int32):
+        # LLVM's saturating form takes a lane at a time.
         wide = x.convert("fptosi", "i32")
-        return x.code.emit(wide.type, f"freeze {wide}").convert("trunc", ELEMENTS[target])
+        wide = x.code.emit(wide.type, f"freeze {wide}")
+        if target.itemsize < 4:
+            return wide.convert("trunc", ELEMENTS[target])
+        beyond = (x > 0).select(wide.like(2**31 - 1), (x < 0).select(wide.like(-(2**31)), 0))
+        return (absolute(x) < 2.0**31).select(wide, beyond)
     if source.kind == "f":
         name = f"fpto{'s' if target.kind == 'i' else 'u'}i.sat"
         result = x.type.of(ELEMENTS[target])
@@ -223,6 +230,7 @@ _OPERATIONS: dict[str, Callable[..., Var]] = {
     "subtract": lambda a, b: a.rounded("sub", "fsub", b),
     "multiply": lambda a, b: a.rounded("mul", "fmul", b),
     "divide": Var.__truediv__,
+    "fmod": lambda a, b: a % b.equals(0).select(b.like(1), b),  # a check refuses 0, maybe later
     "negative": Var.__neg__,
     "where": Var.select,
     "equal": Var.equals,

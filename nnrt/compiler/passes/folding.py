@@ -12,6 +12,8 @@ from nnrt.graph.substitution import sizes_in
 from nnrt.graph.views import Broadcast, Reshape, reshape
 from nnrt.graph.windows import Windows
 
+_MOST_PACKED = 4
+
 
 def known_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
     """The values that follow from constants and `fixed` inputs, and are worth storing."""
@@ -23,9 +25,11 @@ def known_values(graph: Graph, fixed: Collection[Value]) -> set[Value]:
 
 
 def _expands(node: Node) -> bool:
-    return isinstance(node.op, Broadcast | Windows | Elementwise) and node.output.size > max(
-        value.size for value in node.inputs
-    )
+    """Bytes may be split into the numbers that they pack."""
+    if not isinstance(node.op, Broadcast | Windows | Elementwise):
+        return False
+    most = _MOST_PACKED if isinstance(node.op, Elementwise) and node.output.dtype == "uint8" else 1
+    return node.output.size > most * max(value.size for value in node.inputs)
 
 
 def split_known(graph: Graph, fixed: Sequence[Value]) -> tuple[Graph, Graph]:

@@ -10,6 +10,7 @@ from nnrt.graph.autodiff import CustomGradient
 from nnrt.graph.core import FLOAT64, Graph, Node, Value, constant, is_scalar, scalar_of
 from nnrt.graph.elementwise import Elementwise, cast
 from nnrt.graph.evaluation import run_node
+from nnrt.graph.indices import Required
 from nnrt.graph.spans import length, span
 from nnrt.graph.views import (
     Broadcast,
@@ -39,6 +40,8 @@ def _simplify(node: Node, inputs: Sequence[Value]) -> Value | None:
                     return None
                 result = op(*operands)
             return broadcast(result, node.output.shape)
+        case Required() if scalar_of(_unstretched(inputs[1])):
+            return inputs[0]
         case CustomGradient():
             return inputs[0]
         case Reshape() | Transpose() | Slice() | Broadcast() if (

@@ -311,7 +311,8 @@ def _widened(tensor: messages.TensorProto, model: Path | None, payload: Span | N
         require(min(shape, default=0) >= 0, f"expected no negative size, found shape {shape}")
     packed.CopyFrom(tensor)
     packed.data_type, packed.dims[:] = messages.TensorProto.UINT8, [(math.prod(shape) + 1) // 2]
-    pairs = np.asarray(_find_values(packed, model, payload, None))
+    pairs = _find_values(packed, model, payload, None)
+    pairs = next(pairs.blocks(pairs.size)) if isinstance(pairs, Extent) else pairs
     high_ends = np.stack([pairs << 4, pairs], -1)
     is_signed = tensor.data_type == messages.TensorProto.INT4
     numbers = (high_ends.view(np.int8) if is_signed else high_ends) >> 4

@@ -19,11 +19,13 @@ def emit_attention(code: KernelCode, kernel: EpilogueKernel, target: Target) -> 
     """Each chunk of keys rescales the sums so far to the greatest score so far."""
     op, own, width = kernel.op, QueryBlocks(code, kernel, target, 3), kernel.shape[-1]
     assert isinstance(op, Attention)
-    (v,), sums, shares = own.others, own.sheet(width), own.sheet(1)
+    (v,), sums = own.others, own.sheet(width)
 
     def finish(sums: Var, column: Index) -> Var:
-        y = sums * (share := own.load(shares, 0, column))
-        return (share < math.inf).select(y, 0) if op.zeroes_nan else y
+        total = own.load(own.total, 0, column)
+        if is_symbolic(own.keys):  # a sum of no terms is 0
+            total = code.index(own.keys).equals(0).select(total.like(1), total)
+        return (total > 0).select(sums / total, 0) if op.zeroes_nan else sums / total
 
     with code.loop(code.begin, code.end) as unit:
         *batch, block = unravel(unit, (*own.heads, own.blocks))
@@ -34,11 +36,6 @@ def emit_attention(code: KernelCode, kernel: EpilogueKernel, target: Target) -> 
             own.score(own.k, chunk, own.turned, own.scores, [(v, width)])
             own.soften(*chunk)
             own.mix(v, width, chunk, own.scores, sums)
-        for column, _, _ in own.each_vector():
-            total = own.load(own.total, 0, column)
-            if is_symbolic(own.keys):  # a sum of no terms is 0
-                total = code.index(own.keys).equals(0).select(total.like(1), total)
-            code.store(1 / total, own.at(shares, 0, column))
         own.give(sums, width, lambda query: [*batch, query], finish)
     return _work(own, own.blocks, own.depth + width)
 

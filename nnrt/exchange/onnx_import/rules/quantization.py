@@ -13,7 +13,7 @@ from nnrt.exchange.onnx_import.rules.registry import rule
 from nnrt.exchange.onnx_import.source import element_type, support
 from nnrt.exchange.onnx_import.tensors import Tensor, apply, call, constant, reshape, with_rank
 from nnrt.graph.core import FLOAT32, FLOAT64, INT32
-from nnrt.graph.sizes import agree
+from nnrt.graph.sizes import agree, is_symbolic
 
 _NNABLA_TYPES = {"int8": 1, "uint8": 2}
 
@@ -71,6 +71,16 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
+    if block_size and scale.ndim == x.ndim and not is_symbolic(x.shape):
+        at = axis_in(x.ndim, axis)
+        if x.shape[at] == scale.shape[at] * block_size:  # an axis for the blocks needs no gather
+            split = (*x.shape[:at], scale.shape[at], block_size, *x.shape[at + 1 :])
+            step, offset = (
+                reshape(retyped(each, FLOAT32), (*each.shape[: at + 1], 1, *each.shape[at + 1 :]))
+                for each in (scale, with_rank(zero or constant(0), x.ndim))
+            )
+            blocks = apply("Reshape", _as_floats(x), shape=split)
+            return reshape(apply("DequantizeLinear", blocks, step, offset), x.shape)
     step, offset = (_fitted(each, x, axis, block_size) for each in (scale, zero or constant(0)))
     return apply("DequantizeLinear", _as_floats(x), step, offset)
 
