@@ -275,3 +275,17 @@ def test_changed_bytes_mean_what_they_mean_to_protobuf(monkeypatch):
                 monkeypatch.setattr(files, "IN_PLACE_FROM", least)
                 found.append(repr(outcome(path)))
             assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1"])
+def test_quantized_weights_stay_in_the_file_as_bytes(dtype):
+    text = """net (float[batch,100] x) => (float[batch,90] y) {
+        steps, scale, zero = DynamicQuantizeLinear (x)
+        turned = Transpose (w)
+        sums = MatMulInteger (steps, turned, zero)
+        y = Cast <to = 1> (sums)
+    }"""
+    w = np.random.default_rng(0).integers(-60, 60, (90, 100)).astype(dtype)
+    model = nnrt.load(path := write_onnx("net.onnx", text, w=w))
+    assert_agrees(model.executor(ctx="cpu"), path, x=normal(3, 100))
+    assert in_file(model) == ["w"] and values(model) == listed({"w": w.T})

@@ -250,3 +250,25 @@ def test_refusals(tmp_path, changes, settings, words):
     operands = few_bits(4, 96) | {"x": Fed((2, 96))} | changes
     with pytest.raises(nnrt.NnrtError, match=words):
         nnrt.load(write_node(tmp_path, "MatMulNBits", operands, **settings))
+
+
+@pytest.mark.parametrize("form", ["MatMulNBits", "with zeros", "DequantizeLinear"])
+def test_4_bit_weights_take_half_a_byte_each_on_cpu(tmp_path, form):
+    operands = {"x": Fed(("batch", 512)), "w": drawn((256, 16, 16), "u1"), "s": scales(256, 16)}
+    if form == "DequantizeLinear":
+        node = onnx.helper.make_node(form, ["_w", "_s"], ["w"], axis=0, block_size=32)
+        operands = {
+            "x": operands["x"],
+            "w": ...,
+            "_w": nibbles((512, 256), INT4),
+            "_s": scales(16, 256),
+        }
+        path = write_node(tmp_path, "MatMul", operands, before=[node], domain="")
+    else:
+        operands["z"] = drawn((256, 8), "u1") if form == "with zeros" else None
+        path = write_node(tmp_path, "MatMulNBits", operands, K=512, N=256, block_size=32)
+    assert_agrees(executor := nnrt.load(path).executor(ctx="cpu"), path, x=drawn((3, 512)))
+    (variant,) = executor._programs._variants
+    executable = variant.plain.reader.program.executable
+    held = [size for job in executable.derivations for _, size in job.targets]
+    assert 0.5 < sum([*held, *(size for _, size, _ in executable.stored)]) / (512 * 256) < 1

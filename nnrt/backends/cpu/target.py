@@ -74,6 +74,8 @@ def host_target() -> Target:
     import llvmlite.binding as llvm
 
     features = llvm.get_host_cpu_features().flatten()
+    if "ASIMDDP" in _extensions():  # LLVM does not ask Arm about it
+        features += ",+dotprod"
     parts = llvm.get_process_triple(), llvm.get_host_cpu_name(), features
     cache.keep(key, "\n".join(parts).encode())
     return Target(*parts)
@@ -81,12 +83,17 @@ def host_target() -> Target:
 
 def _processor() -> list[object]:
     """NumPy's view is there too, because under an emulator the system describes the wrong one."""
-    import numpy as np
-
     try:
         with Path("/proc/cpuinfo").open(encoding="utf-8") as file:
             lines = list(itertools.takewhile(str.strip, file))
     except OSError:
         return []
     stable = [line for line in lines if line.startswith(_PROCESSOR_FIELDS)]
-    return [*stable, np.show_config(mode="dicts")["SIMD Extensions"]] if stable else []
+    return [*stable, _extensions()] if stable else []
+
+
+def _extensions() -> list[str]:
+    import numpy as np
+
+    listed = np.show_config(mode="dicts")["SIMD Extensions"]
+    return [*listed.get("baseline", ()), *listed.get("found", ())]
