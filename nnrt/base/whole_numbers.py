@@ -33,6 +33,10 @@ class OutdatedError(Exception):
     """A parameter has changed in a way that its program was not compiled for."""
 
 
+class NeedsFloatsError(Exception):
+    """A call has met a NaN, which a program of integers cannot pass on. Nothing has changed."""
+
+
 def stored_bounds(stored: Stored) -> Bounds | None:
     """One of a few ranges, so that it seldom changes. None unless all are small whole numbers."""
     low, high, size = np.inf, -np.inf, 0

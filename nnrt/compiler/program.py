@@ -38,7 +38,8 @@ class Computation:
     stored: Mapping[Value, Array] = field(default_factory=dict)  # parameters and solver state
     updates: Mapping[Value, Value] = field(default_factory=dict)  # stored value -> its next one
     symbols: Sequence[str] = ()  # the free sizes, whose values come with each call
-    is_inference: bool = False  # so that its updates are only a network's own state
+    # If so, its updates are only a network's own state, and it may raise `NeedsFloatsError`.
+    is_inference: bool = False
 
     @property
     def fixed(self) -> list[Value]:

@@ -22,7 +22,7 @@ from nnrt.base.errors import NnrtError, listing, located, no_such, require
 from nnrt.base.files import PathLike
 from nnrt.base.limits import MAX_THREADS
 from nnrt.base.locks import Lock, forks_waiting
-from nnrt.base.whole_numbers import OutdatedError
+from nnrt.base.whole_numbers import NeedsFloatsError, OutdatedError
 from nnrt.format.bundle import encoded
 from nnrt.runtime.interface import Axes, Interface
 from nnrt.runtime.model_data import ModelData
@@ -124,7 +124,7 @@ class Executor:
             if self._is_direct and variant.plain:
                 try:
                     results = programs.run(variant.plain, list(arrays.values()), sizes)
-                except OutdatedError:
+                except (OutdatedError, NeedsFloatsError):
                     results, _ = self._passes().run(arrays)
             else:
                 results, self._last.record = self._passes().run(arrays)

@@ -1,14 +1,14 @@
 """One computation on a network, for data of any sizes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
+from nnrt.backends.numpy.program import NumpyBackend
 from nnrt.base.arrays import Array
-from nnrt.base.whole_numbers import OutdatedError
+from nnrt.base.whole_numbers import NeedsFloatsError, OutdatedError
 from nnrt.compiler.program import Backend, Computation, DeviceBackend
 from nnrt.factory.measuring import as_sizes
 from nnrt.graph.random import Keys
@@ -47,7 +47,7 @@ class Routine:
         programs: ProgramCache | None = None,
         is_exact: bool = False,
     ) -> None:
-        self.bound = bound  # at the default sizes
+        self.bound, self._define = bound, define  # at the default sizes
         self.programs = programs or ProgramCache(parameters)
         self.programs.copies = backend.copies if isinstance(backend, DeviceBackend) else None
         self._builder = VariantBuilder(bound, define, parameters, backend, is_exact)
@@ -92,9 +92,14 @@ class Routine:
                 key, self.intake, partial(self.make, arrays), measured
             )
             sizes = {**given, **measured}
-            with suppress(OutdatedError):
+            try:
                 if (results := self._run_stages(variant, arrays, draw, extra, sizes)) is not None:
                     return variant, sizes, results
+            except OutdatedError:
+                continue
+            except NeedsFloatsError:
+                floats = Routine(self.bound, self._define, self.programs.parameters, NumpyBackend())
+                return floats._run(arrays, draw, extra)
             measured = sizes
 
     def _run_stages(

@@ -58,7 +58,8 @@ def cut(work: Computation, measures: Sequence[Measure], shares: bool) -> list[Pa
         feeds = [placeholder(x.shape, x.dtype) for x in read]  # passes look through any other value
         results = inline(Graph(read, [*outputs, *passed]), feeds)
         if stage < len(measures):
-            own, symbols = Computation(feeds, results, work.stored), measures[stage].symbols
+            own = replace(work, feeds=feeds, results=results, updates={})
+            symbols = measures[stage].symbols
         else:
             updates = dict(zip(work.updates, results[len(work.results) :], strict=True))
             own, symbols = (

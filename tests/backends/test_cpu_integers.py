@@ -285,3 +285,21 @@ def test_narrow_integers_have_kernels(dtype):
         run_guarded(work, list(feeds.values())), run_reference(feeds, results), strict=True
     ):
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("first", [F.identity, F.log], ids=["in the data", "made on the way"])
+def test_a_nan_passes_through_quantized_layers(first):
+    h = first(data("x", (-1, 8)))
+    for number in range(2):
+        w = F.fixed_point_quantize(parameter(f"w{number}", (8, 8), normal(8, 8, seed=number)))
+        h = F.affine(F.fixed_point_quantize(h), w)
+    builder = Builder(3)
+    builder.executor({"y": h})
+    model, x = builder.model(), 1 + abs(normal(3, 8))
+    spoiled = x.copy()
+    spoiled[1, 2] = np.nan if first is F.identity else -1
+    for executor in (model.executor(ctx="cpu"), model.executor(ctx="cpu")):
+        clean, y = (executor.forward({"x": each})["y"] for each in (x, spoiled))
+        assert np.isnan(y[1]).all() and np.array_equal(y[::2], clean[::2])
+        (variant,) = executor._programs._variants
+        assert variant.plain.reader.program.executable.has_alarm

@@ -107,6 +107,7 @@ class Executable(NamedTuple):
     spaces: int  # how many there are
     settings: Sequence[bytes]  # numbers that count as further stored arrays
     assumed: Sequence[tuple[int, Bounds | None]]  # which stored array, and what it held
+    has_alarm: bool  # a last result, which is NaN if one has been rounded to an integer
 
     def suits(self, stored: Sequence[Stored]) -> bool:
         """Whether compiling for these arrays would give this program again."""

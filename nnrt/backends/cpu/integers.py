@@ -15,16 +15,22 @@ from nnrt.compiler.passes.bounds import OfInput, WholeNumbers
 from nnrt.compiler.passes.exact_products import LONGEST_SUM
 from nnrt.compiler.passes.folding import known_values
 from nnrt.compiler.passes.products import ConvolutionAxes, aligned
+from nnrt.compiler.passes.recompute import FREE
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.graph.contraction import Contract, Labels
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import FLOAT32, INT32, Graph, Node, Value
-from nnrt.graph.elementwise import cast
-from nnrt.graph.reductions import total
+from nnrt.graph.elementwise import Elementwise, cast
+from nnrt.graph.reductions import Reduce, total
 from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.spans import span
-from nnrt.graph.views import Reshape, pad, reshape
+from nnrt.graph.views import Place, Reshape, pad, reshape
 from nnrt.graph.windows import Windows, padding
+
+_KEEPING_FINITE = {
+    *("add", "subtract", "multiply", "negative", "maximum", "minimum", "where", "cast"),
+    *("floor", "rint", "sigmoid", "tanh", "erf"),
+}
 
 
 class _Product(NamedTuple):
@@ -36,12 +42,20 @@ class _Product(NamedTuple):
     extra: int = 0
 
 
-def use_integers(graph: Graph, fixed: Collection[Value], of_input: OfInput, dot: Dot) -> Graph:
+def use_integers(
+    graph: Graph, fixed: Collection[Value], of_input: OfInput, dot: Dot, watches: bool
+) -> Graph:
+    """Integers hold no NaN. If it `watches`, it may add an output that is NaN if one was lost."""
     matcher = _Matcher(graph, fixed, of_input, dot)
-    products = [found for node in graph.nodes if (found := matcher.product(node, node.inputs))]
+    products = {
+        node: found for node in graph.nodes if (found := matcher.product(node, node.inputs))
+    }
     if not products:
         return graph
-    graph = _with_narrow_roots(graph, [found.a for found in products], dot.left)
+    # ONNX's integer operators, which come in float64, give a NaN no meaning.
+    roots = [found.a.root for node, found in products.items() if node.output.dtype == FLOAT32]
+    doubtful = _doubtful(graph, roots, matcher.known) if watches else ()
+    graph = _with_narrow_roots(graph, [found.a for found in products.values()], dot.left, doubtful)
     matcher = _Matcher(graph, fixed, of_input, dot)
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
@@ -53,29 +67,53 @@ def use_integers(graph: Graph, fixed: Collection[Value], of_input: OfInput, dot:
     return rewrite(graph, rule)
 
 
-def _with_narrow_roots(graph: Graph, activations: Sequence[Levels], dtype: DType) -> Graph:
+def _with_narrow_roots(
+    graph: Graph, activations: Sequence[Levels], dtype: DType, doubtful: Collection[Value]
+) -> Graph:
     """Other readers, such as a residual sum, take the integers too, so no floats are stored."""
     shifts = {x.root: x.shift_for(dtype) for x in activations if x.root.dtype == FLOAT32}
+
+    sums: list[Value] = []
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if len(node.outputs) > 1 or (shift := shifts.get(node.output)) is None:
             return None
-        steps = cast(shifted(shift, dtype, *node.copy(inputs)), FLOAT32)
+        (root,) = node.copy(inputs)
+        if node.output in doubtful:
+            sums.append(reshape(total(root, range(root.ndim)), ()))
+        steps = cast(shifted(shift, dtype, root), FLOAT32)
         return steps - shift if shift else steps
 
-    return rewrite(graph, rule)
+    graph = rewrite(graph, rule)
+    return type(graph)(graph.inputs, [*graph.outputs, sum(sums[1:], sums[0])]) if sums else graph
+
+
+def _doubtful(graph: Graph, roots: Collection[Value], known: Collection[Value]) -> set[Value]:
+    """The roots that may be NaN although the weights and all earlier roots are finite."""
+    finite, found = {*known, *roots}, set[Value]()
+    for node in graph.nodes:
+        op, inputs = node.op, node.inputs
+        if isinstance(op, Elementwise):
+            is_safe = op.name in _KEEPING_FINITE or (op.name == "divide" and inputs[1] in known)
+        else:
+            is_safe = isinstance(op, (*FREE, Place, Reduce, Contract, Convolve))
+        if is_safe and all(x in finite or x.dtype.kind != "f" for x in inputs):
+            finite.update(node.outputs)
+        else:
+            found.update(node.outputs)
+    return found.intersection(roots)
 
 
 class _Matcher:
     def __init__(self, graph: Graph, fixed: Collection[Value], of_input: OfInput, dot: Dot) -> None:
-        self._known, self._group = known_values(graph, fixed), dot.group
-        self.finder = LevelFinder(WholeNumbers(of_input, self._known))
+        self.known, self._group = known_values(graph, fixed), dot.group
+        self.finder = LevelFinder(WholeNumbers(of_input, self.known))
 
     def product(self, node: Node, inputs: Sequence[Value]) -> _Product | None:
         op = node.op
-        if not isinstance(op, Contract | Convolve) or node.output in self._known:
+        if not isinstance(op, Contract | Convolve) or node.output in self.known:
             return None
-        (x, w), is_known = inputs, [value in self._known for value in node.inputs]
+        (x, w), is_known = inputs, [value in self.known for value in node.inputs]
         if isinstance(op, Contract) and is_known[0]:
             op, x, w = Contract(op.right, op.left, op.result), w, x
         elif not is_known[1]:

@@ -12,7 +12,7 @@ from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
 from nnrt.base.stored import Stored
-from nnrt.base.whole_numbers import OutdatedError
+from nnrt.base.whole_numbers import NeedsFloatsError, OutdatedError
 
 # By digest and sources, so that a network's programs share them.
 SharedWeights = WeakValueDictionary[tuple[object, ...], Array]
@@ -65,9 +65,12 @@ class LoadedProgram:
         except IndexError:
             frame = self.new_frame()
         try:
-            return frame.run(self.layout(*sizes), feeds)
+            results = frame.run(self.layout(*sizes), feeds)
         finally:
             self._idle.append(frame)
+        if self.executable.has_alarm and np.isnan(results.pop()):
+            raise NeedsFloatsError
+        return results
 
     def refresh(self) -> None:
         if not self.executable.suits(self._stored):

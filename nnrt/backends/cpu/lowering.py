@@ -53,7 +53,10 @@ class Lowering:
             for value, array in zip(part.outputs, evaluate(part, []), strict=True):
                 self._add_constant(plan.resident[value], np.asarray(array, value.dtype).tobytes())
         self._main = self._written(plan, apart)
-        self._settings = list(plan.learned.settings.values())
+        self._settings, self._has_alarm = (
+            list(plan.learned.settings.values()),
+            plan.learned.has_alarm,
+        )
         positions = {value: n for n, value in enumerate([*stored, *plan.learned.settings])}
         self._assumed = [(positions[x], bounds) for x, bounds in plan.learned.bounds.items()]
         self._stored = [
@@ -92,6 +95,7 @@ class Lowering:
             spaces,
             self._settings,
             self._assumed,
+            self._has_alarm,
         )
 
     def _written(self, plan: Plan, apart: bool = False, is_seldom: bool = False) -> ScriptWriter:

@@ -42,6 +42,7 @@ class Learned:
     stored: Mapping[Value, Stored] = field(default_factory=dict)
     bounds: dict[Value, Bounds | None] = field(default_factory=dict)
     settings: dict[Value, bytes] = field(default_factory=dict)
+    has_alarm: bool = False  # a last result, which is NaN if the others cannot be trusted
 
     def bounds_of(self, x: Value) -> Bounds | None:
         if x in self.stored and x not in self.bounds:
@@ -70,12 +71,14 @@ def make_plan(
         dict(zip(computation.stored, computation.holders(), strict=True)),
     )
     learned = Learned({x: holders[x] for x in fixed})
-    passes = _passes(learned, len(computation.updates), target, precision)
+    passes = _passes(learned, len(computation.updates), target, precision, computation.is_inference)
     pipeline = Pipeline(passes, has_kernel)
     feeds, updated = len(computation.feeds), [x for x in computation.updates if x.size != 0]
     lowered = lower(drop_empties(computation.graph()), feeds, fixed, updated, pipeline, recompute)
     filled = iter(lowered.results)
     results = [View.fresh(y) if y.size == 0 else next(filled) for y in computation.results]
+    results += filled
+    learned.has_alarm = len(results) > len(computation.results)
     lowered, formulas = replace(lowered, results=results), FormulaWriter(computation.symbols)
     if computation.symbols:
         arena = lay_out_in_words(lowered.steps, lowered.outside(), formulas)
@@ -105,9 +108,17 @@ def plan_derivation(graph: Graph, targets: Sequence[Buffer], target: Target) -> 
     )
 
 
-def _passes(learned: Learned, updates: int, target: Target, precision: Precision) -> list[Pass]:
+def _passes(
+    learned: Learned, updates: int, target: Target, precision: Precision, watches: bool = False
+) -> list[Pass]:
     """What `learned` stores is fixed between calls. The last `updates` outputs are state."""
     fixed, of_input, bfloat16 = list(learned.stored), learned.bounds_of, precision == "bf16"
+
+    def in_integers(graph: Graph) -> Graph:
+        """A call that writes state could not be made again in floats."""
+        return (
+            graph if updates else use_integers(graph, fixed, of_input, integer_dot(target), watches)
+        )
 
     def share_code(graph: Graph) -> Graph:
         products = (x for x in graph.nodes if isinstance(x.op, TiledProduct))
@@ -118,7 +129,7 @@ def _passes(learned: Learned, updates: int, target: Target, precision: Precision
         ("copy", scratch_copy),
         ("simplify", simplify),
         ("layout", lambda graph: sink_transposes(graph, updates)),
-        ("integers", lambda graph: use_integers(graph, fixed, of_input, integer_dot(target))),
+        ("integers", in_integers),
         ("integers", exact_products_in_parts),
         ("attention", lambda graph: fuse_attention(graph, target)),
         ("projections", lambda graph: join_projections(graph, fixed)),

@@ -34,7 +34,7 @@ class CpuBackend(SymbolicBackend):
             len(computation.feeds),
             computation.symbols,
             updated,
-            len(computation.fixed),
+            computation.is_inference,
             self.recompute,
             self.precision,
             os.environ.get("NNRT_SKIP_PASSES"),
