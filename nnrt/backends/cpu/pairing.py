@@ -39,6 +39,7 @@ _FEWEST_ROWS = 16
 # What the extra work costs, as a count of the columns, terms or rows that it is shared over.
 _ROW_COST, _RESULT_COST, _COLUMN_COST = 8, 10, 16
 _MOST_COST = 0.1
+_MOST_COST_IF_FREE = 0.05  # a kernel for any number of rows takes long to compile
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def pairing_pays(a: Value, b: Value, is_packed_once: bool, target: Target) -> bo
         return False
     cost = _ROW_COST * (2 - _is_dense(a, b.ndim - 1)) / columns + _RESULT_COST / terms
     cost += (0 if is_packed_once else _COLUMN_COST / rows) + -columns % WIDTH / columns
-    return cost <= _MOST_COST
+    return cost <= (_MOST_COST_IF_FREE if is_symbolic(a.shape) else _MOST_COST)
 
 
 def _is_dense(a: Value, sum_rank: int) -> bool:
