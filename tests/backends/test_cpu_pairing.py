@@ -8,9 +8,7 @@ from graphs import (
     gradients_of,
     normal,
     run_guarded,
-    run_reference,
 )
-from test_cpu_free_sizes import FreeProgram, built
 from test_cpu_integers import dots_of
 
 from nnrt.backends.cpu import dots, pipeline
@@ -106,16 +104,3 @@ def test_a_strided_convolution_and_the_numpy_forms():
     learned = pipeline.Learned(dict(zip(work.stored, work.holders(), strict=True)))
     passes = pipeline._passes(learned, 0, host_target(), "float32")
     assert_close(*evaluate(run_passes(work.graph(), passes), arrays), found)
-
-
-def test_a_row_has_the_same_bits_among_any_number_of_others():
-    def make(n):
-        return [n.dense(n.input("a", 500), 256)]
-
-    program, x = FreeProgram(make, 0, {"a": 5}, trains=False), normal(20, 500)
-    assert dots_of(program.work) == [dots.Paired()]
-    _, exact = built(make, 0, {"a": 20}, False)
-    (whole,) = program.run([x], {"a": 20})
-    assert_close(whole, *run_reference({exact.feeds[0]: x, **exact.stored}, exact.results))
-    for rows in range(20):
-        np.testing.assert_array_equal(program.run([x[:rows]], {"a": rows})[0], whole[:rows])

@@ -26,7 +26,7 @@ from nnrt.base.arrays import Array, ceil_div, round_up
 from nnrt.compiler.kernels import CustomKernel
 from nnrt.compiler.memory import View, coalesce, strides_of
 from nnrt.graph.core import FLOAT32, Type, Value
-from nnrt.graph.sizes import hint_of, is_symbolic
+from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import move_axis, pad, reshape
 
 # What follows the terms of a line: its surplus, what undoes its scale, and how coarsely it rounds.
@@ -39,7 +39,6 @@ _FEWEST_ROWS = 16
 # What the extra work costs, as a count of the columns, terms or rows that it is shared over.
 _ROW_COST, _RESULT_COST, _COLUMN_COST = 8, 10, 16
 _MOST_COST = 0.1
-_MOST_COST_IF_FREE = 0.05  # a kernel for any number of rows takes long to compile
 
 
 @dataclass(frozen=True)
@@ -116,15 +115,16 @@ class PairedProduct(TiledProduct):
 
 def pairing_pays(a: Value, b: Value, is_packed_once: bool, target: Target) -> bool:
     """`a` is (rows, sum) and `b` is (sum, columns), with any number of axes but for the columns."""
-    if not target.has_spare_adders or is_symbolic(b.shape):
+    # A kernel for free sizes has no instruction slots or registers to spare.
+    if not target.has_spare_adders or is_symbolic((a.shape, b.shape)):
         return False
     terms, columns = math.prod(b.shape[:-1]), b.shape[-1]
-    rows = hint_of(a.size) // terms
+    rows = a.size // terms
     if rows < _FEWEST_ROWS or terms > _LONGEST:
         return False
     cost = _ROW_COST * (2 - _is_dense(a, b.ndim - 1)) / columns + _RESULT_COST / terms
     cost += (0 if is_packed_once else _COLUMN_COST / rows) + -columns % WIDTH / columns
-    return cost <= (_MOST_COST_IF_FREE if is_symbolic(a.shape) else _MOST_COST)
+    return cost <= _MOST_COST
 
 
 def _is_dense(a: Value, sum_rank: int) -> bool:
@@ -138,7 +138,6 @@ def paired_product(a: Value, b: Value, target: Target) -> Value:
     b = pad(reshape(b, (terms, columns)), [(0, 0), (0, -columns % WIDTH)])
     b = move_axis(reshape(b, (terms, ceil_div(columns, WIDTH), WIDTH)), 1, 0)
     panels = BalancedColumns(lanes)(b)
-    count = math.prod(row_shape)
-    height = _HEIGHTS[0] if is_symbolic(count) else min(_HEIGHTS, key=partial(round_up, count))
+    height = min(_HEIGHTS, key=partial(round_up, math.prod(row_shape)))
     product = PairedProduct(0, len(row_shape), columns, height, dot=Paired(), lanes=lanes)
     return product(BalancedRows(lanes)(a), reshape(panels, (1, *panels.shape)))
