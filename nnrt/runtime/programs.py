@@ -9,7 +9,6 @@ from __future__ import annotations
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -103,9 +102,11 @@ class ProgramCache:
     ) -> Case:
         """`measured` has the sizes for which the variant that served `key` has proved wrong."""
         if not measured and (case := self._cases.get(key)):
-            with suppress(KeyError):
+            try:
                 self._variants.move_to_end(case.variant)
                 return case
+            except KeyError:  # it has been dropped. `suppress` would slow every call
+                pass
         pattern, given = intake.pattern(key)
         sizes = {**given, **(measured or {})}
         if not (variant := self._find(pattern, sizes)):
