@@ -6,6 +6,11 @@ import pytest
 from descriptions import function
 from exporting import exported, kinds, model_of, run, session
 from graphs import normal
+from importing import write_onnx
+
+import nnrt
+from nnrt.backends.cuda.pipeline import Options, make_plan
+from nnrt.compiler.program import Computation
 
 CONVOLUTION = {"base_axis": 1, "pad": (1, 1), "stride": (1, 1), "dilation": (1, 1), "group": 1}
 WEIGHTS = {"conv/W": normal(16, 3, 3, 3), "dense/W": normal(1024, 40) / 30}
@@ -72,3 +77,17 @@ def test_halves_and_ends_round_as_in_nnabla(tmp_path, round_mode, narrow_range, 
     data = {"x": np.float32([[0.25, 0.75, -0.25, -1.25, 500, -500]])}
     found = run(session(tmp_path / "model.onnx"), data)["x/dq"]
     assert found.tolist() == model.executor(ctx="numpy").forward(data)["x/dq"].tolist()
+
+
+def test_a_gpu_sums_integer_products_in_float32(tmp_path):
+    text = """net (float[5,600] x) => (int32[5,20] y) {
+        steps, scale, zero = DynamicQuantizeLinear (x)
+        y = MatMulInteger (steps, w, zero)
+    }"""
+    model = nnrt.load(write_onnx(tmp_path / "m.onnx", text, w=np.ones((600, 20), "i1")))
+    bound = model.executor(ctx="numpy")._passes().bound
+    stored = dict.fromkeys(bound.parameters.values(), np.empty(0))
+    work = Computation([x.value for x in bound.ports], list(bound.results.values()), stored)
+    buffers = make_plan(work, Options()).lowered.used()
+    assert {x.dtype.name for x in buffers} >= {"float32", "int32"}
+    assert all(x.dtype != np.float64 for x in buffers)

@@ -69,8 +69,8 @@ def passes_for(
         return put_channels_first(graph, updates) if gains else graph
 
     return [
-        ("integers", exact_products_in_parts),
         ("simplify", simplify),
+        ("integers", exact_products_in_parts),
         ("layout", lambda graph: sink_transposes(graph, updates)),
         ("batch-norm", lambda graph: fold_batch_norm(graph, fixed)),
         ("layout", choose_layout),

@@ -8,9 +8,11 @@ from nnrt.base.whole_numbers import Bounds
 from nnrt.compiler.passes.bounds import WholeNumbers
 from nnrt.compiler.passes.products import EXACT_TERMS
 from nnrt.compiler.passes.rewriting import rewrite
+from nnrt.compiler.passes.simplify import simplify
 from nnrt.graph.contraction import Contract
 from nnrt.graph.core import FLOAT32, FLOAT64, INT32, Graph, Node, Value
 from nnrt.graph.elementwise import cast
+from nnrt.graph.loop import Loop
 from nnrt.graph.sizes import is_symbolic
 from nnrt.graph.views import narrow
 
@@ -20,7 +22,7 @@ LONGEST_SUM = 2**15  # terms whose sum fits int32
 
 def exact_products_in_parts(graph: Graph) -> Graph:
     """Where no integer kernel has taken one, sum it in float32 in parts that are exact too."""
-    if not any(isinstance(x.op, Contract) and x.output.dtype == FLOAT64 for x in graph.nodes):
+    if not _has_wide_products(graph):
         return graph
     numbers = WholeNumbers(lambda _: None)
 
@@ -42,4 +44,13 @@ def exact_products_in_parts(graph: Graph) -> Graph:
         )
         return cast(functools.reduce(operator.add, (cast(x, INT32) for x in parts)), FLOAT64)
 
-    return rewrite(graph, rule)
+    return simplify(rewrite(graph, rule))
+
+
+def _has_wide_products(graph: Graph) -> bool:
+    return any(
+        _has_wide_products(node.op.body)
+        if isinstance(node.op, Loop)
+        else isinstance(node.op, Contract) and node.output.dtype == FLOAT64
+        for node in graph.nodes
+    )

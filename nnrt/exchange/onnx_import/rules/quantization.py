@@ -97,7 +97,12 @@ def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     """`axis` is the one that a vector of zero points lies along."""
     support(x.dtype.name in _NNABLA_TYPES, f"the type {x.dtype}")
-    return _as_floats(x) - _on_axis(retyped(zero, FLOAT32), axis, x.ndim) if zero else _as_floats(x)
+    return _steps(x) - _on_axis(_steps(zero), axis, x.ndim) if zero else _steps(x)
+
+
+def _steps(x: Tensor) -> Tensor:
+    """A weight passes through its integer type, which shows a compiler its range."""
+    return apply("Identity", x, dtype=FLOAT32) if x.weight else _as_floats(x)
 
 
 def _on_axis(setting: Tensor, axis: int, rank: int) -> Tensor:
