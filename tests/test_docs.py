@@ -41,7 +41,7 @@ NOT_RUN = {
     r"--ctx cudnn(?!.*--plan)": "needs a GPU",
     r"^srun |^mpiexec -f hosts ": "needs a cluster",
     r"^cd build/demo$| OUT ": "the method of a measurement, with a placeholder",
-    r"^(run|stock)\.py | tools/benchmark_": "benchmarks, which need other engines and a quiet machine",
+    r"^(run|stock)\.py | tools/benchmark_": "benchmarks, which need peers and a quiet machine",
 }
 
 # What the examples of a page take for granted.
