@@ -116,7 +116,9 @@ class ProductGenerator:
         has_rows = not is_surely_at_most(self.rows.total, _ROWS_BOUND_BY_LOADS)
         self.comes_from_afar = nbytes > 2 * target.cache_bytes
         is_large = nbytes > target.cache_bytes // 4 if has_rows else self.comes_from_afar
-        self.streams_panels = packed and is_large
+        # A loop's weights stay in the cache, while its other inputs come from other cores.
+        self.recurs = op.recurs and has_rows
+        self.streams_panels = packed and (self.comes_from_afar if self.recurs else is_large)
         is_strided = hint_of(self.b_steps[-1]) > self.width and not self.packs
         self.skips_rows = is_strided and nbytes > target.cache_bytes
 
@@ -216,6 +218,10 @@ class ProductGenerator:
 
         joins = tile.place and joins_sections(self.sections, self.width, self.target)
         for rows in self.rows.pointers(a, tile):
+            if self.recurs and self.a_steps == (1,):
+                with code.loop(0, self.depth // LINE) as line:
+                    for row in rows:
+                        code.prefetch(code.offset(row, line * LINE))
             if joins and len(rows) == 1:
                 run(rows, list(map(section, range(self.sections))))
             else:
@@ -352,10 +358,8 @@ class ProductGenerator:
         """What the epilogue reads and writes arrives while the tile is summed."""
         accesses = self.epilogue.accesses()
         streams = [x for x in accesses if x.strides[-1] == 1 and set(x.strides[:-1]) - {0}]
-        if (
-            4 * hint_of(self.rows.total * self.columns) * len(streams)
-            > self.target.cache_bytes // 2
-        ):
+        nbytes = 4 * hint_of(self.rows.total * self.columns) * len(streams)
+        if self.recurs or nbytes > self.target.cache_bytes // 2:
             for _, corner in self._each_row(work, self._cursor and self._cursor.copy()):
                 block = Block(self.code, corner, len(corner) - 1)
                 for access in streams:

@@ -33,6 +33,7 @@ class TiledProduct(CustomKernel):
     tile_rows: int
     cut: int = 0
     dot: Dot = FLOATS
+    recurs: bool = False  # whether it runs in each turn of a loop
 
     def takes(self, number: int, view: View) -> bool:
         """A step that takes several terms reads them as whole words."""

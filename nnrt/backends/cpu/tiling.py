@@ -89,12 +89,13 @@ def tile_products(
         slices = sections.of(node.output, columns)
         given = operands(a, reshape(b, (*outer, columns)), is_known)
         is_plain = pairs and given.dot == FLOATS and not (op.batch or slices)
-        is_packed_once = is_known or node not in outer_nodes  # or for all the turns of a loop
+        recurs = node not in outer_nodes
+        is_packed_once = is_known or recurs
         pays = is_plain and pairing_pays(a, given.b, is_packed_once, target)
         if pays and not finder.numbers.bounds(a):  # sums of whole numbers stay exact
             return reshape(paired_product(a, given.b, target), node.output.shape)
         ranks = len(op.batch), len(op.rows)
-        results = _tiled(given, *ranks, max(1, len(slices)), is_known, target)
+        results = _tiled(given, *ranks, max(1, len(slices)), is_known, recurs, target)
         replaced.update({cut: results[number] for cut, number in slices.items()})
         return reshape(concatenate(results, results[0].ndim - 1), node.output.shape)
 
@@ -102,7 +103,13 @@ def tile_products(
 
 
 def _tiled(
-    operands: Operands, batch_rank: int, row_rank: int, sections: int, known: bool, target: Target
+    operands: Operands,
+    batch_rank: int,
+    row_rank: int,
+    sections: int,
+    known: bool,
+    recurs: bool,
+    target: Target,
 ) -> Sequence[Value]:
     dot, a, b, settings = operands
 
@@ -119,7 +126,7 @@ def _tiled(
     panels = right.panels(width, ceil_div(hint_of(left.rows), tile_rows))
     settings = [broadcast(in_sections(x).panels(width, 1), panels.shape) for x in settings]
     cut = width if is_symbolic(right.columns) else 0
-    product = TiledProduct(batch_rank, row_rank, right.columns, tile_rows, cut, dot)
+    product = TiledProduct(batch_rank, row_rank, right.columns, tile_rows, cut, dot, recurs)
     return Node(product, (a, panels, *settings)).outputs
 
 
