@@ -33,6 +33,7 @@ OPTIONAL_PASSES = (
     "gathers",
     "split-sums",
     "fusion",
+    "row-chains",
 )
 
 
@@ -74,8 +75,8 @@ def lower(
 ) -> Lowered:
     """The first `feeds` inputs come with each call, and the `fixed` ones never change.
 
-    Nor do any that passes add.
-    The last outputs are the new values of the inputs in `updated`.
+    The last outputs are the new values of the inputs in `updated`. An input that a pass adds
+    counts as fixed.
     """
     dump("given.txt", partial(graph_text, graph))
     given, graph = len(graph.inputs), run_passes(graph, pipeline.passes)

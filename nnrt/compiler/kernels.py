@@ -106,7 +106,21 @@ class EpilogueKernel:
         return [access for _, access in self.operands] + self.epilogue.accesses()
 
 
-Kernel = MapKernel | EpilogueKernel
+@dataclass(frozen=True)
+class RowChain:
+    """Kernels over the same (rows, cells). Each row goes through all of them in turn."""
+
+    links: tuple[MapKernel, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.links[0].shape
+
+    def accesses(self) -> list[Access]:
+        return [access for link in self.links for access in link.accesses()]
+
+
+Kernel = MapKernel | EpilogueKernel | RowChain
 
 
 @dataclass(eq=False)

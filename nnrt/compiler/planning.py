@@ -8,6 +8,7 @@ from nnrt.base.arrays import Array
 from nnrt.compiler.fusion import Fuser, inlined_values
 from nnrt.compiler.kernels import (
     CustomKernel,
+    EpilogueKernel,
     Expression,
     HostStep,
     Launch,
@@ -223,6 +224,7 @@ def _in_step(step: Step, source: Buffer, target: Buffer) -> bool:
     if isinstance(kernel, MapKernel):
         stages = [kernel.body, kernel.epilogue]
     else:
+        assert isinstance(kernel, EpilogueKernel)
         stages = [Expression(tuple(access for _, access in kernel.operands)), kernel.epilogue]
     for stage in stages:
         loads = any(access.slot == read for access in stage.loads())

@@ -19,7 +19,14 @@ from nnrt.builder import data as fed
 from nnrt.builder import functions as F
 from nnrt.builder import layers as built
 from nnrt.compiler.driver import OPTIONAL_PASSES
-from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, HostStep, Repeat, leaf_steps
+from nnrt.compiler.kernels import (
+    CustomKernel,
+    EpilogueKernel,
+    HostStep,
+    Repeat,
+    RowChain,
+    leaf_steps,
+)
 from nnrt.compiler.program import Computation
 from nnrt.functions import activations, layers, normalization, pooling, recurrent
 from nnrt.graph import elementwise as ops
@@ -515,3 +522,22 @@ def test_groups_that_fit_a_vector(seed):
     kernels = [step.kernel for step in pipeline.make_plan(work, p.options["target"]).steps]
     assert any(isinstance(getattr(each, "op", None), LaneConvolve) for each in kernels)
     p.check(ops.maximum(y, 0))
+
+
+@pytest.mark.parametrize("cells", [16, 50, 384])
+def test_a_layer_normalization_with_its_residual_and_activation_is_one_kernel(cells):
+    p = Problem(cells)
+    x, residual = p.tensor(3, 11, cells), p.tensor(3, 11, cells)
+    beta, gamma = p.tensor(1, 1, cells), p.tensor(1, 1, cells)
+    y, *_ = normalization.layer_normalization(x + residual, beta, gamma, batch_axis=(0, 1))
+    assert len(steps_of([ops.tanh(y)], list(p.feeds))) == 1
+    p.check(ops.tanh(y))
+
+
+def test_a_row_waits_for_sums_that_other_rows_make():
+    p = Problem(1)
+    x = p.tensor(64, 64)
+    sums = total(x, [1])
+    for other in (views.reshape(sums, (1, 64)), views.crop(sums, [range(63, -1, -1), range(1)])):
+        assert not any(isinstance(step, RowChain) for step in steps_of([x * other], [x]))
+        p.check(x * other)

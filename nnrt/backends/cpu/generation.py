@@ -33,6 +33,7 @@ from nnrt.backends.cpu.pairing_kernels import (
     emit_paired_product,
 )
 from nnrt.backends.cpu.product_kernel import emit_product
+from nnrt.backends.cpu.row_chains import emit_row_chain
 from nnrt.backends.cpu.small_groups import LaneConvolve, emit_lane_convolve
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiled_product import TiledProduct
@@ -44,7 +45,7 @@ from nnrt.base.arrays import ceil_div
 from nnrt.base.processes import NO_WINDOW, own_python
 from nnrt.base.progress import report_progress
 from nnrt.compiler.driver import dump
-from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, Kernel, MapKernel
+from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, Kernel, MapKernel, RowChain
 from nnrt.graph.core import FLOAT32, INT32, Node
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.reductions import Reduce
@@ -206,6 +207,8 @@ def _source(
         functions.append(code := KernelCode(name, slots, sorted(symbols_in(sizes_in(kernel)))))
         if isinstance(kernel, MapKernel):
             work = emit_map(code, kernel, target)
+        elif isinstance(kernel, RowChain):
+            work = emit_row_chain(code, kernel, target)
         else:
             work = _GENERATORS[type(kernel.op)](code, kernel, target)
         found[key] = _Compiled(module, name, work)

@@ -146,6 +146,11 @@ def emit_map(code: KernelCode, kernel: MapKernel, target: Target) -> Work:
     return _MapGenerator(code, coalesced(kernel), target).emit()
 
 
+def emit_whole_map(code: KernelCode, kernel: MapKernel, target: Target) -> Work:
+    """As a part of one unit of another kernel's work."""
+    return _MapGenerator(code, coalesced(kernel), target).emit(enough_units=1)
+
+
 class _MapGenerator:
     def __init__(self, code: KernelCode, kernel: MapKernel, target: Target) -> None:
         self.code, self.kernel, self.target = code, kernel, target
@@ -153,13 +158,13 @@ class _MapGenerator:
         self.axes = range(len(kernel.shape))
         self.blocks = list(map(ceil_div, kernel.shape, self.blocking.sizes))
 
-    def emit(self) -> Work:
+    def emit(self, enough_units: int = _ENOUGH_UNITS) -> Work:
         kernel = self.kernel
         kept = [axis for axis in self.axes if axis not in kernel.axes]
         shared: list[int] = []  # the axes that units of work divide
         units = 1
         for axis in kept:
-            if hint_of(units) < _ENOUGH_UNITS and not self._collides(axis):
+            if hint_of(units) < enough_units and not self._collides(axis):
                 shared.append(axis)
                 units *= self.blocks[axis]
         order = shared + [axis for axis in kept if axis not in shared]

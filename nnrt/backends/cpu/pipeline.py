@@ -11,6 +11,7 @@ from nnrt.backends.cpu.dots import integer_dot
 from nnrt.backends.cpu.gather_kernel import fuse_gathers
 from nnrt.backends.cpu.generation import has_kernel
 from nnrt.backends.cpu.integers import use_integers
+from nnrt.backends.cpu.row_chains import chain_rows
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.backends.cpu.tiling import tile_products
@@ -75,6 +76,8 @@ def make_plan(
     pipeline = Pipeline(passes, has_kernel)
     feeds, updated = len(computation.feeds), [x for x in computation.updates if x.size != 0]
     lowered = lower(drop_empties(computation.graph()), feeds, fixed, updated, pipeline, recompute)
+    if "row-chains" not in skipped_passes():
+        lowered = replace(lowered, steps=chain_rows(lowered.steps, target))
     filled = iter(lowered.results)
     results = [View.fresh(y) if y.size == 0 else next(filled) for y in computation.results]
     results += filled

@@ -18,7 +18,7 @@ from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.backends.cpu.winograd_primitives import Winograd
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.compiler.addressing import unrolled
-from nnrt.compiler.kernels import Apply, Expression, HostStep, Launch, MapKernel
+from nnrt.compiler.kernels import Apply, Expression, HostStep, Kernel, Launch, MapKernel, RowChain
 from nnrt.compiler.program import Computation
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.core import Origin, placeholder
@@ -60,7 +60,7 @@ def time_steps(
             _kind(step),
             [origin for origin in dict.fromkeys(step.origins) if origin],
             sum(times),
-            len(times) * _flops(step),
+            len(times) * _flops(step.kernel) if isinstance(step, Launch) else 0,
             len(times) * sum(view.nbytes for view in step.views),
         )
         for step, times in turns.items()
@@ -94,6 +94,8 @@ def _kind(step: Launch | HostStep) -> str:
     if isinstance(kernel := step.kernel, MapKernel):
         computes = any(isinstance(term, Apply) for term in kernel.body.terms)
         return "reduction" if kernel.reductions else "elementwise" if computes else "copy"
+    if isinstance(kernel, RowChain):
+        return "row chain"
     if isinstance(kernel.op, Winograd):
         axes = dict.fromkeys(f"F({t.outputs},{t.slide.kernel})" for t in kernel.op.tilings)
         return f"Winograd {'x'.join(axes)}"
@@ -108,10 +110,10 @@ def _kind(step: Launch | HostStep) -> str:
     return "attention" if isinstance(kernel.op, Scoring) else "gather"
 
 
-def _flops(step: Launch | HostStep) -> int:
-    if isinstance(step, HostStep):
-        return 0
-    kernel, size = step.kernel, math.prod(step.kernel.shape)
+def _flops(kernel: Kernel) -> int:
+    if isinstance(kernel, RowChain):
+        return sum(map(_flops, kernel.links))
+    size = math.prod(kernel.shape)
     if isinstance(kernel, MapKernel):
         return size * (_operations(kernel.body) + len(kernel.reductions))
     first, second = kernel.operands[0][0], kernel.operands[:2][-1][0]

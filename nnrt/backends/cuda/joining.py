@@ -140,6 +140,7 @@ def _changed(piece: _Piece) -> Sequence[View]:
     elif isinstance(piece.kernel, MapKernel):
         slots = stored_slots(piece.kernel.body, piece.kernel.epilogue)
     else:
+        assert isinstance(piece.kernel, EpilogueKernel)
         slots = stored_slots(piece.kernel.epilogue)
     return [piece.views[slot] for slot in slots]
 
