@@ -15,6 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, cast
 
 from nnrt.backends.cpu import compiler
+from nnrt.backends.cpu.amx import AmxProduct
+from nnrt.backends.cpu.amx_kernel import emit_amx_product
 from nnrt.backends.cpu.attention.kernels import (
     emit_attention,
     emit_attention_gradients,
@@ -66,6 +68,7 @@ _MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
 _KERNELS_WORTH_WORKERS = 32  # one with free sizes counts twice
 _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
     TiledProduct: emit_product,
+    AmxProduct: emit_amx_product,
     PairedProduct: emit_paired_product,
     BalancedRows: emit_balanced_rows,
     BalancedColumns: emit_balanced_columns,

@@ -74,6 +74,8 @@ class _Section(NamedTuple):
 
 
 class ProductGenerator:
+    needs_even_rows = False  # whether a tile must stay within one run of rows
+
     def __init__(self, code: KernelCode, kernel: EpilogueKernel, target: Target) -> None:
         op = kernel.op
         assert isinstance(op, TiledProduct)
@@ -87,7 +89,8 @@ class ProductGenerator:
         ]
         row_shape = permuted(a_shape, order)
         runs, (steps,) = coalesce(row_shape, [permuted(self.a.strides, order)])
-        self.rows = (FreeRows if is_symbolic(runs) else FixedRows)(code, runs, steps, op.tile_rows)
+        tiling = FreeRows if is_symbolic(runs) or self.needs_even_rows else FixedRows
+        self.rows = tiling(code, runs, steps, op.tile_rows)
         self.sections, self.panels, *_, self.width = b_shape[batch:]
         self.columns, self.height, self.packs = op.columns, op.tile_rows, bool(op.cut)
         if self.packs:

@@ -22,7 +22,7 @@ class FixedRows:
     """Every tile has one height. The last moves back to stay inside, and skips what it repeats."""
 
     def __init__(self, code: Function, runs: Shape, steps: Shape, height: int) -> None:
-        self._code, self.runs, self._steps, self.height = code, runs, steps, height
+        self._code, self.runs, self.steps, self.height = code, runs, steps, height
         self.total = math.prod(runs)
 
     @property
@@ -36,15 +36,15 @@ class FixedRows:
     def pointers(self, a: Var, tile: Tile) -> Iterator[list[Var]]:
         """The body of a loop over this is printed for each height, with a pointer to each row."""
         if self.runs and evenly_spaced(self.runs, self.height):
-            yield self._evenly(self._pointer(a, unravel(tile.top, self.runs)), self.height)
+            yield self._evenly(self.pointer(a, unravel(tile.top, self.runs)), self.height)
         else:
-            yield [self._pointer(a, unravel(tile.top + i, self.runs)) for i in range(self.height)]
+            yield [self.pointer(a, unravel(tile.top + i, self.runs)) for i in range(self.height)]
 
-    def _pointer(self, a: Var, place: list[Index]) -> Var:
-        return self._code.offset(a, dot(place, self._steps))
+    def pointer(self, a: Var, place: list[Index]) -> Var:
+        return self._code.offset(a, dot(place, self.steps))
 
     def _evenly(self, first: Var, height: int) -> list[Var]:
-        return [self._code.offset(first, i * self._steps[-1]) for i in range(height)]
+        return [self._code.offset(first, i * self.steps[-1]) for i in range(height)]
 
 
 class FreeRows(FixedRows):
@@ -72,7 +72,7 @@ class FreeRows(FixedRows):
         return Tile(self._code.index(top), top, self._code.index(stop), [*place, start])
 
     def pointers(self, a: Var, tile: Tile) -> Iterator[list[Var]]:
-        length, first = self.runs[-1], self._pointer(a, tile.place)
+        length, first = self.runs[-1], self.pointer(a, tile.place)
         if is_symbolic(length):
             heights = {*range(1, self.height + 1)}
         else:

@@ -1,7 +1,10 @@
 """The processor that kernels are generated for."""
 
+import ctypes
 import functools
 import itertools
+import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +12,7 @@ import llvmlite
 
 SCRATCH_BYTES = 2**21  # that each thread has to itself
 _PROCESSOR_FIELDS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU ")
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18  # as x86-64 Linux numbers them
 
 
 class Target(NamedTuple):
@@ -65,6 +69,26 @@ def _lanes(features: str) -> int:
 
 @functools.cache
 def host_target() -> Target:
+    """With AMX only if this process may use it, so that no cached code can need it otherwise."""
+    target = _detected_target()
+    if target.has("amx-int8") and not request_amx():
+        return target._replace(features=target.features.replace("+amx-", "-amx-"))
+    return target
+
+
+def request_amx() -> bool:
+    """Linux's permission holds for all threads, and for children until they start a new program.
+
+    It is refused if a thread has a signal stack too small for the registers. Once it is given,
+    such stacks are refused instead, so it is not asked for when AMX is switched off.
+    """
+    if sys.platform != "linux" or "amx" in os.environ.get("NNRT_SKIP_PASSES", ""):
+        return False
+    arguments = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
+    return bool(ctypes.CDLL(None).syscall(*arguments) == 0)
+
+
+def _detected_target() -> Target:
     """Asking LLVM is slow, so its answer is cached where the system tells processors apart."""
     from nnrt.base import cache
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection, Sequence
 
-from nnrt.backends.cpu.dots import Dot, integer_dot
+from nnrt.backends.cpu.amx import TILE, AmxProduct, amx_pays
+from nnrt.backends.cpu.dots import Dot, Vnni, integer_dot
 from nnrt.backends.cpu.operands import Operands, in_bfloat16, in_groups, with_levels
 from nnrt.backends.cpu.pairing import paired_product, pairing_pays
 from nnrt.backends.cpu.register_tile import FLOATS, step_cycles, tile_shapes
@@ -121,6 +122,10 @@ def _tiled(
 
     right = in_sections(b)
     left = _Left(a, batch_rank, row_rank, right.columns, target)
+    is_plain = dot == Vnni() and known and sections == 1 and left.row_runs and left.sum_runs
+    if is_plain and amx_pays(left.row_runs[-1], left.sum_runs, right.columns, target):
+        on_amx = AmxProduct(batch_rank, row_rank, right.columns, TILE, dot=dot)
+        return [on_amx(a, right.panels(TILE, 1))]
     tile_rows, width = _choose_tile(left, right, target, dot)
     a, row_rank = left.strips(tile_rows)
     panels = right.panels(width, ceil_div(hint_of(left.rows), tile_rows))
@@ -161,6 +166,7 @@ class _Left:
         order = row_order(a.shape[rows], steps[rows])
         shape, strides = permuted(a.shape[rows], order), permuted(steps[rows], order)
         self.row_runs, (row_steps,) = coalesce(shape, [strides])
+        self.sum_runs, _ = coalesce(a.shape[rows.stop :], [steps[rows.stop :]])
         self.rows, self.row_step = math.prod(self.row_runs), (1, *row_steps)[-1] * a.dtype.itemsize
         # As in a weight's gradient: each term is in another cache line, and each panel rereads it.
         self.wants_packing = (

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nnrt.backends.cpu.amx import AmxProduct
 from nnrt.backends.cpu.attention.primitives import Attention, AttentionGradients, Scoring
 from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.lowering import Planned
@@ -103,6 +104,8 @@ def _kind(step: Launch | HostStep) -> str:
         return "copy"
     if isinstance(kernel.op, LaneConvolve):
         return "small groups"
+    if isinstance(kernel.op, AmxProduct):
+        return "AMX product"
     if isinstance(kernel.op, PairedProduct):
         return "paired product"
     if isinstance(kernel.op, TiledProduct):
