@@ -29,6 +29,7 @@ OPTIONAL_PASSES = (
     "convolutions",
     "products",
     "pairing",
+    "amx",
     "padding",
     "gathers",
     "split-sums",
