@@ -18,15 +18,20 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.limits import check_memory
 from nnrt.factory.graph import Specialization
-from nnrt.factory.initializers import GENERATORS, initial_values
+from nnrt.factory.initializers import initial_values
 from nnrt.factory.measuring import Measure, Measurer
 from nnrt.factory.resizing import build_network
 from nnrt.functions import FUNCTIONS
-from nnrt.graph.core import FLOAT32, Value
-from nnrt.graph.sizes import Assumptions, hint_of, name_of, substituted
+from nnrt.graph.core import FLOAT32, Graph, Origin, Value, attribute
+from nnrt.graph.elementwise import cast
+from nnrt.graph.evaluation import evaluate
+from nnrt.graph.random import Keys, RandomStream, key_placeholder
+from nnrt.graph.sizes import Assumptions, hint_of, hints, name_of
+from nnrt.graph.substitution import at_sizes
 from nnrt.graph.views import full
 from nnrt.network.description import Job, Role
 from nnrt.network.network import Variable
+from nnrt.runtime.generators import GENERATORS, generated, same_in_every_process
 from nnrt.runtime.interface import Axes, Axis, Intake
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters
@@ -313,14 +318,21 @@ class BoundNetwork:
                 error.within(f"input {name!r}: {found}, which does not fit")
             raise
 
+    def drawn(self, name: str, key: Value) -> Value:
+        """What stands for a generator variable in a step that has this `key`."""
+        source = self.graph.sources[name]
+        values = generated(self.generated[name], source.shape, RandomStream(key, name))
+        has_rows = self._port(name, self.network.variables[name], source).batch_axes
+        if not has_rows and hints(source.shape[:1]) != (hint_of(self.rows),):
+            values = same_in_every_process(values, key)
+        attribute([values := cast(values, source.dtype)], Origin(name, "Generator"))
+        return values
+
     def generate(self, seed: int, step: int, sizes: Mapping[str, int]) -> list[Array]:
-        shapes = {
-            name: substituted(self.graph.sources[name].shape, sizes) for name in self.generated
-        }
-        return [
-            initial_values(g.type, g.multiplier, shapes[name], name, seed, step)
-            for name, g in self.generated.items()
-        ]
+        """The generator variables of one step, as arrays."""
+        key = key_placeholder()
+        graph = Graph([key], [self.drawn(name, key) for name in self.generated])
+        return evaluate(at_sizes(graph, sizes), [Keys(seed).at(step)])
 
     def buffer(self, name: str) -> Array:
         """The array behind a preset variable, which all of a model's networks share by name."""

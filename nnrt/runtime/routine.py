@@ -120,10 +120,10 @@ class Routine:
         if extra is None and not earlier:
             return []
         feeds = [arrays[port.name] for port in bound.ports]
-        if bound.generated:
-            feeds += bound.generate(draw.keys.seed, draw.step, sizes)
         if variant.is_random:
             feeds.append(draw.keys.at(draw.step, draw.repeat))
+            if bound.generated:
+                feeds.append(draw.keys.at(draw.step))
         values = dict(enumerate(feeds))
 
         def run(stage: Stage) -> list[Array]:

@@ -10,6 +10,7 @@ from nnrt.base.arrays import Array
 from nnrt.base.collector import collector_paused
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.stored import Stored
+from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.compiler.program import (
     Backend,
     Computation,
@@ -19,9 +20,10 @@ from nnrt.compiler.program import (
     SymbolicBackend,
 )
 from nnrt.compiler.symbols import Symbol, assume_safe_sizes
-from nnrt.factory.measuring import Freedom, Measurer
-from nnrt.graph.core import Graph, Value
+from nnrt.factory.measuring import Freedom, Measure, Measurer
+from nnrt.graph.core import Graph, Placeholder, Value
 from nnrt.graph.formulas import guard_for
+from nnrt.graph.random import key_placeholder
 from nnrt.graph.sizes import Assumptions, Condition, is_symbolic, symbols_in
 from nnrt.runtime.bound_network import TYPICAL_LENGTH, BoundNetwork
 from nnrt.runtime.interface import Key, Sizes
@@ -77,15 +79,17 @@ class VariantBuilder:
 
         own = Computation([], []) if bound.is_pending else self._define(bound)
         work = _with_network(own, bound, self._parameters)
-        whole = Graph([], [*work.graph().outputs, *(measure.value for measure in bound.measures)])
-        if is_random := bound.graph.key.node in whole.nodes:
-            work = replace(work, feeds=[*work.feeds, bound.graph.key])
-        work = replace(work, feeds=[*work.feeds, *own.feeds])
-        parts = cut(work, bound.measures, shares=self._is_symbolic)
+        # Generator variables have a key of their own, which stays the same in a step's passes.
+        keys = [bound.graph.key, *([key_placeholder()] if bound.generated else [])]
+        work, measures = _with_generators(work, bound, keys[-1])
+        whole = Graph([], [*work.graph().outputs, *(measure.value for measure in measures)])
+        is_random = any(key.node in whole.nodes for key in keys)
+        work = replace(work, feeds=[*work.feeds, *(keys if is_random else ()), *own.feeds])
+        parts = cut(work, measures, shares=self._is_symbolic)
         if freedom and (symbols or bound.measures):
             assume_safe_sizes(whole)
         checks, stages = self._staged(parts, symbols, list(assumptions.conditions.values()))
-        has_more = own.feeds or is_random or bound.generated or work.updates or bound.preset
+        has_more = own.feeds or is_random or work.updates or bound.preset
         return Variant(
             pattern, checks, None, stages, bound, is_random
         ), bound.is_plain and not has_more
@@ -121,10 +125,28 @@ def _compile(backend: Backend, parameters: Parameters, work: Computation) -> Pro
 def _with_network(own: Computation, bound: BoundNetwork, parameters: Parameters) -> Computation:
     """The network's inputs, parameters and state, with what a routine computes from them."""
     feeds = [port.value for port in bound.ports]
-    feeds += (bound.graph.sources[name] for name in bound.generated)
     stored = {x: held for x, held in _holders(bound, parameters).items() if x not in own.feeds}
     stored.update(zip(own.stored, own.holders(), strict=True))
     return replace(own, feeds=feeds, stored=StoredArrays(stored))
+
+
+def _with_generators(
+    work: Computation, bound: BoundNetwork, key: Value
+) -> tuple[Computation, Sequence[Measure]]:
+    """With each generator variable drawn from `key`, in the place where it is first needed."""
+    if not bound.generated:
+        return work, bound.measures
+    names = {bound.graph.sources[name].node: name for name in bound.generated}
+    ends = [*work.graph().outputs, *(measure.value for measure in bound.measures)]
+    given = (x for x in Graph([], ends).nodes if type(x.op) is Placeholder and x not in names)
+    graph = rewrite(
+        Graph([node.output for node in given], ends),
+        lambda node, _: bound.drawn(names[node], key) if node in names else None,
+    )
+    new = dict(zip(ends, graph.outputs, strict=True))
+    results, updates = [new[y] for y in work.results], {x: new[y] for x, y in work.updates.items()}
+    measures = [measure._replace(value=new[measure.value]) for measure in bound.measures]
+    return replace(work, results=results, updates=updates), measures
 
 
 def _holders(bound: BoundNetwork, parameters: Parameters) -> dict[Value, Stored]:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from training_runs import LABELS, X, assert_same_bits, run, stateful, write_rows
 
 import nnrt
 from nnrt.backends.cuda.program import open_gpu
+from nnrt.builder import Builder, Solver, data, layers, noise
 from nnrt.training import loss_scale
 
 BATCH = {"x": X[:4], "y": LABELS[:4, None]}
@@ -50,6 +52,44 @@ def test_a_step_is_one_graph_and_copies_only_the_batch_and_the_loss(gpu, tmp_pat
     assert (+gpu).keys() == {"graph launches", "pinned bytes in", "pinned bytes out"}
     assert gpu["graph launches"] == 1 and gpu["pinned bytes out"] <= 128
     assert gpu["pinned bytes in"] <= batch["x"].nbytes + 512
+
+
+def noisy(kind="Normal"):
+    """Its generator variable, weights and statistics are each far larger than its batch."""
+    z = layers.dense(layers.batch_norm(layers.dense(noise((-1, 512)), 256, name="first")), 4)
+    y = layers.dropout(layers.dense(data("x", (-1, 4)) + z, 1, name="second"))
+    builder = Builder(4)
+    builder.optimizer(y * y, Solver("Adam", 0.01), name="a", train="first/*")
+    builder.optimizer(y, Solver("Momentum", 0.01), name="b", train="second/*", update_interval=2)
+    builder.executor({"y": y})
+    builder.save("noisy.nntxt")
+    text = Path("noisy.nntxt").read_text()
+    text, count = re.subn(r'(generator_variable {[^}]*type: )"Normal"', rf'\1"{kind}"', text)
+    assert count == 3
+    Path("noisy.nntxt").write_text(text)
+    return nnrt.load("noisy.nntxt")
+
+
+def assert_copies_little(gpu, step, programs):
+    """Each program's feeds and results are a few cache lines."""
+    for _ in range(4):
+        step()
+    gpu.clear()
+    step()
+    assert (+gpu).keys() == {"graph launches", "pinned bytes in", "pinned bytes out"}
+    assert gpu["graph launches"] == programs
+    assert max(gpu["pinned bytes in"], gpu["pinned bytes out"]) <= 512 * programs
+
+
+@pytest.mark.parametrize("kind", ["Normal", "Uniform", "Constant", "Range"])
+def test_generator_variables_are_made_on_the_device(gpu, kind):
+    model, batch = noisy(kind), {"x": X[:4]}
+    trainer = model.trainer(ctx="cuda")
+    assert_copies_little(gpu, lambda: trainer.step(batch), programs=2)
+    executor, reference = (model.executor(ctx=ctx, seed=2) for ctx in ("cuda", "numpy"))
+    for rows in (4, 3, 3):
+        assert_close(*(each.forward({"x": X[:rows]})["y"] for each in (executor, reference)))
+    assert_copies_little(gpu, lambda: executor.forward(batch), programs=1)
 
 
 @pytest.mark.parametrize("graphs", ["0", "1"])

@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 from descriptions import classifier, write
 from nnrt_cli.progress import PlainLines
+from released_noise import draw_as_released
 from training_runs import LABELS, X, assert_same_bits, run, snapshot, stateful, write_rows
 
 import nnrt
@@ -202,8 +203,9 @@ def test_another_runs_checkpoint_is_refused_and_other_settings_are_named():
     assert "only one of the two has the parameters 'norm[0]/beta'" in run(line, status=1).stderr
 
 
-def test_a_checkpoint_of_format_version_1_still_resumes():
+def test_a_checkpoint_of_format_version_1_still_resumes(monkeypatch):
     """It was stopped after step 2 of epoch 2, with a gradient summed and not yet applied."""
+    draw_as_released(monkeypatch)
     Path("old").mkdir()
     shutil.copy(VERSION_1, "old/results_current_1.nnp")
     result = run("train model.nntxt --ctx numpy --epochs 3 -o old --resume")
