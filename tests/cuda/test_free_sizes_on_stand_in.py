@@ -177,6 +177,27 @@ def test_half_is_what_numpy_emulates(with_cudnn):
         assert_close(program.run(x, {"a": rows})[0], expected, 2e-3)  # two steps of float16
 
 
+def with_1x1_layers(n):
+    def layer(x, maps, kernel, stride):
+        weights = n.weight(maps, x.shape[1], kernel, kernel, terms=x.shape[1] * kernel**2)
+        sliding = {"pad": [kernel // 2] * 2, "stride": [stride] * 2, "dilation": [1, 1]}
+        return call("Convolution", x, weights, **sliding)
+
+    x = layer(layer(n.input("batch", 8, "a", "b"), 8, 3, 1), 8, 3, 1)
+    return [layer(ops.tanh(layer(x, 4, 1, 1) + n.weight(1, 4, 1, 1)), 6, 1, 2)]
+
+
+@pytest.mark.usefixtures("ways")
+@pytest.mark.parametrize(
+    ("trains", "fenced"), [(False, "start"), (True, "end")], indirect=["fenced"]
+)
+def test_1x1_convolutions_with_channels_first(trains, fenced):
+    options, sizes = Options(cudnn=True), mixed(EDGES[1:10], least_batch=int(trains))
+    assert_agrees(with_1x1_layers, sizes, trains=trains, options=options)
+    plan = make_plan(free_program(with_1x1_layers, sizes[0], options).work, options)
+    assert fused_forms.kinds_of(plan.calls()).count("cuDNN convolution") == 2
+
+
 def test_attention_is_one_kernel():
     work = free_program(transformer_layer, {"batch": 2, "a": 9}).work
     assert "attention" in fused_forms.kinds_of(make_plan(work, Options()).calls())

@@ -12,6 +12,7 @@ from nnrt.backends.cuda.products import channels_second
 from nnrt.backends.cuda.program import CudaBackend
 from nnrt.compiler.program import Computation
 from nnrt.functions import activations, layers, normalization, pooling, recurrent
+from nnrt.graph.autodiff import dense_gradients
 from nnrt.graph.contraction import tensordot
 from nnrt.graph.convolution import Convolve
 from nnrt.graph.core import placeholder
@@ -73,6 +74,55 @@ def test_convolutions_and_pooling_with_channels_first(new, sizes, groups, stride
     each_way(new, [y, *gradients_of([y], list(new))])
 
 
+def convolved(x, w, bias=None, stride=1):
+    """With channels first, as a file has it."""
+    rank, pad = x.ndim - 2, tuple(n // 2 for n in w.shape[2:])
+    geometry = {"pad": pad, "stride": (stride,) * rank, "dilation": (1,) * rank}
+    return layers.convolution(x, w, bias, base_axis=1, **geometry)
+
+
+def beside_a_larger_filter(new):
+    """A result of one cuDNN call, which makes the whole graph take channels first."""
+    return convolved(new(2, 8, 16, 16), new(8, 8, 3, 3))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(
+    ("ending", "call"),
+    [
+        ("", "cuBLAS product"),
+        ("residual relu", "cuBLAS product + residual + relu"),
+        ("bias residual relu", "tiled product"),  # cuBLASLt's bias runs along the pixels
+    ],
+)
+def test_a_1x1_convolution_with_channels_first_is_one_product(new, rows, ending, call):
+    bias = new(12) if "bias" in ending else None
+    y = convolved(new(rows, 8, 3, 4), new(12, 8, 1, 1), bias)  # as many pixels as maps
+    y = activations.relu(y + new(*y.shape)) if ending else y
+    assert set(each_way(new, [y, beside_a_larger_filter(new)])) == {call, "cuDNN convolution"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "others"),
+    [
+        ((3, 8, 6, 5), 1, ["reduction"]),
+        ((3, 8, 30), 1, ["reduction"]),
+        ((2, 8, 3, 2, 4), 1, ["reduction"]),
+        ((1, 8, 6, 5), 1, []),
+        ((3, 8, 1, 1), 1, []),
+        ((3, 8, 2, 2), 1, ["2 in one: copy"]),
+        ((3, 8, 7, 6), 2, ["2 in one: copy", "reduction"]),
+    ],
+)
+def test_the_gradients_of_1x1_convolutions_are_products_too(new, shape, stride, others):
+    x, w = new(*shape), new(12, 8, *(1,) * (len(shape) - 2))
+    y = convolved(x, w, stride=stride)
+    gradients = dense_gradients([(y, new(*y.shape))], [x, w])
+    kinds = each_way(new, [y, *gradients, beside_a_larger_filter(new)])
+    products = ["cuBLAS product"] * 2 + ["cuBLAS product" if stride == 1 else "tiled product"]
+    assert sorted(kinds) == sorted([*products, "cuDNN convolution", *others])
+
+
 @pytest.mark.parametrize("kernel", [1, 3])
 @pytest.mark.parametrize("precision", ["float32", "tf32"])
 @pytest.mark.parametrize(
@@ -83,6 +133,13 @@ def test_a_fused_relu_does_with_nan_what_the_graph_says(new, kernel, precision, 
     new[x][0] = np.nan
     y = relu(Convolve((window(6, kernel),) * 2, 1)(x, weights) + new(1, 1, 1, 16))
     each_way(new, [y], precision, 1e-4 if precision == "float32" else 2e-3)
+
+
+def test_a_strided_1x1_convolution_with_channels_last_copies_its_cells_once(new):
+    x, w = new(3, 7, 6, 8), new(12, 8, 1, 1)
+    y = Convolve((window(7, 1, 2), window(6, 1, 3)), 1)(x, transpose(w, (2, 3, 1, 0)))
+    results = [y, *dense_gradients([(y, new(*y.shape))], [w])]
+    assert each_way(new, results) == ["copy", "cuBLAS product", "cuBLAS product"]
 
 
 @pytest.mark.parametrize("parts", [1, 3])

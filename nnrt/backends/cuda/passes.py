@@ -13,6 +13,7 @@ from nnrt.backends.cuda.products import (
     Convolution,
     channels_last,
     channels_second,
+    crop_strided_pointwise,
     fused_sum,
     is_depthwise,
     is_pointwise,
@@ -65,8 +66,10 @@ def passes_for(
     tensor_cores = precision != "float32"
 
     def choose_layout(graph: Graph) -> Graph:
-        gains = cudnn and not tensor_cores and gains_from_channels_first(graph)
-        return put_channels_first(graph, updates) if gains else graph
+        if not cudnn or tensor_cores:
+            return graph
+        graph = crop_strided_pointwise(graph)
+        return put_channels_first(graph, updates) if gains_from_channels_first(graph) else graph
 
     return [
         ("simplify", simplify),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,9 +19,20 @@ from nnrt.graph.contraction import Contract, contract
 from nnrt.graph.convolution import Convolutional, Convolve, InputGradient, WeightGradient
 from nnrt.graph.core import FLOAT32, Graph, Node, Placeholder, Type, Value, placeholder
 from nnrt.graph.elementwise import cast
+from nnrt.graph.reductions import total
 from nnrt.graph.sizes import hint_of, hints, larger
 from nnrt.graph.spans import length, span
-from nnrt.graph.views import Place, contiguous, crop, inverse, permuted, reshape, transpose, whole
+from nnrt.graph.views import (
+    Place,
+    broadcast,
+    contiguous,
+    crop,
+    inverse,
+    permuted,
+    reshape,
+    transpose,
+    whole,
+)
 from nnrt.graph.windows import Slide, kernel_shape
 
 _MOST_SPREAD = 4  # cells of a depthwise layer's input for each of its output
@@ -95,7 +106,8 @@ def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_ty
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
         if isinstance(op := node.op, Convolution):  # its layout is chosen
-            return op(*map(dense, inputs))
+            (a, b), shape = map(dense, inputs), node.output.shape
+            return reshape(_per_image(op.op, a, b), shape) if is_pointwise(op.op) else op(a, b)
         if not isinstance(op, Convolutional):
             return None
         a, b = inputs
@@ -113,6 +125,27 @@ def lower_convolutions(graph: Graph, cudnn: bool, tensor_cores: bool, operand_ty
         if isinstance(op, InputGradient) and depthwise and spread <= _MOST_SPREAD:
             return _depthwise_input_gradient(op, a, b)
         return convolution_as_product(op, a, b)
+
+    return rewrite(graph, rule)
+
+
+def crop_strided_pointwise(graph: Graph) -> Graph:
+    """A 1x1 convolution with a stride becomes one without, on a copy of the cells that it reads."""
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if not isinstance(op := node.op, Convolutional) or is_pointwise(op):
+            return None
+        reads_cells = all(s.kernel == 1 and s.before == 0 and s.after == 0 for s in op.slides)
+        if op.groups != 1 or not reads_cells:
+            return None
+        plain = replace(op, slides=tuple(Slide(s.count, 1, 1, 1, 0, s.count) for s in op.slides))
+        a, b = inputs
+        shape = node.output.shape if isinstance(op, InputGradient) else a.shape
+        batch, *_, channels = whole(shape)
+        region = (batch, *(span(0, s.count, s.stride) for s in op.slides), channels)
+        if isinstance(op, InputGradient):
+            return Place(shape, (region,))(plain(a, b))
+        return plain(crop(a, region), b)
 
     return rewrite(graph, rule)
 
@@ -146,6 +179,26 @@ def _pointwise(op: Convolutional, a: Value, b: Value, shape: Shape) -> Value:
         return reshape(transpose(contract(b, y, a, x, w[::-1]), (1, 0)), shape)
     source, result = (x, y) if isinstance(op, Convolve) else (y, x)
     return contract(a, source, reshape(b, b.shape[-2:]), w, result)
+
+
+def _per_image(op: Convolutional, a: Value, b: Value) -> Value:
+    """As `_pointwise` with channels first, where each image is a matrix of (channels, pixels)."""
+    count, pixels = a.shape[0], math.prod(a.shape[2:])
+    if pixels == 1:  # both layouts are then the same, and all images make one matrix
+        a, b = (reshape(x, x.shape[:2]) for x in (a, b))
+    image, inputs, outputs, *place = range(a.ndim + 1)
+    x, w, y = (image, inputs, *place), (outputs, inputs), (image, outputs, *place)
+    if isinstance(op, WeightGradient):
+        # Summing all images in one product copies both operands, which pays for small images.
+        copied, partial_sums = a.size + b.size, count * a.shape[1] * b.shape[1]
+        if 1 in (count, pixels) or hint_of(copied) < hint_of(partial_sums):
+            return contract(b, y, a, x, w)
+        return total(contract(b, y, a, x, (image, *w)), [0])
+    source, result = (x, y) if isinstance(op, Convolve) else (y, x)
+    if pixels == 1:
+        return contract(a, source, b, w, result)
+    matrices = broadcast(reshape(b, b.shape[:2]), (count, *b.shape[:2]))
+    return contract(matrices, (image, *w), a, source, result)
 
 
 def _depthwise_input_gradient(op: Convolutional, dy: Value, w: Value) -> Value:
