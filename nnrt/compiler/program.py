@@ -40,6 +40,8 @@ class Computation:
     symbols: Sequence[str] = ()  # the free sizes, whose values come with each call
     # If so, its updates are only a network's own state, and it may raise `NeedsFloatsError`.
     is_inference: bool = False
+    # Others change the stored arrays between its calls, so a device keeps nothing derived of them.
+    is_between_updates: bool = False
 
     @property
     def fixed(self) -> list[Value]:

@@ -1,4 +1,4 @@
-"""The first values of parameters, and the values of generator variables."""
+"""The first values of parameters."""
 
 import math
 import re
@@ -11,20 +11,17 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, require
 from nnrt.base.limits import check_memory
 
-GENERATORS = ("Normal", "Uniform", "Constant", "Range")
 _SCALED = re.compile(r"(Normal|Uniform)(Affine|Convolution|CLConv)(He|HeForward|HeBackward|Glorot)")
 
 
-def initial_values(
-    kind: str, multiplier: float, shape: Shape, name: str, seed: int = 0, step: int = 0
-) -> Array:
+def initial_values(kind: str, multiplier: float, shape: Shape, name: str, seed: int = 0) -> Array:
     """Each name has its own stream, so values do not depend on what else was initialized."""
     check_memory(4 * math.prod(shape))
-    return initializer(kind, multiplier, shape, name, seed, step)(shape)
+    return initializer(kind, multiplier, shape, name, seed)(shape)
 
 
 def initializer(
-    kind: str, multiplier: float, shape: Shape, name: str, seed: int = 0, step: int = 0
+    kind: str, multiplier: float, shape: Shape, name: str, seed: int = 0
 ) -> Callable[[Shape], Array]:
     """Gives the rows of `initial_values` in order, in blocks of the shapes that are asked for."""
     if kind == "":
@@ -38,7 +35,7 @@ def initializer(
     if match := _SCALED.fullmatch(kind):
         kind, layer, rule = match.groups()
         multiplier *= _fan_scale(kind, layer, rule, shape)
-    random = np.random.default_rng([seed, step, zlib.crc32(name.encode())])
+    random = np.random.default_rng([seed, 0, zlib.crc32(name.encode())])
     if kind == "Normal":
         return lambda block: np.asarray(multiplier * random.standard_normal(block, np.float32))
     if kind == "Uniform":

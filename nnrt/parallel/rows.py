@@ -7,7 +7,7 @@ from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import located
 from nnrt.compiler.passes.rewriting import rewrite
 from nnrt.factory.graph import Specialization
-from nnrt.factory.initializers import initial_values, initializer
+from nnrt.factory.initializers import initializer
 from nnrt.graph.autodiff import CustomGradient
 from nnrt.graph.collectives import AllReduce, Group
 from nnrt.graph.core import Graph, Node, Value, placeholder
@@ -55,7 +55,7 @@ def _decides_state(draw: Node) -> bool:
 
 
 class SharedNetwork(BoundNetwork):
-    """What is drawn here is this process's part of what one process would draw."""
+    """Its initial values are this process's part of those that one process would draw."""
 
     def __init__(
         self,
@@ -73,18 +73,6 @@ class SharedNetwork(BoundNetwork):
         return SharedNetwork(
             self._model, self.job, self._roots, purpose, self._communicator, self._slabs
         )
-
-    def generate(self, seed: int, step: int, sizes: Mapping[str, int]) -> list[Array]:
-        arrays = []
-        for name, how in self.generated.items():
-            shape, batches = self.graph.sources[name].shape, self._communicator.batches
-            if shape[:1] == (self.rows,):
-                joint = (batches * shape[0], *shape[1:])
-                values = initial_values(how.type, how.multiplier, joint, name, seed, step)
-                arrays.append(values.reshape(batches, *shape)[self._communicator.batch_index])
-            else:
-                arrays.append(initial_values(how.type, how.multiplier, shape, name, seed, step))
-        return arrays
 
     def missing(self, parameters: Parameters) -> Sequence[str]:
         as_held = copy.copy(self)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.compiler.program import Computation
-from nnrt.graph.core import Constant, Value
+from nnrt.graph.core import Constant, Placeholder, Value
 from nnrt.graph.evaluation import stream
 from nnrt.runtime.bound_network import BoundNetwork
 
@@ -18,13 +18,18 @@ class TracingBackend:
 
     def __init__(self) -> None:
         self.faults: dict[Value, str] = {}
+        self._results: Sequence[Value] = ()
 
     def compile(self, computation: Computation) -> "_TracingProgram":
+        self._results = computation.results
         return _TracingProgram(computation, self.faults)
 
-    def cause(self, loss: Value, gradients: Sequence[Value], bound: BoundNetwork) -> str | None:
-        """Follow the fault back from a result, so that a mask of -inf elsewhere is not blamed."""
-        spoilt = [x for x in (loss, *gradients) if x in self.faults]
+    def cause(self, bound: BoundNetwork) -> str | None:
+        """Follow the fault back from a result, so that a mask of -inf elsewhere is not blamed.
+
+        The results of the last program must be the loss and then the gradients.
+        """
+        loss, spoilt = self._results[0], [x for x in self._results if x in self.faults]
         if not spoilt:
             return None
         value, origin = min(spoilt, key=lambda x: x.node.serial), None
@@ -38,8 +43,8 @@ class TracingBackend:
         fault, place = self.faults[value], origin or "the mean of the loss"
         sources = {port.value: f"input {port.name!r}" for port in bound.ports}
         sources |= {x: f"parameter {name!r}" for name, x in bound.parameters.items()}
-        if value in sources:
-            return f"it starts in {place}, whose {sources[value]} holds {fault}"
+        if isinstance(value.op, Placeholder):
+            return f"it starts in {place}, whose {sources.get(value, 'input')} holds {fault}"
         part = "the gradient of " if value.node.serial > loss.node.serial else ""
         return f"it starts in {part}{place}, which gave {fault} from finite inputs"
 

@@ -174,18 +174,18 @@ class Optimizer:
         def define(bound: BoundNetwork) -> Computation:
             loss = summed_means(map(bound.graph.value, self._losses))
             found, _ = self._gradients([(loss, constant(1, loss.dtype))], bound)
-            built.append((loss, list(found.values()), bound))
+            built.append(bound)
             return Computation([], [loss, *found.values()])
 
         routine = Routine(self.bound, define, self._model.parameters, tracer)
         routine.run(routine.arrays(data), draw)
-        return tracer.cause(*built[-1])
+        return tracer.cause(built[-1])
 
     def _define(self, course: Course, outputs: Sequence[str], bound: BoundNetwork) -> Computation:
         self.compilations += 1
         update, shown = course.updates, list(map(bound.graph.value, outputs))
         if course.looks_only:
-            return Computation([], shown)
+            return Computation([], shown, is_between_updates=True)
         if course.is_seeded:
             seeds, loss, shown = seed_placeholders(shown), constant(0, FLOAT32), []
         else:

@@ -92,6 +92,23 @@ def test_generator_variables_are_made_on_the_device(gpu, kind):
     assert_copies_little(gpu, lambda: executor.forward(batch), programs=1)
 
 
+def test_a_loss_of_the_callers_leaves_the_weights_on_the_device(gpu):
+    models = [noisy() for _ in range(2)]
+    trainer, reference = (
+        models[0].trainer(ctx="cuda", seed=0),
+        models[1].trainer(ctx="numpy", seed=0),
+    )
+
+    def step(trainer):
+        outputs = trainer.forward({"x": X[:4]}, ["y"])
+        trainer.update(outputs)
+        return outputs["y"]
+
+    for _ in range(3):
+        assert_close(step(trainer), step(reference), 1e-3)
+    assert_copies_little(gpu, lambda: step(trainer), programs=2)
+
+
 @pytest.mark.parametrize("graphs", ["0", "1"])
 def test_replays_follow_the_schedule_and_the_random_draws(gpu, tmp_path, monkeypatch, graphs):
     monkeypatch.setenv("NNRT_CUDA_GRAPHS", graphs)

@@ -102,6 +102,15 @@ def test_the_optimizers_of_one_step_share_their_draws(tmp_path, ctx):
     assert_close(model.parameters["a"], model.parameters["b"])
 
 
+def test_a_divergence_is_traced_through_the_draws(tmp_path):
+    y = F.log(data("x", (-1, 40)) + noise((-1, 40))) * parameter("w", (1, 40), 1)
+    (builder := Builder(1)).optimizer(y, Solver("Sgd", 1))
+    builder.save(tmp_path / "model.nnp")
+    trainer = nnrt.load(tmp_path / "model.nnp").trainer(ctx="numpy", seed=0)
+    with pytest.raises(nnrt.NnrtError, match=r"it starts in function .* \(Log\), which gave NaN"):
+        trainer.fit({"x": np.zeros((1, 40))})
+
+
 @pytest.mark.parametrize(("shape", "differs"), [((-1, 5), True), ((5, -1), True), ((1, 5), False)])
 def test_processes_draw_their_own_numbers_only_for_their_own_rows(tmp_path, shape, differs):
     message = description(network([function("Identity", "z", "y")], {"z": shape}, batch_size=3))

@@ -47,7 +47,8 @@ class Plan(NamedTuple):
 
 
 def make_plan(computation: Computation, options: Options) -> Plan:
-    fixed = [] if computation.updates else list(computation.stored)
+    is_changing = computation.updates or computation.is_between_updates
+    fixed = [] if is_changing else list(computation.stored)
     graph, has_flag = flag_refusals(computation.graph(), list(computation.updates))
     graph, updated = drop_empties(graph), [x for x in computation.updates if x.size != 0]
     passes = passes_for(fixed, len(updated), options.cudnn, options.precision)

@@ -20,16 +20,15 @@ from nnrt.compiler.printer import has_expression
 from nnrt.compiler.program import Computation
 from nnrt.exchange.c.routines import ROUTINES
 from nnrt.exchange.deployment import Deployment, refuse_functions
-from nnrt.factory.initializers import initial_values
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolutional
-from nnrt.graph.core import UINT32, Constant, Graph, Node, Origin, Value, constant, placeholder
+from nnrt.graph.core import UINT32, Constant, Graph, Node, Origin, Value, placeholder
 from nnrt.graph.elementwise import Elementwise, sqrt
 from nnrt.graph.evaluation import evaluate
 from nnrt.graph.fourier import Fourier
 from nnrt.graph.loop import Loop, inline, scan
-from nnrt.graph.random import Keys, RandomStream
+from nnrt.graph.random import Keys
 from nnrt.graph.reductions import Reduce, mean
 from nnrt.graph.views import Place, move_axis, pick, reshape
 from nnrt.graph.windows import OverlapAdd
@@ -56,7 +55,7 @@ def one_call(deployment: Deployment) -> Computation:
 
     keys = placeholder((passes, *graph.key.shape), UINT32)
     first_key = pick(keys, 0)
-    generated = [_generated(deployment, name, first_key) for name in bound.generated]
+    generated = [bound.drawn(name, first_key) for name in bound.generated]
     body = Graph([graph.key, *states, *(graph.sources[name] for name in bound.generated)], results)
 
     def step(carried: list[Value], key: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -73,15 +72,6 @@ def one_call(deployment: Deployment) -> Computation:
         stored[keys] = np.stack([Keys(0).at(0, repeat) for repeat in range(passes)])
         updates[keys] = keys + _KEY_STEP
     return Computation([port.value for port in bound.ports], outputs, stored, updates)
-
-
-def _generated(deployment: Deployment, name: str, key: Value) -> Value:
-    entry, like = deployment.bound.generated[name], deployment.bound.graph.sources[name]
-    if entry.type == "Normal":
-        return RandomStream(key, name).normal(like.shape, like.dtype) * entry.multiplier
-    if entry.type == "Uniform":
-        return (2 * RandomStream(key, name).uniform(like.shape, like.dtype) - 1) * entry.multiplier
-    return constant(initial_values(entry.type, entry.multiplier, like.shape, name), like.dtype)
 
 
 def _combined(passes: Value, how: str) -> Value:
