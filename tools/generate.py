@@ -10,7 +10,8 @@ from typing import Any, get_args, get_origin
 
 from command_reference import command_reference
 
-from nnrt.builder.signatures import always_several, builder_signature, result_annotation, snake_case
+from nnrt.builder.signatures import always_several, builder_signature, result_annotation
+from nnrt.format.function_names import snake_case
 from nnrt.functions import FUNCTIONS
 from nnrt.functions.defaults import Derived
 from nnrt.graph.core import Value

@@ -7,8 +7,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from nnrt.builder.signatures import always_several, builder_signature, snake_case
+from nnrt.builder.signatures import always_several, builder_signature
 from nnrt.builder.variables import call
+from nnrt.format.function_names import snake_case
 from nnrt.functions import FUNCTIONS
 
 

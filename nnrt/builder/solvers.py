@@ -7,36 +7,13 @@ from typing import Literal
 from nnrt.base.errors import listing, require
 from nnrt.format.schema import as_stored, as_stored_solver
 from nnrt.network.description import SolverSpec
+from nnrt.training.solver_rules import DEFAULTS
 
 SolverName = Literal[
     "Sgd", "SgdW", "Momentum", "Nesterov", "Lars", "Adagrad", "Adadelta", "RMSprop",
     "RMSpropGraves", "Adam", "AdamW", "Adamax", "AMSGRAD", "AdaBound", "AMSBound", "AdaBelief",
     "Lamb", "Lion",
 ]  # fmt: skip
-
-_MOMENTS = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-_BOUNDS = {"final_lr": 0.1, "gamma": 1e-3}
-# The first setting of each is its learning rate.
-_DEFAULTS: dict[str, dict[str, float]] = {
-    "Sgd": {"lr": 1e-3},
-    "SgdW": {"lr": 1e-3, "momentum": 0.9, "wd": 1e-4},
-    "Momentum": {"lr": 1e-3, "momentum": 0.9},
-    "Nesterov": {"lr": 1e-3, "momentum": 0.9},
-    "Lars": {"lr": 1e-3, "momentum": 0.9, "coefficient": 1e-3, "eps": 1e-6},
-    "Adagrad": {"lr": 1e-2, "eps": 1e-8},
-    "Adadelta": {"lr": 1.0, "decay": 0.95, "eps": 1e-6},
-    "RMSprop": {"lr": 1e-3, "decay": 0.9, "eps": 1e-8},
-    "RMSpropGraves": {"lr": 1e-4, "decay": 0.95, "momentum": 0.9, "eps": 1e-4},
-    "Adam": {"alpha": 1e-3, **_MOMENTS},
-    "AdamW": {"alpha": 1e-3, **_MOMENTS, "wd": 1e-4},
-    "Adamax": {"alpha": 2e-3, **_MOMENTS},
-    "AMSGRAD": {"alpha": 1e-3, **_MOMENTS},
-    "AdaBound": {"alpha": 1e-3, **_MOMENTS, **_BOUNDS},
-    "AMSBound": {"alpha": 1e-3, **_MOMENTS, **_BOUNDS},
-    "AdaBelief": {"alpha": 1e-3, **_MOMENTS},
-    "Lamb": {"eta": 1e-3, **_MOMENTS, "eps": 1e-6, "gamma_l": 1e-6, "gamma_u": 10.0},
-    "Lion": {"lr": 1e-4, "beta1": 0.9, "beta2": 0.99},
-}
 
 
 @dataclass(frozen=True)
@@ -76,13 +53,11 @@ class Solver:
         warmup_steps: int = 0,
         **settings: float,
     ) -> None:
-        require(
-            name in _DEFAULTS, f"expected a solver from {listing(_DEFAULTS, 18)}, found {name!r}"
-        )
+        require(name in DEFAULTS, f"expected a solver from {listing(DEFAULTS, 18)}, found {name!r}")
         known = as_stored(name, {}, is_solver=True)
         unknown = [key for key in settings if key not in known]
         require(not unknown, f"{name} has no setting {listing(unknown)}; it has {listing(known)}")
-        chosen = _DEFAULTS[name] | settings
+        chosen = DEFAULTS[name] | settings
         arguments = chosen if rate is None else chosen | {next(iter(chosen)): rate}
         spec = SolverSpec(name, arguments, weight_decay)
         if warmup_steps:

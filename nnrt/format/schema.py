@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
+from types import GenericAlias
 from typing import Any
 
 from google.protobuf.message import Message
@@ -106,6 +107,16 @@ def as_stored(kind: str, given: Mapping[str, Any], is_solver: bool = False) -> d
     plain = {name: x for name, x in given.items() if name not in symbolic}
     _write_arguments(plain, _holder(message))
     return _read_arguments(_holder(message)) | symbolic
+
+
+def argument_types(kind: str) -> dict[str, Any]:
+    """The Python type of each of a function's arguments, in the file's order."""
+    holder, types = _holder(pb.Function(type=kind)), dict[str, Any]()
+    for name, zero in _read_arguments(holder).items():
+        field = holder.DESCRIPTOR.fields_by_name[name]
+        cell = float if field.cpp_type == field.CPPTYPE_FLOAT else int
+        types[name] = GenericAlias(tuple, (cell, ...)) if zero == () else type(zero)
+    return types
 
 
 def new_function(

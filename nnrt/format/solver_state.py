@@ -2,13 +2,15 @@
 
 import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from nnrt.base.arrays import Array, require_shape
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.errors import NnrtError, expecting, located, require
+from nnrt.base.files import PathLike, atomic_write
 from nnrt.format import model_pb2 as pb
 from nnrt.format.bundle import Bundle
 from nnrt.format.files import SOLVER_STATE_SUFFIX
@@ -97,6 +99,33 @@ def as_members(states: Mapping[OptimizerId, SolverState]) -> dict[str, bytes]:
     if message.optimizer:
         members[_MESSAGE_MEMBER] = message.SerializeToString(deterministic=True)
     return members
+
+
+def write_state(path: PathLike, solver: str, state: SolverState) -> None:
+    """As a file of its own, which is what nnabla's `Solver.save_states` writes."""
+    if _is_h5(path):
+        require(can_name(state), "HDF5 cannot hold these parameters' names; save as .protobuf")
+        content = _as_h5(state)
+    else:
+        states = {name: _as_message(entry) for name, entry in state.items()}
+        content = pb.Optimizer(solver={"type": solver, "states": states}).SerializeToString()
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def read_state_file(path: PathLike) -> SolverState:
+    with located(path):
+        if _is_h5(path):
+            return _from_h5(Path(path).read_bytes())
+        with expecting("a solver's state", DecodeError):
+            states = pb.Optimizer.FromString(Path(path).read_bytes()).solver.states
+        return {name: _from_message(state) for name, state in states.items()}
+
+
+def _is_h5(path: PathLike) -> bool:
+    extension = Path(path).suffix.lower()
+    require(extension in (".h5", ".protobuf"), f"expected .h5 or .protobuf, found {extension!r}")
+    return extension == ".h5"
 
 
 def _from_message(state: pb.SolverState) -> ParameterState:

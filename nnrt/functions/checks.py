@@ -97,7 +97,8 @@ def require_finite(**arguments: float | Sequence[float]) -> None:
 
 def not_nan(number: float, name: str = "val") -> float:
     """For an operand, where infinity has a use: as a mask, a bound or a value to look for."""
-    require(is_symbolic(number) or not math.isnan(number), f"{name} must be a number, found nan")
+    is_known = not (isinstance(number, Value) or is_symbolic(number))
+    require(not (is_known and math.isnan(number)), f"{name} must be a number, found nan")
     return number
 
 

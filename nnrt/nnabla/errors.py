@@ -12,8 +12,8 @@ class GraphError(NnrtError, RuntimeError):
     """A function does not fit its inputs, or cannot be run on their data."""
 
 
-class UsageError(NnrtError, ValueError):
-    """An argument is wrong, or asks for what nnrt cannot do."""
+class UsageError(NnrtError, ValueError, AssertionError):
+    """An argument is wrong, or asks for what nnrt cannot do. nnabla raises either kind for that."""
 
 
 class ExtensionError(NnrtError, ImportError):

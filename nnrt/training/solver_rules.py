@@ -55,6 +55,29 @@ class Rule(NamedTuple):
 
 
 RULES: dict[str, Rule] = {}
+_MOMENTS = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+_BOUNDS = {"final_lr": 0.1, "gamma": 1e-3}
+# nnabla's. The first setting of each is its learning rate.
+DEFAULTS: dict[str, dict[str, float]] = {
+    "Sgd": {"lr": 1e-3},
+    "SgdW": {"lr": 1e-3, "momentum": 0.9, "wd": 1e-4},
+    "Momentum": {"lr": 1e-3, "momentum": 0.9},
+    "Nesterov": {"lr": 1e-3, "momentum": 0.9},
+    "Lars": {"lr": 1e-3, "momentum": 0.9, "coefficient": 1e-3, "eps": 1e-6},
+    "Adagrad": {"lr": 1e-2, "eps": 1e-8},
+    "Adadelta": {"lr": 1.0, "decay": 0.95, "eps": 1e-6},
+    "RMSprop": {"lr": 1e-3, "decay": 0.9, "eps": 1e-8},
+    "RMSpropGraves": {"lr": 1e-4, "decay": 0.95, "momentum": 0.9, "eps": 1e-4},
+    "Adam": {"alpha": 1e-3, **_MOMENTS},
+    "AdamW": {"alpha": 1e-3, **_MOMENTS, "wd": 1e-4},
+    "Adamax": {"alpha": 2e-3, **_MOMENTS},
+    "AMSGRAD": {"alpha": 1e-3, **_MOMENTS},
+    "AdaBound": {"alpha": 1e-3, **_MOMENTS, **_BOUNDS},
+    "AMSBound": {"alpha": 1e-3, **_MOMENTS, **_BOUNDS},
+    "AdaBelief": {"alpha": 1e-3, **_MOMENTS},
+    "Lamb": {"eta": 1e-3, **_MOMENTS, "eps": 1e-6, "gamma_l": 1e-6, "gamma_u": 10.0},
+    "Lion": {"lr": 1e-4, "beta1": 0.9, "beta2": 0.99},
+}
 
 
 def solver(

@@ -1,0 +1,1 @@
+"""The graph behind variables, and its forward and backward passes."""
