@@ -47,6 +47,7 @@ class _Form:
         self.is_variadic = any(p.kind == p.VAR_POSITIONAL for p in definition.inputs)
         self.count = 1 if definition.traits.extra_outputs else None
         self.converters = {n: _CONVERTERS.get(x, x) for n, x in argument_types(kind).items()}
+        self.converters.pop("output_mask", None)  # which only old files have
         stated = {p.name: p.default for p in definition.arguments}
         if stated.get("axis") == -1 and kind != "BroadcastTo":
             stated["axis"] = _LAST_AXIS
