@@ -86,7 +86,7 @@ class Cache:
         self._blocks = [self._survey(folder / name) for name in self._files]
         self.variables = list(self._blocks[0])
         self.widths = {name: math.prod(b.shape[1:]) for name, b in self._blocks[0].items()}
-        counts = []
+        self.counts: list[int] = []  # the rows of each chunk
         for name, blocks in zip(self._files, self._blocks, strict=True):
             sizes = {block.shape[0] for block in blocks.values()}
             require(
@@ -94,8 +94,8 @@ class Cache:
                 f"{folder / name}: expected as many rows for each of {listing(self.variables)}, "
                 f"found { {variable: block.shape[0] for variable, block in blocks.items()} }",
             )
-            counts.append(sizes.pop())
-        self._starts = [0, *itertools.accumulate(counts)]
+            self.counts.append(sizes.pop())
+        self._starts = [0, *itertools.accumulate(self.counts)]
         require(len(self), f"{folder}: expected rows of samples, found none")
 
     def __len__(self) -> int:

@@ -26,6 +26,18 @@ _TO_THE_END = (2**32 - 1, 2**31 - 1)  # the size that a recorder gives when it w
 
 def read_wav(content: bytes) -> tuple[Array, int]:
     """(samples, channels) in the range of 16 bits, whatever the file's depth, and the rate."""
+    samples, rate = stored_samples(content)
+    if samples.itemsize == 1:
+        return (samples.astype(np.int16) - 128) * 256, rate
+    if samples.itemsize > 2:
+        scale = 2.0**15 if samples.dtype.kind == "f" else 2.0**-16
+        with np.errstate(over="ignore", invalid="ignore"):
+            samples = (samples * scale).astype(np.float32)
+    return samples, rate
+
+
+def stored_samples(content: bytes) -> tuple[Array, int]:
+    """Likewise, in the file's own type. Samples of 24 bits fill the top of an int32."""
     refuse_lookalike(content)
     chunks = _chunks(content) if content[:4] + content[8:12] == b"RIFFWAVE" else {}
     header = chunks.get(b"fmt ", b"")
@@ -45,13 +57,7 @@ def read_wav(content: bytes) -> tuple[Array, int]:
     require(len(data) % frame == 0, "the WAV file is truncated")
     if width == 3:
         data = np.pad(data.reshape(-1, 3), ((0, 0), (1, 0)))
-    samples = data.view(_TYPES[kind, width]).reshape(-1, channels)
-    if (kind, width) == (_PCM, 1):
-        return (samples.astype(np.int16) - 128) * 256, rate
-    if width > 2:
-        with np.errstate(over="ignore", invalid="ignore"):
-            samples = (samples * (2.0**15 if kind == _FLOAT else 2.0**-16)).astype(np.float32)
-    return samples, rate
+    return data.view(_TYPES[kind, width]).reshape(-1, channels), rate
 
 
 def _chunks(content: bytes) -> dict[bytes, bytes]:
