@@ -8,7 +8,7 @@ from nnrt.functions.registry import Stateful, function
 from nnrt.functions.rescaling import norm_normalization
 from nnrt.graph.autodiff import stop_gradient, straight_through, with_gradient
 from nnrt.graph.core import Value, constant
-from nnrt.graph.elementwise import clip, sqrt
+from nnrt.graph.elementwise import maximum, sqrt, where
 from nnrt.graph.reductions import total
 from nnrt.graph.views import full
 
@@ -44,7 +44,11 @@ def vat_noise(x: Value, w: Value, *, base_axis: int = 1, eps: float = 1.0) -> St
 def clip_grad_by_value(x: Value, min: Value, max: Value) -> Value:
     """`x` unchanged. Its gradient is clipped to the range from `min` to `max`."""
     inputs = [x, expect_shape(min, x.shape, "min"), expect_shape(max, x.shape, "max")]
-    return with_gradient(x, inputs, lambda dy, y, x, low, high: [clip(dy, low, high), None, None])
+
+    def gradient(dy: Value, y: Value, x: Value, low: Value, high: Value) -> list[Value | None]:
+        return [where(dy > high, high, maximum(low, dy)), None, None]  # `low` may exceed `high`
+
+    return with_gradient(x, inputs, gradient)
 
 
 @function("ClipGradByNorm", sees_gradient_size=True)

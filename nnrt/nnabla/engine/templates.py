@@ -7,14 +7,14 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from nnrt.base.arrays import Array, DType, Shape
-from nnrt.base.errors import NnrtError
+from nnrt.base.arrays import DType, Shape
 from nnrt.compiler.passes.recompute import FREE
 from nnrt.graph.autodiff import gradients
-from nnrt.graph.core import FLOAT32, Constant, Graph, Node, Operation, Value, placeholder
+from nnrt.graph.core import FLOAT32, Graph, Node, Operation, Value, placeholder
 from nnrt.graph.cost import flops
 from nnrt.graph.elementwise import cast
 from nnrt.graph.views import Reshape, broadcast, reshape
+from nnrt.nnabla.engine.routines import Routine
 
 Mask = tuple[bool, ...]
 # What NumPy takes for a node, for each cell of its result, and for each operation.
@@ -57,8 +57,11 @@ class Template:
         if wanted not in self._routines:
             count = len(self.graph.outputs)
             kept = self.pullback(wanted, (True,) * count).results if any(wanted) else []
-            self._routines[wanted] = Routine(self, list(dict.fromkeys([*range(count), *kept])))
+            self._routines[wanted] = self.routine_for(list(dict.fromkeys([*range(count), *kept])))
         return self._routines[wanted]
+
+    def routine_for(self, numbers: Sequence[int]) -> Routine:
+        return Routine(Graph(self.graph.inputs, [self.values[n] for n in numbers]), numbers)
 
     def derivative(self, wanted: Mask, arriving: Mask) -> Derivative:
         """From all inputs and the `arriving` gradients, so that it has gradients itself."""
@@ -127,30 +130,6 @@ class Pullback(NamedTuple):
     reached: Sequence[int]
     inputs: Sequence[int]
     results: Sequence[int]
-
-
-class Routine:
-    """A template's NumPy form, with nothing left to look up."""
-
-    def __init__(self, template: Template, numbers: Sequence[int]) -> None:
-        graph = Graph(template.graph.inputs, [template.values[n] for n in numbers])
-        slots = {x: n for n, x in enumerate(graph.inputs)}
-        constants = [node for node in graph.nodes if isinstance(node.op, Constant)]
-        self._constants = [node.op.run([])[0] for node in constants]
-        others = [node for node in graph.nodes if not isinstance(node.op, Constant)]
-        for y in (y for node in (*constants, *others) for y in node.outputs):
-            slots[y] = len(slots)
-        self._nodes = [(node, [slots[x] for x in node.inputs]) for node in others]
-        self._results = [(n, slots[y]) for n, y in zip(numbers, graph.outputs, strict=True)]
-
-    def run(self, inputs: Sequence[Array]) -> dict[int, Array]:
-        arrays = [*inputs, *self._constants]
-        for node, slots in self._nodes:
-            try:
-                arrays += node.op.run([arrays[n] for n in slots])
-            except NnrtError as error:
-                raise error.within(node.origin) from None
-        return {number: arrays[slot] for number, slot in self._results}
 
 
 def distinct(outputs: Iterable[Value]) -> list[Value]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnrt.base.arrays import Array
-from nnrt.nnabla.engine.templates import Routine
 from nnrt.nnabla.engine.terms import Place, Step, Term
 from nnrt.nnabla.errors import GraphError
 
@@ -123,4 +122,4 @@ def _run(step: Step, wanted: set[Term]) -> None:
 def _run_for(step: Step, number: int) -> None:
     arrays = [term.on_host() for term in step.inputs]
     arrays += (np.array(scalar, np.float32) for scalar in step.scalars)
-    step.kept[number] = Routine(step.template, [number]).run(arrays)[number].copy()
+    step.kept[number] = step.template.routine_for([number]).run(arrays)[number].copy()

@@ -1,22 +1,30 @@
 """Functions that pick, place and resize."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from nnrt.nnabla.errors import UsageError
+from nnrt.nnabla.errors import GraphError, UsageError
 from nnrt.nnabla.graph.indexing import sliced, tensor_like
 from nnrt.nnabla.graph.signatures import apply, whole_numbers
 
 __all__ = [
-    "gather_nd", "interpolate", "pad_packed_sequence", "patch_correlation", "scatter_nd", "slice_",
-    "split",
+    "gather_nd", "interpolate", "linspace", "pad_packed_sequence", "patch_correlation",
+    "scatter_nd", "slice_", "split",
 ]  # fmt: skip
 _Bounds = Sequence[int | None] | None
 
 
+def linspace(start: float, stop: float, num: int) -> Any:
+    if operator.index(num) < 1:
+        raise UsageError(f"num must be at least 1, found {num}")
+    return apply("Linspace", start=start, stop=stop, num=num)
+
+
 def split(x: Any, axis: int = 0) -> tuple[Any, ...]:
-    parts = apply("Split", x, axis=axis)
+    if not (parts := apply("Split", x, axis=axis)) or not x.size:
+        raise GraphError(f"there is nothing to split in shape {x.shape}")
     return parts if isinstance(parts, tuple) else (parts,)
 
 

@@ -85,7 +85,7 @@ def clip_by_norm(x: Any, clip_norm: Any, axis: Any = None) -> Any:
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     """NumPy's. A variable or an NdArray given as `out` becomes the result."""
     if not (is_tensor(a) or is_tensor(b)):
-        return np.dot(a, b, out)
+        return np.dot(a, b, out if isinstance(out, np.ndarray) else None)
     if not (is_tensor(a) and is_tensor(b)):
         y = a * b
     elif a.ndim and b.ndim:
@@ -94,7 +94,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
         y = stretched(a, a.shape or b.shape) * stretched(b, a.shape or b.shape)
     if out is None:
         return y
-    if type(out) is not type(y) or out.shape != y.shape:
-        raise UsageError(f"`out` must be of the kind and shape of {y!r}, found {out!r}")
+    if out.shape != y.shape or out._storage.data.dtype not in (None, np.float32):
+        raise UsageError(f"`out` must hold float32 of shape {y.shape}, found {out!r}")
     (out.copy_from if out._node is None else out.rewire_on)(y)
     return out

@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 
 from nnrt.base.arrays import Shape
+from nnrt.nnabla.graph.nodes import Storage
 from nnrt.nnabla.graph.signatures import apply
 
 
 def is_tensor(x: object) -> bool:
     return hasattr(x, "_storage")
+
+
+def alike(*items: Any) -> Sequence[Any]:
+    """If any is an array, variables become arrays too, so that all work on them runs at once."""
+    if all(getattr(x, "_node", True) is not None for x in items):
+        return items
+    return [Storage.as_array(x._storage) if is_tensor(x) else x for x in items]
 
 
 def tensor_like(like: Any, values: Any) -> Any:
@@ -45,6 +53,7 @@ def sliced(x: Any, slices: Sequence[slice]) -> Any:
 
 def get_item(x: Any, key: Any) -> Any:
     items, are_adjacent = _expanded(key, x.shape)
+    x, *items = alike(x, *items)
     slices = [_as_slice(item) for item in items if item is not None]
     sizes = iter((part := sliced(x, slices)).shape)
     shape = [1 if item is None else next(sizes) for item in items]
@@ -69,7 +78,7 @@ def get_item(x: Any, key: Any) -> Any:
 def with_item(x: Any, key: Any, value: Any, target: Any = None) -> Any:
     """`x` with `value` at `key`. The array `target` gets its data."""
     items, _ = _expanded(key, x.shape)
-    value, outputs = tensor_like(x, value), None if target is None else [target]
+    x, value = alike(x, tensor_like(x, value))
     if all(isinstance(item, int | slice | None) for item in items):
         slices = [_as_slice(item) for item in items if item is not None]
         spans = [range(size)[each] for each, size in zip(slices, x.shape, strict=True)]
@@ -78,16 +87,14 @@ def with_item(x: Any, key: Any, value: Any, target: Any = None) -> Any:
             box = reshaped(stretched(value, shape), list(map(len, spans)))
             pairs = zip(spans, x.shape, strict=True)
             margins = [n for span, size in pairs for n in (span.start, size - span.stop)]
-            inside = apply("Constant", val=1, shape=box.shape)
+            inside = apply("LogicalNot", apply("LogicalAndScalar", box, val=False))
             mask, cells = (apply("Pad", each, pad_width=margins) for each in (inside, box))
-            if x._node is None:
-                mask.forward()
-            return apply("Where", mask, cells, x, outputs=outputs)
+            return apply("Where", mask, cells, x, outputs=[target])
     coordinates = np.indices(x.shape, np.float32, sparse=True)
     rows = [get_item(stretched(tensor_like(x, each), x.shape), key) for each in coordinates]
     table = apply("Stack", *rows, axis=0)
     cells = stretched(value, rows[0].shape)
-    return apply("ScatterNd", cells, table, x, shape=x.shape, outputs=outputs)
+    return apply("ScatterNd", cells, table, x, shape=x.shape, outputs=[target])
 
 
 def _as_slice(item: Any) -> slice:

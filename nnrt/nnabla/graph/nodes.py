@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,7 @@ from nnrt.nnabla.engine.buffers import Buffer
 from nnrt.nnabla.engine.scheduler import backlog
 from nnrt.nnabla.engine.templates import Mask
 from nnrt.nnabla.engine.terms import Term
+from nnrt.nnabla.errors import GraphError
 
 
 class Storage:
@@ -118,6 +120,7 @@ class Function:
         self.name, self.settings, self.context = name, settings, get_current_context()
         self.runs_on = own_name(self.context)
         self.nodes: list[Node] = []  # its inputs
+        self._all_nodes: Sequence[Node] = ()  # once some inputs have been switched off
         self.after: Sequence[Node] = ()  # which it does not read, but follows
         self.storages: Sequence[Storage] = ()  # of its outputs
         self.links: Sequence[weakref.ref[Node]] = ()  # to its outputs
@@ -165,7 +168,7 @@ class Function:
 
     @property
     def inputs(self) -> list[Any]:
-        return [x.variable() for x in self.nodes]
+        return [x.variable() for x in self._all_nodes or self.nodes]
 
     @property
     def outputs(self) -> list[Any]:
@@ -174,6 +177,14 @@ class Function:
 
     def min_outputs(self) -> int:
         return len(self.storages)
+
+    def set_active_input_mask(self, mask: Sequence[bool]) -> None:
+        """Of `add_n` and `mul_n`: what lies behind the other inputs is left out of every pass."""
+        self._all_nodes = self._all_nodes or self.nodes
+        if self.name not in ("AddN", "MulN") or len(mask) != len(self._all_nodes) or not any(mask):
+            raise GraphError("the mask is for AddN or MulN, with a flag for each input and one set")
+        self.nodes = list(itertools.compress(self._all_nodes, mask))
+        Node.edition += 1
 
     def setup(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         for y, shape in zip(outputs, self.prepare(_storages(inputs)), strict=False):

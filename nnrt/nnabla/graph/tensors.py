@@ -7,7 +7,7 @@ import numpy as np
 
 from nnrt.base.arrays import Shape
 from nnrt.nnabla.errors import UsageError
-from nnrt.nnabla.graph.indexing import get_item, is_tensor, reshaped, transposed
+from nnrt.nnabla.graph.indexing import alike, get_item, is_tensor, reshaped, transposed
 from nnrt.nnabla.graph.linking import call
 from nnrt.nnabla.graph.nodes import Storage
 from nnrt.nnabla.graph.signatures import apply
@@ -98,6 +98,7 @@ def as_number(operand: Any) -> float:
 def matmul(a: Any, b: Any) -> Any:
     if not (is_tensor(a) and is_tensor(b) and a.ndim and b.ndim):
         raise UsageError("@ takes variables or NdArrays that have at least one axis")
+    a, b = alike(a, b)
     if b.ndim <= 2:
         return apply("Affine", a, b, base_axis=a.ndim - 1) if a.ndim > 1 < b.ndim else dot(a, b)
     rows = a if a.ndim > 1 else reshaped(a, (1, a.size))
