@@ -56,9 +56,7 @@ def _own_name(backend: str, device: str) -> str:
     kind, _, precision = backend.partition(":")
     if kind not in ("cpu", "cuda", "cudnn") or precision not in ("", "float", "half"):
         raise UsageError(f"expected cpu, cuda or cudnn, with :float or :half; found {backend!r}")
-    if kind == "cpu":
-        return "numpy:half" if precision == "half" else "cpu"
-    return f"{kind}:{device or 0}:{precision or 'float'}"
+    return kind if kind == "cpu" else f"{kind}:{device or 0}:{precision or 'float'}"
 
 
 __getattr__ = missing_names(__name__)

@@ -136,8 +136,6 @@ def _first_history(trace: Trace) -> _History:
 
 def _compiles(history: _History, is_dynamic: bool) -> bool:
     """Once NumPy would have taken as long as compiling. Estimates, unlike clocks, repeat."""
-    if backlog.context.startswith("numpy"):  # which only a program can round as it is asked to
-        return True
     if (policy := os.environ.get("NNRT_NNABLA_COMPILE", "auto")) != "auto":
         if policy not in _POLICIES:
             raise UsageError(f"NNRT_NNABLA_COMPILE takes {listing(_POLICIES)}; found {policy!r}")

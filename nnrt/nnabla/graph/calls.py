@@ -111,7 +111,10 @@ class BuiltIn(Call):
             arrays = [x.data.read().astype(FLOAT32).reshape(x.shape) for x in inputs]
             sizes, self._is_prepared = measured(self.name, self._settings, arrays), False
         types = tuple(zip(shapes, self.types or [FLOAT32] * len(shapes), strict=True))
-        self.operation = op = operation(self.name, self._settings, types, self._count, sizes)
+        is_half = self.context.backend[0] == "cpu:half"  # a GPU rounds by itself
+        self.operation = op = operation(
+            self.name, self._settings, types, self._count, sizes, is_half
+        )
         if op.state:
             self._state = list(map(Storage, op.state))
             for storage in self._state:

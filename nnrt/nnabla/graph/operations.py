@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from nnrt.backends.numpy.program import round_products
 from nnrt.base.arrays import Array, DType, Shape
 from nnrt.base.errors import NnrtError
 from nnrt.factory.graph import apply_function
@@ -40,9 +41,17 @@ class Operation(NamedTuple):
 
 @functools.lru_cache(2**14)
 def operation(
-    kind: str, settings: Settings, types: Types, count: int | None, sizes: tuple[int, ...] = ()
+    kind: str,
+    settings: Settings,
+    types: Types,
+    count: int | None,
+    sizes: tuple[int, ...],
+    is_half: bool,
 ) -> Operation:
-    """`count` limits its outputs, and `sizes` are those that data decide."""
+    """`count` limits its outputs, and `sizes` are those that data decide.
+
+    With `is_half`, products round their operands and results to float16.
+    """
     tensors, own = [placeholder(*each) for each in types], list[Value]()
     arguments, key, remaining = dict(settings), key_placeholder(), iter(sizes)
     scalars = [arguments.setdefault("val", placeholder(()))] if kind in FED else []
@@ -60,7 +69,10 @@ def operation(
     outputs = _with_index_types(kind, arguments, results[:count])
     draws = FUNCTIONS[kind].uses("random")
     tensors += [*own, *[key] * draws]
-    template = Template(tensors, distinct([*outputs, *writes.values()]), scalars)
+    graph = Graph([*tensors, *scalars], [*outputs, *writes.values()])
+    template = Template(
+        tensors, distinct((round_products(graph) if is_half else graph).outputs), scalars
+    )
     attribute(template.graph.outputs, Origin(f"{kind}{[shape for shape, _ in types]}", kind))
     seed = placeholder(outputs[0].shape)
     captured = [
