@@ -76,6 +76,7 @@ def make_plan(
     pipeline = Pipeline(passes, has_kernel)
     feeds, updated = len(computation.feeds), [x for x in computation.updates if x.size != 0]
     lowered = lower(drop_empties(computation.graph()), feeds, fixed, updated, pipeline, recompute)
+    learned.stored = {}  # a plan must not keep a dropped model's weights alive
     if "row-chains" not in skipped_passes():
         lowered = replace(lowered, steps=chain_rows(lowered.steps, target))
     filled = iter(lowered.results)
