@@ -1,5 +1,6 @@
 """The table of parameters, by the names that scopes give them."""
 
+import importlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -127,4 +128,7 @@ def no_grad(no_grad_: bool = True) -> Any:
     return modes.frozen_parameters.turned(no_grad_)
 
 
-__getattr__ = missing_names(__name__)
+def __getattr__(name: str) -> Any:
+    if name not in ("load_parameters", "save_parameters"):
+        missing_names(__name__)(name)
+    return getattr(importlib.import_module("nnrt.nnabla.storage.parameters"), name)

@@ -1,0 +1,1 @@
+"""Between graphs of variables and the networks and parameters that files hold."""

@@ -1,0 +1,65 @@
+"""Model files by path or as open files, whose format then needs stating."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nnrt.base.errors import listing
+from nnrt.format import files
+from nnrt.format.bundle import Bundle, StoredParameter, encoded
+from nnrt.format.hdf5 import as_h5
+from nnrt.nnabla._variable import Variable
+from nnrt.nnabla.errors import UsageError
+from nnrt.nnabla.utils import _files
+
+_WRITABLE = (".nnp", ".h5", ".protobuf", ".nntxt", ".prototxt")
+
+
+def format_of(file: Any, extension: str | None) -> str:
+    """A path's own extension comes first."""
+    is_path = isinstance(file, str | os.PathLike)
+    found = (is_path and _files.extension_of(file)) or extension or _files.extension_of(file)
+    if found not in _WRITABLE:
+        raise UsageError(f"expected one of the extensions {listing(_WRITABLE)}, found {found!r}")
+    return found
+
+
+def read(sources: Any, extension: str | None) -> Bundle:
+    """One file, or a list in which later ones win."""
+    sources = sources if isinstance(sources, list | tuple) else [sources]
+    return files.merged(_read_one(source, extension) for source in sources)
+
+
+def _read_one(file: Any, extension: str | None) -> tuple[Path, Bundle]:
+    if isinstance(file, str | os.PathLike) and _files.extension_of(file):
+        os.stat(file)  # noqa: PTH116 - programs catch the system's own error
+        return Path(file), files.read_one(Path(file))
+    name = Path(f"file{format_of(file, extension)}")
+    content = file.read().encode() if isinstance(file, io.TextIOBase) else _files.content_of(file)
+    return name, files.read_one(name, content)
+
+
+def stored(parameters: Mapping[str, Variable]) -> dict[str, StoredParameter]:
+    return {n: StoredParameter(x.data.get_data("r"), x.need_grad) for n, x in parameters.items()}
+
+
+def write(file: Any, extension: str, bundle: Bundle, parameters_in: files.Storage = "h5") -> None:
+    """An open file is left at its start, ready for reading."""
+    if extension == ".h5":
+        content = as_h5(bundle.parameters)
+    elif extension == ".nnp":
+        files.write_archive(archive := io.BytesIO(), bundle, parameters_in)
+        content = archive.getvalue()
+    else:
+        from nnrt.format.messages import as_file
+
+        message = b"".join(part.message for part in encoded(bundle))
+        content = as_file(message, bundle.parameters, {}, binary=extension == ".protobuf")
+    if isinstance(file, io.TextIOBase):
+        file.write(content.decode())
+    else:
+        _files.write(file, content)
+    if isinstance(file, io.IOBase) and file.seekable():
+        file.seek(0)
