@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import click
@@ -23,10 +22,34 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
     return size
 
 
+def _kinds(
+    ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> str | dict[str, str]:
+    pairs = [text.rpartition("=")[::2] for text in texts]
+    if all(output for output, _ in pairs):
+        return dict(pairs)
+    if len(pairs) > 1:
+        raise click.BadParameter("expected one KIND, or OUTPUT=KIND for each of several")
+    return pairs[0][1]
+
+
 @click.command(epilog="Example: nnrt forward results.nnp -d test.csv -o evaluation")
 @click.argument("model", required=False)
-@options.dataset(help="A CSV, a cache folder or a folder of images.")
+@options.dataset(
+    required=False, help="A CSV, a cache folder or a folder of images. A generator needs none."
+)
 @options.outdir(required=True, help="Gets the results.")
+@click.option(
+    "--kind",
+    multiple=True,
+    callback=_kinds,
+    metavar="[OUTPUT=]KIND",
+    help="How to judge an output: classification, binary, anomaly, regression, segmentation, "
+    "detection, generator or none. Default: as the model and the labels show.",
+)
+@click.option(
+    "--normal", metavar="CLASS", help="The name or number of the class that is no anomaly."
+)
 @options.parameters
 @click.option(
     "-b",
@@ -61,17 +84,25 @@ def _batch_size(ctx: click.Context, option: click.Parameter, size: int | None) -
 @options.running
 @options.as_json
 def forward(model: str | None, config: str | None, as_json: bool, **flags: Any) -> None:
-    """Run every executor of MODEL on a dataset, and write output_result.csv.
+    """Run every executor of MODEL on a dataset, and write output_result.csv and report.html.
 
-    Where there are labels, it also gives accuracy, precision, recall and a confusion matrix.
+    Each output is judged as its kind needs: by accuracy, AUC, RMSE, IoU or mAP, with pictures.
     """
     result = nnrt.evaluate(options.one_model(model, config), **flags)
     note(*result.notes)
     if as_json:
-        show_json(result._asdict() | {"outputs": list(map(_as_json, result.outputs))})
+        # The scores of classes are among the outputs already.
+        judgements = [
+            {name: value for name, value in each._asdict().items() if name != "score"}
+            for each in result.judgements
+        ]
+        outputs = list(map(_as_json, result.outputs))
+        show_json(result._asdict() | {"outputs": outputs, "judgements": judgements})
     else:
-        for output in result.outputs:
-            (_show_counts if output.accuracy is None else _show_scores)(output)
+        for number, judgement in enumerate(result.judgements):
+            if number:
+                show()
+            _show(judgement)
     if config:  # nnabla's scripts look for the last line of its log
         note("Forward Completed.")
 
@@ -87,30 +118,15 @@ def _as_json(output: nnrt.results.OutputScore) -> dict[str, Any]:
     return fields | {"classes": classes}
 
 
-def _share(value: float | None) -> str:
-    return "-" if value is None or math.isnan(value) else f"{value:.4f}"
-
-
-def _show_counts(score: nnrt.results.OutputScore) -> None:
-    show(f"{score.output}: no labels were found, so there is no accuracy")
-    rows = [[s.name, f"{s.predicted:,}"] for s in score.classes if s.predicted]
-    show_table([["class", "predicted"], *rows], numeric_from=1)
-
-
-def _show_scores(score: nnrt.results.OutputScore) -> None:
-    classes = score.classes
-    names = [each.name for each in classes]
-    show(
-        f"{score.output}: accuracy {_share(score.accuracy)} ({score.correct:,} of {score.total:,})"
-    )
-    show()
-    rows = [
-        [each.name, _share(each.precision), _share(each.recall), f"{each.labelled:,}"]
-        for each in classes
-    ]
-    show_table([["class", "precision", "recall", "labelled"], *rows], numeric_from=1)
-    if score.confusion_matrix is not None and len(classes) <= _MOST_IN_A_PRINTED_MATRIX:
+def _show(judgement: nnrt.results.Judgement) -> None:
+    show(f"{judgement.output}: {judgement.summary}")
+    if rows := judgement.table():
         show()
-        counts = score.confusion_matrix.tolist()
-        rows = [[name, *map(str, row)] for name, row in zip(names, counts, strict=True)]
+        show_table(rows, numeric_from=1)
+    score = judgement.score
+    matrix = score.confusion_matrix if score else None
+    if score and matrix is not None and len(matrix) <= _MOST_IN_A_PRINTED_MATRIX:
+        show()
+        names = [each.name for each in score.classes]
+        rows = [[name, *map(str, row)] for name, row in zip(names, matrix.tolist(), strict=True)]
         show_table([["label \\ predicted", *names], *rows], numeric_from=1)

@@ -23,6 +23,7 @@ from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget, Spool
 
 USUAL_LABEL = "y"
+GENERATED = 64  # samples, where there are no data to say how many
 _BUDGET = 2**22  # each row is read once, so there is nothing to gain from keeping it
 
 
@@ -80,6 +81,12 @@ class _Arrays:
 
     def files(self) -> Iterator[str]:
         return iter(())
+
+
+def no_data(out: Path) -> Samples:
+    """Rows with nothing in them, for a network that has no inputs."""
+    rows = np.arange(GENERATED)
+    return Samples(Dataset(_Arrays(out, GENERATED), {}), rows, ["#row"], ([str(n)] for n in rows))
 
 
 def read_arrays(path: Path, shapes: Mapping[str, Shape], reading: Reading) -> Samples:

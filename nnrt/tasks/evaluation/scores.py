@@ -13,13 +13,15 @@ from nnrt.data.arrays import require_valid
 
 _MOST_IN_A_MATRIX = 2000
 _ALWAYS_LISTED = 100  # with more classes, only those that occur are listed
+_VOID = 255  # in a mask, as Pascal VOC and Cityscapes mark the pixels that have no label
 
 
 class Decision(NamedTuple):
-    """How scores of `shape` become classes: the highest along `axis`, or a lone one from 0.5."""
+    """How scores of `shape` become classes: the highest along `axis`, or 1 from `threshold`."""
 
     shape: Shape  # of one sample
     axis: int | None
+    threshold: float = 0.5
 
     @property
     def classes(self) -> int:
@@ -33,7 +35,7 @@ class Decision(NamedTuple):
     def predicted(self, scores: Array) -> Array:
         """-1 where a score is NaN, which is never right."""
         if self.axis is None:
-            return np.where(np.isnan(scores), -1, scores >= 0.5)
+            return np.where(np.isnan(scores), -1, scores >= self.threshold)
         return np.where(np.isnan(scores).any(self.axis + 1), -1, scores.argmax(self.axis + 1))
 
     def label_shape(self, stored: Shape) -> Shape | None:
@@ -48,6 +50,9 @@ class Decision(NamedTuple):
         if self.axis is None:
             valid, classes = labels <= 1, np.where(labels < 0, -1, labels >= 0.5)
         else:
+            # With two classes, it may as well be the white of a black and white mask.
+            if 2 < self.classes <= _VOID and sum(size > 1 for size in self.places) > 1:
+                labels = np.where(labels == _VOID, -1, labels)
             valid, classes = (labels == np.round(labels)) & (labels < self.classes), labels
         expected = f"expected a label from 0 to {self.classes - 1}"
         require_valid(valid, labels, lambda label: f"{expected}, found {label:g}")
@@ -79,6 +84,11 @@ class ClassScore(NamedTuple):
     @property
     def recall(self) -> float:
         return self.correct / self.labelled if self.labelled else math.nan
+
+    @property
+    def iou(self) -> float:
+        union = self.labelled + self.predicted - self.correct
+        return self.correct / union if union else math.nan
 
 
 @dataclass

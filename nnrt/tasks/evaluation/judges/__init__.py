@@ -1,0 +1,1 @@
+"""A judge for each kind of output."""
