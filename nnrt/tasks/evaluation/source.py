@@ -138,11 +138,9 @@ class Source:
             shapes[USUAL_INPUT], recipes[USUAL_INPUT] = shapes[only], recipes[only]
         sizes, kinds = self._label_forms() if shapes else ({}, {})
         for (runner, _), meaning in self.meanings.items():
-            # A network that scores itself has its labels among its inputs.
-            for name in (
-                runner.inputs.keys() & meaning.labels if meaning.kind in CLASS_KINDS else ()
-            ):
-                recipes.pop(name, None)
+            if meaning.kind in CLASS_KINDS:  # a network that scores itself takes its labels too
+                for name in runner.inputs.keys() & meaning.labels:
+                    recipes.pop(name, None)
         classes = self._labels or class_names_in(self._model.attachments)
         takes_nan = takes_missing_values(self._model)
         wide = wide_inputs(self._model)
@@ -228,10 +226,9 @@ class Source:
         label = {} if shape is None else {name: shape}
         # One class for a whole picture says nothing of a map, which may just hold features.
         is_unrelated = math.prod(stored) == 1 < math.prod(decision.places)
+        may_go_unscored = (is_unrelated or len(runner.outputs) > 1) and not meaning.is_stated
         require(
-            label
-            or not name
-            or ((is_unrelated or len(runner.outputs) > 1) and not meaning.is_stated),
+            label or not name or may_go_unscored,
             f"{dataset.table.path}: the labels in {name!r} have shape {stored}, but output "
             f"{output!r} needs {decision.places}, or {decision.shape} if they are one-hot; a "
             "picture of labels must be grey or have a palette",
