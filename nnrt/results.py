@@ -9,6 +9,7 @@ from nnrt.tasks.comparison import CheckResult as CheckResult
 from nnrt.tasks.comparison import Comparison as Comparison
 from nnrt.tasks.drawing import Drawing as Drawing
 from nnrt.tasks.evaluation.forward import Evaluation as Evaluation
+from nnrt.tasks.evaluation.judging import Judgement as Judgement
 from nnrt.tasks.evaluation.scores import OutputScore as OutputScore
 from nnrt.tasks.inference import InferenceResult as InferenceResult
 from nnrt.tasks.inference import Prediction as Prediction
