@@ -1,12 +1,10 @@
 """Making a training and a validation set from a folder of class folders."""
 
 import glob
-import hashlib
 import os
-import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -14,11 +12,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from nnrt.base.arrays import Array, Shape
+from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.folders import HIDDEN, staged
 from nnrt.base.guard import Guard
 from nnrt.base.limits import PIXELS
+from nnrt.data.class_names import distinct, in_order, plain_name
 from nnrt.data.dataset import APPLIED
 from nnrt.data.fitting import CROPPED, Layout, conformed
 from nnrt.data.images import (
@@ -32,17 +31,19 @@ from nnrt.data.images import (
 )
 from nnrt.data.listing import files_below, is_picture, tell_of_unread
 from nnrt.data.recipe import Recipe
+from nnrt.data.splits import DatasetReport, Output, members_of, report_of
 from nnrt.data.text import write_csv
 
 T = TypeVar("T")
 
-TRAINING_FILE, VALIDATION_FILE = "train.csv", "valid.csv"
 _MOST_PROBLEMS = 10
 _MOST_THREADS = 8
 _UNREAD_PICTURES = (
     *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".psd", ".tga", ".exr"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raw"),
 )
+_UNREAD_SOUNDS = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma")
+_UNREAD = dict.fromkeys(_UNREAD_PICTURES, "JPEG or PNG") | dict.fromkeys(_UNREAD_SOUNDS, "WAV")
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -54,85 +55,81 @@ class Form(NamedTuple):
     width: int = 0
 
 
-class Split(NamedTuple):
-    name: str
-    training: int
-    validation: int
-
-
-class DatasetReport(NamedTuple):
-    classes: list[Split]
-    shape: Shape
-    converted: int
-    files: list[Path]
-
-
-class _Stored(NamedTuple):
-    extension: str
+class Stored(NamedTuple):
+    cell: str  # that names the copy
     changes: list[str] | None  # None if it was copied
     lot: float  # from 0 to 1
+    size: tuple[int, int]  # of the original, once it is upright
 
 
 def make_dataset(
-    folder: Path,
-    out: Path,
-    form: Form,
-    recipe: Recipe,
-    validation_share: float,
-    seed: int,
-    guard: Guard,
+    folder: Path, classes: Mapping[str, list[Path]], form: Form, recipe: Recipe, output: Output
 ) -> DatasetReport:
     """Of the `recipe`, only the resizing and the background apply."""
-    require(
-        not folder.resolve().is_relative_to((out / "images").resolve()),
-        f"{folder} holds the original pictures, and would get their copies; "
-        "choose another folder for the output",
-    )
-    classes = classes_in(folder, out)
+    names, labels, stems = plan_copies(folder, classes, "images", output)
+    form = completed(form, list(stems))
+    with staged(output.folder, "dataset", output.guard) as draft:
+        stored = store_pictures(stems, draft, form, recipe, output)
+        held = output.held_out([each.lot for each in stored], labels)
+        files = output.write(
+            draft, _headings(names), lambda i: [stored[i].cell, str(labels[i])], held
+        )
+        record_resizing(draft / "images", stored, recipe)
+    converted = sum(each.changes is not None for each in stored)
+    return report_of(names, members_of(labels, len(names)), held, form, files, converted)
+
+
+def plan_copies(
+    folder: Path, classes: Mapping[str, list[Path]], home: str, output: Output
+) -> tuple[list[str], Array, dict[Path, str]]:
+    """The classes' names, each file's class, and its place in the dataset without an extension."""
+    require_apart(folder, output.folder / home)
     require(
         len(classes) > 1,
-        f"{folder}: expected a folder of images for each of several classes; "
+        f"{folder}: expected a folder of {home} for each of several classes; "
         f"found {listing(classes)}",
     )
-    if all(name.isdecimal() for name in classes):
-        classes = {name: classes[name] for name in sorted(classes, key=int)}
-    sources = [path for paths in classes.values() for path in paths]
-    guard.protect(lambda: sources)
-    form = _completed(form, sources)
+    classes = {name: classes[name] for name in in_order(classes)}
     names = distinct([plain_name(name) for name in classes])
-    stems = [
-        f"images/{name}/{stem}"
+    stems = {
+        path: f"{home}/{name}/{stem}"
         for name, paths in zip(names, classes.values(), strict=True)
-        for stem in distinct([plain_name(path.stem) for path in paths])
-    ]
-    counts = [len(paths) for paths in classes.values()]
-    labels = np.repeat(np.arange(len(names)), counts)
-    with staged(out, "dataset", guard) as draft:
-        for name in names:
-            (draft / "images" / name).mkdir(parents=True)
-        targets = {source: draft / stem for source, stem in zip(sources, stems, strict=True)}
-        stored = for_each(sources, lambda path: _store(path, targets[path], form, recipe, seed))
-        lots = np.split(np.array([each.lot for each in stored]), np.cumsum(counts)[:-1])
-        held_out = np.concatenate([_held_out(each, validation_share) for each in lots])
-        order = np.random.default_rng(seed).permutation(len(sources))
-        parts = {TRAINING_FILE: order[~held_out[order]], VALIDATION_FILE: np.flatnonzero(held_out)}
-        parts = {name: rows for name, rows in parts.items() if len(rows)}
-        for file, rows in parts.items():
-            lines = (([f"./{stems[i]}{stored[i].extension}"], [labels[i]]) for i in rows)
-            write_csv(draft / file, _headings(names), lines)
-        is_cropped = any(CROPPED in (each.changes or ()) for each in stored)
-        resize = "crop" if is_cropped else recipe.resize
-        applied = Recipe(resize=resize, background=recipe.background)
-        if applied.given:
-            (draft / "images" / APPLIED).write_bytes(applied.serialized())
-    sides = [np.bincount(labels[side], minlength=len(names)) for side in (~held_out, held_out)]
-    splits = [Split(name, int(a), int(b)) for name, a, b in zip(names, *sides, strict=True)]
-    converted = sum(each.changes is not None for each in stored)
-    return DatasetReport(splits, tuple(form), converted, [out / file for file in parts])
+        for path, stem in zip(paths, plain_stems(paths), strict=True)
+    }
+    output.guard.protect(lambda: stems)
+    return names, np.repeat(np.arange(len(names)), list(map(len, classes.values()))), stems
 
 
-def classes_in(folder: Path, out: Path, deepest: int | None = None) -> dict[str, list[Path]]:
-    """The pictures in each subfolder, by name. No path has more than `deepest` parts."""
+def require_apart(originals: Path, copies: Path) -> None:
+    require(
+        not originals.resolve().is_relative_to(copies.resolve()),
+        f"{originals} holds the original files, and would get their copies; "
+        "choose another folder for the output",
+    )
+
+
+def plain_stems(paths: Iterable[Path]) -> list[str]:
+    return distinct([plain_name(path.stem) for path in paths])
+
+
+def store_pictures(
+    stems: Mapping[Path, str], draft: Path, form: Form, recipe: Recipe, output: Output
+) -> list[Stored]:
+    for parent in {(draft / stem).parent for stem in stems.values()}:
+        parent.mkdir(parents=True, exist_ok=True)
+    return for_each(list(stems), lambda x: _store(x, draft, stems[x], form, recipe, output))
+
+
+def record_resizing(folder: Path, stored: Sequence[Stored], recipe: Recipe) -> None:
+    """So that a model that is trained on the copies treats new pictures in the same way."""
+    is_cropped = any(CROPPED in (each.changes or ()) for each in stored)
+    applied = Recipe(resize="crop" if is_cropped else recipe.resize, background=recipe.background)
+    if applied.given:
+        (folder / APPLIED).write_bytes(applied.serialized())
+
+
+def files_apart_from(out: Path, folder: Path) -> list[Path]:
+    """Those below `folder`, without the results in `out`."""
     with located(folder):
         is_inside = out.resolve().is_relative_to(folder.resolve())
         is_new = not out.is_dir() or (out / HIDDEN).is_dir() or not files_below(out)
@@ -140,17 +137,24 @@ def classes_in(folder: Path, out: Path, deepest: int | None = None) -> dict[str,
             folder.resolve() != out.resolve() and (is_new or not is_inside),
             "expected another folder for the output, where it cannot be taken for a class",
         )
-    every, found = files_below(folder, apart_from=out), dict[str, list[Path]]()
+    return files_below(folder, apart_from=out)
+
+
+def classes_in(
+    folder: Path, every: Sequence[Path], is_sample: Callable[[Path], bool] = is_picture
+) -> dict[str, list[Path]]:
+    """The samples in each subfolder, by name. `every` has all files below `folder`."""
+    found: dict[str, list[Path]] = {}
     for path in every:
         name, *rest = path.relative_to(folder).parts
-        if rest and is_picture(path) and len(rest) < (deepest or len(path.parts)):
+        if rest and is_sample(path):
             found.setdefault(name, []).append(path)
     for path in every:
         name, *rest = path.relative_to(folder).parts
         require(
-            name in found or not rest or path.suffix.lower() not in _UNREAD_PICTURES,
+            name in found or not rest or path.suffix.lower() not in _UNREAD,
             f"{path}: nnrt cannot read {path.suffix} files, so the class {name!r} would have no "
-            "pictures; convert them to JPEG or PNG",
+            f"samples; convert them to {_UNREAD.get(path.suffix.lower())}",
         )
     for name in found:
         require(
@@ -164,36 +168,6 @@ def classes_in(folder: Path, out: Path, deepest: int | None = None) -> dict[str,
 
 def _headings(classes: Sequence[str]) -> list[str]:
     return ["x:image", ";".join(["y:label", *classes])]
-
-
-def plain_name(name: str) -> str:
-    """A name that survives as a file's name, as a CSV's cell and in a header's list of classes."""
-    printable = "".join(c if c.isprintable() else "_" for c in name)
-    return re.sub(r"[;\\]", "_", printable).strip().strip(".") or "_"
-
-
-def distinct(names: Sequence[str]) -> list[str]:
-    """Some file systems ignore letter case, so names must differ in more than that."""
-    result, taken = [], set[str]()
-    for name in names:
-        candidate, number = name, 1
-        while candidate.casefold() in taken:
-            candidate = f"{name}_{(number := number + 1)}"
-        taken.add(candidate.casefold())
-        result.append(candidate)
-    return result
-
-
-def _held_out(lots: Array, share: float) -> Array:
-    """Each picture's own lot decides, unless that would leave one side of its class empty."""
-    held: Array = lots < share
-    if share and not held.any():
-        held = lots == lots.min()
-    if held.all():
-        held = lots < lots.max()
-    if share and len(lots) > 1 and not held.any():  # they are all one picture
-        held[0] = True
-    return held
 
 
 def for_each(paths: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
@@ -214,7 +188,7 @@ def for_each(paths: Sequence[Path], work: Callable[[Path], T]) -> list[T]:
     return [result for result in results if not isinstance(result, NnrtError)]
 
 
-def _completed(form: Form, paths: Sequence[Path]) -> Form:
+def completed(form: Form, paths: Sequence[Path]) -> Form:
     def measure(path: Path) -> tuple[int, tuple[int, int]]:
         with path.open("rb") as file, opened(file) as image:
             return channels_of(image), image.size
@@ -231,24 +205,24 @@ def _completed(form: Form, paths: Sequence[Path]) -> Form:
     return form
 
 
-def _store(source: Path, stem: Path, form: Form, recipe: Recipe, seed: int) -> _Stored:
+def _store(
+    source: Path, draft: Path, stem: str, form: Form, recipe: Recipe, output: Output
+) -> Stored:
     with source.open("rb") as file:
-        # By content, so that neither a new name nor a copy takes a picture to the other side.
-        digest = hashlib.file_digest(file, lambda: hashlib.sha256(b"%d " % seed)).digest()
-        lot = int.from_bytes(digest[:6]) / 2**48
+        lot = output.lot_of_file(file)
         file.seek(0)
         image = decode(file)
         # No format has deep colour, so such a picture stays grey until it is read.
         layout = Layout(1 if is_deep(image) else form.channels, form.height, form.width)
         fits = channels_of(image) == layout.channels and image.size == (form.width, form.height)
         if fits and is_upright(image):
-            shutil.copyfile(source, f"{stem}{source.suffix}")
-            return _Stored(source.suffix, None, lot)
-        pixels, changes = conformed(upright(image), layout, recipe)
+            shutil.copyfile(source, draft / f"{stem}{source.suffix}")
+            return Stored(f"./{stem}{source.suffix}", None, lot, image.size)
+        pixels, changes = conformed(image := upright(image), layout, recipe)
     extension = ".tif" if pixels.dtype.kind == "f" else ".png"
     planes = pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0)
-    Image.fromarray(planes).save(f"{stem}{extension}")
-    return _Stored(extension, changes, lot)
+    Image.fromarray(planes).save(draft / f"{stem}{extension}")
+    return Stored(f"./{stem}{extension}", changes, lot, image.size)
 
 
 def make_console_dataset(
@@ -268,13 +242,14 @@ def make_console_dataset(
         names[1:] or not second_percent,
         f"{second_percent}% of the images would be in no CSV; name one with --file2",
     )
-    found = classes_in(folder, out, deepest=2)
+    every = files_apart_from(out, folder)
+    found = classes_in(folder, every, lambda x: is_picture(x) and x.parent.parent == folder)
     require(found, f"{folder}: expected a folder of images for each class, found none")
     classes = distinct([plain_name(name) for name in found])
     rows = {
         path: (f"./{classes[label]}/{stem}.png", label)
         for label, paths in enumerate(found.values())
-        for path, stem in zip(paths, distinct([plain_name(p.stem) for p in paths]), strict=True)
+        for path, stem in zip(paths, plain_stems(paths), strict=True)
     }
     listed = list(rows.values())
     if seed is not None:

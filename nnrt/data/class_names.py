@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -43,6 +44,30 @@ class Classes:
 def _folded(name: str) -> str:
     name = unicodedata.normalize("NFKC", name).casefold()
     return name.lstrip("0") or "0" if name.isdecimal() else name
+
+
+def plain_name(name: str) -> str:
+    """A name that survives as a file's name, as a CSV's cell and in a header's list of classes."""
+    printable = "".join(c if c.isprintable() else "_" for c in name)
+    return re.sub(r"[;\\]", "_", printable).strip().strip(".") or "_"
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Some file systems ignore letter case, so names must differ in more than that."""
+    result, taken = [], set[str]()
+    for name in names:
+        candidate, number = name, 1
+        while candidate.casefold() in taken:
+            candidate = f"{name}_{(number := number + 1)}"
+        taken.add(candidate.casefold())
+        result.append(candidate)
+    return result
+
+
+def in_order(names: Collection[str]) -> list[str]:
+    """As classes are numbered: by value if all names are whole numbers, and else as text."""
+    are_numbers = all(re.fullmatch(r"-?\d{1,18}", name) for name in names)
+    return sorted(sorted(names), key=int) if are_numbers else sorted(names)
 
 
 def names_for_outputs(names: Sequence[str], count: int) -> list[str]:

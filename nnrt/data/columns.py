@@ -11,6 +11,7 @@ import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape, as_type
 from nnrt.base.errors import NnrtError, require
+from nnrt.data import boxes
 from nnrt.data.arrays import same_but_for_ones
 from nnrt.data.recipe import Recipe
 from nnrt.data.storage import Budget, Spool
@@ -75,7 +76,9 @@ class RenumberedColumn:
         self.divisor, self.sample_shape = source.divisor, source.sample_shape
 
     def read(self, rows: Array, shape: Shape) -> Array:
-        values = self.source.read(rows, shape)
+        return self._renumbered(self.source.read(rows, shape), rows)
+
+    def _renumbered(self, values: Array, rows: Array) -> Array:
         labels = values if self.divisor == 1 else (values * self.divisor).round()
         valid = (labels == labels.round()) & (labels < len(self._numbers))
         if not valid.all():
@@ -89,6 +92,15 @@ class RenumberedColumn:
 
     def prefetch(self, rows: Array, shape: Shape) -> None:
         self.source.prefetch(rows, shape)
+
+
+class RenumberedBoxes(RenumberedColumn):
+    """Only the first number of a box is its class."""
+
+    def read(self, rows: Array, shape: Shape) -> Array:
+        values = self.source.read(rows, shape).reshape(len(rows), -1, boxes.WIDTH)
+        values[..., 0] = self._renumbered(values[..., 0], rows)
+        return values.reshape(len(rows), *shape)
 
 
 class Sample(NamedTuple):

@@ -3,29 +3,35 @@
 import functools
 import itertools
 import os
+import warnings
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import located, require
+from nnrt.base.errors import NnrtError, NnrtWarning, listing, located, require
 from nnrt.base.files import checksum
 from nnrt.data.cache import ORIGINAL, Cache
 from nnrt.data.class_names import Classes
-from nnrt.data.columns import Column, NumberColumn, RenumberedColumn
+from nnrt.data.columns import Column, NumberColumn, RenumberedBoxes, RenumberedColumn, fits
+from nnrt.data.encoding import WINDOW_HEADING, Encoding
 from nnrt.data.images import IMAGE_EXTENSIONS
+from nnrt.data.raw_rows import RawRows
 from nnrt.data.recipe import Recipe
-from nnrt.data.sample_reader import Reading, SampleReader
+from nnrt.data.records import MissingColumnsError
+from nnrt.data.sample_reader import USUAL_INPUT, USUAL_TARGET, Labels, Reading, SampleReader
 from nnrt.data.sheet import Sheet
-from nnrt.data.storage import Budget
+from nnrt.data.storage import Budget, Spool
 from nnrt.data.table import Table
 from nnrt.data.text import ANY_STYLE, CsvStyle
 
-APPLIED = ".nnrt-recipe.json"  # says what was done to the copies of pictures below it
+APPLIED = ".nnrt-recipe.json"  # says what was done to the copies of pictures or sounds below it
+TABLE_RECIPE = "nnrt_recipe.json"  # beside the CSVs that were made from a table or a log
+_COPIED = (*IMAGE_EXTENSIONS, ".wav")
 _NUMBERS_AT_ONCE = 2**16
 _FIRST_ROWS = 30  # among which the first sample is, below any title
 _MOST_COMPARED = 2**30  # bytes of files whose content counts in a digest; of others, the size
@@ -52,6 +58,7 @@ class Dataset:
     table: Source
     columns: dict[str, Column]
     class_names: dict[str, Sequence[str]] = field(default_factory=dict)  # by variable
+    boxes: Collection[str] = ()  # the variables that hold such
 
     def __len__(self) -> int:
         return len(self.table)
@@ -84,7 +91,8 @@ class Dataset:
         with located(self.table.path):
             numbers = Classes(classes).numbers_of(self.class_names[name], cure)
         if numbers != list(range(len(numbers))):
-            self.columns[name] = RenumberedColumn(self.columns[name], numbers, self.table.place)
+            kind = RenumberedBoxes if name in self.boxes else RenumberedColumn
+            self.columns[name] = kind(self.columns[name], numbers, self.table.place)
         self.class_names[name] = classes
 
     def files(self) -> Iterator[str]:
@@ -116,30 +124,101 @@ def places_of(uri: str, model_paths: Sequence[str]) -> list[Path]:
 
 def open_dataset(path: Path, wanted: Collection[str], reading: Reading, budget: Budget) -> Dataset:
     """The variables in `wanted` that the CSV or cache folder at `path` has."""
-    readers = {name: SampleReader(name, reading) for name in wanted}
     if path.is_dir():
+        readers = {name: SampleReader(name, reading) for name in wanted}
         cache = Cache(path)
         names = [name for name in wanted if name in cache.variables]
         classes, cells = _original(path, names, reading.style)
         columns = {n: cache.column(n, readers[n], budget, cells.get(n, "")) for n in names}
         return Dataset(cache, columns, classes)
+    if USUAL_INPUT in wanted and (encoding := reading.encoding_of(USUAL_INPUT)):
+        try:
+            return _raw_dataset(RawRows(path, encoding, reading.style), encoding, reading, budget)
+        except MissingColumnsError as refusal:
+            _require_encoded(path, wanted, encoding, reading.style, refusal)
     sheet = Sheet(path, wanted, reading.style)
     table = Table(sheet, reading, budget)
-    columns = {name: table.column(name, readers[name]) for name in sheet.columns}
+    boxes = [name for name in sheet.columns if sheet.holds_boxes(name) and table.has_files(name)]
+    # A loss that is written out, such as Dice's, does not show that it takes a mask. Names do.
+    counts = {n: len(sheet.class_names(n)) for n in sheet.columns if n in reading.unscaled}
+    masks: dict[str, Labels] = {
+        n: "binary" if k == 2 else "classes" for n, k in counts.items() if k
+    }
+    reading = replace(reading, boxes=boxes, labels={**masks, **reading.labels})
+    columns = {name: table.column(name, SampleReader(name, reading)) for name in sheet.columns}
     classes = {
         n: sheet.class_names(n) or (reading.classes if table.has_names(n) else ()) for n in columns
     }
-    return Dataset(table, columns, classes)
+    return Dataset(table, columns, classes, boxes)
+
+
+def _raw_dataset(rows: RawRows, encoding: Encoding, reading: Reading, budget: Budget) -> Dataset:
+    shape = reading.shapes.get(USUAL_INPUT, encoding.shape)
+    require(
+        fits(encoding.shape, shape),
+        f"{rows.path}: the network expects shape {shape}, found {encoding.shape}",
+    )
+    if reading.needs_targets and rows.targets is not None and np.isnan(rows.targets).any():
+        place = rows.place(np.argwhere(np.isnan(rows.targets))[0, 0])
+        raise NnrtError(f"{place}: a target is missing; `nnrt dataset` leaves such rows out")
+    columns: dict[str, Column] = {}
+    for name, values in ((USUAL_INPUT, rows.inputs), (USUAL_TARGET, rows.targets)):
+        if values is not None:
+            (spool := Spool(budget)).append(values.astype(np.float32).tobytes())
+            columns[name] = NumberColumn(f"{rows.path}: variable {name!r}", spool, values[0].size)
+    return Dataset(
+        rows, columns, {USUAL_TARGET: encoding.classes} if USUAL_TARGET in columns else {}
+    )
+
+
+def _require_encoded(
+    path: Path, wanted: Collection[str], encoding: Encoding, style: CsvStyle, refusal: NnrtError
+) -> None:
+    """A CSV that lacks the table's own columns must have the numbers that they become."""
+    try:
+        sheet = Sheet(path, wanted, style)
+    except NnrtError:
+        raise refusal from None
+    if sheet.columns.keys() <= {USUAL_TARGET}:
+        raise refusal
+    headings = sheet.headings_of(USUAL_INPUT)
+    sign = WINDOW_HEADING if encoding.window else ":"
+    if headings and all(sign in heading for heading in headings):
+        require_same_columns(path, headings, encoding)
+
+
+def require_same_columns(path: Path, headings: Sequence[str], encoding: Encoding) -> None:
+    for found, expected in itertools.zip_longest(headings, encoding.input_headings):
+        require(
+            found == expected,
+            f"{path}: the model was trained with {listing(filter(None, [expected]))} where this "
+            f"has {listing(filter(None, [found]))}; `nnrt dataset --model MODEL` makes a dataset "
+            "with the model's columns",
+        )
+
+
+def encoding_beside(path: Path, style: CsvStyle) -> Encoding | None:
+    """That which the CSV at `path` was made with, if it was made from a table or a log."""
+    if not (path.is_file() and (record := path.with_name(TABLE_RECIPE)).is_file()):
+        return None
+    with located(record):
+        encoding = Recipe.parsed(record.read_bytes(), "it").table
+    headings = Sheet(path, [USUAL_INPUT], style).headings_of(USUAL_INPUT)
+    if encoding and headings == encoding.input_headings:
+        return encoding
+    message = f"{record} describes other columns than {path} has, so it is not used"
+    warnings.warn(message, NnrtWarning, stacklevel=2)
+    return None
 
 
 def applied_to(path: Path, style: CsvStyle) -> Recipe:
-    """What nnrt did to the pictures of the CSV or cache at `path` when it made their copies."""
+    """What nnrt did to the pictures or sounds of the CSV or cache at `path` as it copied them."""
     places = [path]
     if not path.is_dir():
         sheet = Sheet(path, (), style)
         with located(path):
             first = itertools.islice(sheet.rows(), _FIRST_ROWS)
-            cells = [x for row in first for x in row.cells if x.lower().endswith(IMAGE_EXTENSIONS)]
+            cells = [x for row in first for x in row.cells if x.lower().endswith(_COPIED)]
         places = [(path.parent / cell.replace("\\", "/")).parent.parent for cell in cells[:1]]
     for record in filter(os.path.isfile, (folder / APPLIED for folder in places)):
         with located(record):
@@ -167,6 +246,7 @@ class Overview(NamedTuple):
     class_names: Mapping[str, Sequence[str]]
     widths: dict[str, int]  # the columns of each variable or, in a cache, its elements
     style: CsvStyle
+    boxes: Collection[str] = ()
 
 
 def overview(path: Path, expected: Collection[str], style: CsvStyle = ANY_STYLE) -> Overview:
@@ -184,7 +264,8 @@ def overview(path: Path, expected: Collection[str], style: CsvStyle = ANY_STYLE)
         require(rows, "expected rows of samples below the header, found none")
     names = {name: sheet.class_names(name) for name in sheet.columns}
     widths = {name: len(indices) for name, indices in sheet.columns.items()}
-    return Overview(path, rows, list(sheet.columns), names, widths, style)
+    boxes = list(filter(sheet.holds_boxes, sheet.columns))
+    return Overview(path, rows, list(sheet.columns), names, widths, style, boxes)
 
 
 class RowOrder:

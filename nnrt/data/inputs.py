@@ -6,16 +6,20 @@ from pathlib import Path
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape, as_float32
-from nnrt.base.errors import listing, located, require
+from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import PathLike
 from nnrt.base.lookalikes import refuse_lookalike
-from nnrt.data.arrays import read_numpy, same_but_for_ones
+from nnrt.data.arrays import TEXT_EXTENSIONS, read_matrix, read_numpy, same_but_for_ones
 from nnrt.data.cell_files import FILE_EXTENSIONS, NUMBER_EXTENSIONS
 from nnrt.data.columns import fits
+from nnrt.data.encoding import Encoding
 from nnrt.data.fitting import layout_of
 from nnrt.data.images import IMAGE_EXTENSIONS
 from nnrt.data.listing import files_below, tell_of_unread
+from nnrt.data.raw_rows import samples_in
+from nnrt.data.records import MissingColumnsError
 from nnrt.data.sample_reader import Reading, SampleReader
+from nnrt.data.text import CsvStyle
 
 # Text in a folder of samples is more often a note than one of them.
 _IN_FOLDERS = (*(extension for extension in FILE_EXTENSIONS if extension != ".txt"), ".bin")
@@ -28,6 +32,7 @@ def read_batch(source: PathLike | bytes, name: str, shape: Shape, reading: Readi
     if isinstance(source, bytes | bytearray | memoryview):
         head = bytes(source[:16])
         extension = next((e for signature, e in _SIGNATURES.items() if signature in head), "")
+        extension = extension or ".csv" * bool(reading.encoding_of(name))
         return _read(bytes(source), extension, "the picture", name, shape, reader)
     path = Path(source)
     with located(path):
@@ -58,6 +63,14 @@ def _read(
         )
         rows = np.frombuffer(content, "<f4").reshape((-1, *each) if shape else ())
         return reader.numbers(rows).values
+    if extension == ".wav" and name in reader.reading.recipes:
+        clips = reader.clips(content)
+        return np.concatenate([_with_rows(x, name, shape, reader.reading, True) for x in clips])
+    if extension in TEXT_EXTENSIONS and (encoding := reader.reading.encoding_of(name)):
+        samples = _table(content, encoding, reader.reading.style)
+        if fits(samples.shape[1:], each):
+            samples = samples.reshape(-1, *each)
+        return _with_rows(reader.numbers(samples).values, name, shape, reader.reading)
     if extension == ".npz":
         arrays = read_numpy(content)
         require(
@@ -70,6 +83,24 @@ def _read(
     if extension not in NUMBER_EXTENSIONS:
         return _as_row(sample.scaled(sample.values), each)
     return _with_rows(sample.values, name, shape, reader.reading, extension == ".wav")
+
+
+def _table(content: bytes, encoding: Encoding, style: CsvStyle) -> Array:
+    """Columns are found by name. A file with no header has the network's numbers in their order."""
+    try:
+        return samples_in(content, encoding, style)
+    except MissingColumnsError as refusal:
+        try:
+            matrix = read_matrix(content, style)
+        except NnrtError:
+            raise refusal from None
+    is_one = fits(matrix.shape, encoding.shape)
+    require(
+        is_one or matrix.shape[1:] == encoding.shape,
+        f"expected a header with {listing(x.name for x in encoding.inputs)}, or else numbers of "
+        f"shape {encoding.shape}; found shape {matrix.shape}",
+    )
+    return matrix.reshape(-1, *encoding.shape)
 
 
 def as_batch(array: Array, name: str, shape: Shape, reading: Reading) -> Array:

@@ -1,4 +1,4 @@
-"""How a picture or a sound becomes numbers, and the place of that in a saved model."""
+"""How a picture, a sound or a table becomes numbers, and the place of that in a saved model."""
 
 import json
 import math
@@ -10,6 +10,7 @@ import numpy as np
 from nnrt.base.arrays import Array
 from nnrt.base.entries import RECIPE
 from nnrt.base.errors import NnrtError, listing, require
+from nnrt.data.encoding import Encoding
 
 Resize = Literal["crop", "pad", "stretch", "none"]
 Background = Literal["white", "black"]
@@ -18,9 +19,10 @@ Preset = Literal["imagenet", "unit", "raw"]
 # "unit" for a model that was trained so in spite of its large mean or deviation.
 Pixels = Literal["unit", "raw", "unstated", "disputed", "confirmed"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_UNIT_STATISTIC = 10  # a larger mean or deviation belongs to pixels of 0 to 255
 _HIGHEST_RATE = 10**7
+_LONGEST_SOUND = 2**31
 _OPEN_QUESTIONS = {
     "unstated": "the model came from an ONNX file that does not say how to scale pictures; give "
     "`preset='imagenet'`, unit or raw, or `scale`, `mean` and `std`",
@@ -41,6 +43,10 @@ class Recipe(NamedTuple):
     sound_scale: float | None = None  # multiplies samples of 16 bits
     sample_rate: int | None = None
     pixels: Pixels | None = None  # decides where there is no `scale`
+    # These come from `nnrt.dataset`, and never from the user.
+    sound_shape: Sequence[int] | None = None  # the samples and channels that a sound is fitted to
+    sound_level: float | None = None  # what the network's first layer divides samples by
+    table: Encoding | None = None
 
     @classmethod
     def of(cls, preset: Preset | None = None, **settings: Any) -> Self:
@@ -60,6 +66,8 @@ class Recipe(NamedTuple):
         try:
             settings = {**json.loads(content)}
             is_known = (version := settings.pop("format_version", 1)) <= FORMAT_VERSION
+            if is_known and "table" in settings:
+                settings["table"] = Encoding.parsed({**settings["table"]})
             recipe = cls(**settings)._checked() if is_known else cls()
         except (NnrtError, ValueError, TypeError, OverflowError, RecursionError) as error:
             raise NnrtError(f"{label} is damaged ({error})") from error
@@ -74,7 +82,8 @@ class Recipe(NamedTuple):
         return recipe
 
     def serialized(self) -> bytes:
-        return json.dumps({"format_version": FORMAT_VERSION, **self.given}).encode()
+        table = {"table": self.table.as_record()} if self.table else {}
+        return json.dumps({"format_version": FORMAT_VERSION, **self.given, **table}).encode()
 
     def added_to(self, attachments: Mapping[str, bytes]) -> dict[str, bytes]:
         """`attachments` with these settings saved, over any that were."""
@@ -127,6 +136,10 @@ class Recipe(NamedTuple):
 
     def sample_scale(self) -> float:
         require(
+            self.sound_level is None or self.sound_scale in (None, 1),
+            "the network scales samples of 16 bits itself; leave out `preset` and `sound_scale`",
+        )
+        require(
             self.sound_scale is not None or self.pixels != "unstated",
             "the model came from an ONNX file that does not say how to scale sound; give "
             "`preset='unit'` for samples from -1 to 1, `preset='raw'` for 16 bits, or "
@@ -177,12 +190,18 @@ class Recipe(NamedTuple):
                 (value := getattr(self, name)) is None or value in get_args(kind),
                 f"{name} must be one of {listing(get_args(kind))}, found {value!r}",
             )
-        most_axes = {"scale": 0, "mean": 1, "std": 1, "sound_scale": 0}
+        most_axes = {"scale": 0, "mean": 1, "std": 1, "sound_scale": 0, "sound_level": 0}
         numbers = {n: np.asarray(x, float) for n, x in self.given.items() if n in most_axes}
         for name, values in numbers.items():
             is_fit = values.size and values.ndim <= most_axes[name] and np.isfinite(values).all()
             require(is_fit, f"{name} must be finite, found {values.tolist()}")
         require(np.all(numbers.get("std", 1)), "std must not be 0")
+        require(numbers.get("sound_level", 1) > 0, "sound_level must be above 0")
+        if (shape := self.sound_shape) is not None:
+            require(
+                len(shape) == 2 and all(type(n) is int and 0 < n < _LONGEST_SOUND for n in shape),
+                f"sound_shape must be the samples and the channels, found {shape}",
+            )
         rate = self.sample_rate
         require(
             rate is None or (rate == int(rate) and 0 < rate <= _HIGHEST_RATE),

@@ -4,7 +4,7 @@ import io
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,15 +14,16 @@ from PIL import Image
 from nnrt.base.arrays import Array, DType, Shape, as_float32
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.limits import PIXELS
-from nnrt.data import arrays, images
+from nnrt.data import arrays, boxes, images
 from nnrt.data.columns import Sample, fits
+from nnrt.data.encoding import Encoding
 from nnrt.data.fitting import CROPPED, TURNED, conformed, layout_of
 from nnrt.data.png import read_plain_png
 from nnrt.data.recipe import Recipe
 from nnrt.data.text import ANY_STYLE, CsvStyle
-from nnrt.data.wav import read_wav, resampled
+from nnrt.data.wav import clips_of, read_wav, resampled
 
-USUAL_INPUT = "x"
+USUAL_INPUT, USUAL_TARGET = "x", "y"
 NO_NAN = "the network has no step for missing values; fill them in, or leave the sample out"
 Labels = Literal["classes", "binary"]  # class numbers, or shares from 0 to 1
 _SMALL_SCALE = 1 / 50  # meant for pixels of 0 to 255
@@ -36,6 +37,7 @@ class Journal:
         self.first_crop: str | None = None
         self.pictures: dict[str, Recipe] = {}  # the inputs that had any
         self.sounds: dict[str, Recipe] = {}  # likewise, with the rate that they are at
+        self.channel_last: dict[str, bool] = {}  # of all variables that had pictures
         self._first_change: tuple[str, Sequence[str]] | None = None
         self._tell: Callable[[str, Sequence[str]], None] | None = None
         self._seen: set[int] = set()
@@ -84,6 +86,14 @@ class Reading:
     journal: Journal = field(default_factory=Journal)
     free_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # that follow the file
     wide: Mapping[str, DType] = field(default_factory=dict)  # types that float32 cannot hold
+    boxes: Collection[str] = ()  # the variables that hold such
+    unscaled: Collection[str] = ()  # targets that the network takes as they come
+    needs_targets: bool = False  # whether a table's row may not leave its amounts out
+
+    def encoding_of(self, name: str) -> Encoding | None:
+        """A table's columns go to the input `x`, or to the only input."""
+        is_fed = name in self.recipes and (name == USUAL_INPUT or len(self.recipes) == 1)
+        return self.recipes[name].table if is_fed else None
 
 
 class SampleReader:
@@ -121,7 +131,13 @@ class SampleReader:
     def content(self, content: bytes, extension: str, path: str, shape: Shape | None) -> Sample:
         """Whatever has no other `extension` is taken for a picture."""
         if extension == ".wav":
-            return self._sound(*read_wav(content))
+            clips = self.clips(content)
+            require(
+                len(clips) == 1,
+                f"it is {len(clips)} times as long as the {clips.shape[1]:,} samples that the "
+                "network takes; `nnrt infer` and `nnrt dataset` cut such a sound into pieces",
+            )
+            return Sample(clips[0])
         if extension in arrays.NUMPY_EXTENSIONS:
             found = list(arrays.read_numpy(content).values())
             require(len(found) == 1, f"expected one array, found {len(found)}")
@@ -144,6 +160,8 @@ class SampleReader:
         recipe, is_picture = self._recipe, values.ndim >= 3
         top = 256**values.itemsize - 1 if values.dtype.kind == "u" else 1
         sample = self.numbers(values)._replace(channel_last=channel_last)
+        if is_picture:
+            self._journal.channel_last[self._variable] = channel_last
         if self._labels == "classes":
             return sample
         if self._labels == "binary":  # a mask may mark its object with 1
@@ -178,14 +196,19 @@ class SampleReader:
                 f"the network expects shape {shape}, found two numbers on each line; "
                 "if the commas are decimal marks, give `decimal='comma'`",
             )
+        if shape and self._variable in self.reading.boxes:
+            values = boxes.fitted(values, shape)
         if self._variable not in self.reading.wide:
             return self.numbers(as_float32(values))
         arrays.require_exact(values, self.reading.wide[self._variable])
         return self.numbers(values)
 
-    def _sound(self, values: Array, rate: int) -> Sample:
-        """Without a rate in the recipe, the first file sets it."""
-        wanted = self._recipe.sample_rate
+    def clips(self, content: bytes) -> Array:
+        """A WAV file as samples of the network, which is one unless the recipe has their length.
+
+        Without a rate in the recipe, the first file sets it.
+        """
+        (values, rate), wanted = read_wav(content), self._recipe.sample_rate
         at_rate = self._recipe._replace(sample_rate=wanted or rate)
         first = self._journal.sounds.setdefault(self._variable, at_rate).sample_rate or rate
         require(
@@ -193,7 +216,11 @@ class SampleReader:
             f"it has {rate:,} samples a second, and the first file has {first:,}; give "
             "`sample_rate` with the rate that the network is for, and all are converted to it",
         )
-        return self.samples(resampled(values, rate, first))
+        values, shape = (
+            self.samples(resampled(values, rate, first)).values,
+            self._recipe.sound_shape,
+        )
+        return clips_of(values, shape) if shape else values[None]
 
     def _picture(self, path: str, image: Image.Image, shape: Shape | None) -> Sample:
         if not shape:
@@ -209,6 +236,14 @@ class SampleReader:
         if not self._is_input and (self._labels or layout.channels == 1):
             layout = layout._replace(channels=channels)  # colours cannot be mixed into classes
         pixels, more = conformed(turned, layout, self._recipe, smooth=self._is_input)
+        is_in_proportion = turned.width * layout.height == turned.height * layout.width
+        require(
+            is_in_proportion
+            or not self.reading.boxes
+            or self._recipe.resize in ("stretch", "none"),
+            "it has other proportions than the input, so a crop or padding would move it away "
+            "from its boxes; make the dataset again with this model, or give `resize='stretch'`",
+        )
         self._journal.note(path, changes + more)
         last = layout.channel_last
         return self.pixels(pixels.transpose(1, 2, 0) if last else pixels, last)

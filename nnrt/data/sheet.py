@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.lookalikes import HEAD, refuse_lookalike
+from nnrt.data import boxes
 from nnrt.data.cell_files import FILE_EXTENSIONS
 from nnrt.data.text import CsvStyle, Numbers, Row, encodings_of, lines_of, rows_of
 
@@ -67,6 +68,13 @@ class Sheet:
         """The names in `y:label;cat;dog`."""
         label = self.headings[min(self.columns[variable])].partition(":")[2]
         return [name.strip() for name in label.rstrip("; ").split(";")[1:]]
+
+    def holds_boxes(self, variable: str) -> bool:
+        label = self.headings[min(self.columns[variable])].partition(":")[2]
+        return len(self.columns[variable]) == 1 and label.partition(";")[0].strip() == boxes.LABEL
+
+    def headings_of(self, variable: str) -> list[str]:
+        return [self.headings[column] for column in self.columns.get(variable, ())]
 
     def rows(self) -> Iterator[Row]:
         for row in rows_of(self._lines(), self.delimiter):

@@ -83,6 +83,9 @@ class Table:
         """Whether its cells name their classes."""
         return self._cells[variable].has_names
 
+    def has_files(self, variable: str) -> bool:
+        return bool(self._cells[variable].are_files)
+
     def files(self) -> Iterator[str]:
         """Those that the cells name."""
         for cells in self._cells.values():

@@ -1,6 +1,9 @@
 """WAV files. The standard library reads neither float samples nor, before 3.12, 24-bit headers."""
 
 import struct
+import wave
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -82,3 +85,27 @@ def resampled(samples: Array, rate: int, wanted: int) -> Array:
     spectrum = np.fft.rfft(np.concatenate([samples, samples[::-1]]), axis=0)[:count]
     both = np.fft.irfft(spectrum, 2 * count, axis=0)
     return np.asarray(both[:count] * (count / len(samples)), np.float32)
+
+
+def clips_of(samples: Array, shape: Sequence[int]) -> Array:
+    """The sound in pieces of `shape`. The last is padded with silence, or dropped if brief."""
+    length, channels = shape
+    require(len(samples), "expected a sound, found no samples")
+    if samples.shape[1] != channels:
+        require(
+            1 in (channels, samples.shape[1]),
+            f"expected {channels} channels or 1, found {samples.shape[1]}",
+        )
+        samples = samples.mean(axis=1, keepdims=True, dtype=np.float32)
+    count = max(1, (len(samples) + length // 2) // length)
+    check_memory(4 * count * length * channels)
+    clips = np.zeros((count * length, channels), samples.dtype)
+    clips[: len(samples)] = samples[: len(clips)]
+    return clips.reshape(count, length, channels)
+
+
+def write_wav(path: Path, samples: Array, rate: int) -> None:
+    """`samples` has the shape and the range that `read_wav` gives."""
+    with path.open("wb") as file, wave.open(file, "wb") as sound:
+        sound.setparams((samples.shape[1], 2, rate, len(samples), "NONE", ""))
+        sound.writeframes(samples.round().clip(-(2**15), 2**15 - 1).astype(np.int16).tobytes())

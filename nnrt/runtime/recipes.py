@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from nnrt.base.arrays import DType, Shape
-from nnrt.base.errors import NnrtError
+from nnrt.base.entries import STANDARDIZATION
+from nnrt.base.errors import NnrtError, require
 from nnrt.data.class_names import class_names_in
 from nnrt.data.fitting import Layout, layout_of
 from nnrt.data.recipe import Pixels, Recipe, Resize
@@ -74,7 +75,7 @@ def gives_classes(model: ModelData, executor: ExecutorSpec) -> bool | None:
     shapes = _shapes(model, executor, outputs)
     if any(sum(size > 1 for size in shape[1:]) > 1 for shape in shapes):
         return False
-    lasts = [_last_step(network, y) for y in outputs]
+    lasts = [last_step(network, y) for y in outputs]
     if CLASS_FUNCTIONS.issuperset(lasts):
         return True
     if len(outputs) > 1:
@@ -97,7 +98,7 @@ def _shapes(model: ModelData, executor: ExecutorSpec, variables: Sequence[str]) 
     return shapes
 
 
-def _last_step(network: Network, variable: str) -> str:
+def last_step(network: Network, variable: str) -> str:
     for function in reversed(network.functions):
         if variable in function.outputs:
             if function.type not in ("Identity", "Reshape") or not function.inputs:
@@ -148,7 +149,29 @@ def input_recipes(model: ModelData, executor: ExecutorSpec) -> dict[str, Recipe]
     names = [name for name, shape in shapes.items() if len(shape) > 2 or len(shapes) == 1]
     recipes = recipes_for(model, executor, names, Recipe())
     saved = Recipe.saved_in(model.attachments).resize
-    return {n: r if len(shapes[n]) > 2 else r._replace(resize=saved) for n, r in recipes.items()}
+    return {
+        name: recipe if len(shapes[name]) > 2 else recipe._replace(resize=saved)
+        for name, recipe in recipes.items()
+        if not recipe.table
+    }
+
+
+def sample_shapes(model: ModelData) -> dict[str, Shape]:
+    """Those of the first executor's inputs."""
+    executor = describe_executor(model)
+    inputs = BoundNetwork(model, executor, executor.roots, None).inputs
+    return {name: shape[1:] for name, shape in inputs.items()}
+
+
+def require_standardization(model: ModelData) -> None:
+    """Weights that were trained behind such layers would give nonsense without them."""
+    stored = {name for name in model.parameters if name.startswith(STANDARDIZATION)}
+    if stored and model.description.networks:
+        require(
+            not stored.isdisjoint(model.declared_parameters()),
+            f"{model.label}: these weights were trained with layers that standardize the data, "
+            "which this network lacks; use the network in the results.nnp that they came from",
+        )
 
 
 def picture_input(model: ModelData, given: Recipe) -> tuple[Layout, Recipe]:

@@ -102,7 +102,11 @@ class Invocation:
         return self.processes.joined(own)
 
     def labels(self, given: ClassNames | None) -> list[str]:
-        if not isinstance(given, str | os.PathLike):
-            return list(given or ())
-        self.guard.protect(lambda: [given])
-        return read_labels(os.fspath(given), self.style)
+        return class_names_of(given, self.style, self.guard)
+
+
+def class_names_of(given: ClassNames | None, style: CsvStyle, guard: Guard) -> list[str]:
+    if not isinstance(given, str | os.PathLike):
+        return list(given or ())
+    guard.protect(lambda: [given])
+    return read_labels(os.fspath(given), style)

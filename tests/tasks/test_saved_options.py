@@ -149,7 +149,7 @@ def test_a_new_large_mean_needs_a_scale():
 
 
 def test_a_newer_recipe_is_refused():
-    save_with_recipe('{"format_version": 3, "gamma": 2}')
+    save_with_recipe('{"format_version": 4, "gamma": 2}')
     assert "upgrade nnrt" in nnrt_on_numpy("infer m.nnp 0.png", status=1).stderr
 
 
