@@ -15,7 +15,7 @@ import nnrt
 
 from .machine_load import Load, LoadMeter
 from .output import printable
-from .progress import PlainLines, figure, heading
+from .progress import PlainLines, figure, figures_of
 
 _OTHER_LINES = 8  # the table's heading, the bar, the load, and room for a warning
 
@@ -59,15 +59,16 @@ class LiveTable(PlainLines):
     def _table(self, history: Sequence[nnrt.results.Epoch]) -> Table:
         shown = history[-max(1, self._console.height - _OTHER_LINES) :]
         best = next((epoch for epoch in reversed(history) if epoch.saved_as_best), None)
-        names = list(dict.fromkeys(name for epoch in history for name in epoch.values))
+        names = list(dict.fromkeys(name for epoch in history for name in figures_of(epoch)))
         load_titles = ["CPU", "memory", "GPU"] if self._gpus.latest else ["CPU", "memory"]
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for title in ("epoch", *map(heading, names), "samples/s", "seconds", *load_titles):
+        for title in ("epoch", *names, "samples/s", "seconds", *load_titles):
             table.add_column(Text(printable(title)), justify="right", no_wrap=True)
         for epoch in shown:
+            values = figures_of(epoch)
             table.add_row(
                 f"{'* ' if epoch is best else ''}{epoch.number}",
-                *(figure(epoch.values[name]) if name in epoch.values else "" for name in names),
+                *(figure(values[name]) if name in values else "" for name in names),
                 f"{epoch.samples_per_second:,.0f}" if epoch.samples_per_second else "",
                 f"{epoch.seconds:.1f}",
                 *self._loads.get(epoch.number, ())[: len(load_titles)],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 import nnrt
@@ -14,8 +14,14 @@ from .output import note
 _SECONDS_BETWEEN_PLAIN_LINES = 30
 
 
-def heading(name: str) -> str:
-    return "loss" if name == "cost" else name
+def figures_of(epoch: nnrt.results.Epoch) -> dict[str, float]:
+    """By heading: the loss, that of each optimizer if there are several, and the monitors."""
+    values = [("loss" if name == "cost" else name, x) for name, x in epoch.values.items()]
+    return dict([*values[:1], *_own_losses(epoch.losses), *values[1:]])
+
+
+def _own_losses(losses: Mapping[str, float]) -> list[tuple[str, float]]:
+    return [(f"{name} loss", loss) for name, loss in losses.items()]
 
 
 def figure(value: float) -> str:
@@ -50,15 +56,17 @@ class PlainLines(nnrt.Observer):
     def finished(self, epoch: nnrt.results.Epoch) -> None:
         self._line(
             epoch.number,
-            *(f"{heading(name)} {figure(value)}" for name, value in epoch.values.items()),
+            *(f"{name} {figure(value)}" for name, value in figures_of(epoch).items()),
             _pace(epoch.samples_per_second),
             str(self._epoch_meter.read()),
             self._time_left(self._steps * epoch.number // self._epochs),
         )
 
     def _status(self, iteration: int, tally: nnrt.results.Tally) -> str:
-        loss = f"loss {figure(tally.cost)}"
-        parts = (loss, _pace(tally.samples_per_second), self._time_left(iteration))
+        losses = (
+            f"{n} {figure(x)}" for n, x in _own_losses(tally.losses) or [("loss", tally.cost)]
+        )
+        parts = (*losses, _pace(tally.samples_per_second), self._time_left(iteration))
         return "  ".join(filter(None, parts))
 
     def _time_left(self, iteration: int) -> str:

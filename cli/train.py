@@ -85,6 +85,16 @@ def _named_file(text: str) -> tuple[str, Path]:
     metavar="SHARE",
     help="Leave this random share of the weights out of each update.",
 )
+@click.option(
+    "--augment",
+    is_flag=True,
+    help="Shift, zoom, turn and relight training pictures at random. Masks and boxes follow.",
+)
+@click.option(
+    "--flip",
+    type=click.Choice(["horizontal", "vertical", "both"]),
+    help="Mirror half of the training pictures, if that leaves their classes right.",
+)
 @options.count("--seed", least=0, help="Seeds every random choice. Default: 0.")
 @click.option("--data", type=Path, metavar="FILE", help="Fine-tune on this dataset.")
 @click.option("--valid", type=Path, metavar="FILE", help="Validate on this dataset.")

@@ -4,13 +4,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack, get_args
 
-from nnrt.base.errors import counted, listing, require, require_at_least
+from nnrt.base.entries import STANDARDIZATION
+from nnrt.base.errors import counted, listing, located, require, require_at_least, require_one_of
 from nnrt.base.files import PathLike
 from nnrt.base.folders import claimed
+from nnrt.data.augmentation import Flip
+from nnrt.data.recipe import Recipe
 from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
 from nnrt.exchange.reading import described, is_onnx
+from nnrt.runtime.recipes import require_standardization
 from nnrt.tasks.options import Invocation, ModelLike, RunningOnFiles
 from nnrt.training import checkpoint as checkpoints
 from nnrt.training.checkpoint import Checkpoint, Settings
@@ -22,6 +26,7 @@ from nnrt.training.history import Epoch, best_of
 from nnrt.training.preparation import Setup, read_model
 from nnrt.training.results import BEST, ResultFolder
 from nnrt.training.run import TrainingRun, inherit_recipe, inherited
+from nnrt.training.standardizing import adopt_recipe, standardize
 from nnrt.training.stepper import DivergenceError
 
 _TAKEN = "another run is training into this folder; wait for it, or choose another with `out`"
@@ -58,6 +63,8 @@ def train(
     freeze: str | Sequence[str] = (),
     clip_norm: float | None = None,
     lr_dropout: float | None = None,
+    augment: bool = False,
+    flip: Flip | None = None,
     data: PathLike | None = None,
     valid: PathLike | None = None,
     loss: str | None = None,
@@ -74,10 +81,11 @@ def train(
     A `Model` that is given stays as it is. `time_limit` is in seconds, and `data_memory` in bytes.
     """
     require_at_least(0, epochs=epochs, data_memory=data_memory)
+    require_one_of((None, *get_args(Flip)), flip=flip)
     task = Invocation(model, options, RunningOnFiles, overwrite, processes)
     patterns = (freeze,) if isinstance(freeze, str) else tuple(freeze)
     controls = Controls(learning_rate, patterns, clip_norm, lr_dropout)
-    settings = Settings(options.get("seed"), task.batch_size, controls)
+    settings = Settings(options.get("seed"), task.batch_size, controls, augment or None, flip)
     moved = {name: Path(file) for name, file in (datasets or {}).items()}
     data, valid = Path(data) if data else None, Path(valid) if valid else None
     target = Retargeting(data, valid, loss, classes, moved)
@@ -100,6 +108,7 @@ def _require_agreement(
     """Every process must be given these alike. Files count by their contents."""
     given = {**more, **asdict(settings.controls), "batch_size": settings.batch_size}
     given |= {"seed": settings.seed, "loss": target.loss, "classes": target.classes}
+    given |= {"augment": settings.augment, "flip": settings.flip}
     for what, value in {
         "command": "train",
         **{f"`{name}`": value for name, value in given.items()},
@@ -171,10 +180,15 @@ class _Training(NamedTuple):
             model = described(task.read(to_change=True))
         else:
             model = read_model(task.paths[0], task.paths[1:], task.processes)
+        has_heard = Recipe.saved_in(model.attachments).sample_rate is not None
         changed += inherit_recipe(model, task.recipe, checkpoint)
         context = task.context(model, self.recompute)
         lines = retarget(model, target, settings, task.style)
         inherit_recipe(model, task.recipe, checkpoint)  # again, as a new loss drops a saved crop
+        adopt_recipe(model, task.style, has_heard)
+        with located(model.label):
+            lines += standardize(model, bool(settings.controls.freeze))
+        require_standardization(model)
         if checkpoint:  # which brings its own
             forget_solver_state(model)
         setup = Setup(
@@ -233,7 +247,8 @@ def _plan(setup: Setup) -> list[str]:
 
 def _starting_point(setup: Setup) -> list[str]:
     lines, new = [], setup.initialized
-    if stored := len(setup.stepper.model.parameters) - len(new):
+    weights = [x for x in setup.stepper.model.parameters if not x.startswith(STANDARDIZATION)]
+    if stored := len(weights) - len(new):
         lines.append(f"Starting from {counted(stored, 'stored parameter')}")
     if setup.stepper.restored:
         lines.append(f"Restored the stored solver state of {listing(setup.stepper.restored)}")

@@ -10,20 +10,21 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from nnrt.base.arrays import Array
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.npy import reading_npy
+from nnrt.data.augmentation import Flip
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.solver_state import OptimizerId, SolverState, as_members, is_state
 from nnrt.network.description import Description
 from nnrt.training.controls import Controls
 from nnrt.training.history import Epoch, Tally
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_MEMBER, ARRAYS_MEMBER = "nnrt_run.json", "nnrt_run.npz"
 
 
@@ -33,6 +34,8 @@ class Settings(NamedTuple):
     seed: int | None = None
     batch_size: int | None = None
     controls: Controls = Controls()
+    augment: bool | None = None
+    flip: Flip | None = None
 
 
 @dataclass
@@ -84,6 +87,8 @@ class Snapshot:
             "seed": run.settings.seed,
             "batch_size": run.settings.batch_size,
             "controls": asdict(run.settings.controls),
+            "augment": run.settings.augment,
+            "flip": run.settings.flip,
             "layout": run.layout,
             "iteration": run.iteration,
             "batches_per_step": run.batches,
@@ -149,12 +154,19 @@ def _count(number: Any) -> int:
 def _run_state(record: dict[str, Any]) -> RunState:
     controls = Controls(**record["controls"] | {"freeze": tuple(record["controls"]["freeze"])})
     batch_size, tally = record["batch_size"], record["tally"]
+    # Version 1 has no augmentation, and no loss for each optimizer.
+    augment, flip, parts = record.get("augment"), record.get("flip"), tally.get("parts", {})
+    if flip not in (None, *get_args(Flip)):
+        raise ValueError(f"{flip!r} is not a way to flip")
+    sums = {n: type(zero)(tally[n]) for n, zero in asdict(Tally()).items() if n != "parts"}
     return RunState(
-        Settings(_count(record["seed"]), batch_size and _count(batch_size), controls),
+        Settings(
+            _count(record["seed"]), batch_size and _count(batch_size), controls, augment, flip
+        ),
         dict(record["layout"]),
         _count(record["iteration"]),
         {name: _count(position) for name, position in record["positions"].items()},
-        Tally(**{name: type(zero)(tally[name]) for name, zero in asdict(Tally()).items()}),
+        Tally(**sums, parts={n: (float(x), max(1, _count(k))) for n, (x, k) in parts.items()}),
         [
             Epoch(
                 number,
@@ -162,6 +174,7 @@ def _run_state(record: dict[str, Any]) -> RunState:
                 float(epoch["seconds"]),
                 epoch["samples_per_second"] and float(epoch["samples_per_second"]),
                 bool(epoch["saved_as_best"]),
+                {name: float(loss) for name, loss in epoch.get("losses", {}).items()},
             )
             for number, epoch in enumerate(record["history"], 1)
         ],

@@ -1,6 +1,6 @@
 """Matching the labels and classes of datasets with a model's losses and outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -40,7 +40,9 @@ def match_classes(model: ModelData, datasets: Sequence[Dataset]) -> list[str]:
     for dataset in datasets:
         for variable, names in [(x, names) for x, names in dataset.class_names.items() if names]:
             if not by_variable:
-                by_variable[variable] = classes = _model_classes(model, names)
+                # The shape of a detector's output does not tell how many classes it has.
+                outputs = None if variable in dataset.boxes else class_count(model)
+                by_variable[variable] = classes = _model_classes(model, names, outputs)
                 model.attachments = with_class_names(model.attachments, classes)
                 lines.append(f"Classes: {listing(classes, most=20)}")
                 if len(names) < len(classes):
@@ -53,9 +55,9 @@ def match_classes(model: ModelData, datasets: Sequence[Dataset]) -> list[str]:
     return lines
 
 
-def _model_classes(model: ModelData, names: Sequence[str]) -> list[str]:
+def _model_classes(model: ModelData, names: Sequence[str], outputs: int | None) -> list[str]:
     """A class that the model knows keeps its output. Only a wholly new set takes outputs over."""
-    count = max(len(names), class_count(model) or 0)
+    count = max(len(names), outputs or 0)
     saved = class_names_in(model.attachments)
     saved += map(str, range(len(saved), count))
     named = Classes([name for number, name in enumerate(saved) if name != str(number)])
@@ -75,14 +77,18 @@ def _model_classes(model: ModelData, names: Sequence[str]) -> list[str]:
 
 def labels_of(bound: BoundNetwork) -> dict[str, Labels]:
     """By data name, the inputs that reach a loss unchanged."""
-    names = {port.variable: port.name for port in bound.ports}
-    found: dict[str, Labels] = {}
+    found = first_read_by(bound, CLASS_LOSSES | BINARY_LOSSES, operand=1)
+    return {name: "classes" if kind in CLASS_LOSSES else "binary" for name, kind in found.items()}
+
+
+def first_read_by(bound: BoundNetwork, kinds: Collection[str], operand: int = 0) -> dict[str, str]:
+    """By data name, the inputs that reach a function of these `kinds` unchanged, and its kind."""
+    names, found = {port.variable: port.name for port in bound.ports}, {}
     for function in (call.function for call in bound.graph.calls):
         if function.type in ("Identity", "Reshape", "Unlink") and function.inputs[0] in names:
             names[function.outputs[0]] = names[function.inputs[0]]
-        elif function.type in CLASS_LOSSES | BINARY_LOSSES and function.inputs[1] in names:
-            name = names[function.inputs[1]]
-            found[name] = "classes" if function.type in CLASS_LOSSES else "binary"
+        elif function.type in kinds and function.inputs[operand] in names:
+            found[names[function.inputs[operand]]] = function.type
     return found
 
 

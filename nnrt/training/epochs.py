@@ -164,7 +164,8 @@ class EpochLoop(ABC):
         if DECIDING_MONITOR in values and self.keeps_lowest:
             best = is_lowest(values[DECIDING_MONITOR], self.history)
         seconds = tally.seconds + time.perf_counter() - start
-        self.history.append(Epoch(number, values, seconds, tally.samples_per_second, best))
+        pace = tally.samples_per_second
+        self.history.append(Epoch(number, values, seconds, pace, best, tally.losses))
         self.tally = Tally()
         self._after_epoch()
         self.observer.finished(self.history[-1])
@@ -174,7 +175,9 @@ class EpochLoop(ABC):
         stepper, tally, compilations = self.stepper, self.tally, self.stepper.compilations
         for optimizer, batch, _, blaming in turns:
             with blaming:
-                tally.total += stepper.run_checked(optimizer, batch, epoch)
+                tally.total += (loss := stepper.run_checked(optimizer, batch, epoch))
+            if len(stepper.optimizers) > 1:
+                tally.add(optimizer.description.name, loss)
         stepper.iteration += 1
         seconds = time.perf_counter() - start
         tally.counted += bool(turns)

@@ -24,7 +24,7 @@ from nnrt.graph.indices import Checked
 from nnrt.network.description import DatasetSpec, MonitorSpec, OptimizerSpec, find, first_of
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.recipes import recipes_for, takes_missing_values, wide_inputs, with_recipe_saved
-from nnrt.training.classes import check_labels, labels_of
+from nnrt.training.classes import check_labels, first_read_by, labels_of
 from nnrt.training.monitor import Monitor
 from nnrt.training.optimizer import Optimizer
 from nnrt.training.stepper import CLOCK_NAMES
@@ -51,9 +51,11 @@ def open_datasets(
     """
     wanted: dict[str, dict[str, Shape]] = {}
     labels: dict[str, Labels] = {}
+    scaled: set[str] = set()
     for reader in readers:
         samples = {n: shape[1:] for n, shape in reader.bound.inputs.items() if n not in CLOCK_NAMES}
         labels = labels_of(reader.bound) | labels
+        scaled.update(first_read_by(reader.bound, ("MulScalar",)))
         for name in reader.description.datasets:
             wanted[name] = samples | wanted.get(name, {})
     datasets, problems, budget = dict[str, Dataset](), [], Budget(memory_budget)
@@ -75,6 +77,8 @@ def open_datasets(
                 shapes=shapes,
                 classes=class_names_in(model.attachments) or next(filter(None, known), ()),
                 scales_targets=not is_raw,
+                needs_targets=True,
+                unscaled=shapes.keys() - scaled,
             )
             datasets[name] = open_dataset(path, sorted(shapes), reading, budget)
         except NnrtError as error:
@@ -93,6 +97,7 @@ def open_datasets(
 
 def _adopt(model: ModelData, applied: Recipe, given: Recipe) -> None:
     """New pictures must be treated as the training data were when the dataset was made."""
+    applied = Recipe(resize=applied.resize, background=applied.background)
     for name, value in applied.given.items():
         require(
             getattr(given, name) in (None, value),
@@ -168,7 +173,7 @@ class Feed:
         with located(f"a batch of {self.batch_size:,} rows"):  # before any is drawn
             inputs = sum(port.value.size * port.value.dtype.itemsize for port in self._bound.ports)
             check_memory(inputs + self.batch_size * np.intp().itemsize)
-        self._labels = labels_of(self._bound)
+        self.labels = labels_of(self._bound)
         self._check_labels()
         self.batch({name: np.arange(1) for name in self.datasets})  # a wrong shape shows at once
 
@@ -176,14 +181,19 @@ class Feed:
     def batch_size(self) -> int:
         return self._bound.rows
 
+    @property
+    def sources(self) -> dict[str, Dataset]:
+        """The dataset that each variable is read from."""
+        return {x: self.datasets[name] for name, shapes in self._shapes.items() for x in shapes}
+
     def batch(self, rows: Mapping[str, Array]) -> dict[str, Array]:
         """`rows` has the row numbers for each dataset."""
         batch: dict[str, Array] = {}
         for name, dataset in self.datasets.items():
             batch |= dataset.batch(rows[name], self._shapes[name])
             with self.blaming({name: rows[name]}):
-                for variable in self._labels.keys() & self._shapes[name].keys():
-                    check_labels(variable, self._labels[variable], batch[variable])
+                for variable in self.labels.keys() & self._shapes[name].keys():
+                    check_labels(variable, self.labels[variable], batch[variable])
         return batch
 
     def prefetch(self, rows: Mapping[str, Array]) -> None:
@@ -218,7 +228,7 @@ class Feed:
                         with self.blaming({name: rows}), located(node.origin):
                             node.op.evaluate(labels)
         for name, dataset in self.datasets.items():
-            for variable in self._labels.keys() & self._shapes[name].keys():
+            for variable in self.labels.keys() & self._shapes[name].keys():
                 for rows, labels in dataset.numbers(variable):
                     with self.blaming({name: rows}):
-                        check_labels(variable, self._labels[variable], labels)
+                        check_labels(variable, self.labels[variable], labels)

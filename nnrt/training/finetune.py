@@ -12,7 +12,7 @@ from nnrt.data.class_names import class_names_in, with_class_names
 from nnrt.data.columns import Column
 from nnrt.data.dataset import Overview, open_dataset, overview
 from nnrt.data.recipe import Recipe
-from nnrt.data.sample_reader import USUAL_INPUT, Reading
+from nnrt.data.sample_reader import USUAL_INPUT, USUAL_TARGET, Reading
 from nnrt.data.storage import Budget
 from nnrt.data.text import CsvStyle
 from nnrt.network.description import DatasetSpec, Description, ExecutorSpec, by_name, find, first_of
@@ -34,7 +34,6 @@ from nnrt.training.finetune_jobs import Ends, add_monitor, add_training, inputs_
 from nnrt.training.finetune_network import BINARY, CROSS_ENTROPY, LOSSES, SQUARED_ERROR, Editor
 
 _DEFAULT_BATCH_SIZE = 32
-_USUAL_TARGET = "y"
 
 
 class Retargeting(NamedTuple):
@@ -92,7 +91,7 @@ def retarget(
 def _expected_names(description: Description) -> list[str]:
     names = [entry.name for job in description.jobs() for entry in job.inputs]
     free = [] if names else [name for x in description.networks.values() for name in x.variables]
-    return list(dict.fromkeys([*names, *free, USUAL_INPUT, _USUAL_TARGET]))
+    return list(dict.fromkeys([*names, *free, USUAL_INPUT, USUAL_TARGET]))
 
 
 def _rebuild(
@@ -181,13 +180,13 @@ def _target_name(model: ModelData, executor: ExecutorSpec, data: Overview | None
     else:
         names = data.variables if data else []
     others = [name for name in dict.fromkeys(names) if name not in inputs and name[:1] != "%"]
-    for name in (main_output(executor).name.rstrip("'"), _USUAL_TARGET):
+    for name in (main_output(executor).name.rstrip("'"), USUAL_TARGET):
         if name in others:
             return name
     require(
         len(others) == 1,
         f"expected the inputs {listing(sorted(inputs))} and one more variable, such as "
-        f"{_USUAL_TARGET!r}, for the right answers; found {listing(dict.fromkeys(names))}",
+        f"{USUAL_TARGET!r}, for the right answers; found {listing(dict.fromkeys(names))}",
     )
     return others[0]
 
@@ -200,8 +199,11 @@ def _usual_loss(editor: Editor, output: str, data: Overview | None, target: str)
     is_label = data is not None and data.widths.get(target) == 1
     if is_label and sum(size > 1 for size in sample) == 1:
         return CROSS_ENTROPY
-    named = data is not None and len(data.class_names.get(target, ())) == 2
-    return BINARY if named and math.prod(sample) == 1 else SQUARED_ERROR
+    named = len(data.class_names.get(target, ())) if data and target not in data.boxes else 0
+    if named and editor.is_map(output):
+        has_scores = len(sample) > 2 and editor.shape(output)[editor.class_axis(output)] > 1
+        return CROSS_ENTROPY if has_scores else BINARY
+    return BINARY if named == 2 and math.prod(sample) == 1 else SQUARED_ERROR
 
 
 def forget_solver_state(model: ModelData) -> None:

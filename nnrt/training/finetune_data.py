@@ -101,7 +101,7 @@ def is_fed_raw(model: ModelData, executor: ExecutorSpec) -> bool:
 
 def require_room_for_classes(model: ModelData, data: Overview) -> None:
     names = next(filter(None, data.class_names.values()), [])
-    count = class_count(model) if names else None
+    count = class_count(model) if names and not data.boxes else None
     require(
         len(names) <= (count or len(names)),
         f"the data name {len(names)} classes, but the network has {count}; "

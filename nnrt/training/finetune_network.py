@@ -221,7 +221,13 @@ class Editor:
         """What a monitor reports: the share of wrong answers or, without classes, the loss."""
         if loss == CROSS_ENTROPY:
             settings = {"axis": self.class_axis(prediction), "n": 1}
-            return self.add("TopNError", [prediction, target], "Error", **settings)
+            if not self.is_map(prediction):
+                return self.add("TopNError", [prediction, target], "Error", **settings)
+            # Pixels with a negative label do not count, and TopNError would refuse them.
+            labels = self.add("MaximumScalar", [target], "Labels", val=0)
+            errors = self.add("TopNError", [prediction, labels], "Errors", **settings)
+            counted = self.add("GreaterEqualScalar", [target], "Counted", val=0)
+            return self.add("Mul2", [errors, counted], "Error")
         if loss == BINARY:
             if self.natural_loss(prediction) != BINARY:
                 prediction = self.add_activation(prediction, loss)

@@ -1,8 +1,8 @@
 """The record of a run's epochs, and what follows from it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 COST, DECIDING_MONITOR = "cost", "valid_error"
@@ -14,6 +14,7 @@ class Epoch(NamedTuple):
     seconds: float
     samples_per_second: float | None
     saved_as_best: bool
+    losses: Mapping[str, float] = {}  # of each optimizer that ran, if the model has several
 
     def as_record(self) -> dict[str, object]:
         """For scripts. JSON has no NaN or infinity; they become null."""
@@ -24,7 +25,7 @@ class Epoch(NamedTuple):
             "samples_per_second": self.samples_per_second,
             "saved_as_best": self.saved_as_best,
             "values": values,
-        }
+        } | ({"losses": dict(self.losses)} if self.losses else {})
 
 
 @dataclass
@@ -37,6 +38,16 @@ class Tally:
     # Only steps that compiled nothing, and no monitor or checkpoint.
     timed_samples: int = 0
     timed_seconds: float = 0.0
+    # The sum of each optimizer's losses and the number of its steps, if the model has several.
+    parts: dict[str, tuple[float, int]] = field(default_factory=dict)
+
+    def add(self, optimizer: str, loss: float) -> None:
+        total, steps = self.parts.get(optimizer, (0.0, 0))
+        self.parts = self.parts | {optimizer: (total + loss, steps + 1)}  # a display may be reading
+
+    @property
+    def losses(self) -> dict[str, float]:
+        return {name: total / steps for name, (total, steps) in self.parts.items()}
 
     @property
     def cost(self) -> float:

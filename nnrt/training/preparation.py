@@ -7,6 +7,7 @@ from nnrt.base.arrays import Array, ceil_div
 from nnrt.base.entries import CLASS_NAMES
 from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.files import seen_from
+from nnrt.data.augmentation import Augmenter
 from nnrt.data.dataset import RowOrder
 from nnrt.data.recipe import Recipe
 from nnrt.data.text import CsvStyle
@@ -15,12 +16,14 @@ from nnrt.format.solver_state import take_states
 from nnrt.runtime.contexts import Context
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters
+from nnrt.training.augmenting import augmenter_for
 from nnrt.training.checkpoint import Settings
 from nnrt.training.classes import match_classes
 from nnrt.training.communicator import Communicator
 from nnrt.training.epochs import Turn
 from nnrt.training.feeding import Feed, Reader, batch_size_for, open_datasets
 from nnrt.training.monitor import Monitor
+from nnrt.training.optimizer import Optimizer
 from nnrt.training.schedules import Pace
 from nnrt.training.stepper import Stepper
 
@@ -97,8 +100,20 @@ class Setup:
             name: RowOrder(len(data), description.datasets[name].shuffle, (seed, i))
             for i, (name, data) in enumerate(self.datasets.items())
         }
+        self._augmenters = self._plan_augmentation() if settings.augment or settings.flip else {}
         with located(model.label):
             self._size_epochs(moved)
+
+    def _plan_augmentation(self) -> dict[Optimizer, Augmenter]:
+        found = {
+            optimizer: augmenter
+            for optimizer in self.stepper.optimizers
+            if (augmenter := augmenter_for(self.feeds[optimizer], self.journal, self.settings))
+        }
+        require(found, "`augment` and `flip` apply to pictures, but no input in training is one")
+        changes = dict.fromkeys(augmenter.describe() for augmenter in found.values())
+        self.notes += (f"Training pictures are {each}, at random" for each in changes)
+        return found
 
     def _require_learning(self) -> None:
         optimizers = self.stepper.optimizers
@@ -163,11 +178,14 @@ class Setup:
                 rows[name] = batches[communicator.batch_index]
             return rows
 
-        rows = own(RowOrder.take)
-        turns = [
-            Turn(optimizer, feed.batch(rows), feed.batch_size, feed.blaming(rows))
-            for optimizer, feed in feeds.items()
-        ]
+        positions = {name: self.orders[name].position for name in sizes}
+        rows, turns = own(RowOrder.take), []
+        for optimizer, feed in feeds.items():
+            batch = feed.batch(rows)
+            if augmenter := self._augmenters.get(optimizer):
+                before = positions[next(iter(feed.datasets))]
+                batch = augmenter.apply(batch, before + communicator.batch_index * feed.batch_size)
+            turns.append(Turn(optimizer, batch, feed.batch_size, feed.blaming(rows)))
         coming = own(RowOrder.peek)
         for feed in feeds.values():
             feed.prefetch(coming)

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
+from typing import Any
 
 from nnrt.base.arrays import Array, aligned_zeros, ceil_div
 from nnrt.base.errors import NnrtError, listing, located, require
@@ -234,12 +235,13 @@ def inherited(given: Settings, checkpoint: Checkpoint | None) -> tuple[Settings,
     if checkpoint is None or checkpoint.run is None:
         return given, []
     before, now = (
-        {"seed": each.seed, "batch_size": each.batch_size, **asdict(each.controls)}
+        each._asdict() | asdict(each.controls) | {"controls": None}
         for each in (checkpoint.run.settings, given)
     )
-    merged = {name: before[name] if value in (None, ()) else value for name, value in now.items()}
+    merged: dict[str, Any] = {n: before[n] if x in (None, ()) else x for n, x in now.items()}
     changed = [name for name in merged if merged[name] != before[name]]
-    return Settings(merged.pop("seed"), merged.pop("batch_size"), Controls(**merged)), changed
+    merged["controls"] = Controls(**{name: merged.pop(name) for name in asdict(given.controls)})
+    return Settings(**merged), changed
 
 
 def inherit_recipe(model: ModelData, given: Recipe, checkpoint: Checkpoint | None) -> list[str]:

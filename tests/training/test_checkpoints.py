@@ -176,7 +176,7 @@ def test_fine_tuning_resumes_to_the_same_bits():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2, "history": "unknown"}, "format version 2, .* reads up to 1"),
+        ({"format_version": 3, "history": "unknown"}, "format version 3, .* reads up to 2"),
         ({"iteration": -1}, "damaged"),
         ({"iteration": 99}, "damaged"),
         ({"history": [{}]}, "damaged"),
