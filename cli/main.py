@@ -21,7 +21,7 @@ COMMANDS = {
     "forward": "Run a dataset, and score the results.",
     "export": "Write a model as ONNX, C, NNB or another format.",
     "quantize": "Calibrate on data, and write an 8-bit model.",
-    "dataset": "Make training and validation CSVs from folders of images.",
+    "dataset": "Make a dataset from pictures, sounds, a table or a log.",
     "info": "Show networks, shapes, parameters, FLOPs and memory.",
     "draw": "Draw a network as SVG, PNG, PDF or DOT.",
     "profile": "Time each kernel.",

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from nnrt.runtime.contexts import devices as devices
     from nnrt.runtime.executor import Executor as Executor
     from nnrt.tasks.comparison import check as check
-    from nnrt.tasks.conversion import dataset as dataset
     from nnrt.tasks.conversion import export as export
+    from nnrt.tasks.datasets import dataset as dataset
     from nnrt.tasks.drawing import draw as draw
     from nnrt.tasks.evaluation.forward import evaluate as evaluate
     from nnrt.tasks.inference import infer as infer
@@ -48,7 +48,8 @@ _HOMES = {
     "runtime.contexts": "devices",
     "runtime.executor": "Executor",
     "tasks.comparison": "check",
-    "tasks.conversion": "dataset export",
+    "tasks.conversion": "export",
+    "tasks.datasets": "dataset",
     "tasks.drawing": "draw",
     "tasks.evaluation.forward": "evaluate",
     "tasks.inference": "infer",

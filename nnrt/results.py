@@ -1,7 +1,7 @@
 """The types of what `nnrt.infer`, `nnrt.train` and the other tasks return. All are plain data."""
 
 from nnrt.backends.cpu.timing import StepTime as StepTime
-from nnrt.data.class_folders import DatasetReport as DatasetReport
+from nnrt.data.splits import DatasetReport as DatasetReport
 from nnrt.exchange.jobs import Report as Report
 from nnrt.graph.core import Origin as Origin
 from nnrt.runtime.contexts import Devices as Devices

@@ -134,7 +134,11 @@ def _ready_to_run(model: ModelData, options: Options) -> ModelData:
 
 def _left_out(model: ModelData, extension: str) -> Iterator[str]:
     """What whoever uses the file must be told in another way."""
-    saved = Recipe.saved_in(model.attachments).given
+    recipe = Recipe.saved_in(model.attachments)
+    if recipe.table:
+        order = listing(recipe.table.features, 20)
+        yield f"The input takes these numbers, in their own units and in this order: {order}"
+    saved = recipe._replace(table=None, sound_level=None).given  # the network applies those
     if settings := {name: x for name, x in saved.items() if (name, x) != ("resize", "crop")}:
         yield f"A {extension} file has no room for the inputs' recipe: {json.dumps(settings)}"
     if names := class_names_in(model.attachments):

@@ -27,6 +27,10 @@ def read_to_run(
             require(not is_onnx(path), "an ONNX file must come first, before any parameter files")
     if not is_onnx(paths[0]):
         model = ModelData.read(paths, contents)
+        if paths[1:]:
+            from nnrt.runtime.recipes import require_standardization
+
+            require_standardization(model)
         if sizes:
             with located(paths[0]):
                 model.choose_sizes(sizes)

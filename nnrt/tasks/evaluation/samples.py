@@ -18,6 +18,7 @@ from nnrt.data.columns import ArrayColumn, Column, DecodedColumn, NumberColumn, 
 from nnrt.data.dataset import Dataset, open_dataset
 from nnrt.data.inputs import as_batch
 from nnrt.data.listing import files_below, is_picture, tell_of_unread
+from nnrt.data.raw_rows import RawRows
 from nnrt.data.sample_reader import Reading, SampleReader
 from nnrt.data.sheet import Sheet
 from nnrt.data.storage import Budget, Spool
@@ -39,6 +40,10 @@ def read_dataset(path: Path, reading: Reading, absolute: bool) -> Samples:
     """The variables that `reading` has shapes for."""
     dataset = open_dataset(path, list(reading.shapes), reading, Budget(_BUDGET))
     order: Array | None = np.arange(len(dataset))
+    if isinstance(dataset.table, RawRows):
+        return Samples(
+            dataset, np.arange(len(dataset)), dataset.table.headings, dataset.table.cells()
+        )
     if isinstance(dataset.table, Cache):
         order, path = dataset.table.original_order(), path / ORIGINAL
     if order is not None:
