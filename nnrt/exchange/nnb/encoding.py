@@ -11,18 +11,21 @@ import numpy as np
 
 from nnrt.base.arrays import Array, Shape, ceil_div, round_up
 from nnrt.base.errors import require
+from nnrt.exchange.nnb.annex import Annex
 from nnrt.exchange.nnb.formats import Format
 from nnrt.exchange.nnb.network import Function, Network
 from nnrt.exchange.nnb.rules import CONVOLUTIONS
 from nnrt.exchange.nnb.signatures import ENUMS, signature
 
-_WORD = 4
+WORD = 4
+HEADER = struct.Struct("<II40sII")  # version, level, five lists, and the blocks' count and bytes
+VARIABLE = struct.Struct("<I8sIi")  # id, shape, format and place
 _MOST_BYTES = 2**31 - 1
 
 # How a function wants a constant to be stored. "zeros" is a bias for the variable that it names.
 _Layout = Literal["plain", "transposed", "first", "zeros"]
 _Variable = tuple[str, _Layout]
-_LAYOUTS: dict[str, dict[int, _Layout]] = {
+LAYOUTS: dict[str, dict[int, _Layout]] = {
     "Affine": {1: "transposed"},
     "BinaryConnectAffine": {1: "transposed", 2: "transposed"},
     "BinaryWeightAffine": {1: "transposed", 2: "transposed"},
@@ -37,7 +40,7 @@ class _Blocks:
         self.all: list[bytes] = []
 
     def add(self, content: bytes) -> int:
-        self.all.append(content + bytes(-len(content) % _WORD))
+        self.all.append(content + bytes(-len(content) % WORD))
         return len(self.all) - 1
 
     def add_list(self, numbers: Sequence[int]) -> bytes:
@@ -55,6 +58,7 @@ def encode(
     level: int,
     version: int,
     implementations: Mapping[str, int],
+    annex: Annex,
 ) -> tuple[bytes, int]:
     """The file, with its blocks in the order of nnabla's converter, and its buffers' bytes."""
     operands = [_operands(function, formats) for function in network.functions]
@@ -72,7 +76,7 @@ def encode(
         "NNB holds at most 2 GiB, in a file and in a buffer",
     )
     buffers = share_buffers(network, {n: x for n, x in sizes.items() if n not in network.constants})
-    unit = _WORD if version == 2 else 1
+    unit = WORD if version == 2 else 1
 
     blocks = _Blocks()
     ends = [
@@ -86,7 +90,7 @@ def encode(
         # The runtime's loops over axes need at least one.
         shape_list, kind = blocks.add_list(shape or (1,)), formats[name]
         place = -1 - buffers.numbers[name] if data is None else blocks.add(kind.encode(data))
-        fields = struct.pack("<I8sIi", number, shape_list, kind.type + 16 * kind.fp_pos, place)
+        fields = VARIABLE.pack(number, shape_list, kind.type + 16 * kind.fp_pos, place)
         records.append(blocks.add(fields))
     variable_list = blocks.add_list(records)
     records = []
@@ -97,10 +101,11 @@ def encode(
         head += blocks.add_list([ids[y] for y in _plain(function.outputs)])
         records.append(blocks.add(head + _arguments(function, count, blocks)))
     function_list = blocks.add_list(records)
+    blocks.add(annex.encoded())
 
     *index, total = itertools.accumulate(map(len, blocks.all), initial=0)
     lists = buffer_list + variable_list + function_list + b"".join(ends)
-    header = struct.pack("<II40sII", version, level, lists, len(index), total)
+    header = HEADER.pack(version, level, lists, len(index), total)
     content = b"".join([header, np.array(index, "<u4").tobytes(), *blocks.all])
     return content, sum(round_up(size, unit) for size in buffers.sizes)
 
@@ -110,7 +115,7 @@ def _plain(names: Sequence[str]) -> list[_Variable]:
 
 
 def _operands(function: Function, formats: Mapping[str, Format]) -> list[_Variable]:
-    layouts = _LAYOUTS.get(function.type, {})
+    layouts = LAYOUTS.get(function.type, {})
     operands = [(name, layouts.get(i, "plain")) for i, name in enumerate(function.inputs)]
     y = function.outputs[0]
     if function.type in CONVOLUTIONS and len(operands) == 2 and formats[y].type.is_fixed:
@@ -137,7 +142,7 @@ def _arguments(function: Function, count: int, blocks: _Blocks) -> bytes:
         if isinstance(value, bool):
             record += bytes([value])
             continue
-        record += bytes(-len(record) % _WORD)
+        record += bytes(-len(record) % WORD)
         if isinstance(value, tuple):
             record += blocks.add_list(value)
         elif isinstance(value, float):

@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from nnrt.base.errors import NnrtError, listing, located, require
+from nnrt.base.errors import listing, located, require
 from nnrt.exchange.deployment import Deployment, deploy
 from nnrt.exchange.jobs import Options, Report
+from nnrt.exchange.nnb.annex import Annex
 from nnrt.exchange.nnb.encoding import encode
 from nnrt.exchange.nnb.formats import FLOAT, Format, Setting, Type, parse
 from nnrt.exchange.nnb.lowering import lower
 from nnrt.exchange.nnb.network import Network
-from nnrt.exchange.nnb.rules import breaches
+from nnrt.exchange.nnb.rules import breaches, require_no_breach
 from nnrt.exchange.nnb.settings import Settings, choose_formats, read_settings, settings_text
 from nnrt.exchange.nnb.signatures import DEFAULT_LEVEL, HIGHEST_LEVEL
 from nnrt.runtime.model_data import ModelData
@@ -43,9 +44,20 @@ def write(
         network = lower(deployment, level)
         _check_names(model, deployment, network, settings)
         formats = choose_formats(network, settings)
-        _check_rules(network, formats)
+        require_no_breach(breaches(network, formats), formats)
         _require_same_results(deployment, network, formats)
-        content, buffer_bytes = encode(network, formats, level, version, settings.implementations)
+        names = (
+            [port.name for port in deployment.bound.ports],
+            [y.name for y in deployment.executor.results],
+        )
+        content, buffer_bytes = encode(
+            network,
+            formats,
+            level,
+            version,
+            settings.implementations,
+            Annex(*names, model.attachments),
+        )
     with options.guard.writing(path) as file:
         file.write(content)
 
@@ -109,16 +121,6 @@ def _check_names(
             f"the settings name a {kind} that network {source.name!r} lacks: {listing(unknown)}. "
             "Export to a .yaml file for the names",
         )
-
-
-def _check_rules(network: Network, formats: Mapping[str, Format]) -> None:
-    if broken := breaches(network, formats):
-        lines = (
-            f"\n  {f.origin}: {rule}; found "
-            + ", ".join(f"{name!r} as {formats[name]}" for name in (*f.inputs, *f.outputs))
-            for f, rule in broken
-        )
-        raise NnrtError(f"nnabla-c-runtime gives wrong results with these types:{''.join(lines)}")
 
 
 def _require_same_results(

@@ -81,6 +81,14 @@ class Format:
             return values.astype("<f4").tobytes()
         return self.integers(self.rounded(values)).astype(f"<i{self.type.bits // 8}").tobytes()
 
+    def decode(self, data: bytes, count: int) -> Array:
+        if self.type == Type.SIGN:
+            bits = np.unpackbits(np.frombuffer(data, np.uint8), count=count, bitorder="little")
+            return np.where(bits, np.float32(1), np.float32(-1))
+        if self.type == Type.FLOAT32:
+            return np.frombuffer(data, "<f4", count)
+        return self.from_integers(np.frombuffer(data, f"<i{self.type.bits // 8}", count))
+
 
 FLOAT = Format()
 Setting = Format | Type  # a bare type leaves `fp_pos` to be chosen

@@ -5,10 +5,11 @@ and these have rules. The others go through floats, and nearly all of them take 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nnrt.base.errors import require
 from nnrt.exchange.nnb.formats import FLOAT, Format, Type
 from nnrt.exchange.nnb.functions import POOLINGS
 from nnrt.exchange.nnb.network import Function, Network
@@ -43,6 +44,19 @@ def factor_format(number: float, kind: Type) -> Format:
 
 def breaches(network: Network, formats: Mapping[str, Format]) -> list[tuple[Function, str]]:
     return [(f, rule) for f in network.functions for rule, _ in _broken_rules(f, formats)]
+
+
+def require_no_breach(
+    broken: Sequence[tuple[Function, str]], formats: Mapping[str, Format], cure: str = ""
+) -> None:
+    lines = (
+        f"\n  {f.origin}: {rule}; found "
+        + ", ".join(f"{name!r} as {formats[name]}" for name in (*f.inputs, *f.outputs))
+        for f, rule in broken
+    )
+    require(
+        not broken, f"nnabla-c-runtime gives wrong results with these types:{''.join(lines)}{cure}"
+    )
 
 
 def conformed(network: Network, formats: Mapping[str, Format]) -> dict[str, Format]:

@@ -70,6 +70,12 @@ SIGNATURES = {
     "Transpose": [(1, 78, 1)],
     "Unpooling": [(1, 9, 1), (13, 287, 2)],
 }
+_DROPOUT = {"Dropout": [(1, 86, 2), (34, 336, 2)]}  # which only other writers store
+STORED_AS = {  # the type behind each id, and how many arguments it stores
+    number: (kind, count)
+    for kind, entries in (SIGNATURES | _DROPOUT).items()
+    for _, number, count in entries
+}
 ENUMS = {"mode": ("constant", "reflect", "repeat"), "border_mode": ("nearest", "reflect")}
 
 

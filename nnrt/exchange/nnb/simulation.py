@@ -1,7 +1,7 @@
 """What the C runtime computes from a network, with each of its truncations and overflows."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,17 @@ from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array, DType, Shape, as_numbers
 from nnrt.base.errors import listing, require
+from nnrt.base.limits import check_memory
 from nnrt.exchange.nnb.formats import FLOAT, Format
 from nnrt.exchange.nnb.network import Function, Network
 from nnrt.exchange.nnb.rules import CONVOLUTIONS, factor_format, on_integers
-from nnrt.functions import FUNCTIONS
+from nnrt.factory.graph import apply_function
 from nnrt.graph.core import Graph, placeholder
 from nnrt.graph.evaluation import evaluate
 
 _WINDOW = ("base_axis", "pad", "stride", "dilation", "output_padding")
+# Rounded from float64, these are as near to every C library's results as one answer can be.
+_LIBM = ("Exp", "Log", "Tanh", "Pow2", "PowScalar", "RPowScalar")
 
 
 class Simulator:
@@ -42,19 +45,23 @@ class Simulator:
             )
             values[name] = formats[name].rounded(x)
         for function in network.functions:
-            given = [formats[name] for name in function.inputs]
-            arrays, target = [values[x] for x in function.inputs], formats[function.outputs[0]]
-            with np.errstate(all="ignore"):
-                if on_integers(function, formats):
-                    integers = [f.integers(x) for f, x in zip(given, arrays, strict=True)]
-                    results = [
-                        target.from_integers(_on_integers(function, integers, given, target))
-                    ]
-                else:
-                    results = _through_floats(function, arrays, target)
+            results = compute(function, formats, [values[x] for x in function.inputs])
             for name, y in zip(function.outputs, results, strict=True):
-                values[name] = formats[name].truncated(y).reshape(network.shapes[name])
+                values[name] = y.reshape(network.shapes[name])
         return values
+
+
+def compute(
+    function: Function, formats: Mapping[str, Format], arrays: Sequence[Array]
+) -> list[Array]:
+    """One function's results, from `arrays` that their formats hold exactly."""
+    given, target = [formats[name] for name in function.inputs], formats[function.outputs[0]]
+    with np.errstate(all="ignore"):
+        if on_integers(function, formats):
+            integers = [f.integers(x) for f, x in zip(given, arrays, strict=True)]
+            return [target.from_integers(_on_integers(function, integers, given, target))]
+        results = _through_floats(function, arrays, target)
+        return [formats[n].truncated(y) for n, y in zip(function.outputs, results, strict=True)]
 
 
 def _on_integers(
@@ -90,38 +97,55 @@ def _on_integers(
 
 
 def _through_floats(f: Function, arrays: Sequence[Array], to: Format) -> list[Array]:
-    """A function that keeps a running result in its output truncates it at each step."""
-    x, kind = arrays[0], f.type
-    if kind in ("BinarySigmoid", "BinaryTanh"):  # unlike nnabla's, these take 0 as positive
-        positive = x + 1 >= 1
-        return [np.where(positive, 1.0, 0.0 if kind == "BinarySigmoid" else -1.0)]
-    if kind.endswith(("Affine", "Convolution", "Deconvolution")):
-        return [_layer(f, arrays, to)]
-    if kind == "Softmax" and to.type.is_fixed:
-        powers = np.exp(x - x.max(f.arguments["axis"], keepdims=True))
-        return [to.truncated(powers) / powers.sum(f.arguments["axis"], keepdims=True)]
-    if kind == "Sum" and to.type.is_fixed:
-        axes = f.arguments["axes"]
-        terms = np.moveaxis(x, axes, range(len(axes)))
-        return [_accumulated(terms.reshape(-1, *terms.shape[len(axes) :]), to)]
-    if kind == "Reshape":
-        return [x]
-    return _apply(kind, arrays, f.arguments)
+    """In the runtime's order of operations, since a last bit can decide a truncation.
+
+    A function that keeps a running result in its output truncates it at each step.
+    """
+    x, given = arrays[0], f.arguments
+    match f.type:
+        case "BinarySigmoid" | "BinaryTanh":  # unlike nnabla's, these take 0 as positive
+            y = np.where(x + 1 >= 1, 1.0, 0.0 if f.type == "BinarySigmoid" else -1.0)
+        case "Dropout":
+            y = x * (1 - np.float32(given["p"]))
+        case kind if kind.endswith(("Affine", "Convolution", "Deconvolution")):
+            y = _layer(f, arrays, to)
+        case "BatchNormalization" if not given["batch_stat"]:
+            axis = given["axes"][0]
+            beta, gamma, mean, variance = (_along(axis, each, x) for each in arrays[1:])
+            y = (x - mean) * gamma / np.sqrt(variance + np.float32(given["eps"])) + beta
+        case "Softmax":
+            powers = _exp(x - x.max(given["axis"], keepdims=True))
+            y = to.truncated(powers) / powers.cumsum(given["axis"]).take([-1], given["axis"])
+        case "Sigmoid" | "Swish":
+            y = (x if f.type == "Swish" else 1) * (1 / (1 + _exp(-x)))
+        case "ELU" | "SELU":
+            scale = np.float32(given.get("scale", 1))
+            y = np.where(x > 0, scale * x, np.float32(given["alpha"]) * scale * (_exp(x) - 1))
+        case "Sum":
+            terms = np.moveaxis(x, given["axes"], range(len(given["axes"])))
+            y = _accumulated(terms.reshape(-1, *terms.shape[len(given["axes"]) :]), to)
+        case "Reshape":
+            y = x
+        case kind if kind in _LIBM:
+            (y,) = _apply(kind, [each.astype(np.float64) for each in arrays], given)
+        case kind:
+            return _apply(kind, arrays, given)
+    return [np.asarray(y, np.float32)]
+
+
+def _exp(x: Array) -> Array:
+    return np.asarray(np.exp(x, dtype=np.float64), np.float32)
 
 
 def _layer(f: Function, arrays: Sequence[Array], to: Format) -> Array:
     x, weight, *rest = [arrays[0], *arrays[2:]] if f.type.startswith("Binary") else arrays
     scale = rest.pop(0) if f.type.startswith("BinaryWeight") else None
     if f.type.endswith("Affine"):
-        (y,) = _apply("Affine", [x, weight], {"base_axis": f.arguments["base_axis"]})
-        y = y if scale is None else y * scale.reshape(weight.shape[1:])
-        return to.truncated(y) + rest[0] if rest else y
-    if to.type.is_fixed:
-        y = _accumulated(_by_input_channel(f, x, weight), to)
-    elif f.type.startswith("Binary"):
-        (y,) = _apply("Convolution", [x, weight], {**f.arguments, "channel_last": False})
-    else:
-        (y,) = _apply(f.type, [x, weight], f.arguments)
+        matrix = weight.reshape(len(weight), -1)
+        y = np.stack([(row * matrix).cumsum(0)[-1] for row in x.reshape(-1, len(matrix), 1)])
+        y = y if scale is None else y * scale.ravel()
+        return to.truncated(y) + rest[0].ravel() if rest else y
+    y = _accumulated(_by_input_channel(f, x, weight), to)
     y = y if scale is None else to.truncated(y * _per_channel(f, scale, y))
     return y + _per_channel(f, rest[0], y) if rest else y
 
@@ -144,10 +168,16 @@ def _by_input_channel(f: Function, x: Array, weight: Array) -> Array:
 
 
 def _per_channel(f: Function, vector: Array, like: Array) -> Array:
-    return vector.reshape(-1, *(1,) * (like.ndim - f.arguments["base_axis"] - 1))
+    return _along(f.arguments["base_axis"], vector, like)
 
 
-def _accumulated(terms: Iterable[Array], to: Format) -> Array:
+def _along(axis: int, vector: Array, like: Array) -> Array:
+    return vector.reshape(-1, *(1,) * (like.ndim - axis - 1))
+
+
+def _accumulated(terms: Array, to: Format) -> Array:
+    if not to.type.is_fixed:
+        return np.asarray(terms.cumsum(0)[-1])
     return functools.reduce(lambda y, term: to.truncated(y + term), terms, np.zeros((), np.float32))
 
 
@@ -179,13 +209,18 @@ def _exact(kind: str, integers: Sequence[Array], given: Mapping[str, Any]) -> Ar
 
 def _apply(kind: str, arrays: Sequence[Array], given: Mapping[str, Any]) -> list[Array]:
     types = tuple((x.shape, x.dtype) for x in arrays)
-    return evaluate(_graph(kind, types, tuple(given.items())), arrays)
+    graph = graph_of(kind, types, tuple(given.items()))
+    check_memory(
+        max((y.size * y.dtype.itemsize for node in graph.nodes for y in node.outputs), default=0)
+    )
+    return evaluate(graph, arrays)
 
 
 @functools.lru_cache(maxsize=1024)
-def _graph(
+def graph_of(
     kind: str, types: tuple[tuple[Shape, DType], ...], given: tuple[tuple[str, Any], ...]
 ) -> Graph:
+    """The function as nnabla computes it."""
     inputs = [placeholder(*each) for each in types]
-    outputs = FUNCTIONS[kind].apply(inputs, {**dict(given), "declared": ()}).outputs
+    outputs = apply_function(kind, inputs, dict(given), ()).outputs
     return Graph(inputs, outputs if kind == "Split" else outputs[:1])
