@@ -50,6 +50,17 @@ def test_the_simulator_gives_the_runtimes_results(name):
             np.testing.assert_allclose(found[y], data[f"out/{y}"], rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_converters_files_give_the_runtimes_results(name, ctx):
+    source, executor = (nnrt.load(FOLDER / f"{name}.{x}").executor(ctx=ctx) for x in ("nnp", "nnb"))
+    with np.load(FOLDER / f"{name}.npz") as data:
+        inputs = [data[f"in/{x}"] for x in source.inputs]
+        found = executor.forward(dict(zip(executor.inputs, inputs, strict=True)))
+        tolerance = 0 if EXAMPLES[name].settings else 1e-6  # floats run on the fast kernels
+        for y, array in zip(source.outputs, found.values(), strict=True):
+            np.testing.assert_allclose(array, data[f"out/{y}"], rtol=0, atol=tolerance)
+
+
 def test_the_signatures_are_the_specified_ones():
     table = json.loads((SHARED / "spec" / "nnb_functions.json").read_text(encoding="utf-8"))
     assert {kind for kind, entry in table.items() if entry["c_runtime"]} == {*SIGNATURES, "Dropout"}
@@ -89,6 +100,11 @@ def test_every_function_is_right_or_refused(tmp_path):
             check.__globals__["_compare"](str(case), y, expected, case.spec)
         write(contents, tmp_path / "case.nnb", options)
         Records((tmp_path / "case.nnb").read_bytes()).check_buffers()
+        executor = nnrt.load(tmp_path / "case.nnb").executor(ctx="numpy")
+        read = executor.forward({x: inputs[x].reshape(n) for x, n in executor.inputs.items()})
+        for name, expected in case.arrays("out").items():
+            y = read[name].reshape(expected.shape)
+            check.__globals__["_compare"](str(case), y, expected, case.spec)
     assert refused.intersection(SIGNATURES) == {"MeanSubtraction"}  # where it updates its mean
     assert len(written - refused) >= FEWEST_FUNCTIONS
 
