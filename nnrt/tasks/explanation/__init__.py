@@ -1,0 +1,1 @@
+"""Showing what in an input decided a result."""
