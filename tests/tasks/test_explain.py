@@ -257,6 +257,14 @@ def test_an_onnx_picture_of_its_own_size_and_of_bytes():
         explain(model, "in.png", method="smoothgrad", preset="raw")
 
 
+def test_an_onnx_picture_of_another_size_than_the_file_shows():
+    model = onnx_of("""net (float[1, 1, h, w] x) => (float[1, 1] y)
+        <float[1, 1, 1, 1] k = {2}>
+        { twice = Conv(x, k)  mean = GlobalAveragePool(twice)  y = Flatten(mean) }""")
+    x = np.abs(normal(1, 17, 19))
+    assert_close(explain(model, x, "out.png").attribution, 2 * x[0] / x.size)
+
+
 def test_a_first_axis_of_time_is_one_sample():
     model = onnx_of("""net (float[t, 2] x) => (float[1, 1] y)
         { squares = Mul(x, x)  y = ReduceMean(squares) }""")

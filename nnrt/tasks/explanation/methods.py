@@ -26,12 +26,10 @@ class Integral(NamedTuple):
 def grad_cam(score: Score, x: Array, layer: FeatureMap) -> Array:
     """The layer's channels, weighted by their mean gradients, where their sum is positive."""
     (gradient,) = score.gradients(iter([x]))
-    activations, gradient = (
-        np.moveaxis(each.reshape(each.shape[1 - len(layer.shape) :]), -int(layer.channel_last), -1)
-        for each in (score.activations, gradient)
-    )
-    weights = gradient.reshape(-1, gradient.shape[-1]).mean(0, np.float64)
-    return np.asarray(np.maximum(activations @ weights, 0))
+    axis = -1 if layer.channel_last else -len(layer.shape) + 1
+    activations, gradient = (np.moveaxis(each, axis, -1) for each in (score.activations, gradient))
+    weights = gradient.reshape(-1, layer.shape[axis]).mean(0, np.float64)
+    return np.asarray(np.maximum(activations @ weights, 0).reshape(layer.places))
 
 
 def smoothgrad(score: Score, x: Array, samples: int, noise: float, seed: int) -> Array:

@@ -154,7 +154,7 @@ class Score:
 
     def _by_row(self, array: Array) -> Array:
         if not self._subject.is_batched:
-            return array[None]
+            return np.expand_dims(array, 0)
         return array if len(array) == self._rows else array.reshape(self._rows, -1)
 
 

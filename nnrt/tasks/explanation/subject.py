@@ -61,7 +61,7 @@ class Subject(Inference):
             require(set(inputs) == set(names), f"the inputs are {listing(names)}; found {found}")
             return {name: self._batch(inputs[name], name) for name in names}
         paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-        for name, files in self.assign(list(map(os.fspath, paths))).items():
+        for name, files in self.assign([os.fspath(x) for x in paths]).items():
             require(len(files) == 1, f"expected one file for {name!r}, found {listing(files, 3)}")
             self.files[name] = files[0]
         return {name: self._batch(path, name) for name, path in self.files.items()}
