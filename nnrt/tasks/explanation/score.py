@@ -126,7 +126,7 @@ class Score:
 
     @property
     def activations(self) -> Array:
-        return self._own[_LAYER]
+        return np.asarray(self._own[_LAYER])
 
     def at(self, point: Array) -> float:
         return self._weighed(self._by_row(self._forward([point])[_SCORES])[0])
