@@ -19,6 +19,7 @@ COMMANDS = {
     "infer": "Run a model on images, arrays or sound.",
     "train": "Train or fine-tune a model.",
     "forward": "Run a dataset, and score the results.",
+    "explain": "Show what in an input decided the result.",
     "export": "Write a model as ONNX, C, NNB or another format.",
     "quantize": "Calibrate on data, and write an 8-bit model.",
     "dataset": "Make a dataset from pictures, sounds, a table or a log.",

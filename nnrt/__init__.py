@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from nnrt.tasks.datasets import dataset as dataset
     from nnrt.tasks.drawing import draw as draw
     from nnrt.tasks.evaluation.forward import evaluate as evaluate
+    from nnrt.tasks.explanation.explain import explain as explain
     from nnrt.tasks.inference import infer as infer
     from nnrt.tasks.profile import profile as profile
     from nnrt.tasks.quantization.quantize import quantize as quantize
@@ -52,6 +53,7 @@ _HOMES = {
     "tasks.datasets": "dataset",
     "tasks.drawing": "draw",
     "tasks.evaluation.forward": "evaluate",
+    "tasks.explanation.explain": "explain",
     "tasks.inference": "infer",
     "tasks.profile": "profile",
     "tasks.quantization.quantize": "quantize",

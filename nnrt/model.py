@@ -19,14 +19,21 @@ if TYPE_CHECKING:
 
 
 # How the bytes of a file begin. ONNX's first field is its version, where nnabla's has text.
-_SIGNATURES = {b"PK": ".nnp", b"\x89HDF": ".h5", b"\x08": ".onnx", b"": ".nntxt"}
+_SIGNATURES = {
+    b"PK": ".nnp",
+    b"\x89HDF": ".h5",
+    b"\x08": ".onnx",
+    b"\x02\0\0\0": ".nnb",
+    b"\x03\0\0\0": ".nnb",
+    b"": ".nntxt",
+}
 
 
 def load(*paths: PathLike | bytes, sizes: Mapping[str, int] | None = None) -> Model:
     """Read model and parameter files, whose extensions give their formats. Later files win.
 
-    The bytes of an .nnp, .onnx, .h5 or .nntxt file may stand for its path. `sizes` names dynamic
-    axes, with the sizes that they have where there are no data.
+    The bytes of an .nnp, .onnx, .nnb, .h5 or .nntxt file may stand for its path. `sizes` names
+    dynamic axes, with the sizes that they have where there are no data.
     """
     require(paths, "load needs at least one file")
     names, contents = list[str](), dict[str, bytes]()

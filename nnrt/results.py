@@ -11,6 +11,8 @@ from nnrt.tasks.drawing import Drawing as Drawing
 from nnrt.tasks.evaluation.forward import Evaluation as Evaluation
 from nnrt.tasks.evaluation.judging import Judgement as Judgement
 from nnrt.tasks.evaluation.scores import OutputScore as OutputScore
+from nnrt.tasks.explanation.explain import Explanation as Explanation
+from nnrt.tasks.explanation.explain import Feature as Feature
 from nnrt.tasks.inference import InferenceResult as InferenceResult
 from nnrt.tasks.inference import Prediction as Prediction
 from nnrt.tasks.profile import GpuProfile as GpuProfile

@@ -56,6 +56,7 @@ class LoadedNetwork(Mapping[str, Variable]):
     def _fit_to_inputs(self, job: ExecutorSpec) -> ExecutorSpec:
         """An imported model is translated again for inputs that its network does not fit."""
         importer = self._model.importer
+        self._model = self._model if importer else described(self._model)
         if importer and importer.problem:
             raise NnrtError(f"it has no one network: {importer.problem}")
         try:

@@ -24,7 +24,7 @@ _MOST_UNIT_STATISTIC = 10  # a larger mean or deviation belongs to pixels of 0 t
 _HIGHEST_RATE = 10**7
 _LONGEST_SOUND = 2**31
 _OPEN_QUESTIONS = {
-    "unstated": "the model came from an ONNX file that does not say how to scale pictures; give "
+    "unstated": "the model's ONNX or NNB file does not say how to scale pictures; give "
     "`preset='imagenet'`, unit or raw, or `scale`, `mean` and `std`",
     "disputed": "the network takes pixels of 0 to 255, but its training data are set to be divided "
     "by 255; give `scale=1/255` if it was trained that way, and otherwise `scale=1`",
@@ -141,7 +141,7 @@ class Recipe(NamedTuple):
         )
         require(
             self.sound_scale is not None or self.pixels != "unstated",
-            "the model came from an ONNX file that does not say how to scale sound; give "
+            "the model's ONNX or NNB file does not say how to scale sound; give "
             "`preset='unit'` for samples from -1 to 1, `preset='raw'` for 16 bits, or "
             "`sound_scale`",
         )

@@ -134,12 +134,15 @@ def _ready_to_run(model: ModelData, options: Options) -> ModelData:
 
 def _left_out(model: ModelData, extension: str) -> Iterator[str]:
     """What whoever uses the file must be told in another way."""
+    lacks = (
+        "nnabla-c-runtime ignores" if extension == ".nnb" else f"A {extension} file has no room for"
+    )
     recipe = Recipe.saved_in(model.attachments)
     if recipe.table:
         order = listing(recipe.table.features, 20)
         yield f"The input takes these numbers, in their own units and in this order: {order}"
     saved = recipe._replace(table=None, sound_level=None).given  # the network applies those
     if settings := {name: x for name, x in saved.items() if (name, x) != ("resize", "crop")}:
-        yield f"A {extension} file has no room for the inputs' recipe: {json.dumps(settings)}"
+        yield f"{lacks} the inputs' recipe: {json.dumps(settings)}"
     if names := class_names_in(model.attachments):
-        yield f"A {extension} file has no room for the names of the classes: {listing(names, 20)}"
+        yield f"{lacks} the names of the classes: {listing(names, 20)}"

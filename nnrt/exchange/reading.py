@@ -12,6 +12,10 @@ def is_onnx(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
 
+def is_nnb(path: str) -> bool:
+    return path.lower().endswith(".nnb")
+
+
 def read_to_run(
     paths: Sequence[str],
     sizes: Mapping[str, int] | None = None,
@@ -22,6 +26,14 @@ def read_to_run(
     `sizes` gives such axes, by name, the sizes that they have where there are no data.
     `contents` has the files that are not on disk.
     """
+    if nnb := next(filter(is_nnb, paths), None):
+        from nnrt.exchange.nnb.reading import read_nnb
+
+        require(
+            len(paths) == 1, f"{nnb}: an .nnb has no names for its parameters, so give it alone"
+        )
+        require(not sizes, f"{nnb}: an .nnb has no dynamic axes to give `sizes` for")
+        return read_nnb(nnb, (contents or {}).get(nnb))
     for path in paths[1:]:
         with located(path):
             require(not is_onnx(path), "an ONNX file must come first, before any parameter files")
@@ -45,6 +57,10 @@ def read_to_run(
 
 def described(model: ModelData) -> ModelData:
     """`model` as its description alone has it, on the same parameters."""
+    if any(map(is_nnb, model.paths)):
+        from nnrt.exchange.nnb.reading import require_ordinary
+
+        require_ordinary(model)
     if not model.importer:
         return model
     if problem := model.importer.problem:

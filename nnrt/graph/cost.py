@@ -1,15 +1,24 @@
 """Counting the arithmetic in a graph."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable
 
 from nnrt.graph.contraction import Contract
 from nnrt.graph.convolution import Convolutional, WeightGradient
-from nnrt.graph.core import Node
+from nnrt.graph.core import Node, Operation
 from nnrt.graph.elementwise import Elementwise
 from nnrt.graph.loop import Loop
 from nnrt.graph.reductions import Reduce
 from nnrt.graph.windows import OverlapAdd, counts
+
+
+class Opaque(Operation):
+    """An operation that is defined outside this package, and counts its own arithmetic."""
+
+    @property
+    @abstractmethod
+    def flops(self) -> int: ...
 
 
 def flops(nodes: Iterable[Node]) -> int:
@@ -30,4 +39,6 @@ def _node_flops(node: Node) -> int:
             return node.inputs[0].size
         case Loop() as op:
             return op.length * flops(op.body.nodes)
+        case Opaque() as op:
+            return op.flops
     return 0

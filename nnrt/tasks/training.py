@@ -13,7 +13,7 @@ from nnrt.base.folders import claimed
 from nnrt.data.augmentation import Flip
 from nnrt.data.recipe import Recipe
 from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
-from nnrt.exchange.reading import described, is_onnx
+from nnrt.exchange.reading import described, is_nnb, is_onnx
 from nnrt.runtime.recipes import require_standardization
 from nnrt.tasks.options import Invocation, ModelLike, RunningOnFiles
 from nnrt.training import checkpoint as checkpoints
@@ -176,7 +176,7 @@ class _Training(NamedTuple):
     def _prepare(self, checkpoint: Checkpoint | None) -> tuple[Setup, list[str]]:
         task, target = self.task, self.target
         settings, changed = inherited(self.settings, checkpoint)
-        if task.loaded or task.sizes or is_onnx(task.paths[0]):
+        if task.loaded or task.sizes or is_onnx(task.paths[0]) or any(map(is_nnb, task.paths)):
             model = described(task.read(to_change=True))
         else:
             model = read_model(task.paths[0], task.paths[1:], task.processes)

@@ -8,6 +8,7 @@ import onnx.parser
 import pytest
 from descriptions import classifier, description, function, load, network, softmax, write
 from graphs import assert_close, normal
+from made_data import dense_model, train, write_table
 from PIL import Image
 from training_runs import run
 
@@ -216,6 +217,17 @@ def test_a_series_gets_a_sum_for_each_channel(shape):
     result = explain(model_of([DENSE], {"x": (-1, *shape)}, W=weights), x, "o.png", features="u,v")
     sums = (x * weights.reshape(shape)).squeeze().sum(shape[-2:].index(40))
     assert_close([x.attribution for x in sorted(result.features)], sums)
+
+
+@pytest.mark.parametrize(("window", "shape"), [(None, (2,)), (4, (4, 2)), (4, (8,))])
+def test_a_model_from_a_table_or_a_log_knows_its_columns_and_their_means(window, shape):
+    heat, load = 20 + normal(60), 500 + 90 * normal(60, seed=1)
+    write_table("rows.csv", heat=heat, load=load, wear=heat + load / 90)
+    nnrt.dataset("rows.csv", "data", target="wear", window=window)
+    model, _ = train(dense_model(shape, 1))
+    result = explain(model, "rows.csv", "out.png")
+    assert sorted(x.name for x in result.features) == ["heat", "load"]
+    assert any("from the data's mean" in note for note in result.notes)
 
 
 def test_grad_cam_along_a_series():

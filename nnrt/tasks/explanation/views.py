@@ -58,12 +58,17 @@ def view_of(subject: Subject, name: str, names: Sequence[str]) -> View:
     """A file of pixels is a picture. Numbers go by their shape, and by the `names` of a few."""
     shape, journal = subject.arrays[name].shape, subject.reading.journal
     long = tuple(size for size in shape if size > 1) or (1,)
+    table = subject.reading.encoding_of(name)
+    table = table if table and math.prod(table.shape) == math.prod(shape) else None
+    names = names or (table.features if table else ())
     is_wide = len(long) == 2 and min(long) > _MOST_CHANNELS and not names
     if (recipe := journal.pictures.get(name)) or is_wide or len(long) > 2:
         require(not names, f"`features` is for tables and series, but {name!r} is a picture")
         layout = _layout(subject, name, long)
         return View("picture", layout[:3], layout.channel_last, recipe=recipe)
-    if len(long) == 2:
+    if table:
+        view = View("series" if table.window else "table", table.shape[::-1], bool(table.window))
+    elif len(long) == 2:
         is_last = len(names) == long[1] if len(names) in long else long[1] <= long[0]
         view = View("series", long[::-1] if is_last else long, is_last)
     elif (
