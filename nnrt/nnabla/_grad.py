@@ -54,8 +54,8 @@ def grad(
                 if wants and gradient is not None:
                     add(x, gradient)
     results = [found.get(x._storage) or apply("Constant", val=0, shape=x.shape) for x in xs]
-    for x, result in zip(xs, results, strict=True) if bind_grad_output else ():
-        x.grad = result.data
+    for variable, result in zip(xs, results, strict=True) if bind_grad_output else ():
+        variable.grad = result.data
     return results
 
 

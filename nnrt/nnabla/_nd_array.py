@@ -129,7 +129,7 @@ class NdArray(Tensor):
                 f"found {length} from {start} on axis {dim}"
             )
         rows = self.data[start : start + length]
-        return NdArray._of(Storage(rows.shape, Buffer.over(rows)))
+        return NdArray._of(Storage(rows.shape, self._storage.data.part(rows)))
 
     def bool_fill(self, mask: Any, value: float) -> None:
         apply("BoolFill", self, stretched(mask, self.shape), value=value, outputs=[self])

@@ -192,7 +192,7 @@ class Solver:
 
     def _with_decay(self, decay: float | None) -> tuple[Coefficients, Update]:
         """The decay changes only the coefficients, so one program serves any."""
-        settings = self.info.copy()
+        settings: dict[str, Any] = self.info.copy()
         coefficients = Coefficients(settings.pop(self._rule.rate_argument))
         if self._takes("wd"):
             settings |= {"weight_decay": 0, "wd": settings["wd"] if decay is None else decay}

@@ -18,19 +18,20 @@ from nnrt.nnabla.errors import GraphError
 class Buffer(Memory):
     """It starts as zeros. One that `is_transient` is computed only if something asks for it."""
 
-    __slots__ = ("_filling", "is_cleared", "is_transient", "is_zeroing")
+    __slots__ = ("_filling", "is_cleared", "is_divided", "is_transient", "is_zeroing")
 
     def __init__(self, shape: Shape, is_transient: bool = False) -> None:
         super().__init__(shape)
         self.is_transient, self.is_cleared = is_transient, False
+        self.is_divided = False  # whether other buffers lie over its array
         self.is_zeroing = False  # whether nothing has touched it since `fill(0)` was asked for
         self._filling: float | None = None  # which is newer than the array
 
-    @classmethod
-    def over(cls, cells: Array) -> Buffer:
-        """For a part of another buffer's loan. To each, the other is a user who holds a view."""
-        buffer = cls(cells.shape)
+    def part(self, cells: Array) -> Buffer:
+        """For a part of its loan. To each buffer, the other is a user who holds a view."""
+        buffer = Buffer(cells.shape)
         buffer.array, buffer._loan = cells, weakref.ref(cells)
+        self.is_divided = buffer.is_divided = True
         return buffer
 
     @property
@@ -73,8 +74,12 @@ class Buffer(Memory):
     def fill(self, number: float) -> None:
         self.value, self._filling = None, number
         self.is_cleared = self.is_zeroing = False
-        if self.is_lent:
+        if self.is_divided:
             self.on_loan()
+        elif self.is_lent:  # as in nnabla, the user's view keeps what it has
+            self.on_host()
+            self.abandon_array()
+            self.is_state = False  # its address would be another in each step
 
     def zero(self) -> None:
         self.fill(0)

@@ -56,6 +56,8 @@ class TraceProgram:
             self._program = backend.compile(computation)
         self._packs = not computation.updates
         self._versions = [x.version for x in binding.read if x]
+        if self._packs:  # it may share packed weights with a program that has not run for a while
+            self._program.refresh()
 
     @property
     def packs_in_vain(self) -> bool:

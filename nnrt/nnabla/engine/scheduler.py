@@ -103,7 +103,10 @@ def flush(*needed: Term) -> None:
 
 def _run(trace: Trace, changed: Sequence[Memory], is_dynamic: bool) -> None:
     key = backlog.context, trace.key
-    history = _histories[key] = _histories.pop(key, None) or _first_history(trace)
+    if key not in _histories:
+        _histories[key] = _first_history(trace)
+    _histories.move_to_end(key)
+    history = _histories[key]
     if len(_histories) > _MOST_HISTORIES:
         _histories.popitem(last=False)
     history.runs += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -124,18 +124,19 @@ class Memory:
         self.stored: Stored | None = None  # once a program holds the array's address
         self.device: DeviceCopies | None = None  # where a copy may be ahead of the array
         self.is_newer = False  # than that copy
-        self._reader: weakref.ref[Term] | None = None  # the term for the array as it is now
-        self._converted: weakref.ref[Term] | None = None
-        self._loan: weakref.ref[Array] | None = None
+        # Weak references: to the terms for the array as it is now, and to the user's view.
+        self._reader: Callable[[], Term | None] = _nothing
+        self._converted: Callable[[], Term | None] = _nothing
+        self._loan: Callable[[], Array | None] = _nothing
 
     @property
     def is_lent(self) -> bool:
         """Whether the user has a view of the array, and so may read or write it at any time."""
-        return self._loan is not None and self._loan() is not None
+        return self._loan() is not None
 
     def lend(self) -> Array:
         assert self.array is not None
-        if (loan := self._loan and self._loan()) is None:
+        if (loan := self._loan()) is None:
             # NumPy ties a view to the array that owns the memory, unless a buffer is in between.
             loan = np.asarray(self.array.data)
             self._loan = weakref.ref(loan)
@@ -143,10 +144,10 @@ class Memory:
 
     def reader(self, dtype: DType) -> Term:
         """The array as it is now."""
-        array, term = self.array, self._converted and self._converted()
+        array, term = self.array, self._converted()
         assert array is not None
         if array.dtype == dtype and not self.is_lent:
-            if (term := self._reader and self._reader()) is None:
+            if (term := self._reader()) is None:
                 self.house(term := Term.of(array))
             return term
         if term is None or term.dtype != dtype or not _is_copy(term, self.on_host()):
@@ -171,9 +172,9 @@ class Memory:
 
     def before_change(self) -> None:
         """Whatever still needs the present values gets a copy."""
-        if term := self._reader and self._reader():
+        if term := self._reader():
             term.array, term.home = term.on_host().copy(), None
-        self._reader = None
+        self._reader = _nothing
         self.version += 1
 
     def writable(self, dtype: DType, keeps_values: bool) -> Array:
@@ -181,9 +182,7 @@ class Memory:
         old = None if self.array is None else self.on_host()
         is_shared = self.stored or self.is_lent or keeps_values
         if old is None or old.dtype != dtype or not is_shared:
-            if term := self._reader and self._reader():
-                term.home = None  # it takes the old array along
-            self._reader = self._loan = self.stored = self.device = None
+            self.abandon_array()
             if keeps_values and old is not None:
                 self.array = old.astype(dtype)
             else:
@@ -192,6 +191,13 @@ class Memory:
         self.is_newer = True
         assert self.array is not None
         return self.array
+
+    def abandon_array(self) -> None:
+        """Terms and views that use it take it along."""
+        if term := self._reader():
+            term.home = None
+        self._reader = self._loan = _nothing
+        self.array = self.stored = self.device = None
 
     def settle(self) -> None:
         """Put the value, which has been computed, in the array."""
@@ -208,7 +214,7 @@ class Memory:
             if self.array is not None:
                 array[...] = self.array
             self.array, self.stored = array, Stored(array)
-            if term := self._reader and self._reader():
+            if term := self._reader():
                 self.house(term)
         return self.stored
 
@@ -221,3 +227,7 @@ class Memory:
 def _is_copy(term: Term, array: Array) -> bool:
     assert term.array is not None
     return term.array.tobytes() == array.astype(term.dtype, copy=False).tobytes()
+
+
+def _nothing() -> None:
+    return None

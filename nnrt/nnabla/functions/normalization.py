@@ -110,7 +110,7 @@ class _MeanOfProcesses(PythonFunction):
     def forward_impl(self, inputs: list[Variable], outputs: list[Variable]) -> None:
         outputs[0].data.copy_from(self._mean(inputs[0].data))
 
-    def backward_impl(self, inputs: list[Variable], outputs: list[Variable], *_: Any) -> None:  # type: ignore[override]
+    def backward_impl(self, inputs: list[Variable], outputs: list[Variable], *_: Any) -> None:
         inputs[0].grad += self._mean(outputs[0].grad)
 
     def _mean(self, x: Any) -> Any:

@@ -59,8 +59,8 @@ def apply(
         if backlog.has_backward:  # a step has ended
             flush()
         _run_now(function, storages)
-        for y in results:
-            y.is_disposable = not (function.need_grad or is_shared)
+        for node in results:
+            node.is_disposable = not (function.need_grad or is_shared)
     return [Node.new_variable(y) for y in results]
 
 
