@@ -2,12 +2,12 @@
 
 import re
 
-from nnrt.base.errors import NnrtError
+from nnrt.base.errors import require
 
 HEAD = 512  # the bytes that are enough to tell
 CONSOLE_PROJECT = (
-    "this is a project file of Neural Network Console, not a model; "
-    "open it in Console, and export it as NNP or take results.nnp from its training"
+    "this is a project file of Neural Network Console, which opens only as the first file, "
+    "unpacked, and with a name that ends in .sdcproj"
 )
 _KNOWN = {  # each has its first bytes apart, so that an ordinary file compiles no pattern
     (b"version ", rb"https://git-lfs\."): (
@@ -21,8 +21,8 @@ _KNOWN = {  # each has its first bytes apart, so that an ordinary file compiles 
 }
 
 
-def refuse_lookalike(content: bytes) -> None:
+def refuse_lookalike(content: bytes, expects_project: bool = False) -> None:
     head = content[:HEAD].removeprefix(b"\xef\xbb\xbf").lstrip()
     for (start, rest), message in _KNOWN.items():
         if head.startswith(start) and re.match(rest, head[len(start) :], re.IGNORECASE):
-            raise NnrtError(message)
+            require(expects_project and message == CONSOLE_PROJECT, message)

@@ -36,7 +36,7 @@ def read_texts(folder: Path, guard: Guard) -> ModelData:
     guard.protect(lambda: paths)
     for path in paths:
         with located(path):
-            model.parameters[unquote(path.stem.replace("~", "/"))] = _array(path.read_bytes())
+            model.parameters[unquote(path.stem.replace("~", "/"))] = array_in(path.read_bytes())
     return model
 
 
@@ -44,7 +44,7 @@ def _is_clutter(path: Path) -> bool:
     return path.name.startswith("._") or (path.name.startswith(".") and path.suffix != ".txt")
 
 
-def _array(content: bytes) -> Array:
+def array_in(content: bytes) -> Array:
     first, *lines = lines_in(content) or [""]
     require(_SHAPE.fullmatch(first), f"expected a shape such as (3, 4), found {first[:60]!r}")
     shape = tuple(map(int, re.findall("[0-9]+", first)))

@@ -16,6 +16,10 @@ def is_nnb(path: str) -> bool:
     return path.lower().endswith(".nnb")
 
 
+def is_project(path: str) -> bool:
+    return path.lower().endswith(".sdcproj")
+
+
 def read_to_run(
     paths: Sequence[str],
     sizes: Mapping[str, int] | None = None,
@@ -38,7 +42,12 @@ def read_to_run(
         with located(path):
             require(not is_onnx(path), "an ONNX file must come first, before any parameter files")
     if not is_onnx(paths[0]):
-        model = ModelData.read(paths, contents)
+        if is_project(paths[0]):
+            from nnrt.exchange.console_import import read_console
+
+            model = read_console(paths, contents or {})
+        else:
+            model = ModelData.read(paths, contents)
         if paths[1:]:
             from nnrt.runtime.recipes import require_standardization
 

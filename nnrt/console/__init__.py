@@ -1,0 +1,1 @@
+"""Neural Network Console's project files, read as descriptions."""
