@@ -7,6 +7,7 @@ what the registry cannot tell: Console's own defaults, and the inputs after the 
 import functools
 import math
 from collections.abc import Callable, Mapping
+from inspect import Parameter
 from typing import Any, NamedTuple
 
 from nnrt.base.arrays import Shape
@@ -383,10 +384,20 @@ def layer_names() -> list[str]:
 
 
 def _is_plain(name: str) -> bool:
-    """Whether a function is a layer with nothing more to know: one input and a fixed output."""
+    """Whether a function is a layer with nothing more to know: it has one input and defaults."""
     definition = FUNCTIONS[name]
     is_fixed = not (definition.uses("measure") or definition.uses("declared"))
-    return definition.built_in and len(definition.inputs) == 1 and is_fixed
+    has_defaults = all(x.name in AXES or _default(x) for x in definition.arguments)
+    has_one_input = [x.kind for x in definition.inputs] == [Parameter.POSITIONAL_OR_KEYWORD]
+    return definition.built_in and has_one_input and has_defaults and is_fixed
+
+
+def _default(argument: Parameter) -> tuple[Any, ...]:
+    """Its elements, or none if the builder requires it or works it out."""
+    default = argument.default
+    if default is argument.empty or isinstance(default, Derived):
+        return ()
+    return default if isinstance(default, tuple) else (default,)
 
 
 @functools.cache
@@ -404,15 +415,10 @@ def layer_type(name: str) -> LayerType:
 def _with_arguments(name: str, layer: LayerType) -> LayerType:
     defaults, arguments, types, zeros = dict(layer.defaults), {}, {}, as_stored(name, {})
     for argument in FUNCTIONS[name].arguments:
-        key, default = argument.name.title().replace("_", ""), argument.default
+        key, elements = argument.name.title().replace("_", ""), _default(argument)
         key = key if key in layer.defaults else _SPELLINGS.get(argument.name, key)
-        if argument.name in AXES:
-            default = AXES[argument.name]
-        elif default is argument.empty or isinstance(default, Derived):
-            default = ""
-        elements = default if isinstance(default, tuple) else [default]
-        defaults.setdefault(key, ",".join(map(str, elements)))
+        defaults.setdefault(key, AXES.get(argument.name) or ",".join(map(str, elements)))
         arguments[argument.name], types[key] = key, type(zeros[argument.name])
         if types[key] is tuple:
-            types[key] = float if isinstance(elements[0], float) else int
+            types[key] = float if float in map(type, elements) else int
     return layer._replace(defaults=defaults, arguments=arguments, types=types)

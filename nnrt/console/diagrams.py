@@ -12,6 +12,7 @@ from nnrt.console.catalogue import NOTES, LayerType, layer_type
 from nnrt.console.ini import Entry, Section, Sections
 
 MAIN = "Main"
+LONGEST = 1000  # characters of a property or a name, which units multiply
 # Console works these out itself, or they change no result.
 _IGNORED = re.compile(
     "Name|Inputs?|Output|InPlace|Cost.*|ID|RecurrentGroupID|Length|InnerShape|IsLossFunction|Shared"
@@ -53,6 +54,10 @@ class Diagram:
 def escaped(name: str) -> str:
     """Console drops spaces and most ASCII signs from names, and so from those of its weights."""
     return re.sub(r"[^\w'./{}\x80-\U0010ffff]", "", name.replace("#", "_"))
+
+
+def require_short(text: str, what: str) -> None:
+    require(len(text) <= LONGEST, f"{what} is longer than the limit of {LONGEST:,} characters")
 
 
 class Diagrams:
@@ -102,6 +107,7 @@ def _layer(section: Section, names: Names) -> Layer:
         value = section.entry(key.removesuffix("Name") + "Value")
         first = properties.setdefault(escaped(section.text(key)), value)
         with section.at(key):
+            require_short("" if kind == "Comment" else value.text, "its value")
             require(first.text == value.text, f"line {first.line} gives it another value")
     name = escaped(properties.get("Name", Entry("")).text) or kind
     layer = Layer(names.fresh(name), kind, properties, section.line)

@@ -10,7 +10,7 @@ from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.limits import LOOP_COPIES, NESTING
 from nnrt.base.names import Names
 from nnrt.console.catalogue import NOTES
-from nnrt.console.diagrams import Diagram, Diagrams, Layer, pass_over
+from nnrt.console.diagrams import Diagram, Diagrams, Layer, pass_over, require_short
 from nnrt.console.ini import Entry
 from nnrt.console.lstm import lstm_diagram
 from nnrt.console.properties import Properties
@@ -47,12 +47,12 @@ class Node:
 
 
 def require_room(diagrams: Diagrams, names: Iterable[str]) -> None:
-    """Count the layers that these networks flatten to, before any is made."""
+    """Count the layers and links that these networks flatten to, before any is made."""
     counts: dict[Diagram, int] = {}
 
     def count(diagram: Diagram, path: tuple[str, ...]) -> int:
         if diagram not in counts:
-            total = len(diagram.layers)
+            total = len(diagram.layers) + len(diagram.links)
             for layer in diagram.layers:
                 if layer.type in _INSERTING:
                     place = located(f"network {diagram.name!r}: {layer}")
@@ -99,6 +99,7 @@ def _inserted(layer: Layer, diagrams: Diagrams) -> Diagram:
 
 def _nodes(diagram: Diagram, units: tuple[Node, ...], names: Names) -> dict[Layer, Node]:
     prefix, unit = (f"{units[-1].name}/", units[-1].properties) if units else ("", None)
+    require_short(prefix, "its name, with those of the units round it,")
     arguments: dict[str, Properties] = {}
     nodes = {
         layer: Node(names.fresh(prefix + layer.name), Properties(layer, arguments, unit), units)

@@ -12,7 +12,7 @@ from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.limits import LOOP_COPIES
 from nnrt.base.names import Names
 from nnrt.console.catalogue import AXES, NOTES, Side, Site
-from nnrt.console.diagrams import escaped
+from nnrt.console.diagrams import escaped, require_short
 from nnrt.console.flattening import Node
 from nnrt.console.properties import Properties
 from nnrt.console.wiring import Wiring, in_console_order
@@ -224,6 +224,7 @@ class _Builder:
         if not side.is_parameter:
             name = self._names.fresh(f"{node.name}_{side.name}")
             has_batch = node.type == "Delay" or self._first(node).has_batch
+            shape = (self._network.batch_size, *shape[1:]) if has_batch else shape
             return self._data(node, prefix, Tensor(name, shape, has_batch))
         scopes = [escaped(each.properties.text("ParameterScope")) for each in (*node.units, node)]
         require(scopes[-1], "its ParameterScope is empty")
@@ -231,6 +232,7 @@ class _Builder:
         for start in repeats:
             scopes[min(len(start.units), len(node.units))] += f"{{{start.name}}}"
         name = "/".join([*filter(None, scopes), node.layer.kind.folder, side.name])
+        require_short(name, f"the full name of {side.name}")
         return self._parameter(node, prefix, name, shape, [start.name for start in repeats])
 
     def _data(self, node: Node, prefix: str, x: Tensor) -> Tensor:

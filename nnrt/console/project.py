@@ -7,6 +7,7 @@ from pathlib import PureWindowsPath
 from typing import NamedTuple, TypeVar
 
 from nnrt.base.errors import NnrtWarning, located, require
+from nnrt.base.names import Names
 from nnrt.console.diagrams import MAIN, Diagrams
 from nnrt.console.flattening import flattened, require_room
 from nnrt.console.ini import Entry, Section, Sections, read_sections
@@ -186,7 +187,7 @@ class _Reader:
 
     def _executor(self, section: Section) -> ExecutorSpec:
         job, made = self._job(ExecutorSpec, section)
-        job.results, job.datasets = _copies([*made.ends, *made.outputs]), []
+        job.results, job.datasets = _distinct([*made.ends, *made.outputs]), []
         job.takes_raw_pixels = any(x.takes_raw_pixels for x in self._datasets_of(section)[:1])
         job.evaluations = section.whole("NumEvaluations", 1, least=1)
         job.combination = _COMBINATIONS[section.choice("RepeatEvaluationType", _COMBINATIONS, "0")]
@@ -209,6 +210,13 @@ def _stand_in(name: str, **settings: str) -> Section:
 
 def _copies(roles: Sequence[Role]) -> list[Role]:
     return [replace(role) for role in roles]
+
+
+def _distinct(outputs: Iterable[Role]) -> list[Role]:
+    """Two losses against one column give their predictions one name, which would hide one."""
+    names = Names()
+    pairs = dict.fromkeys((role.variable, role.data_name) for role in outputs)
+    return [Role(variable, names.fresh(name)) for variable, name in pairs]
 
 
 _Item = TypeVar("_Item", bound=Job | DatasetSpec)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from nnrt.base.arrays import Shape
@@ -39,8 +40,8 @@ class Properties:
         return self._value(key, str, chain, Properties._text)
 
     def numbers(self, key: str, chain: _Chain = ()) -> Numbers:
-        is_whole = self._is_whole(key)
-        return self._value(key, tuple, chain, lambda x, *rest: x._numbers(*rest, is_whole))
+        read = partial(Properties._numbers, is_whole=self._is_whole(key))
+        return self._value(key, tuple, chain, read)
 
     def number(self, key: str) -> float:
         numbers = self.numbers(key)

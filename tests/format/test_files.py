@@ -193,8 +193,8 @@ def test_what_stands_in_for_a_model_is_named(tmp_path, extension, content, cause
             nnrt.load(file)
 
 
-def test_console_projects_are_known_by_their_extension_too(tmp_path):
-    (path := tmp_path / "m.sdcproj").write_text("[Global]")
+def test_packed_console_projects_are_known_by_their_extension_too(tmp_path):
+    (path := tmp_path / "m.nnpt").write_text("[Global]")
     for file in (path, zipped(tmp_path / "m.zip", {"m/m.sdcproj": "[Global]"})):
         with pytest.raises(nnrt.NnrtError, match="project file of Neural Network Console"):
             nnrt.load(file)

@@ -1,0 +1,1 @@
+"""Tests of reading Neural Network Console's projects."""
