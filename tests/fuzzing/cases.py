@@ -13,7 +13,7 @@ from descriptions import classifier
 from training_runs import LABELS, X, stateful, write_rows
 
 import nnrt
-from fuzzing import damage, networks, samples
+from fuzzing import damage, networks, projects, samples
 from fuzzing.using import TooLargeError, attempt, command, export, run, run_on_numpy
 from nnrt.format import files
 from nnrt.format import model_pb2 as pb
@@ -173,6 +173,28 @@ def nnb_settings(random):
     command("export model.nnp model.nnb --settings settings.yaml")
 
 
+def project(random):
+    """The reader of Console's projects alone. What it accepts must have the shapes it says."""
+    for _ in range(25):
+        Path("model.sdcproj").write_bytes(projects.any_project(random))
+        try:
+            model = nnrt.load("model.sdcproj")
+        except nnrt.NnrtError:
+            continue
+        projects.check_shapes(model)
+
+
+def project_in_use(random):
+    for _ in range(25):
+        (path := Path("model.sdcproj")).write_bytes(projects.any_project(random))
+        with suppress(nnrt.NnrtError):
+            nnrt.load(path)
+            break
+    attempt(f"info {path} -v")
+    run(random, path, backward=random.random() < 0.2, train=random.random() < 0.3)
+    export(random, path)
+
+
 # With how often each is drawn.
 KINDS = {
     function: 20,
@@ -187,6 +209,8 @@ KINDS = {
     cache: 6,
     sound: 3,
     nnb_settings: 3,
+    project: 6,
+    project_in_use: 4,
 }
 
 
