@@ -13,7 +13,7 @@ from nnrt.base.text import encodings_of
 MOST = 2**31 - 1  # Console's whole numbers have 32 bits
 _MOST_FLOAT32 = 3.4e38
 _UNSET = ("", "undefined", "null")  # as Console's editor writes a setting that was left blank
-_FREE_TEXT = ("Description", "Script")
+_FREE_TEXT = r"Description|Script(_\d+)?"  # the sections that may have any lines
 
 
 class Entry(NamedTuple):
@@ -135,14 +135,14 @@ def read_sections(content: bytes) -> Sections:
         if line[0] == "[" and line[-1] == "]":
             section = sections.setdefault(line[1:-1], Section(line[1:-1], number))
             require(section.line == number, f"line {number}: the file already has {section}")
-        elif section is None or not section.name.startswith(_FREE_TEXT):
-            key, equals, value = map(str.strip, line.partition("="))
-            if section is None or not equals:
-                expected = "[Section] or Key=Value" if section else "a project's first [Section]"
-                raise NnrtError(f"line {number}: expected {expected}, found {shown(line)}")
-            first = section.entries.setdefault(key, Entry(value, number))
-            if first.text != value:
-                raise NnrtError(f"line {number}: line {first.line} gives {key} another value")
-        elif line.startswith("Enabled="):
-            section.entries["Enabled"] = Entry(line.partition("=")[2], number)
+            continue
+        key, equals, value = map(str.strip, line.partition("="))
+        if section is None:
+            raise NnrtError(
+                f"line {number}: expected a project's first [Section], found {shown(line)}"
+            )
+        first = section.entries.setdefault(key, Entry(value, number))
+        if (not equals or first.text != value) and not re.fullmatch(_FREE_TEXT, section.name):
+            require(equals, f"line {number}: expected [Section] or Key=Value, found {shown(line)}")
+            raise NnrtError(f"line {number}: line {first.line} gives {key} another value")
     return sections

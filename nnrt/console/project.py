@@ -103,7 +103,7 @@ class _Reader:
         sections = self._sections.numbered("Dataset", "Num", "Dataset_#")
         usual = [_stand_in("Dataset", Name=name) for name in ("Training", "Validation")]
         self._datasets = _by_name((x, self._dataset(x)) for x in sections or usual)
-        main = self._sections["Dataset"].whole("MainIndex", 0)
+        main = max(0, self._sections["Dataset"].whole("MainIndex", 0, least=-1))  # -1: none chosen
         with self._sections["Dataset"].at("MainIndex"):
             require(main < len(self._datasets), f"there is no [Dataset_{main}]")
         stated = (sections or usual)[main].whole("NumData", 0)

@@ -141,3 +141,8 @@ def test_a_trained_model_gives_a_project_its_weights_and_nothing_else(tmp_path):
     assert edited.trainer(ctx="numpy").step(BATCH) == pytest.approx(expected.item())
     with pytest.raises(nnrt.NnrtError, match="opens only as the first file"):
         nnrt.load(trained, tmp_path / "p.sdcproj")
+
+
+def test_a_network_may_be_called_like_a_section_of_free_text():
+    found = described(f"== Script; Input; HuberLoss {jobs(network='Script', runtime='Script')}")
+    assert found.optimizers["O"].roots == ["HuberLoss"]
