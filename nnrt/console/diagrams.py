@@ -39,7 +39,6 @@ class Link(NamedTuple):
     source: Layer
     target: Layer
     pin: int = 0
-    line: int = 0
 
 
 @dataclass(eq=False)
@@ -47,7 +46,7 @@ class Diagram:
     name: str
     layers: list[Layer]
     links: list[Link]
-    # In a built-in unit: the inner layers whose second pins the unit's side pins lead to.
+    # In a built-in unit: the inner layer and pin that each of its side pins leads to.
     side_pins: Mapping[int, tuple[Layer, int]] = field(default_factory=dict)
 
 
@@ -94,11 +93,9 @@ def _diagram(sections: Sections, name: str, prefix: str) -> Diagram:
         first = layers.setdefault(section.whole("ID"), layer)
         require(first is layer, f"{layer}: its ID is also that of {first}")
     require(layers, f"expected layers, from a section [{prefix}Layer_0] on; found none")
-    links: dict[tuple[Layer, Layer, int], Link] = {}  # one that is there twice counts once
-    for section in sections.numbered(holder, "NumLink", f"{prefix}Link_#"):
-        link = _link(section, layers)
-        links.setdefault(link[:3], link)
-    return Diagram(name, list(layers.values()), list(links.values()))
+    links = (_link(x, layers) for x in sections.numbered(holder, "NumLink", f"{prefix}Link_#"))
+    # To Console, a link that is there twice counts once.
+    return Diagram(name, list(layers.values()), list(dict.fromkeys(links)))
 
 
 def _layer(section: Section, names: Names) -> Layer:
@@ -148,4 +145,4 @@ def _link(section: Section, layers: Mapping[int, Layer]) -> Link:
             pin < pins or target.type == "Unit",
             f"the link ends at pin {pin}, but {target} has {counted(pins, 'input')}",
         )
-    return Link(source, target, pin, section.line)
+    return Link(source, target, pin)
