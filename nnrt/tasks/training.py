@@ -13,7 +13,7 @@ from nnrt.base.folders import claimed
 from nnrt.data.augmentation import Flip
 from nnrt.data.recipe import Recipe
 from nnrt.data.storage import DEFAULT_MEMORY_BUDGET
-from nnrt.exchange.reading import described, is_nnb, is_onnx
+from nnrt.exchange.reading import described, is_nnb, is_onnx, is_project
 from nnrt.runtime.recipes import require_standardization
 from nnrt.tasks.options import Invocation, ModelLike, RunningOnFiles
 from nnrt.training import checkpoint as checkpoints
@@ -178,6 +178,10 @@ class _Training(NamedTuple):
         settings, changed = inherited(self.settings, checkpoint)
         if task.loaded or task.sizes or is_onnx(task.paths[0]) or any(map(is_nnb, task.paths)):
             model = described(task.read(to_change=True))
+        elif is_project(task.paths[0]):
+            from nnrt.exchange.console_import import read_console
+
+            model = read_console(task.paths, datasets=target.datasets, data=target.data)
         else:
             model = read_model(task.paths[0], task.paths[1:], task.processes)
         has_heard = Recipe.saved_in(model.attachments).sample_rate is not None

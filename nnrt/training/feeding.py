@@ -168,7 +168,8 @@ class Feed:
                 files = listing(dataset.table.path for dataset in self.datasets.values())
                 require(
                     port.name in CLOCK_NAMES,
-                    f"{job.name!r} needs a column {port.name!r}, which is not in {files}",
+                    f"{job.name!r} needs a column {port.name!r}, "
+                    + (f"which is not in {files}" if self.datasets else "but it has no dataset"),
                 )
         with located(f"a batch of {self.batch_size:,} rows"):  # before any is drawn
             inputs = sum(port.value.size * port.value.dtype.itemsize for port in self._bound.ports)
