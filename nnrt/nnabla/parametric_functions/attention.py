@@ -43,7 +43,7 @@ def multi_head_attention(
     fix_parameters: bool = False,
     param_init: Inits = None,
 ) -> Any:
-    """Returns the result, and the mean of the heads' weights.
+    """Returns the result, and weights of the shape (batch * heads, queries, keys).
 
     Each of `q`, `k`, `v` and `out` has a `_weight` and a `_bias`. `add_attn_bias` appends a trained
     key and value, `attn_bias_k` and `attn_bias_v`. `param_init` has initializers under these names.

@@ -25,6 +25,7 @@ from nnrt.nnabla.parametric_functions.weights import (
 )
 
 __all__ = [
+    "_spectral_norm_v1",
     "batch_normalization",
     "fused_batch_normalization",
     "group_normalization",
@@ -214,6 +215,24 @@ def spectral_norm(
     """`w` over its largest singular value. Power iteration finds the vector `u`, not a solver."""
     vector = untrained("u", (size_along(w, dim),), or_default(u_init, NormalInitializer()))
     return apply("SpectralNorm", w, vector, dim=dim % len(w.shape), itr=itr, eps=eps, test=test)
+
+
+@parametric_function_api("spectral-norm")
+def _spectral_norm_v1(
+    w: Variable,
+    dim: int = 0,
+    itr: int = 1,
+    eps: float = 1e-12,
+    test: bool = False,
+    u_init: Init = None,
+    fix_parameters: bool = True,
+) -> Any:
+    """The form of older parameter files: training leaves its result in `W_sn`, for `test`."""
+    result = untrained("W_sn", w.shape, ZEROS)
+    vector = untrained("u", (size_along(w, dim),), or_default(u_init, NormalInitializer()))
+    if test:
+        return result
+    return apply("SpectralNorm", w, vector, dim=dim, itr=itr, eps=eps, outputs=[result.data])
 
 
 @parametric_function_api("wn")

@@ -1,0 +1,5 @@
+"""What nnabla calls experimental."""
+
+from nnrt.nnabla.errors import missing_names
+
+__getattr__ = missing_names(__name__)
