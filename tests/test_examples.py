@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import nnrt.nnabla as nn
+
 
 @pytest.mark.parametrize(
     "name", ["lenet", "batch_norm_cnn", "resnet", "spatial_transformer", "autoencoder", "embedding"]
@@ -27,3 +29,8 @@ def test_a_gan_writes_its_samples(tmp_path, name):
     sheet = np.asarray(Image.open(tmp_path / "gan.png"))
     assert sheet.shape == (224, 224)
     assert not np.array_equal(sheet[:28, :28], sheet[:28, 28:56])
+
+
+def test_the_define_by_run_example_learns():
+    with nn.parameter_scope("", {}):
+        assert importlib.import_module("define_by_run").train(steps=30) > 0.7

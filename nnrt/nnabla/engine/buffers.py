@@ -52,6 +52,8 @@ class Buffer(Memory):
         term = self.value
         if term is None:
             self._require_values()
+            if self.is_state and self.array is None and self._filling is None:
+                self.pinned()  # so that the first step has the structure of all others
             if self.array is None or self._filling is not None:
                 term = Step(templates.filling(shape), [], [self._filling or 0]).result(0)
             else:

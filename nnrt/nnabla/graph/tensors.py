@@ -1,12 +1,12 @@
 """What variables and arrays have in common: a shape, and NumPy's operators."""
 
 import math
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from nnrt.base.arrays import Shape
-from nnrt.nnabla.errors import UsageError
+from nnrt.nnabla.errors import UsageError, lacks
 from nnrt.nnabla.graph.indexing import alike, get_item, is_tensor, reshaped, transposed
 from nnrt.nnabla.graph.linking import call
 from nnrt.nnabla.graph.nodes import Storage
@@ -33,6 +33,11 @@ class Tensor:
     def size_from_axis(self, axis: int = -1) -> int:
         """The number of cells from `axis` on, or of all if that is negative."""
         return math.prod(self.shape[max(0, axis) :])
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(lacks(f"{type(self).__name__}.{name}"))
 
     def __getitem__(self, key: Any) -> Self:
         return get_item(self, key)  # type: ignore[no-any-return]
