@@ -69,9 +69,8 @@ def multi_head_attention(
     own += [bias(f"{part}_bias", size) for part, (_, size) in sizes.items()]
     for name, size in (("attn_bias_k", key_size), ("attn_bias_v", value_size)):
         own.append(weight(name, (1, 1, size), (size, 1)) if add_attn_bias else None)
-    return layers.multi_head_attention(
-        query, key, value, num_heads, *own, dropout, additive_mask, key_padding_mask
-    )
+    own += [dropout, additive_mask, key_padding_mask]
+    return layers.multi_head_attention(query, key, value, num_heads, *own)
 
 
 @dataclass

@@ -167,7 +167,7 @@ class LSTMCell:
 
     def __call__(
         self, x: Variable, w_init: Init = None, b_init: Init = None, fix_parameters: bool = False
-    ) -> Variable:
+    ) -> Any:
         self.h, self.c = lstm_cell(
             x, self.h, self.c, self.state_size, w_init, b_init, fix_parameters, name=self.name
         )

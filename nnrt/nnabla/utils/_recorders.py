@@ -14,7 +14,7 @@ __all__ = [
     "MinMaxMinMaxRecorderCallback", "MinMaxMvaRecorderCallback",
 ]  # fmt: skip
 
-_ROUNDINGS = {"CEIL": np.ceil, "ROUND": np.round, "FLOOR": np.floor}
+_ROUNDINGS: dict[str, np.ufunc] = {"CEIL": np.ceil, "ROUND": np.rint, "FLOOR": np.floor}
 _DECAY = 0.99
 
 

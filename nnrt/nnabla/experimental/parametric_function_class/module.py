@@ -36,19 +36,23 @@ class Module:
         )
 
     def save_parameters(self, path: Any, grad_only: bool = False) -> None:
-        nn.save_parameters(path, params=self.get_parameters(grad_only))
+        nn.save_parameters(path, params=self._as_stored(grad_only))
 
     def load_parameters(self, path: Any) -> None:
         """The file must have every parameter. If it does not, none is changed."""
         with parameter_scope("", scope=OrderedDict()):
             nn.load_parameters(path)
             loaded = get_parameters(grad_only=False)
-        own = {key.lstrip("/"): x for key, x in self.get_parameters(grad_only=False).items()}
+        own = self._as_stored(grad_only=False)
         for key, x in own.items():
             if key not in loaded or loaded[key].shape != x.shape:
                 raise UsageError(f"{path} has no parameter {key!r} of shape {x.shape}")
         for key, x in own.items():
             x.d = loaded[key].d
+
+    def _as_stored(self, grad_only: bool) -> dict[str, Variable]:
+        """The names of its own parameters begin with a slash, which no name in a file does."""
+        return {key.lstrip("/"): x for key, x in self.get_parameters(grad_only).items()}
 
 
 def new_parameter(name: str, shape: Sequence[int], init: Init, need_grad: bool) -> Variable:
