@@ -102,7 +102,7 @@ def multi_head_attention(
     additive_mask: Any = None,
     key_padding_mask: Any = None,
 ) -> Any:
-    """Sequences are (length, batch, features). Returns the result, and the heads' mean weights."""
+    """Sequences are (length, batch, features). Returns the result, and each head's weights."""
     length, batch, _ = query.shape
     if key.shape[0] != value.shape[0] or q_weight.shape[1] % num_heads:
         raise UsageError(
@@ -135,4 +135,5 @@ def multi_head_attention(
     weights = apply("Dropout", weights, p=dropout) if dropout else weights
     mixed = apply("Transpose", apply("BatchMatmul", weights, v), axes=(2, 0, 1, 3))
     rows = reshaped(mixed, (length, batch, num_heads * v.shape[-1]))
-    return apply("Affine", rows, out_weight, out_bias, base_axis=2), apply("Mean", weights, axes=1)
+    weights = reshaped(weights, (batch * num_heads, *weights.shape[2:]))
+    return apply("Affine", rows, out_weight, out_bias, base_axis=2), weights
