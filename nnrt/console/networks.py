@@ -17,12 +17,12 @@ from nnrt.console.flattening import Node
 from nnrt.console.properties import Properties
 from nnrt.console.wiring import Wiring, in_console_order
 from nnrt.factory.graph import apply_function
-from nnrt.factory.initializers import GENERATORS, initializer
+from nnrt.factory.initializers import initializer
 from nnrt.factory.shape_arguments import resolve_shape
 from nnrt.format.schema import as_stored, new_function
 from nnrt.functions import FUNCTIONS
 from nnrt.graph.core import placeholder
-from nnrt.network.description import Role
+from nnrt.network.description import GENERATORS, Role
 from nnrt.network.network import Function, Initializer, Network
 
 BATCH = -1

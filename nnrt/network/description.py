@@ -9,6 +9,8 @@ from typing import Any, Protocol, TypeVar
 from nnrt.base.errors import NnrtError, listing, suggestion
 from nnrt.network.network import DeviceHint, Network
 
+GENERATORS = ("Normal", "Uniform", "Constant", "Range")  # the types of a job's generator variables
+
 
 @dataclass
 class Role:

@@ -1,6 +1,7 @@
 """Where functions and solvers run."""
 
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,11 +52,19 @@ def own_name(ctx: Context) -> str:
     return _own_name(ctx.backend[0], ctx.device_id)
 
 
+def chosen_kind(stated: str) -> str:
+    """The user's choice wins over what a program has written in it."""
+    return os.environ.get("NNRT_NNABLA_CONTEXT") or stated
+
+
 @functools.cache
 def _own_name(backend: str, device: str) -> str:
     kind, _, precision = backend.partition(":")
+    kind = chosen_kind(kind)
     if kind not in ("cpu", "cuda", "cudnn") or precision not in ("", "float", "half"):
-        raise UsageError(f"expected cpu, cuda or cudnn, with :float or :half; found {backend!r}")
+        raise UsageError(
+            f"a context is cpu, cuda or cudnn, with :float or :half; found {kind}:{precision}"
+        )
     return kind if kind == "cpu" else f"{kind}:{device or 0}:{precision or 'float'}"
 
 

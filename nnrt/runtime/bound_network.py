@@ -29,9 +29,9 @@ from nnrt.graph.random import Keys, RandomStream, key_placeholder
 from nnrt.graph.sizes import Assumptions, hint_of, hints, name_of
 from nnrt.graph.substitution import at_sizes
 from nnrt.graph.views import full
-from nnrt.network.description import Job, Role
+from nnrt.network.description import GENERATORS, Job, Role
 from nnrt.network.network import Variable
-from nnrt.runtime.generators import GENERATORS, generated, same_in_every_process
+from nnrt.runtime.generators import generated, same_in_every_process
 from nnrt.runtime.interface import Axes, Axis, Intake
 from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.parameters import Parameters

@@ -8,8 +8,6 @@ from nnrt.graph.random import RandomStream
 from nnrt.graph.views import broadcast, full
 from nnrt.network.description import Role
 
-GENERATORS = ("Normal", "Uniform", "Constant", "Range")
-
 
 def generated(role: Role, shape: Shape, random: RandomStream) -> Value:
     """The values in float32. The type of `role` is one of `GENERATORS`."""

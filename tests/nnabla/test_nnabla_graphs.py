@@ -281,3 +281,14 @@ def test_another_nnabla_is_left_alone_and_nnrt_does_not_import_ours(tmp_path):
 nnrt.load; assert "nnrt.nnabla" not in sys.modules
 import nnrt.nnabla, nnabla; assert nnabla.real"""
     assert run(tmp_path, source, runner=()).stderr == ""
+
+
+def test_a_program_that_names_a_gpu_runs_without_one_only_on_request(tmp_path, monkeypatch):
+    source = """import nnabla as nn
+from nnabla_ext.cuda import StreamEventHandler
+nn.set_default_context(nn.ext_utils.get_extension_context("cudnn"))
+print((nn.NdArray(1) + 2).data)"""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "Set NNRT_NNABLA_CONTEXT=cpu" in run(tmp_path, source).stderr
+    monkeypatch.setenv("NNRT_NNABLA_CONTEXT", "cpu")
+    assert run(tmp_path, source).stdout == "[2.]\n"

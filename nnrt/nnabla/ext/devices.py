@@ -11,11 +11,13 @@ from nnrt.nnabla.errors import ExtensionError
 def opened(kind: str, device_id: Any, type_config: str) -> Context:
     ctx = Context([f"{kind}:{type_config}"], device_id=device_id or "0")
     name = own_name(ctx)
-    if kind != "cpu":
+    if name != "cpu":
         try:
             backend_of(name)
         except NnrtError as error:
-            raise ExtensionError(f"{error}. The context 'cpu' needs no GPU") from None
+            raise ExtensionError(
+                f"{error}. Set NNRT_NNABLA_CONTEXT=cpu to run this program without a GPU"
+            ) from None
     return ctx
 
 
