@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nnrt.base.entries import DETAILS
 from nnrt.base.errors import listing
-from nnrt.format import files
-from nnrt.format.bundle import Bundle, StoredParameter, encoded
+from nnrt.format import Encoded, files
+from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.hdf5 import as_h5
+from nnrt.network.description import Description
 from nnrt.nnabla._variable import Variable
 from nnrt.nnabla.errors import UsageError
 from nnrt.nnabla.utils import _files
@@ -26,10 +28,25 @@ def format_of(file: Any, extension: str | None) -> str:
     return found
 
 
+def model_format(file: Any, extension: str | None) -> str:
+    if (found := format_of(file, extension)) == ".h5":
+        raise UsageError("an .h5 file holds no network; save as .nnp, or use save_parameters")
+    return found
+
+
 def read(sources: Any, extension: str | None) -> Bundle:
     """One file, or a list in which later ones win."""
     sources = sources if isinstance(sources, list | tuple) else [sources]
     return files.merged(_read_one(source, extension) for source in sources)
+
+
+def read_part(sources: Any, extension: str, no_parameters: bool, only_parameters: bool) -> Bundle:
+    bundle = read(sources, extension)
+    if no_parameters:
+        bundle.parameters = {}
+    if only_parameters:
+        bundle.description = ()
+    return bundle
 
 
 def _read_one(file: Any, extension: str | None) -> tuple[Path, Bundle]:
@@ -54,12 +71,29 @@ def write(file: Any, extension: str, bundle: Bundle, parameters_in: files.Storag
         content = archive.getvalue()
     else:
         from nnrt.format.messages import as_file
+        from nnrt.format.schema import encode
 
-        message = b"".join(part.message for part in encoded(bundle))
-        content = as_file(message, bundle.parameters, {}, binary=extension == ".protobuf")
+        message, details = encode(bundle.description)
+        content = as_file(
+            message, bundle.parameters, {DETAILS: details}, binary=extension == ".protobuf"
+        )
     if isinstance(file, io.TextIOBase):
         file.write(content.decode())
     else:
         _files.write(file, content)
     if isinstance(file, io.IOBase) and file.seekable():
         file.seek(0)
+
+
+def as_message(description: Description) -> Any:
+    """For programs that edit protobuf's messages."""
+    from nnrt.format.model_pb2 import NNablaProtoBuf
+    from nnrt.format.schema import encode
+
+    return NNablaProtoBuf.FromString(encode(description).message)
+
+
+def from_message(message: Any) -> Description:
+    from nnrt.format.schema import decode
+
+    return decode([Encoded(message.SerializeToString())])
