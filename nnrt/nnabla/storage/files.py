@@ -8,24 +8,27 @@ from typing import Any
 
 from nnrt.base.entries import DETAILS
 from nnrt.base.errors import listing
+from nnrt.base.files import atomic_write
 from nnrt.format import Encoded, files
 from nnrt.format.bundle import Bundle, StoredParameter
 from nnrt.format.hdf5 import as_h5
 from nnrt.network.description import Description
 from nnrt.nnabla._variable import Variable
 from nnrt.nnabla.errors import UsageError
-from nnrt.nnabla.utils import _files
 
 _WRITABLE = (".nnp", ".h5", ".protobuf", ".nntxt", ".prototxt")
 
 
 def format_of(file: Any, extension: str | None) -> str:
     """A path's own extension comes first."""
-    is_path = isinstance(file, str | os.PathLike)
-    found = (is_path and _files.extension_of(file)) or extension or _files.extension_of(file)
+    found = _suffix(file) or extension or _suffix(getattr(file, "name", None))
     if found not in _WRITABLE:
         raise UsageError(f"expected one of the extensions {listing(_WRITABLE)}, found {found!r}")
     return found
+
+
+def _suffix(file: object) -> str:
+    return Path(file).suffix.lower() if isinstance(file, str | os.PathLike) else ""
 
 
 def model_format(file: Any, extension: str | None) -> str:
@@ -50,12 +53,13 @@ def read_part(sources: Any, extension: str, no_parameters: bool, only_parameters
 
 
 def _read_one(file: Any, extension: str | None) -> tuple[Path, Bundle]:
-    if isinstance(file, str | os.PathLike) and _files.extension_of(file):
+    if _suffix(file):
         os.stat(file)  # noqa: PTH116 - programs catch the system's own error
         return Path(file), files.read_one(Path(file))
     name = Path(f"file{format_of(file, extension)}")
-    content = file.read().encode() if isinstance(file, io.TextIOBase) else _files.content_of(file)
-    return name, files.read_one(name, content)
+    _rewind(file)
+    content = Path(file).read_bytes() if isinstance(file, str | os.PathLike) else file.read()
+    return name, files.read_one(name, content.encode() if isinstance(content, str) else content)
 
 
 def stored(parameters: Mapping[str, Variable]) -> dict[str, StoredParameter]:
@@ -77,10 +81,15 @@ def write(file: Any, extension: str, bundle: Bundle, parameters_in: files.Storag
         content = as_file(
             message, bundle.parameters, {DETAILS: details}, binary=extension == ".protobuf"
         )
-    if isinstance(file, io.TextIOBase):
-        file.write(content.decode())
+    if isinstance(file, str | os.PathLike):
+        with atomic_write(file, durable=False) as opened:
+            opened.write(content)
     else:
-        _files.write(file, content)
+        file.write(content.decode() if isinstance(file, io.TextIOBase) else content)
+        _rewind(file)
+
+
+def _rewind(file: object) -> None:
     if isinstance(file, io.IOBase) and file.seekable():
         file.seek(0)
 

@@ -49,7 +49,18 @@ class DeclaredVariable:
     variable_instance: Variable | None = None
 
 
-class ProtoNetwork:
+class _Savable:
+    def save(
+        self: Any,
+        filename: Any,
+        include_parameter: bool = False,
+        variable_batch_size: bool = True,
+        executors: Sequence[jobs.Entry] | None = None,
+    ) -> None:
+        save(filename, [self], include_parameter, variable_batch_size, executors=executors)
+
+
+class ProtoNetwork(_Savable):
     """Calling it makes a graph of variables. Its loops are written out."""
 
     def __init__(self, owner: ProtoGraph, network: Network, batch_size: int | None = None) -> None:
@@ -154,17 +165,8 @@ class ProtoNetwork:
         for name, entry in (self.variables | self.parameters).items():
             entry.variable_instance = instances.get(name)
 
-    def save(
-        self,
-        filename: Any,
-        include_parameter: bool = False,
-        variable_batch_size: bool = True,
-        executors: Sequence[jobs.Entry] | None = None,
-    ) -> None:
-        save(filename, [self], include_parameter, variable_batch_size, executors=executors)
 
-
-class ProtoGraph:
+class ProtoGraph(_Savable):
     """It stands for its first network, and has the others as items and as attributes."""
 
     def __init__(
@@ -291,15 +293,6 @@ class ProtoGraph:
     def _initial(self, network: Network, name: str, shape: tuple[int, ...]) -> Any:
         rule = network.variables[name].initializer
         return initial_values(rule.type, rule.multiplier, shape, name, self._seed)
-
-    def save(
-        self,
-        filename: Any,
-        include_parameter: bool = False,
-        variable_batch_size: bool = True,
-        executors: Sequence[jobs.Entry] | None = None,
-    ) -> None:
-        save(filename, [self], include_parameter, variable_batch_size, executors=executors)
 
 
 def save(
