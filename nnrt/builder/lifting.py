@@ -47,9 +47,13 @@ def lifted_gradients(y: Variable, wrt: Sequence[Variable]) -> list[Variable]:
         "grad: a gradient cannot be saved through a random function other than Dropout, "
         "or through one with state of its own",
     )
+    return lifted(graph, known)
+
+
+def lifted(graph: Graph, inputs: Sequence[Variable]) -> list[Variable]:
     with located("grad"):
         graph = decomposed(graph)
-        variables = dict(zip(graph.inputs, known, strict=True))
+        variables = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             variables[node.output] = _lift(node, [variables[x] for x in node.inputs])
     results = [call("Identity", [variables[value]], {}) for value in graph.outputs]

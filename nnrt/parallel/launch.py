@@ -15,6 +15,8 @@ from nnrt.base.errors import NnrtError, import_extra, require, require_one_of
 from nnrt.training.communicator import ALONE, Communicator
 
 if TYPE_CHECKING:
+    from mpi4py import MPI
+
     from nnrt.parallel.communicator import Split
 
 # What the launchers of MPICH and its relatives, and of Open MPI, tell each process.
@@ -38,7 +40,7 @@ def processes(
     works alone, unless a launcher started several, which is refused.
     """
     require_one_of(("data", "classes", "space"), split=split)
-    count = _from_launcher(_COUNTS)
+    count = launched_count()
     if not mpi and count <= 1:
         yield ALONE
         return
@@ -48,7 +50,7 @@ def processes(
     )
     with ExitStack() as stack:
         try:  # those that lack `mpi` join too, so that all can end with one message
-            communicator = stack.enter_context(_joined(split, sync_batch_norm, count, report))
+            communicator = stack.enter_context(_joined(split, sync_batch_norm, report))
         except NnrtError as error:
             if _from_launcher(_PLACES):  # the first on each machine speaks for it
                 raise SystemExit(1) from error
@@ -61,29 +63,40 @@ def processes(
         yield communicator
 
 
+def launched_count() -> int:
+    """The processes that a launcher speaks of, or 0."""
+    return _from_launcher(_COUNTS)
+
+
+def join_world() -> "MPI.Intracomm":
+    _start_mpi(2 * _patience())
+    from mpi4py import MPI
+
+    world, library, launched = MPI.COMM_WORLD, MPI.get_vendor()[0], launched_count()
+    require(
+        world.size > 1 or launched <= 1,
+        f"mpiexec started {launched} processes, but {library} joins none of them; "
+        "use the mpiexec of the MPI library that mpi4py loads",
+    )
+    return world
+
+
 def _from_launcher(names: tuple[str, ...]) -> int:
     return next((int(text) for n in names if (text := os.environ.get(n, "")).isdecimal()), 0)
 
 
 @contextmanager
 def _joined(
-    split: "Split", sync_batch_norm: bool, launched: int, report: Callable[[str], None]
+    split: "Split", sync_batch_norm: bool, report: Callable[[str], None]
 ) -> Iterator[Communicator]:
-    """`launched` is the number of processes that the launcher speaks of."""
-    patience = _patience()
-    _start_mpi(2 * patience)
+    world, patience = join_world(), _patience()
     from mpi4py import MPI
 
     from nnrt.parallel.communicator import MpiCommunicator
     from nnrt.parallel.group import MpiGroup
     from nnrt.parallel.watch import OtherProcessFailed, Watch
 
-    world, library = MPI.COMM_WORLD, MPI.get_vendor()[0]
-    require(
-        world.size > 1 or launched <= 1,
-        f"mpiexec started {launched} processes, but {library} joins none of them; "
-        "use the mpiexec of the MPI library that mpi4py loads",
-    )
+    library = MPI.get_vendor()[0]
     if world.size == 1:
         yield ALONE
         return

@@ -11,6 +11,7 @@ import nnrt.nnabla as nn
 from nnrt.nnabla import parameter
 from nnrt.nnabla._variable import Variable
 from nnrt.nnabla.errors import UsageError, missing_names
+from nnrt.nnabla.graph import modes
 
 
 class Module:
@@ -123,6 +124,12 @@ class Module:
         for key, each in params.items():
             self.set_parameter(key, each, raise_if_missing)
 
+    def update_parameter(self) -> None:
+        """Hand to its submodules what has been loaded into its own scope under their names."""
+        for name, module in self.submodules.items():
+            entries = self.parameter_scope.pop(f"@{name}", {})
+            module.set_parameters(parameter.get_parameters(entries, grad_only=False))
+
     def zero_grad(self) -> None:
         for each in self.get_parameters().values():
             each.grad.zero()
@@ -148,7 +155,7 @@ class Module:
 def _in_own_scope(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def scoped(self: Module, /, *args: Any, **kwargs: Any) -> Any:
-        with parameter.parameter_scope("", self.parameter_scope):
+        with parameter.parameter_scope("", self.parameter_scope), modes.running(self):
             return method(self, *args, **kwargs)
 
     return scoped

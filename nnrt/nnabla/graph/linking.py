@@ -76,6 +76,8 @@ def _link(function: Function, nodes: list[Node], is_shared: bool) -> list[Node]:
             function.rank = x.parent.rank + 1
     results = [Node(y, function) for y in function.storages]
     function.links = [weakref.ref(y) for y in results]
+    for hook in modes.after_linking.values():
+        hook(function)
     return results
 
 

@@ -42,3 +42,17 @@ class Hooks(dict[str, Hook]):
 
 define_by_run, frozen_parameters = Switch(), Switch()
 before_functions, after_functions, before_updates, after_updates = (Hooks() for _ in range(4))
+# For `graph_def`: these get each new function, and each outermost module that has returned.
+after_linking, after_modules = Hooks(), Hooks()
+running_modules: list[Any] = []  # the outermost first
+
+
+@contextmanager
+def running(module: object) -> Iterator[None]:
+    running_modules.append(module)
+    try:
+        yield
+    finally:
+        running_modules.pop()
+    for hook in () if running_modules else after_modules.values():
+        hook(module)
