@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -68,7 +68,7 @@ class NdArray(Tensor):
     @property
     def data(self) -> Array:
         """The cells themselves: what is written to this array takes effect."""
-        return self._storage.data.on_loan().reshape(self.shape)
+        return for_user(self._storage.data.on_loan(), self.shape)
 
     @data.setter
     def data(self, value: ArrayLike) -> None:
@@ -153,6 +153,31 @@ class NdArray(Tensor):
 
     def __ipow__(self, other: Any) -> Self:
         return self.copy_from(self**other)
+
+
+class _OneCell(np.ndarray):
+    """Programs take `int` and `float` of a lone cell with axes, which NumPy no longer allows."""
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else for_user(np.asarray(array), array.shape)
+
+
+def for_user(cells: Array, shape: Shape) -> Array:
+    return (
+        cells.reshape(shape).view(_OneCell) if shape and cells.size == 1 else cells.reshape(shape)
+    )
 
 
 def checked_shape(sizes: Any) -> Shape:

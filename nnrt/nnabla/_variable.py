@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnrt.base.arrays import Array
-from nnrt.nnabla._nd_array import NdArray, checked_shape, write
+from nnrt.nnabla._nd_array import NdArray, checked_shape, for_user, write
 from nnrt.nnabla.engine.buffers import Buffer
 from nnrt.nnabla.errors import GraphError, missing_names
 from nnrt.nnabla.graph import passes
@@ -74,7 +74,7 @@ class Variable(Tensor):
     @property
     def d(self) -> Array:
         """The data themselves: what is written to this array takes effect."""
-        return self._storage.data.on_loan().reshape(self.shape)
+        return for_user(self._storage.data.on_loan(), self.shape)
 
     @d.setter
     def d(self, value: ArrayLike) -> None:
@@ -83,7 +83,7 @@ class Variable(Tensor):
     @property
     def g(self) -> Array:
         """As `d`, for the gradient."""
-        return self._storage.grad.on_loan().reshape(self.shape)
+        return for_user(self._storage.grad.on_loan(), self.shape)
 
     @g.setter
     def g(self, value: ArrayLike) -> None:

@@ -1,5 +1,6 @@
 """Variables, arrays, gradients and solvers, as programs written for nnabla use them."""
 
+import pickle
 import subprocess
 import sys
 
@@ -292,3 +293,10 @@ print((nn.NdArray(1) + 2).data)"""
     assert "Set NNRT_NNABLA_CONTEXT=cpu" in run(tmp_path, source).stderr
     monkeypatch.setenv("NNRT_NNABLA_CONTEXT", "cpu")
     assert run(tmp_path, source).stdout == "[2.]\n"
+
+
+def test_a_lone_cell_with_axes_is_a_number_as_it_was_in_older_numpy():
+    x = leaf([[2.5]])
+    assert (int(x.d), float(x.d * 2), float(x.g), repr(x.d)) == (2, 5, 0, repr(np.float32([[2.5]])))
+    assert type(x.d.sum()) is np.float32
+    assert type(x.d + np.ones(3)) is type(pickle.loads(pickle.dumps(x.d))) is np.ndarray
