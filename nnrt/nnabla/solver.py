@@ -46,6 +46,7 @@ class Solver:
         self._parameters = OrderedDict[str, Variable]()
         self._states = OrderedDict[str, SolverState]()
         self._slots = self._rule.slots[: None if self.info.get("amsgrad", True) else -1]
+        self._takes = inspect.signature(self._rule.definition).parameters.__contains__
         self._decay: float | None = None  # for the next update, if that applies it
         self._templates: dict[Shape, Template] = {}
         self._formula = functools.lru_cache(4)(self._with_decay)
@@ -186,9 +187,6 @@ class Solver:
             for number, target in enumerate(targets):
                 target.data.assign(step.result(number))
         return updated
-
-    def _takes(self, argument: str) -> bool:
-        return argument in inspect.signature(self._rule.definition).parameters
 
     def _with_decay(self, decay: float | None) -> tuple[Coefficients, Update]:
         """The decay changes only the coefficients, so one program serves any."""

@@ -20,6 +20,7 @@ from nnrt.runtime.contexts import open_context
 _MOST_HISTORIES, _MOST_PROGRAMS, _MOST_BINDINGS = 1024, 64, 4
 _MOST_CALLS = 10_000  # that are put off together
 _COMPILE_SECONDS, _COMPILE_SECONDS_A_NODE = 0.1, 5e-4
+_LIKELY_RUNS = 20  # that a static graph still has before it
 _POLICIES = ("auto", "always", "never")
 
 
@@ -79,7 +80,8 @@ def backend_of(context: str) -> Backend:
 def flush(*needed: Term) -> None:
     """Do all that has been put off. After a refusal, state is as it was before that work."""
     changed = [memory for link in backlog.changed if (memory := link())]
-    is_dynamic = backlog.is_dynamic
+    is_static = not backlog.is_dynamic
+    is_step = is_static and backlog.has_backward
     backlog.changed, backlog.calls = [], 0
     backlog.is_dynamic = backlog.has_backward = backlog.is_watched = False
     for memory in changed:
@@ -88,7 +90,7 @@ def flush(*needed: Term) -> None:
         try:
             terms = dict.fromkeys([*(x.value for x in changed if x.value), *needed])
             if wanted := [term for term in terms if not is_known(term)]:
-                _run(Trace(wanted), changed, is_dynamic)
+                _run(Trace(wanted), changed, is_static, is_step)
         except BaseException as error:
             for memory in changed:
                 if memory.is_state:
@@ -101,7 +103,7 @@ def flush(*needed: Term) -> None:
                 memory.settle()
 
 
-def _run(trace: Trace, changed: Sequence[Memory], is_dynamic: bool) -> None:
+def _run(trace: Trace, changed: Sequence[Memory], is_static: bool, is_step: bool) -> None:
     key = backlog.context, trace.key
     if key not in _histories:
         _histories[key] = _first_history(trace)
@@ -111,7 +113,7 @@ def _run(trace: Trace, changed: Sequence[Memory], is_dynamic: bool) -> None:
         _histories.popitem(last=False)
     history.runs += 1
     trace.mark(history.keeps)
-    if not _compiles(history, is_dynamic):
+    if not _compiles(history, is_static, is_step):
         trace.run_on_numpy()
         return
     binding = Binding.of(trace, changed)
@@ -137,14 +139,16 @@ def _first_history(trace: Trace) -> _History:
     return _History(sum(x.numpy_seconds for x in templates), compiling)
 
 
-def _compiles(history: _History, is_dynamic: bool) -> bool:
+def _compiles(history: _History, is_static: bool, is_step: bool) -> bool:
     """Once NumPy would have taken as long as compiling. Estimates, unlike clocks, repeat."""
     if (policy := os.environ.get("NNRT_NNABLA_COMPILE", "auto")) != "auto":
         if policy not in _POLICIES:
             raise UsageError(f"NNRT_NNABLA_COMPILE takes {listing(_POLICIES)}; found {policy!r}")
         return policy == "always"
-    if history.runs == 1 and is_dynamic:
+    if history.runs == 1 and not is_static:
         return False
     if history.runs > 1 and backlog.context != "cpu":  # NumPy would fetch all state from the GPU
         return True
-    return history.runs * history.numpy_seconds >= history.compile_seconds
+    # Until a forward pass has run once, it is not known what will be read of it.
+    expected = _LIKELY_RUNS if is_step or (is_static and history.runs > 1) else 0
+    return (history.runs + expected) * history.numpy_seconds >= history.compile_seconds

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nnrt.base.arrays import DType, Shape
 from nnrt.compiler.passes.recompute import FREE
-from nnrt.graph.autodiff import gradients
+from nnrt.graph.autodiff import CustomGradient, gradients
 from nnrt.graph.core import FLOAT32, Graph, Node, Operation, Value, placeholder
 from nnrt.graph.cost import flops
 from nnrt.graph.elementwise import cast
@@ -97,8 +97,10 @@ class Template:
         return self._pullbacks[key]
 
     def _sharing_nodes(self, seeds: Sequence[Value], found: Sequence[Value]) -> list[Value]:
-        """A gradient's rule may repeat forward work. Each repeat becomes the forward node."""
+        """A stated gradient may repeat forward work. Each repeat becomes the forward node."""
         own = set(self.graph.nodes)
+        if not any(isinstance(node.op, CustomGradient) for node in own):
+            return list(found)
         seen: dict[tuple[Operation, tuple[Value, ...]], Sequence[Value]] = {}
         same: dict[Value, Value] = {}
         for node in Graph([*self.graph.inputs, *seeds], [*self.graph.outputs, *found]).nodes:

@@ -36,7 +36,10 @@ def in_order(roots: Sequence[Node]) -> Sequence[Function]:
 def forward(roots: Sequence[Node], clears: bool, before: Hook | None, after: Hook | None) -> None:
     if backlog.has_backward or any(x.storage.data.is_listed and x.parent for x in roots):
         flush()  # a step has ended, and traces that end there recur
+    is_new = not all(x.order for x in roots)
     order = in_order(roots)
+    for function in order if is_new else ():
+        _keep_likely_reads(function)
     first, last = modes.before_functions.along_with(before), modes.after_functions.along_with(after)
     for function in order:
         for hook in first:
@@ -114,15 +117,16 @@ def clear_spent() -> None:
         end, others = _spent.popitem()
         for function in (end, *others):
             function.release()
-            for link, storage in zip(function.links, function.storages, strict=True):
-                _clear(storage, link(), type(function) is SharedReshape)
+            _keep_likely_reads(function)
+            for y in function.storages:
+                if y.data.is_transient and type(function) is not SharedReshape:
+                    y.data.clear()
+                if y.grad.is_transient and y.grad.value:
+                    y.grad.clear()
 
 
-def _clear(storage: Storage, node: Node | None, is_shared: bool) -> None:
-    data, grad = storage.data, storage.grad
-    if node and node.is_held and math.prod(storage.shape) <= _SMALL:
-        data.keep()
-    if data.is_transient and not is_shared:
-        data.clear()
-    if grad.is_transient and grad.value:
-        grad.clear()
+def _keep_likely_reads(function: Function) -> None:
+    """A small output whose variable the user still has is worth computing unasked."""
+    for link in function.links:
+        if (y := link()) and y.is_held and math.prod(y.storage.shape) <= _SMALL:
+            y.storage.data.keep()
