@@ -1,10 +1,15 @@
 """A comparison for tests."""
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from nnrt.nnabla.errors import missing_names
+
+# It watches nnabla's management of memory. Importing it works, so that tests beside its users run.
+clear_called_flag_recorder = ModuleType("clear_called_flag_recorder")
+vars(clear_called_flag_recorder)["__getattr__"] = missing_names("nnabla.testing's recorder")
 
 
 def assert_allclose(
