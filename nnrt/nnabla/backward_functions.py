@@ -17,7 +17,7 @@ Rule = Callable[..., Any]
 class _Registry(dict[str, Rule]):
     def __missing__(self, name: str) -> Rule:
         def derived(arriving: Any, inputs: Any, _: Any, outputs: Any, *__: Any, **___: Any) -> Any:
-            return gradients_of(outputs[0].parent, arriving, [True] * len(inputs))
+            return gradients_of(outputs[0].parent, arriving, [x.need_grad for x in inputs])
 
         return derived
 

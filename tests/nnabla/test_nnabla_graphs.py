@@ -300,3 +300,11 @@ def test_a_lone_cell_with_axes_is_a_number_as_it_was_in_older_numpy():
     assert (int(x.d), float(x.d * 2), float(x.g), repr(x.d)) == (2, 5, 0, repr(np.float32([[2.5]])))
     assert type(x.d.sum()) is np.float32
     assert type(x.d + np.ones(3)) is type(pickle.loads(pickle.dumps(x.d))) is np.ndarray
+
+
+@define_by_run
+def test_scattering_into_a_leaf_changes_it():
+    x = leaf([1, 2, 3])
+    F.bool_scatter(leaf([7]), leaf([0, 1, 0]), x)
+    F.scatter_nd(leaf([9]), [[2]], out=x)
+    assert x.d.tolist() == [1, 7, 9]

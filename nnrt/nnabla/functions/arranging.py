@@ -10,8 +10,8 @@ from nnrt.nnabla.graph.indexing import sliced, tensor_like
 from nnrt.nnabla.graph.signatures import apply, whole_numbers
 
 __all__ = [
-    "gather_nd", "interpolate", "linspace", "pad_packed_sequence", "patch_correlation",
-    "scatter_nd", "slice_", "split",
+    "bool_scatter", "gather_nd", "interpolate", "linspace", "pad_packed_sequence",
+    "patch_correlation", "scatter_nd", "slice_", "split",
 ]  # fmt: skip
 _Bounds = Sequence[int | None] | None
 
@@ -46,10 +46,18 @@ def scatter_nd(
     """Into zeros of `shape`, or into `out`, whose data it changes if they are no function's."""
     if (shape is None) == (out is None):
         raise TypeError("scatter_nd takes either `shape` or `out`")
-    target = None if out is None else out if out._node is None else out._own_array()
     shape = shape if out is None else out.shape
     indices = tensor_like(data, indices)
-    return apply("ScatterNd", data, indices, out, shape=shape, add=add, outputs=[target])
+    return apply("ScatterNd", data, indices, out, shape=shape, add=add, outputs=_in_place(out))
+
+
+def bool_scatter(input: Any, mask: Any, output: Any = None) -> Any:
+    """`output` is as the `out` of `scatter_nd`."""
+    return apply("BoolScatter", input, mask, output, outputs=_in_place(output))
+
+
+def _in_place(x: Any) -> list[Any]:
+    return [] if x is None else [x if x._node is None else x._own_array()]
 
 
 def interpolate(
