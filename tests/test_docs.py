@@ -123,6 +123,7 @@ def stand_ins(tmp_path_factory):
     onnx.save(onnx.parser.parse_model(SEQUENCE_MODEL), folder / "bert.onnx")
     random.random((1, 28, 28), np.float32).tofile(folder / "input.bin")
     (folder / "settings.yaml").write_text("variables: {x: FLOAT32}", encoding="utf-8")
+    (folder / "train.py").write_text("import nnabla.functions", encoding="utf-8")
     shutil.copytree(ROOT / "models", folder / "models")
     return folder
 

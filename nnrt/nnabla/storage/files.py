@@ -82,7 +82,7 @@ def write(file: Any, extension: str, bundle: Bundle, parameters_in: files.Storag
             message, bundle.parameters, {DETAILS: details}, binary=extension == ".protobuf"
         )
     if isinstance(file, str | os.PathLike):
-        with atomic_write(file, durable=False) as opened:
+        with atomic_write(file) as opened:
             opened.write(content)
     else:
         file.write(content.decode() if isinstance(file, io.TextIOBase) else content)
