@@ -56,8 +56,17 @@ _COMMANDS = [
     "dataset pictures -o data",
     "train model.nnp --data data/train.csv --valid data/valid.csv --lr 0.01 --ctx cpu",
     "infer results/results.nnp pictures/left --ctx cpu",
+    "explain results/results.nnp pictures/left/0.png -o why.png",
     "export results/results.nnp model.c",  # which does without a compiler too
+    "quantize results/results.nnp small.nnb -d data/train.csv",
+    "info results/results.nnp",
+    "draw results/results.nnp -o network.png",
+    "profile results/results.nnp",
+    "check results/results.nnp",
+    "devices",
 ]
+_JUDGE = "forward results/results.nnp -d data/valid.csv -o judged --json"
+_LIST_COMMANDS = "from nnrt_cli.main import COMMANDS; print(*COMMANDS)"
 
 
 def run(*command: object, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
@@ -155,7 +164,7 @@ def _require_complete(environment: Environment, source: Path) -> None:
 
 
 def _use(environment: Environment, folder: Path) -> None:
-    """Train and infer with an empty cache, and with only the environment itself on the PATH."""
+    """Run each command with an empty cache, and with only the environment itself on the PATH."""
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "NNRT_"))}
     variables |= {"PATH": str(environment.scripts), "NNRT_CACHE_DIR": str(folder / "cache")}
     variables["PYTHONWARNINGS"] = "error::UserWarning"  # such as a dependency's, of its version
@@ -166,10 +175,11 @@ def _use(environment: Environment, folder: Path) -> None:
     call("python", "-c", _PREPARE)
     for command in _COMMANDS:
         call("nnrt", *command.split())
-    judge = "-m nnrt forward results/results.nnp -d data/valid.csv -o judged --json"
-    accuracies = [
-        score["accuracy"] for score in json.loads(call("python", *judge.split()))["outputs"]
-    ]
+    used = {command.split()[0] for command in (*_COMMANDS, _JUDGE)}
+    if unused := set(call("python", "-c", _LIST_COMMANDS).split()) - used:
+        sys.exit(f"FAILED: this check does not run {', '.join(sorted(unused))}")
+    judged = json.loads(call("python", "-m", "nnrt", *_JUDGE.split()))
+    accuracies = [score["accuracy"] for score in judged["outputs"]]
     classes = call("python", "-c", _CLASSIFY).split()
     if accuracies != [1] or classes != ["0", "1"]:
         sys.exit(f"FAILED: the trained model has accuracy {accuracies} and gives classes {classes}")
@@ -183,8 +193,9 @@ def main() -> None:
         forms = package(scratch := Path(name))
         pairs = list(itertools.product(forms, pythons))
         if not everything:
-            turns = zip(itertools.cycle(forms), itertools.cycle(pythons))
-            pairs = list(itertools.islice(turns, max(len(forms), len(pythons))))
+            # The wheel meets the lowest Python below, with the lowest dependencies.
+            first, middle, last = (list(pythons)[at] for at in (0, len(pythons) // 2, -1))
+            pairs = [("git", first), ("git", last), ("wheel", last), ("archive", middle)]
         jobs = {f"{form} on Python {version}": (version, [forms[form]]) for form, version in pairs}
         # Old releases have no wheels for later Pythons.
         if (oldest := VERSIONS[0]) in pythons:
