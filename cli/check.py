@@ -12,18 +12,24 @@ from . import options
 from .output import counted, show, show_json
 
 
-@click.command(epilog="Example: nnrt check model.nnp --ctx cpu")
+@click.command(epilog=options.examples("nnrt check model.nnp --ctx cpu"))
 @options.model
 @options.parameters
 @options.batch_size
 @options.executor
-@click.option("--network", metavar="NAME", help="Check a network that has no executor.")
+@click.option(
+    "--network",
+    metavar="NAME",
+    help="Check the network with this name, rather than an executor's. `nnrt info` lists the "
+    "names.",
+)
 @options.running
 @options.as_json
 def check(model: str, as_json: bool, **flags: Any) -> None:
-    """Compare a context with numpy on seeded random data, forward and backward.
+    """Check that a context computes the same results as numpy, the reference context.
 
-    If they differ, it names the first function that does, and the exit status is 1.
+    MODEL runs on both with the same random data, and its outputs and gradients are compared. If
+    they differ, the command fails and names the first function that differs.
     """
     result = nnrt.check(model, **flags)
     comparisons = result.forward, result.backward

@@ -22,65 +22,124 @@ _columns = partial(click.option, multiple=True, metavar="COLUMN")
 
 
 @click.command(
-    epilog="\b\nExamples:\n"
-    "  nnrt dataset photos -o data --model model.nnp\n"
-    "  nnrt dataset houses.csv -o data --target price\n"
-    "  nnrt dataset motion.csv -o data --target activity --window 64"
+    epilog=options.examples(
+        "nnrt dataset photos -o data --model model.nnp",
+        "nnrt dataset houses.csv -o houses --target price",
+        "nnrt dataset motion.csv -o motion --target activity --window 64",
+    )
 )
 @click.argument("source")
-@options.outdir(required=True, help="Gets the CSVs and the files that they name.")
+@options.outdir(
+    required=True, help="Write the two CSVs, and the files that they name, into this folder."
+)
 @click.option(
     "--valid-share",
     type=click.FloatRange(0, 1, max_open=True),
     default=0.2,
     show_default=True,
     metavar="X",
-    help="The share of the samples that goes to valid.csv.",
+    help="Put this share of the samples into valid.csv, and the rest into train.csv.",
 )
-@click.option("--model", metavar="MODEL", help="Make samples that fit its input.")
-@_columns("--target", help="The column to predict. Repeat it for several amounts.")
-@_columns("--number", "numbers", help="This column holds amounts. May be repeated.")
-@_columns("--category", "categories", help="This one holds categories. May be repeated.")
-@_columns("--ignore", help="Leave this column out. May be repeated.")
+@click.option(
+    "--model", metavar="MODEL", help="Make samples that fit the input of this model file."
+)
+@_columns(
+    "--target",
+    help="Predict this column of a table or a log. To predict several amounts, repeat the flag.",
+)
+@_columns(
+    "--number",
+    "numbers",
+    help="Treat this column as amounts, such as prices. Repeat the flag for several columns.",
+)
+@_columns(
+    "--category",
+    "categories",
+    help="Treat this column as categories, even if it holds numbers. Repeat the flag for several "
+    "columns.",
+)
+@_columns(
+    "--ignore",
+    help="Leave this column out of the model's input. Repeat the flag for several columns.",
+)
 @click.option(
     "--group",
     metavar="COLUMN",
-    help="Rows with one value in this column, such as a recording's, stay on one side.",
+    help="Name the column that tells whose row it is, such as a patient's or a recording's. Rows "
+    "with the same value go together to training or to validation.",
 )
 @click.option(
     "--standardize/--no-standardize",
     default=True,
-    help="Whether training adds layers that standardize amounts and sounds. Default: it does.",
+    help="Choose whether `nnrt train` will add layers that bring amounts and sounds to a standard "
+    "scale. Default: --standardize.",
 )
-@options.count("--window", help="Cut a sensor log into samples of N rows, or sounds into N frames.")
-@options.count("--stride", help="Start a window every N rows. Default: half of --window.")
-@click.option("--time", metavar="COLUMN", help="A log's time. No window spans a gap in it.")
+@options.count(
+    "--window",
+    help="Cut a sensor log into windows of N rows, each of which is one sample. For sounds, make "
+    "each sample N frames long.",
+)
+@options.count(
+    "--stride", help="Start a new window of a log every N rows. Default: half of --window."
+)
+@click.option(
+    "--time",
+    metavar="COLUMN",
+    help="Name the column that holds a log's time. No window spans a gap in it. Default: nnrt "
+    "looks for such a column.",
+)
 @click.option(
     "--split",
     type=click.Choice(["time", "recording"]),
-    help="Validate on the end of each log, or on whole ones. Default: whole ones, if there are "
-    "enough.",
+    help="Choose which windows of the logs go to validation. time takes the last ones of each "
+    "recording, and recording takes whole recordings. Default: recording, if there are enough "
+    "of them.",
 )
 @click.option(
     "--mixed-windows",
     is_flag=True,
-    help="Keep windows in which the class changes, with that of their last row.",
+    help="Keep the windows in which the class changes, and give each the class of its last row. "
+    "Without this flag they are left out.",
 )
-@options.count("--sample-rate", metavar="HZ", help="Default: as most sounds have.")
-@click.option("--masks", metavar="DIR", help="A mask for each picture, with the same name.")
-@click.option("--boxes", metavar="DIR", help="A YOLO .txt or Pascal VOC .xml for each picture.")
+@options.count(
+    "--sample-rate",
+    metavar="HZ",
+    help="Convert every sound to this many samples a second. Default: the rate of --model, or else "
+    "of most of the sounds.",
+)
+@click.option(
+    "--masks",
+    metavar="DIR",
+    help="Make a dataset for segmentation from the masks in this folder. Each mask is a picture of "
+    "classes, and has the name of its picture in SOURCE.",
+)
+@click.option(
+    "--boxes",
+    metavar="DIR",
+    help="Make a dataset for object detection from the boxes in this folder. It holds a YOLO .txt "
+    "or a Pascal VOC .xml file with the name of each picture in SOURCE.",
+)
 @options.labels
 @options.count(
     "--channels",
     most=4,
-    help="1 for grey or mono, 3 for colour; one more for alpha. Default: as most files have.",
+    help="Give each sample N channels. A picture has 1 for grey or 3 for colour, and one more for "
+    "transparency. A sound has 1 for mono. Default: that of --model, or else of most of the "
+    "files.",
 )
-@click.option("--size", type=_size, metavar="WxH", help="Default: as most images have.")
+@click.option(
+    "--size",
+    type=_size,
+    metavar="WxH",
+    help="Resize the pictures to this width and height, such as 64x48, or 28 for a square. "
+    "Default: the size of --model, or else of most of the pictures.",
+)
 @click.option(
     "--resize",
     type=click.Choice(["crop", "pad", "stretch"]),
-    help="How an image of other proportions is made to fit. Default: the model's, or crop; "
-    "stretch with masks or boxes.",
+    help="Choose how a picture of other proportions is made to fit. crop keeps its centre, pad "
+    "adds black borders, and stretch distorts it. Default: the setting of --model, or else "
+    "crop, but stretch with --masks or --boxes.",
 )
 @options.background
 @options.csv_style
@@ -88,10 +147,14 @@ _columns = partial(click.option, multiple=True, metavar="COLUMN")
 @options.seed
 @options.as_json
 def dataset(as_json: bool, **flags: Any) -> None:
-    """Make train.csv and valid.csv from SOURCE.
+    """Make a dataset for `nnrt train` from your own files.
 
-    SOURCE is a folder with a subfolder of pictures or sounds for each class, a table with a
-    --target column, sensor logs to cut by --window, or pictures that have --masks or --boxes.
+    It writes train.csv to train on, and valid.csv to measure the result on. Each row of these is
+    one sample.
+
+    SOURCE is a folder with a subfolder of pictures or sounds for each class. It may also be a CSV
+    table, with --target; a sensor log or a folder of logs, with --window; or a folder of pictures,
+    with --masks or --boxes.
     """
     made = nnrt.dataset(**flags)
     converted = f"; {counted(made.converted, 'file')} had to be converted" * bool(made.converted)

@@ -8,10 +8,14 @@ from . import options
 from .output import show, show_json, show_table
 
 
-@click.command(epilog="Example: nnrt devices --json")
+@click.command(epilog=options.examples("nnrt devices"))
 @options.as_json
 def devices(as_json: bool) -> None:
-    """List each context, whether it works here and, if not, why and what to install."""
+    """List the contexts, which are the places where a model can run.
+
+    For each one, it says whether it works on this machine and, if it does not, why and what to
+    install. The last line names the context that --ctx auto chooses.
+    """
     found = nnrt.devices()
     if as_json:
         show_json(found)

@@ -9,49 +9,95 @@ import nnrt
 from . import options
 from .output import show_export
 
-_EXAMPLES = """\b
-Examples:
-nnrt export results.nnp model.onnx
-nnrt export results.nnp model.c
-nnrt export results.nnp model.nnb -s settings.yaml
-nnrt export results.nnp small.nnp --fold
-nnrt export bert.onnx bert.nnp --size sequence_length=128
-nnrt export net.nntxt model.nnp -p weights.h5"""
 
-
-@click.command(epilog=_EXAMPLES)
+@click.command(
+    epilog=options.examples(
+        "nnrt export results.nnp model.onnx",
+        "nnrt export results.nnp model.c",
+        "nnrt export results.nnp model.nnb -s settings.yaml",
+        "nnrt export results.nnp small.nnp --fold",
+        "nnrt export bert.onnx bert.nnp --size sequence_length=128",
+        "nnrt export net.nntxt model.nnp -p weights.h5",
+    )
+)
 @options.model
 @click.argument("out")
 @options.parameters
-@options.count("-b", "--batch-size", help="Default: any in ONNX, 1 in C and NNB, else the file's.")
+@options.count(
+    "-b",
+    "--batch-size",
+    help="Fix the batch size of OUT at N. Default: an .onnx takes any batch size, and a .c or an "
+    ".nnb takes 1, unless the model fixes it. Other formats keep the model's.",
+)
 @options.executor
-@click.option("--network", metavar="NAME", help="Export a network that has no executor.")
-@click.option("--inference-only", is_flag=True, help="Drop all that only training needs.")
+@click.option(
+    "--network",
+    metavar="NAME",
+    help="Export the network with this name, rather than an executor's. `nnrt info` lists the "
+    "names.",
+)
+@click.option(
+    "--inference-only",
+    is_flag=True,
+    help="Leave out all that only training needs, such as optimizers, monitors and datasets.",
+)
 @click.option(
     "--fold",
     is_flag=True,
-    help="Fold batch normalization into the layer before it. Implies --inference-only.",
+    help="Merge each batch normalization into the weights of the layer before it, where that is "
+    "possible. This implies --inference-only.",
 )
-@click.option("--opset", type=int, metavar="N", help="ONNX's operator set, from 13. Default: 20.")
-@click.option("--api", "api_level", type=int, metavar="N", help="NNB's API level. Default: 39.")
-@click.option("--nnb-version", type=int, metavar="N", help="2 or 3. Default: 2.")
+@click.option(
+    "--opset",
+    type=int,
+    metavar="N",
+    help="Write an .onnx with this version of ONNX's operator set, from 13 to 24. Default: 20.",
+)
+@click.option(
+    "--api",
+    "api_level",
+    type=int,
+    metavar="N",
+    help="Write an .nnb for this API level of nnabla-c-runtime, from 1 to 44. Default: 39, the "
+    "highest that Sony's Spresense board loads.",
+)
+@click.option(
+    "--nnb-version",
+    type=int,
+    metavar="N",
+    help="Write this version of the .nnb format, 2 or 3. Version 3 counts buffers in bytes, and "
+    "version 2 in words. Default: 2.",
+)
 @click.option(
     "-s",
     "--settings",
     metavar="FILE",
-    help="NNB's fixed-point settings. Export to a .yaml file for one to edit.",
+    help="Take the fixed-point type of each variable of an .nnb from this YAML file. To get a file "
+    "to edit, first export to an OUT that ends in .yaml.",
 )
-@options.variable_type("default_type", help="In NNB: FLOAT32, FIXED16 or FIXED8. Default: FLOAT32.")
+@options.variable_type(
+    "default_type",
+    help="Give this type to the variables of an .nnb that no settings file names: FLOAT32, FIXED16 "
+    "or FIXED8. Default: FLOAT32.",
+)
 @click.option(
-    "--verify/--no-verify", default=True, help="Run the result and compare. Default: verify."
+    "--verify/--no-verify",
+    default=True,
+    help="Choose whether to run an exported .onnx or .c file and compare its results with the "
+    "model's. That needs onnxruntime or a C compiler. Default: --verify.",
 )
 @options.labels
 @options.recipe
 @options.sizes
 @options.as_json
 def export(as_json: bool, **flags: Any) -> None:
-    """Write a model in another format. The extension of OUT picks it.
+    """Write MODEL to the file OUT, in the format that OUT's extension names.
 
-    --labels and the options for pictures and sounds are saved in OUT.
+    Use .onnx for other runtimes, .c for C source, and .nnb for nnabla-c-runtime on small devices.
+    The formats .nnp, .nntxt, .prototxt and .protobuf hold the whole model, and .h5, .npz and
+    .safetensors hold only its parameters.
+
+    The names from --labels and the settings for pictures and sounds are saved in OUT, if its format
+    has room for them.
     """
     show_export(nnrt.export(**flags), as_json)

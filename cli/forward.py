@@ -33,22 +33,30 @@ def _kinds(
     return pairs[0][1]
 
 
-@click.command(epilog="Example: nnrt forward results.nnp -d test.csv -o evaluation")
+@click.command(epilog=options.examples("nnrt forward results.nnp -d test.csv -o evaluation"))
 @click.argument("model", required=False)
 @options.dataset(
-    required=False, help="A CSV, a cache folder or a folder of images. A generator needs none."
+    required=False,
+    help="Run the model on this dataset, which is a CSV, a cache folder or a folder of pictures. "
+    "Only a model with no inputs can do without one.",
 )
-@options.outdir(required=True, help="Gets the results.")
+@options.outdir(
+    required=True, help="Write the table of results, the report and the pictures into this folder."
+)
 @click.option(
     "--kind",
     multiple=True,
     callback=_kinds,
     metavar="[OUTPUT=]KIND",
-    help="How to judge an output: classification, binary, anomaly, regression, segmentation, "
-    "detection, generator or none. Default: as the model and the labels show.",
+    help="Say how to judge an output. KIND is classification, binary, anomaly, regression, "
+    "segmentation, detection, generator or none. For several outputs, repeat the flag as "
+    "OUTPUT=KIND. Default: what the model and the labels show.",
 )
 @click.option(
-    "--normal", metavar="CLASS", help="The name or number of the class that is no anomaly."
+    "--normal",
+    metavar="CLASS",
+    help="Give the name or number of the class that is normal. Every other class then counts as an "
+    "anomaly.",
 )
 @options.parameters
 @click.option(
@@ -58,21 +66,21 @@ def _kinds(
     type=int,
     callback=_batch_size,
     metavar="N",
-    help="Default: the file's.",
+    help="Put N samples in each batch. Default: the batch size in the model file.",
 )
 @click.option(
     "--replace-path",
     "--replace_path",
     "absolute_paths",
     is_flag=True,
-    help="Write the dataset's paths as absolute ones.",
+    help="Write the paths of the dataset's files as absolute paths in the table of results.",
 )
 @click.option(
     "-f",
     "--outfile",
     "table",
     metavar="NAME",
-    help="The table of results, in DIR. Default: output_result.csv.",
+    help="Give this name to the table of results in the output folder. Default: output_result.csv.",
 )
 @options.overwrite
 # nnabla's spellings
@@ -84,9 +92,12 @@ def _kinds(
 @options.running
 @options.as_json
 def forward(model: str | None, config: str | None, as_json: bool, **flags: Any) -> None:
-    """Run every executor of MODEL on a dataset, and write output_result.csv and report.html.
+    """Run MODEL on every sample of a dataset, and measure how good its answers are.
 
-    Each output is judged as its kind needs: by accuracy, AUC, RMSE, IoU or mAP, with pictures.
+    Each output gets the measures that suit it, such as the accuracy of a classifier or the mean
+    error of predicted amounts. The command prints them, and writes them with pictures to
+    report.html. The table output_result.csv has the answers for each sample. If the model has
+    several executors, all of them run.
     """
     result = nnrt.evaluate(options.one_model(model, config), **flags)
     note(*result.notes)

@@ -14,32 +14,58 @@ from .output import note, show, show_json
 _MOST_VALUES = 10
 
 
-@click.command(epilog="Example: nnrt infer model.nnp cat.jpg --mean 0.5 --std 0.5")
+@click.command(
+    epilog=options.examples(
+        "nnrt infer model.nnp cat.jpg",
+        "nnrt infer model.nnp photos -o scores.npz",
+        "nnrt infer model.onnx cat.jpg --preset imagenet",
+    )
+)
 @options.model
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
 @options.parameters
 @options.batch_size
-@click.option("-o", "--out", metavar="OUT.npz", help="Save one array for each output.")
+@click.option(
+    "-o",
+    "--out",
+    metavar="OUT.npz",
+    help="Save all results in this NumPy file, with one array for each output.",
+)
 @options.executor
-@click.option("--network", metavar="NAME", help="Run a network that has no executor.")
+@click.option(
+    "--network",
+    metavar="NAME",
+    help="Run the network with this name, rather than an executor's. `nnrt info` lists the names.",
+)
 @click.option(
     "--output",
     "outputs",
     multiple=True,
     metavar="NAME",
-    help="Return this variable of the network instead of its outputs. May be repeated.",
+    help="Return the network's variable with this name, such as a layer's features, in place of "
+    "the usual outputs. Repeat the flag for several.",
 )
-@options.count("--top", default=5, help="Classes to print.")
+@options.count("--top", default=5, help="Print the N classes with the highest scores.")
 @options.labels
 @options.recipe
 @options.csv_style
-@click.option("--mpi", is_flag=True, help="Split each image among the processes of an mpiexec.")
+@click.option(
+    "--mpi",
+    is_flag=True,
+    help="Split each picture among the processes that mpiexec has started. This is for pictures "
+    "that are too large for one process.",
+)
 @options.running
 @options.as_json
 def infer(model: str, inputs: tuple[str, ...], mpi: bool, as_json: bool, **flags: Any) -> None:
-    """Run MODEL on images, .npy, .npz, .csv, .wav, raw .bin files or folders.
+    """Run MODEL on your files, and print its answers.
 
-    NAME=FILE picks the input. With no INPUT, the model runs on seeded random data.
+    Each INPUT is a picture, a .wav sound, a NumPy array (.npy or .npz), numbers as text (.csv, .tsv
+    or .txt), raw float32 numbers (.bin), or a folder of such files. If the model has several
+    inputs, give each as NAME=FILE. With no INPUT, the model runs on random data.
+
+    A classifier's best classes are printed with their scores, and other outputs in brief. Use -o or
+    --json to get every value.
     """
     with options.processes(mpi, split="space") as processes:
         context, notes, results, _ = nnrt.infer(model, *inputs, processes=processes, **flags)

@@ -14,17 +14,25 @@ from . import options
 from .output import counted, show, show_json, show_table
 
 
-@click.command(epilog="Example: nnrt info model.nnp -b 1")
+@click.command(epilog=options.examples("nnrt info model.nnp -b 1"))
 @options.model
 @options.parameters
 @options.batch_size
 @click.option(
-    "-v", "--verbose", is_flag=True, help="List every network's functions, and the parameters."
+    "-v",
+    "--verbose",
+    is_flag=True,
+    help="Also list every parameter, and the functions of every network.",
 )
 @options.sizes
 @options.as_json
 def info(model: str, verbose: bool, as_json: bool, **flags: Any) -> None:
-    """Show MODEL's networks, shapes, parameters, FLOPs and memory, without running it."""
+    """Show what MODEL holds, without running it.
+
+    It lists each executor and network with the shapes of its inputs and outputs, its number of
+    parameters, its floating-point operations (FLOPs) and the memory that it needs. If the model can
+    be trained, its optimizers, monitors and datasets follow.
+    """
     summary = nnrt.info(model, **flags)
     if as_json:
         show_json(summary)

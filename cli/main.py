@@ -16,18 +16,18 @@ from . import nnabla
 
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {
-    "infer": "Run a model on images, arrays or sound.",
-    "train": "Train or fine-tune a model.",
-    "forward": "Run a dataset, and score the results.",
-    "explain": "Show what in an input decided the result.",
+    "infer": "Run a model on pictures, sounds or arrays.",
+    "train": "Train a model, or fine-tune it on your own data.",
+    "forward": "Measure how good a model's answers are on a dataset.",
+    "explain": "Show which parts of an input decided a model's result.",
     "export": "Write a model as ONNX, C, NNB or another format.",
-    "quantize": "Calibrate on data, and write an 8-bit model.",
+    "quantize": "Make a model smaller by storing its weights in 8 bits.",
     "dataset": "Make a dataset from pictures, sounds, a table or a log.",
-    "info": "Show networks, shapes, parameters, FLOPs and memory.",
-    "draw": "Draw a network as SVG, PNG, PDF or DOT.",
-    "profile": "Time each kernel.",
-    "check": "Compare a context with the reference.",
-    "devices": "List the contexts, and which of them work here.",
+    "info": "Show a model's networks, shapes, parameters and memory.",
+    "draw": "Draw a model's network as boxes and arrows.",
+    "profile": "Show where a model spends its time.",
+    "check": "Check that a processor or a GPU computes a model correctly.",
+    "devices": "List where models can run on this machine.",
 }
 _INTERRUPTED = 130  # as shells report Ctrl-C
 
@@ -98,15 +98,21 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[click.Command(name, short_help=summary) for name, summary in COMMANDS.items()],
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=f"nnabla_cli's commands work too: {', '.join(nnabla.COMMANDS)}, and train, forward, "
-    "infer and profile with -c MODEL.\n\n"
-    "\b\nExample: nnrt infer model.nnp cat.jpg\n"
-    'Completion: eval "$(_NNRT_COMPLETE=bash_source nnrt)", or zsh_source',
+    epilog="Scripts that were written for nnabla's own program, nnabla_cli, can also use these "
+    f"commands: {', '.join(nnabla.COMMANDS)}. As there, train, forward, infer and profile "
+    "accept the model as -c MODEL.\n\n"
+    "\b\nExamples:\n  nnrt info model.nnp\n  nnrt infer model.nnp cat.jpg\n\n"
+    "\b\nFor completion with the Tab key, run this in bash (in zsh, use zsh_source):\n"
+    '  eval "$(_NNRT_COMPLETE=bash_source nnrt)"',
 )
 @click.version_option(nnrt.__version__, prog_name="nnrt")
 @click.option("-m", "--mpi", is_flag=True, hidden=True)  # nnabla_cli has it before the command
 def main(mpi: bool) -> None:
-    """Run and train the model files of nnabla and Neural Network Console."""
+    """Run, train and export the models of nnabla and Neural Network Console.
+
+    Most commands take a model file, such as an .nnp, .nntxt, .onnx, .nnb or .sdcproj. Run
+    `nnrt COMMAND --help` to see what a command does, with its flags and an example.
+    """
 
 
 def run() -> None:

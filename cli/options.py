@@ -23,6 +23,11 @@ def count(*names: str, least: int = 1, most: int | None = None, **settings: Any)
     return click.option(*names, type=kind, show_default=shown, **settings)
 
 
+def examples(*lines: str) -> str:
+    """The end of a command's help. Click does not wrap it, so that each line can be copied."""
+    return "\n  ".join(["\b\nExamples:" if lines[1:] else "\b\nExample:", *lines])
+
+
 # Each command gives these its own help.
 outdir = partial(click.option, "-o", "--outdir", "out", metavar="DIR")
 dataset = partial(click.option, "-d", "--dataset", "data", required=True, metavar="DATA")
@@ -35,25 +40,40 @@ parameters = click.option(
     "parameters",
     multiple=True,
     metavar="FILE",
-    help="More parameters, from .h5, .protobuf or .nnp. Later files win.",
+    help="Load parameters (weights) from this .h5, .protobuf or .nnp file, in place of the "
+    "model's own of the same names. If you repeat the flag, later files win.",
 )
-batch_size = count("-b", "--batch-size", help="Default: the file's.")
+batch_size = count(
+    "-b",
+    "--batch-size",
+    help="Put N samples in each batch. Default: the batch size in the model file.",
+)
 context = click.option(
     "--ctx",
     default="auto",
     show_default=True,
     metavar="NAME",
-    help="cpu, cuda[:N], cudnn[:N], numpy or auto.",
+    help="Choose the context, which is where the model runs. cpu uses this processor, cuda and "
+    "cudnn use an NVIDIA GPU (cudnn:1 is the second GPU), and numpy is the slow "
+    "reference. auto takes the fastest that works here.",
 )
 precision = click.option(
     "--precision",
     type=click.Choice(["float32", "tf32", "half", "bf16"]),
-    help="Of products and convolutions; tf32 and half use a GPU's tensor cores, and bf16 "
-    "runs a model sooner on some processors. "
-    "Default: float32, or half on a GPU if the file says so.",
+    help="Compute matrix products and convolutions in this precision. tf32 and half use a "
+    "GPU's tensor cores. bf16 needs a processor with AVX-512 BF16, and cannot train. "
+    "Default: float32, or half on a GPU if the model file asks for it.",
 )
-threads = count("--threads", help="Default: all cores.")
-seed = count("--seed", least=0, default=0, help="Seeds every random choice.")
+threads = count(
+    "--threads",
+    help="Use N threads on the processor. Default: one for each core that nnrt may use.",
+)
+seed = count(
+    "--seed",
+    least=0,
+    default=0,
+    help="Start every random choice from this seed, so that a run can be repeated.",
+)
 
 
 def _axis_size(text: str) -> tuple[str, int]:
@@ -70,14 +90,23 @@ sizes = mapping(
     "sizes",
     type=_axis_size,
     metavar="AXIS=N",
-    help="The size of a dynamic axis of the model. `nnrt info` lists them.",
+    help="Set the size of an axis that the model leaves free, as in sequence_length=128. `nnrt "
+    "info` lists these dynamic axes. Repeat the flag for several.",
 )
-executor = click.option("--executor", metavar="NAME", help="Default: the file's first.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+executor = click.option(
+    "--executor",
+    metavar="NAME",
+    help="Use the executor with this name. An executor is the part of a model that says which "
+    "network to run, with which inputs and outputs. Default: the model's first.",
+)
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON, for a script to read."
+)
 labels = click.option(
     "--labels",
     metavar="FILE|A,B,...",
-    help="Names for the classes: a file with one on each line, or a list.",
+    help="Name the classes, in the order of their numbers. Give a text file with one name on "
+    "each line, or a list such as cat,dog.",
 )
 
 
@@ -114,48 +143,91 @@ def _number(text: str) -> float:
 background = click.option(
     "--background",
     type=click.Choice(["white", "black"]),
-    help="The colour behind transparent pixels. Default: the model's, or white.",
+    help="Put this colour behind transparent pixels. Default: the model's setting, or else white.",
 )
 
 recipe = together(
     click.option(
         "--preset",
         type=click.Choice(["imagenet", "unit", "raw"]),
-        help="Scale pictures as for ImageNet, from 0 to 1, or from 0 to 255. Default: as the model "
-        "says, which also holds for the next options.",
+        help="Scale pictures in a common way. imagenet applies ImageNet's mean and standard "
+        "deviation, unit gives pixels from 0 to 1, and raw leaves them from 0 to 255. "
+        "Default: the model's setting.",
     ),
-    click.option("--scale", type=_number, metavar="X", help="Multiply pixels of 0 to 255 by X."),
     click.option(
-        "--mean", type=_numbers, metavar="X[,X,X]", help="Subtract this from scaled pixels."
+        "--scale",
+        type=_number,
+        metavar="X",
+        help="Multiply each pixel, which is read as 0 to 255, by X. A fraction such as 1/255 is "
+        "allowed. Default: the model's setting.",
     ),
-    click.option("--std", type=_numbers, metavar="X[,X,X]", help="Divide by this after --mean."),
     click.option(
-        "--bgr/--rgb", default=None, help="Put blue or red first. --mean and --std follow suit."
+        "--mean",
+        type=_numbers,
+        metavar="X[,X,X]",
+        help="Subtract this from each pixel after --scale. Give one number, or one for each "
+        "channel. Default: the model's setting, or else 0.",
+    ),
+    click.option(
+        "--std",
+        type=_numbers,
+        metavar="X[,X,X]",
+        help="Divide each pixel by this after --mean is subtracted. Give one number, or one for "
+        "each channel. Default: the model's setting, or else 1.",
+    ),
+    click.option(
+        "--bgr/--rgb",
+        default=None,
+        help="Give the network the blue channel first, or the red one. --mean and --std are read "
+        "in the same order. Default: the model's setting, or else --rgb.",
     ),
     click.option(
         "--resize",
         type=click.Choice(["crop", "pad", "stretch", "none"]),
-        help="How a picture of other proportions is made to fit. none keeps its size. A "
-        "classifier's pictures are usually cropped, and others stretched.",
+        help="Choose how a picture of other proportions is made to fit the input. crop keeps its "
+        "centre, pad adds black borders, stretch distorts it, and none keeps its size. "
+        "Default: the model's setting, or else usually crop for a classifier and stretch for "
+        "other networks.",
     ),
     background,
     click.option(
-        "--sound-scale", type=_number, metavar="X", help="Multiply samples of -32768 to 32767 by X."
+        "--sound-scale",
+        type=_number,
+        metavar="X",
+        help="Multiply each sample of a sound, which is read as -32768 to 32767, by X. Default: "
+        "the model's setting.",
     ),
-    count("--sample-rate", metavar="HZ", help="Convert sounds to this rate."),
+    count(
+        "--sample-rate",
+        metavar="HZ",
+        help="Convert every sound to this many samples a second. Default: the model's setting.",
+    ),
 )
 
 overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace files in DIR that this command did not write."
+    "--overwrite",
+    is_flag=True,
+    help="Allow the command to replace files in the output folder that it did not write itself.",
 )
 
 csv_style = together(
-    click.option("--encoding", metavar="NAME", help="Of CSV files. Default: detected."),
-    click.option("--delimiter", metavar="CHAR", help="Of CSV files. Default: detected."),
+    click.option(
+        "--encoding",
+        metavar="NAME",
+        help="Read CSV files in this text encoding, such as utf-8 or cp932. Default: nnrt detects "
+        "it.",
+    ),
+    click.option(
+        "--delimiter",
+        metavar="CHAR",
+        help="Split the rows of CSV files at this character. Write tab for a tab. Default: nnrt "
+        "detects it.",
+    ),
     click.option(
         "--decimal",
         type=click.Choice(["point", "comma"]),
-        help="The decimal mark in CSV files. With it, thousands separators are read too.",
+        help="Say whether the numbers in CSV files have a decimal point or a decimal comma. "
+        "Thousands separators are then read too. Default: nnrt detects it.",
     ),
 )
 

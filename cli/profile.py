@@ -15,34 +15,47 @@ from .output import counted, note, show, show_json, show_table
 _MOST_FUNCTIONS, _MOST_ROWS = 3, 20
 
 
-@click.command(epilog="Example: nnrt profile model.nnp -b 1 --trace trace.json")
+@click.command(epilog=options.examples("nnrt profile model.nnp -b 1 --trace trace.json"))
 @options.model
 @options.parameters
 @options.batch_size
-@click.option("--train", is_flag=True, help="Time a training step instead of the executor.")
+@click.option(
+    "--train", is_flag=True, help="Time a training step, rather than a run of the executor."
+)
 @options.executor
 @click.option(
     "--ctx",
     default="cpu",
     show_default=True,
     metavar="NAME",
-    help="cpu, cuda[:N], cudnn[:N] or auto.",
+    help="Choose the context to time. cpu uses this processor, and cuda and cudnn use an NVIDIA "
+    "GPU (cudnn:1 is the second GPU). auto takes the fastest that works here.",
 )
 @options.precision
 @click.option(
     "--plan",
     is_flag=True,
-    help="List the calls that a GPU would make, without timing them. This needs no GPU.",
+    help="List the calls that a GPU would make, without running or timing them. This needs --ctx "
+    "cuda or --ctx cudnn, but no GPU.",
 )
 @options.count(
-    "--top", help=f"Kernels to list. Default: the {_MOST_ROWS} slowest, or all of a plan."
+    "--top",
+    help=f"List only N kernels. Default: the {_MOST_ROWS} slowest, or all of them with --plan.",
 )
-@click.option("--trace", metavar="FILE", help="Write a trace that Perfetto opens.")
+@click.option(
+    "--trace",
+    metavar="FILE",
+    help="Also write the times to this JSON file, which the trace viewer Perfetto opens.",
+)
 @options.threads
 @options.sizes
 @options.as_json
 def profile(model: str, top: int | None, as_json: bool, **flags: Any) -> None:
-    """Time each kernel of MODEL, with random data."""
+    """Show where MODEL spends its time.
+
+    The model runs on random data, and the slowest kernels are listed with their times. A kernel is
+    a piece of compiled code that computes one or more of the network's functions.
+    """
     result = nnrt.profile(model, **flags)
     if flags["trace"]:
         note(f"Wrote {flags['trace']}")

@@ -12,39 +12,85 @@ from . import options
 from .output import file_sizes, note, show, show_json, show_report, show_table
 
 
-@click.command(epilog="Example: nnrt quantize results.nnp small.onnx -d train.csv --test test.csv")
+@click.command(
+    epilog=options.examples("nnrt quantize results.nnp small.onnx -d train.csv --test test.csv")
+)
 @options.model
 @click.argument("out")
-@options.dataset(help="To calibrate on: a CSV, a cache, a folder of images or an .npz of inputs.")
-@click.option("--test", metavar="DATA", help="To compare on. Default: all of -d.")
+@options.dataset(
+    help="Calibrate on these data, which need no labels. Give a CSV, a cache folder, a folder of "
+    "pictures, or an .npz with an array for each input."
+)
+@click.option(
+    "--test",
+    metavar="DATA",
+    help="Compare the quantized model with the original on these data. They need labels for the "
+    "accuracy to be shown. Default: all of --dataset.",
+)
 @click.option(
     "--recorder",
     type=click.Choice(["abs-max", "min-max", "moving-average"]),
     default="min-max",
     show_default=True,
-    help="How the ranges of activations are measured.",
+    help="Choose how the range of each layer's values is measured. min-max takes the least and the "
+    "greatest value, abs-max makes the range symmetric about 0, and moving-average averages "
+    "over the batches, which clips rare outliers.",
 )
 @options.count(
-    "--samples", default=1024, help="Calibrate on at most this many rows, chosen at random."
+    "--samples", default=1024, help="Calibrate on at most N samples, which are chosen at random."
 )
 @click.option(
-    "--qat", is_flag=True, help="Write an .nnp for nnrt train. Then quantize what that writes."
+    "--qat",
+    is_flag=True,
+    help="Write an .nnp for quantization-aware training, which can win back lost accuracy. Train "
+    "it with `nnrt train`, and then quantize the result.",
 )
 @options.variable_type(
     "fixed_type",
     type=click.Choice(["FIXED8", "FIXED16"], case_sensitive=False),
-    help="In NNB: FIXED8 or FIXED16. Default: FIXED8.",
+    help="Write an .nnb in this fixed-point type, FIXED8 or FIXED16. Default: FIXED8.",
 )
 @options.parameters
 @options.executor
-@click.option("--network", metavar="NAME", help="Quantize a network that has no executor.")
-@options.count(
-    "-b", "--batch-size", help="Rows to run at once; it does not reach OUT. Default: the file's."
+@click.option(
+    "--network",
+    metavar="NAME",
+    help="Quantize the network with this name, rather than an executor's. `nnrt info` lists the "
+    "names.",
 )
-@click.option("--opset", type=int, metavar="N", help="As in nnrt export, like the next three.")
-@click.option("--api", "api_level", type=int, metavar="N", help="NNB's API level.")
-@click.option("--nnb-version", type=int, metavar="N", help="2 or 3.")
-@click.option("--verify/--no-verify", default=True, help="Run an ONNX result and compare.")
+@options.count(
+    "-b",
+    "--batch-size",
+    help="Run N samples at a time. This does not set the batch size of OUT. Default: the batch "
+    "size in the model file.",
+)
+@click.option(
+    "--opset",
+    type=int,
+    metavar="N",
+    help="Write an .onnx with this version of ONNX's operator set, from 13 to 24. Default: 20.",
+)
+@click.option(
+    "--api",
+    "api_level",
+    type=int,
+    metavar="N",
+    help="Write an .nnb for this API level of nnabla-c-runtime, from 1 to 44. Default: 39, the "
+    "highest that Sony's Spresense board loads.",
+)
+@click.option(
+    "--nnb-version",
+    type=int,
+    metavar="N",
+    help="Write this version of the .nnb format, 2 or 3. Version 3 counts buffers in bytes, and "
+    "version 2 in words. Default: 2.",
+)
+@click.option(
+    "--verify/--no-verify",
+    default=True,
+    help="Choose whether to run an .onnx in ONNX Runtime, if that is installed, and compare its "
+    "results with nnrt's. Default: --verify.",
+)
 @options.sizes
 @options.recipe
 @options.csv_style
@@ -53,9 +99,11 @@ from .output import file_sizes, note, show, show_json, show_report, show_table
 @options.seed
 @options.as_json
 def quantize(as_json: bool, **flags: Any) -> None:
-    """Calibrate MODEL on data, and write it in 8 bits as .nnp, .onnx or .nnb.
+    """Make MODEL smaller by storing its weights as 8-bit integers.
 
-    It reports size and accuracy, before and after.
+    The model first runs on sample data, to find the range of each layer's values. This is called
+    calibration. The quantized model is then written to OUT, which ends in .nnp, .onnx or .nnb, and
+    its size and answers are compared with the original's.
     """
     result = nnrt.quantize(**flags)
     report, before = result.report, result.bytes_before

@@ -47,16 +47,43 @@ def _named_file(text: str) -> tuple[str, Path]:
     return name, Path(file)
 
 
-@click.command(epilog="Example: nnrt train model.nnp -o results --epochs 10")
+@click.command(
+    epilog=options.examples(
+        "nnrt train model.nnp -o results --epochs 10",
+        "nnrt train model.nnp -o tuned --data train.csv --valid valid.csv --classes 4",
+    )
+)
 @click.argument("model", required=False)
 @options.parameters
-@options.outdir(default="results", show_default=True, help="Where the results go.")
-@click.option("-r", "--resume", is_flag=True, help="Go on from the folder's checkpoint.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier run's results.")
-@options.count("--epochs", least=0, most=2**31, help="Default: the file's.")
-@options.count("--patience", help="Stop early after N epochs with no lower valid_error.")
+@options.outdir(default="results", show_default=True, help="Write the results into this folder.")
 @click.option(
-    "--time-limit", type=_seconds, metavar="TIME", help="Save and stop after 90s, 30m, 2h, ..."
+    "-r",
+    "--resume",
+    is_flag=True,
+    help="Go on from the checkpoint in the output folder. If there is none, training starts from "
+    "the beginning.",
+)
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the results of an earlier run in the output folder."
+)
+@options.count(
+    "--epochs",
+    least=0,
+    most=2**31,
+    help="Train for N epochs in all, counting those before a --resume. Default: the number in the "
+    "model file.",
+)
+@options.count(
+    "--patience",
+    help="Stop early once N epochs in a row have not lowered the validation error, valid_error, "
+    "and keep the best epoch. If the model does not measure that error, the training loss is "
+    "watched.",
+)
+@click.option(
+    "--time-limit",
+    type=_seconds,
+    metavar="TIME",
+    help="Save and stop once this much time has passed, such as 90s, 30m, 1.5h or 2d.",
 )
 @options.batch_size
 @click.option(
@@ -65,71 +92,107 @@ def _named_file(text: str) -> tuple[str, Path]:
     "learning_rate",
     type=click.FloatRange(min=0),
     metavar="RATE",
-    help="Default: the file's. Its schedule still applies.",
+    help="Use this learning rate for every optimizer. The model's schedule still changes it during "
+    "the run. Default: the rate in the model file.",
 )
 @click.option(
     "--freeze",
     multiple=True,
     metavar="PATTERN",
-    help="Leave these parameters or layers as they are, such as 'conv*'. May be repeated.",
+    help="Leave the matching parameters unchanged. PATTERN is the name of a parameter or a layer, "
+    "and may have wildcards, as in 'conv*'. Repeat the flag for several.",
 )
 @click.option(
     "--clip-norm",
     type=click.FloatRange(min=0, min_open=True),
     metavar="NORM",
-    help="Scale the gradients down to this joint norm.",
+    help="Scale the gradients down whenever their joint L2 norm is above NORM.",
 )
 @click.option(
     "--lr-dropout",
     type=click.FloatRange(0, 1, max_open=True),
     metavar="SHARE",
-    help="Leave this random share of the weights out of each update.",
+    help="Leave a random share of the weights, such as 0.5, out of each update.",
 )
 @click.option(
     "--augment",
     is_flag=True,
-    help="Shift, zoom, turn and relight training pictures at random. Masks and boxes follow.",
+    help="Shift, zoom and turn the training pictures at random, and vary their brightness and "
+    "contrast. Masks and boxes move with their picture.",
 )
 @click.option(
     "--flip",
     type=click.Choice(["horizontal", "vertical", "both"]),
-    help="Mirror half of the training pictures, if that leaves their classes right.",
+    help="Mirror the training pictures at random in this direction. Do not use it where mirroring "
+    "changes the class, as with digits or text.",
 )
-@options.count("--seed", least=0, help="Seeds every random choice. Default: 0.")
-@click.option("--data", type=Path, metavar="FILE", help="Fine-tune on this dataset.")
-@click.option("--valid", type=Path, metavar="FILE", help="Validate on this dataset.")
-@click.option("--loss", type=click.Choice(_LOSSES), help="The loss to fine-tune with.")
-@options.count("--classes", help="Replace the last weighted layer with one for N classes.")
+@options.count(
+    "--seed",
+    least=0,
+    help="Start every random choice from this seed, so that a run can be repeated. Default: 0, or "
+    "the checkpoint's with --resume.",
+)
+@click.option(
+    "--data",
+    type=Path,
+    metavar="FILE",
+    help="Fine-tune on this dataset, in place of those that the model names. `nnrt dataset` makes "
+    "one.",
+)
+@click.option(
+    "--valid",
+    type=Path,
+    metavar="FILE",
+    help="Measure the validation error on this dataset, and keep the epoch in which it is lowest.",
+)
+@click.option(
+    "--loss",
+    type=click.Choice(_LOSSES),
+    help="Train with this loss. Default: the model's own or, if it has none or --classes is given, "
+    "one that suits its output.",
+)
+@options.count(
+    "--classes", help="Replace the model's last weighted layer with a new one for N classes."
+)
 @options.mapping(
     "--dataset",
     "datasets",
     type=_named_file,
     metavar="NAME=FILE",
-    help="Where one of the model's own datasets is. May be repeated.",
+    help="Read the model's dataset NAME from FILE, as in Training=train.csv. `nnrt info` lists the "
+    "names. Repeat the flag for several.",
 )
 @click.option(
     "--data-memory",
     type=_bytes,
     metavar="SIZE",
-    help="The most memory for decoded samples, such as 500MB.",
+    help="Keep at most this much of the datasets in memory, such as 500MB. The other samples are "
+    "read again when needed. Default: 1GiB.",
 )
 @options.recipe
 @options.csv_style
 @click.option(
-    "--recompute", is_flag=True, help="Keep fewer activations, and compute the others again."
+    "--recompute",
+    is_flag=True,
+    help="Save memory at the cost of time. Only some of the layers' results are kept for the "
+    "backward pass, and the others are computed again.",
 )
-@click.option("--mpi", is_flag=True, help="Train with the other processes of an mpiexec.")
+@click.option(
+    "--mpi", is_flag=True, help="Train together with the other processes that mpiexec has started."
+)
 @click.option(
     "--split",
     type=click.Choice(["data", "classes", "space"]),
-    help="What the processes share out: the batches (the default), the last layer's classes "
-    "as well, or each image.",
+    help="Choose what the processes of --mpi share out. data gives each its own batch, classes "
+    "also gives each a part of the last layer, and space gives each a part of every picture. "
+    "Default: data.",
 )
 @click.option(
     "--sync-bn",
     "sync_batch_norm",
     is_flag=True,
-    help="Take batch statistics over all processes' batches.",
+    help="With --mpi, make batch normalization use the batches of all processes together, rather "
+    "than each one's own.",
 )
 @options.context
 @options.precision
@@ -151,11 +214,14 @@ def train(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Train MODEL on the datasets that it names, or fine-tune it on --data.
+    """Train MODEL on the datasets that it names, or fine-tune it on your own with --data.
 
-    Writes results.nnp (the best epoch), results_current_<epoch>.nnp (the checkpoint),
-    monitoring_report.yml, metrics.jsonl and learning_curve.svg. Ctrl-C saves and stops, and
-    --resume goes on.
+    The trained model is written to results.nnp in the output folder. With --valid or --patience, or
+    if the model file sets save_best, that is the epoch with the lowest validation error. Otherwise
+    it is the last one. The folder also gets the checkpoint results_current_N.nnp, and the progress
+    of the run in learning_curve.svg, metrics.jsonl and monitoring_report.yml.
+
+    Ctrl-C saves a checkpoint and stops. Repeat the command with --resume to go on.
     """
     model, flags["ctx"] = options.one_model(model, config), context or flags["ctx"]
     if not mpi and (split or sync_batch_norm):

@@ -29,11 +29,19 @@ from nnrt.builder.variables import Variable
 PAGE_HEAD = f"""\
 # Functions
 
-Generated from the registry by `make generated`. All {len(KINDS)} function types of nnabla 1.39
-run on every context. The first column is the type in a file, the second the call in
-`nnrt.builder.functions`, with the builder's defaults. **In a file, a missing argument is zero or
-empty, never that default.**
-[compatibility.md](compatibility.md) lists where results differ from nnabla's.
+A function is one step of a network, such as a convolution or an activation. This page lists all
+{len(KINDS)} functions of nnabla 1.39, and nnrt runs each of them on every context.
+[Compatibility](compatibility.md) says where a result differs from nnabla's.
+
+In each table, the first column is the name that a model file uses for the function. The second
+shows how to call it from Python, in the module `nnrt.builder.functions` of the
+[builder](builder.md). The inputs come first, and the names after a lone `*` are settings that you
+give by keyword. A default in angle brackets is worked out from the rest of the call.
+
+**The defaults apply only in Python.** If a model file leaves a setting out, that setting is zero or
+empty.
+
+<!-- `make generated` writes this page from the definitions in nnrt/functions/. Do not edit it. -->
 """
 
 

@@ -25,10 +25,14 @@ _files = options.together(
     click.argument("sources", nargs=-1, required=True, metavar="IN..."),
     click.argument("out", type=Path),
 )
-_default_type = options.variable_type("default_type", help="In NNB: FLOAT32, FIXED16 or FIXED8.")
+_default_type = options.variable_type(
+    "default_type",
+    help="Give this type to the variables of an .nnb that no settings file names: FLOAT32, FIXED16 "
+    "or FIXED8. Default: FLOAT32.",
+)
 
 
-@click.command(epilog="Example: nnrt convert -b 1 results.nnp model.onnx")
+@click.command(epilog=options.examples("nnrt convert -b 1 results.nnp model.onnx"))
 @_files
 @flags.importing
 @click.option(
@@ -36,23 +40,55 @@ _default_type = options.variable_type("default_type", help="In NNB: FLOAT32, FIX
     "--export-format",
     type=flags.formats(*_EXTENSIONS),
     metavar="|".join(_EXTENSIONS),
-    help="With CSRC, OUT is a folder. The others must agree with OUT's extension.",
+    help="State the format of OUT. With CSRC, OUT is a folder that gets C source. Any other format "
+    "must agree with OUT's extension.",
 )
 @click.option(
     "-b",
     "--batch-size",
     type=int,
     metavar="N",
-    help="-1 is the file's. Default: 1. It does not change an .nnp.",
+    help="Fix the batch size of an .onnx, an .nnb or C source at N, or at the model's own with -1. "
+    "It does not change an .nnp. Default: 1.",
 )
 @click.option(
-    "-d", "--define_version", "version", type=_version, metavar="opset_N|nnb_N", help="Of OUT."
+    "-d",
+    "--define_version",
+    "version",
+    type=_version,
+    metavar="opset_N|nnb_N",
+    help="Choose ONNX's operator set, as in opset_17, or the version of the .nnb format, as in "
+    "nnb_3. Default: opset_20 or nnb_2.",
 )
-@click.option("-f", "--force", is_flag=True, expose_value=False, help="OUT is always replaced.")
-@click.option("--nnp-parameter-h5", "h5", is_flag=True, help="Store them as HDF5, not protobuf.")
-@click.option("--nnp-parameter-nntxt", "nntxt", is_flag=True, help="Store them in the text.")
-@click.option("--nnp-exclude-parameter", "none", is_flag=True, help="Store no parameters.")
-@click.option("-s", "--settings", metavar="FILE", help="NNB's fixed-point settings.")
+@click.option(
+    "-f",
+    "--force",
+    is_flag=True,
+    expose_value=False,
+    help="This flag changes nothing, because OUT is always replaced.",
+)
+@click.option(
+    "--nnp-parameter-h5",
+    "h5",
+    is_flag=True,
+    help="Store the parameters of an .nnp as HDF5, rather than as protobuf.",
+)
+@click.option(
+    "--nnp-parameter-nntxt",
+    "nntxt",
+    is_flag=True,
+    help="Store the parameters of an .nnp in the text that describes its networks.",
+)
+@click.option(
+    "--nnp-exclude-parameter", "none", is_flag=True, help="Write an .nnp with no parameters."
+)
+@click.option(
+    "-s",
+    "--settings",
+    metavar="FILE",
+    help="Take the fixed-point type of each variable of an .nnb from this YAML file. `nnrt "
+    "nnb_template` writes one to edit.",
+)
 @_default_type
 @click.option(
     "--api",
@@ -60,7 +96,8 @@ _default_type = options.variable_type("default_type", help="In NNB: FLOAT32, FIX
     type=int,
     callback=flags.unless_minus_one,
     metavar="N",
-    help="NNB's API level. Default: 39.",
+    help="Write an .nnb for this API level of nnabla-c-runtime, from 1 to 44. Default: 39, the "
+    "highest that Sony's Spresense board loads.",
 )
 @options.as_json
 @flags.refused("-S", "--split", why="nnrt writes a network whole")
@@ -85,7 +122,12 @@ def convert(
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Merge the files IN and write them as OUT, as nnabla_cli does. `nnrt export` does more."""
+    """Convert a model to another format, with the flags of `nnabla_cli convert`.
+
+    The files IN, such as a network and its parameters, are merged into one model. That is written
+    to OUT, in the format that OUT's extension names. `nnrt export` does the same job with more
+    options.
+    """
 
     flags.refuse_tensorflow([str(out)])
     is_folder = export_format == "CSRC" and out.suffix.lower() != ".c"
@@ -103,17 +145,30 @@ def convert(
     show_export(nnrt.nnabla_cli.convert(sources, out, is_folder=is_folder, **chosen), as_json)
 
 
-@click.command("nnb_template", epilog="Example: nnrt nnb_template results.nnp settings.yaml")
+@click.command(
+    "nnb_template", epilog=options.examples("nnrt nnb_template results.nnp settings.yaml")
+)
 @_files
 @flags.importing
-@click.option("-b", "--batch-size", default=-1, metavar="N", help="Default: -1, the file's.")
+@click.option(
+    "-b",
+    "--batch-size",
+    default=-1,
+    metavar="N",
+    help="List the variables as they are at this batch size. Default: -1, which means the batch "
+    "size in the model file.",
+)
 @_default_type
 @options.as_json
 @flags.refused("--api", why="settings are the same at every level; give it to `convert`")
 def nnb_template(
     sources: tuple[str, ...], out: Path, import_format: str | None, as_json: bool, **chosen: Any
 ) -> None:
-    """Write NNB's fixed-point settings to the YAML file OUT, to edit for `convert -s`."""
+    """Write a settings file that lists the type of each variable of an .nnb.
+
+    The files IN hold the model, and OUT ends in .yaml or .yml. Edit OUT to choose fixed-point
+    types, and then give it to `nnrt convert` with -s.
+    """
     if out.suffix.lower() not in (".yaml", ".yml"):
         raise click.UsageError(f"expected OUT to end in .yaml or .yml, found {out.name!r}")
     flags.check_sources(sources, import_format)

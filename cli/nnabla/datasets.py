@@ -11,16 +11,33 @@ from .. import options
 from ..output import counted, show_result
 
 
-@click.command("conv_dataset", epilog="Example: nnrt conv_dataset -S train.csv train.cache")
+@click.command(
+    "conv_dataset", epilog=options.examples("nnrt conv_dataset -S train.csv train.cache")
+)
 @click.argument("source", type=Path)
 @click.argument("destination", type=Path)
-@click.option("-F", "--force", is_flag=True, help="Replace a cache that is there.")
-@click.option("-S", "--shuffle", is_flag=True, help="Shuffle the rows, always in the same way.")
-@click.option("-N", "--normalize", is_flag=True, help="Store pixels as floats from 0 to 1.")
-@options.count("-t", "--num_of_threads", "threads", help="Default: all cores.")
+@click.option("-F", "--force", is_flag=True, help="Replace a cache that is already in DESTINATION.")
+@click.option(
+    "-S", "--shuffle", is_flag=True, help="Shuffle the rows. The order is the same in every run."
+)
+@click.option(
+    "-N",
+    "--normalize",
+    is_flag=True,
+    help="Store pixels as floats from 0 to 1, rather than as integers.",
+)
+@options.count(
+    "-t",
+    "--num_of_threads",
+    "threads",
+    help="Read the files with N threads. Default: one for each core.",
+)
 @options.as_json
 def conv_dataset(source: Path, destination: Path, as_json: bool, **chosen: Any) -> None:
-    """Make the cache folder DESTINATION from SOURCE, which is a CSV or a cache."""
+    """Convert a dataset to a cache folder, which holds its samples as decoded arrays.
+
+    SOURCE is a dataset's CSV or another cache folder, and DESTINATION is the folder to write.
+    """
     rows = nnrt.nnabla_cli.conv_dataset(source, destination, **chosen)
     show_result({"folder": destination, "rows": rows}, as_json, _wrote(destination, rows))
 
@@ -37,8 +54,10 @@ def _file_name(name: str) -> str:
 
 @click.command(
     "create_image_classification_dataset",
-    epilog="Example: nnrt create_image_classification_dataset -i photos -o data -c 3 -w 32 -g 32 "
-    "-m trimming -s true -f1 train.csv -f2 test.csv -r2 20",
+    epilog=options.examples(
+        "nnrt create_image_classification_dataset -i photos -o data -c 3 -w 32 -g 32 -m "
+        "trimming -s true -f1 train.csv -f2 test.csv -r2 20"
+    ),
 )
 @click.option(
     "-i",
@@ -46,28 +65,67 @@ def _file_name(name: str) -> str:
     required=True,
     type=Path,
     metavar="DIR",
-    help="Has a folder for each class.",
+    help="Read the pictures from this folder, which has a subfolder for each class.",
 )
-@options.outdir(required=True, type=Path, help="Gets the CSVs and the images.")
-@click.option("-c", "--channel", required=True, type=click.Choice([1, 3]), help="Grey or colour.")
-@options.count("-w", "--width", required=True, help="Of the results.")
-@options.count("-g", "--height", required=True, help="Of the results.")
+@options.outdir(
+    required=True, type=Path, help="Write the CSVs and the converted pictures into this folder."
+)
+@click.option(
+    "-c",
+    "--channel",
+    required=True,
+    type=click.Choice([1, 3]),
+    help="Make grey pictures with 1, or colour pictures with 3.",
+)
+@options.count("-w", "--width", required=True, help="Make the pictures N pixels wide.")
+@options.count("-g", "--height", required=True, help="Make the pictures N pixels high.")
 @click.option(
     "-m",
     "--mode",
     required=True,
     type=click.Choice(["trimming", "padding"]),
-    help="How an image of other proportions is made to fit.",
+    help="Choose how a picture of other proportions is made to fit. trimming cuts off its edges, "
+    "and padding adds borders.",
 )
 @click.option(
-    "-s", "--shuffle", required=True, type=bool, metavar="true|false", help="Before splitting."
+    "-s",
+    "--shuffle",
+    required=True,
+    type=bool,
+    metavar="true|false",
+    help="Say whether to shuffle the pictures before they are shared out between the CSVs.",
 )
 @click.option(
-    "-f1", "--file1", required=True, type=_file_name, metavar="NAME", help="The first CSV."
+    "-f1",
+    "--file1",
+    required=True,
+    type=_file_name,
+    metavar="NAME",
+    help="Give this name to the first CSV, such as train.csv.",
 )
-@options.count("-r1", "--ratio1", least=0, most=100, help="Its percentage. Default: the rest.")
-@click.option("-f2", "--file2", type=_file_name, metavar="NAME", help="The second CSV.")
-@options.count("-r2", "--ratio2", least=0, most=100, help="Its percentage.")
+@options.count(
+    "-r1",
+    "--ratio1",
+    least=0,
+    most=100,
+    help="Put N percent of the pictures into the first CSV. Default: all that the second does not "
+    "get.",
+)
+@click.option(
+    "-f2",
+    "--file2",
+    type=_file_name,
+    metavar="NAME",
+    help="Give this name to a second CSV, such as test.csv.",
+)
+@options.count(
+    "-r2",
+    "--ratio2",
+    least=0,
+    most=100,
+    help="Put N percent of the pictures into the second CSV. Default: what --ratio1 leaves, or "
+    "else 0.",
+)
 @options.overwrite
 @options.seed
 @options.as_json
@@ -87,7 +145,11 @@ def create_image_classification_dataset(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Make CSVs and PNG images from class folders, as nnabla_cli does. See also `nnrt dataset`."""
+    """Make a dataset from a folder of pictures for each class, as nnabla_cli does.
+
+    The pictures are converted to PNG files of one size, and are listed in one or two CSVs. `nnrt
+    dataset` does the same job with fewer flags.
+    """
 
     if file1 == file2:
         raise click.UsageError("--file1 and --file2 must differ")

@@ -20,22 +20,42 @@ _ROLES = {
 }
 
 
-@click.command(epilog="Example: nnrt dump -F results.nnp")
+@click.command(epilog=options.examples("nnrt dump -F results.nnp"))
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("-F", "--dump-functions", "functions", is_flag=True, help="List the functions.")
 @click.option(
-    "-V", "--dump-variables", "variables", is_flag=True, help="List them with their variables."
+    "-F",
+    "--dump-functions",
+    "functions",
+    is_flag=True,
+    help="Also list the functions of each network.",
 )
 @click.option(
-    "-n", "--dump-variable-name", "name", metavar="NAME", help="Show this variable's shape."
+    "-V",
+    "--dump-variables",
+    "variables",
+    is_flag=True,
+    help="Also list the functions, each with its input and output variables.",
 )
-@click.option("-v", "--dump-verbose", "verbose", is_flag=True, help="Show every field instead.")
+@click.option(
+    "-n",
+    "--dump-variable-name",
+    "name",
+    metavar="NAME",
+    help="Also show the shape of the variable with this name.",
+)
+@click.option(
+    "-v",
+    "--dump-verbose",
+    "verbose",
+    is_flag=True,
+    help="Show every field of the model, in place of the usual summary.",
+)
 @options.count(
     "--dump-limit",
     "limit",
     least=-1,
     callback=flags.unless_minus_one,
-    help="The most items of a list to show with -F, -V or -v.",
+    help="Show at most N items of each list with -F, -V or -v. Default: all of them.",
 )
 @flags.importing
 @options.as_json
@@ -47,7 +67,11 @@ def dump(
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Show the inputs and outputs of each optimizer, monitor and executor, as nnabla_cli does."""
+    """Show the inputs and outputs of each optimizer, monitor and executor of a model.
+
+    The FILE arguments are merged into one model. The lines have the layout of `nnabla_cli dump`,
+    for scripts that search them. `nnrt info` is easier to read.
+    """
     flags.check_sources(files, import_format)
     if not (functions or variables or chosen["verbose"]):
         chosen["limit"] = 0

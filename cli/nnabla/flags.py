@@ -56,17 +56,21 @@ importing = options.together(
         "--import-format",
         type=formats("NNP", "ONNX"),
         metavar="NNP|ONNX",
-        help="Must agree with the first file's extension.",
+        help="State the format of the first file. It must agree with that file's extension, so the "
+        "flag is never needed.",
     ),
     options.count(
         "-E",
         "--nnp-import-executor-index",
         "executor_index",
         least=0,
-        help="Take only this executor, counted from 0.",
+        help="Take only the model's executor number N, counted from 0.",
     ),
     click.option(
-        "--nnp-no-expand-network", "keep_loops", is_flag=True, help="Keep loops as loops."
+        "--nnp-no-expand-network",
+        "keep_loops",
+        is_flag=True,
+        help="Keep the loops of a network as loops, rather than write out each turn.",
     ),
     refused("--nnp-exclude-preprocess", why="nnrt keeps every function that an output needs"),
 )
