@@ -8,7 +8,7 @@ from . import options
 from .output import show, show_json, show_table
 
 
-@click.command(epilog=options.examples("nnrt devices"))
+@click.command(epilog=options.examples("nnrt devices", "nnrt devices --json"))
 @options.as_json
 def devices(as_json: bool) -> None:
     """List the contexts, which are the places where a model can run.

@@ -9,8 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
+from command_reference import command_reference
 from descriptions import classifier, write
 from nnrt_cli import nnabla
 from nnrt_cli.live_table import LiveTable
@@ -124,6 +126,18 @@ def test_every_help_has_json_and_examples_that_parse(form):
     for arguments in map(shlex.split, examples):
         assert load_command(name, arguments) is command
         command.make_context(name, arguments)
+
+
+@pytest.mark.parametrize("form", EVERY_FORM)
+def test_the_reference_names_each_flag_once_under_its_command(form):
+    name, *rest = form.split()
+    heading = " ".join([name, *rest[:1]])
+    section = command_reference().split(f"# `{heading}`\n")[1].split("\n#")[0]
+    entries = re.findall(r"^\| (`.*?`) \||^- \[.*\): (.*)", section, re.MULTILINE)
+    listed = re.findall(r"--[\w-]+", " ".join(map("".join, entries)))
+    for flag in load_command(name, rest).params:
+        if isinstance(flag, click.Option) and not flag.hidden:
+            assert listed.count(flag.opts[-1]) == 1, flag.opts
 
 
 @pytest.mark.parametrize(
