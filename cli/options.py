@@ -231,6 +231,30 @@ csv_style = together(
     ),
 )
 
+format_versions = together(
+    click.option(
+        "--opset",
+        type=int,
+        metavar="N",
+        help="Write an .onnx with this version of ONNX's operator set, from 13 to 24. Default: 20.",
+    ),
+    click.option(
+        "--api",
+        "api_level",
+        type=int,
+        metavar="N",
+        help="Write an .nnb for this API level of nnabla-c-runtime, from 1 to 44. Default: 39, the "
+        "highest that Sony's Spresense board loads.",
+    ),
+    click.option(
+        "--nnb-version",
+        type=int,
+        metavar="N",
+        help="Write this version of the .nnb format, 2 or 3. Version 3 counts buffers in bytes, "
+        "and version 2 in words. Default: 2.",
+    ),
+)
+
 
 def one_model(model: str | None, config: str | None) -> str:
     """nnabla_cli gives it with -c."""

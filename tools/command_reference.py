@@ -35,6 +35,7 @@ SHARED = {
     "Running": options.together(options.context, options.precision, options.threads, options.seed),
     "Preparing pictures and sounds": options.recipe,
     "Reading CSV files": options.csv_style,
+    "Versions of ONNX and NNB": options.format_versions,
     "Results": options.together(options.labels, options.overwrite, options.as_json),
 }
 NNABLA_HEAD = """\
