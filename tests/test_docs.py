@@ -4,6 +4,7 @@ Commands are the lines of indented and `sh` blocks. A `python` block with no imp
 one before it. Blocks in other languages, or in none, are only shown.
 """
 
+import ast
 import os
 import re
 import shutil
@@ -35,7 +36,7 @@ net (int64[batch, sequence_length] input_ids, int64[batch, sequence_length] atte
     => (int64[batch, sequence_length] y) { y = Mul(input_ids, attention_mask) }"""
 
 NOT_RUN = {
-    r"^make (demo|test)\b": ".ci/run runs these itself",
+    r"^make (demo|test)\b|^pytest -q -n auto$": ".ci/run runs these itself",
     r"^make (gpu-kit|check-gpu)\b": "they need a network and a GPU",
     r"^pip install ": "`make check-install` installs",
     r"--ctx cudnn(?!.*--plan)": "needs a GPU",
@@ -43,6 +44,9 @@ NOT_RUN = {
     r"^cd build/demo$| OUT ": "the method of a measurement, with a placeholder",
     r"^(run|stock)\.py | tools/benchmark_": "benchmarks, which need peers and a quiet machine",
 }
+
+# Pages that use the files which another page's examples make.
+FOLLOWS = {"docs/concepts.md": "docs/install.md", "docs/running.md": "docs/install.md"}
 
 # What the examples of a page take for granted.
 GIVEN = {
@@ -59,6 +63,11 @@ from nnrt.graph.core import Value
 from nnrt.graph.elementwise import where
 function = lambda name: lambda definition: definition  # the name is taken by now""",
 }
+
+VARIABLE = r"[A-Z_][A-Z0-9_]{2,}"
+# Strings that look like environment variables, in files that read some.
+NOT_READ = {"DATA_ITERATOR", "DEBUG", "INFO", "LOG", "MISC", "PYTHONPATH"}
+READ_ELSEWHERE = {"NO_COLOR", "_NNRT_COMPLETE", "NNRT_SHARED"}  # by rich, click and the tests
 
 
 def tokens(page):
@@ -139,7 +148,8 @@ def test_the_examples_run(page, stand_ins, tmp_path):
     for language, text in examples(page):
         if language == "c":
             (folder / "main.c").write_text(text, encoding="utf-8")
-    for language, text in filter(is_run, examples(page)):
+    earlier = examples(FOLLOWS[page]) if page in FOLLOWS else []
+    for language, text in filter(is_run, earlier + examples(page)):
         command = ["bash", "-e", "-o", "pipefail", "-c", text]
         if language == "python":
             (folder / "example.py").write_text(f"{GIVEN.get(page, '')}\n{text}", encoding="utf-8")
@@ -164,7 +174,7 @@ def anchors(page):
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     parts = [part for token in tokens(page) for part in token.children or ()]
-    for link in (part.attrs["href"] for part in parts if part.type == "link_open"):
+    for link in filter(None, (part.attrs.get("href") or part.attrs.get("src") for part in parts)):
         if "://" not in link:
             name, _, anchor = link.partition("#")
             target = Path(page).parent / name if name else page
@@ -177,3 +187,37 @@ def test_the_reference_names_the_whole_interface():
     members = [name for kind in (nnrt.Model, nnrt.Executor, nnrt.Trainer) for name in vars(kind)]
     public = [name for name in (*nnrt.__all__, *members) if not name.startswith("_")]
     assert [name for name in public if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_the_contents_list_every_page():
+    contents = (ROOT / "docs/README.md").read_text(encoding="utf-8")
+    names = {path.name for path in ROOT.glob("docs/*.md")} - {"README.md"}
+    assert {name for name in names if f"]({name})" not in contents} == set()
+
+
+@pytest.fixture(scope="module")
+def sources():
+    paths = [*ROOT.glob("nnrt/**/*.py"), *ROOT.glob("cli/**/*.py")]
+    return [path.read_text(encoding="utf-8") for path in paths]
+
+
+def strings_in(source):
+    constants = (x.value for x in ast.walk(ast.parse(source)) if isinstance(x, ast.Constant))
+    return [value for value in constants if isinstance(value, str)]
+
+
+def test_the_manual_lists_exactly_the_environment_variables_that_are_read(sources):
+    """Names reach `os.environ` by many ways, so any string in capitals near it counts as one."""
+    readers = [text for text in sources if re.search(r"\b(environ|getenv|envvar)\b|NNRT_", text)]
+    capitals = {x for text in readers for x in strings_in(text) if re.fullmatch(VARIABLE, x)}
+    page = (ROOT / "docs/environment.md").read_text(encoding="utf-8")
+    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
+    listed = set(re.findall(rf"`({VARIABLE})`", first_cells))
+    assert listed == (capitals - NOT_READ) | READ_ELSEWHERE
+
+
+def test_troubleshooting_quotes_messages_that_the_source_has(sources):
+    page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    quoted = re.findall(r"^### `(.*)`$", page, re.MULTILINE)
+    assert quoted
+    assert [words for words in quoted if not any(words in text for text in sources)] == []
