@@ -187,7 +187,7 @@ class _Training(NamedTuple):
         has_heard = Recipe.saved_in(model.attachments).sample_rate is not None
         changed += inherit_recipe(model, task.recipe, checkpoint)
         context = task.context(model, self.recompute)
-        lines = retarget(model, target, settings, task.style)
+        lines = retarget(model, target, settings, task.style, is_resumed=checkpoint is not None)
         inherit_recipe(model, task.recipe, checkpoint)  # again, as a new loss drops a saved crop
         adopt_recipe(model, task.style, has_heard)
         with located(model.label):

@@ -47,7 +47,11 @@ class Retargeting(NamedTuple):
 
 
 def retarget(
-    model: ModelData, target: Retargeting, settings: Settings, style: CsvStyle
+    model: ModelData,
+    target: Retargeting,
+    settings: Settings,
+    style: CsvStyle,
+    is_resumed: bool = False,
 ) -> list[str]:
     """Rewrite the model in place, the same way each time. Returns lines about the set-up."""
     (data, valid, loss, classes, datasets), batch_size = target, settings.batch_size
@@ -81,7 +85,7 @@ def retarget(
         description.datasets = by_name(x for x in description.datasets.values() if x.name in in_use)
         if data:
             match_batch_sizes(model)
-    if data or loss or classes is not None:
+    if (data or loss or classes is not None) and not is_resumed:
         forget_solver_state(model)
         kinds = dict.fromkeys(job.solver.type for job in description.optimizers.values())
         lines.append(f"Solver: {', '.join(kinds)}, with its state started afresh")

@@ -196,3 +196,15 @@ def test_class_names_reach_the_commands(tmp_path):
         arguments = [command, tmp_path / "tuned/results.nnp", *more, "--ctx", "numpy"]
         printed = CliRunner().invoke(main, list(map(str, arguments))).stdout
         assert "cat" in printed and "dog" in printed
+
+
+def test_only_a_new_run_says_that_the_solver_starts_afresh(tmp_path):
+    data = table(tmp_path, np.arange(10) % 3)
+    source = write(tmp_path / "source.nntxt", inference_only())
+    command = ["train", str(source), "--data", str(data), "-o", str(tmp_path / "tuned")]
+    first, resumed = (
+        CliRunner().invoke(main, [*command, "--ctx", "numpy", "--resume", "--epochs", n]).stderr
+        for n in "12"
+    )
+    assert "state started afresh" in first
+    assert "Resuming from" in resumed and "afresh" not in resumed
