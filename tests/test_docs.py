@@ -66,7 +66,7 @@ function = lambda name: lambda definition: definition  # the name is taken by no
 
 VARIABLE = r"[A-Z_][A-Z0-9_]{2,}"
 # Strings that look like environment variables, in files that read some.
-NOT_READ = {"DATA_ITERATOR", "DEBUG", "INFO", "LOG", "MISC", "PYTHONPATH"}
+NOT_READ = {"ASIMDDP", "DATA_ITERATOR", "DEBUG", "INFO", "LOG", "MISC", "PYTHONPATH"}
 READ_ELSEWHERE = {"NO_COLOR", "_NNRT_COMPLETE", "NNRT_SHARED"}  # by rich, click and the tests
 
 
@@ -208,7 +208,7 @@ def strings_in(source):
 
 def test_the_manual_lists_exactly_the_environment_variables_that_are_read(sources):
     """Names reach `os.environ` by many ways, so any string in capitals near it counts as one."""
-    readers = [text for text in sources if re.search(r"\b(environ|getenv|envvar)\b|NNRT_", text)]
+    readers = [text for text in sources if re.search(r"\b(environ|getenv|envvar|Limit)\b", text)]
     capitals = {x for text in readers for x in strings_in(text) if re.fullmatch(VARIABLE, x)}
     page = (ROOT / "docs/environment.md").read_text(encoding="utf-8")
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
