@@ -8,8 +8,11 @@ GPU_PYTHON ?= 3.12
 GPU_WHEELS ?= "cuda-pathfinder>=1.7" "protobuf>=6.32" "click>=8.2" rich pytest pytest-xdist
 NNRT_SHARED ?= ../shared
 FUZZ ?= --seconds 600
+PEER_PYTHON ?= build/peers/bin/python
+BENCH := PEER_PYTHON=$(PEER_PYTHON) $(BIN)/python $(NNRT_SHARED)/bench
+ENGINES := --engines nnrt,onnxruntime,openvino,ncnn,torch
 
-.PHONY: demo test check check-cuda gpu-kit check-gpu check-install lint corpora examples fuzz generated proto clean
+.PHONY: demo test test-slow bench check check-cuda gpu-kit check-gpu check-install lint corpora examples fuzz generated proto clean
 
 demo: $(READY)
 	$(BIN)/python models/lenet.py $(DEMO)
@@ -18,6 +21,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto
+
+test-slow: $(READY)
+	$(BIN)/pytest -q -n auto -m "slow and not corpus and not docs"
 
 check: lint corpora examples
 
@@ -65,6 +71,12 @@ gpu-kit:
 check-gpu:
 	$(PYTHON) tools/check_gpu.py --kit $(GPU_KIT) $(GPU_FLAGS)
 
+bench: $(READY) $(PEER_PYTHON)
+	$(BENCH)/run.py infer $(ENGINES)
+	$(BENCH)/run.py train --engines nnrt,torch
+	$(BENCH)/run.py start $(ENGINES)
+	$(BENCH)/stock.py
+
 generated: $(READY)
 	$(BIN)/python tools/generate.py
 
@@ -81,6 +93,10 @@ $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
+
+build/peers/bin/python: | $(NNRT_SHARED)/bench/requirements.txt
+	$(PYTHON) -m venv build/peers
+	build/peers/bin/pip install --quiet --requirement $| || (rm -r build/peers; false)
 
 # cuDNN is pinned because the description of a device that it plans for changes between releases.
 $(CUDA_ENV)/.installed: pyproject.toml

@@ -41,8 +41,7 @@ NOT_RUN = {
     r"^pip install ": "`make check-install` installs",
     r"--ctx cudnn(?!.*--plan)": "needs a GPU",
     r"^srun |^mpiexec -f hosts ": "needs a cluster",
-    r"^cd build/demo$| OUT ": "the method of a measurement, with a placeholder",
-    r"^(run|stock)\.py | tools/benchmark_": "benchmarks, which need peers and a quiet machine",
+    r"^make bench|^(run|stock|nnabla_api)\.py |/benchmark_": "they need peers and a quiet machine",
 }
 
 # Pages that use the files which another page's examples make.
@@ -50,14 +49,6 @@ FOLLOWS = {"docs/concepts.md": "docs/install.md", "docs/running.md": "docs/insta
 
 # What the examples of a page take for granted.
 GIVEN = {
-    "docs/builder.md": """import nnrt
-from nnrt.builder import LoadedNetwork, Variable, data, frozen
-features = data("features", (-1, 8))""",
-    "docs/export.md": "import nnrt",
-    "docs/import.md": "import nnrt; ids = mask = [[1, 1, 0]]",
-    "docs/training.md": """import numpy
-images, labels = numpy.random.default_rng(0).random((64, 1, 28, 28)), numpy.zeros((64, 1))
-held_out = {"x": images, "y": labels}""",
     "docs/architecture.md": """from graphs import Call, normal
 from nnrt.graph.core import Value
 from nnrt.graph.elementwise import where
@@ -131,6 +122,10 @@ def stand_ins(tmp_path_factory):
         colour.model().save(folder / name, verify=False)
     onnx.save(onnx.parser.parse_model(SEQUENCE_MODEL), folder / "bert.onnx")
     random.random((1, 28, 28), np.float32).tofile(folder / "input.bin")
+    houses = [f"{area:.1f},{area * 3.1:.2f}" for area in random.uniform(30, 200, 40)]
+    (folder / "houses.csv").write_text("\n".join(["area,price", *houses]), encoding="utf-8")
+    motion = [f"{x:.3f},{'walk' if i < 640 else 'run'}" for i, x in enumerate(random.random(1280))]
+    (folder / "motion.csv").write_text("\n".join(["force,activity", *motion]), encoding="utf-8")
     (folder / "settings.yaml").write_text("variables: {x: FLOAT32}", encoding="utf-8")
     (folder / "train.py").write_text("import nnabla.functions", encoding="utf-8")
     shutil.copytree(ROOT / "models", folder / "models")
@@ -187,6 +182,15 @@ def test_the_reference_names_the_whole_interface():
     members = [name for kind in (nnrt.Model, nnrt.Executor, nnrt.Trainer) for name in vars(kind)]
     public = [name for name in (*nnrt.__all__, *members) if not name.startswith("_")]
     assert [name for name in public if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_the_builders_reference_names_its_whole_interface():
+    text = (ROOT / "docs/builder.md").read_text(encoding="utf-8")
+    public = [getattr(nnrt.builder, name) for name in nnrt.builder.__all__]
+    members = [name for kind in public if isinstance(kind, type) for name in vars(kind)]
+    functions = [name for name, layer in vars(layers).items() if callable(layer)]
+    names = [name for name in (*nnrt.builder.__all__, *members, *functions) if name[0] != "_"]
+    assert [name for name in names if not re.search(rf"`(\w+\.)?{name}\b", text)] == []
 
 
 def test_the_contents_list_every_page():

@@ -1,7 +1,7 @@
 """nnrt's refusals, as the kinds of exception that programs written for nnabla catch."""
 
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from nnrt.base.errors import NnrtError
 
@@ -24,8 +24,8 @@ def lacks(name: str) -> str:
     return f"nnrt's version of nnabla has no {name.removeprefix('nnrt.')}. {MISSING_LIST}"
 
 
-def missing_names(module: str) -> Callable[[str], NoReturn]:
-    """The `__getattr__` of a public module."""
+def missing_names(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a public module. Type checkers ask it for names made at import too."""
 
     def refuse(name: str) -> NoReturn:
         raise AttributeError(lacks(f"{module}.{name}"))
