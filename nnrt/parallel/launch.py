@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # What the launchers of MPICH and its relatives, and of Open MPI, tell each process.
 _COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+# srun sets this for each task. SLURM_NTASKS would not do, as a batch script has it too.
+_SLURM_COUNT = "SLURM_STEP_NUM_TASKS"
 _PLACES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "PMI_RANK")
 _SECONDS_OF_SILENCE, _MOST_SECONDS = "30", 10**6
 
@@ -44,9 +46,10 @@ def processes(
     if not mpi and count <= 1:
         yield ALONE
         return
+    apart = "" if _from_launcher(_COUNTS) else f", or unset {_SLURM_COUNT} if each has its own work"
     unasked = NnrtError(
         f"this is one of {count} processes that a launcher started, and it was not given "
-        "`mpi=True`; add `mpi=True` to make them work together"
+        f"`mpi=True`; add `mpi=True` to make them work together{apart}"
     )
     with ExitStack() as stack:
         try:  # those that lack `mpi` join too, so that all can end with one message
@@ -65,14 +68,21 @@ def processes(
 
 def launched_count() -> int:
     """The processes that a launcher speaks of, or 0."""
-    return _from_launcher(_COUNTS)
+    is_terminal = "SLURM_PTY_PORT" in os.environ  # the shell of `srun --pty` runs commands alone
+    return _from_launcher(_COUNTS if is_terminal else (*_COUNTS, _SLURM_COUNT))
 
 
 def join_world() -> "MPI.Intracomm":
     _start_mpi(2 * _patience())
     from mpi4py import MPI
 
-    world, library, launched = MPI.COMM_WORLD, MPI.get_vendor()[0], launched_count()
+    world, library = MPI.COMM_WORLD, MPI.get_vendor()[0]
+    launched, tasks = _from_launcher(_COUNTS), _from_launcher((_SLURM_COUNT,))
+    require(
+        world.size > 1 or launched or tasks <= 1,
+        f"srun started {tasks} tasks, but {library} joins none of them; "
+        "give srun the option --mpi=pmi2 for MPICH, or --mpi=pmix for Open MPI",
+    )
     require(
         world.size > 1 or launched <= 1,
         f"mpiexec started {launched} processes, but {library} joins none of them; "

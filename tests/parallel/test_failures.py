@@ -1,5 +1,6 @@
 """When one process cannot go on, all end, and the cause is printed once."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -30,6 +31,7 @@ from nnrt.builder import functions as F
 from nnrt.builder import layers
 from nnrt.parallel import classes
 from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.training.communicator import ALONE
 from nnrt.training.results import epoch_of
 
 pytestmark = needs_mpi
@@ -143,6 +145,49 @@ def test_the_flag_without_mpi4py_is_refused(monkeypatch):
     assert "was not given --mpi" in run("infer model.nnp", status=1).stderr
     monkeypatch.setenv("PMI_RANK", "1")
     assert not run("infer model.nnp", status=1).output
+
+
+def under_slurm(*arguments, **variables):
+    """As a task that srun starts with no plugin for MPI."""
+    task = {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "SLURM_LOCALID": "0"} | variables
+    environment = os.environ | task | {"UCX_TLS": "self,sm"}
+    return subprocess.run(arguments, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "message"),
+    [
+        ([*TRAIN, "--mpi"], {}, "srun started 2 tasks, but MPICH joins none of them"),
+        ([*TRAIN, "--mpi"], {"SLURM_PTY_PORT": "1"}, "--mpi=pmi2"),
+        (TRAIN, {}, "add --mpi to make them work together, or unset SLURM_STEP_NUM_TASKS"),
+        (
+            [sys.executable, "-c", "import nnrt.nnabla.communicators as c; c._joined()"],
+            {},
+            "srun started 2 tasks",
+        ),
+    ],
+)
+def test_slurm_tasks_that_mpi_did_not_join_are_refused(command, variables, message):
+    done = under_slurm(*command, **variables)
+    assert done.returncode == 1 and message in done.stderr
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"SLURM_NTASKS": "8"},
+        {"SLURM_NTASKS": "8", "SLURM_STEP_NUM_TASKS": "1"},
+        {"SLURM_STEP_NUM_TASKS": "8", "SLURM_PTY_PORT": "1"},
+        {"SLURM_STEP_NUM_TASKS": "8", "PMI_SIZE": "1"},
+    ],
+    ids=["batch script", "one task", "terminal", "mpiexec -n 1"],
+)
+def test_a_lone_process_under_slurm_works_alone(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with nnrt.processes(mpi=False) as processes:
+        assert processes is ALONE
 
 
 def test_a_process_that_never_joins_ends_the_run():
