@@ -38,6 +38,12 @@ def require(condition: object, message: str) -> None:
         raise NnrtError(message)
 
 
+def ensure(invariant: object) -> None:
+    """An `assert` that `python -O` keeps: for one that has an effect, or guards native memory."""
+    if not invariant:
+        raise AssertionError
+
+
 def require_argument(condition: object, message: str) -> None:
     if not condition:
         raise ArgumentError(message)

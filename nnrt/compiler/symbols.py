@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from nnrt.base.errors import ensure
 from nnrt.base.limits import MAX_ELEMENTS
 from nnrt.compiler.program import Computation
 from nnrt.graph.convolution import Convolutional
@@ -64,7 +65,7 @@ def assume_safe_sizes(graph: Graph) -> None:
                 sources.update((s.count, s.size) for s in op.slides)
     for shape in filter(is_symbolic, shapes):
         is_valid = all(size >= 0 for size in shape) and math.prod(shape) <= MAX_ELEMENTS
-        assert is_valid
+        ensure(is_valid)
     for region, shape in regions:
         _assume_inside(region, shape)
     for cells, readers in sources:
@@ -80,7 +81,7 @@ def _assume_inside(region: Region, shape: Sequence[int]) -> None:
                 :: 1 if cells.step > 0 else -1
             ]
             is_inside = smaller(low, size - 1 - high) >= 0 or not count
-            assert is_inside
+            ensure(is_inside)
 
 
 def own_names(free: Mapping[str, Symbol]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
+from nnrt.base.errors import ensure
 from nnrt.graph.core import FLOAT64, INT32, Node, Primitive, Type, Value
 from nnrt.graph.sizes import agree
 from nnrt.graph.views import permuted
@@ -44,7 +45,7 @@ class Contract(Primitive):
     def sizes(self, left: Shape, right: Shape) -> dict[int, int]:
         sizes = dict(zip(self.left, left, strict=True))
         for label, size in zip(self.right, right, strict=True):
-            assert agree(sizes.setdefault(label, size), size)
+            ensure(agree(sizes.setdefault(label, size), size))
         return sizes
 
     def infer(self, a: Value, b: Value) -> Type:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnrt.base.arrays import Array
+from nnrt.base.errors import ensure
 from nnrt.graph.core import Node, Primitive, Type, Value
 from nnrt.graph.sizes import agree
 from nnrt.graph.windows import Slides, counts, kernel_shape, padding, sizes, taps
@@ -28,7 +29,7 @@ class Convolve(Convolutional):
     """(x, weights) -> y"""
 
     def infer(self, x: Value, w: Value) -> Type:
-        assert agree(x.shape[1:], (*sizes(self.slides), w.shape[-2] * self.groups))
+        ensure(agree(x.shape[1:], (*sizes(self.slides), w.shape[-2] * self.groups)))
         return (x.shape[0], *counts(self.slides), w.shape[-1]), x.dtype
 
     def evaluate(self, x: Array, w: Array) -> Array:
@@ -50,7 +51,7 @@ class InputGradient(Convolutional):
     """(dy, weights) -> dx. This is also the transposed convolution."""
 
     def infer(self, dy: Value, w: Value) -> Type:
-        assert agree(dy.shape[1:], (*counts(self.slides), w.shape[-1]))
+        ensure(agree(dy.shape[1:], (*counts(self.slides), w.shape[-1])))
         return (dy.shape[0], *sizes(self.slides), w.shape[-2] * self.groups), dy.dtype
 
     def evaluate(self, dy: Array, w: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnrt.base.arrays import Array
+from nnrt.base.errors import ensure
 from nnrt.graph.core import Node, Primitive, Type, Value
 
 
@@ -16,7 +17,7 @@ class Fourier(Primitive):
     inverse: bool
 
     def infer(self, x: Value) -> Type:
-        assert x.ndim > self.rank and x.shape[-1] == 2
+        ensure(x.ndim > self.rank and x.shape[-1] == 2)
         return x.shape, x.dtype
 
     def evaluate(self, x: Array) -> Array:

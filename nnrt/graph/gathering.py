@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
-from nnrt.base.errors import require
+from nnrt.base.errors import ensure, require
 from nnrt.graph.core import BOOL, INT32, Node, Primitive, Type, Value
 from nnrt.graph.sizes import agree
 from nnrt.graph.views import broadcast, reshape
@@ -19,7 +19,7 @@ def _joint_shape(a: Shape, b: Shape, axis: int, length: int) -> Shape:
     pairs = [
         (length, length) if i == axis else pair for i, pair in enumerate(zip(a, b, strict=True))
     ]
-    assert all(1 in pair or agree(*pair) for pair in pairs), (a, b)
+    ensure(all(1 in pair or agree(*pair) for pair in pairs))
     return tuple(m if n == 1 else n for m, n in pairs)
 
 
@@ -30,7 +30,7 @@ class Gather(Primitive):
     axis: int
 
     def infer(self, x: Value, indices: Value) -> Type:
-        assert indices.dtype == INT32
+        ensure(indices.dtype == INT32)
         return _joint_shape(x.shape, indices.shape, self.axis, indices.shape[self.axis]), x.dtype
 
     def evaluate(self, x: Array, indices: Array) -> Array:
@@ -51,7 +51,7 @@ class ScatterAdd(Primitive):
     length: int
 
     def infer(self, x: Value, indices: Value) -> Type:
-        assert indices.dtype == INT32 and agree(indices.shape[self.axis], x.shape[self.axis])
+        ensure(indices.dtype == INT32 and agree(indices.shape[self.axis], x.shape[self.axis]))
         return _joint_shape(x.shape, indices.shape, self.axis, self.length), x.dtype
 
     def evaluate(self, x: Array, indices: Array) -> Array:

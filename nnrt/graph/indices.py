@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
-from nnrt.base.errors import NnrtError, SampleError
+from nnrt.base.errors import NnrtError, SampleError, ensure
 from nnrt.graph.core import FLOAT32, FLOAT64, INT32, Node, Primitive, Type, Value, constant
 from nnrt.graph.elementwise import cast, floor
 from nnrt.graph.gathering import indexable
@@ -103,7 +103,7 @@ class Required(Primitive):
     may_refuse: ClassVar[bool] = True
 
     def infer(self, x: Value, valid: Value) -> Type:
-        assert agree(x.shape, valid.shape)
+        ensure(agree(x.shape, valid.shape))
         return x.shape, x.dtype
 
     def evaluate(self, x: Array, valid: Array) -> Array:

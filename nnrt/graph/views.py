@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnrt.base.arrays import Array, DType, Shape
-from nnrt.base.errors import require
+from nnrt.base.errors import ensure, require
 from nnrt.graph.core import Node, Primitive, Type, Value, constant
 from nnrt.graph.sizes import agree, is_symbolic
 from nnrt.graph.spans import length, span
@@ -96,7 +96,7 @@ class Place(Primitive):
     def infer(self, *inputs: Value) -> Type:
         for region, part in zip(self.regions, inputs, strict=True):
             _check_inside(region, self.shape)
-            assert agree(tuple(map(length, region)), part.shape)
+            ensure(agree(tuple(map(length, region)), part.shape))
         return self.shape, inputs[0].dtype
 
     def evaluate(self, *arrays: Array) -> Array:
@@ -127,7 +127,7 @@ def _check_inside(region: Region, shape: Shape) -> None:
     # Generated kernels check no bounds, so this is their guard.
     for indices, size in zip(region, shape, strict=True):
         if isinstance(indices, range) and not is_symbolic(size):
-            assert not indices or (0 <= indices[0] < size and 0 <= indices[-1] < size)
+            ensure(not indices or (0 <= indices[0] < size and 0 <= indices[-1] < size))
 
 
 def as_index(region: Region) -> tuple[slice, ...]:

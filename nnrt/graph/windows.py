@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import ensure
 from nnrt.graph.core import Node, Primitive, Type, Value
 from nnrt.graph.sizes import is_symbolic, larger
 from nnrt.graph.views import pad
@@ -73,7 +74,7 @@ class Windows(Primitive):
     slides: Slides
 
     def infer(self, x: Value) -> Type:
-        assert x.shape[1:-1] == sizes(self.slides)
+        ensure(x.shape[1:-1] == sizes(self.slides))
         assert all(is_symbolic(slide) or slide == slide.padded() for slide in self.slides)
         return self.shape(x.shape), x.dtype
 
@@ -102,7 +103,7 @@ class OverlapAdd(Primitive):
     slides: Slides
 
     def infer(self, x: Value) -> Type:
-        assert x.shape[1:-1] == counts(self.slides) + kernel_shape(self.slides)
+        ensure(x.shape[1:-1] == counts(self.slides) + kernel_shape(self.slides))
         assert all(is_symbolic(slide) or slide == slide.padded() for slide in self.slides)
         return (x.shape[0], *sizes(self.slides), x.shape[-1]), x.dtype
 

@@ -31,7 +31,7 @@ from nnrt.backends.cpu.pool_layout import (
 )
 from nnrt.backends.cpu.target import SCRATCH_BYTES
 from nnrt.base.arrays import Array, Shape, aligned_zeros
-from nnrt.base.errors import located, require
+from nnrt.base.errors import ensure, located, require
 from nnrt.base.limits import check_memory, fits_memory
 
 if TYPE_CHECKING:
@@ -172,7 +172,7 @@ class Frame:
         try:
             for window, shape, feed in zip(script.feeds, layout.feeds, feeds, strict=True):
                 array = feed if _suits(feed, window) else np.require(feed, window.dtype, ["C", "A"])
-                assert array.shape == shape  # native code trusts this
+                ensure(array.shape == shape)  # native code trusts this
                 spaces.attach(self.space_of(window), array)
             for window, shape in zip(script.results, layout.results, strict=True):
                 results.append(np.empty(shape, window.dtype))

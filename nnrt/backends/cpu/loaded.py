@@ -11,6 +11,7 @@ from nnrt.backends.cpu.frame import Frame, Layout, Spaces, nbytes
 from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.target import Target
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from nnrt.base.errors import ensure
 from nnrt.base.stored import Stored
 from nnrt.base.whole_numbers import NeedsFloatsError, OutdatedError
 
@@ -45,7 +46,7 @@ class LoadedProgram:
         self._weights = self._derived_weights(shared)  # which keeps them in `shared`
         for space, size, number in executable.stored:  # once packing has given its arena back
             spaces.attach(space, array := stored[number].array)
-            assert array.flags.c_contiguous and array.nbytes == size  # native code trusts these
+            ensure(array.flags.c_contiguous and array.nbytes == size)  # native code trusts these
         script = executable.script
         layout = functools.partial(Layout.of, script, self._kernels, threads)
         each = 256 + len(script.arguments) + 4 * (len(script.steps) + len(script.formulas.steps))
@@ -110,7 +111,7 @@ class LoadedProgram:
                     array = source.array
                 else:
                     source.copy_to(array := place.view(feed.dtype).reshape(shape))
-                assert array.flags.c_contiguous and array.nbytes == place.size
+                ensure(array.flags.c_contiguous and array.nbytes == place.size)
                 spaces.attach(frame.space_of(feed), array)
             frame.bind(Layout.of(job.script, self._kernels, self._threads))
             for action in frame.actions:

@@ -21,6 +21,7 @@ from nnrt.backends.cpu.toom_cook import Patch, Tiling
 from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
 from nnrt.backends.cpu.winograd_repair import TileRepair
 from nnrt.base.arrays import Array, Shape, ceil_div
+from nnrt.base.errors import ensure
 from nnrt.compiler.kernels import Access, EpilogueKernel
 from nnrt.compiler.memory import row_major
 from nnrt.graph.sizes import is_surely_at_most, is_symbolic
@@ -35,7 +36,7 @@ class _Cells:
         self._code, self._start, self.width = code, start, width
         self.pitch = (ceil_div(rows * width, LINE) | 1) * LINE
         self.end = start + cells * self.pitch
-        assert 4 * self.end <= SCRATCH_BYTES
+        ensure(4 * self.end <= SCRATCH_BYTES)
 
     def at(self, cell: Index, row: Index, column: Index = 0) -> Var:
         corner = self._code.offset(self._code.scratch, row * self.width + column)

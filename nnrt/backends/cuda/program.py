@@ -16,6 +16,7 @@ from nnrt.backends.cuda.nccl import Nccl
 from nnrt.backends.cuda.pipeline import Options, make_plan
 from nnrt.backends.cuda.refusals import refuse
 from nnrt.base.arrays import CACHE_LINE, Array, aligned_zeros, round_up
+from nnrt.base.errors import ensure
 from nnrt.compiler.digests import described
 from nnrt.compiler.program import Computation, DeviceBackend, DeviceCopies, Program, SymbolicBackend
 from nnrt.graph.core import Graph, Value
@@ -126,7 +127,7 @@ class CudaProgram:
         arrays = {**computation.stored, **self._weights.arrays}
         held = {buffer: arrays[x] for x, buffer in lowered.resident.items()} | lowered.constants
         held = {buffer: array for buffer, array in held.items() if buffer in used}
-        assert all(array.nbytes == buffer.nbytes for buffer, array in held.items())
+        ensure(all(array.nbytes == buffer.nbytes for buffer, array in held.items()))
         with self._device:
             self._held = {buffer: self._mirrors.of(array) for buffer, array in held.items()}
             updated = (x for x in computation.updates if x.size != 0)

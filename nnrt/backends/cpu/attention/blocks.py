@@ -17,6 +17,7 @@ from nnrt.backends.cpu.register_tile import LINE, RegisterTile
 from nnrt.backends.cpu.target import SCRATCH_BYTES, Target
 from nnrt.backends.cpu.vector_math import LEAST_EXPONENT, exp_up_to_one
 from nnrt.base.arrays import Shape, ceil_div, round_up
+from nnrt.base.errors import ensure
 from nnrt.compiler.kernels import Access, EpilogueKernel, Expression, Incoming, Term
 from nnrt.graph.sizes import is_symbolic, larger
 
@@ -69,7 +70,7 @@ class QueryBlocks:
 
     def room(self, floats: int) -> Var:
         start, self._used = self._used, self._used + round_up(floats, LINE)
-        assert 4 * self._used <= SCRATCH_BYTES
+        ensure(4 * self._used <= SCRATCH_BYTES)
         return self.code.offset(self.code.scratch, start)
 
     def sheet(self, rows: int) -> Var:
