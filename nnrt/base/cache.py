@@ -1,14 +1,13 @@
 """What is slow to make, on disk. A damaged or read-only cache costs only time."""
 
-import functools
 import hashlib
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from nnrt.base.errors import NnrtError
 from nnrt.base.files import atomic_write
+from nnrt.base.installation import code_stamp
 
 MOST_BYTES = 256 * 2**20
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -18,7 +17,7 @@ _untrimmed: int | None = None  # the bytes written since this process last trimm
 
 def key_for(*parts: object) -> str:
     """Names an entry that this nnrt makes from `parts`, which are bytes or have an exact repr."""
-    digest = hashlib.sha256(_source_stamp())
+    digest = hashlib.sha256(code_stamp())
     for part in parts:
         content = part if isinstance(part, bytes) else repr(part).encode()
         digest.update(b"%d:" % len(content))
@@ -70,17 +69,3 @@ def _folder() -> Path:
     if chosen := os.environ.get("NNRT_CACHE_DIR"):
         return Path(chosen) / "kernels"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nnrt" / "kernels"
-
-
-@functools.cache
-def _source_stamp() -> bytes:
-    """Tells this nnrt from any other, by sizes and times as Python does for its bytecode."""
-
-    def sources(folder: str) -> Iterator[tuple[str, int, int]]:
-        for entry in os.scandir(folder):
-            if entry.name.endswith(".py"):
-                yield entry.name, (status := entry.stat()).st_size, int(status.st_mtime)
-            elif entry.is_dir() and entry.name != "__pycache__":
-                yield from sources(entry.path)
-
-    return repr(sorted(sources(str(Path(__file__).parents[1])))).encode()
