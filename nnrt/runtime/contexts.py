@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from nnrt.backends.cpu.permission import why_code_cannot_run
 from nnrt.base.errors import NnrtError, NnrtWarning, located, require, require_argument, suggestion
 from nnrt.base.limits import MAX_THREADS
 from nnrt.compiler.program import Backend, Precision
@@ -73,7 +74,7 @@ def open_context(
         return _open_gpu(kind, parts["index"], on_gpu, recompute)
     if parts["host"] == "auto" and (context := _any_gpu(on_gpu, recompute)):
         return context
-    if parts["host"] == "numpy":
+    if parts["host"] == "numpy" or (parts["host"] == "auto" and not recompute and avoids_cpu()):
         require(not recompute, "recomputing needs the cpu context; numpy runs the graph as it is")
         require(on_host != "tf32", "tf32 needs the cuda or cudnn context")
         from nnrt.backends.numpy.program import NumpyBackend
@@ -87,6 +88,13 @@ def open_context(
     from nnrt.backends.cpu.program import CpuBackend
 
     return Context("cpu", CpuBackend(threads, recompute=recompute))
+
+
+def avoids_cpu() -> bool:
+    """Whether work that may run on either must run on numpy. It warns if so."""
+    if reason := why_code_cannot_run():
+        warnings.warn(f"using the slow numpy context, because {reason}", NnrtWarning, stacklevel=4)
+    return bool(reason)
 
 
 def _open_bfloat16(threads: int | None, recompute: bool) -> Context:
@@ -132,7 +140,8 @@ def _survey() -> Iterator[Availability]:
     from nnrt.backends.cpu.pool import usable_cores
     from nnrt.backends.cuda.program import open_gpu
 
-    yield Availability("cpu", True, f"generated kernels; cores: {usable_cores()}")
+    reason = why_code_cannot_run()
+    yield Availability("cpu", not reason, reason or f"generated kernels; cores: {usable_cores()}")
     yield Availability("numpy", True, "the reference; slow")
     for kind in reversed(_GPU_KINDS):
         index, count = 0, 1

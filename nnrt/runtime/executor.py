@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from nnrt.backends.cpu.loaded import SharedWeights
+from nnrt.backends.cpu.permission import why_code_cannot_run
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import host_target
 from nnrt.backends.cuda import libraries
@@ -232,7 +233,7 @@ def _disk_for(model: ModelData, request: Request) -> Disk | None:
     is_open = model.importer and (request.outputs or model.importer.problem)
     if not (is_auto or request.ctx == "cpu") or not is_valid or is_debugged or is_open:
         return None
-    if request.wrt or model.parameters.made_up:
+    if request.wrt or model.parameters.made_up or why_code_cannot_run():
         return None
     shapes = [(name, entry.shape) for name, entry in model.parameters.stored.items()]
     choice = request.name, request.network, tuple(request.outputs), request.batch_size, request.job

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from nnrt.backends.cpu.permission import make_executable, require_code_can_run
 from nnrt.backends.cpu.target import Target
 
 _HEADER = struct.Struct("<40xQ12xH")  # the sections' offset and count
@@ -86,8 +87,7 @@ class Library:
                         raise _UnusualError
                     place = sections[section.info].offset + offset
                     struct.pack_into("<Q", memory, place, addresses[symbol] + addend)
-        protection = mmap.PROT_READ | mmap.PROT_EXEC
-        if system.mprotect(ctypes.c_void_p(base), ctypes.c_size_t(len(code)), protection):
+        if not make_executable(memory):
             raise _UnusualError
         self._memory.append(memory)
 
@@ -98,6 +98,7 @@ def _is_read_only(section: _Section) -> bool:
 
 
 def _linked_by_llvm(objects: Sequence[bytes], target: Target) -> Callable[[str], int]:
+    require_code_can_run()
     from nnrt.backends.cpu import compiler
 
     with compiler.LLVM_LOCK:

@@ -4,6 +4,7 @@ import os
 
 from nnrt.backends.cpu.executable import Executable
 from nnrt.backends.cpu.loaded import LoadedProgram, SharedWeights
+from nnrt.backends.cpu.permission import require_code_can_run
 from nnrt.backends.cpu.pool import usable_cores
 from nnrt.backends.cpu.target import Target, host_target
 from nnrt.base import cache
@@ -21,6 +22,7 @@ class CpuBackend(SymbolicBackend):
         recompute: bool = False,
         precision: Precision = "float32",
     ) -> None:
+        require_code_can_run()
         self.recompute, self.precision = recompute, precision
         self.threads = threads or usable_cores()
         self.target = target or host_target()

@@ -97,10 +97,11 @@ def _detected_target() -> Target:
         return Target(*entry.decode().split("\n"))
     import llvmlite.binding as llvm
 
-    features = llvm.get_host_cpu_features().flatten()
-    if "ASIMDDP" in _extensions():  # LLVM does not ask Arm about it
-        features += ",+dotprod"
-    parts = llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    # LLVM does not ask Arm about it. Every Arm Mac has it, whether or not NumPy was built for it.
+    if "ASIMDDP" in _extensions() or triple.startswith(("arm64-apple", "aarch64-apple")):
+        features["dotprod"] = True
+    parts = triple, llvm.get_host_cpu_name(), features.flatten()
     cache.keep(key, "\n".join(parts).encode())
     return Target(*parts)
 

@@ -15,7 +15,7 @@ from nnrt.nnabla.engine.programs import Binding, TraceProgram
 from nnrt.nnabla.engine.terms import Memory, Place, Term
 from nnrt.nnabla.engine.traces import Trace, is_known
 from nnrt.nnabla.errors import GraphError, UsageError
-from nnrt.runtime.contexts import open_context
+from nnrt.runtime.contexts import avoids_cpu, open_context
 
 _MOST_HISTORIES, _MOST_PROGRAMS, _MOST_BINDINGS = 1024, 64, 4
 _MOST_CALLS = 10_000  # that are put off together
@@ -77,6 +77,11 @@ def backend_of(context: str) -> Backend:
     return open_context(context, None).backend
 
 
+@functools.cache
+def _can_compile(context: str) -> bool:
+    return context != "cpu" or not avoids_cpu()
+
+
 def flush(*needed: Term) -> None:
     """Do all that has been put off. After a refusal, state is as it was before that work."""
     changed = [memory for link in backlog.changed if (memory := link())]
@@ -113,7 +118,7 @@ def _run(trace: Trace, changed: Sequence[Memory], is_static: bool, is_step: bool
         _histories.popitem(last=False)
     history.runs += 1
     trace.mark(history.keeps)
-    if not _compiles(history, is_static, is_step):
+    if not (_compiles(history, is_static, is_step) and _can_compile(backlog.context)):
         trace.run_on_numpy()
         return
     binding = Binding.of(trace, changed)
