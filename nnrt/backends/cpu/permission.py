@@ -44,7 +44,8 @@ def require_code_can_run() -> None:
 
 def make_executable(memory: mmap.mmap) -> bool:
     """Whether the system agreed. The memory can then no longer be written."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(memory)))
     protection = mmap.PROT_READ | mmap.PROT_EXEC
     return not ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(len(memory)), protection)

@@ -1,0 +1,38 @@
+# Checks on an emulated 64-bit Arm processor. They say nothing of speed.
+# Set ARM_PYTHON to an Arm Python that has pytest-xdist, or one is made, which needs Debian 12.
+ARM_PYTHON ?= $(CURDIR)/build/arm/python
+ARM_PATH := build/arm-path
+# A Cortex-A72, as in the Raspberry Pi 4, lacks the dot product of bytes that a Neoverse N1 has.
+ARM_CPUS := cortex-a72 neoverse-n1
+ARM_PYTEST = PYTHONPATH="$(CURDIR)/$(ARM_PATH)" NNRT_SHARED="$(NNRT_SHARED)" "$(ARM_PYTHON)" -m pytest -q
+
+ARM_INTEGERS := 'tests/backends/test_cpu_integers.py::test_products_are_exact[host-0]'
+ARM_SLICE := $(ARM_INTEGERS) $(addprefix tests/backends/test_cpu_, \
+	'kernels.py::test_convolutions[0]' \
+	'kernels.py::test_winograd_convolutions[0]' \
+	'attention.py::test_random_shapes_and_masks[0]' \
+	'integers.py::test_a_quantized_network_runs_at_any_size[0]' \
+	'free_sizes.py::test_a_random_network_at_random_sizes[images-0]')
+
+.PHONY: check-arm check-arm-slice $(ARM_CPUS:%=check-arm-%)
+
+check-arm: $(ARM_CPUS:%=check-arm-%)
+
+# The kernels' tests, slow ones too, and the function corpus if NNRT_SHARED has it.
+# qemu 7.2 aborts when the forked child of any program with threads starts a thread.
+$(ARM_CPUS:%=check-arm-%): check-arm-%: $(ARM_PYTHON) | $(ARM_PATH)
+	QEMU_CPU=$* $(ARM_PYTEST) -n auto -m "" tests/backends tests/test_corpora.py::test_function \
+		-k "not (test_function and numpy) and not survive_a_fork"
+
+check-arm-slice: $(ARM_PYTHON) | $(ARM_PATH)
+	QEMU_CPU=neoverse-n1 $(ARM_PYTEST) -m "" $(ARM_SLICE)
+	QEMU_CPU=cortex-a72 $(ARM_PYTEST) -m "" $(ARM_INTEGERS)
+
+$(CURDIR)/build/arm/python: pyproject.toml tools/arm_python.sh
+	PYTHON="$(PYTHON)" tools/arm_python.sh build/arm
+
+# The working tree under the names that it is installed by.
+$(ARM_PATH):
+	mkdir -p $@
+	ln -s ../../nnrt $@/nnrt
+	ln -s ../../cli $@/nnrt_cli
