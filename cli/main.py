@@ -3,6 +3,8 @@
 import errno
 import gc
 import importlib
+import os
+import sys
 import warnings
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -118,7 +120,12 @@ def main(mpi: bool) -> None:
 def run() -> None:
     """The whole process. Most of its objects live to the end, so looking for garbage is wasted."""
     gc.set_threshold(100_000)
+    arguments = sys.argv[1:]
+    if os.name == "nt":
+        from .wildcards import expanded
+
+        arguments = expanded(arguments)
     try:
-        main(prog_name="nnrt")
+        main(arguments, prog_name="nnrt")
     finally:
         gc.freeze()  # or Python would search everything once more as it exits

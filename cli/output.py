@@ -44,6 +44,8 @@ def _as_flag(match: re.Match[str]) -> str:
         value = ast.literal_eval(text)
         pairs = value.items() if isinstance(value, dict) else ()
         text = shlex.quote("".join(f"{key}={x}" for key, x in pairs) or str(value))
+        if os.name == "nt" and text.startswith("'"):  # cmd.exe knows only double quotes
+            text = f'"{shlex.split(text)[0]}"'
     return f"{flag} {text}"
 
 

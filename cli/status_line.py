@@ -1,5 +1,6 @@
 """A line on standard error while kernels compile or a dataset runs."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ import nnrt
 from .output import is_terminal
 
 _KERNELS_WORTH_A_PLAIN_LINE = 32
-_ERASE_REST_OF_LINE = "\x1b[K"
+# The older of Windows's consoles prints escape codes as they are.
+_REWRITTEN = "\r{0:79}\r{0}" if os.name == "nt" else "\r{0}\x1b[K"
 
 
 @contextmanager
@@ -46,4 +48,4 @@ class _Line:
             self._rewrite("")
 
     def _rewrite(self, text: str) -> None:
-        click.echo(f"\r{text}{_ERASE_REST_OF_LINE}", self._stream, nl=False)
+        click.echo(_REWRITTEN.format(text), self._stream, nl=False)

@@ -1,12 +1,14 @@
 """The refusals that users see."""
 
 import importlib
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 # What data that break their format cause in code that reads them as if they were sound.
 SIGNS_OF_DAMAGE = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
+_LONGEST_PATH = 247 if os.name == "nt" else None  # of a folder, unless long paths are enabled
 
 
 class NnrtError(Exception):
@@ -75,9 +77,24 @@ class located:  # noqa: N801 - used like a function, and cheaper than a generato
         if isinstance(error, NnrtError):
             error.within(self._place)
         elif isinstance(error, OSError):
-            raise NnrtError(error.strerror or str(error)).within(self._place) from error
+            cause = error.strerror or str(error)
+            if isinstance(error, FileNotFoundError):
+                cause += long_path_hint(error.filename2 or error.filename)
+            raise NnrtError(cause).within(self._place) from error
         elif isinstance(error, MemoryError):
             raise NnrtError(f"out of memory. {error}".strip()).within(self._place) from error
+
+
+def long_path_hint(path: object) -> str:
+    """The end of a message about a missing file, as Windows calls one whose path is too long."""
+    if not (_LONGEST_PATH and isinstance(path, str | os.PathLike)):
+        return ""
+    if (length := len(os.path.abspath(path))) <= _LONGEST_PATH:  # noqa: PTH100
+        return ""
+    return (
+        f"; the whole path has {length} characters, so use a shorter folder, or turn on "
+        "LongPathsEnabled in Windows"
+    )
 
 
 @contextmanager

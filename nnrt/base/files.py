@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,40 +9,41 @@ from pathlib import Path
 from typing import BinaryIO
 
 from nnrt.base.errors import located
+from nnrt.base.held import HeldError, next_version, once_free
 
 PathLike = str | os.PathLike[str]
 
-# Windows refuses to replace a file while anyone has it open, as virus scanners and pollers do.
-_PAUSES = (0.01, 0.1, 0.4, 1.5) if os.name == "nt" else ()
-
 
 @contextmanager
-def atomic_write(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
-    """Yield a file that replaces `path` only if the block finishes."""
+def atomic_write(path: PathLike, durable: bool = True, waits: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` only if the block finishes.
+
+    If another program holds `path`, a `durable` file is kept beside it, as the `HeldError` says.
+    """
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".nnrt-{os.urandom(6).hex()}.tmp")
     with located(f"cannot write {os.fspath(path)}"):
         try:
             with draft.open("x+b") as file:
                 yield file
-            put_in_place(draft, target, durable)
+            try:
+                put_in_place(draft, target, durable, waits)
+            except HeldError as error:
+                if not durable:
+                    raise
+                put_in_place(draft, kept := next_version(target))
+                raise HeldError(f"{error}; the new file is saved as {kept}") from error
         finally:
             draft.unlink(missing_ok=True)
 
 
-def put_in_place(draft: Path, target: Path, durable: bool = True) -> None:
+def put_in_place(draft: Path, target: Path, durable: bool = True, waits: bool = True) -> None:
     """The one way that a finished file replaces another. If `durable`, it outlasts a power cut."""
     if durable:
         _sync(draft, os.O_RDWR)
-    if target.is_file():
+    if target.is_file() and os.name == "posix":  # Windows could not remove a read-only draft
         shutil.copymode(target, draft)
-    for seconds in _PAUSES:
-        with suppress(PermissionError):
-            draft.replace(target)
-            break
-        time.sleep(seconds)
-    else:
-        draft.replace(target)
+    once_free(lambda: draft.replace(target), waits)
     if durable and os.name == "posix":
         _sync(target.parent, os.O_RDONLY)
 

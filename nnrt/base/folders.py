@@ -19,9 +19,11 @@ from typing import Any, Self
 from nnrt.base.errors import NnrtError, NnrtWarning, located, require
 from nnrt.base.files import atomic_write, checksum, put_in_place
 from nnrt.base.guard import Guard
+from nnrt.base.held import HeldError, next_version, once_free, require_free
 
 HIDDEN = ".nnrt"
 _RECORD, _UNFINISHED = "files.json", "unfinished.json"
+_LOCK = ".nnrt.lock"
 
 _Record = Mapping[str, Collection[object]]  # by relative path, the checksums that a file may have
 
@@ -44,6 +46,8 @@ def staged(
     with located(f"cannot write to {folder}"):
         require(folder.is_dir() or not folder.exists(), "expected a folder, found a file")
     with claimed(home, f"the same command is already writing to {folder}"):
+        # Before the work, look at the lists and reports, which are what people leave open.
+        require_free(folder / x for x in _read(home) if "/" not in x and _is_in(folder, x))
         draft = home / "draft"
         shutil.rmtree(draft, ignore_errors=True)  # what a killed run left
         try:
@@ -84,6 +88,12 @@ def _commit(
         (folder / name for name in present if name in new and name not in ours),
         "choose another folder, or pass `overwrite=True`",
     )
+    try:
+        require_free(folder / name for name in present if name in ours or name in new)
+    except HeldError as error:
+        _write(home / _RECORD, known)  # so that they count as ours once they have been moved
+        put_in_place(draft, kept := next_version(folder / "results"), durable=False)
+        raise HeldError(f"{error}. The new files are saved in {kept}") from error
 
     # From here on, a kill leaves only files that the next run knows.
     _write(home / _UNFINISHED, known)
@@ -127,7 +137,8 @@ def _matches(path: Path, checksums: Collection[object]) -> bool:
 
 
 def _remove(folder: Path, name: str) -> None:
-    (folder / name).unlink()
+    with located(folder / name):
+        once_free((folder / name).unlink)
     with suppress(OSError):  # only empty folders go
         for parent in Path(name).parents[:-1]:
             (folder / parent).rmdir()
@@ -150,7 +161,8 @@ def _move(draft: Path, folder: Path) -> None:
         if source.is_dir() and target.exists():
             _move(source, target)
         else:
-            put_in_place(source, target, durable=False)
+            with located(f"cannot write {target}"):
+                put_in_place(source, target, durable=False)
 
 
 @contextmanager
@@ -167,20 +179,34 @@ def claimed(folder: Path, if_taken: str) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):  # not empty
-            for path in made:
-                path.rmdir()
-        os.close(descriptor)
+        _unlock(descriptor, folder, made)
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    with suppress(OSError):  # not empty
+        for path in folders:
+            path.rmdir()
 
 
 if sys.platform == "win32":
+    import msvcrt
 
     def _lock(folder: Path, if_taken: str) -> int:
-        """Windows cannot lock a folder, but deletes a temporary file when its process ends."""
+        """Windows cannot lock a folder. The file outlasts a power cut, but its lock does not."""
+        descriptor = os.open(folder / _LOCK, os.O_CREAT | os.O_RDWR)
         try:
-            return os.open(folder / ".nnrt.lock", os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
-        except FileExistsError as error:
+            os.lseek(descriptor, 2**30, os.SEEK_SET)  # where no program that copies it will read
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError as error:
+            os.close(descriptor)
             raise NnrtError(if_taken) from error
+        return descriptor
+
+    def _unlock(descriptor: int, folder: Path, made: list[Path]) -> None:
+        os.close(descriptor)
+        with suppress(OSError):  # the next run has it open already
+            (folder / _LOCK).unlink()
+        _remove_empty(made)
 
 else:
     import fcntl
@@ -199,6 +225,10 @@ else:
                 stacklevel=1,
             )
         return descriptor
+
+    def _unlock(descriptor: int, folder: Path, made: list[Path]) -> None:
+        _remove_empty(made)
+        os.close(descriptor)
 
 
 class Staging:
@@ -238,7 +268,8 @@ class Staging:
             (folder / x.name for x in targets if x.is_file() and x not in self._replaceable),
             "choose another name for the output",
         )
-        with ExitStack() as undo:
+        require_free([self._target, *targets, *self._replaceable])
+        with ExitStack() as undo, located(f"cannot write {self._path}"):
             for draft, target in zip(companions, targets, strict=True):
                 if target.is_file():
                     shutil.copymode(target, draft)

@@ -50,10 +50,11 @@ class Guard:
         return atomic_write(path, durable)
 
 
-def _identity(path: PathLike) -> tuple[int, int] | None:
+def _identity(path: PathLike) -> tuple[int, int | str] | None:
     """The same through every link and spelling. None if there is no such file."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return None
-    return status.st_dev, status.st_ino
+    # Some network and cloud drives on Windows give every file the number 0.
+    return status.st_dev, status.st_ino or os.path.normcase(os.path.realpath(path))

@@ -8,7 +8,7 @@ import stat
 import unicodedata
 from pathlib import Path
 
-from nnrt.base.errors import NnrtError, located, require
+from nnrt.base.errors import NnrtError, located, long_path_hint, require
 from nnrt.data.arrays import NUMPY_EXTENSIONS, TEXT_EXTENSIONS
 from nnrt.data.images import IMAGE_EXTENSIONS, decode, opened
 
@@ -63,6 +63,7 @@ class CellFiles:
 
     def _absence(self, cell: str) -> str:
         message = f"there is no file {cell!r} (looked for {Path(self.resolved(cell))})"
+        message += long_path_hint(self.resolved(cell))
         if cell.isascii() or self._encoding.startswith("utf"):
             return message
         return f"{message}; the CSV was read as {self._encoding}, which `encoding` can change"

@@ -28,7 +28,7 @@ def files_below(folder: Path, apart_from: Path | None = None) -> list[Path]:
                     found.append(path)
                 elif (real := path.resolve()) not in above | left_out:
                     pending.append((path, above | {real}))
-    return sorted(found)
+    return sorted(found, key=lambda path: path.parts)  # paths themselves ignore case on Windows
 
 
 def is_picture(path: Path) -> bool:

@@ -23,7 +23,8 @@ def write_texts(model: ModelData, folder: Path, guard: Guard) -> None:
         for name, array in model.parameters.items():
             stem = quote(name, safe="/ ").replace("~", "%7E").replace("/", "~")
             # "x" refuses two names that differ only in case, where the file system ignores it.
-            with located(f"parameter {name!r}"), (draft / f"{stem}.txt").open("x") as file:
+            path = draft / f"{stem}.txt"
+            with located(f"parameter {name!r}"), path.open("x", newline="\n") as file:
                 print(array.shape, file=file, flush=True)
                 array.tofile(file, sep="\n")
 
@@ -31,7 +32,8 @@ def write_texts(model: ModelData, folder: Path, guard: Guard) -> None:
 def read_texts(folder: Path, guard: Guard) -> ModelData:
     model = ModelData([str(folder)])
     with located(folder):
-        paths = sorted(p for p in folder.iterdir() if p.is_file() and not _is_clutter(p))
+        found = (p for p in folder.iterdir() if p.is_file() and not _is_clutter(p))
+        paths = sorted(found, key=lambda path: path.name)
         require(paths, "expected a text file for each parameter, found none")
     guard.protect(lambda: paths)
     for path in paths:

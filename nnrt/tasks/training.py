@@ -24,7 +24,7 @@ from nnrt.training.epochs import Ending, Observer, Stopper
 from nnrt.training.finetune import Retargeting, forget_solver_state, retarget
 from nnrt.training.history import Epoch, best_of
 from nnrt.training.preparation import Setup, read_model
-from nnrt.training.results import BEST, ResultFolder
+from nnrt.training.results import ResultFolder
 from nnrt.training.run import TrainingRun, inherit_recipe, inherited
 from nnrt.training.standardizing import adopt_recipe, standardize
 from nnrt.training.stepper import DivergenceError
@@ -152,7 +152,7 @@ class _Training(NamedTuple):
                 f"{cause or error}. {kept}Check the data, or try a lower `learning_rate` or "
                 "`clip_norm`"
             ) from error
-        best, path = best_of(run.history), folder.path / BEST
+        best, path = best_of(run.history), folder.best
         require(
             best or not run.history or ending in (Ending.INTERRUPTED, Ending.TIME_LIMIT),
             f"no epoch with a finite valid_error was saved as {path}; the last is {folder.latest}",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import signal
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -31,6 +32,10 @@ if TYPE_CHECKING:
 
     from nnrt.training.optimizer import Optimizer
     from nnrt.training.stepper import Stepper
+
+_STOPPING_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform == "win32":  # Ctrl-Break is all that one program can send to another there
+    _STOPPING_SIGNALS.append(signal.SIGBREAK)
 
 
 class Observer:
@@ -99,7 +104,7 @@ class Stopper:
             self._received = number
 
         is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        numbers = _STOPPING_SIGNALS if is_main else []
         earlier = {number: signal.signal(number, request) for number in numbers}
         try:
             yield

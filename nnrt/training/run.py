@@ -93,7 +93,7 @@ class TrainingRun(EpochLoop):
                 self.stepper.require_finite_parameters()
                 folder.write_best(as_model(self._model))  # the time was asked for a model
         finally:
-            folder.clear_progress()
+            folder.finish()
         return ending
 
     def first_bad_update(self, last_iteration: int) -> str | None:

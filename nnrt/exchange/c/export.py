@@ -45,10 +45,10 @@ def write(model: ModelData, path: Path, options: Options) -> Report:
         notes: list[str] = []
         verification = _verify(translation, notes) if options.verify else None
     with Staging(path, options.guard) as staging:
-        with staging.main.open("w", encoding="ascii") as source:
+        with staging.main.open("w", encoding="ascii", newline="\n") as source:
             source.writelines(program.source())
         header = program.header(usage(model, deployment, program))
-        staging.beside(f"{path.stem}.h", is_generated).write_text(header, "ascii")
+        staging.beside(f"{path.stem}.h", is_generated).write_bytes(header.encode("ascii"))
         files = [os.fspath(file) for file in staging.commit()]
     details: dict[str, int | str] = {
         "function": program.function,

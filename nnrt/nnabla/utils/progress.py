@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from nnrt.base.files import PathLike, atomic_write
+from nnrt.base.held import HeldError
 from nnrt.nnabla.errors import missing_names
 
 Callback = Callable[[str | None, float], object]
@@ -27,7 +29,7 @@ def progress(state: str | None, progress: float = 0.0) -> None:
     global _written_at
     if state_file_name and (state is None or time.monotonic() > _written_at + 1):
         _written_at = time.monotonic()
-        with atomic_write(state_file_name, durable=False) as file:
+        with suppress(HeldError), atomic_write(state_file_name, durable=False, waits=False) as file:
             file.write(b"" if state is None else f"{state} ({progress:.2%})".encode())
     if state_callback:
         state_callback(state, progress)
