@@ -41,6 +41,12 @@ def load_command(name: str, arguments: Sequence[str] = ()) -> click.Command:
     return command
 
 
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows calls it an invalid argument, and names no file."""
+    is_invalid = os.name == "nt" and error.errno == errno.EINVAL and error.filename is None
+    return error.errno == errno.EPIPE or is_invalid
+
+
 class _Commands(click.Group):
     """`commands` holds stand-ins, which are enough for `--help` and for completing a name."""
 
@@ -88,7 +94,7 @@ class _Commands(click.Group):
             except MemoryError as error:
                 raise click.ClickException(f"out of memory. {error}") from error
             except OSError as error:
-                if error.errno == errno.EPIPE:  # click ends quietly
+                if _is_closed_pipe(error):
                     raise
                 raise click.ClickException(printable(error)) from error
             except KeyboardInterrupt:
@@ -127,5 +133,10 @@ def run() -> None:
         arguments = expanded(arguments)
     try:
         main(arguments, prog_name="nnrt")
+    except OSError as error:  # click ends quietly only for EPIPE
+        if not _is_closed_pipe(error):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # for what is still in the buffer
+        sys.exit(1)
     finally:
         gc.freeze()  # or Python would search everything once more as it exits

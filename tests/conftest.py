@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -18,3 +19,13 @@ def _private_kernel_cache(tmp_path_factory):
 @pytest.fixture(params=["numpy", "cpu"])
 def ctx(request):
     return request.param
+
+
+@pytest.fixture
+def symlinks(tmp_path_factory):
+    """Windows lets few users make them, and Wine only pretends to."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):
+        link.symlink_to("target")
+    if not link.is_symlink():
+        pytest.skip("this system makes no symbolic links")

@@ -79,6 +79,8 @@ class located:  # noqa: N801 - used like a function, and cheaper than a generato
         elif isinstance(error, OSError):
             cause = error.strerror or str(error)
             if isinstance(error, FileNotFoundError):
+                # Windows has several wordings of it.
+                cause = os.strerror(error.errno) if error.errno else cause
                 cause += long_path_hint(error.filename2 or error.filename)
             raise NnrtError(cause).within(self._place) from error
         elif isinstance(error, MemoryError):

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import operator
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
@@ -25,7 +26,12 @@ def fenced(size, fences):
     block[...] = POISON
     for start in fences:
         address = ctypes.c_void_p(block.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(PAGE), 0) == 0
+        if sys.platform == "win32":
+            no_access, before = 1, ctypes.byref(ctypes.c_ulong())
+            protect = ctypes.windll.kernel32.VirtualProtect
+            assert protect(address, ctypes.c_size_t(PAGE), no_access, before)
+        else:
+            assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(PAGE), 0) == 0
     return block
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -30,8 +29,6 @@ from nnrt.graph.indices import Arange
 from nnrt.graph.reductions import mean, reduce, total
 from nnrt.graph.sizes import Assumptions
 from nnrt.graph.spans import sliced
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
 
 # Nothing, one, and each side of the edges of vectors, register tiles, panels and blocks.
 EDGES = [

@@ -61,7 +61,9 @@ def another_name(path, way):
         ("quantize model.nnp {} -d data.csv --ctx numpy", "model.nnp"),
     ],
 )
-def test_an_input_is_never_the_output(line, source, way):
+def test_an_input_is_never_the_output(request, line, source, way):
+    if way in ("symbolic link", "linked folder"):
+        request.getfixturevalue("symlinks")
     output = another_name(source, way)
     before = snapshot()
     assert "is an input of this command" in run(line.format(output), status=1).stderr

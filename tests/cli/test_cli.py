@@ -41,8 +41,8 @@ def test_infer_prints_classes_and_what_it_applied():
     result = run("infer model.nntxt pictures --top 1 --mean 0.5 --std 1/4")
     dark, light = scores(np.repeat([-2, 2], 4))
     assert result.stdout.split() == [
-        *("pictures/a.png:", "class", str(dark.argmax()), f"{dark.max():.4f}"),
-        *("pictures/more/b.BMP:", "class", str(light.argmax()), f"{light.max():.4f}"),
+        *(f"{Path('pictures/a.png')}:", "class", str(dark.argmax()), f"{dark.max():.4f}"),
+        *(f"{Path('pictures/more/b.BMP')}:", "class", str(light.argmax()), f"{light.max():.4f}"),
     ]
     for words in ("on cpu", "scale 1/255, mean 0.5, std 0.25", "RGB to grey", "8x6 to 2x2 (crop)"):
         assert words in result.stderr

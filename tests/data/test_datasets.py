@@ -1,6 +1,7 @@
 """Streaming, prefetching, cache folders and finding a model's datasets."""
 
 import io
+import os
 import tracemalloc
 import unicodedata
 
@@ -216,7 +217,11 @@ def test_a_cache_is_used_only_while_its_csv_is_unchanged(pictures):
 @pytest.mark.parametrize(
     ("uri", "cause"),
     [
-        ("D:\\work\\train.csv", r"'D:\\work\\train.csv' is a path on another machine"),
+        pytest.param(
+            "D:\\work\\train.csv",
+            r"'D:\\work\\train.csv' is a path on another machine",
+            marks=pytest.mark.skipif(os.name == "nt", reason="there it may be on this machine"),
+        ),
         ("s3://bucket/index.csv", "nothing is downloaded"),
         ("gone.csv", "there is no CSV file 'gone.csv'"),
         ("x" * 5000, "there is no CSV file"),

@@ -49,7 +49,7 @@ def test_external_data_in_the_folder_is_read():
     assert_runs(with_external_data(location="data/w.bin", offset=8, length=24))
 
 
-def test_a_download_cache_may_link_both_files_to_one_folder():
+def test_a_download_cache_may_link_both_files_to_one_folder(symlinks):
     Path("../blobs").mkdir()
     WEIGHT.tofile("../blobs/2")
     Path("net.onnx").symlink_to(with_external_data("../blobs/1", location="w.bin"))
@@ -57,11 +57,14 @@ def test_a_download_cache_may_link_both_files_to_one_folder():
     assert_runs("net.onnx")
 
 
-def test_external_data_elsewhere_is_refused(tmp_path):
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_external_data_elsewhere_is_refused(request, tmp_path, is_linked):
     WEIGHT.tofile(tmp_path / "w.bin")
-    Path("link.bin").symlink_to(tmp_path / "w.bin")
-    Path("up").symlink_to(tmp_path)
-    for location in ("../w.bin", tmp_path / "w.bin", "link.bin", "up/w.bin"):
+    if is_linked:
+        request.getfixturevalue("symlinks")
+        Path("link.bin").symlink_to(tmp_path / "w.bin")
+        Path("up").symlink_to(tmp_path)
+    for location in ("link.bin", "up/w.bin") if is_linked else ("../w.bin", tmp_path / "w.bin"):
         with refused("tensor 'w': external data must be in the model's own folder"):
             nnrt.load(with_external_data(location=location))
 

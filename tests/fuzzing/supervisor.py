@@ -71,7 +71,8 @@ def _serve(connection, folder, player):
     os.environ["NNRT_CACHE_DIR"] = str(folder / "cache")
     with (folder / "stack").open("w") as stack, suppress(EOFError):
         faulthandler.enable(stack)
-        faulthandler.register(signal.SIGTERM, stack, chain=True)
+        if os.name == "posix":  # Windows ends a process with no signal
+            faulthandler.register(signal.SIGTERM, stack, chain=True)
         connection.send(None)
         while True:
             case = connection.recv()

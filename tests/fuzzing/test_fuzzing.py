@@ -1,5 +1,4 @@
 import os
-import signal
 import time
 from contextlib import closing
 from random import Random
@@ -32,7 +31,7 @@ def test_the_generator_reaches_every_function():
 
 def misbehave(case, folder):
     if case == "crash":
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
     held = b"1" * 2**27 if case == "runaway memory" else b""
     while held or case == "hang":
         time.sleep(0.01 * len(held[:1]))

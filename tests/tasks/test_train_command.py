@@ -192,7 +192,7 @@ def test_divergence_names_the_function_and_keeps_the_last_good_checkpoint(
     write(Path("model.nntxt"), message)
     error = run(f"train model.nntxt --ctx {ctx}", status=1).stderr
     assert words in error and "function 'Culprit'" in error
-    assert "The last good checkpoint is results/results_current_1.nnp" in error
+    assert f"The last good checkpoint is {Path('results/results_current_1.nnp')}" in error
     run(f"train model.nntxt --ctx {ctx} --epochs 1 -o good")
     assert_same_bits("results/results_current_1.nnp", "good/results.nnp")
 

@@ -83,27 +83,26 @@ def test_a_signal_after_every_step_and_within_monitors(monkeypatch, ctx):
 
 # Dies just before the nth time that it opens, renames or removes a file of its results.
 SELF_KILLING = """
-import itertools, os, signal, sys
+import itertools, os, sys
 from nnrt_cli.main import main
 turns, last = itertools.count(), int(sys.argv.pop(1))
 def watch(event, arguments):
-    if event in ("open", "os.rename", "os.remove") and "broken/" in str(arguments[0]):
+    if event in ("open", "os.rename", "os.remove") and "broken" + os.sep in str(arguments[0]):
         if next(turns) == last:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(9)
 sys.addaudithook(watch)
 main()
 """
 
 
-@posix_only
-def test_sigkill_at_random_moments_and_within_saves():
+def test_a_kill_at_random_moments_and_within_saves():
     line = f"train model.nntxt --epochs 60 {CONTROLS} --resume -o"
     run(f"{line} whole")
     chance, drafts = random.Random(0), set()
     # 1 is before the first checkpoint's rename, and 3 before the first best model is begun.
     for turn in (1, 3, *chance.sample(range(4, 40), 4)):
         command = [sys.executable, "-c", SELF_KILLING, str(turn), *line.split(), "broken"]
-        assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+        assert subprocess.run(command, capture_output=True).returncode == 9
         drafts.update(Path("broken").glob(".nnrt-*"))
     assert drafts
     for _ in range(3):

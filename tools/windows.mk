@@ -1,0 +1,12 @@
+# The tests in a Windows Python under Wine. tools/wine.py makes one, unless WINDOWS_PYTHON is set.
+WINDOWS_PYTEST = $(BIN)/python tools/wine.py -m pytest -q -p no:cacheprovider
+
+.PHONY: check-windows check-windows-slice
+
+check-windows: $(READY)
+	$(WINDOWS_PYTEST) -n auto -m "not corpus and not docs"
+
+# What touches the system most: open files, locks, the console, threads, the cache and kernels.
+check-windows-slice: $(READY)
+	$(WINDOWS_PYTEST) tests/base/test_other_systems.py tests/base/test_guard.py \
+		tests/backends/test_cpu_runtime.py
