@@ -146,7 +146,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_whole(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(zipfile.ZipFile, "writestr", fill_up)
         error = run(f"{line} 2 --resume", status=1).stderr
-    assert "cannot write results/results_current_2.nnp: No space left" in error
+    assert f"cannot write {Path('results/results_current_2.nnp')}: No space left" in error
     assert snapshot() == before
 
 
