@@ -4,9 +4,9 @@ A dataset's recipe has the statistics. They become constants before the first la
 loss's target, and after the executor's prediction.
 """
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -48,7 +48,8 @@ def adopt_recipe(model: ModelData, style: CsvStyle, has_heard: bool) -> None:
     description, saved = model.description, Recipe.saved_in(model.attachments)
     uris = [x.uri for n, x in description.datasets.items() if n in description.training_datasets()]
     places = (place for uri in uris for place in places_of(uri, model.paths))
-    if (path := next(filter(Path.is_file, places), None)) is None:
+    # Unlike `Path.is_file`, this leaves a name that is too long to the datasets' own refusal.
+    if (path := next(filter(os.path.isfile, places), None)) is None:
         return
     if table := encoding_beside(path, style):
         if saved.table:
