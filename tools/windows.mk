@@ -6,7 +6,6 @@ WINDOWS_PYTEST = $(BIN)/python tools/wine.py -m pytest -q -p no:cacheprovider
 check-windows: $(READY)
 	$(WINDOWS_PYTEST) -n auto -m "not corpus and not docs"
 
-# What touches the system most: open files, locks, the console, threads, the cache and kernels.
+# What touches the system most: open files, locks, code pages, threads, the cache and kernels.
 check-windows-slice: $(READY)
-	$(WINDOWS_PYTEST) tests/base/test_other_systems.py tests/base/test_guard.py \
-		tests/backends/test_cpu_runtime.py
+	$(WINDOWS_PYTEST) tests/base/test_other_systems.py tests/backends/test_cpu_runtime.py

@@ -1,7 +1,7 @@
 """Run this checkout in a Windows Python under Wine: `python tools/wine.py -m pytest tests/cli`.
 
 WINDOWS_PYTHON names a command that starts one. Without it, one is made in build/wine, which needs
-micromamba and, unless Wine is installed, root on Debian.
+micromamba and, unless Wine and its fonts are installed, root on Debian.
 """
 
 import os
@@ -20,6 +20,7 @@ FOR_TESTS = [
     "scikit-learn",
     "safetensors==0.4.3",  # later ones need bcryptprimitives.dll, which Wine 8 lacks
 ]
+FONTS = Path("/usr/share/fonts/truetype/liberation")  # Graphviz crashes in a Wine that has none
 WINE = {
     "WINEPREFIX": str(HOME / "prefix"),
     "WINEPATH": f"Z:{HOME}/python;Z:{HOME}/python/Library/bin",  # Z: is the root folder
@@ -45,10 +46,10 @@ def install() -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]
     packages = [*project["dependencies"], *extras["dicom"], *extras["onnx"], *FOR_TESTS]
-    if not shutil.which("wine"):
+    if not (shutil.which("wine") and FONTS.exists()):
         subprocess.check_call(["apt-get", "-q", "update"])
         apt = ["apt-get", "-qy", "--no-install-recommends", "install"]
-        subprocess.check_call([*apt, "wine", "wine64"])
+        subprocess.check_call([*apt, "wine", "wine64", "fonts-liberation", "fonts-wine"])
     stamp, python = HOME / "installed", HOME / "python"
     if stamp.exists() and stamp.read_text("utf-8") == repr(packages):
         return
@@ -60,6 +61,7 @@ def install() -> None:
     subprocess.check_call([sys.executable, *pip.split(), *target, *packages])
     if call(["wine", "winecfg", "-v", "win10"], **WINE):
         sys.exit("Wine did not start")
+    shutil.copytree(FONTS, HOME / "prefix/drive_c/windows/Fonts", dirs_exist_ok=True)
     stamp.write_text(repr(packages), "utf-8")
 
 
