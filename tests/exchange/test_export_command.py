@@ -166,7 +166,7 @@ def test_a_refusal_lists_every_function_and_writes_nothing(tmp_path):
         (["out.onnx", "--opset", "7"], "opset must be from 13"),
         (["out.nnp", "--opset", "17"], "opset does not apply to a .nnp file"),
         (["out.pb"], "expected a model file ending in .onnx"),
-        (["absent/out.onnx"], "cannot write absent/out.onnx"),
+        (["absent/out.onnx"], f"cannot write {Path('absent/out.onnx')}"),
         (["out.onnx", "--executor", "other"], "there is no executor called 'other'"),
     ],
 )
@@ -209,7 +209,7 @@ def test_old_external_data_come_back_if_the_model_cannot_be_put_in_place(monkeyp
     before, replace = files(), Path.replace
 
     def refuse_the_model(source, target):
-        if Path(target).name == "out.onnx":
+        if Path(target).name == "out.onnx" and source != target:
             raise PermissionError("it is open in another program")
         return replace(source, target)
 
