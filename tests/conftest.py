@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -8,6 +9,17 @@ import pytest
 def pytest_configure():
     """A shell starts background jobs with Ctrl-C ignored, and commands would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    """One case in seven of a `sampled` test is quick. A prime meets every value of short lists."""
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            if seen[item.function] % 7:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 @pytest.fixture(autouse=True, scope="session")

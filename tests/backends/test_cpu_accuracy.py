@@ -51,6 +51,7 @@ def test_a_long_sum_keeps_an_infinity():
     assert np.isposinf(y[1]).all()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("layer", "kernel", "stride", "dilation"),

@@ -235,6 +235,7 @@ class FreeProgram:
         return self._pages.run(self._program, self._fences, arrays, values)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize("make", [images, sequences])
 def test_a_random_network_at_random_sizes(make, seed):

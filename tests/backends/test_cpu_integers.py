@@ -94,6 +94,7 @@ def dots_of(work, target=None, **options):
     return [op.dot for op in products if isinstance(op, TiledProduct)]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(8))
 def test_products_are_exact(target, seed):
     p = Problem(seed)
@@ -108,6 +109,7 @@ def test_products_are_exact(target, seed):
     p.assert_exact(y, target)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(12))
 def test_convolutions_are_exact(target, seed):
     p = Problem(seed)

@@ -74,6 +74,7 @@ class Problem:
         assert_contexts_agree(dict([first]), list(outputs), dict(rest), **self.options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(48))
 def test_convolutions(seed):
     p = Problem(seed)
@@ -166,6 +167,7 @@ WINOGRAD_FILTERS = [  # kernel, stride, dilation, the side of a tile
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(2 * len(WINOGRAD_FILTERS)))
 def test_winograd_convolutions(seed, monkeypatch):
     p = Problem(seed)
@@ -188,6 +190,7 @@ def test_winograd_convolutions(seed, monkeypatch):
         assert_close(got, expected, 1e-5)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(24))
 def test_contractions(seed):
     p = Problem(seed)
@@ -199,6 +202,7 @@ def test_contractions(seed):
     p.check(contract(a, left, b, right, result))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(20))
 def test_pooling(seed):
     p = Problem(seed)
@@ -221,6 +225,7 @@ def test_pooling(seed):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(60))
 def test_random_graphs(seed):
     p = Problem(seed)
@@ -423,6 +428,7 @@ def test_the_thread_count_changes_no_bit():
         assert all(np.array_equal(a, b) for a, b in zip(single, results, strict=True))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(9))
 def test_recurrent_layers(seed):
     p = Problem(seed)
@@ -505,6 +511,7 @@ def test_a_left_input_is_packed_where_the_processor_would_wait_for_it(cpu, copie
     assert [math.prod(kernel.shape) for kernel in earlier].count(x.size) == copies
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(15))
 def test_groups_that_fit_a_vector(seed):
     p = Problem(seed)

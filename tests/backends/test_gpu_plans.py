@@ -45,6 +45,7 @@ def test_a_plan_takes_a_precision_and_needs_a_gpu_context():
     assert "--ctx cudnn" in run("profile model.nntxt --plan", status=2).stderr
 
 
+@pytest.mark.sampled
 @pytest.mark.skipif(not (SHARED / "bench").is_dir(), reason=f"no benchmarks in {SHARED}")
 @pytest.mark.filterwarnings("ignore:.*no trained weights:nnrt.NnrtWarning")
 @pytest.mark.parametrize(("mode", "name"), MOST_CALLS)

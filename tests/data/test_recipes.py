@@ -120,6 +120,7 @@ def assert_one_tensor(path, shape, settings, monkeypatch):
     return expected
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(3 * len(KINDS)))
 def test_one_picture_gives_one_tensor_through_every_command(seed, monkeypatch):
     random = np.random.default_rng(seed)
@@ -149,6 +150,7 @@ def tone(count):
     return np.cos(np.arange(count) * 2 * np.pi / count) / 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("width", [1, 2, 3, 4])
 @pytest.mark.parametrize("rate", [8000, 16000, 44000])
 def test_one_sound_gives_one_tensor_through_every_command(width, rate, monkeypatch):

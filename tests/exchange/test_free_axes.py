@@ -121,6 +121,7 @@ def assert_as_numeric(apply, sizes, with_gradient):
     return free
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", RESAMPLING)
 def test_resampling_reads_the_same_cells(name):
     assert_general(assert_as_numeric(RESAMPLING[name], SIZES + SMALL, with_gradient=False))

@@ -170,6 +170,7 @@ def expected(steps, ids):
     return h
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("make", [from_onnx, from_builder])
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_network_keeps_its_results_and_interface_through_every_format(

@@ -227,6 +227,7 @@ def steps_for(operands, steps=STEPS):
     ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("more", "settings"),
     [

@@ -136,6 +136,7 @@ def assert_one_variant(path, shape, body, inputs):
     assert_general(executor)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("body", ON_IMAGES)
 def test_images_of_any_size(body, tmp_path):
     sizes = [(2, 12, 9), (1, 5, 20), (3, 30, 7), (1, 6, 6), (1, 11, 10)]
