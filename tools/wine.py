@@ -59,9 +59,9 @@ def install() -> None:
     pip = f"-m pip install -q --only-binary :all: --platform win_amd64 --python-version {VERSION}"
     target = ["--no-compile", "--upgrade", "--target", str(python / "Lib" / "site-packages")]
     subprocess.check_call([sys.executable, *pip.split(), *target, *packages])
+    shutil.copytree(FONTS, HOME / "prefix/drive_c/windows/Fonts")  # read only when Wine starts
     if call(["wine", "winecfg", "-v", "win10"], **WINE):
         sys.exit("Wine did not start")
-    shutil.copytree(FONTS, HOME / "prefix/drive_c/windows/Fonts", dirs_exist_ok=True)
     stamp.write_text(repr(packages), "utf-8")
 
 
