@@ -12,7 +12,7 @@ PEER_PYTHON ?= build/peers/bin/python
 BENCH := PEER_PYTHON=$(PEER_PYTHON) $(BIN)/python $(NNRT_SHARED)/bench
 ENGINES := --engines nnrt,onnxruntime,openvino,ncnn,torch
 
-.PHONY: demo test test-slow bench check check-cuda gpu-kit check-gpu check-install lint corpora examples fuzz generated proto clean
+.PHONY: demo test test-slow bench check check-cuda cuda-environment gpu-kit check-gpu check-install lint corpora examples fuzz generated proto clean
 
 demo: $(READY)
 	$(BIN)/python models/lenet.py $(DEMO)
@@ -54,6 +54,8 @@ check-install: $(READY)
 check-cuda: $(CUDA_ENV)/.installed
 	$(CUDA_ENV)/bin/pytest -q -n auto tests/cuda
 
+cuda-environment: $(CUDA_ENV)/.installed
+
 # Gathers what check-gpu needs. Add to GPU_WHEELS any small package that the GPU machine lacks.
 gpu-kit:
 	rm -rf $(GPU_KIT)
@@ -85,6 +87,8 @@ proto:
 	$(PYTHON) -m venv build/protoc
 	build/protoc/bin/pip install --quiet grpcio-tools==1.71.0
 	build/protoc/bin/python -m grpc_tools.protoc -Innrt/format=proto --python_out=. --pyi_out=. proto/*.proto
+
+include tools/arm.mk tools/windows.mk
 
 clean:
 	rm -rf .venv build
