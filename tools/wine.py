@@ -20,7 +20,7 @@ FOR_TESTS = [
     "scikit-learn",
     "safetensors==0.4.3",  # later ones need bcryptprimitives.dll, which Wine 8 lacks
 ]
-FONTS = Path("/usr/share/fonts/truetype/liberation")  # Graphviz crashes in a Wine that has none
+FONTS = Path("/usr/share/fonts/truetype/liberation")  # for drawings; Wine brings none
 WINE = {
     "WINEPREFIX": str(HOME / "prefix"),
     "WINEPATH": f"Z:{HOME}/python;Z:{HOME}/python/Library/bin",  # Z: is the root folder
@@ -59,7 +59,7 @@ def install() -> None:
     pip = f"-m pip install -q --only-binary :all: --platform win_amd64 --python-version {VERSION}"
     target = ["--no-compile", "--upgrade", "--target", str(python / "Lib" / "site-packages")]
     subprocess.check_call([sys.executable, *pip.split(), *target, *packages])
-    shutil.copytree(FONTS, HOME / "prefix/drive_c/windows/Fonts")  # read only when Wine starts
+    shutil.copytree(FONTS, HOME / "prefix/drive_c/windows/Fonts")
     if call(["wine", "winecfg", "-v", "win10"], **WINE):
         sys.exit("Wine did not start")
     stamp.write_text(repr(packages), "utf-8")
