@@ -166,6 +166,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     parts = [part for token in tokens(page) for part in token.children or ()]

@@ -10,6 +10,7 @@ from PIL import Image
 import nnrt.nnabla as nn
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "name", ["lenet", "batch_norm_cnn", "resnet", "spatial_transformer", "autoencoder", "embedding"]
 )
@@ -22,6 +23,7 @@ def test_an_example_learns(name):
     assert np.mean(losses[-5:]) < 0.85 * np.mean(losses[:5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dcgan", "gradient_penalty"])
 def test_a_gan_writes_its_samples(tmp_path, name):
     example = importlib.import_module(name)
@@ -31,6 +33,7 @@ def test_a_gan_writes_its_samples(tmp_path, name):
     assert not np.array_equal(sheet[:28, :28], sheet[:28, 28:56])
 
 
+@pytest.mark.slow
 def test_the_define_by_run_example_learns():
     with nn.parameter_scope("", {}):
         assert importlib.import_module("define_by_run").train(steps=30) > 0.7

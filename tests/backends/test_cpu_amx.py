@@ -77,6 +77,7 @@ def dense(p, rows, depth, columns):
     return tensordot(cast(a, FLOAT64), cast(b, FLOAT64))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     "shape",
@@ -180,6 +181,7 @@ def test_linux_refuses_what_the_processor_lacks():
     assert not request_amx()
 
 
+@pytest.mark.sampled
 @only_emulated
 @pytest.mark.parametrize("flaw", [None, "wrong sums", "a crash", "no Python"])
 def test_a_failed_trial_leaves_products_to_vnni(target, flaw, monkeypatch, tmp_path):
@@ -216,6 +218,7 @@ print(json.dumps([y.tolist(), os.wait()[1], *counts, "llvmlite.binding" in sys.m
 """
 
 
+@pytest.mark.slow
 @only_emulated
 def test_each_process_asks_for_permission_whatever_is_cached(library, tmp_path):
     builder, w = Builder(40), F.fixed_point_quantize(parameter("w", (128, 64), normal(128, 64)))

@@ -47,6 +47,7 @@ def check(p, y):
     return assert_contexts_agree(p.feeds, [y], **p.options)[0]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(24))
 def test_random_shapes_and_masks(seed):
     p = Problem(seed)
@@ -146,6 +147,7 @@ def test_any_number_of_queries_and_keys(seed):
         )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(6))
 def test_gradients_of_long_sequences(seed):
     p = Problem(seed)

@@ -226,6 +226,7 @@ def test_a_parameter_may_stop_being_a_level(name, value, is_warm):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("rows", [1, 29])
 @pytest.mark.parametrize(
     ("low", "high", "block", "zero", "dot"),

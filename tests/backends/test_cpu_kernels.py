@@ -111,6 +111,7 @@ def test_convolutions(seed):
     p.check(ops.tanh(y * 0.1))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("batch", "channels", "size", "filters"), [(1, 300, 7, 70), (8, 16, 32, 16), (3, 40, 30, 130)]
 )
@@ -121,6 +122,7 @@ def test_convolutions_past_the_cache_blocks(batch, channels, size, filters):
     p.check(layers.convolution(x, w, base_axis=1, group=1, channel_last=False, **same))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(9))
 def test_many_narrow_groups(seed):
     p = Problem(seed)
@@ -140,6 +142,7 @@ def test_an_infinity_stays_in_its_group():
     assert list(np.flatnonzero(~np.isfinite(got).all(axis=(0, 2, 3)))) == [4, 5]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(9))
 def test_large_depthwise_filters(seed):
     p = Problem(seed)
@@ -314,6 +317,7 @@ def test_gathers(seed):
     )
 
 
+@pytest.mark.slow
 def test_recomputing_saves_memory_and_changes_no_bit():
     x = h = fed("x", (-1, 16, 12, 12))
     for _ in range(16):
@@ -412,6 +416,7 @@ def test_training_needs_no_numpy_step():
     assert not any(isinstance(step, HostStep) for step in leaf_steps(plan.steps))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("skipped", OPTIONAL_PASSES)
 def test_each_pass_can_be_switched_off(skipped, monkeypatch):
     monkeypatch.setenv("NNRT_SKIP_PASSES", skipped)
@@ -491,6 +496,7 @@ def test_a_padded_activation_is_stored_once():
     p.check(y, views.reshape(h, (18, 144)))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", range(9))
 def test_products_that_sum_down_the_left_inputs_columns(seed):
     p = Problem(seed)

@@ -71,6 +71,7 @@ def test_concurrent_calls_get_their_own_results(model):
     assert agreed == [True] * 6
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_workers_sleep_when_idle_and_survive_a_fork(tmp_path):
     path = write(tmp_path / "m.nntxt", classifier((FEATURES,), trained=True, batch_size=64))
@@ -121,6 +122,7 @@ def test_the_cache_spares_compiling_even_for_other_weights(model, compilations):
     assert not compilations
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[:-100], lambda b: b[:500] + b"?" * 9 + b[509:]]
 )
@@ -151,6 +153,7 @@ def test_the_least_recently_used_entries_go(tmp_path, monkeypatch):
     assert [key for key in "abc" if cache.fetch(key)] == ["a", "c"]
 
 
+@pytest.mark.slow
 def test_a_warm_start_parses_builds_and_compiles_nothing(tmp_path, model):
     model.save(path := tmp_path / "m.nnp")
     np.save(tmp_path / "x.npy", x := normal(5, FEATURES) / 50)

@@ -44,6 +44,7 @@ def copy(source, destination):
     shutil.copytree(source, destination, ignore=shutil.ignore_patterns("__pycache__"))
 
 
+@pytest.mark.slow
 def test_a_zip_of_bytecode_trains_saves_and_compiles_in_other_processes(tmp_path):
     copy(PACKAGE, tmp_path / "app/nnrt")
     code = """

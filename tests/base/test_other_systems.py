@@ -162,6 +162,7 @@ def always_best():
     write(Path("model.nntxt"), message)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("closed_after", [3, 4, None])
 def test_training_goes_on_while_all_its_files_are_open(viewer, always_best, closed_after):
     def look(number):

@@ -311,6 +311,7 @@ def gradient_model(name):
     return model_of(y=y, **dict(zip(("dx", "dw"), grad(y, [x, w]), strict=True)))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", GRADIENTS)
 def test_a_saved_gradient_is_what_backward_gives(tmp_path, name):
     gradient_model(name).save(tmp_path / "m.nnp")

@@ -205,6 +205,7 @@ def test_no_color_leaves_the_live_table_without_colour(no_colour, monkeypatch):
     assert bool(re.search(r"\x1b\[(\d+;)*[349]\d[;m]", terminal.getvalue())) == (not no_colour)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("line", ["--help", "dump -F model.nntxt", "info model.nntxt --json"])
 def test_a_closed_pipe_ends_quietly(line):
     reader, writer = os.pipe()

@@ -18,6 +18,7 @@ SIZES = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "kind", [x for x in layer_names() if x in FUNCTIONS and x not in NO_FUNCTIONS]
 )

@@ -35,6 +35,7 @@ def judged(data, model="first/results.nnp"):
     return [each["name"] for each in report["classes"]], report["confusion_matrix"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("header", "as_names"), [(NAMES[::-1], False), (NAMES[::-1], True), ([], True)]
 )
@@ -77,6 +78,7 @@ def test_a_class_that_the_model_lacks_is_refused(line, cure):
     assert "'fox'" in refusal and cure in refusal
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("names", "count", "outputs"),
     [

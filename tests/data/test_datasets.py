@@ -85,6 +85,7 @@ def test_files_of_one_variable_are_stacked(pictures):
     assert np.array_equal(batch["x"][0], PIXELS[3:5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", [None, "utf-8"])
 def test_memory_grows_by_a_few_bytes_a_row(tmp_path, encoding):
     """Finding the encoding takes the whole file, for a moment. Otherwise the peak counts too."""

@@ -147,6 +147,7 @@ def test_a_log_that_cannot_be_cut_is_refused(changes, options, message):
         made(**options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shape", [(10, 2), (1, 10, 2), (20,)])
 def test_the_network_itself_standardizes_so_it_takes_raw_windows(shape):
     log()

@@ -129,6 +129,7 @@ def segmenter(outputs=3):
     builder.save("model.nnp")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("has_void", [False, True])
 @pytest.mark.parametrize("augment", [False, True])
 def test_a_dataset_of_masks_trains_and_the_border_of_voc_does_not_count(has_void, augment):

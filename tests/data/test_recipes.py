@@ -246,6 +246,7 @@ def trained():
     return Recipe.of("imagenet", bgr=True, resize="pad"), names
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "steps",
     [

@@ -93,6 +93,7 @@ def test_a_model_with_no_optimizer_learns_too():
     np.testing.assert_allclose(predicted(model, "houses.csv").ravel(), PRICE, rtol=3e-2)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "way", ["itself", "a new loss", "parameters", "weights.h5", "bare.nnp", "bare.onnx"]
 )

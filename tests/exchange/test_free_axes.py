@@ -127,11 +127,13 @@ def test_resampling_reads_the_same_cells(name):
     assert_general(assert_as_numeric(RESAMPLING[name], SIZES + SMALL, with_gradient=False))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", AT_ANY_SIZE)
 def test_values_and_gradients_at_any_size(name):
     assert_general(assert_as_numeric(AT_ANY_SIZE[name], SIZES + SMALL, with_gradient=True))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", UNLESS_SMALL)
 def test_values_and_gradients_at_sizes_that_fit(name):
     assert_general(assert_as_numeric(UNLESS_SMALL[name], SIZES, with_gradient=name != "crop"))
@@ -148,6 +150,7 @@ def test_an_export_keeps_the_axes_free(name, tmp_path):
         assert_close(expected_outputs(path, inputs)["y"], expected["y"])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["linear", "reflect", "mirror"])
 def test_a_gradient_can_be_written_as_functions(name):
     def slope(x):

@@ -30,6 +30,7 @@ def test_nan_passes_through(tmp_path, ctx, body):
     assert np.array_equal(np.isnan(found), np.isnan(SPECIAL))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("transform", ["half_pixel", "asymmetric", "pytorch_half_pixel"])
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
 def test_the_nearest_of_two_cells_equally_near(tmp_path, transform, rounding):

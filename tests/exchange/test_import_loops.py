@@ -85,6 +85,7 @@ def test_a_loop_takes_sequences_of_any_length(tmp_path, text):
     assert variants(executor) == 1
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("text", [SCAN, SCRIPTED, BRANCHING], ids=["scan", "scripted", "branching"])
 def test_gradients_of_a_loop_are_those_of_its_turns_written_out(tmp_path, text):
     model, found = nnrt.load(write_onnx(tmp_path / "m.onnx", text, **WEIGHTS)), []
@@ -142,6 +143,7 @@ def test_each_way_of_a_branch_is_compiled_once(tmp_path):
     assert variants(executor) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "gates"), [("GRU", 3), ("LSTM", 4)])
 def test_recurrent_layers_with_lengths_take_any_sequence(tmp_path, kind, gates):
     text = f"""g (float[steps, batch, 6] x, int32[batch] lengths)

@@ -92,6 +92,7 @@ def test_layers_become_their_natural_functions_on_named_parameters(ctx):
     assert_agrees(executor, path, x=normal(3, 1, 4, 4))
 
 
+@pytest.mark.slow
 def test_dynamic_axes_bind_for_each_call_on_shared_parameters(ctx):
     model = nnrt.load(path := encoder())
     assert {"Embed", "LayerNormalization", "Affine"} <= set(kinds(model))

@@ -114,6 +114,7 @@ SCORE_BIAS = Fed((1, 2, "length", "past + length"))
 PROJECTION = {"x": ROWS, "w": drawn((16, 48)) / 4, "b": vector(48)}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("is_causal", [0, 1])
 def test_attention_with_a_cache(tmp_path, mask, is_causal):
@@ -133,6 +134,7 @@ def test_attention_between_starts_and_ends(tmp_path):
     assert_imports(write_node(tmp_path, "Attention", operands, num_heads=2), [inputs])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("is_causal", [0, 1])
 def test_multi_head_attention_with_a_cache(tmp_path, mask, is_causal):

@@ -39,6 +39,7 @@ def test_pairs_broadcast(tmp_path, operator, dtype):
     check(tmp_path, operator, operands | quantized("y", None, 0.04171, 117, dtype))
 
 
+@pytest.mark.sampled
 @both_signs
 @pytest.mark.parametrize(
     ("operator", "scale", "zero", "settings"),
@@ -120,6 +121,7 @@ def test_products_that_give_floats(tmp_path, columns):
     check(tmp_path, "MatMulIntegerToFloat", operands | {"a_z": np.uint8(9), "b_z": b_z, "c": bias})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("direction", "columns"), [("forward", ()), ("bidirectional", (24,))])
 def test_lstm(tmp_path, direction, columns):
     count = 1 + (direction == "bidirectional")
@@ -168,6 +170,7 @@ def few_bits(bits, depth, zeros=None):
     return operands | {"s": scales(50, blocks), "z": given, "groups": None, "b": drawn((50,))}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("depth", [96, 75])
 @pytest.mark.parametrize(
     ("bits", "zeros"),

@@ -25,6 +25,7 @@ onnx.checker.check_model(onnx.load(sys.argv[1]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_only_a_frozen_programs_first_load_imports_onnx(tmp_path, monkeypatch, is_frozen):
     monkeypatch.setenv("NNRT_CACHE_DIR", str(tmp_path))

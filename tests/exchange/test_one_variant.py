@@ -144,6 +144,7 @@ def test_images_of_any_size(body, tmp_path):
     assert_one_variant(tmp_path / "net.onnx", "batch, 4, height, width", body, inputs)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("body", ON_SELECTIONS)
 def test_zero_is_an_ordinary_count(body, tmp_path):
     none, one = -abs(normal(5, 4)), np.float32([[-1, -2, -3, -4], [1, -1, -1, -1]])

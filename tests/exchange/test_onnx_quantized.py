@@ -32,6 +32,7 @@ def layers(suffix):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("already_whole", [False, True])
 def test_weights_are_int8_with_a_scale_for_each_channel(tmp_path, already_whole):
     inputs, path = {"x": (-1, 3, 8, 8)}, tmp_path / "model.onnx"

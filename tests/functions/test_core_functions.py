@@ -67,6 +67,7 @@ DIFFERENTIABLE = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("call", "wrt"), DIFFERENTIABLE, ids=str)
 def test_gradients(call, wrt):
     call.check_gradients(wrt)

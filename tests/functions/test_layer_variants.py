@@ -60,6 +60,7 @@ DIFFERENTIABLE = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("call", DIFFERENTIABLE, ids=str)
 def test_gradients(call):
     call.check_gradients()

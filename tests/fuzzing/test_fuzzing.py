@@ -12,6 +12,7 @@ from fuzzing.supervisor import SOUND, Case, Supervisor
 from nnrt.functions import FUNCTIONS
 
 
+@pytest.mark.slow
 def test_seeded_cases_give_a_result_or_a_refusal(tmp_path):
     cases = [Case(kind.__name__, 0, n) for kind, share in KINDS.items() for n in range(share)]
     with closing(Supervisor(tmp_path)) as watching:
@@ -38,6 +39,7 @@ def misbehave(case, folder):
     return supervisor.Outcome("result")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("fault", ["crash", "hang", "runaway memory"])
 def test_the_supervisor_names_a_fault_and_goes_on(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(supervisor, "MOST_CPU_SECONDS", 1 if fault == "hang" else 20)

@@ -12,6 +12,7 @@ from nnrt.nnabla.utils.communicator_util import create_communicator
 PROGRAM = Path(__file__).with_name("two_processes.py")
 
 
+@pytest.mark.slow
 @needs_mpi
 def test_two_processes_work_together():
     output = finish(job := start("-n", 2, sys.executable, PROGRAM))

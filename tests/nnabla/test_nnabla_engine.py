@@ -41,6 +41,7 @@ def always(monkeypatch):
     monkeypatch.setenv("NNRT_NNABLA_COMPILE", "always")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "seeds"), [("never", range(60)), ("always", (8, 25, 6, 22, 52))]
 )

@@ -67,6 +67,7 @@ def running(count, *flags, **variables):
     return job, sorted(ranks, key=lambda process: process.environ()["PMI_RANK"])
 
 
+@pytest.mark.slow
 def test_a_run_resumes_after_one_process_is_killed():
     job, ranks = running(2, "--split", "classes")
     ranks[1].kill()
@@ -81,6 +82,7 @@ def test_a_run_resumes_after_one_process_is_killed():
     assert_close(latest(), f"one/results_current_{epochs}.nnp")
 
 
+@pytest.mark.slow
 def test_a_process_that_falls_silent_ends_the_run():
     job, ranks = running(2, NNRT_MPI_TIMEOUT="2")
     ranks[1].suspend()
@@ -93,6 +95,7 @@ def test_a_process_that_falls_silent_ends_the_run():
     nnrt.load(latest())
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_process_saves_and_stops_all():
     job, ranks = running(2)
     ranks[1].send_signal(signal.SIGTERM)
@@ -100,6 +103,7 @@ def test_a_signal_to_one_process_saves_and_stops_all():
     assert job.returncode == 143 and output.count("go on with --resume") == 1
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
@@ -122,6 +126,7 @@ def test_a_bad_row_in_one_process_stops_all(row, cause):
     assert not latest()
 
 
+@pytest.mark.slow
 def test_different_files_or_flags_are_refused():
     project(with_margin).save("other.nnp")
     first, other = ["-n", 1, *TRAIN, "--mpi", ":", "-n", 1], [*NNRT, "train", "other.nnp"]
@@ -154,6 +159,7 @@ def under_slurm(*arguments, **variables):
     return subprocess.run(arguments, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("command", "variables", "message"),
     [
@@ -190,6 +196,7 @@ def test_a_lone_process_under_slurm_works_alone(monkeypatch, variables):
         assert processes is ALONE
 
 
+@pytest.mark.slow
 def test_a_process_that_never_joins_ends_the_run():
     job = start("-n", 1, *TRAIN, "--mpi", ":", "-n", 1, "sleep", 300, NNRT_MPI_TIMEOUT="1")
     finish(job, 60)
@@ -237,6 +244,7 @@ def test_a_network_whose_classes_cannot_be_split_names_the_function(network, cau
         split()
 
 
+@pytest.mark.slow
 def test_a_network_with_no_space_to_split_is_refused():
     project(
         lambda x, y: scored(F.mean(x * layers.dense(x, 1).reshape(-1, 1, 1, 1), axes=(1, 2)), y)

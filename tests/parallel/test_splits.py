@@ -61,6 +61,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("count", "chosen"), [(2, [0, 3, 5]), (3, [6, 1, 2]), (4, [4, 0, 5])], ids=["2", "3", "4"]
 )
@@ -91,6 +92,7 @@ def test_each_split_trains_as_one_process_does(count, chosen):
     assert output.count("Wrote many.npz") == 1
 
 
+@pytest.mark.slow
 def test_monitors_count_each_row_once_and_statistics_stay_local():
     x, label = data("x", (-1, 2, 13, 9)), data("y", (-1, 1))
     normal = layers.batch_norm(x, decay=0, name="norm")
@@ -122,6 +124,7 @@ def test_monitors_count_each_row_once_and_statistics_stay_local():
     np.testing.assert_allclose(found["m"].ravel(), last.mean(axis=(0, 2, 3)), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_with_another_number_of_processes():
     """Each step takes 12 rows: however many processes share them, an epoch has 2 steps."""
     line = "train {}.nnp --ctx numpy -o {} --resume --epochs {} -b {} --mpi --split {}".format

@@ -245,6 +245,7 @@ def test_sizes_are_checked_before_any_kernel_runs(tmp_path, monkeypatch):
     assert_agrees(executor, path, **inputs)
 
 
+@pytest.mark.slow
 def test_memory_stays_bounded_over_ten_thousand_sizes(tmp_path):
     executor = nnrt.load(written(tmp_path, DECODER)).executor(ctx="cpu", threads=1)
     cells, held = np.zeros((3, 300, 16), np.float32), []

@@ -223,6 +223,7 @@ def test_a_fork_while_another_thread_compiles(tmp_path, monkeypatch, model):
     compilation.thread.join()
 
 
+@pytest.mark.sampled
 @needs_fork
 def test_forks_among_calls_and_assignments(served):
     model, executor = served
@@ -338,6 +339,7 @@ def live(kind=object):
     return sum(issubclass(type(x), kind) for x in gc.get_objects())
 
 
+@pytest.mark.sampled
 def test_calls_leave_nothing_behind(served):
     model, executor = served
     x, counts = {"x": rows(4)}, []
@@ -349,6 +351,7 @@ def test_calls_leave_nothing_behind(served):
     assert counts[1] - counts[0] < 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("served", ["cpu", "onnx"], indirect=True)
 def test_more_batch_sizes_keep_no_more_programs(tmp_path, monkeypatch, served):
     monkeypatch.setenv("NNRT_CACHE_DIR", str(tmp_path / "empty"))

@@ -14,6 +14,7 @@ def model(tmp_path):
     return str(write(tmp_path / "m.nntxt", classifier((300,), classes=20, trained=True)))
 
 
+@pytest.mark.slow
 def test_a_profile_speaks_in_the_files_names(tmp_path, model):
     trace = tmp_path / "trace.json"
     result = CliRunner().invoke(

@@ -78,6 +78,7 @@ def test_quantize(model):
     assert_close(nnrt.infer(model, "x.npy").outputs["y"], scores())
 
 
+@pytest.mark.slow
 def test_info_check_and_profile(model):
     (executor,) = nnrt.info(model, batch_size=7).executors
     assert (executor.inputs, executor.outputs) == ({"x": (7, 4)}, {"y": (7, 3)})

@@ -126,6 +126,7 @@ def test_a_generator_needs_no_data():
     assert np.array_equal(Page().pictures[0], Image.open("out/samples.png"))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("value", [0, 1e-40, 3e38])
 @pytest.mark.parametrize("function", [F.identity, F.exp, F.log, lambda x: F.log(-x)])
 @pytest.mark.parametrize(

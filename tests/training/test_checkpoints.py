@@ -62,6 +62,7 @@ def rewrite(path, changes):
             archive.writestr(name, content[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ctx", ["numpy", "cpu"])
 def test_a_signal_after_every_step_and_within_monitors(monkeypatch, ctx):
     line = f"train model.nntxt --ctx {ctx} --epochs 2"
@@ -95,6 +96,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_random_moments_and_within_saves():
     line = f"train model.nntxt --epochs 60 {CONTROLS} --resume -o"
     run(f"{line} whole")

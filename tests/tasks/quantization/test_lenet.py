@@ -38,6 +38,7 @@ def accuracy_of(path):
     return accuracy(nnrt.load(path).executor(threads=1).forward({"x": IMAGES})["y'"])
 
 
+@pytest.mark.slow
 def test_it_loses_half_a_point_at_most_in_30_percent_of_the_size(project, tmp_path):
     before = accuracy_of(project / "results.nnp")
     assert before > 0.9

@@ -142,6 +142,7 @@ def test_image_flags_are_used_and_saved(out):
         assert contents.parameters["in_scale"] == pytest.approx(102 / 255)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("recorder", RECORDERS)
 def test_training_with_the_rounding_in_place(recorder):
     Path("elsewhere").mkdir()
