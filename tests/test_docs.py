@@ -57,7 +57,7 @@ function = lambda name: lambda definition: definition  # the name is taken by no
 
 VARIABLE = r"[A-Z_][A-Z0-9_]{2,}"
 # Strings that look like environment variables, in files that read some.
-NOT_READ = {"ASIMDDP", "DATA_ITERATOR", "DEBUG", "INFO", "LOG", "MISC", "PYTHONPATH"}
+NOT_READ = {"ASIMDDP", "DATA_ITERATOR", "DEBUG", "INFO", "LOG", "MISC", "NVRTC", "PYTHONPATH"}
 READ_ELSEWHERE = {"NO_COLOR", "_NNRT_COMPLETE", "NNRT_SHARED"}  # by rich, click and the tests
 
 
