@@ -52,7 +52,7 @@ check-install: $(READY)
 
 # Needs g++ and no GPU.
 check-cuda: $(CUDA_ENV)/.installed
-	$(CUDA_ENV)/bin/pytest -q -n auto tests/cuda
+	$(CUDA_ENV)/bin/pytest -q -n auto -m "" tests/cuda
 
 cuda-environment: $(CUDA_ENV)/.installed
 
