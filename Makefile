@@ -12,7 +12,8 @@ PEER_PYTHON ?= build/peers/bin/python
 BENCH := PEER_PYTHON=$(PEER_PYTHON) $(BIN)/python $(NNRT_SHARED)/bench
 ENGINES := --engines nnrt,onnxruntime,openvino,ncnn,torch
 
-.PHONY: demo test test-slow bench check check-cuda cuda-environment gpu-kit check-gpu check-install lint corpora examples fuzz generated proto clean
+.PHONY: demo test test-slow bench check check-cuda check-cuda-slice cuda-environment
+.PHONY: gpu-kit check-gpu check-install lint corpora examples fuzz generated proto clean
 
 demo: $(READY)
 	$(BIN)/python models/lenet.py $(DEMO)
@@ -53,6 +54,9 @@ check-install: $(READY)
 # Needs g++ and no GPU.
 check-cuda: $(CUDA_ENV)/.installed
 	$(CUDA_ENV)/bin/pytest -q -n auto -m "" tests/cuda
+
+check-cuda-slice: $(CUDA_ENV)/.installed
+	$(CUDA_ENV)/bin/pytest -q -n auto tests/cuda
 
 cuda-environment: $(CUDA_ENV)/.installed
 

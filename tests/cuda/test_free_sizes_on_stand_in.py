@@ -216,6 +216,7 @@ def test_a_recurrent_layer(seed, trains):
     indirect=["fenced"],
 )
 @pytest.mark.parametrize("make", [images, sequences])
+@pytest.mark.sampled
 def test_a_random_network(make, seed, fenced):
     trains = seed % 2 == 1
     all_sizes = mixed(EDGES[make is images : 12], seed, least_batch=int(trains))
