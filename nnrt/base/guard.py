@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import BinaryIO
 
-from nnrt.base.errors import NnrtError, listing, require
+from nnrt.base.errors import NnrtError, listing, located, require
 from nnrt.base.files import PathLike, atomic_write
 
 
@@ -43,6 +44,12 @@ class Guard:
             f"this would replace {listing(names, most=3)}, which this command did not write or "
             f"which changed since; {cure}",
         )
+
+    def spare_handwritten(self, path: Path, is_ours: Callable[[Path], bool]) -> None:
+        """For a named output of a kind that people also write, such as C."""
+        with located(path):
+            is_strange = path.is_file() and path.stat().st_size and not is_ours(path)
+        self.spare_strangers([path] if is_strange else [], "remove it, or choose another name")
 
     def writing(self, path: PathLike, durable: bool = True) -> AbstractContextManager[BinaryIO]:
         """As `atomic_write`, for a file that the user has named."""

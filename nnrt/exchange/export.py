@@ -102,7 +102,13 @@ def export(model: ModelData, path: PathLike, options: Options) -> Report:
             model, details["folded_normalizations"] = folded(model)
         options = replace(options, executor=None, network=None)  # it is now the only one
     report = target.write(model, path, options)
-    notes = [*report.notes, *([] if target.holds_recipe else _left_out(model, extension))]
+    notes = list(report.notes)
+    if (table := Recipe.saved_in(model.attachments).table) and target.write is not _description:
+        order = listing(table.features, 20)
+        notes.append(
+            f"The input takes these numbers, in their own units and in this order: {order}"
+        )
+    notes += [] if target.holds_recipe else _left_out(model, extension)
     return replace(report, details={**report.details, **details}, notes=notes)
 
 
@@ -138,9 +144,6 @@ def _left_out(model: ModelData, extension: str) -> Iterator[str]:
         "nnabla-c-runtime ignores" if extension == ".nnb" else f"A {extension} file has no room for"
     )
     recipe = Recipe.saved_in(model.attachments)
-    if recipe.table:
-        order = listing(recipe.table.features, 20)
-        yield f"The input takes these numbers, in their own units and in this order: {order}"
     saved = recipe._replace(table=None, sound_level=None).given  # the network applies those
     if settings := {name: x for name, x in saved.items() if (name, x) != ("resize", "crop")}:
         yield f"{lacks} the inputs' recipe: {json.dumps(settings)}"

@@ -167,3 +167,15 @@ def test_a_model_with_no_weights_is_refused_and_left_alone():
     with pytest.raises(nnrt.NnrtError, match="no trained weights"):
         written(source)
     assert not source.parameters
+
+
+@pytest.mark.parametrize("name", ["main.c", "settings.yaml"])
+def test_what_a_person_wrote_is_not_replaced(name):
+    model = load(Path(), classifier(trained=True))
+    Path(name).touch()
+    for _ in range(2):
+        nnrt.export(model, name, verify=False)
+    Path(name).write_bytes(mine := b"# mine\n" + Path(name).read_bytes())
+    with pytest.raises(nnrt.NnrtError, match=f"would replace '{name}'"):
+        nnrt.export(model, name, verify=False)
+    assert Path(name).read_bytes() == mine

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ def translate(model: ModelData, name: str, options: Options) -> Translation:
 
 
 def write(model: ModelData, path: Path, options: Options) -> Report:
+    options.guard.spare_handwritten(path, is_generated)
     with located(path):
         deployment, _, program = translation = translate(model, path.stem, options)
         notes: list[str] = []
@@ -88,16 +89,25 @@ def usage(model: ModelData, deployment: Deployment, program: Program) -> str:
             could_be_picture = len(x.view.shape) > 2 or recipes[x.name] != Recipe(pixels="unit")
             if could_be_picture:
                 lines += _preparation(f"{macro}_{x.identifier.upper()}", recipes[x.name])
+    if table := Recipe.saved_in(model.attachments).table:
+        lines += _names(f"{macro}_FEATURE", "The numbers in a row of the input", table.features)
+        if table.targets and not table.classes:
+            amounts = [y.name for y in table.targets]
+            lines += _names(f"{macro}_TARGET", "The amounts in the output", amounts)
     if names := class_names_in(model.attachments):
-        lines += [
-            "",
-            "/* The classes in the order of their scores, in UTF-8. */",
-            f"#define {macro}_CLASS_COUNT {len(names)}",
-            f"#define {macro}_CLASS_NAMES {{ \\",
-            *(f"  {_string(name)}, \\" for name in names),
-            "}",
-        ]
+        lines += _names(f"{macro}_CLASS", "The classes in the order of their scores", names)
     return "".join(f"{line}\n" for line in lines)
+
+
+def _names(macro: str, meaning: str, names: Sequence[str]) -> list[str]:
+    return [
+        "",
+        f"/* {meaning}, in UTF-8. */",
+        f"#define {macro}_COUNT {len(names)}",
+        f"#define {macro}_NAMES {{ \\",
+        *(f"  {_string(name)}, \\" for name in names),
+        "}",
+    ]
 
 
 def _preparation(macro: str, recipe: Recipe) -> Iterator[str]:
@@ -124,7 +134,7 @@ def _preparation(macro: str, recipe: Recipe) -> Iterator[str]:
 def _string(text: str) -> str:
     """Octal escapes, because a hexadecimal one would swallow the letters after it."""
     parts = (
-        chr(byte) if chr(byte) in " _-.,()" or bytes([byte]).isalnum() else f"\\{byte:03o}"
+        chr(byte) if chr(byte) in " _-.,()=" or bytes([byte]).isalnum() else f"\\{byte:03o}"
         for byte in text.encode(errors="replace")
     )
     return f'"{"".join(parts)}"'

@@ -57,8 +57,8 @@ extern "C" {{
 """
 
 
-def is_generated(header: Path) -> bool:
-    with header.open("rb") as file:
+def is_generated(path: Path) -> bool:
+    with path.open("rb") as file:
         return file.read(len(_MARK)) == _MARK
 
 

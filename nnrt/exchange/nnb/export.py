@@ -15,7 +15,13 @@ from nnrt.exchange.nnb.formats import FLOAT, Format, Setting, Type, parse
 from nnrt.exchange.nnb.lowering import lower
 from nnrt.exchange.nnb.network import Network
 from nnrt.exchange.nnb.rules import breaches, require_no_breach
-from nnrt.exchange.nnb.settings import Settings, choose_formats, read_settings, settings_text
+from nnrt.exchange.nnb.settings import (
+    Settings,
+    choose_formats,
+    is_unedited,
+    read_settings,
+    settings_text,
+)
 from nnrt.exchange.nnb.signatures import DEFAULT_LEVEL, HIGHEST_LEVEL
 from nnrt.runtime.model_data import ModelData
 
@@ -79,6 +85,7 @@ def write(
 
 def write_template(model: ModelData, path: Path, options: Options) -> Report:
     """Settings that list every variable, to edit. Half the bits of a buffer are fraction."""
+    options.guard.spare_handwritten(path, is_unedited)
     default = _default_type(options)
     with located(path):
         network = lower(deploy(model, options))

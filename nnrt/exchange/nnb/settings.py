@@ -1,5 +1,6 @@
 """The settings file, and the format that it gives each variable."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,7 +59,17 @@ def _mapping(node: object, what: str) -> dict[str, Any]:
 
 def settings_text(variables: Mapping[str, Setting]) -> bytes:
     names = {n: x.name if isinstance(x, Type) else str(x) for n, x in variables.items()}
-    return yaml.safe_dump({"variables": names}, sort_keys=False, allow_unicode=True).encode()
+    body = yaml.safe_dump({"variables": names}, sort_keys=False, allow_unicode=True).encode()
+    return body + _seal(body)
+
+
+def is_unedited(template: Path) -> bool:
+    *lines, last = template.read_bytes().splitlines(keepends=True)
+    return last == _seal(b"".join(lines))
+
+
+def _seal(body: bytes) -> bytes:
+    return b"# nnrt replaces this file only until you edit it. Checksum: %08x\n" % zlib.crc32(body)
 
 
 def choose_formats(network: Network, settings: Settings) -> dict[str, Format]:
