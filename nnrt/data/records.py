@@ -34,6 +34,9 @@ _BYTES_PER_BYTE = 16  # of memory, for cells as Python strings
 _LIKE_A_NUMBER = re.compile(r"[-+\N{MINUS SIGN}.,]*\d")
 _WHOLE = re.compile(r"^(-?\d+)[.,]00?$")
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean|合計|総計|平均):?", re.IGNORECASE)
+_TELLING_TERMS = 8
+_CURRENCY = "[$£¥￥円\u20a0-\u20c0]"
+_MONEY = re.compile(rf"([-+\N{{MINUS SIGN}}]?){_CURRENCY}\s*(.*\d)|(.*\d)\s*{_CURRENCY}")
 _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -126,14 +129,21 @@ class Records:
         if name in self._read:
             return self._read[name]
         found: list[float | None] = []
-        # Japanese keyboards give digits and points of full width.
-        cells = [x if x.isascii() else x.translate(_NARROW) for x in self.cells(name)]
+        cells, are_percentages = _without_signs(self.cells(name))
         for file, numbers in zip(self.files, self._numbers, strict=True):
             found += (numbers.read(cells[row], self.lines[row]) for row in file.rows)
+        if are_percentages:  # rounded, so that 12.3% is the very number that 0.123 is
+            found = [x and float(f"{x / 100:.15g}") for x in found]
         values = np.array(found, float)
         values[np.abs(values) > _LARGEST] = np.nan
         absent = np.flatnonzero(np.isnan(values)).tolist()
         bad = [row for row in absent if cells[row].casefold() not in MISSING]
+        for file in self.files:
+            require(
+                not _ends_in_sum(values[file.rows.start : file.rows.stop]),
+                f"{self.place(file.rows[-1])} has the sum of the rows above it in column {name!r}, "
+                "so it is no sample; remove it",
+            )
         return self._read.setdefault(name, (values, np.array(bad, int)))
 
     def numbers(self, name: str) -> Array:
@@ -146,9 +156,14 @@ class Records:
     def not_a_number(self, name: str, row: int) -> str:
         cell = self.cells(name)[row]
         problem = f"{self.place(row)}: column {name!r}: expected a finite number, found {cell!r}"
-        return problem + self.advice(cell)
+        return problem + self.advice(name, row)
 
-    def advice(self, cell: str) -> str:
+    def advice(self, name: str, row: int) -> str:
+        """How a cell that is no number could be read as one, if that is known."""
+        cells = self.cells(name)
+        cell = _without_signs(cells)[0][row]
+        if _MONEY.fullmatch(cell) and len(found := _currencies("".join(cells))) > 1:
+            return f"; the column mixes {listing(sorted(found))}, so convert it to one currency"
         return self._numbers[0].advice(cell)
 
     def finish(self) -> None:
@@ -156,6 +171,35 @@ class Records:
         for file, numbers in zip(self.files, self._numbers, strict=True):
             with located(file.label):
                 numbers.finish()
+
+
+def _without_signs(cells: list[str]) -> tuple[list[str], bool]:
+    """Without the sign of one currency, or of percentages. Also says whether they were such."""
+    if not (joined := "".join(cells)).isascii():  # Japanese keyboards give digits of full width
+        cells = [cell.translate(_NARROW) for cell in cells]
+    if {"%", "\N{FULLWIDTH PERCENT SIGN}"}.intersection(joined) and all(
+        cell.endswith("%") or cell.casefold() in MISSING for cell in cells
+    ):
+        return [cell.removesuffix("%").rstrip() or cell for cell in cells], True
+    if len(_currencies(joined)) == 1:
+        matches = zip(cells, map(_MONEY.fullmatch, cells), strict=True)
+        cells = ["".join(match.groups("")) if match else cell for cell, match in matches]
+    return cells, False
+
+
+def _currencies(text: str) -> set[str]:
+    return {
+        sign.replace("円", "¥")
+        for sign in re.findall(_CURRENCY, unicodedata.normalize("NFKC", text))
+    }
+
+
+def _ends_in_sum(values: Array) -> bool:
+    """Cells may be rounded for display. A sum that is no larger than its terms may be chance."""
+    terms = values[:-1][~np.isnan(values[:-1])]
+    if np.count_nonzero(terms) < _TELLING_TERMS or not abs(values[-1]) > 2 * abs(terms).max():
+        return False
+    return bool(np.isclose(terms.sum(), values[-1], rtol=1e-3, atol=0))
 
 
 def _find_header(lines: Sequence[str], wanted: Collection[str], style: CsvStyle) -> _Header:

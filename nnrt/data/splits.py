@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnrt.base.arrays import Array, Shape
+from nnrt.base.errors import NnrtWarning
 from nnrt.base.guard import Guard
 from nnrt.data.text import write_csv
 
@@ -82,6 +84,9 @@ class Output(NamedTuple):
         """The training rows are shuffled. Returns where the files will be."""
         order = np.random.default_rng(self.seed).permutation(len(held))
         parts = {TRAINING_FILE: order[~held[order]], VALIDATION_FILE: np.flatnonzero(held)}
+        if self.share and not held.any():
+            message = f"no class has a sample to spare, so there is no {VALIDATION_FILE}"
+            warnings.warn(message, NnrtWarning, stacklevel=2)
         parts = {name: rows for name, rows in parts.items() if len(rows)}
         for name, rows in parts.items():
             write_csv(draft / name, headings, ((cells(row), ()) for row in rows.tolist()))

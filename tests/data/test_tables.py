@@ -302,3 +302,67 @@ def test_a_damaged_recipe_is_refused_and_one_of_version_2_is_read(table):
     with pytest.raises(nnrt.NnrtError, match="is damaged"):
         Recipe.parsed(json.dumps({"format_version": 3, "table": table}).encode(), "it")
     assert Recipe.parsed(b'{"format_version": 2, "mean": 128}', "it") == Recipe(mean=128)
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        ("${:.2f}".format, {}),
+        ("¥ {:,.2f}".format, {"decimal": "point"}),
+        ("{:.2f}円".format, {}),
+        ("{:.2f}\N{NO-BREAK SPACE}€".format, {}),
+    ],
+)
+def test_money_and_percentages_are_the_numbers_that_a_spreadsheet_holds(form, options):
+    made(area=(AREA / 100).round(3))
+    made("shown", options=options, area=[f"{x}%" for x in AREA], price=list(map(form, PRICE)))
+    assert both_sides("shown") == both_sides()
+
+
+def test_money_keeps_its_sign():
+    made(area=-AREA)
+    made("shown", area=[f"-${x}" if row % 2 else f"$-{x}" for row, x in enumerate(AREA)])
+    assert both_sides("shown") == both_sides()
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["€5", *(f"${x}" for x in PRICE[1:])], "mixes '\\$', '€', so convert it to one currency$"),
+        (["5%", *PRICE[1:]], "found '5%'; take '%' out"),
+        ([f"{x:,.2f} €" for x in PRICE], "thousands separators, .*comma'`$"),
+        ([f"{x} kg" for x in PRICE], "take 'kg' out"),
+    ],
+)
+def test_amounts_in_doubtful_units_are_refused_with_the_cure(cells, message):
+    with pytest.raises(nnrt.NnrtError, match=message):
+        made(price=cells)
+
+
+@pytest.mark.parametrize("row", [f",,,,{PRICE.sum():.0f}", f",{AREA.sum():.0f},Summe,,1"])
+def test_a_row_of_sums_is_refused_whatever_it_is_called(row):
+    with Path(houses()).open("a") as file:
+        print(row, file=file)
+    with pytest.raises(nnrt.NnrtError, match="line 122 has the sum of the rows above it"):
+        nnrt.dataset("houses.csv", "data", target="price")
+
+
+def test_a_row_with_no_input_is_left_out():
+    made()
+    with Path(houses()).open("a") as file:
+        print(",,,,250000000", file=file)
+    assert "Left out 1 row with no input" in nnrt.dataset("houses.csv", "b", target="price").notes
+    assert both_sides("b") == both_sides() and encoding("b") == encoding()
+
+
+def test_classes_of_one_row_each_get_a_warning():
+    with pytest.warns(nnrt.NnrtWarning, match="there is no valid.csv"):
+        made(options={"categories": ["price"]})
+
+
+def test_exports_tell_the_order_of_the_columns(trained):
+    for name in ("m.c", "m.onnx"):
+        notes = nnrt.export(trained, name, verify=False).notes
+        assert any("order: 'area', 'city==Rome', 'city=Kobe'" in note for note in notes)
+    names = re.findall(r'^  "(.*)", .$', Path("m.h").read_text(), re.MULTILINE)
+    assert names == [*(heading[5:] for heading in HEADINGS), "price"]

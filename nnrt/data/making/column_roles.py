@@ -110,10 +110,19 @@ def _kind_of(records: Records, name: str, choices: Choices, neighbours: Array | 
             return _numeric_column(name, values[~np.isnan(values)])
         return _numeric_channel(name, values, np.diff(values[neighbours], axis=0).ravel())
     units = {match and match.groups() for match in map(_WITH_UNIT.fullmatch, set(cells))}
-    if 2 * len(bad) <= len(cells) or (None not in units and len(units) == 1 < len(set(cells))):
-        cure = f"`categories={name!r}`" + f" or `ignore={name!r}`" * (not is_target)
-        raise NnrtError(f"{records.not_a_number(name, int(bad[0]))}; correct it, or give {cure}")
+    has_unit = None not in units and len(units) == 1 < len(set(cells))
+    if 2 * len(bad) <= len(cells) or has_unit or records.advice(name, int(bad[0])):
+        raise _not_a_number(records, name, int(bad[0]), is_target)
     return _text(name, cells, is_target, is_log=neighbours is not None)
+
+
+def _not_a_number(records: Records, name: str, row: int, is_target: bool) -> NnrtError:
+    problem = records.not_a_number(name, row)
+    if not records.advice(name, row):
+        match = _WITH_UNIT.fullmatch(records.cells(name)[row])
+        cure = f"take {match[2]!r} out of the column" if match and match[2] else "correct it"
+        problem += f"; {cure}, or give `categories={name!r}` if it holds no amounts"
+    return NnrtError(problem + f", or `ignore={name!r}`" * (not is_target))
 
 
 def _text(name: str, cells: Sequence[str], is_target: bool, is_log: bool) -> Kind:

@@ -84,6 +84,11 @@ class Columns:
         found = {cells[row] for row in rows.tolist()}
         return in_order([cell for cell in found if cell.casefold() not in missing])
 
+    def has_input(self) -> Array:
+        """Which rows have anything in the columns of the input."""
+        names = [*(field.name for field in self._kept), *self._inputs]
+        return np.array(list(map(any, zip(*map(self.records.cells, names), strict=True))))
+
     def contents(self) -> list[bytes]:
         """Of each row's inputs, however their numbers are written."""
         are_amounts = {field.name: not field.categories for field in self._kept}
@@ -157,6 +162,9 @@ def make_table_dataset(path: Path, options: TableOptions, output: Output) -> Dat
     if absent := len(records) - len(rows):
         notes.append(f"Left out {counted(absent, 'row')} with no target")
     require(len(rows), f"{path}: no row has a value for every target")
+    if blank := len(rows) - len(rows := rows[columns.has_input()[rows]]):
+        notes.append(f"Left out {counted(blank, 'row')} with no input")  # such as one of totals
+    require(len(rows), f"{path}: no row has both an input and a target")
     labels = targets[rows, 0] if classes else None
     if group := columns.choices.group:
         held = output.held_out_groups(np.take(records.categories(group), rows).tolist(), labels)
