@@ -101,7 +101,7 @@ def test_the_default_layer_is_after_the_last_sum_and_no_gate():
         DENSE,
     ]
     model = model_of(calls, {"in": (-1, 3, 6, 6)}, K=normal(3, 3, 1, 1), W=normal(3, 2))
-    assert explain(model, "in.png").layer == "sum"
+    assert explain(model, "in.png", method="grad-cam").layer == "sum"
 
 
 def test_a_convolution_before_attention_is_no_default():
@@ -348,3 +348,14 @@ def test_the_command():
     ]
     assert Image.open("out.png").format == "PNG"
     assert_close(json.loads(run(f"{command} --json").stdout)["attribution"], [0, 0, 0, weight])
+
+
+def test_an_empty_grad_cam_gives_way_unless_it_was_asked_for():
+    model = cnn()
+    model.parameters["W"] = -abs(model.parameters["W"])
+    result = explain(model, "in.png")
+    expected = explain(model, "in.png", method="integrated-gradients")
+    assert (result.method, result.layer) == (expected.method, None) and result.attribution.any()
+    assert_close(result.attribution, expected.attribution)
+    asked = explain(model, "in.png", method="grad-cam")
+    assert not asked.attribution.any() and "try another `layer` or `method`" in asked.notes[-1]

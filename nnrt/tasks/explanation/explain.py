@@ -116,13 +116,20 @@ def explain(
 
     with located(data.label):
         scores = scores_of(subject, output)
+        may_change = method is None and subject.executor.input_types[wrt].kind == "f"
         method, place = _method_and_layer(subject, wrt, scores, view, method, layer)
-    layer, rows = place and place.variable, 1 if place else task.batch_size or _ROWS
-    score = Score(subject, output, scores, wrt, layer, rows)
-    number, name = score.choose(class_, task.labels(labels))
+    changes = []
+    layer, rows = place and place.variable, task.batch_size or _ROWS
+    score = Score(subject, output, scores, wrt, layer, 1 if place else rows)
+    number, name = score.choose(class_, names := task.labels(labels))
     is_class, start = bool(name) or not scores.are_amounts, None
+    # Where a dense layer reads the map, the places' gradients differ and their means may cancel.
+    if place and not (attribution := methods.grad_cam(score, x, place)).any() and may_change:
+        changes.append("Grad-CAM's map is empty, so another method explains this result")
+        method, place, layer = "integrated-gradients", None, None
+        score = Score(subject, output, scores, wrt, layer, rows)
+        score.choose(number, names)
     if place:
-        attribution = methods.grad_cam(score, x, place)
         how = f"at {drawable(place.variable, 'the layer')}"
     elif method == "smoothgrad":
         samples, noise = samples or _SAMPLES, _NOISE if noise is None else noise
@@ -135,11 +142,14 @@ def explain(
         _check_sum(attribution, score.value - start, error)
 
     notes = [f"Ran {subject.job.name!r} on {context.name}", *subject.notes, *met.summary()]
-    notes.append(heading := f"{_TITLES[method]} {how}")
+    notes += [*changes, heading := f"{_TITLES[method]} {how}"]
     if not is_class and score.classes > 1 and class_ is None:
         notes.append(f"Took the first of {score.classes:,} amounts; `class_` picks another")
     if not attribution.any():
-        notes.append(f"{_TITLES[method]} finds nothing in the input that speaks for this result")
+        cure = "; try another `layer` or `method`" if place else ""
+        notes.append(
+            f"{_TITLES[method]} finds nothing in the input that speaks for this result{cure}"
+        )
     if out is not None:
         titles = [_result_line(score, scores.before, is_class, number, name), heading]
         is_signed = method == "integrated-gradients" or view.kind == "table"
