@@ -343,7 +343,8 @@ def test_recomputing_saves_memory_and_changes_no_bit():
         (Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"), r"vfmadd\w+\s.*ymm"),
         (Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), r"vfmadd\w+\s.*zmm"),
         (Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), r"fmla\s+v\d+\.4s"),
-        (Target("arm64-apple-darwin23.0.0", "apple-m1", "+dotprod"), r"fmla\.4s\s+v\d+"),
+        # On Windows, llvmlite writes ELF for every target, and so not in Apple's syntax.
+        (Target("arm64-apple-darwin23.0.0", "apple-m1", "+dotprod"), r"fmla(\s+v\d+)?\.4s"),
     ],
     ids=["AVX2", "AVX-512", "NEON", "Apple"],
 )

@@ -87,6 +87,10 @@ def test_a_comparison_is_never_taken_for_true():
 
 def test_every_function_has_a_typed_name():
     assert len(dir(F)) == sum(f.built_in for f in FUNCTIONS.values()) == 228
+
+
+def test_the_generated_files_are_current():
+    pytest.importorskip("ruff", reason="it formats them, and does not start under Wine 8")
     for path, content in generated_files().items():
         assert path.read_text(encoding="utf-8") == content, "run `make generated`"
 

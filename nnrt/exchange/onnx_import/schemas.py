@@ -4,8 +4,10 @@ As a script, this takes the path of that part and prints them. It then imports n
 """
 
 import json
+import os
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from typing import Any
 
 # By domain and kind: each version's first opset, whether it has a body, and its defaults.
@@ -27,6 +29,12 @@ def body_versions(schema: Any) -> list[int]:
 
 
 if __name__ == "__main__":
+    # A wheel for Windows keeps its C++ runtime in a folder that `import onnx` would have added.
+    if (
+        sys.platform == "win32"
+        and (libraries := Path(sys.argv[1]).parent.with_suffix(".libs")).is_dir()
+    ):
+        os.add_dll_directory(str(libraries))
     spec = spec_from_file_location("onnx_cpp2py_export", sys.argv[1])
     assert spec and spec.loader
     spec.loader.exec_module(module := module_from_spec(spec))
