@@ -3,7 +3,6 @@
 ARM_PYTHON ?= $(CURDIR)/build/arm/python
 ARM_PATH := build/arm-path
 # A Cortex-A72, as in the Raspberry Pi 4, lacks the dot product of bytes that a Neoverse N1 has.
-ARM_CPUS := cortex-a72 neoverse-n1
 ARM_PYTEST = PYTHONPATH="$(CURDIR)/$(ARM_PATH)" NNRT_SHARED="$(NNRT_SHARED)" "$(ARM_PYTHON)" -m pytest -q
 
 ARM_INTEGERS := 'tests/backends/test_cpu_integers.py::test_products_are_exact[host-0]'
@@ -14,15 +13,17 @@ ARM_SLICE := $(ARM_INTEGERS) $(addprefix tests/backends/test_cpu_, \
 	'integers.py::test_a_quantized_network_runs_at_any_size[0]' \
 	'free_sizes.py::test_a_random_network_at_random_sizes[images-0]')
 
-.PHONY: check-arm check-arm-slice $(ARM_CPUS:%=check-arm-%)
+.PHONY: check-arm check-arm-slice
 
-check-arm: $(ARM_CPUS:%=check-arm-%)
-
-# The kernels' tests, slow ones too, and the function corpus if NNRT_SHARED has it.
+# The kernels' tests, slow ones too, and the function corpus if NNRT_SHARED has it. The second
+# processor repeats what it does with other instructions, which is integers and the threads' atomics.
 # qemu 7.2 aborts when the forked child of any program with threads starts a thread.
-$(ARM_CPUS:%=check-arm-%): check-arm-%: $(ARM_PYTHON) | $(ARM_PATH)
-	QEMU_CPU=$* $(ARM_PYTEST) -n auto -m "" tests/backends tests/test_corpora.py::test_function \
+check-arm: $(ARM_PYTHON) | $(ARM_PATH)
+	QEMU_CPU=neoverse-n1 $(ARM_PYTEST) -n auto -m "" tests/backends tests/test_corpora.py::test_function \
+		--ignore tests/backends/test_cpu_amx.py --ignore tests/backends/test_gpu_plans.py \
 		-k "not (test_function and numpy) and not survive_a_fork"
+	QEMU_CPU=cortex-a72 $(ARM_PYTEST) -n auto -m "" tests/backends/test_cpu_integers.py \
+		tests/backends/test_cpu_runtime.py -k "not survive_a_fork"
 
 check-arm-slice: $(ARM_PYTHON) | $(ARM_PATH)
 	QEMU_CPU=neoverse-n1 $(ARM_PYTEST) -m "" $(ARM_SLICE)
