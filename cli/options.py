@@ -55,7 +55,7 @@ context = click.option(
     metavar="NAME",
     help="Choose the context, which is where the model runs. cpu uses this processor, cuda and "
     "cudnn use an NVIDIA GPU (cudnn:1 is the second GPU), and numpy is the slow "
-    "reference. auto takes the fastest that works here.",
+    "reference. auto takes a GPU if one works, and otherwise cpu.",
 )
 precision = click.option(
     "--precision",

@@ -29,7 +29,7 @@ _MOST_FUNCTIONS, _MOST_ROWS = 3, 20
     show_default=True,
     metavar="NAME",
     help="Choose the context to time. cpu uses this processor, and cuda and cudnn use an NVIDIA "
-    "GPU (cudnn:1 is the second GPU). auto takes the fastest that works here.",
+    "GPU (cudnn:1 is the second GPU). auto takes a GPU if one works, and otherwise cpu.",
 )
 @options.precision
 @click.option(

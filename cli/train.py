@@ -252,7 +252,8 @@ def _display() -> nnrt.Observer:
 def _report(result: nnrt.results.TrainingResult, as_json: bool) -> None:
     _, ending, best, best_epoch, latest, epochs, place = result
     if cause := {"interrupted": "Interrupted", "time_limit": "Reached the time limit"}.get(ending):
-        note(f"{cause} {place}. The run is saved in {latest}; go on with --resume")
+        cure = "to go on, add --resume to the same command"
+        note(f"{cause} {place}. The run is saved in {latest}; {cure}")
     elif ending == "early_stop":
         note(f"Stopped early {place}, as the last epochs brought no gain")
     if as_json:

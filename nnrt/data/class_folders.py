@@ -162,6 +162,11 @@ def classes_in(
             f"{folder / name} holds results of nnrt, and would be taken for a class; move it "
             f"elsewhere or, if it is a class, remove the hidden folder {HIDDEN} from it",
         )
+    require(
+        found or not any(map(is_sample, every)),
+        f"{folder}: expected a subfolder for each class, found only files; if this folder is one "
+        "class, give the folder that holds it",
+    )
     tell_of_unread(folder, every, [path for paths in found.values() for path in paths])
     return dict(sorted(found.items()))
 

@@ -52,7 +52,8 @@ class Sheet:
                 best.columns or not wanted,
                 f"expected a header with the variables {listing(wanted)}, "
                 f"found {listing(cell[:60] for cell in options[0].row.cells)}; "
-                "if that is garbled or not split, give `encoding` or `delimiter`",
+                "if it is a plain table, make a dataset of it with `nnrt dataset`, and if that is "
+                "garbled or not split, give `encoding` or `delimiter`",
             )
             _require_no_samples_above(head, best)
             self.delimiter, (self._header_line, self.headings), columns, _ = best

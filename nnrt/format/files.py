@@ -4,7 +4,7 @@ import functools
 import io
 import os
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, Literal
 
@@ -23,6 +23,7 @@ Storage = Literal["h5", "protobuf", "nntxt", "none"]  # where an archive has its
 SOLVER_STATE_SUFFIX = ".optimizer"
 IN_PLACE_FROM = 2**24  # bytes of HDF5, from which parameters stay in the file until they are used
 _VERSION_MEMBER = "nnp_version.txt"
+_READ_ELSEWHERE = (".onnx", ".nnb", ".sdcproj")
 _PROJECTS = (".sdcproj", ".nnpt")
 
 
@@ -72,12 +73,15 @@ def merged(parts: Iterable[tuple[Path, Bundle]]) -> Bundle:
 
 def read_one(path: Path, content: bytes | None = None) -> Bundle:
     """With `content`, the path only names the file and its format."""
+    if content is None and path.is_dir():
+        cure = "".join(f"; name one in it, such as {x}" for x in sorted(path.glob("*.nnp"))[:1])
+        raise NnrtError(f"{path}: expected a model file, found a folder{cure}")
     with located(path), path.open("rb") if content is None else io.BytesIO(content) as file:
         part, size = Bundle(), os.fstat(file.fileno()).st_size if content is None else 0
         refuse_lookalike(file.read(HEAD))
         file.seek(0)
         require(path.suffix.lower() not in _PROJECTS, CONSOLE_PROJECT)
-        extension = ".nnp" if path.suffix.lower() == ".zip" else _extension(path)
+        extension = ".nnp" if path.suffix.lower() == ".zip" else _extension(path, _READ_ELSEWHERE)
         if extension == ".nnp":
             _read_archive(file, part)
         elif isinstance(file, io.BufferedReader) and _stays_in_file(extension, size):
@@ -114,11 +118,11 @@ def write(path: PathLike, bundle: Bundle) -> None:
             file.write(as_file(message, bundle.parameters, entries, extension == ".protobuf"))
 
 
-def _extension(path: Path) -> str:
+def _extension(path: Path, others: Sequence[str] = ()) -> str:
     known = [".nnp", *_READERS]
     require(
         path.suffix.lower() in known,
-        f"expected a model file ending in {', '.join(known)}; found {path.suffix!r}",
+        f"expected a model file ending in {', '.join([*known, *others])}; found {path.suffix!r}",
     )
     return path.suffix.lower()
 

@@ -228,7 +228,8 @@ class _Layers:
         with located(f"{self._job.name!r}: {variable!r}"):
             require(
                 fits(self._shape, sample := hints(shape[1:])),
-                f"the network has shape {sample}, but the data have {self._shape}",
+                f"the network has shape {sample}, but the data have {self._shape}; "
+                "build the network for that shape, or give the dataset that it was built for",
             )
             require(source.dtype == FLOAT32, f"expected float32, found {source.dtype}")
         for kind, part, values in steps:

@@ -100,7 +100,7 @@ def test_a_signal_to_one_process_saves_and_stops_all():
     job, ranks = running(2)
     ranks[1].send_signal(signal.SIGTERM)
     output = finish(job)
-    assert job.returncode == 143 and output.count("go on with --resume") == 1
+    assert job.returncode == 143 and output.count("add --resume") == 1
 
 
 @pytest.mark.sampled

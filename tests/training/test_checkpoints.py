@@ -130,7 +130,7 @@ def test_a_run_holds_its_folder_until_sigterm():
                 assert "another run" in run(f"train model.nntxt {flag}", status=1).stderr
         finally:
             process.terminate()
-        assert "go on with --resume" in process.stderr.read()
+        assert "add --resume" in process.stderr.read()
     assert process.returncode == 128 + signal.SIGTERM
     assert "Resuming" in run("train model.nntxt --resume --epochs 1").stderr
 
