@@ -1,7 +1,7 @@
 """The rows of a table or a sensor log, as the numbers that an `Encoding` makes of them."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +109,7 @@ class RawRows:
     def files(self) -> Iterator[str]:
         yield str(self.path)
 
-    def cells(self) -> Iterator[list[str]]:
+    def cells(self) -> Generator[list[str], None, None]:
         """Those under `headings`. A window shows its last row."""
         records = self._records
         columns = [records.cells(name) for name in records.names]

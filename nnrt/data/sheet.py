@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,10 +77,12 @@ class Sheet:
     def headings_of(self, variable: str) -> list[str]:
         return [self.headings[column] for column in self.columns.get(variable, ())]
 
-    def rows(self) -> Iterator[Row]:
-        for row in rows_of(self._lines(), self.delimiter):
-            if row.line > self._header_line:
-                yield row
+    def rows(self) -> Generator[Row, None, None]:
+        # An error's traceback would hold the file open, and Windows then lets nobody mend it.
+        with contextlib.closing(self._lines()) as lines:
+            yield from (
+                row for row in rows_of(lines, self.delimiter) if row.line > self._header_line
+            )
 
     def _by_index(self, variable: str, columns: list[int]) -> list[int]:
         """`x__10` is element 10, wherever its column stands."""
@@ -95,7 +97,7 @@ class Sheet:
         )
         return [places[index] for index in sorted(places)]
 
-    def _lines(self) -> Iterator[str]:
+    def _lines(self) -> Generator[str, None, None]:
         with self.path.open("rb") as file:
             yield from lines_of(file, self.encodings[0])
 

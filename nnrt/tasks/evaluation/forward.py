@@ -3,6 +3,7 @@
 import glob
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, Unpack
 
@@ -179,7 +180,8 @@ def _write_table(
             start += len(rows)
 
     headings = [heading for each in cells.values() for heading in each.headings]
-    write_csv(path, [*source.samples.headings, *headings], lines())
+    with closing(source.samples.cells):
+        write_csv(path, [*source.samples.headings, *headings], lines())
 
 
 def _first_file(cells: Sequence[str]) -> str:

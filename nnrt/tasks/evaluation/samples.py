@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class Samples:
     dataset: Dataset
     order: Array  # the dataset's rows, as the results list them
     headings: Sequence[str]
-    cells: Iterator[Sequence[str]]
+    cells: Generator[Sequence[str], None, None]  # which may hold a file open
 
 
 def read_dataset(path: Path, reading: Reading, absolute: bool) -> Samples:
@@ -53,7 +54,7 @@ def read_dataset(path: Path, reading: Reading, absolute: bool) -> Samples:
     return Samples(dataset, np.arange(len(dataset)), ["#row"], numbers)
 
 
-def _repeated(sheet: Sheet, count: int, absolute: bool) -> Iterator[Sequence[str]]:
+def _repeated(sheet: Sheet, count: int, absolute: bool) -> Generator[Sequence[str], None, None]:
     def spelled(cell: str) -> str:
         path = cell.replace("\\", "/")
         if absolute:
@@ -61,16 +62,16 @@ def _repeated(sheet: Sheet, count: int, absolute: bool) -> Iterator[Sequence[str
         return path if path.startswith(("./", "/")) or path[1:2] == ":" else f"./{path}"
 
     is_data = [not heading.startswith("#") for heading in sheet.headings]
-    rows = sheet.rows()
-    for _ in range(count):
-        with located(sheet.path):
-            row = next(rows, None)
-            require(row, f"expected {count} rows, found fewer")
-        cells = itertools.chain(row.cells if row else (), itertools.repeat(""))
-        yield [
-            spelled(cell) if data and cell.lower().endswith(FILE_EXTENSIONS) else cell
-            for data, cell in zip(is_data, cells, strict=False)
-        ]
+    with closing(sheet.rows()) as rows:
+        for _ in range(count):
+            with located(sheet.path):
+                row = next(rows, None)
+                require(row, f"expected {count} rows, found fewer")
+            cells = itertools.chain(row.cells if row else (), itertools.repeat(""))
+            yield [
+                spelled(cell) if data and cell.lower().endswith(FILE_EXTENSIONS) else cell
+                for data, cell in zip(is_data, cells, strict=False)
+            ]
 
 
 @dataclass
@@ -161,7 +162,8 @@ def read_pictures(folder: Path, reading: Reading, classes: Sequence[str], out: P
         columns[USUAL_LABEL] = NumberColumn(str(folder), values, 1)
         headings.append(";".join([f"{USUAL_LABEL}:label", *classes]))
         cells = [[*row, str(label)] for row, label in zip(cells, labels, strict=True)]
-    return Samples(Dataset(pictures, columns), np.arange(len(pictures)), headings, iter(cells))
+    order = np.arange(len(pictures))
+    return Samples(Dataset(pictures, columns), order, headings, (row for row in cells))
 
 
 def _class_numbers(folders: Sequence[str], classes: Sequence[str]) -> dict[str, int]:
