@@ -21,6 +21,8 @@ FOR_TESTS = [
     "safetensors==0.4.3",  # later ones need bcryptprimitives.dll, which Wine 8 lacks
 ]
 FONTS = Path("/usr/share/fonts/truetype/liberation")  # for drawings; Wine brings none
+# Windows refuses an absurd allocation at once, where Wine fills memory with a table of its pages.
+BOUNDED = ["prlimit", f"--as={2**38}"]
 WINE = {
     "WINEPREFIX": str(HOME / "prefix"),
     "WINEPATH": f"Z:{HOME}/python;Z:{HOME}/python/Library/bin",  # Z: is the root folder
@@ -76,7 +78,7 @@ def main() -> int:
         Path(packages, "nnrt_cli").symlink_to(ROOT / "cli")
         # Wine takes the encoding of files' names from the locale.
         variables = variables | {"PYTHONPATH": f"Z:{packages}", "LC_ALL": "C.UTF-8"}
-        return call([*python, *sys.argv[1:]], **variables)
+        return call([*BOUNDED, *python, *sys.argv[1:]], **variables)
 
 
 if __name__ == "__main__":

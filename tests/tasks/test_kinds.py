@@ -1,6 +1,7 @@
 """How `nnrt forward` finds what each output is, and what it does where nothing shows that."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -201,7 +202,8 @@ def test_the_command_names_its_flags_and_judges_each_output():
     model_of({"y'": F.softmax(dense(3)), "size'": dense(1)}).save("model.nnp")
     write_data(TABLE | MARKED | {"size": [0, 1, 1, 1]})
     command = ["forward", "model.nnp", "-d", "data.csv", "-o", "out", "--ctx", "numpy"]
-    assert """--kind 'size'"'"'=regression'""" in run(*command).stderr
+    quoted = '"size\'=regression"' if os.name == "nt" else """'size'"'"'=regression'"""
+    assert f"--kind {quoted}" in run(*command).stderr
     assert "name one" in run(*command, "--kind", "regression", status=2).stderr
     command += ["--kind", "size'=regression"]
     assert "size': MAE " in run(*command).stdout
