@@ -3,7 +3,7 @@
 import io
 import re
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -109,4 +109,18 @@ def require_exact(numbers: ArrayLike, dtype: DType) -> None:
     require(
         dtype.kind == "f" or not (np.abs(numbers) >= 2**53).any(),
         "whole numbers from 2^53 on cannot be read exactly from text; give them in an .npy file",
+    )
+
+
+def require_unsigned_labels(name: str, blocks: Iterable[Array]) -> None:
+    """Two classes are often marked -1 and 1, which here would leave out the whole first one."""
+    found = set[float]()
+    for block in blocks:
+        found.update(np.unique(block).tolist())
+        if not found <= {-1, 1}:
+            return
+    require(
+        len(found) < 2,
+        f"the labels in {name!r} are -1 and 1, but a negative label means that a row has none; "
+        "write 0 in place of -1",
     )

@@ -29,24 +29,34 @@ def in_inference_mode(network: Network, job: ExecutorSpec, stored: Mapping[str, 
             traits = FUNCTIONS[function.type].traits
             shape = hints(declared.get(function.inputs[0], Variable()).shape)
             with located(function.origin):
-                if traits.at_inference and not _lacks_statistics(function, shape, declared, stored):
+                if traits.at_inference and not _lacks_statistics(function, declared, stored):
                     function.arguments |= traits.at_inference(function.arguments)
                 if traits.augments and not wants_chance:
                     _stop_drawing(function, shape, needed)
     return network if changed.functions == network.functions else changed
 
 
-def _lacks_statistics(
-    function: Function, shape: Shape, declared: Mapping[str, Variable], stored: Mapping[str, Stored]
-) -> bool:
+def normalizes_each_sample(function: Function, declared: Mapping[str, Variable]) -> bool:
     """Layer and instance normalization were once written as batch normalization, in two ways."""
+    shape = hints(declared.get(function.inputs[0], Variable()).shape)
+    is_over_first_axis = function.arguments["axes"] in ((0,), (-len(shape),))
+    return is_over_first_axis or (shape[:1] == (1,) and not _has_stored_state(function, declared))
+
+
+def _has_stored_state(function: Function, declared: Mapping[str, Variable]) -> bool:
+    names = function.inputs[FUNCTIONS[function.type].traits.state]
+    return all(name in declared and declared[name].is_parameter for name in names)
+
+
+def _lacks_statistics(
+    function: Function, declared: Mapping[str, Variable], stored: Mapping[str, Stored]
+) -> bool:
     if not function.arguments.get("batch_stat"):
         return False
-    names = function.inputs[FUNCTIONS[function.type].traits.state]
-    is_stored = all(name in declared and declared[name].is_parameter for name in names)
-    is_over_first_axis = function.arguments["axes"] in ((0,), (-len(shape),))
-    if is_over_first_axis or (shape[:1] == (1,) and not is_stored):
+    if normalizes_each_sample(function, declared):
         return True
+    names = function.inputs[FUNCTIONS[function.type].traits.state]
+    is_stored = _has_stored_state(function, declared)
     require(
         is_stored and all(stored[name].copy().any() for name in names[1:] if name in stored),
         "with batch_stat, a row's result would depend on the other rows of its batch, and no "

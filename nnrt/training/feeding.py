@@ -12,6 +12,7 @@ import numpy as np
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, NnrtWarning, SampleError, listing, located, require
 from nnrt.base.limits import check_memory
+from nnrt.data.arrays import require_unsigned_labels
 from nnrt.data.cache import is_cache, is_made_from
 from nnrt.data.class_names import class_names_in
 from nnrt.data.dataset import Dataset, applied_to, open_dataset, places_of
@@ -233,3 +234,5 @@ class Feed:
                 for rows, labels in dataset.numbers(variable):
                     with self.blaming({name: rows}):
                         check_labels(variable, self.labels[variable], labels)
+                with located(dataset.table.path):
+                    require_unsigned_labels(variable, (x for _, x in dataset.numbers(variable)))

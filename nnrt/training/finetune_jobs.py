@@ -20,6 +20,7 @@ from nnrt.network.description import (
     SolverSpec,
     first_of,
 )
+from nnrt.network.inference_mode import normalizes_each_sample
 from nnrt.network.network import Network
 from nnrt.runtime.model_data import ModelData
 from nnrt.training.finetune_network import Editor, is_weighted
@@ -46,8 +47,10 @@ def inputs_of(model: ModelData, executor: ExecutorSpec) -> set[str]:
 def _copy_network(model: ModelData, name: str, new_name: str, in_training: bool) -> Network:
     networks = model.description.networks
     network = replace(deepcopy(Editor(model, name).network), name=unused(new_name, networks))
-    for settings in (f.arguments for f in network.functions if "batch_stat" in f.arguments):
-        settings["batch_stat"] = in_training
+    for function in (f for f in network.functions if "batch_stat" in f.arguments and f.inputs):
+        settings = function.arguments
+        if not (settings["batch_stat"] and normalizes_each_sample(function, network.variables)):
+            settings["batch_stat"] = in_training
         settings["decay_rate"] = settings["decay_rate"] or _STATISTICS_DECAY
     return networks.setdefault(network.name, network)
 

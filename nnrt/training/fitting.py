@@ -1,16 +1,18 @@
 """Epochs over data that a Python caller holds: arrays, or an iterable of batches."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
-from nnrt.base.arrays import Array, as_numbers, ceil_div
+from nnrt.base.arrays import Array, Shape, as_numbers, ceil_div
 from nnrt.base.errors import listing, located, require
+from nnrt.data.arrays import require_unsigned_labels
 from nnrt.data.dataset import RowOrder
-from nnrt.network.description import MonitorSpec
 from nnrt.training.classes import check_labels, labels_of
 from nnrt.training.epochs import Ending, EpochLoop, Observer, Stopper, Turn
+from nnrt.training.finetune_jobs import add_monitor
 from nnrt.training.history import DECIDING_MONITOR
 from nnrt.training.monitor import Monitor
 from nnrt.training.stepper import Stepper, rows_of
@@ -30,10 +32,11 @@ def training_epochs(
     """The batches of each epoch."""
     if isinstance(data, Mapping):
         networks = [optimizer.bound for optimizer in stepper.optimizers]
-        arrays, count = _columns(data, {name for w in networks for name in w.inputs})
+        arrays, count = _columns(data, {n: x for w in networks for n, x in w.inputs.items()})
         for name, kind in (pair for bound in networks for pair in labels_of(bound).items()):
             if name in arrays:
                 check_labels(name, kind, arrays[name])
+                require_unsigned_labels(name, [arrays[name]])
         size = batch_size or max(bound.rows for bound in networks)
         order = RowOrder(count, shuffle, (stepper.keys.seed, stepper.iteration))
         stream: Iterator[Batch] = (_taken(arrays, order.take(size)) for _ in itertools.count())
@@ -47,16 +50,17 @@ def training_epochs(
 
 
 class Validation:
-    """The file's `valid_error` monitor or, without one, the first optimizer's loss."""
+    """The file's `valid_error` monitor or, without one, the first optimizer's loss at inference."""
 
     def __init__(self, stepper: Stepper, data: Data, epochs: int, batch_size: int | None) -> None:
-        model, first = stepper.model, stepper.optimizers[0].description
-        description = model.description.monitors.get(DECIDING_MONITOR) or MonitorSpec(
-            DECIDING_MONITOR, first.network, first.inputs, first.generators, first.results
-        )
+        model = stepper.model
+        if not (description := model.description.monitors.get(DECIDING_MONITOR)):
+            own = replace(model.description, networks=dict(model.description.networks), monitors={})
+            model = replace(model, description=own)  # so that the monitor is not saved
+            description = add_monitor(model, DECIDING_MONITOR)
         with located(f"monitor {description.name!r}"):
             # Held-out rows must not reach the running statistics.
-            self._monitor = Monitor(stepper, description, batch_size, read_only=True)
+            self._monitor = Monitor(stepper, description, batch_size, read_only=True, model=model)
             self._monitor.bound.initialize(model.parameters, stepper.keys.seed)
         self._data = data
         with located("valid"):
@@ -121,7 +125,7 @@ class Fitting(EpochLoop):
             self._best = dict(self.stepper.model.parameters)
 
 
-def _columns(data: Batch, wanted: Collection[str]) -> tuple[dict[str, Array], int]:
+def _columns(data: Batch, wanted: Mapping[str, Shape]) -> tuple[dict[str, Array], int]:
     """The arrays that the network takes, and their common number of rows."""
     arrays = {name: as_numbers(data[name], f"input {name!r}") for name in data if name in wanted}
     require(arrays, f"expected the inputs {listing(sorted(wanted))}, found {listing(data)}")
@@ -131,6 +135,9 @@ def _columns(data: Batch, wanted: Collection[str]) -> tuple[dict[str, Array], in
         len(counts) == 1 and 0 not in counts,
         f"expected the same number of rows in each array, and at least one; found {shapes}",
     )
+    for name, array in arrays.items():
+        if array.ndim == 1 and wanted[name][1:] == (1,):  # labels, as scikit-learn has them
+            arrays[name] = array[:, None]
     return arrays, counts.pop()
 
 

@@ -15,6 +15,7 @@ from nnrt.graph.random import Keys
 from nnrt.graph.reductions import mean
 from nnrt.network.description import MonitorSpec
 from nnrt.runtime.bound_network import BoundNetwork
+from nnrt.runtime.model_data import ModelData
 from nnrt.runtime.routine import Draw, Routine
 from nnrt.training.optimizer import unfrozen
 from nnrt.training.stepper import Stepper, rows_of
@@ -38,7 +39,9 @@ class Monitor:
         batch_size: int | None,
         *,
         read_only: bool = False,
+        model: ModelData | None = None,
     ) -> None:
+        """`model` may be a copy of the stepper's with a network of its own, on the same state."""
         self.description, self._stepper, communicator = description, stepper, stepper.communicator
         names = description.roots
         require(names, "expected a monitor_variable, found none")
@@ -54,7 +57,7 @@ class Monitor:
         # Monitors often differ only in their dataset, and then share their programs.
         key = (repr(replace(description, name="", datasets=[])), batch_size, read_only)
         if key not in stepper.monitor_routines:
-            bound = communicator.bound(stepper.model, description, names, batch_size)
+            bound = communicator.bound(model or stepper.model, description, names, batch_size)
             parameters, backend = stepper.model.parameters, stepper.context.backend
             stepper.monitor_routines[key] = Routine(bound, define, parameters, backend)
         self._routine = stepper.monitor_routines[key]

@@ -220,3 +220,10 @@ def test_quantizing_reads_no_labels_that_it_does_not_score():
     write_data(TABLE | {"y": ["fine", "broken", "fine", "fine"]})
     result = nnrt.quantize(model_of({"x'": dense(3)}), "small.nnp", "data.csv", ctx="numpy")
     assert result.outputs[0].agreement is None
+
+
+@pytest.mark.parametrize("ending", [lambda: F.sigmoid(dense(1)), lambda: F.softmax(dense(2))])
+def test_labels_of_minus_one_and_one_are_not_judged_by_half(ending):
+    result = evaluated(model_of(ending()), TABLE | {"y": [-1, 1, 1, -1]})
+    assert not result.judgements and any("write 0 in place of -1" in x for x in result.notes)
+    assert judged(model_of(ending()), TABLE | {"y": [-1, 1, 1, 0]}).score.total == 3

@@ -8,6 +8,8 @@ from descriptions import classifier, load, softmax
 from training_runs import LABELS, X, rows_as_arrays, stateful
 
 import nnrt
+from nnrt.builder import Builder, Solver, data, layers, parameter
+from nnrt.builder import functions as F
 
 DATA = rows_as_arrays()
 
@@ -25,7 +27,7 @@ def model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "arguments", "order"),
+    ("given", "arguments", "order"),
     [
         (lambda: DATA, {"shuffle": False}, [[0, 1, 2], [3, 4, 5]]),
         (lambda: DATA, {"shuffle": False, "steps_per_epoch": 2}, [[0, 1], [2, 3]]),
@@ -37,8 +39,8 @@ def model(tmp_path):
         (lambda: itertools.cycle(BATCHES), {"epochs": 1, "time_limit": 1e-9}, [[0]]),
     ],
 )
-def test_fit_takes_these_batches(tmp_path, model, data, arguments, order):
-    history = model.trainer(ctx="numpy").fit(data(), **{"epochs": 2} | arguments)
+def test_fit_takes_these_batches(tmp_path, model, given, arguments, order):
+    history = model.trainer(ctx="numpy").fit(given(), **{"epochs": 2} | arguments)
     other = load(tmp_path, classifier(trained=True))
     trainer = other.trainer(ctx="numpy")
     costs = [np.mean([trainer.step(BATCHES[i]) for i in epoch]) for epoch in order]
@@ -103,3 +105,41 @@ def test_a_refusal_leaves_the_model_alone(model, data, arguments, message):
     with pytest.raises(nnrt.NnrtError, match=message):
         model.trainer(ctx="numpy").fit(data, **arguments)
     assert np.array_equal(model.parameters["W"], before)
+
+
+@pytest.mark.parametrize("layer", [layers.batch_norm, lambda h: layers.dropout(h, 0.5)])
+def test_validation_without_a_monitor_judges_what_the_executor_gives(layer):
+    output, builder = layers.dense(layer(layers.dense(data("x", (-1, 4)), 6)), 1), Builder(4)
+    builder.optimizer(F.squared_error(output, data("y", (-1, 1))), Solver("Sgd", 0.01))
+    builder.executor({"y": output})
+    model, valid = builder.model(), {"x": X + 3, "y": LABELS}  # labels need no second axis
+    networks = set(model._data.description.networks)
+    history = model.trainer(ctx="numpy", seed=0).fit(DATA, valid=valid, epochs=2)
+    errors = np.square(model.executor(ctx="numpy").forward({"x": X + 3})["y"][:, 0] - LABELS)
+    assert history[-1]["valid_error"] == pytest.approx(errors.mean(), rel=1e-5)
+    description = model._data.description
+    assert set(description.networks) == networks and not description.monitors
+
+
+def test_labels_of_minus_one_and_one_are_refused(model, tmp_path):
+    signs = LABELS % 2 * 2 - 1
+    with pytest.raises(nnrt.NnrtError, match="write 0 in place of -1"):
+        model.trainer(ctx="numpy").fit({"x": X, "y": signs})
+    header = "x__0,x__1,x__2,x__3,y"
+    np.savetxt(path := tmp_path / "a.csv", np.c_[X, signs], "%g", ",", header=header, comments="")
+    with pytest.raises(nnrt.NnrtError, match=r"a\.csv: .*write 0 in place of -1"):
+        nnrt.train(model, tmp_path / "out", data=path, ctx="numpy")
+
+
+def test_validation_keeps_a_layer_normalization_that_is_written_as_one_of_batches():
+    x, builder = data("x", (1, 4)), Builder(1)
+    fixed = [
+        parameter(n, (1, 1), [[v]], trainable=False)
+        for n, v in zip("bgmv", [0, 1, 0, 1], strict=True)
+    ]
+    normalized = F.batch_normalization(x, *fixed, axes=(0,), batch_stat=True)
+    builder.optimizer(
+        F.pow_scalar(normalized * parameter("w", (1, 1), [[1]]), val=2), Solver("Sgd", 1e-9)
+    )
+    (epoch,) = builder.model().trainer(ctx="numpy").fit({"x": X}, valid={"x": 100 * X})
+    assert epoch["valid_error"] == pytest.approx(1, rel=1e-4)

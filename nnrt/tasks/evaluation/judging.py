@@ -13,6 +13,7 @@ from PIL import Image
 
 from nnrt.base.arrays import Array, Shape
 from nnrt.base.errors import NnrtError, counted
+from nnrt.data.arrays import require_unsigned_labels
 from nnrt.data.text import Line
 from nnrt.tasks.evaluation.kinds import Meaning
 from nnrt.tasks.evaluation.labels import label_of
@@ -195,6 +196,14 @@ class Judge(ABC):
 
     def labels(self, batch: Batch, shape: Shape) -> Array:
         return self.source.dataset.columns[self.label].read(batch.rows, shape)
+
+    def require_unsigned_labels(self) -> None:
+        if self.label:
+            blocks = (values for _, values in self.source.dataset.numbers(self.label))
+            try:
+                require_unsigned_labels(self.label, blocks)
+            except NnrtError as error:
+                raise UnfitLabelsError(str(error)) from None
 
     def unfit(self, expected: str) -> UnfitLabelsError:
         found = f"shape {self.stored} in {self.label!r}" if self.label else "no such column"

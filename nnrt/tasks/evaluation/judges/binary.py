@@ -100,6 +100,7 @@ class BinaryJudge(ClassJudge):
 
     def prepare(self) -> None:
         super().prepare()
+        self.require_unsigned_labels()
         self._ranking = Ranking()
         self._is_pair_of_logits = self.decision.axis is not None and self.meaning.last != "Softmax"
 
@@ -130,6 +131,7 @@ class MultiLabelJudge(Judge):
         self._decision = Decision((size,), None)
         if not self.label or not self._decision.label_shape(self.stored):
             raise self.unfit(f"a label of 0 or 1 for each of its {size} scores in the column 'y'")
+        self.require_unsigned_labels()
         titles = titles_of(self.label, self.source.samples.headings)
         given = self.source.class_names(size)
         self.names = given or (titles if len(titles) == size else list(map(str, range(size))))
@@ -168,6 +170,7 @@ class AnomalyJudge(Judge):
         self._rebuilds = self.meaning.mirrors if self.meaning.size > 1 else ""
         self._errors = Spool(Budget(_IN_MEMORY))
         self._doubt = ""
+        self.require_unsigned_labels()
         self._normal = self._normal_class() if self.label else None
 
     def _normal_class(self) -> int | None:
