@@ -7,13 +7,13 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnrt.base.arrays import Array, DType, Shape, working_type
-from nnrt.base.errors import located, require
+from nnrt.base.errors import NnrtError, located, require
 from nnrt.base.ordering import depth_first
 from nnrt.factory.graph import apply_function
 from nnrt.factory.shape_arguments import resolve_shape, with_batch
@@ -30,6 +30,19 @@ BATCH = large_symbol("batch", least=2**14)
 
 Operand: TypeAlias = "Variable | ArrayLike"
 _Index: TypeAlias = int | slice | EllipsisType | None
+
+
+class _BatchMark(int):
+    """The -1 in a variable's shape. As a number, it would give wrong results with no sign of it."""
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise NnrtError(
+            "the -1 in a shape only marks the batch size, and is no number to compute with; "
+            "F.mean divides by the batch size, and a -1 in reshape takes what is left"
+        )
+
+    __float__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = refuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +88,7 @@ class Variable:
     @property
     def shape(self) -> Shape:
         """-1 marks an axis that follows the batch size. One from `free_axis` is symbolic."""
-        return marked(self._value.shape)
+        return tuple(_BatchMark(n) if n == -1 else n for n in marked(self._value.shape))
 
     @property
     def ndim(self) -> int:
@@ -291,6 +304,8 @@ def _numbers(operand: Any) -> Array:
 def _as_number(operand: Operand) -> float | None:
     if isinstance(operand, Variable | Size):
         return None
+    if isinstance(operand, _BatchMark):
+        operand.refuse()
     return None if (values := _numbers(operand)).ndim else float(values)
 
 
@@ -342,7 +357,8 @@ def call(
             raise TypeError(f"{kind} takes variables as inputs, found {type(x).__name__}")
     if not types:
         inputs = [retyped(x, FLOAT32) for x in inputs]
-    arguments = _completed(kind, inputs[0].shape if inputs else (), arguments)
+    plain = {name: _unmarked(x) for name, x in arguments.items()}
+    arguments = _completed(kind, marked(inputs[0]._value.shape) if inputs else (), plain)
     made = Call(kind, list(inputs), arguments, types=types)
     # What a call assumes of free axes holds only for the networks that have the call.
     owners = assumptions_of((*(x._value.shape for x in inputs), *arguments.values()))
@@ -359,7 +375,7 @@ def call(
     for y, dtype in zip(made.outputs, types, strict=False):
         y._dtype = dtype
     if kind == "Reshape" and not types:
-        made.arguments = {**arguments, "shape": made.outputs[0].shape}
+        made.arguments = {**arguments, "shape": marked(made.outputs[0]._value.shape)}
     return made
 
 
@@ -369,6 +385,14 @@ def retyped(x: Variable, dtype: DType) -> Variable:
 
 def apply(kind: str, *inputs: Variable, **arguments: Any) -> Variable:
     return call(kind, inputs, arguments).outputs[0]
+
+
+def _unmarked(argument: Any) -> Any:
+    if isinstance(argument, _BatchMark):
+        argument.refuse()
+    if isinstance(argument, tuple | list) and any(isinstance(n, _BatchMark) for n in argument):
+        return tuple(-1 if isinstance(n, _BatchMark) else n for n in argument)
+    return argument
 
 
 def _completed(kind: str, shape: Shape, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -248,6 +248,10 @@ class Size:
     def __rtruediv__(self, other: Any) -> Any:
         return other / int(self)
 
+    def __pow__(self, other: Any) -> Any:
+        is_product = isinstance(other, int) and other >= 0
+        return math.prod([cast(int, self)] * other) if is_product else int(self) ** other
+
     def __le__(self, other: Any) -> bool:
         return _decide(self, "<=", _whole(other, math.floor))
 

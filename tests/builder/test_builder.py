@@ -14,6 +14,7 @@ from nnrt.builder import (
     Schedule,
     Solver,
     data,
+    free_axis,
     frozen,
     grad,
     layers,
@@ -359,3 +360,25 @@ def test_a_users_function_runs_from_a_file_and_saves_as_its_parts(tmp_path, ctx)
     assert_close(run(lambda x: gate(x, 0 * x, gain=4), ROWS), 2 * ROWS)
     with pytest.raises(nnrt.NnrtError, match="function of the format"):
         nnrt.function("ReLU")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, rows: x / rows,
+        lambda x, rows: rows * x,
+        lambda x, rows: x * (1 / rows),
+        lambda x, rows: x / (rows * x.shape[1]),
+        lambda x, rows: F.mul_scalar(x, val=rows),
+    ],
+)
+def test_the_mark_for_the_batch_size_is_no_number(use):
+    x = like(ROWS)
+    with pytest.raises(nnrt.NnrtError, match="only marks the batch size"):
+        use(x, x.shape[0])
+    assert x.reshape(x.shape[0], 2, 2).shape == (-1, 2, 2)
+
+
+def test_a_free_size_has_powers():
+    length = free_axis("length", 16)
+    assert length**2 == length * length and length**0.5 == 4
