@@ -24,6 +24,7 @@ _TYPES = {
     (_FLOAT, 4): "<f4",
     (_FLOAT, 8): "<f8",
 }
+_LOUDEST_FLOAT = 256  # recorders have some headroom above 1, but not 48 dB
 _TO_THE_END = (2**32 - 1, 2**31 - 1)  # the size that a recorder gives when it writes to a pipe
 
 
@@ -32,6 +33,13 @@ def read_wav(content: bytes) -> tuple[Array, int]:
     samples, rate = stored_samples(content)
     if samples.itemsize == 1:
         return (samples.astype(np.int16) - 128) * 256, rate
+    if samples.dtype.kind == "f":
+        peak = np.abs(samples[np.isfinite(samples)]).max(initial=0)
+        require(
+            peak <= _LOUDEST_FLOAT,
+            f"expected float samples from -1 to 1, found {peak:,.0f}; scale them to that range, or "
+            "save them as integers",
+        )
     if samples.itemsize > 2:
         scale = 2.0**15 if samples.dtype.kind == "f" else 2.0**-16
         with np.errstate(over="ignore", invalid="ignore"):
@@ -104,8 +112,12 @@ def clips_of(samples: Array, shape: Sequence[int]) -> Array:
     return clips.reshape(count, length, channels)
 
 
+def in_16_bits(samples: Array) -> Array:
+    return np.asarray(samples.round().clip(-(2**15), 2**15 - 1), np.int16)
+
+
 def write_wav(path: Path, samples: Array, rate: int) -> None:
     """`samples` has the shape and the range that `read_wav` gives."""
     with path.open("wb") as file, wave.open(file, "wb") as sound:
         sound.setparams((samples.shape[1], 2, rate, len(samples), "NONE", ""))
-        sound.writeframes(samples.round().clip(-(2**15), 2**15 - 1).astype(np.int16).tobytes())
+        sound.writeframes(in_16_bits(samples).tobytes())

@@ -78,6 +78,10 @@ def infer(
     """Run a model on files, folders and `NAME=FILE` pairs or, with none, on seeded random data."""
     require_at_least(1, top=top)
     require_argument(
+        all(isinstance(x, str | os.PathLike) for x in inputs),
+        "expected the paths of files as inputs; to run arrays, use `Model.executor`",
+    )
+    require_argument(
         out is None or Path(out).suffix.lower() == ".npz",
         f"`out`: expected a name ending in .npz, found {str(out)!r}",
     )

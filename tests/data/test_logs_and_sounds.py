@@ -1,5 +1,6 @@
 """Datasets of windows from sensor logs, and from folders of sounds."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -232,4 +233,13 @@ def test_sounds_that_cannot_be_read_are_named(tones):
         nnrt.dataset("tones", "data")
     Path(tone("tones/middle/1.wav", 500)).rename("tones/middle/1.mp3")
     with pytest.raises(nnrt.NnrtError, match="convert them to WAV"):
+        nnrt.dataset("tones", "data")
+
+
+@pytest.mark.parametrize(("peak", "message"), [(32767, "found 32,767"), (4, "would be cut off")])
+def test_a_float_sound_that_is_too_loud_is_named(tones, peak, message):
+    samples = (peak * np.sin(np.arange(400) * np.pi / 4)).astype("<f4").tobytes()
+    header = struct.pack("<4sIHHIIHH4sI", b"fmt ", 16, 3, 1, 8000, 32000, 4, 32, b"data", 1600)
+    Path("tones/low/loud.wav").write_bytes(b"RIFF\0\0\0\0WAVE" + header + samples)
+    with pytest.raises(nnrt.NnrtError, match=rf"loud\.wav: .*{message}"):
         nnrt.dataset("tones", "data")

@@ -13,9 +13,10 @@ from nnrt.data.class_folders import for_each, plan_copies
 from nnrt.data.dataset import APPLIED
 from nnrt.data.recipe import Recipe
 from nnrt.data.splits import DatasetReport, Output, members_of, report_of
-from nnrt.data.wav import clips_of, read_wav, resampled, write_wav
+from nnrt.data.wav import clips_of, in_16_bits, read_wav, resampled, write_wav
 
 _MOST_PADDING = 4  # times the length of a typical sound
+_MOST_CLIPPED = 0.01
 
 
 class SoundForm(NamedTuple):
@@ -89,7 +90,11 @@ def _completed(form: SoundForm, paths: Sequence[Path]) -> SoundForm:
 def _store(source: Path, draft: Path, stem: str, form: SoundForm, output: Output) -> _Stored:
     samples, rate = read_wav(source.read_bytes())
     require(np.isfinite(samples).all(), "expected finite samples, found NaN or infinity")
-    clips = clips_of(resampled(samples, rate, form.rate), (form.length, form.channels))
+    require(
+        (share := np.mean((samples < -(2**15)) | (samples > 2**15.0))) <= _MOST_CLIPPED,
+        f"{share:.0%} of its samples are outside -1 to 1, and would be cut off; make it quieter",
+    )
+    clips = in_16_bits(clips_of(resampled(samples, rate, form.rate), (form.length, form.channels)))
     cells = [f"./{stem}_{piece}.wav" for piece in range(len(clips))]
     for cell, clip in zip(cells, clips, strict=True):
         write_wav(draft / cell, clip, form.rate)

@@ -138,7 +138,11 @@ def read_pictures(folder: Path, reading: Reading, classes: Sequence[str], out: P
     every = files_below(folder, apart_from=out)
     pictures = _Pictures(folder, list(filter(is_picture, every)))
     with located(folder):
-        require(pictures.paths, "expected images or the files of a cache, found none")
+        require(
+            pictures.paths,
+            "expected images or the files of a cache, found none; `nnrt dataset` makes a "
+            "dataset of sounds or logs",
+        )
         require(
             len(reading.recipes) == 1,
             f"a folder of images feeds one input, but the model has {listing(reading.recipes)}; "
