@@ -21,7 +21,7 @@ from nnrt.functions import FUNCTIONS
 from nnrt.functions.defaults import Derived
 from nnrt.functions.shapes import OPEN
 from nnrt.graph.core import FLOAT32, Value, placeholder
-from nnrt.graph.sizes import Condition, Size, assumptions_of, is_symbolic, large_symbol
+from nnrt.graph.sizes import Condition, Size, assumptions_of, hint_of, is_symbolic, large_symbol
 from nnrt.graph.views import Reshape
 from nnrt.network.network import Initializer
 
@@ -38,11 +38,18 @@ class _BatchMark(int):
     def refuse(self, *_: object) -> NoReturn:
         raise NnrtError(
             "the -1 in a shape only marks the batch size, and is no number to compute with; "
-            "F.mean divides by the batch size, and a -1 in reshape takes what is left"
+            "F.mean divides by the batch size"
         )
 
-    __float__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = refuse
+    __float__ = __add__ = __radd__ = __sub__ = __rsub__ = refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = refuse
+
+    def __mul__(self, other: Any) -> Any:
+        """A multiple is a mark too, as in `x.reshape(rows * steps, 8)`."""
+        is_size = isinstance(other, int | np.integer | Size) and hint_of(other) > 0
+        return _BatchMark(int(self) * hint_of(other)) if is_size else self.refuse()
+
+    __rmul__ = __mul__
 
 
 @dataclass(frozen=True, eq=False)
@@ -391,7 +398,7 @@ def _unmarked(argument: Any) -> Any:
     if isinstance(argument, _BatchMark):
         argument.refuse()
     if isinstance(argument, tuple | list) and any(isinstance(n, _BatchMark) for n in argument):
-        return tuple(-1 if isinstance(n, _BatchMark) else n for n in argument)
+        return tuple(int(n) if isinstance(n, _BatchMark) else n for n in argument)
     return argument
 
 

@@ -377,6 +377,7 @@ def test_the_mark_for_the_batch_size_is_no_number(use):
     with pytest.raises(nnrt.NnrtError, match="only marks the batch size"):
         use(x, x.shape[0])
     assert x.reshape(x.shape[0], 2, 2).shape == (-1, 2, 2)
+    assert run(lambda x: x.reshape(x.shape[0] * 2, 2), ROWS).shape == (6, 2)
 
 
 def test_a_free_size_has_powers():
