@@ -14,6 +14,7 @@ from nnrt.backends.cpu.loaded import LoadedProgram
 from nnrt.backends.cpu.lowering import Planned
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.cpu.timing import Peaks, StepTime, measure_peaks, time_steps
+from nnrt.backends.cpu.workers import Workers
 from nnrt.backends.cuda.calls import Call
 from nnrt.backends.cuda.frame import Frame
 from nnrt.backends.cuda.pipeline import Options, make_plan
@@ -223,7 +224,8 @@ def _time_cpu(backend: CpuBackend, step: Callable[[], object], recorder: _Record
             planned = Planned(
                 each.computation, backend.target, precision=backend.precision, apart=True
             )
-            program = backend.load(planned.executable(backend.threads), each.computation)
+            with Workers(backend.target, backend.threads) as workers:
+                program = backend.load(planned.executable(workers), each.computation)
             steps += time_steps(planned, program, each.feeds, _SECONDS_OF_TIMING)
     return Profile(whole, steps, measure_peaks(backend), backend.threads)
 

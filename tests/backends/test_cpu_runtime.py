@@ -8,6 +8,7 @@ import threading
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from descriptions import classifier, load, write
 from graphs import assert_close, normal
@@ -15,9 +16,11 @@ from graphs import assert_close, normal
 import nnrt
 from nnrt.backends.cpu import compiler, generation, library, lowering
 from nnrt.backends.cpu.executable import Executable
+from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.loaded import LoadedProgram
-from nnrt.backends.cpu.pool import usable_cores
+from nnrt.backends.cpu.pool import pool_key, usable_cores
 from nnrt.backends.cpu.target import host_target
+from nnrt.backends.cpu.workers import Workers
 from nnrt.base import cache
 from nnrt.base.progress import listening
 from nnrt.builder import Builder, Solver, data, layers, parameter
@@ -245,7 +248,9 @@ def test_an_executable_is_kept_only_if_its_numpy_steps_have_plain_arguments():
     x = placeholder((5, 3))
 
     def executable(y):
-        return lowering.Planned(Computation([x], [y]), host_target()).executable(1)
+        return lowering.Planned(Computation([x], [y]), host_target()).executable(
+            Workers(host_target(), 0)
+        )
 
     plain = executable(argsort(x * x, 0))
     assert Executable.from_bytes(plain.to_bytes()).script.runs == plain.script.runs
@@ -298,3 +303,12 @@ def test_a_network_with_state_packs_its_weights_once(monkeypatch):
         assert_close(*(each.forward({"x": normal(6, 40, seed=step)})["y"] for each in executors))
     assert_close(*(model.parameters["mean"] for model in models))
     assert (models[0].parameters["mean"] != 2).all()
+
+
+def test_workers_may_start_ahead_and_also_compile_the_pool(model, compilations, monkeypatch):
+    monkeypatch.setattr("nnrt.backends.cpu.program._NODES_WORTH_A_HEAD_START", 1)
+    x, before = {"x": normal(2, FEATURES) / 50}, psutil.Process().children()
+    y = model.executor(ctx="cpu", threads=2).forward(x)["y"]
+    assert_close(y, model.executor(ctx="numpy").forward(x)["y"])
+    assert not compilations and psutil.Process().children() == before
+    assert Library([cache.fetch(pool_key(host_target()))], host_target()).address("lead")

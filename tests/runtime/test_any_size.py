@@ -10,7 +10,7 @@ from graphs import assert_close, normal
 from importing import assert_agrees, expected_outputs, write_onnx
 
 import nnrt
-from nnrt.backends.cpu import compiler, generation, loaded
+from nnrt.backends.cpu import compiler, loaded, workers
 from nnrt.backends.cpu.program import CpuBackend
 from nnrt.backends.numpy.program import NumpyProgram
 from nnrt.builder import Builder, Solver, data, free_axis, layers
@@ -56,7 +56,7 @@ def compiled(tmp_path, monkeypatch):
     """Each program that the cpu context is asked for, and each module that LLVM compiles."""
     events, program, module = [], CpuBackend.compile, compiler.compile_object
     monkeypatch.setenv("NNRT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(generation, "_KERNELS_WORTH_WORKERS", 10**6)
+    monkeypatch.setattr(workers, "_MOST_WORKERS", 0)
     monkeypatch.setattr(CpuBackend, "compile", lambda *a: events.append("program") or program(*a))
     monkeypatch.setattr(compiler, "compile_object", lambda *a: events.append(a[0]) or module(*a))
     return events

@@ -1,18 +1,9 @@
-"""Which nodes have generated kernels, and compiling those.
+"""Which nodes have generated kernels, and compiling those that the cache lacks."""
 
-llvmlite runs one call at a time, and never gives back the memory that LLVM's code takes. So a large
-program is compiled by short-lived processes, while this one writes the next module.
-"""
-
-import json
+import itertools
 import pickle
-import queue
-import subprocess
-import sys
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO, NamedTuple, cast
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple, cast
 
 from nnrt.backends.cpu import compiler
 from nnrt.backends.cpu.amx import AmxProduct
@@ -34,6 +25,8 @@ from nnrt.backends.cpu.pairing_kernels import (
     emit_balanced_rows,
     emit_paired_product,
 )
+from nnrt.backends.cpu.pool import pool_key
+from nnrt.backends.cpu.pool_code import pool_source
 from nnrt.backends.cpu.product_kernel import emit_product
 from nnrt.backends.cpu.row_chains import emit_row_chain
 from nnrt.backends.cpu.small_groups import LaneConvolve, emit_lane_convolve
@@ -42,9 +35,9 @@ from nnrt.backends.cpu.tiled_product import TiledProduct
 from nnrt.backends.cpu.vector_math import ELEMENTS, has_vector_form
 from nnrt.backends.cpu.winograd_kernels import emit_winograd, emit_winograd_gradient
 from nnrt.backends.cpu.winograd_primitives import WinogradConvolve, WinogradWeightGradient
+from nnrt.backends.cpu.workers import Workers
 from nnrt.base import cache
 from nnrt.base.arrays import ceil_div
-from nnrt.base.processes import NO_WINDOW, own_python
 from nnrt.base.progress import report_progress
 from nnrt.compiler.driver import dump
 from nnrt.compiler.kernels import CustomKernel, EpilogueKernel, Kernel, MapKernel, RowChain
@@ -56,14 +49,6 @@ from nnrt.graph.substitution import sizes_in
 from nnrt.graph.views import Place
 from nnrt.graph.windows import OverlapAdd
 
-_MOST_WORKERS = 8
-_SERVE = (
-    "import json, sys; sys.path[:], target = json.loads(sys.argv[1]); "
-    "from nnrt.backends.cpu.compiler import Target, serve; serve(Target(*target))"
-)
-
-_Answer = queue.SimpleQueue[bytes]
-_Jobs = queue.SimpleQueue[tuple[str, _Answer] | None]
 _MODULE_KERNELS = 6  # in one module, which is what a worker compiles at a time
 _KERNELS_WORTH_WORKERS = 32  # one with free sizes counts twice
 _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Target], Work]] = {
@@ -80,64 +65,6 @@ _GENERATORS: dict[type[CustomKernel], Callable[[KernelCode, EpilogueKernel, Targ
     WinogradConvolve: emit_winograd,
     WinogradWeightGradient: emit_winograd_gradient,
 }
-
-
-def compile_all(sources: Iterator[str], target: Target, workers: int) -> Iterator[bytes]:
-    """The object code of each source, in order. What no worker delivers is compiled here.
-
-    `concurrent.futures` would not do: it takes no work during a fork, which waits for this, or
-    once the main thread has ended.
-    """
-    jobs, started = _Jobs(), 0
-    with ExitStack() as stack:
-        with suppress(OSError, RuntimeError):  # no more processes or threads
-            while own_python() and started < min(workers, _MOST_WORKERS):
-                worker = stack.enter_context(_started(target))
-                threading.Thread(target=_feed, args=(worker, jobs), daemon=True).start()
-                stack.callback(jobs.put, None)
-                started += 1
-        if not started:
-            yield from (compiler.compile_object(source, target) for source in sources)
-            return
-        asked = []
-        for source in sources:
-            jobs.put(job := (source, _Answer()))
-            asked.append(job)
-        for source, answer in asked:
-            yield answer.get() or compiler.compile_object(source, target)
-
-
-@contextmanager
-def _started(target: Target) -> Iterator[subprocess.Popen[bytes]]:
-    settings = json.dumps([list(map(str, sys.path)), [target.triple, target.cpu, target.features]])
-    worker = subprocess.Popen(
-        [sys.executable, "-P", "-c", _SERVE, settings],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        # Ctrl-C is this process's to handle. The second is how Windows is told.
-        start_new_session=True,
-        creationflags=NO_WINDOW,
-    )
-    try:
-        yield worker
-    finally:
-        with suppress(OSError), worker:  # closing the pipe to a dead process may fail
-            worker.kill()
-
-
-def _feed(worker: subprocess.Popen[bytes], jobs: _Jobs) -> None:
-    for source, answer in iter(jobs.get, None):
-        answer.put(_ask(worker, source))
-
-
-def _ask(worker: subprocess.Popen[bytes], source: str) -> bytes:
-    try:
-        compiler.send(cast(BinaryIO, worker.stdin), source.encode())
-        return compiler.receive(cast(BinaryIO, worker.stdout))
-    except (OSError, ValueError, MemoryError, OverflowError):  # it is gone, or printed other things
-        worker.kill()
-        return b""
 
 
 def has_kernel(node: Node) -> bool:
@@ -158,7 +85,7 @@ class _Compiled(NamedTuple):
 
 
 def machine_code(
-    kernels: Collection[Kernel], target: Target, threads: int
+    kernels: Collection[Kernel], target: Target, workers: Workers
 ) -> tuple[Code, list[Work]]:
     """The code and the work of each kernel. Only those that the cache lacks are compiled."""
     dump("kernels.ll", lambda: whole_source(kernels, target))
@@ -179,17 +106,22 @@ def machine_code(
     modules = {cache.key_for("module", *group): group for group in groups}
     sources = (_source(module, group, target, found) for module, group in modules.items())
     effort = sum(1 + is_symbolic(kernel.shape) for _, kernel in missing)
-    workers, done = threads if effort >= _KERNELS_WORTH_WORKERS else 0, 0
+    if effort >= _KERNELS_WORTH_WORKERS or (workers.started and len(modules) > 2):
+        workers.start()
+    # The pool's code goes along, or this process would have to load LLVM just for that.
+    takes_pool = bool(missing) and workers.started and not cache.fetch(pool_key(target))
+    codes = workers.compile(itertools.chain(sources, map(pool_source, [target] * takes_pool)))
+    done = 0
     if missing:
         report_progress("Compiling kernels", done, len(missing))
-    for code, (module, group) in zip(
-        compile_all(sources, target, workers), modules.items(), strict=True
-    ):
+    for (module, group), code in zip(modules.items(), codes, strict=False):
         objects[module] = code
         cache.keep(module, code)
         for key in group:
             cache.keep(key, pickle.dumps(found[key]))
         report_progress("Compiling kernels", done := done + len(group), len(missing))
+    for code in codes:
+        cache.keep(pool_key(target), code)
     return Code(list(objects.values()), [found[key].name for key in keys]), [
         found[key].work for key in keys
     ]

@@ -19,6 +19,7 @@ from nnrt.backends.cpu.generation import machine_code
 from nnrt.backends.cpu.pipeline import Plan, make_plan, plan_derivation
 from nnrt.backends.cpu.scripts import ScriptWriter
 from nnrt.backends.cpu.target import Target
+from nnrt.backends.cpu.workers import Workers
 from nnrt.base.arrays import Shape
 from nnrt.base.errors import NnrtError
 from nnrt.base.limits import check_memory
@@ -168,8 +169,8 @@ class Planned:
             raise
         self.lowering = Lowering(self.plan, list(computation.stored), target, apart)
 
-    def executable(self, threads: int) -> Executable:
-        return self.lowering.executable(*machine_code(self.lowering.kernels, self._target, threads))
+    def executable(self, workers: Workers) -> Executable:
+        return self.lowering.executable(*machine_code(self.lowering.kernels, self._target, workers))
 
 
 def _largest_result(computation: Computation) -> str | None:

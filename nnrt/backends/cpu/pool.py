@@ -13,7 +13,7 @@ import numpy as np
 
 from nnrt.backends.cpu.library import Library
 from nnrt.backends.cpu.pool_layout import RANGES, SPACING, YIELD
-from nnrt.backends.cpu.target import SCRATCH_BYTES, host_target
+from nnrt.backends.cpu.target import SCRATCH_BYTES, Target, host_target
 from nnrt.base import cache
 from nnrt.base.arrays import Array, aligned_zeros
 from nnrt.base.limits import MAX_THREADS
@@ -24,10 +24,14 @@ _CYCLES_PER_CHUNK = 12_000
 _MOST_CHUNKS_PER_THREAD = 32
 
 
+def pool_key(target: Target) -> str:
+    return cache.key_for("pool", target.identity)
+
+
 class Pool:
     def __init__(self) -> None:
         target = host_target()
-        if not (code := cache.fetch(key := cache.key_for("pool", target.identity))):
+        if not (code := cache.fetch(key := pool_key(target))):
             from nnrt.backends.cpu.compiler import compile_object
             from nnrt.backends.cpu.pool_code import pool_source
 

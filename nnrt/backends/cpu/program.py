@@ -11,6 +11,8 @@ from nnrt.base import cache
 from nnrt.compiler.digests import digest_of
 from nnrt.compiler.program import Computation, Precision, SymbolicBackend
 
+_NODES_WORTH_A_HEAD_START = 400
+
 
 class CpuBackend(SymbolicBackend):
     """The thread count changes only who does the work, never the result."""
@@ -46,10 +48,15 @@ class CpuBackend(SymbolicBackend):
             executable = Executable.from_bytes(entry)
             if executable.suits(computation.holders()):
                 return self.load(executable, computation, key)
-        from nnrt.backends.cpu.lowering import Planned
+        from nnrt.backends.cpu.workers import Workers
 
-        planned = Planned(computation, self.target, self.recompute, self.precision)
-        executable = planned.executable(self.threads)
+        with Workers(self.target, self.threads) as workers:
+            if len(graph.nodes) >= _NODES_WORTH_A_HEAD_START:
+                workers.start(leaving=1)  # they load LLVM while this process plans
+            from nnrt.backends.cpu.lowering import Planned
+
+            planned = Planned(computation, self.target, self.recompute, self.precision)
+            executable = planned.executable(workers)
         if entry := executable.to_bytes():
             cache.keep(key, entry)
         return self.load(executable, computation, key)

@@ -1,5 +1,6 @@
 """The inner kernel of every product: a few rows by a few vectors of sums, kept in registers."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from nnrt.backends.cpu.dots import Dot
@@ -24,6 +25,7 @@ def tile_shapes(
                 yield height, width
 
 
+@functools.cache
 def step_cycles(height: int, vectors: int, target: Target) -> float:
     """One term of a tile's sums: two multiply-adds and two loads a cycle, with a latency of four
     and the panel coming from the second-level cache.
