@@ -36,6 +36,7 @@ _SHORT_LOOP, _SMALL_TILE = 4, 8  # a larger tile would spill what the unrolled s
 _SHORT_SUM, _SHORT_EPILOGUE = 128, 8  # terms of each
 _ROWS_BOUND_BY_LOADS = 2  # with so little arithmetic, only weights from afar are worth a prefetch
 _MOST_STREAMS = 8
+_FEW_BYTES = 2**13  # of weights, which are not worth a prefetch
 _ACCURATE_PASS, _MANY_PASSES = 256, 32  # terms and passes that plain float32 sums can take
 
 Operand = tuple[Shape, Access]
@@ -118,7 +119,8 @@ class ProductGenerator:
         nbytes = op.dot.element_bytes * hint_of(math.prod(b_shape))
         has_rows = not is_surely_at_most(self.rows.total, _ROWS_BOUND_BY_LOADS)
         self.comes_from_afar = nbytes > 2 * target.cache_bytes
-        is_large = nbytes > target.cache_bytes // 4 if has_rows else self.comes_from_afar
+        # The other layers push even a small one's weights out of the cache between two calls.
+        is_large = nbytes > _FEW_BYTES if has_rows else self.comes_from_afar
         # A loop's weights stay in the cache, while its other inputs come from other cores.
         self.recurs = op.recurs and has_rows
         self.streams_panels = packed and (self.comes_from_afar if self.recurs else is_large)

@@ -10,7 +10,7 @@ from nnrt.backends.cpu.pairing import paired_product, pairing_pays
 from nnrt.backends.cpu.register_tile import FLOATS, step_cycles, tile_shapes
 from nnrt.backends.cpu.target import Target
 from nnrt.backends.cpu.tiled_product import TiledProduct
-from nnrt.base.arrays import Shape, ceil_div
+from nnrt.base.arrays import CACHE_LINE, Shape, ceil_div
 from nnrt.compiler.driver import skipped_passes
 from nnrt.compiler.levels import LevelFinder
 from nnrt.compiler.memory import coalesce, strides_of
@@ -247,6 +247,8 @@ def _choose_tile(left: _Left, right: _Right, target: Target, dot: Dot) -> tuple[
         step = step_cycles(height, width, target) + (0 if evenly_spaced(row_runs, height) else 0.2)
         if left.row_step % _CACHE_PERIOD == 0 and height > _CACHE_WAYS:
             step *= 1.25
+        if dot.result == INT32 and width * target.lanes % CACHE_LINE:
+            step *= 1.15  # most such results are stored as bytes, and panels would share lines
         if left.wants_packing and rows % height:
             step *= 1.5
         return cycles(width, ceil_div(rows, height), height, step)
