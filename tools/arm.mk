@@ -2,7 +2,6 @@
 # Set ARM_PYTHON to an Arm Python that has pytest-xdist, or one is made, which needs Debian 12.
 ARM_PYTHON ?= $(CURDIR)/build/arm/python
 ARM_PATH := build/arm-path
-# A Cortex-A72, as in the Raspberry Pi 4, lacks the dot product of bytes that a Neoverse N1 has.
 ARM_PYTEST = PYTHONPATH="$(CURDIR)/$(ARM_PATH)" NNRT_SHARED="$(NNRT_SHARED)" "$(ARM_PYTHON)" -m pytest -q
 
 ARM_INTEGERS := 'tests/backends/test_cpu_integers.py::test_products_are_exact[host-0]'
@@ -15,8 +14,8 @@ ARM_SLICE := $(ARM_INTEGERS) $(addprefix tests/backends/test_cpu_, \
 
 .PHONY: check-arm check-arm-slice
 
-# The kernels' tests, slow ones too, and the function corpus if NNRT_SHARED has it. The second
-# processor repeats what it does with other instructions, which is integers and the threads' atomics.
+# The kernels' tests, slow ones too, and the function corpus if NNRT_SHARED has it. A Cortex-A72,
+# as in the Raspberry Pi 4, lacks the N1's dot product of bytes and its atomics, so it repeats those.
 # qemu 7.2 aborts when the forked child of any program with threads starts a thread.
 check-arm: $(ARM_PYTHON) | $(ARM_PATH)
 	QEMU_CPU=neoverse-n1 $(ARM_PYTEST) -n auto -m "" tests/backends tests/test_corpora.py::test_function \
