@@ -126,7 +126,7 @@ def stand_ins(tmp_path_factory):
     (folder / "houses.csv").write_text("\n".join(["area,price", *houses]), encoding="utf-8")
     motion = [f"{x:.3f},{'walk' if i < 640 else 'run'}" for i, x in enumerate(random.random(1280))]
     (folder / "motion.csv").write_text("\n".join(["force,activity", *motion]), encoding="utf-8")
-    (folder / "settings.yaml").write_text("variables: {x: FLOAT32}", encoding="utf-8")
+    model.save(folder / "settings.yaml")
     (folder / "train.py").write_text("import nnabla.functions", encoding="utf-8")
     shutil.copytree(ROOT / "models", folder / "models")
     return folder
