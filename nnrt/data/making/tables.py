@@ -162,8 +162,10 @@ def make_table_dataset(path: Path, options: TableOptions, output: Output) -> Dat
     if absent := len(records) - len(rows):
         notes.append(f"Left out {counted(absent, 'row')} with no target")
     require(len(rows), f"{path}: no row has a value for every target")
-    if blank := len(rows) - len(rows := rows[columns.has_input()[rows]]):
+    has_input = columns.has_input()[rows]
+    if blank := int((~has_input).sum()):
         notes.append(f"Left out {counted(blank, 'row')} with no input")  # such as one of totals
+    rows = rows[has_input]
     require(len(rows), f"{path}: no row has both an input and a target")
     labels = targets[rows, 0] if classes else None
     if group := columns.choices.group:
